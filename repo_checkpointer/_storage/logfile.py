@@ -1,0 +1,109 @@
+"""Reading a log file that editors, git and crashes may all have touched."""
+
+from __future__ import annotations
+
+import codecs
+import os
+import zlib
+from typing import IO, NamedTuple
+
+from .._errors import CorruptionError
+from .._json import BAD_JSON, loads
+from .._limits import MAX_LINE_BYTES
+from .base import Chunk, Cursor, Stamp
+
+_BLOCK = 1 << 20
+
+
+class Mark(NamedTuple):
+    """A file's part of a cursor. The checksums cover all before `offset`, and the last line there."""
+
+    inode: int = 0
+    size: int = 0
+    mtime: int = 0
+    ctime: int = 0
+    offset: int = 0
+    crc: int = 0
+    tail_size: int = 0
+    tail_crc: int = 0
+    unterminated: bool = False
+
+    def after(self, data: bytes, stamp: Stamp) -> Mark:
+        """This mark, moved past `data`."""
+        if not data:
+            return Mark._make((*stamp, *self[4:]))
+        tail = data[data.rfind(b"\n", 0, -1) + 1 :]
+        moved = (self.offset + len(data), zlib.crc32(data, self.crc), len(tail), zlib.crc32(tail))
+        return Mark._make((*stamp, *moved, not data.endswith(b"\n")))
+
+
+def stamp_of(status: os.stat_result) -> Stamp:
+    return (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
+def read_lines(file: IO[bytes], after: Cursor, where: str, *, recheck: bool) -> Chunk:
+    stamp = stamp_of(os.fstat(file.fileno()))
+    mark, known = Mark(*after.mark), after.lines
+    if not _only_grew(file, mark, stamp, recheck):
+        mark, known = Mark(), 0
+    file.seek(mark.offset)
+    data = _read_up_to(file, stamp[1] - mark.offset, known, where)
+    start = data.rfind(b"\n", 0, -1) + 1
+    torn = data[start:] if is_torn(data[start:]) else b""
+    if torn:
+        data = data[:start]
+    lines = (data if mark.offset else data.removeprefix(codecs.BOM_UTF8)).split(b"\n")
+    if not lines[-1]:
+        lines.pop()
+    if b"\r" in data:
+        lines = [line.rstrip(b"\r") for line in lines]
+    return Chunk(lines, known + 1, Cursor(known + len(lines), mark.after(data, stamp)), torn)
+
+
+def is_torn(last_line: bytes) -> bool:
+    """Whether a crash explains a last line: it is cut short, or has zero-filled holes.
+
+    A whole line that is merely wrong may have been acknowledged, so that is damage.
+    """
+    if b"\0" in last_line:
+        return True
+    if last_line.endswith(b"\n") or not last_line.strip():
+        return False
+    if not last_line.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{"):
+        return False
+    try:
+        loads(last_line.removeprefix(codecs.BOM_UTF8))
+    except BAD_JSON:
+        return True
+    return False
+
+
+def _only_grew(file: IO[bytes], mark: Mark, stamp: Stamp, recheck: bool) -> bool:
+    # git can put other content at the same inode and size, so a change without growth is a new file.
+    if mark[:4] == stamp:
+        return True
+    if mark.unterminated or stamp[0] != mark.inode or stamp[1] <= mark.offset:
+        return False
+    start, wanted = (0, mark.crc) if recheck else (mark.offset - mark.tail_size, mark.tail_crc)
+    file.seek(start)
+    crc = 0
+    for position in range(start, mark.offset, _BLOCK // 16):
+        crc = zlib.crc32(file.read(min(_BLOCK // 16, mark.offset - position)), crc)
+    return crc == wanted
+
+
+def _read_up_to(file: IO[bytes], size: int, known: int, where: str) -> bytes:
+    blocks: list[bytes] = []
+    open_line = 0
+    while size > 0 and (block := file.read(min(size, _BLOCK))):
+        size -= len(block)
+        end = block.find(b"\n")
+        if open_line + (len(block) if end < 0 else end) > MAX_LINE_BYTES:
+            number = known + sum(b.count(b"\n") for b in blocks) + 1
+            raise CorruptionError(
+                f"{where}, line {number}: longer than the limit of {MAX_LINE_BYTES >> 20} MB, so no saver "
+                "wrote it. Restore the file from git, or remove that line."
+            )
+        open_line = open_line + len(block) if end < 0 else len(block) - block.rfind(b"\n") - 1
+        blocks.append(block)
+    return b"".join(blocks)
