@@ -1,0 +1,139 @@
+"""JSON to Python. Every call returns fresh objects, because LangGraph changes them in place."""
+
+from __future__ import annotations
+
+import marshal
+import re
+from collections.abc import Callable
+from typing import Any
+
+from langgraph.types import Interrupt, Send
+
+from .._errors import RepoCheckpointerError
+from .._json import TAG, Json, Record, brief
+from .._langgraph import channel_types
+from .._limits import MAX_ITEMS
+from .._secrets import SECRET, Vault
+from . import leaves, messages, objects
+from .arrays import build_array, build_scalar
+from .classes import Classes, Foreign
+from .faults import Fault, Missing
+from .memo import Memo
+from .messages import build_model
+
+_OBJECT_TAGS = ("enum", "model", "dataclass", "namedtuple", "subclass", "object")
+_BUILDERS: dict[str, Callable[..., Any]] = {tag: leaf.build for tag, leaf in leaves.BY_TAG.items()} | {
+    "send": lambda node, arg, timeout=None: Send(node, arg, timeout=timeout),
+    "interrupt": lambda value, id, **rest: Interrupt(value, id, **rest),
+    "delta_snapshot": lambda value: channel_types().DeltaSnapshot(value),
+    "ndarray": build_array,
+    "numpy": build_scalar,
+}
+_CONTAINERS = (list, dict)
+
+
+class Decoder:
+    def __init__(self, vault: Vault, classes: Classes, memo: Memo) -> None:
+        self._vault, self._classes, self._memo = vault, classes, memo
+        self._values = 0
+
+    def decode(self, value: Json) -> Any:
+        if type(value) not in _CONTAINERS:
+            return value
+        # Changes can share one value many times over, so a small file can describe a huge one.
+        self._values += len(value)
+        if self._values > 2 * MAX_ITEMS:
+            raise Fault(f"is past the limit of {MAX_ITEMS:,} items in one value")
+        if type(value) is list:
+            return self._list(value)
+        if TAG not in value:
+            return self._fields(value)
+        tag = value[TAG]
+        if type(tag) is not str:
+            raise Fault(f'has {brief(tag)} as its "{TAG}", which must be text')
+        if kind := messages.BY_TAG.get(tag):
+            return self._message(kind, value)
+        try:
+            return self._tagged(tag, value)
+        except (Fault, RecursionError, RepoCheckpointerError, Warning):
+            raise
+        except Exception as error:
+            # Builders are given whatever the file holds, and each has its own way to object.
+            raise Fault(f"is not a valid {brief(tag)} value: {brief(value)} ({error})") from error
+
+    def _list(self, value: list[Json]) -> list[Any]:
+        known, copy = self._memo.decoded, marshal.loads
+        items: list[Any] = []
+        try:
+            for item in value:
+                if (hit := known.get(id(item))) is None:
+                    items.append(self.decode(item))
+                elif hit[0] is dict:
+                    items.append(copy(hit[1]))
+                else:
+                    items.append(build_model(hit[0], copy(hit[1]), item.keys() - _ONLY_TAG, {}))
+        except Fault as fault:
+            raise fault.at(len(items)) from fault.__cause__
+        return items
+
+    def _fields(self, value: Record) -> dict[str, Any]:
+        fields = value.copy()
+        try:
+            for key, item in value.items():
+                if type(item) in _CONTAINERS:
+                    fields[key] = self.decode(item)
+        except Fault as fault:
+            raise fault.at(key) from fault.__cause__
+        return fields
+
+    def _message(self, kind: messages.MessageKind, value: Record) -> Any:
+        given = self._fields(value)
+        del given[TAG]
+        names = set(given)
+        if not kind.required <= names:
+            raise Fault(f"is a message without its {min(kind.required - names)!r}")
+        fields = kind.defaults.copy()
+        for name, make in kind.fresh:
+            fields[name] = make()
+        fields.update(given)
+        extra = {}
+        if len(fields) > len(kind.defaults):
+            extra = {name: fields.pop(name) for name in given if name not in kind.defaults}
+        return build_model(kind.cls, fields, names, extra)
+
+    def _tagged(self, tag: str, value: Record) -> Any:
+        if tag == "str":
+            return "".join(self._piece(part) for part in list.__iter__(value["parts"]))
+        if tag == "secret":
+            return self._secret(value["class"], self._reveal(value))
+        parts = self._fields(value)
+        del parts[TAG]
+        if tag in _BUILDERS:
+            return _BUILDERS[tag](**parts)
+        if tag not in _OBJECT_TAGS:
+            raise Fault(
+                f'has the unknown "{TAG}" {brief(tag)}. A dict of your own with that key is written '
+                f'{{"{TAG}": "dict", "items": [[key, value], ...]}}'
+            )
+        name = parts.pop("class")
+        cls = self._classes.find(str.__str__(name))
+        return Foreign(tag, name, parts) if cls is None else objects.build(tag, cls, parts)
+
+    def _piece(self, part: Json) -> Any:
+        return part if type(part) is str else chr(part) if type(part) is int else self._reveal(part)
+
+    def _reveal(self, reference: Record) -> Any:
+        if not re.fullmatch(r"[0-9a-f]{20}", reference[SECRET]):
+            raise ValueError("that is no secret's id")
+        return self.decode(self._vault.reveal(reference[SECRET]))
+
+    def _secret(self, name: str, secret: Any) -> Any:
+        cls: Any = self._classes.find(name)
+        if cls is None:
+            return Foreign("secret", name, {"value": secret})
+        if not callable(getattr(cls, "get_secret_value", None)):
+            raise Missing(f"was stored as a secret, which {name} is not. Migrate the value")
+        return cls(secret.encode() if cls.__name__ == "SecretBytes" and type(secret) is str else secret)
+
+
+_ONLY_TAG = frozenset((TAG,))

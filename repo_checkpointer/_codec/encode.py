@@ -1,0 +1,218 @@
+"""Python to JSON."""
+
+from __future__ import annotations
+
+import enum
+import marshal
+import math
+import re
+import sys
+from typing import Any
+
+from langgraph.types import Interrupt, Send
+
+from .._json import TAG, Json, Record, dumps
+from .._langgraph import channel_types
+from .._limits import MAX_ITEMS, MAX_NESTING, MAX_VALUE_BYTES
+from .._secrets import SECRET, Scanner, Vault
+from . import leaves, messages, objects
+from .arrays import array_parts
+from .classes import Classes, Foreign
+from .faults import Fault
+from .memo import Memo, fingerprint
+
+_SURROGATE = re.compile("([\ud800-\udfff])")
+_MEMO_DICTS_FROM = 8
+
+
+class Encoder:
+    """Encodes one value. Containers are copied before they are walked, since a node may be changing them."""
+
+    def __init__(self, vault: Vault | None, scanner: Scanner, classes: Classes, memo: Memo) -> None:
+        self._vault, self._scanner, self._classes, self._memo = vault, scanner, classes, memo
+        self._tagged = 0
+        self._values = 0
+
+    def encode(self, value: Any, depth: int) -> Json:
+        cls = type(value)
+        if cls is str:
+            return self._text(value)
+        if value is None or cls is bool:
+            return value
+        if (cls is int and -(1 << 63) <= value < 1 << 64) or (cls is float and math.isfinite(value)):
+            return value
+        if depth >= MAX_NESTING:
+            raise RecursionError
+        if cls is list:
+            return self._list(value, depth + 1)
+        if cls is dict and TAG not in value and (fields := self._fields(value, depth + 1)) is not None:
+            return fields
+        if (kind := messages.BY_CLASS.get(cls)) and (message := self._message(kind, value, depth + 1)):
+            return message
+        self._tagged += 1
+        return self._other(value, depth)
+
+    def _text(self, text: str) -> Json:
+        if len(text) > MAX_VALUE_BYTES:
+            raise Fault(f"is past the limit of {MAX_VALUE_BYTES >> 20} MB for one value. Store a path to it")
+        vault = self._vault
+        secrets = self._scanner.find(text) if vault else []
+        if vault and vault.missing and (kept := vault.placeholders(text)):
+            secrets = sorted(kept + [s for s in secrets if all(s.end <= k.start or k.end <= s.start for k in kept)])
+        if not secrets and (text.isascii() or not _SURROGATE.search(text)):
+            return text
+        parts: list[Json] = []
+        position = 0
+        for start, end, what in secrets:
+            assert vault
+            parts += _split_surrogates(text[position:start])
+            parts.append({SECRET: what if what in vault.missing else self._hide(text[start:end])})
+            position = end
+        return {TAG: "str", "parts": parts + _split_surrogates(text[position:])}
+
+    def _hide(self, secret: Any) -> str:
+        assert self._vault
+        return self._vault.name(Encoder(None, self._scanner, self._classes, Memo()).encode(secret, 0))
+
+    def _count(self, size: int) -> None:
+        self._values += size
+        if self._values > MAX_ITEMS:
+            raise Fault(f"is past the limit of {MAX_ITEMS:,} items in one value. Store a path to it")
+
+    def _list(self, value: list[Any], depth: int) -> list[Json]:
+        self._count(len(value))
+        known, is_message, mark_of = self._memo.encoded, messages.BY_CLASS, marshal.dumps
+        memo_dicts = len(value) >= _MEMO_DICTS_FROM
+        items: list[Json] = []
+        try:
+            for item in value[:]:
+                cls = type(item)
+                if cls in is_message and not item.__pydantic_extra__:
+                    fields = item.__dict__
+                elif cls is dict and memo_dicts:
+                    fields = item
+                else:
+                    items.append(self.encode(item, depth))
+                    continue
+                # fingerprint(), inlined: this loop is most of the cost of saving a long chat.
+                try:
+                    mark = mark_of(fields, 2)
+                except ValueError:
+                    items.append(self.encode(item, depth))
+                    continue
+                hit = known.get(mark)
+                if hit and hit[0] is cls:
+                    items.append(hit[1])
+                    continue
+                tagged = self._tagged
+                items.append(self.encode(item, depth))
+                # A fingerprint cannot tell bytes from other buffers, so only untagged content is kept.
+                if tagged == self._tagged and fingerprint(fields) == mark:
+                    self._memo.add(cls, mark, items[-1], len(value))
+        except Fault as fault:
+            raise fault.at(len(items)) from None
+        return items
+
+    def _fields(self, value: dict[Any, Any], depth: int) -> Record | None:
+        """`None` if a key cannot be a JSON key."""
+        self._count(len(value))
+        fields = value.copy()
+        for key in fields:
+            if type(key) is not str or self._text(key) is not key:
+                return None
+        try:
+            for key, item in fields.items():
+                fields[key] = self.encode(item, depth)
+        except Fault as fault:
+            raise fault.at(key) from None
+        return fields
+
+    def _message(self, kind: messages.MessageKind, message: Any, depth: int) -> Record | None:
+        defaults, extra = kind.defaults, message.__pydantic_extra__ or {}
+        if TAG in extra or not message.__dict__.keys() >= defaults.keys():
+            return None
+        fields = {
+            name: item
+            for name, item in message.__dict__.copy().items()
+            if name in defaults
+            and (name in kind.required or type(item) is not type(defaults[name]) or item != defaults[name])
+        }
+        encoded = self._fields(fields | extra, depth)
+        return None if encoded is None else {TAG: kind.tag, **encoded}
+
+    def _other(self, value: Any, depth: int) -> Json:
+        cls = type(value)
+        if cls is leaves.Verbatim:
+            return value.text
+        if isinstance(value, BaseException):
+            return self._text(repr(value))
+        numpy = sys.modules.get("numpy")
+        if numpy and isinstance(value, numpy.ndarray | numpy.generic):
+            tag, parts = array_parts(numpy, value)
+        elif isinstance(value, str) and not isinstance(value, enum.Enum):
+            return self._text("".join(str.__iter__(value)))
+        elif self._vault and callable(getattr(cls, "get_secret_value", None)):
+            return self._secret(self._classes.remember(cls), value.get_secret_value())
+        elif cls is Foreign and value.tag == "secret":
+            return self._secret(value.name, value.parts["value"])
+        else:
+            tag, parts = self._take_apart(value, depth)
+        if tag == "bytes" and len(value) > MAX_VALUE_BYTES:
+            raise Fault(f"is past the limit of {MAX_VALUE_BYTES >> 20} MB for one value. Store a path to it")
+        encoded = {TAG: tag}
+        for name, part in parts.items():
+            try:
+                # A tag's own lists and dicts are no level of the user's nesting.
+                inner = depth if name in ("items", "fields") or type(part) is leaves.Verbatim else depth + 1
+                encoded[name] = self.encode(part, inner)
+            except Fault as fault:
+                raise (fault if name in ("items", "fields", "value") else fault.at(name)) from None
+        if tag in ("set", "frozenset"):
+            encoded["items"] = sorted(encoded["items"], key=dumps)  # type: ignore[assignment]
+        return encoded
+
+    def _take_apart(self, value: Any, depth: int) -> tuple[str, dict[str, Any]]:
+        cls, special = type(value), channel_types()
+        if leaf := leaves.BY_CLASS.get(cls):
+            return leaf.tag, leaf.parts(value)
+        if cls is Send:
+            return "send", _without_none({"node": value.node, "arg": value.arg}, timeout=value.timeout)
+        if cls is Interrupt:
+            schema = getattr(value, "response_schema", None)
+            return "interrupt", _without_none({"value": value.value, "id": value.id}, response_schema=schema)
+        if cls is special.DeltaSnapshot:
+            return "delta_snapshot", {"value": value.value}
+        if cls is Foreign:
+            return value.tag, {"class": value.name, **value.parts}
+        if cls is special.TranscriptWrite:
+            raise Fault("is a transcript write, which only a checkpoint's channel can hold")
+        if tag := objects.tag_for(cls):
+            parts = objects.parts_of(tag, value, lambda item: self._can_encode(item, depth + 1))
+            return tag, {"class": self._classes.remember(cls), **parts}
+        raise Fault(
+            f"is a {cls.__module__}.{cls.__qualname__}, which cannot be stored. Use plain data, a dataclass "
+            "or a pydantic model, or pass a serializer as RepoSaver(serde=...)"
+        )
+
+    def _can_encode(self, value: Any, depth: int) -> bool:
+        try:
+            self.encode(value, depth)
+        except Fault:
+            return False
+        return True
+
+    def _secret(self, name: str, secret: Any) -> Record:
+        assert self._vault
+        text = secret.decode("latin-1") if type(secret) is bytes else secret
+        kept = self._vault.placeholders(text) if self._vault.missing and type(text) is str else []
+        secret_id = kept[0].what if kept and kept[0][:2] == (0, len(text)) else self._hide(secret)
+        return {TAG: "secret", "class": name, SECRET: secret_id}
+
+
+def _split_surrogates(text: str) -> list[Json]:
+    """JSON readers disagree about lone surrogates, so they are stored as numbers."""
+    return [ord(piece) if i % 2 else piece for i, piece in enumerate(_SURROGATE.split(text)) if piece]
+
+
+def _without_none(parts: dict[str, Any], **optional: Any) -> dict[str, Any]:
+    return parts | {name: value for name, value in optional.items() if value is not None}

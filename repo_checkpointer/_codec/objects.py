@@ -1,0 +1,286 @@
+"""Instances of a user's classes: taking them apart, and rebuilding them without running their code."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import sys
+import types
+import typing
+from collections import OrderedDict, deque
+from collections.abc import Callable, Collection, Mapping
+from decimal import Decimal
+from functools import cached_property
+from pathlib import PurePath
+from typing import Any
+from uuid import UUID
+
+from pydantic import AnyUrl, BaseModel
+from pydantic_core import PydanticUndefined
+
+from .._json import ABSENT
+from .classes import name_of
+from .faults import Fault, Missing
+from .messages import build_model
+
+_set = object.__setattr__
+
+_SUBCLASSABLE: tuple[Any, ...] = (OrderedDict, dict, list, set, deque, tuple, frozenset, int, float, bytes, Decimal)
+_AS_TEXT = (AnyUrl, PurePath, UUID)
+# What the official serializer takes as a sign that an object is plain data.
+_DATA_METHODS = ("model_dump", "dict", "_asdict", "get_secret_value")
+
+
+def tag_for(cls: type) -> str | None:
+    """Which kind of class this is. A file can name no class for which this gives another answer."""
+    if issubclass(cls, enum.Enum):
+        return "enum"
+    if issubclass(cls, BaseModel) or _is_v1_model(cls):
+        return "model"
+    if dataclasses.is_dataclass(cls):
+        return "dataclass"
+    if issubclass(cls, tuple) and hasattr(cls, "_fields"):
+        return "namedtuple"
+    if issubclass(cls, _SUBCLASSABLE + _AS_TEXT):
+        return "subclass"
+    if any(callable(getattr(cls, method, None)) for method in _DATA_METHODS):
+        return "object"
+    return None
+
+
+def parts_of(tag: str, value: Any, can_encode: Callable[[Any], bool]) -> dict[str, Any]:
+    cls = type(value)
+    if tag == "enum":
+        return {"value": value.value}
+    if tag == "namedtuple":
+        return {"fields": dict(zip(value._fields, value, strict=True))}
+    if tag == "model":
+        return _model_parts(value, can_encode)
+    if tag == "subclass" and isinstance(value, _AS_TEXT):
+        return {"value": str(value)}
+    attributes = _attributes(value)
+    if tag == "object":
+        return {"fields": attributes}
+    if tag == "subclass":
+        if getattr(value, "default_factory", None) or getattr(value, "maxlen", None):
+            raise Fault(f"is a {cls.__name__}, whose settings cannot be stored. Store the plain collection")
+        parts = {"value": _base_of(cls)(value)}
+    else:
+        names = [field.name for field in dataclasses.fields(value)]
+        parts = {"fields": {name: getattr(value, name) for name in names if hasattr(value, name)}}
+        attributes = {name: item for name, item in attributes.items() if name not in names}
+    return parts | ({"attributes": attributes} if attributes else {})
+
+
+def build(tag: str, cls: Any, parts: dict[str, Any]) -> Any:
+    if tag_for(cls) != tag:
+        raise Missing(f"was stored as a {tag}, which {name_of(cls)} is not. Migrate the value")
+    if tag == "enum":
+        return cls(parts["value"])
+    if tag == "model":
+        return _build_model(cls, **parts)
+    if tag == "namedtuple":
+        defaults = {name: _constant(value) for name, value in cls._field_defaults.items()}
+        return tuple.__new__(cls, _complete(cls, parts["fields"], cls._fields, defaults.get).values())
+    attributes = parts.get("attributes", {})
+    if tag == "subclass":
+        instance = _build_subclass(cls, parts["value"])
+    elif tag == "object":
+        instance, attributes = object.__new__(cls), parts["fields"]
+    else:
+        instance, attributes = object.__new__(cls), _dataclass_fields(cls, parts["fields"]) | attributes
+    for name, value in attributes.items():
+        slot = getattr(cls, name, None)
+        if isinstance(slot, types.MemberDescriptorType):
+            slot.__set__(instance, value)
+        else:
+            vars(instance)[name] = value
+    return instance
+
+
+def _is_v1_model(cls: type) -> bool:
+    v1 = sys.modules.get("pydantic.v1")
+    return v1 is not None and issubclass(cls, v1.BaseModel)
+
+
+def _base_of(cls: type) -> Any:
+    return next(base for base in _SUBCLASSABLE if issubclass(cls, base))
+
+
+def _attributes(value: Any) -> dict[str, Any]:
+    cls = type(value)
+    found = {
+        name: getattr(value, name)
+        for base in reversed(cls.__mro__)
+        for name, slot in vars(base).items()
+        if isinstance(slot, types.MemberDescriptorType) and hasattr(value, name)
+    } | getattr(value, "__dict__", {})
+    return {
+        name: item
+        for name, item in found.items()
+        if not name.startswith("__") and not isinstance(getattr(cls, name, None), cached_property)
+    }
+
+
+def _model_parts(value: Any, can_encode: Callable[[Any], bool]) -> dict[str, Any]:
+    cls = type(value)
+    if isinstance(value, BaseModel):
+        fields = {name: item for name, item in vars(value).copy().items() if name in cls.model_fields}
+        fields |= value.__pydantic_extra__ or {}
+        given, private = value.model_fields_set, value.__pydantic_private__ or {}
+    else:
+        fields, given = dict(vars(value)), value.__fields_set__
+        private = {name: getattr(value, name) for name in cls.__private_attributes__ if hasattr(value, name)}
+    # A private attribute often holds a client or a lock. One with a default starts from that again.
+    private = {
+        name: item for name, item in private.items() if can_encode(item) or _private_default(cls, name) is ABSENT
+    }
+    unset = [name for name in fields if name not in given]
+    return {"fields": fields} | ({"unset": unset} if unset else {}) | ({"private": private} if private else {})
+
+
+def _private_default(cls: Any, name: str) -> Any:
+    attribute = cls.__private_attributes__.get(name)
+    if attribute is None:
+        return ABSENT
+    if attribute.default_factory:
+        return attribute.default_factory()
+    undefined = attribute.default is PydanticUndefined or type(attribute.default).__name__ == "UndefinedType"
+    return ABSENT if undefined else attribute.get_default()
+
+
+def _constant(value: Any) -> Callable[[], Any]:
+    return lambda: value
+
+
+def _complete(
+    cls: type, stored: dict[str, Any], names: Collection[str], default: Callable[[str], Callable[[], Any] | None]
+) -> dict[str, Any]:
+    """The stored fields in the class's order, with defaults for those added since."""
+    for name in stored.keys() - set(names):
+        raise Missing(f"has a field {name!r} that {name_of(cls)} lacks. Put the field back, or migrate the value")
+    fields = {}
+    for name in names:
+        make = _constant(stored[name]) if name in stored else default(name)
+        if make is None:
+            raise Missing(f"lacks the field {name!r} of {name_of(cls)}. Give it a default, or migrate the value")
+        if (value := make()) is not ABSENT:
+            fields[name] = value
+    return fields
+
+
+def _dataclass_fields(cls: Any, stored: dict[str, Any]) -> dict[str, Any]:
+    fields = {field.name: field for field in dataclasses.fields(cls)}
+
+    def default(name: str) -> Callable[[], Any] | None:
+        field = fields[name]
+        if field.default_factory is not dataclasses.MISSING:
+            return field.default_factory
+        if field.default is not dataclasses.MISSING:
+            return _constant(field.default)
+        return None if field.init else _constant(ABSENT)
+
+    return _complete(cls, stored, fields, default)
+
+
+def _build_model(
+    cls: Any,
+    fields: dict[str, Any],
+    unset: Collection[str] = (),
+    private: dict[str, Any] | None = None,
+    flat: bool = False,
+) -> Any:
+    is_v2 = issubclass(cls, BaseModel)
+    declared = cls.model_fields if is_v2 else cls.__fields__
+    allows_extra = (cls.model_config.get("extra") if is_v2 else cls.__config__.extra) == "allow"
+    if flat:
+        computed = getattr(cls, "model_computed_fields", ())
+        fields = {
+            name: _unflatten(declared[name].annotation, value) if name in declared else value
+            for name, value in fields.items()
+            if name not in computed
+        }
+    extra = {name: fields[name] for name in fields if name not in declared} if allows_extra else {}
+    known = {name: value for name, value in fields.items() if name not in extra}
+
+    def default(name: str) -> Callable[[], Any] | None:
+        field = declared[name]
+        if not is_v2:
+            return None if field.required else field.get_default
+        if field.is_required():
+            return None
+        return lambda: field.get_default(call_default_factory=True, validated_data=known)
+
+    values, given = _complete(cls, known, declared, default), fields.keys() - set(unset)
+    private = dict(private or {})
+    for name in cls.__private_attributes__.keys() - private.keys():
+        if (value := _private_default(cls, name)) is not ABSENT:
+            private[name] = value
+    if is_v2:
+        model = build_model(cls, values, given, extra if allows_extra else None)
+        _set(model, "__pydantic_private__", private if cls.__private_attributes__ else None)
+        return model
+    model = object.__new__(cls)
+    _set(model, "__dict__", values | extra)
+    _set(model, "__fields_set__", given)
+    for name in cls.__private_attributes__.keys() & private.keys():
+        _set(model, name, private[name])
+    return model
+
+
+def _unflatten(annotation: Any, value: Any) -> Any:
+    """Other savers store a model's inner models as dicts, and tuples as lists. Its annotations say which."""
+    origin, args = typing.get_origin(annotation) or annotation, typing.get_args(annotation)
+    if origin is typing.Annotated:
+        return _unflatten(args[0], value)
+    if origin in (typing.Union, types.UnionType):
+        options = [arg for arg in args if _fits(arg, value)]
+        return _unflatten(options[0], value) if options else value
+    if not isinstance(origin, type):
+        return value
+    if issubclass(origin, BaseModel) and getattr(origin, "__pydantic_root_model__", False):
+        return _build_model(origin, {"root": value}, flat=True)
+    if type(value) is dict and tag_for(origin) == "model":
+        return _build_model(origin, value, flat=True)
+    if type(value) is dict and (tag_for(origin) == "dataclass" or typing.is_typeddict(origin)):
+        hints = typing.get_type_hints(origin)
+        fields = {name: _unflatten(hints.get(name), item) for name, item in value.items()}
+        return fields if typing.is_typeddict(origin) else build("dataclass", origin, {"fields": fields})
+    if type(value) is dict and len(args) == 2:
+        return {key: _unflatten(args[1], item) for key, item in value.items()}
+    if type(value) is list and origin is tuple:
+        hinted = args if len(args) == len(value) and ... not in args else (args[:1] or (Any,)) * len(value)
+        return tuple(_unflatten(hint, item) for hint, item in zip(hinted, value, strict=True))
+    if type(value) is list and len(args) == 1:
+        return [_unflatten(args[0], item) for item in value]
+    return value
+
+
+def _fits(annotation: Any, value: Any) -> bool:
+    origin, args = typing.get_origin(annotation) or annotation, typing.get_args(annotation)
+    if origin is typing.Annotated:
+        return _fits(args[0], value)
+    if not isinstance(origin, type):
+        return False
+    if type(value) is dict and issubclass(origin, BaseModel):
+        declared = origin.model_fields
+        return declared.keys() == value.keys() - origin.model_computed_fields.keys() and all(
+            value[name] in typing.get_args(field.annotation)
+            for name, field in declared.items()
+            if typing.get_origin(field.annotation) is typing.Literal
+        )
+    if type(value) is dict:
+        return issubclass(origin, Mapping) or dataclasses.is_dataclass(origin)
+    return type(value) is list and (origin is tuple or issubclass(list, origin))
+
+
+def _build_subclass(cls: Any, value: Any) -> Any:
+    if issubclass(cls, _AS_TEXT):
+        return cls(value)
+    base = _base_of(cls)
+    if not isinstance(value, base):
+        raise TypeError(f"expected a {base.__name__}")
+    instance = base.__new__(cls, value)
+    if base in (OrderedDict, dict, list, set, deque):
+        base.__init__(instance, value)
+    return instance

@@ -1,0 +1,138 @@
+"""Stored values, worked out from their changes only when someone asks."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from typing import NamedTuple, Protocol
+
+from .._errors import CorruptionError
+from .._json import ABSENT, Json, Record
+from .changes import MISFIT, Source, apply_change, sources_of
+
+_WAYPOINT_EVERY = 64
+_BUDGET = 256
+
+
+class Outside(Protocol):
+    """Where the things are that a line only refers to."""
+
+    def resolve(self, value: Json) -> tuple[Json, int]:
+        """The value with its artifacts in place, and their size."""
+
+    def private(self, private_id: str, channel: str) -> Record: ...
+
+    def place(self, line: int) -> str: ...
+
+
+class Origin(NamedTuple):
+    """What the values of one line have in common. `bases` has the line's own base under `None`."""
+
+    number: int
+    bases: dict[str | None, dict[str, Value]]
+    has_artifacts: bool
+
+
+class Value:
+    """One channel's value on one line. `stored` is the value itself, or with `derived` a change."""
+
+    __slots__ = ("channel", "depth", "derived", "json", "origin", "private", "stored")
+
+    def __init__(self, channel: str, stored: Json, origin: Origin, *, derived: bool) -> None:
+        self.channel, self.stored, self.origin, self.derived = channel, stored, origin, derived
+        self.private = derived and "private" in stored
+        self.json = ABSENT if derived or origin.has_artifacts else stored
+        self.depth = 0
+
+
+class Values:
+    """Works values out, and keeps the recent ones. Keeping all would take the square of a chat's length."""
+
+    def __init__(self, outside: Outside) -> None:
+        self._outside = outside
+        self._recent: OrderedDict[Value, int] = OrderedDict()
+        self._weight = 0
+
+    def get(self, value: Value) -> Json:
+        """The JSON is shared: never change it."""
+        if value.json is not ABSENT:
+            if value in self._recent:
+                self._recent.move_to_end(value)
+            return value.json
+        # No recursion: a chain of changes is as long as the thread.
+        stack = [self._begin(value)]
+        while True:
+            work = stack[-1]
+            for source, earlier in work.wanted.items():
+                if source not in work.found:
+                    if earlier.json is ABSENT:
+                        stack.append(self._begin(earlier))
+                        break
+                    work.found[source] = earlier.json
+            else:
+                json = self._finish(stack.pop())
+                if not stack:
+                    return json
+                for source, earlier in stack[-1].wanted.items():
+                    if earlier is work.value:
+                        stack[-1].found[source] = json
+
+    def keep(self, value: Value, json: Json, size: int = 0) -> None:
+        """Remember what a value comes to. `size` is that of its artifacts."""
+        value.json = json
+        if not (value.derived or value.origin.has_artifacts):
+            return
+        if value.depth and value.depth % _WAYPOINT_EVERY == 0 and not size:
+            return
+        self._weight += 1 + (size >> 20) - self._recent.pop(value, 0)
+        self._recent[value] = 1 + (size >> 20)
+        while self._weight > _BUDGET and len(self._recent) > 1:
+            oldest, weight = self._recent.popitem(last=False)
+            oldest.json = ABSENT
+            self._weight -= weight
+
+    def _begin(self, value: Value) -> _Work:
+        stored, derived, size = value.stored, value.derived, 0
+        if derived and value.private:
+            hidden = self._outside.private(stored["private"], value.channel)
+            derived = "change" in hidden
+            stored = hidden["change" if derived else "value"]
+        elif value.origin.has_artifacts:
+            stored, size = self._outside.resolve(stored)
+        wanted: dict[Source, Value] = {}
+        if derived:
+            bases = value.origin.bases
+            try:
+                if "from" not in stored and value.channel in bases[None]:
+                    wanted[None, value.channel] = bases[None][value.channel]
+                for source in sources_of(stored):
+                    wanted[source] = bases[source[0]][source[1]]
+            except MISFIT as error:
+                raise self._misfit(value, error) from None
+        return _Work(value, stored, derived, size, wanted, {})
+
+    def _finish(self, work: _Work) -> Json:
+        json = work.stored
+        if work.derived:
+            try:
+                old = work.found.get((None, work.value.channel), ABSENT)
+                json = apply_change(work.stored, old, work.found.__getitem__)
+            except MISFIT as error:
+                raise self._misfit(work.value, error) from None
+        work.value.depth = 1 + max((earlier.depth for earlier in work.wanted.values()), default=0)
+        self.keep(work.value, json, work.size)
+        return json
+
+    def _misfit(self, value: Value, error: Exception) -> CorruptionError:
+        return CorruptionError(
+            f"{self._outside.place(value.origin.number)}: the change to {value.channel!r} does not fit its base "
+            f"({error!r}). Restore the file from git, or run: repo-checkpointer repair"
+        )
+
+
+class _Work(NamedTuple):
+    value: Value
+    stored: Json
+    derived: bool
+    size: int
+    wanted: dict[Source, Value]
+    found: dict[Source, Json]

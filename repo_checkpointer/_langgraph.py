@@ -1,0 +1,134 @@
+"""Every private name of LangGraph and LangChain that we depend on.
+
+Importing this module imports neither, so that the command line starts quickly.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache
+from types import SimpleNamespace
+from typing import Any
+
+ERROR = "__error__"
+INTERRUPT = "__interrupt__"
+RESUME = "__resume__"
+START = "__start__"
+SENDS = "__pregel_tasks"
+CONTROL_WRITES = frozenset((ERROR, "__error_source_node__", INTERRUPT, RESUME))
+NULL_TASK = "00000000-0000-0000-0000-000000000000"
+DELTA_COUNTERS = "counters_since_delta_snapshot"
+
+BRANCH = "branch:to:"
+JOIN = "join:"
+PULL_PATH = "~__pregel_pull, "
+PUSH_PATH = "~__pregel_push, "
+
+CHECKPOINTER_KEY = "__pregel_checkpointer"
+DURABILITY_KEY = "__pregel_durability"
+RUNTIME_KEY = "__pregel_runtime"
+TOOL_CALL_ID_KEY = "lc_tool_call_id"
+_SCRATCHPAD_KEY = "__pregel_scratchpad"
+
+COUNTERS = {"interrupts": "interrupt_counter", "subgraphs": "subgraph_counter", "tasks": "call_counter"}
+"""What a task numbers in the order of use, and the scratchpad's field that does so."""
+
+_NOT_STATE = (BRANCH, JOIN, "branch:", "start:", "__pregel_", START, "__no_writes__", "__return__")
+
+
+def is_state(channel: str) -> bool:
+    """Whether a channel holds the user's state, and not LangGraph's routing."""
+    return not channel.startswith(_NOT_STATE) and channel not in CONTROL_WRITES
+
+
+@cache
+def channel_types() -> SimpleNamespace:
+    """The values that delta and transcript channels hand to a saver. Older releases lack transcripts."""
+    from langgraph.checkpoint import base
+    from langgraph.checkpoint.serde import types
+
+    class Absent(Exception):
+        pass
+
+    return SimpleNamespace(
+        DeltaSnapshot=types._DeltaSnapshot,
+        Transcript=getattr(types, "_Transcript", Absent),
+        TranscriptEntry=getattr(types, "_TranscriptEntry", Absent),
+        TranscriptRef=getattr(types, "_TranscriptRef", Absent),
+        TranscriptWrite=getattr(types, "_TranscriptWrite", Absent),
+        TranscriptConflictError=getattr(base, "TranscriptConflictError", Absent),
+    )
+
+
+def is_stock_serde(serde: object) -> bool:
+    """Whether a serializer is the official one with nothing but an allowlist set. Our codec replaces it."""
+    from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+
+    return type(serde) is JsonPlusSerializer and not (serde.pickle_fallback or serde._custom_unpack_ext_hook)
+
+
+def allowlist(serde: Any) -> frozenset[tuple[str, ...]] | None:
+    """The (module, name) pairs that the official serializer may rebuild, or `None` for any."""
+    allowed = serde._allowed_msgpack_modules
+    return None if allowed is True else frozenset(allowed or ())
+
+
+def run_token(configurable: Mapping[str, Any]) -> object | None:
+    """An object that stands for the run which a config belongs to, and lives as long as that run."""
+    writer = getattr(configurable.get(RUNTIME_KEY), "stream_writer", None)
+    return None if getattr(writer, "__name__", "") == "_no_op_stream_writer" else writer
+
+
+def channel_values(configurable: Mapping[str, Any]) -> Iterator[Any]:
+    """The values of the running task's graph, as its step began."""
+    for channel in configurable["__pregel_read"].args[1].values():
+        if channel.is_available():
+            yield channel.get()
+
+
+def is_injected(annotation: Any) -> bool:
+    from langchain_core.tools.base import _is_injected_arg_type
+
+    return _is_injected_arg_type(annotation)
+
+
+def is_injected_call_id(annotation: Any) -> bool:
+    from langchain_core.tools.base import InjectedToolCallId, _is_injected_arg_type
+
+    return _is_injected_arg_type(annotation, InjectedToolCallId)
+
+
+def with_counters_watched(configurable: Mapping[str, Any], taken: dict[str, list[int]]) -> dict[str, Any]:
+    """A task's `configurable` that notes in `taken` each number drawn from its counters."""
+    scratchpad = configurable[_SCRATCHPAD_KEY]
+
+    def watch(name: str, counter: Callable[[], int]) -> Callable[[], int]:
+        def draw() -> int:
+            taken.setdefault(name, []).append(number := counter())
+            return number
+
+        return draw
+
+    watched = {field: watch(name, getattr(scratchpad, field)) for name, field in COUNTERS.items()}
+    return {**configurable, _SCRATCHPAD_KEY: dataclasses.replace(scratchpad, **watched)}
+
+
+def answers_given(configurable: Mapping[str, Any]) -> list[Any]:
+    return list(configurable[_SCRATCHPAD_KEY].resume)
+
+
+def draw(configurable: Mapping[str, Any], counter: str) -> int:
+    number: int = getattr(configurable[_SCRATCHPAD_KEY], COUNTERS[counter])()
+    return number
+
+
+def consume_interrupt(configurable: Mapping[str, Any], recorded: Any) -> Any:
+    """Do to a task what `interrupt()` does, but answer with `recorded` where that would pause."""
+    scratchpad = configurable[_SCRATCHPAD_KEY]
+    index = scratchpad.interrupt_counter()
+    if index >= len(scratchpad.resume):
+        given = scratchpad.get_null_resume(True)
+        scratchpad.resume.append(recorded if given is None else given)
+    configurable["__pregel_send"]([(RESUME, scratchpad.resume[: index + 1])])
+    return scratchpad.resume[min(index, len(scratchpad.resume) - 1)]

@@ -1,0 +1,140 @@
+"""Finding secrets in text, and remembering the ones that were moved out of it."""
+
+from __future__ import annotations
+
+import os
+import re
+import warnings
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from ._errors import UsageError
+from ._json import ABSENT, Json, dumps
+
+SECRET = "$secret"
+
+# A token starts a word, or follows an escape such as \n in quoted text.
+_EDGE = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=%[0-9A-F]{2}))"
+_KEY_BLOCK = r"[A-Z0-9 ]{0,40}PRIVATE KEY(?: BLOCK)?-----"
+
+# (what it is, text that every match holds, pattern). If a pattern has a group `secret`, only that moves.
+_SHAPES = (
+    ("a model provider's key", "sk-", _EDGE + r"sk-[\w-]{20,}"),
+    ("a Stripe key", "k_", _EDGE + r"[sr]k_(?:live|test)_[A-Za-z0-9]{16,}"),
+    ("a Groq key", "gsk_", _EDGE + r"gsk_[A-Za-z0-9]{30,}"),
+    ("an xAI key", "xai-", _EDGE + r"xai-[A-Za-z0-9]{30,}"),
+    ("a Hugging Face token", "hf_", _EDGE + r"hf_[A-Za-z0-9]{30,}"),
+    ("a LangSmith key", "lsv2_", _EDGE + r"lsv2_[a-z]{2}_\w{20,}"),
+    ("an AWS key id", "IA", _EDGE + r"A[KS]IA[0-9A-Z]{16}(?![0-9A-Z])"),
+    ("an AWS secret key", "_access_key", r"secret_access_key\W{1,8}?(?P<secret>[A-Za-z0-9/+]{40})"),
+    ("an AWS secret key", "AccessKey", r"SecretAccessKey\W{1,8}?(?P<secret>[A-Za-z0-9/+]{40})"),
+    ("an AWS secret key", "_ACCESS_KEY", r"SECRET_ACCESS_KEY\W{1,8}?(?P<secret>[A-Za-z0-9/+]{40})"),
+    ("a Google API key", "AIza", _EDGE + r"AIza[\w-]{35,}"),
+    ("a Google access token", "ya29.", _EDGE + r"ya29\.[\w.-]{20,}"),
+    ("an Azure storage key", "AccountKey=", r"AccountKey=(?P<secret>[A-Za-z0-9/+=]{40,})"),
+    ("a GitHub token", "_", _EDGE + r"(?:gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{22,})"),
+    ("a GitLab token", "glpat-", _EDGE + r"glpat-[\w-]{20,}"),
+    ("a Slack token", "xox", _EDGE + r"xox[a-z]-[A-Za-z0-9-]{10,}"),
+    ("a Slack token", "xapp-", _EDGE + r"xapp-\d-[A-Za-z0-9-]{10,}"),
+    ("a Slack webhook", "hooks.slack", r"hooks\.slack\.com/services/(?P<secret>[\w/]{20,})"),
+    ("a JSON Web Token", ".eyJ", r"(?<![\w-])eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]{8,}"),
+    ("a private key", "PRIVATE KEY", rf"(?s)-----BEGIN {_KEY_BLOCK}.*?(?:-----END {_KEY_BLOCK}|\Z)"),
+    ("a password in a URL", "://", r"://[^\s:/?#\"]{0,256}:(?P<secret>[^\s/\"]{1,512})@"),
+)
+_PLACEHOLDER = r"\[secret ([0-9a-f]{20}) is not on this machine\]"
+_SHORTEST = len("://:x@")
+
+
+class Found(NamedTuple):
+    start: int
+    end: int
+    what: str
+
+
+class Scanner:
+    """Finds the well-known token shapes, and a user's own patterns."""
+
+    def __init__(self, patterns: Iterable[str | re.Pattern[str]] = ()) -> None:
+        if isinstance(patterns, str | re.Pattern):
+            patterns = [patterns]
+        try:
+            self._own = [("a match of secret_patterns", "", re.compile(p)) for p in patterns]
+        except re.error as error:
+            raise UsageError(f"secret_patterns: {error.pattern!r} is no regular expression: {error}.") from None
+
+    def find(self, text: str) -> list[Found]:
+        """In order, with overlapping matches joined."""
+        if not self._own and (len(text) < _SHORTEST or (len(text) < 15 and "://" not in text)):
+            return []
+        # Testing for the marker first is many times quicker, and most patterns are never compiled.
+        rules = [(what, "", re.compile(shape, re.ASCII)) for what, mark, shape in _SHAPES if mark in text]
+        matches = [
+            Found(*match.span("secret" if "secret" in rule.groupindex else 0), what)
+            for what, _, rule in rules + self._own
+            for match in rule.finditer(text)
+        ]
+        found: list[Found] = []
+        for match in sorted(matches):
+            if found and match.start < found[-1].end:
+                found[-1] = found[-1]._replace(end=max(match.end, found[-1].end))
+            elif match.start < match.end:
+                found.append(match)
+        return found
+
+
+class Vault:
+    """One thread's secrets. Ids are random, because a hash would give a short password away.
+
+    Naming a secret does no I/O, so values can be encoded on an event loop.
+    """
+
+    def __init__(self, load: Callable[[str], Json]) -> None:
+        self._load = load
+        self._ids: dict[bytes, str] = {}
+        self.known: dict[str, Json] = {}
+        self.missing: set[str] = set()
+
+    def name(self, secret: Json) -> str:
+        secret_id = self._ids.setdefault(dumps(secret), new_secret_id())
+        self.known[secret_id] = secret
+        return secret_id
+
+    def reveal(self, secret_id: str) -> Json:
+        """The secret, or a placeholder, with a warning, where it is not on this machine."""
+        if secret_id not in self.known:
+            if (secret := self._load(secret_id)) is ABSENT:
+                if secret_id not in self.missing:
+                    self.missing.add(secret_id)
+                    warnings.warn(
+                        f"Secret {secret_id} was kept out of git and is not on this machine, so a placeholder "
+                        "stands for it. Give the graph the secret again if it needs it.",
+                        stacklevel=2,
+                    )
+                return placeholder(secret_id)
+            self.known[secret_id] = secret
+            self._ids.setdefault(dumps(secret), secret_id)
+        return self.known[secret_id]
+
+    def placeholders(self, text: str) -> list[Found]:
+        """Those that this vault handed out. They are saved as references again, so no secret is lost."""
+        matches = re.finditer(_PLACEHOLDER, text)
+        return [Found(*match.span(), match[1]) for match in matches if match[1] in self.missing]
+
+
+def new_secret_id() -> str:
+    return os.urandom(10).hex()
+
+
+def placeholder(secret_id: str) -> str:
+    return f"[secret {secret_id} is not on this machine]"
+
+
+_CREDENTIAL = re.compile(
+    r"(^|_)(pass(word|wd|phrase)?|pwd|secrets?|token|credentials?|auth|authorization|cookies?|bearer|jwt|dsn"
+    r"|signature|connection_string|(api|access|private|secret)_?keys?)(_|$)|(_key|token|secret|password)$"
+)
+
+
+def is_credential_name(name: str) -> bool:
+    words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|[^A-Za-z0-9]+", "_", name)
+    return bool(_CREDENTIAL.search(words.lower()))
