@@ -1,0 +1,60 @@
+"""A LangGraph checkpointer that keeps runs in readable, validated files, and never repeats a side effect.
+
+Only the names in `__all__` are public.
+"""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from ._errors import (
+    ConflictError,
+    CorruptionError,
+    EncodingError,
+    InDoubtError,
+    LeaseError,
+    MissingError,
+    RepoCheckpointerError,
+    SchemaError,
+    StorageError,
+    UsageError,
+    VersionError,
+)
+
+if TYPE_CHECKING:
+    from ._ledger.calls import Call, Outcome
+    from ._migrations import Migrations
+    from ._saver.saver import RepoSaver
+
+__all__ = [
+    "Call",
+    "ConflictError",
+    "CorruptionError",
+    "EncodingError",
+    "InDoubtError",
+    "LeaseError",
+    "Migrations",
+    "MissingError",
+    "Outcome",
+    "RepoCheckpointerError",
+    "RepoSaver",
+    "SchemaError",
+    "StorageError",
+    "UsageError",
+    "VersionError",
+]
+
+# Imported on first use: LangGraph takes most of a second to load, and the command line does without it.
+_HOMES = {"Call": "_ledger.calls", "Migrations": "_migrations", "Outcome": "_ledger.calls", "RepoSaver": "_saver.saver"}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        globals()[name] = found = getattr(import_module(f".{_HOMES[name]}", __name__), name)
+        return found
+
+    def __dir__() -> list[str]:
+        return __all__

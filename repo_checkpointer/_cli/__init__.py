@@ -1,0 +1,53 @@
+"""The `repo-checkpointer` command."""
+
+from __future__ import annotations
+
+import importlib
+import pkgutil
+from typing import Any
+
+import click
+
+from .._errors import RepoCheckpointerError
+from . import commands
+from .context import STORE_VARIABLE, Context
+from .output import safe
+
+
+class _Commands(click.Group):
+    """Imports only the command that is run, and turns our errors into a message and an exit status."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(_modules())
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _modules():
+            return None
+        command: click.Command = importlib.import_module(f"{commands.__name__}.{_modules()[cmd_name]}").command
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except RepoCheckpointerError as error:
+            raise click.ClickException(safe(str(error), lines=True)) from None
+
+
+def _modules() -> dict[str, str]:
+    return {module.name.rstrip("_"): module.name for module in pkgutil.iter_modules(commands.__path__)}
+
+
+@click.group(cls=_Commands)
+@click.option(
+    "--store",
+    metavar="LOCATION",
+    envvar=STORE_VARIABLE,
+    show_envvar=True,
+    help="A folder, sqlite:///FILE or postgresql://... By default, the nearest store at or above this folder.",
+)
+@click.version_option(package_name="repo-checkpointer")
+@click.pass_context
+def main(ctx: click.Context, store: str | None) -> None:
+    """Inspect, mend and merge LangGraph checkpoints."""
+    ctx.obj = context = Context(store)
+    ctx.call_on_close(context.close)

@@ -1,0 +1,74 @@
+"""Finding the store and the thread that a command is about."""
+
+from __future__ import annotations
+
+import difflib
+from functools import cached_property
+from pathlib import Path
+
+import click
+
+from .._errors import UsageError, command
+from .._ledger.book import Book
+from .._store.layout import STORE_FILE, local, thread_folder
+from .._store.store import Store
+from .._store.thread import Thread
+
+STORE_VARIABLE = "REPO_CHECKPOINTER_STORE"
+DEFAULT_FOLDER = ".checkpoints"
+
+
+class Context:
+    def __init__(self, location: str | None) -> None:
+        self.given = location
+        self._opened: Store | None = None
+
+    def open(self) -> Store:
+        """The store, which need not exist yet."""
+        self._opened = self._opened or Store(self.given or _nearest_store() or DEFAULT_FOLDER)
+        return self._opened
+
+    @cached_property
+    def store(self) -> Store:
+        if not self.open().check():
+            where = f"at {self.open().storage.location}" if self.given else "in this folder or above it"
+            raise UsageError(f"There is no store {where}. Name one with --store, or make one with: {command('init')}")
+        return self.open()
+
+    @cached_property
+    def book(self) -> Book:
+        return Book(self.store)
+
+    def thread(self, thread_id: str) -> Thread:
+        """A thread that exists. Its folder's name will do in place of its id."""
+        store, folder = self.store, thread_folder(thread_id)
+        if store.storage.children(folder) or store.storage.children(local(folder)):
+            return store.thread(thread_id)
+        known = list(store.thread_ids())
+        for other in known:
+            if thread_folder(other).rpartition("/")[2] == thread_id:
+                return store.thread(other)
+        close = [t for t in known if t.lower().startswith(thread_id.lower())] or difflib.get_close_matches(
+            thread_id, known
+        )
+        hint = (
+            f"Did you mean {' or '.join(map(repr, close[:3]))}?" if close else f"List them with: {command('threads')}"
+        )
+        raise UsageError(f"There is no thread {thread_id!r}. {hint}")
+
+    def close(self) -> None:
+        if self._opened:
+            self._opened.close()
+
+
+pass_context = click.make_pass_decorator(Context)
+
+
+def _nearest_store() -> Path | None:
+    here = Path.cwd()
+    for folder in (here, *here.parents):
+        if (folder / DEFAULT_FOLDER / STORE_FILE).is_file():
+            return folder / DEFAULT_FOLDER
+        if (folder / STORE_FILE).is_file() and (folder / "schemas" / "event.schema.json").is_file():
+            return folder
+    return None

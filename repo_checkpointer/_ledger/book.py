@@ -1,0 +1,175 @@
+"""All the calls of a store, as JSON: listing, settling and copying them. This needs no user's classes."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+from .._errors import ConflictError, UsageError, command
+from .._json import Json, Record, now
+from .._store.layout import KEYS, LEDGER, THREADS, local
+from .._store.rewrite import ledger_lock
+from .._store.shelf import Shelf
+from .._store.store import Store
+from .._store.thread import Thread
+from .journal import OPEN, Journal, read_calls
+
+
+class Entry(NamedTuple):
+    """A call as it stands. `record` has its artifacts in place, and `shelf` has its secrets."""
+
+    record: Record
+    status: str
+    shelf: Shelf
+
+
+class Book:
+    """A call with a business key lives in `keys/`. Its thread's ledger has a copy, for people and for blocking."""
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self._journals: WeakKeyDictionary[Thread, Journal] = WeakKeyDictionary()
+        self._mutex = threading.Lock()
+        store.on_close.append(self._write_caches)
+
+    def of_thread(self, thread_id: str) -> Journal:
+        thread = self.store.thread(thread_id)
+        with self._mutex:
+            if (journal := self._journals.get(thread)) is None:
+                journal = Journal(self.store.storage, thread.folder, LEDGER, ledger_lock(thread), thread_id)
+                self._journals[thread] = journal
+        return journal
+
+    def of_key(self, call_id: str) -> Journal:
+        # Keys share 256 locks, so that lock files do not pile up.
+        return Journal(self.store.storage, KEYS, f"{call_id}.jsonl", f"{KEYS}/{call_id[:2]}", None)
+
+    def key_ids(self) -> list[str]:
+        storage = self.store.storage
+        names = {*storage.children(KEYS), *storage.children(local(KEYS))}
+        return sorted(name.removesuffix(".jsonl") for name in names if name.endswith(".jsonl"))
+
+    def status(self, record: Record) -> str:
+        if record["status"] != "started":
+            return str(record["status"])
+        return "running" if self.store.storage.is_locked(call_lock(record["id"])) else "in_doubt"
+
+    def entries(self, thread_id: str | None = None, *, only_open: bool = False) -> list[Entry]:
+        """Oldest first. Without a thread: every call, also those whose thread is gone but whose key stays."""
+        self.store.check()
+        found: list[Entry] = []
+        for name in self._thread_ids() if thread_id is None else [thread_id]:
+            found += self._entries(self.of_thread(name), only_open)
+        if thread_id is None:
+            listed = {entry.record["id"] for entry in found}
+            for call_id in self.key_ids():
+                found += self._entries(self.of_key(call_id), only_open) if call_id not in listed else ()
+        return sorted(found, key=lambda entry: str(entry.record["started_at"]))
+
+    def matching(self, prefix: str) -> list[Entry]:
+        """The one call whose id starts so. It is listed once for each copy of its thread."""
+        found = [entry for entry in self.entries() if prefix and entry.record["id"].startswith(prefix)]
+        ids = sorted({entry.record["id"] for entry in found})
+        if len(ids) != 1:
+            cause = f"{len(ids)} calls have an id that starts with" if ids else "No call has the id"
+            raise UsageError(f"{cause} {prefix!r}. List them with: {command('calls')}")
+        return found
+
+    def resolve(self, prefix: str, *, happened: bool, result: Callable[[Shelf], Json], by: str) -> Entry:
+        """Settle a call in doubt, in every copy of its thread. `result` encodes what the call returned."""
+        found = self.matching(prefix)
+        call_id = found[0].record["id"]
+        settled = [entry for entry in found if self.settle(entry.record, happened, result, by)]
+        if not settled:
+            raise ConflictError(f"The call {call_id[:12]} is {found[0].status}, not in doubt, so it was left as it is.")
+        return next(
+            entry for entry in self.entries(settled[0].record.get("thread_id")) if entry.record["id"] == call_id
+        )
+
+    def settle(self, doubted: Record, happened: bool, result: Callable[[Shelf], Json], by: str) -> bool:
+        """False if the call is no longer the attempt in doubt that the verdict is about."""
+        self.store.prepare()
+        with self.locked(doubted.get("thread_id"), doubted["id"] if "business_key" in doubted else None) as journals:
+            record = next(filter(None, (journal.get(doubted["id"]) for journal in journals)), None)
+            if not record or record["attempt"] != doubted["attempt"] or self.status(record) != "in_doubt":
+                return False
+            verdict = {"status": "done", "result": result(journals[0].shelf)} if happened else {"status": "failed"}
+            home = next(journal for journal in journals if journal.get(doubted["id"]))
+            self.record(journals, home.whole(record), verdict | {"settled_by": by})
+            return True
+
+    @contextmanager
+    def locked(self, thread_id: str | None, key_id: str | None) -> Iterator[list[Journal]]:
+        """The journals that a call is written to, the one that counts first."""
+        journals = [] if thread_id is None else [self.of_thread(thread_id)]
+        journals += [self.of_key(key_id)] if key_id else []
+        with ExitStack() as stack:
+            for journal in journals:
+                stack.enter_context(journal.locked())
+            yield journals[::-1]
+
+    def record(self, journals: list[Journal], before: Record, change: Record) -> Record:
+        fields = before | change | {"at": now(), "event": before.get("event", 0) + 1}
+        for journal in journals:
+            # A key outlives its thread, and settling it must not bring that thread back.
+            if journal is journals[0] or change["status"] == "started" or journal.get(fields["id"]):
+                journal.append(fields)
+        return fields
+
+    def copy(self, source_id: str, target_id: str) -> None:
+        source, target = self.of_thread(source_id), self.of_thread(target_id)
+        with source.reading(whole=True):
+            records = [source.whole(record) for record in source.calls.values()]
+        if records:
+            with target.locked():
+                for record in records:
+                    target.append(record | {"thread_id": target_id})
+
+    def current(self, journal: Journal, record: Record) -> tuple[Journal, Record]:
+        """The record that counts for a call in a thread's journal, and the journal that has it."""
+        if "business_key" in record and journal.thread_id is not None:
+            with (home := self.of_key(record["id"])).reading():
+                if found := home.get(record["id"]):
+                    return home, found
+        return journal, record
+
+    def _entries(self, journal: Journal, only_open: bool) -> list[Entry]:
+        with journal.reading(whole=not only_open):
+            records = list((journal.open if only_open else journal.calls).values())
+        entries = []
+        for listed in records:
+            home, record = self.current(journal, listed)
+            status = self.status(record)
+            if record["status"] == "started" and status == "in_doubt":
+                # It may have finished, and freed its lock, since the file was read.
+                with home.reading():
+                    status = self.status(record := home.get(record["id"]) or record)
+            if not only_open or record["status"] in OPEN:
+                owner = {} if journal.thread_id is None else {"thread_id": journal.thread_id}
+                entries.append(Entry(home.whole(record) | owner, status, home.shelf))
+        return entries
+
+    def _thread_ids(self) -> list[str]:
+        """A thread that a checkout took away still has its calls under `.local/`."""
+        store = self.store
+        found = dict.fromkeys(store.thread_ids())
+        for name in set(store.storage.children(local(THREADS))) - set(store.storage.children(THREADS)):
+            where = local(f"{THREADS}/{name}/{LEDGER}")
+            if line := store.storage.first_line(where):
+                found.update((r["thread_id"], None) for r in read_calls([line], 1, store.storage.describe(where), None))
+        return list(found)
+
+    def _write_caches(self) -> None:
+        with self._mutex:
+            journals = [journal for journal in self._journals.values() if journal.written]
+        for journal in journals:
+            if self.store.storage.stamp(journal.names[0]):
+                with journal.locked():
+                    journal.write_cache()
+
+
+def call_lock(call_id: str) -> str:
+    return f"calls/{call_id}"

@@ -1,0 +1,37 @@
+"""What programs see of a call."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Literal, TypeAlias
+
+Status: TypeAlias = Literal["running", "done", "failed", "suspended", "in_doubt"]
+STATUSES = ("running", "done", "failed", "suspended", "in_doubt")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Call:
+    """A recorded call. Its `id` is also the key that it gave to a provider."""
+
+    id: str
+    thread_id: str | None
+    tool: str
+    args: dict[str, Any]
+    status: Status
+    result: Any
+    error: str | None
+    business_key: Any
+    attempts: int
+    started_at: datetime
+    updated_at: datetime
+    settled_by: str | None
+    """Who settled the call when it was in doubt. They did so at `updated_at`."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What an `in_doubt=` function found out. If the effect happened, `result` is what the call returns."""
+
+    happened: bool
+    result: Any = None

@@ -1,0 +1,202 @@
+"""One ledger file, with its twin under `.local/`: git can rewind a tracked file, but not an email."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from .._digests import Digests
+from .._errors import ConflictError, command
+from .._json import Json, Record
+from .._lines import CONFLICT_MARKERS, unseal
+from .._storage import START, Chunk, Cursor, Storage
+from .._store.cache import read_cache, write_cache
+from .._store.layout import local
+from .._store.log import merge_needed
+from .._store.shelf import Shelf
+from .._validation import builtin
+
+OPEN = ("started", "in_doubt")
+_STORAGE_FIELDS = ("artifacts", "secrets", "sum")
+_PAYLOAD = ("args", "result", "error", "business_key")
+_RECENT = 32
+_CACHE_EVERY_LINES = 1024
+
+
+def rank(record: Record) -> tuple[bool, int, bool, str]:
+    """Of a call's lines the highest counts. An effect that happened on any branch has happened."""
+    return record["status"] == "done", record["event"], record["status"] in OPEN, record["at"]
+
+
+def read_calls(lines: Sequence[bytes], first: int, where: str, thread_id: str | None) -> Iterator[Record]:
+    way_out = f"Restore the file from git, or salvage it with: {command('repair')}"
+    for number, line in enumerate(lines, first):
+        if line.startswith(CONFLICT_MARKERS):
+            if thread_id is not None:
+                raise merge_needed(f"{where}, line {number}", thread_id)
+            raise ConflictError(
+                f"{where}, line {number}: git's conflict markers. Two branches used the same business key.\n"
+                f"Keep both sides' calls with: {command('merge', '--keys')}"
+            )
+        if line.strip():
+            yield unseal(line, builtin("call"), where, number, way_out)
+
+
+class Journal:
+    """Use it inside `reading` or `locked`. Old settled calls stay on disk until a lookup may concern one."""
+
+    def __init__(self, storage: Storage, folder: str, name: str, lock: str, thread_id: str | None) -> None:
+        self._storage, self._lock, self.thread_id = storage, lock, thread_id
+        self.names = (f"{folder}/{name}", local(f"{folder}/{name}"))
+        self._cache = None if thread_id is None else local(f"{folder}/calls.cache")
+        self.shelf = Shelf(storage, folder, self.names[0])
+        self._mutex = threading.RLock()
+        self._cursors: list[Cursor] | None = None
+        self._uncached = 0
+        self.written = False
+        self._clear()
+
+    @contextmanager
+    def reading(self, *, whole: bool = False) -> Iterator[None]:
+        with self._mutex:
+            self._refresh(whole=whole)
+            yield
+
+    @contextmanager
+    def locked(self, *, whole: bool = False) -> Iterator[None]:
+        with self._mutex, self._storage.locked(self._lock):
+            self._refresh(whole=whole)
+            yield
+            if self.written and self._uncached >= _CACHE_EVERY_LINES:
+                self.write_cache()
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.calls and self._unread is None
+
+    def get(self, call_id: str) -> Record | None:
+        if call_id not in self.calls:
+            self._read_all_if_among([call_id])
+        return self.calls.get(call_id)
+
+    def find(self, keys: Sequence[str]) -> Record | None:
+        if not any(key in self._index for key in keys):
+            self._read_all_if_among(keys)
+        found = [self.calls[call_id] for key in keys for call_id in self._index.get(key, ())]
+        return max(found, key=rank, default=None)
+
+    def in_scope(self, scope: str) -> list[Record]:
+        self._read_all_if_among([scope])
+        return [self.calls[call_id] for call_id in self._index.get(scope, ())]
+
+    def whole(self, record: Record) -> Record:
+        """A call's fields with its artifacts in place, ready to be the start of its next line."""
+        fields = {key: value for key, value in record.items() if key not in _STORAGE_FIELDS}
+        if "artifacts" in record:
+            fields |= {key: self.shelf.resolve(fields[key])[0] for key in _PAYLOAD if key in fields}
+        return fields
+
+    def append(self, fields: Record, sides: Sequence[int] = (1, 0)) -> Record:
+        """The twin first: a crash between the two then leaves the copy that git cannot take away."""
+        record, line = self.shelf.pack(dict(fields), builtin("call"), spare=True)
+        cursors, self._cursors = self._cursors, None
+        assert cursors
+        for side in sides:
+            cursors[side] = self._storage.append(self.names[side], line, cursors[side])
+            self._add(record, side)
+        self._cursors, self.written = cursors, True
+        self._uncached += 1
+        return record
+
+    def heal(self, record: Record) -> None:
+        """Put a call back in the file that git rewound, or tell the twin of one that was pulled."""
+        if sides := [side for side in (1, 0) if (record["sum"], side) not in self._present]:
+            self.append(self.whole(record), sides)
+
+    def write_cache(self) -> None:
+        """Under the lock. Also lets go of the older settled calls."""
+        self.written = False
+        if not self._cache or not self._cursors or self._cursors[0].lines < 4 * _RECENT:
+            return
+        records = list(self.calls.values())
+        old = [record for record in records[:-_RECENT] if record["status"] not in OPEN]
+        gone = {record["id"] for record in old}
+        content = {
+            "calls": [
+                [r, [side for side in (0, 1) if (r["sum"], side) in self._present]]
+                for r in records
+                if r["id"] not in gone
+            ],
+            "unread": (self._unread or Digests()).text_with(name for record in old for name in _names(record)),
+        }
+        write_cache(self._storage, self._cache, [self._cursors, content])
+        self._restore(content)
+
+    def _clear(self) -> None:
+        self.calls: dict[str, Record] = {}
+        self.open: dict[str, Record] = {}
+        self._index: dict[str, dict[str, None]] = {}
+        self._present: set[tuple[str, int]] = set()
+        self._unread: Digests | None = None
+        self._uncached = 0
+
+    def _restore(self, content: Json) -> None:
+        self._clear()
+        for record, sides in content["calls"]:
+            for side in sides:
+                self._add(record, side)
+        self._unread = Digests(content["unread"])
+
+    def _add(self, record: Record, side: int) -> None:
+        call_id = record["id"]
+        self._present.add((record["sum"], side))
+        for name in _names(record):
+            self._index.setdefault(name, {})[call_id] = None
+        if call_id not in self.calls or rank(record) > rank(self.calls[call_id]):
+            self.calls[call_id] = self.open[call_id] = record
+            if record["status"] not in OPEN:
+                del self.open[call_id]
+
+    def _read_all_if_among(self, names: Sequence[str]) -> None:
+        if self._unread is not None and any(name in self._unread for name in names):
+            self._refresh(whole=True)
+
+    def _refresh(self, *, whole: bool) -> None:
+        cursors, self._cursors = self._cursors, None
+        is_cached = False
+        if whole and self._unread is not None:
+            cursors = None
+        elif cursors is None and self._cache and not whole and (cached := read_cache(self._storage, self._cache)):
+            cursors, is_cached = [Cursor(lines, tuple(mark)) for lines, mark in cached[0]], True
+            self._restore(cached[1])
+        chunks = self._read(cursors, is_cached) if cursors else None
+        if not chunks or not self._fold(chunks):
+            self._clear()
+            self._fold(chunks := [self._storage.read_log(name, START) for name in self.names])
+        self._cursors = [chunk.cursor for chunk in chunks]
+
+    def _read(self, cursors: list[Cursor], recheck: bool) -> list[Chunk] | None:
+        """`None` if a file was replaced."""
+        chunks = [
+            self._storage.read_log(name, at, recheck=recheck) for name, at in zip(self.names, cursors, strict=True)
+        ]
+        return chunks if all(chunk.first == at.lines + 1 for chunk, at in zip(chunks, cursors, strict=True)) else None
+
+    def _fold(self, chunks: list[Chunk]) -> bool:
+        """False if a line concerns a call that was let go of, whose other lines may outrank it."""
+        for side, chunk in enumerate(chunks):
+            if not chunk.lines:
+                continue
+            for record in read_calls(
+                chunk.lines, chunk.first, self._storage.describe(self.names[side]), self.thread_id
+            ):
+                if self._unread is not None and record["id"] not in self.calls and record["id"] in self._unread:
+                    return False
+                self._add(record, side)
+                self._uncached += side
+        return True
+
+
+def _names(record: Record) -> list[str]:
+    return [record["id"], *record["keys"], *([record["scope"]] if "scope" in record else ())]

@@ -1,0 +1,164 @@
+"""`saver.ledger`."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterable
+from datetime import datetime
+from typing import Any, Literal, TypeAlias, TypedDict, TypeVar, Unpack, cast, overload
+from uuid import UUID
+
+from langchain_core.tools import BaseTool
+
+from .._codec import Codec
+from .._errors import UsageError
+from .._json import Json, dumps
+from .._secrets import SECRET
+from .._store.edits import user_name
+from .._store.shelf import Shelf
+from .._store.store import Store
+from .attempt import RUNNING, Policy
+from .book import Book, Entry
+from .calls import Call, Status
+from .guard import guard_function, guard_tool
+from .identity import key_hash
+
+T = TypeVar("T")
+ExceptionTypes: TypeAlias = type[BaseException] | Iterable[type[BaseException]]
+
+
+class _Options(TypedDict, total=False):
+    key: Callable[..., object] | None
+    retry_on: ExceptionTypes
+    in_doubt: Literal["raise", "retry"] | Callable[[Call], Any]
+    asks_first: bool
+    name: str | None
+    timeout: float
+
+
+class Ledger:
+    """Records each guarded call before it runs, and replays its result when LangGraph runs a node again."""
+
+    def __init__(self, store: Store, codec: Callable[[Shelf, object], Codec]) -> None:
+        self._book, self._codec = Book(store), codec
+
+    @overload
+    def once(self, target: None = None, **options: Unpack[_Options]) -> Callable[[T], T]: ...
+
+    @overload
+    def once(self, target: T, **options: Unpack[_Options]) -> T: ...
+
+    def once(
+        self,
+        target: Any = None,
+        *,
+        key: Callable[..., object] | None = None,
+        retry_on: ExceptionTypes = (),
+        in_doubt: Literal["raise", "retry"] | Callable[[Call], Any] = "raise",
+        asks_first: bool = False,
+        name: str | None = None,
+        timeout: float = 60.0,
+    ) -> Any:
+        """Guard a function, a method, a tool or a list of them. Use it bare, or with arguments.
+
+        Args:
+            target: What to guard. It keeps its name, signature, schema and docstring.
+            key: Gives a business key from the arguments, by name. That key holds across threads, and outlives them.
+            retry_on: Exceptions which prove that nothing happened. After any other, the call is in doubt.
+            in_doubt: For a call in doubt: `"raise"` an `InDoubtError`, `"retry"` it with the same key, or a
+                function that takes the `Call`, asks the outside world, and returns an `Outcome` or `None`.
+            asks_first: The tool calls `interrupt()` only before it acts, so entering it again is safe.
+            name: The tool's name in the ledger, if not its own.
+            timeout: Seconds to wait for the checkpoint before the call to be saved.
+        """
+        errors = tuple(retry_on) if isinstance(retry_on, Iterable) else (retry_on,)
+        if not all(isinstance(error, type) and issubclass(error, BaseException) for error in errors):
+            raise UsageError(f"retry_on= takes exception classes, not {retry_on!r}.")
+        if in_doubt not in ("raise", "retry") and not callable(in_doubt):
+            raise UsageError(f'in_doubt= is "raise", "retry" or a function, not {in_doubt!r}.')
+        if key is not None and not callable(key):
+            raise UsageError(
+                f"key= takes a function of the arguments, as in lambda order_id, **_: order_id, not {key!r}."
+            )
+
+        def guard(item: Any) -> Any:
+            if isinstance(item, list | tuple):
+                if name and len(item) > 1:
+                    raise UsageError("name= would give several tools one name. Guard them one by one.")
+                return type(item)(map(guard, item))
+            if isinstance(item, staticmethod | classmethod):
+                return type(item)(guard(item.__func__))
+            policy = Policy(name or _name_of(item), key, errors, in_doubt, asks_first, timeout)
+            return guard_tool(self, item, policy) if isinstance(item, BaseTool) else guard_function(self, item, policy)
+
+        return guard if target is None else guard(target)
+
+    def current_key(self) -> str:
+        """Inside a guarded call: its id. Every attempt gets the same, so pass it to a provider that deduplicates."""
+        if not (running := RUNNING.get()):
+            raise UsageError("current_key() works only inside a function that ledger.once guards.")
+        return running[-1]
+
+    def calls(self, thread_id: object = None) -> list[Call]:
+        """The recorded calls of one thread, or of all, oldest first."""
+        return [self._call(entry) for entry in self._book.entries(None if thread_id is None else str(thread_id))]
+
+    def resolve(self, call_id: str, *, happened: bool, result: Any = None, by: str | None = None) -> Call:
+        """Settle a call in doubt. If it happened, a retry returns `result`; if not, a retry runs it.
+
+        `by` is recorded with the time. It defaults to the name of the user who runs this process.
+        """
+        if type(happened) is not bool or (result is not None and not happened):
+            raise UsageError("Pass happened=True, with the call's result if it has one, or happened=False with none.")
+        return self._call(
+            self._book.resolve(call_id, happened=happened, result=self._encoder(result), by=by or user_name())
+        )
+
+    def _encoder(self, result: Any) -> Callable[[Shelf], Json]:
+        return lambda shelf: self._codec(shelf, None).encode(result, "The settled call", ("result",))
+
+    def _key_id(self, tool: str, key: object) -> str:
+        """`17` and `"17"` are one key: a model or a web form may send either."""
+        codec = self._codec(self._book.of_key("none").shelf, None)
+        json = codec.encode_clear(
+            str(key) if type(key) is int or isinstance(key, UUID) else key, f"The call of {tool}", ("key",)
+        )
+        if SECRET.encode() in dumps(json):
+            raise UsageError(
+                f"{tool} did not run: its business key holds a secret, and keys go into git. Use an id instead."
+            )
+        return key_hash("business", tool, json)
+
+    def _call(self, entry: Entry, saver: object = None) -> Call:
+        record, codec = entry.record, self._codec(entry.shelf, saver)
+
+        def field(name: str) -> Any:
+            return codec.decode(record.get(name), entry.shelf.where, (name,))
+
+        return Call(
+            id=record["id"],
+            thread_id=record.get("thread_id"),
+            tool=record["tool"],
+            args=field("args"),
+            status=cast(Status, entry.status),
+            result=field("result"),
+            error=field("error"),
+            business_key=field("business_key"),
+            attempts=record["attempt"],
+            started_at=datetime.fromisoformat(record["started_at"]),
+            updated_at=datetime.fromisoformat(record["at"]),
+            settled_by=record.get("settled_by"),
+        )
+
+
+def _name_of(target: Any) -> str:
+    if isinstance(target, BaseTool):
+        return target.name
+    if not callable(target) or inspect.isclass(target):
+        raise UsageError(f"ledger.once guards a function, a method, a tool or a list of them, not {target!r}.")
+    # A method has its class in its name, since two classes may each have a send().
+    name = getattr(target, "__name__", "<")
+    qualified = getattr(target, "__qualname__", name).rpartition("<locals>.")[2]
+    if name.startswith("<"):
+        raise UsageError(f"{target!r} has no name to be known by in the ledger. Give it one: once(..., name='refund').")
+    return qualified if qualified.endswith(f".{name}") else name

@@ -1,0 +1,83 @@
+"""What this process knows of the graphs that are running in it. It is forgotten when they end.
+
+This is shared by all savers on a store, because `langgraph dev` makes one for each OS thread.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import threading
+from collections.abc import Hashable, Mapping
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary, WeakValueDictionary
+
+from ._langgraph import run_token
+
+
+class Place(NamedTuple):
+    location: str
+    thread_id: str
+    ns: str = ""
+
+
+class Level:
+    """One graph or subgraph that reads and saves through us."""
+
+    def __init__(self) -> None:
+        self.durable: set[str] = set()
+        self.failure: str | None = None
+        self.changed = threading.Condition()
+        self.loop: asyncio.AbstractEventLoop | None = None
+        """The event loop that its saves need, if it runs async."""
+        self.runs = 0
+        self.seen_edit: str | None = None
+        self.notes: dict[Hashable, Any] = {}
+        """The ledger's counts of calls."""
+
+    def saved(self, checkpoint_id: str) -> None:
+        with self.changed:
+            self.durable.add(checkpoint_id)
+            self.changed.notify_all()
+
+    def failed(self, error: BaseException) -> None:
+        # Only the text: a traceback would keep the run alive.
+        with self.changed:
+            self.failure = f"{type(error).__name__}: {error}"
+            self.changed.notify_all()
+
+
+class Run:
+    """One call of `invoke` or `stream`."""
+
+    def __init__(self) -> None:
+        self.levels: dict[Place, Level] = {}
+        self.last_saved: dict[Place, str] = {}
+        self.refused: dict[tuple[Place, str], frozenset[str] | None] = {}
+        """By checkpoint: the channels whose writes the user's schema refused, or `None` for all."""
+
+
+_mutex = threading.Lock()
+_runs: WeakKeyDictionary[Any, Run] = WeakKeyDictionary()
+_levels: WeakValueDictionary[Place, Level] = WeakValueDictionary()
+
+
+def run_of(configurable: Mapping[str, Any]) -> Run | None:
+    token = run_token(configurable)
+    return None if token is None else _runs.get(token)
+
+
+def level_at(place: Place) -> Level | None:
+    return _levels.get(place)
+
+
+def open_level(configurable: Mapping[str, Any], place: Place, loop: asyncio.AbstractEventLoop | None) -> Level | None:
+    """A run reads each namespace before it saves there, and never reads one under `checkpointer=False`."""
+    if (token := run_token(configurable)) is None:
+        return None
+    with _mutex:
+        run = _runs.setdefault(token, Run())
+        if (level := run.levels.get(place)) is None:
+            level = run.levels[place] = _levels.setdefault(place, Level())
+            level.failure, level.loop = None, loop
+            level.runs += 1
+    return level

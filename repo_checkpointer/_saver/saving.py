@@ -1,0 +1,201 @@
+"""Saving a checkpoint or a task's writes.
+
+Each save is encoded first, on the caller's thread and with no I/O, since nodes may change the values while it waits.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import WRITES_IDX_MAP, ChannelVersions, Checkpoint, CheckpointMetadata
+from langgraph.checkpoint.serde.base import SerializerProtocol
+
+from .._errors import ConflictError, SchemaError, UsageError
+from .._history.compose import Composer, Draft, NewWrite, base_for
+from .._history.fold import History
+from .._history.status import outputs
+from .._json import Json, Record, now
+from .._langgraph import CONTROL_WRITES, is_state
+from .._runs import level_at, run_of
+from .._storage import ANY
+from .._validation import Fault
+from . import transcripts
+from .access import Access
+from .metadata import encode_metadata
+from .settings import Settings
+from .triggers import triggers
+
+
+class _Save(Access):
+    def __init__(self, settings: Settings, serde: SerializerProtocol, config: RunnableConfig) -> None:
+        super().__init__(settings, serde, config)
+        self.root = self.place._replace(ns="")
+        self.run = run_of(self.configurable)
+        self.level = self.run.levels.get(self.place) if self.run else None
+        self.refused = (self.run or settings.direct).refused
+
+    @contextmanager
+    def reporting(self) -> Iterator[None]:
+        """After a failed save no later checkpoint comes, so guarded tools must stop waiting for one."""
+        try:
+            try:
+                yield
+            except UnicodeEncodeError as error:
+                raise UsageError(f"{self.where}: a name or an id holds half a surrogate pair: {error}") from None
+        except BaseException as error:
+            if self.level:
+                self.level.failed(error)
+            raise
+
+    def append(self, compose: Callable[[History, Composer], Draft | None]) -> None:
+        root = level_at(self.root) if self.run else None
+        seen = root.seen_edit if root else ANY
+
+        def checked(history: History) -> Draft | None:
+            self._check_not_late(history, seen)
+            base = base_for(history, self.ns, self.checkpoint_id)
+            return compose(history, Composer(history, base, self.settings.private))
+
+        self.thread.save(checked, seen=seen, vet=self.vet)
+
+    def fields(self, **fields: Json) -> Record:
+        version = self.settings.migrations.version
+        optional = ("ns", "parent", "path")
+        kept = {name: value for name, value in fields.items() if value or name not in optional}
+        return kept | ({"state_version": version} if version != 1 else {})
+
+    def _check_not_late(self, history: History, seen: object) -> None:
+        last = self.run.last_saved.get(self.root) if self.run else None
+        for ns, checkpoint_id in ((self.ns, self.checkpoint_id), ("", last)):
+            if checkpoint_id and self.thread.was_deleted(checkpoint_id) and not history.find(ns, checkpoint_id):
+                raise ConflictError(
+                    f"The thread {self.thread.id!r} was deleted while this run was going, so its save was refused "
+                    "and the thread stays deleted. To use the id again, start a new run."
+                )
+        head = history.latest()
+        if seen is not ANY and head and head.state.record["kind"] == "edit" and not self.ns:
+            # A fork from an older checkpoint is no concern of the edit's.
+            is_on_head = self.checkpoint_id == head.id
+            if is_on_head and head.state.record["digest"] != seen:
+                raise ConflictError(
+                    f"The thread {self.thread.id!r} was edited while this run was going. The run was stopped so that "
+                    "the edit is not lost. Resume it to go on with the edit."
+                )
+
+
+class CheckpointSave(_Save):
+    def encode(
+        self, config: RunnableConfig, checkpoint: Checkpoint, metadata: CheckpointMetadata, new: ChannelVersions
+    ) -> None:
+        codec, where = self.codec, self.where
+        self._values: dict[str, Json] = {}
+        self._additions: dict[str, transcripts.Addition] = {}
+        self._versioned = set(new)
+        checks = self.settings.state_schema and not self.ns and metadata.get("source") not in ("input", None)
+        self._to_check: dict[str, Json] | None = {} if checks else None
+        with self.reporting():
+            for channel, value in list(checkpoint["channel_values"].items()):
+                path = ("values", channel)
+                if added := transcripts.addition_of(value, codec, where, path):
+                    self._additions[channel] = added
+                    continue
+                self._values[channel] = json = codec.encode(value, where, path)
+                if self._to_check is not None and is_state(channel):
+                    self._to_check[channel] = codec.encode_clear(value, where, path) if codec.serde else json
+            rest = {key: value for key, value in checkpoint.items() if key not in ("id", "ts", "channel_values")}
+            self._graph = codec.encode_clear(rest, where, ("graph",))
+            self._head = self.fields(
+                kind="checkpoint",
+                id=checkpoint["id"],
+                ns=self.ns,
+                parent=self.checkpoint_id,
+                at=checkpoint["ts"],
+                metadata=encode_metadata(codec, config, metadata, where),
+                **triggers(checkpoint),
+            )
+            self._done = metadata.get("source") == "loop" and not self._head.keys() & {"next", "sends"}
+
+    def commit(self) -> RunnableConfig:
+        checkpoint_id = self._head["id"]
+        with self.reporting():
+            if self._to_check is not None and (
+                faults := self.schema_faults(self._to_check, self._graph, done=self._done)
+            ):
+                raise self._refuse(faults)
+            self.append(self._compose)
+        if self.run and self.level:
+            self.run.last_saved[self.place] = checkpoint_id
+            self.level.saved(checkpoint_id)
+        return self.config_of(self.ns, checkpoint_id)
+
+    def _compose(self, history: History, composer: Composer) -> Draft:
+        head, values, schema = self._head, self._values, self.settings.state_schema
+        history.find(self.ns, head["id"])  # An id put twice keeps its place, so that place must be known.
+        if self._additions:
+            lists, pointers = transcripts.stage(
+                history, self.ns, head["id"], self.checkpoint_id, self._additions, self._versioned
+            )
+            head, values = head | {"transcripts": pointers}, values | lists
+        if schema and schema.json and not self.ns:
+            head = head | {"schema": self.settings.store.keep_schema(schema.json)}
+        return composer.state(head, values, self._graph)
+
+    def _refuse(self, faults: list[Fault]) -> SchemaError:
+        """Drop the writes that led here. Else each resume would replay them, even once the node is mended."""
+        cause, parent_id = faults[0].describe(("values",)), self.checkpoint_id
+        is_general = any(not f.path or (f.keyword == "required" and len(f.path) == 1) for f in faults)
+        channels = None if is_general else frozenset(str(fault.path[0]) for fault in faults)
+
+        def void(history: History, _: Composer) -> Draft | None:
+            if not parent_id or not (parent := history.find("", parent_id)):
+                return None
+            self.refused[self.place, parent_id] = channels
+            tasks = sorted({write.task for write in outputs(parent) if _is_refused([write.channel], channels)})
+            # The cause quotes a value, which a private channel must not put in git.
+            is_private = self.settings.private or history.private_channels
+            error = self.codec.encode("state_schema refused a value" if is_private else cause, self.where, ("error",))
+            return Draft({"kind": "void", "checkpoint": parent_id, "at": now(), "tasks": tasks, "error": error}, {}, {})
+
+        self.append(void)
+        return SchemaError(
+            f"Thread {self.thread.id!r}: {cause}.\nThe last good checkpoint is kept. Mend the node that wrote this, "
+            "then resume with graph.invoke(None, config); if it was the input, send that again.",
+            ("values", *faults[0].path),
+        )
+
+
+class WritesSave(_Save):
+    def encode(self, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str) -> None:
+        with self.reporting():
+            if not self.checkpoint_id:
+                raise UsageError("put_writes needs a config that names a checkpoint_id.")
+            self._writes = [
+                NewWrite(
+                    WRITES_IDX_MAP.get(channel, i), channel, self.codec.encode(value, self.where, ("writes", channel))
+                )
+                for i, (channel, value) in enumerate(list(writes))
+            ]
+            self._head = self.fields(
+                kind="writes", checkpoint=self.checkpoint_id, ns=self.ns, task=str(task_id), path=task_path, at=now()
+            )
+
+    def commit(self) -> None:
+        if self._writes:
+            with self.reporting():
+                self.append(self._compose)
+
+    def _compose(self, history: History, composer: Composer) -> Draft | None:
+        checkpoint_id, task = self._head["checkpoint"], self._head["task"]
+        stored = history.writes_at(self.ns, checkpoint_id)
+        writes = [write for write in self._writes if write.position < 0 or (task, write.position) not in stored]
+        key = (self.place, checkpoint_id)
+        if key in self.refused and _is_refused([write.channel for write in writes], self.refused[key]):
+            writes = [write for write in writes if write.channel in CONTROL_WRITES]
+        return composer.writes(self._head, writes) if writes else None
+
+
+def _is_refused(written: Collection[str], refused: frozenset[str] | None) -> bool:
+    return refused is None or not refused.isdisjoint(written)

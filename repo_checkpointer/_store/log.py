@@ -1,0 +1,169 @@
+"""One thread's log: following it as others append, and appending to it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
+
+from .._errors import ConflictError, CorruptionError, MissingError, command
+from .._history.changes import MISFIT
+from .._history.compose import Draft
+from .._history.fold import History, Incomplete, Line
+from .._history.window import from_window, take_window
+from .._json import Record
+from .._lines import CONFLICT_MARKERS, seal, unseal
+from .._storage import Chunk, Cursor, Storage
+from .._validation import builtin
+from .cache import read_cache, write_cache
+from .layout import LOG, local, thread_folder
+from .shelf import Shelf
+
+T = TypeVar("T")
+
+_CACHE_FROM_LINES = 64
+_CACHE_EVERY_LINES = 512
+
+
+class Log:
+    """Not safe for threads. `on_restart` is called before the log is read anew, as after a checkout."""
+
+    def __init__(self, storage: Storage, thread_id: str, on_restart: Callable[[], object]) -> None:
+        self._storage, self.thread_id, self._on_restart = storage, thread_id, on_restart
+        folder = thread_folder(thread_id)
+        self.name, self.cache_name = f"{folder}/{LOG}", local(f"{folder}/history.cache")
+        self.shelf = Shelf(storage, folder, self.name)
+        self.history = History(self.shelf)
+        self._cursor: Cursor | None = None
+        self._cache_size = self._bytes_since_cache = self._lines_since_cache = 0
+
+    def forget(self) -> None:
+        self._cursor = None
+
+    def refresh(self, *, whole: bool = False) -> None:
+        cursor, self._cursor = self._cursor, None
+        if cursor is None or (whole and self.history.unread):
+            self._on_restart()
+            chunk = (None if whole else self._read_cache()) or self._storage.read_log(self.name)
+        else:
+            chunk = self._storage.read_log(self.name, cursor)
+            if chunk.first == 1 and chunk.cursor != cursor:
+                self._on_restart()
+        try:
+            self._fold(chunk)
+        except Incomplete:
+            self._fold(chunk := self._storage.read_log(self.name))
+        self._cursor = chunk.cursor
+
+    def ask(self, question: Callable[[History], T]) -> T:
+        """Answer from the end of the log if that is enough, and else from all of it."""
+        try:
+            return question(self.history)
+        except Incomplete:
+            self.refresh(whole=True)
+            return question(self.history)
+
+    def append(self, draft: Draft) -> Line:
+        """The caller holds the thread's lock, and has refreshed under it."""
+        record, line = self.shelf.pack(draft.record, builtin("event"), draft.private)
+        if self.history.thread_id is None:
+            header, first = header_line(self.thread_id)
+            self._append(header, first)
+        folded = self._append(record, line)
+        adopt(self.history, folded, draft)
+        return folded
+
+    def replace(self, lines: Iterable[bytes]) -> None:
+        self.forget()
+        self._storage.delete(self.cache_name)
+        self._storage.write_log(self.name, lines)
+        self.refresh(whole=True)
+
+    def cache_is_due(self, *, closing: bool = False) -> bool:
+        if self._cursor is None or self._cursor.lines < _CACHE_FROM_LINES:
+            return False
+        if closing:
+            return self._lines_since_cache > 0
+        # Waiting for as many bytes as the cache holds keeps its cost in step with the log's.
+        return self._lines_since_cache >= _CACHE_EVERY_LINES and self._bytes_since_cache >= self._cache_size
+
+    def write_cache(self) -> None:
+        """Also lets go of the older history, so a long run does not grow in memory."""
+        history = self.history
+        self._bytes_since_cache = self._lines_since_cache = 0
+        if not history.in_order:
+            return
+        try:
+            window = take_window(history, lambda json: self.shelf.shrink(json, history.artifacts))
+        except MissingError:
+            return  # A private channel is on another machine, so nobody resumes here.
+        self._cache_size = write_cache(self._storage, self.cache_name, [self._cursor, window])
+        self.history = from_window(window, self.shelf)
+
+    def _append(self, record: Record, line: bytes) -> Line:
+        cursor, self._cursor = self._cursor, None
+        assert cursor is not None
+        cursor = self._storage.append(self.name, line, cursor)
+        self._lines_since_cache += 1
+        self._bytes_since_cache += len(line)
+        folded = self.history.add(record, cursor.lines, len(line))
+        self._cursor = cursor
+        return folded
+
+    def _read_cache(self) -> Chunk | None:
+        if (content := read_cache(self._storage, self.cache_name)) is None:
+            return None
+        try:
+            (lines, mark), window = content
+            chunk = self._storage.read_log(self.name, Cursor(lines, tuple(mark)), recheck=True)
+            if chunk.first > 1:
+                self.history = from_window(window, self.shelf)
+                self._bytes_since_cache = self._lines_since_cache = 0
+        except MISFIT:
+            return None
+        return chunk
+
+    def _fold(self, chunk: Chunk) -> None:
+        if chunk.first == 1:
+            self.history = History(self.shelf)
+            self._bytes_since_cache = self._lines_since_cache = self._cache_size = 0
+        if chunk.lines:
+            fold_lines(self.history, self.thread_id, chunk.lines, chunk.first, self.shelf.where)
+            self._lines_since_cache += len(chunk.lines)
+            self._bytes_since_cache += sum(map(len, chunk.lines))
+
+
+def fold_lines(history: History, thread_id: str, lines: Sequence[bytes], first: int, where: str) -> None:
+    schema = builtin("event")
+    way_out = f"Restore the file from git, or keep what comes before with: {command('repair', thread_id)}"
+    for number, line in enumerate(lines, first):
+        if line.startswith(CONFLICT_MARKERS):
+            raise merge_needed(f"{where}, line {number}", thread_id)
+        if line.strip():
+            history.add(unseal(line, schema, where, number, way_out), number, len(line))
+            if history.thread_id != thread_id:
+                raise CorruptionError(
+                    f"{where} is the log of the thread {history.thread_id!r}, not of {thread_id!r}. "
+                    "Give the folder its name back. To copy a thread, use saver.copy_thread()."
+                )
+
+
+def merge_needed(where: str, thread_id: str) -> ConflictError:
+    return ConflictError(
+        f"{where}: git's conflict markers. The thread went on differently on two branches.\n"
+        f"Keep both histories, and say which is the latest: {command('merge', thread_id, '--keep', 'ours')} (or theirs)"
+    )
+
+
+def header_line(thread_id: str) -> tuple[Record, bytes]:
+    record = {"kind": "thread", "thread_id": thread_id}
+    return record, seal(record, builtin("event"), f"thread {thread_id!r}")
+
+
+def adopt(history: History, line: Line, draft: Draft) -> None:
+    """Keep the encoder's own JSON as the values, so that the next save can compare items by identity."""
+    if isinstance(draft.values, dict):
+        pairs = [(line.values[channel], json) for channel, json in draft.values.items()]
+    else:
+        pairs = [(write.value, new.json) for write, new in zip(line.writes, draft.values, strict=True)]
+    for value, json in pairs:
+        history.values.keep(value, json, (16 << 20) if value.origin.has_artifacts else 0)

@@ -1,0 +1,213 @@
+"""Changing a thread's log as a whole: pruning, copying and deleting."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
+
+from .._errors import ConflictError, CorruptionError, command
+from .._history.compose import Composer, Draft, NewWrite, base_for
+from .._history.fold import Checkpoint, History, Line
+from .._history.status import valueless_channels
+from .._json import BAD_JSON, Json, Record, loads
+from .._lines import CONFLICT_MARKERS
+from .._validation import builtin
+from .layout import ARTIFACTS, LEDGER, SECRETS, local
+from .log import adopt, header_line
+from .thread import Thread
+
+_STORAGE_FIELDS = ("base", "uses", "values", "graph", "writes", "artifacts", "secrets", "sum")
+_MOST_TOMBSTONE_IDS = 512
+
+
+class LogBuilder:
+    """A new log for a thread, made from lines of other histories. Each is compared anew with those before it."""
+
+    def __init__(self, thread: Thread) -> None:
+        self._shelf = thread.log.shelf
+        self.history = History(self._shelf)
+        header, line = header_line(thread.id)
+        self.history.add(header, 1)
+        self.lines = [line]
+
+    def copy(
+        self,
+        source: History,
+        line: Line,
+        fields: Record | None = None,
+        *,
+        state: tuple[dict[str, Json], Record] | None = None,
+        writes: list[NewWrite] | None = None,
+        private: Collection[str] = (),
+    ) -> None:
+        """Add a line. Other `fields` (`None` removes one), `state` (values, graph) or `writes` may replace its own."""
+        record, kind = line.record, line.record["kind"]
+        if kind == "thread":
+            return
+        head = {key: source.literal(record, key) for key in record if key not in _STORAGE_FIELDS} | (fields or {})
+        head = {key: value for key, value in head.items() if value is not None}
+        follows = head.get("parent" if kind == "checkpoint" else "checkpoint")
+        composer = Composer(
+            self.history, base_for(self.history, head.get("ns", ""), follows), {*source.private_channels, *private}
+        )
+        if kind == "writes":
+            self.add(composer.writes(head, writes_of(source, line) if writes is None else writes))
+        elif kind in ("checkpoint", "edit"):
+            self.add(composer.state(head, *(state or (values_of(source, line), line.graph))))
+        else:
+            self.add(Draft(head, {}, {}))
+
+    def add(self, draft: Draft) -> None:
+        record, line = self._shelf.pack(draft.record, builtin("event"), draft.private)
+        self.lines.append(line)
+        adopt(self.history, self.history.add(record, len(self.lines), len(line)), draft)
+
+
+def values_of(history: History, line: Line) -> dict[str, Json]:
+    return {channel: history.values.get(value) for channel, value in line.values.items()}
+
+
+def writes_of(history: History, line: Line) -> list[NewWrite]:
+    return [NewWrite(write.position, write.channel, history.values.get(write.value)) for write in line.writes]
+
+
+def ledger_lock(thread: Thread) -> str:
+    return f"{thread.folder}/calls"
+
+
+@contextmanager
+def rewriting(thread: Thread) -> Iterator[History]:
+    """The thread's lock and its whole history, with any edit logged first, so that a rewrite cannot lose it."""
+    with thread.locked(whole=True):
+        thread.settle_edit()
+        yield thread.log.history
+
+
+def install(thread: Thread, lines: list[bytes]) -> None:
+    """Under the lock: put a new log in place. Only then does what the old one needed go."""
+    if len(lines) == 1:
+        thread.store.storage.delete(thread.snapshot.name)
+    thread.log.replace(lines)
+    if thread.log.history.latest() is None:
+        thread.store.storage.delete(thread.snapshot.name)
+    if thread.snapshot.edited() is None:
+        thread.write_snapshot()
+    with thread.store.storage.locked(ledger_lock(thread)):
+        for name in orphans(thread, thread.log.history):
+            thread.store.storage.delete(name)
+    if thread.log.cache_is_due(closing=True):
+        thread.log.write_cache()
+
+
+def orphans(thread: Thread, history: History) -> list[str]:
+    """Artifacts and secrets that neither the whole history nor the ledger refers to."""
+    storage, folder = thread.store.storage, thread.folder
+    records = [line.record for line in history.lines]
+    for name in (f"{folder}/{LEDGER}", local(f"{folder}/{LEDGER}")):
+        try:
+            lines = storage.read_log(name).lines
+            records += (loads(line) for line in lines if line.strip() and not line.startswith(CONFLICT_MARKERS))
+        except BAD_JSON:
+            raise CorruptionError(f"{storage.describe(name)} is damaged. See: {command('verify')}") from None
+    used = {name for record in records for name in record.get("artifacts", ())}
+    used |= {f"{secret}.json" for record in records for secret in record.get("secrets", ())}
+    places = (f"{folder}/{ARTIFACTS}", local(f"{folder}/{ARTIFACTS}"), local(f"{folder}/{SECRETS}"))
+    return [f"{place}/{name}" for place in places for name in storage.children(place) if name not in used]
+
+
+def newest(history: History, count: int) -> list[Checkpoint]:
+    """The last `count` checkpoints of each namespace."""
+    return [checkpoint for checkpoints in history.namespaces.values() for checkpoint in checkpoints[-count:]]
+
+
+def with_delta_ancestors(history: History, wanted: Iterable[Checkpoint]) -> set[Checkpoint]:
+    """The checkpoints, and those ancestors whose writes are the only record of a delta channel's value."""
+    deltas = _delta_channels(history)
+    kept: set[Checkpoint] = set()
+    covered: dict[Checkpoint, set[str]] = {}
+    for checkpoint in wanted:
+        kept.add(checkpoint)
+        channels = deltas.intersection(valueless_channels(checkpoint))
+        for ancestor in history.ancestors(checkpoint):
+            if not (channels := channels - covered.setdefault(ancestor, set())):
+                break
+            kept.add(ancestor)
+            covered[ancestor] |= channels
+            channels = channels - ancestor.state.values.keys()
+    return kept
+
+
+def _delta_channels(history: History) -> set[str]:
+    """Metadata names them, but not in every release. A channel that was written and has no value is one too."""
+    channels = set(history.delta_channels)
+    for checkpoint in history.in_order:
+        parent = history.find(checkpoint.ns, checkpoint.parent or "")
+        written = {write.channel for write in parent.writes.values()} if parent else set()
+        for channel in written.intersection(valueless_channels(checkpoint)) - channels:
+            versions = (c.state.graph.get("channel_versions", {}).get(channel) for c in (parent, checkpoint) if c)
+            if next(versions) != next(versions):
+                channels.add(channel)
+    return channels
+
+
+def keep_only(thread: Thread, choose: Callable[[History], Collection[Checkpoint]]) -> int:
+    """Drop the checkpoints that are not chosen, nor needed by those. Returns how many went."""
+    if thread.store.storage.stamp(thread.log.name) is None:
+        return 0
+    with rewriting(thread) as history:
+        kept = with_delta_ancestors(history, choose(history))
+        if dropped := len(history.in_order) - len(kept):
+            # Writes that came before their checkpoint belong to a run that may still be going.
+            last = max(checkpoint.id for checkpoint in history.in_order)
+            kept.update(c for c in history.by_id.values() if not c.record and c.id > last)
+            lines = {line for checkpoint in kept for line in checkpoint.lines}
+            builder = LogBuilder(thread)
+            for line in history.lines:
+                if line in lines:
+                    builder.copy(history, line)
+            install(thread, builder.lines)
+        return dropped
+
+
+def delete_thread(thread: Thread) -> None:
+    """Its calls, artifacts and secrets go too. A damaged thread can be deleted."""
+    storage = thread.store.storage
+    if not thread.store.check() or not (storage.children(thread.folder) or storage.children(local(thread.folder))):
+        return
+    with thread.locked(refresh=False), storage.locked(ledger_lock(thread)):
+        ids: dict[str, None] = {}
+        for line in reversed(storage.read_log(thread.log.name).lines):
+            with suppress(AttributeError, *BAD_JSON):
+                record = loads(line)
+                ids[str(record.get("id") or record.get("checkpoint"))] = None
+            if len(ids) >= _MOST_TOMBSTONE_IDS:
+                break
+        if ids:
+            thread.mark_deleted(list(ids))
+        thread.log.forget()
+        storage.delete(thread.folder)
+        storage.delete(local(thread.folder))
+        thread.store.caught_up(thread)
+
+
+def copy_thread(source: Thread, target: Thread, copy_calls: Callable[[], None]) -> None:
+    """The target's log is written last, so a kill leaves no thread that lacks its calls or artifacts."""
+    storage = source.store.storage
+    if source is target or storage.stamp(source.log.name) is None:
+        return
+    first, second = sorted((source, target), key=lambda thread: thread.id)
+    with first.locked(whole=True), second.locked(whole=True):
+        if target.log.history.in_order:
+            raise ConflictError(
+                f"The thread {target.id!r} already exists, so {source.id!r} was not copied. "
+                "Delete it first, or choose another id."
+            )
+        source.settle_edit()
+        for part in (f"{{}}/{ARTIFACTS}", local(f"{{}}/{SECRETS}")):
+            old, new = part.format(source.folder), part.format(target.folder)
+            for name in storage.children(old):
+                if (data := storage.read(f"{old}/{name}")) is not None:
+                    storage.write(f"{new}/{name}", data)
+        copy_calls()
+        lines = [line for line in storage.read_log(source.log.name).lines if line.strip()]
+        install(target, [header_line(target.id)[1], *lines[1:]])

@@ -1,0 +1,195 @@
+"""One thread: its log, its snapshot, and the lock around both."""
+
+from __future__ import annotations
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import TYPE_CHECKING, TypeVar
+
+from .._errors import ConflictError, CorruptionError, MissingError, SchemaError, UsageError
+from .._history.compose import Draft
+from .._history.fold import History, Line
+from .._history.status import has_triggers, metadata_field
+from .._json import BAD_JSON, dumps, loads
+from .._langgraph import ERROR, INTERRUPT
+from .._storage import ANY, LOCAL
+from .edits import Edit, read_edit
+from .layout import safe_name, thread_folder
+from .lease import check_lease
+from .log import Log
+from .snapshot import SnapshotFile, render
+
+if TYPE_CHECKING:
+    from .._codec import Memo
+    from .store import Store
+
+T = TypeVar("T")
+Vet = Callable[[Edit], None]
+"""A program's own check of an edit, with its classes and its schema."""
+
+SNAPSHOT_EVERY = 1.0
+_REFUSALS = (ConflictError, MissingError, SchemaError)
+_logger = logging.getLogger("repo_checkpointer")
+
+
+class Thread:
+    """Making one does no I/O. Use `log` and `snapshot` only inside `read` or `locked`."""
+
+    def __init__(self, store: Store, thread_id: str) -> None:
+        try:
+            thread_id.encode()
+        except UnicodeEncodeError:
+            raise UsageError(
+                f"The thread id {thread_id!r} holds half a surrogate pair. Use whole characters."
+            ) from None
+        self.store, self.id = store, thread_id
+        self.folder = thread_folder(thread_id)
+        self.log = Log(store.storage, thread_id, self._restart)
+        self.snapshot = SnapshotFile(store.storage, thread_id)
+        self._mutex = threading.RLock()
+        self._tombstone = f"{LOCAL}/deleted/{safe_name(thread_id)}.json"
+        self._deleted: frozenset[str] | None = None
+        self._snapshot_at = time.monotonic()
+        self._warned = ""
+        self.written = False
+
+    @cached_property
+    def memo(self) -> Memo:
+        from .._codec import Memo
+
+        return Memo()
+
+    def read(self, question: Callable[[History], T], *, whole: bool = False) -> T:
+        """Ask about the log as it is now. This takes no lock in the store, and writes nothing."""
+        with self._mutex:
+            self.log.refresh(whole=whole)
+            return self.log.ask(question)
+
+    def pending_edit(self, history: History, vet: Vet | None = None, accepted: object = None) -> Edit | None:
+        """An edit of `state.json` that is not in the log yet. One that cannot apply is an error."""
+        document = self.snapshot.edited()
+        if self.snapshot.stamp and not history.lines and self.store.storage.stamp(self.log.name) is None:
+            raise CorruptionError(
+                f"{self.log.shelf.where} is missing, though the thread has a snapshot. "
+                "Restore it from git, or remove the thread's folder to start anew."
+            )
+        edit = document and read_edit(self, history, document, accepted=accepted)
+        if edit and vet and edit.digest != accepted:
+            vet(edit)
+        return edit or None
+
+    @contextmanager
+    def locked(self, *, refresh: bool = True, whole: bool = False) -> Iterator[None]:
+        """The right to write. Not re-entrant. Without `refresh`, a damaged log is no obstacle."""
+        store = self.store
+        with self._mutex:
+            store.prepare()
+            with store.storage.locked(self.folder):
+                check_lease(store.storage, self.id)
+                if refresh:
+                    self.log.refresh(whole=whole)
+                    if not self.log.history.thread_id:
+                        store.prepare(again=True)
+                yield
+
+    def settle_edit(self, vet: Vet | None = None) -> Edit | None:
+        """Under the lock: log a pending edit, and bring the snapshot up to date."""
+        edit = self.log.ask(lambda history: self.pending_edit(history, vet))
+        if edit:
+            self.log.append(edit.draft(self.log.history))
+        self.write_snapshot()
+        return edit
+
+    def save(self, compose: Callable[[History], Draft | None], *, seen: object = ANY, vet: Vet | None = None) -> None:
+        """Append what `compose` makes of the history.
+
+        A run passes as `seen` the digest of the edit that it started from, or `None`. Any other edit was made
+        behind its back: logging that would bury it under checkpoints that lack it, so it stays in the file.
+        """
+        with self.locked():
+            log = self.log
+            may_replace = self._take_edit(seen, vet)
+            if (draft := log.ask(compose)) is None:
+                return
+            line = log.append(draft)
+            self.written = True
+            if may_replace and log.ask(lambda history: self._snapshot_is_due(history, line)):
+                self.write_snapshot()
+            else:
+                self.store.lagging(self)
+            if log.cache_is_due():
+                log.write_cache()
+        self.store.catch_up()
+
+    def write_snapshot(self) -> None:
+        """Under the lock, once any edit in the file has been dealt with."""
+        self._snapshot_at = time.monotonic()
+        shelf = self.log.shelf
+        document = self.log.ask(lambda history: (head := history.latest()) and render(history, head, shelf))
+        if not document or self.snapshot.replace(document):
+            self.store.caught_up(self)
+
+    def flush(self, *, closing: bool) -> None:
+        """Bring the snapshot up to date, unless it was edited. When closing, the cache too."""
+        self.store.caught_up(self)
+        if self.store.storage.stamp(self.log.name) is None:
+            return
+        with self.locked():
+            if self._take_edit(None, None):
+                self.write_snapshot()
+            if closing and self.log.cache_is_due(closing=True):
+                self.log.write_cache()
+
+    def was_deleted(self, checkpoint_id: str) -> bool:
+        """Under the lock: whether a checkpoint went with this thread when it was deleted."""
+        if self._deleted is None:
+            try:
+                self._deleted = frozenset(loads(self.store.storage.read(self._tombstone) or b"[]"))
+            except (TypeError, *BAD_JSON):
+                where = self.store.storage.describe(self._tombstone)
+                raise CorruptionError(f"{where} is damaged. Remove it.") from None
+        return checkpoint_id in self._deleted
+
+    def mark_deleted(self, checkpoint_ids: list[str]) -> None:
+        self.store.storage.write(self._tombstone, dumps(checkpoint_ids))
+        self._deleted = None
+
+    def _restart(self) -> None:
+        self._deleted = None
+        self.store.check()
+
+    def _take_edit(self, seen: object, vet: Vet | None) -> bool:
+        """Log an edit that the writer knows of. Returns whether the snapshot may be replaced."""
+        try:
+            edit = self.log.ask(lambda history: self.pending_edit(history, vet, seen))
+            if edit and seen is not ANY and edit.digest != seen:
+                raise ConflictError(f"{self.snapshot.where} has an edit that the running graph has not read.")
+        except _REFUSALS as refusal:
+            # The run's work must still be saved. The next read of the thread raises this.
+            if self.snapshot.where not in self._warned:
+                self._warned = str(refusal)
+                _logger.warning("%s\nThe file is left as it is, and no longer follows the run.", refusal)
+            return False
+        self._warned = ""
+        if edit:
+            self.log.append(edit.draft(self.log.history))
+            self.write_snapshot()
+        return True
+
+    def _snapshot_is_due(self, history: History, line: Line) -> bool:
+        if (head := history.latest()) is None:
+            return False
+        if not self.snapshot.stamp or time.monotonic() - self._snapshot_at >= SNAPSHOT_EVERY:
+            return True
+        if not head.lines or head.lines[-1] is not line:
+            return False
+        if not has_triggers(head) or metadata_field(history, head, "source") == "update":
+            return True
+        return any(
+            earlier.record["kind"] == "void" or any(write.channel in (ERROR, INTERRUPT) for write in earlier.writes)
+            for earlier in head.lines
+        )
