@@ -11,13 +11,34 @@ from .files import FileStorage
 
 __all__ = ["ANY", "LOCAL", "START", "Chunk", "Cursor", "FileStorage", "Lock", "Stamp", "Storage", "open_storage"]
 
+_URL = re.compile(r"([a-z][a-z0-9]+)(?:\+\w+)?://", re.IGNORECASE)
+# As a folder's name, one of these would start an empty store, and put a password on the disk and in messages.
+_MEANT_AS_DATABASE = re.compile(
+    r".\w://|^\s*(?:sqlite|postgres(?:ql)?)(?:\+\w+)?:|(?:^|\s)(?:host|dbname|password)\s*=", re.IGNORECASE
+)
+_KINDS = "Give a folder, or a string such as sqlite:///FILE or postgresql://HOST/DATABASE."
+
 
 def open_storage(location: str | os.PathLike[str] | Storage) -> Storage:
     """The storage for a folder or a database URL. Nothing is made or connected yet."""
     if isinstance(location, Storage):
         return location
-    if isinstance(location, str) and (url := re.match(r"([A-Za-z][\w+]+)://", location)):
+    text = os.fspath(location)
+    if not (url := _URL.match(text)):
+        if _MEANT_AS_DATABASE.search(text):
+            raise UsageError(f"The store's location looks like a database's, but is not a URL. {_KINDS}")
+        return FileStorage(location)
+    if url[1].lower() == "sqlite":
+        from .sqlite import SqliteStorage
+
+        return SqliteStorage(text)
+    if url[1].lower() not in ("postgres", "postgresql"):
+        raise UsageError(f"{url[0]} is not a kind of store. {_KINDS}")
+    try:
+        from .postgres import PostgresStorage
+    except ImportError as error:
         raise UsageError(
-            f"{url[1]}:// is not a kind of store. Give a folder, sqlite:///FILE or postgresql://HOST/DATABASE."
-        )
-    return FileStorage(location)
+            f"A PostgreSQL store needs psycopg ({error}). "
+            'In your clone of repo-checkpointer, run: pip install ".[postgres]"'
+        ) from error
+    return PostgresStorage(text)

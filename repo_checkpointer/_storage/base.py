@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, TypeAlias
 
+from .._errors import CorruptionError
+
 LOCAL = ".local"
 """The folder whose content never goes into git."""
 
 ANY: Any = object()
+
+_BAD_NAME = re.compile(r"(^|/)\.{0,2}(/|$)|[\\\0:]")
 
 Stamp: TypeAlias = tuple[Any, ...]
 """Changes whenever a document or a log does. Its items are JSON scalars."""
@@ -131,3 +136,10 @@ class Storage(ABC):
 
     def close(self) -> None:  # noqa: B027
         """Free idle connections. The storage can still be used afterwards."""
+
+
+def check_name(name: str, location: str) -> str:
+    """Every back end refuses the same names, so that any store can become a folder of files."""
+    if _BAD_NAME.search(name):
+        raise CorruptionError(f"{name!r} is not a name inside the store {location}. Remove or rename it.")
+    return name
