@@ -57,13 +57,23 @@ def _registrar(steps: dict[int, Step], version: int, name: str) -> Callable[[Ste
     return register
 
 
+def check_migrations(migrations: Migrations | None) -> Migrations:
+    if migrations is not None and not isinstance(migrations, Migrations):
+        raise UsageError(f"migrations= takes a Migrations object, not {migrations!r}. Import it from its file.")
+    return migrations or Migrations()
+
+
+def refuse_newer(stored: int, newest: int, where: str) -> None:
+    if stored > newest:
+        raise VersionError(
+            f"{where}: version {stored} of the state is newer than this program's, {newest}. "
+            "Run the newer program, or pass its migrations."
+        )
+
+
 def route(migrations: Migrations, stored: int, target: int, where: str) -> list[Step]:
     """The steps between two versions. A version newer than the program's, or a gap, is refused."""
-    if max(stored, target) > migrations.version:
-        raise VersionError(
-            f"{where}: version {max(stored, target)} of the state is newer than this program's, "
-            f"{migrations.version}. Run the newer program, or pass its migrations."
-        )
+    refuse_newer(stored, max(migrations.version, target), where)
     up = stored <= target
     steps = migrations._up if up else migrations._down
     numbers = range(stored + 1, target + 1) if up else range(stored, target, -1)

@@ -1,0 +1,1 @@
+"""Repo memory: small JSON documents under a schema, each with an event log."""
