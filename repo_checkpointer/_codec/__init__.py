@@ -42,9 +42,9 @@ class Codec:
         try:
             kind, data = self.serde.dumps_typed(value)
         except Exception as error:
-            raise EncodingError(
-                f"{where}: {format_path(path)} was refused by {type(self.serde).__name__}: {error}", path
-            ) from error
+            # The serializer's own error goes on as it is, since its caller may be catching that.
+            error.add_note(f"{where}: {type(self.serde).__name__} refused {format_path(path)}. Nothing was saved.")
+            raise
         return {TAG: "opaque", "format": kind, "data": {TAG: "bytes", "base64": base64.b64encode(data).decode()}}
 
     def encode_clear(self, value: Any, where: str, path: Path) -> Json:

@@ -52,6 +52,7 @@ class Reading(Access):
             if found := self.fetch(ns, checkpoint_id):
                 if level:
                     level.saved(checkpoint_id)
+                    level.wrote((task, channel) for task, channel, _ in found.pending_writes or ())
                 yield found
 
     def keys(
@@ -129,6 +130,7 @@ class Reading(Access):
         if view and (run := run_of(self.configurable)):
             run.last_saved.setdefault(self.place, view.record["id"])
             level.saved(view.record["id"])
+            level.wrote((task, channel) for task, channel, _ in view.writes)
 
     def _view(self, history: History, checkpoint: Checkpoint | None) -> _View | None:
         is_head = checkpoint is history.latest() and not (checkpoint.ns if checkpoint else self.ns)

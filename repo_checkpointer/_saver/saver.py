@@ -29,7 +29,7 @@ from .._history.fold import Checkpoint as Stored
 from .._history.fold import History
 from .._history.status import metadata_field
 from .._ledger.ledger import Ledger
-from .._migrations import Migrations
+from .._migrations import Migrations, check_migrations
 from .._plain import plain
 from .._secrets import Scanner
 from .._storage import FileStorage
@@ -78,9 +78,9 @@ class RepoSaver(BaseCheckpointSaver[Any]):
             Classes(types).types,
             None if state_schema is None else StateSchema(state_schema),
             frozenset(_listed(private)),
-            migrations or Migrations(),
+            check_migrations(migrations),
         )
-        self.ledger = Ledger(store, self._ledger_codec)
+        self.ledger = Ledger(store, self._ledger_codec, self._settings.private)
         # On an event loop, which must not wait for a disk, the first use checks instead.
         if isinstance(store.storage, FileStorage) and not running_loop():
             store.check()

@@ -186,6 +186,8 @@ class WritesSave(_Save):
         if self._writes:
             with self.reporting():
                 self.append(self._compose)
+            if self.level:
+                self.level.wrote((self._head["task"], write.channel) for write in self._writes)
 
     def _compose(self, history: History, composer: Composer) -> Draft | None:
         checkpoint_id, task = self._head["checkpoint"], self._head["task"]

@@ -1,0 +1,46 @@
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from repo_checkpointer._history.changes import apply_change
+from repo_checkpointer._history.diff import Differ, Earlier
+from repo_checkpointer._json import ABSENT, dumps, loads
+
+# Few and long, so that values share parts and changes are worth making.
+leaves = st.sampled_from([None, 0, 1, True, 1.0, 0.0, -0.0, "", "a" * 250, "a" * 250 + "b" * 60, "c" * 60])
+keys = st.sampled_from(["a", "b", "id", "$type", "set", "from"])
+jsons = st.recursive(leaves, lambda inner: st.lists(inner, max_size=5) | st.dictionaries(keys, inner), max_leaves=14)
+
+
+@st.composite
+def altered(draw, value):
+    if type(value) is list:
+        items = [draw(altered(item)) if draw(st.booleans()) else item for item in value]
+        start, stop = sorted(draw(st.integers(0, len(items))) for _ in range(2))
+        return items[:start] + draw(st.lists(jsons, max_size=2)) + items[stop:]
+    if type(value) is dict:
+        kept = {key: draw(altered(value[key])) for key in draw(st.permutations(list(value))) if draw(st.integers(0, 5))}
+        return kept | draw(st.dictionaries(keys, jsons, max_size=1))
+    return draw(st.just(value) | leaves)
+
+
+@settings(max_examples=400)
+@given(st.data(), jsons, st.booleans())
+def test_a_change_leads_to_exactly_the_new_value(data, earlier, is_in_place):
+    new = data.draw(altered(earlier))
+    new = new if is_in_place else data.draw(st.sampled_from([new, {"a": new}, [{"b": new}]]))
+    old = earlier if is_in_place else ABSENT
+    before = dumps(earlier)
+    change = Differ(lambda: [Earlier(None, ("a",), earlier)]).change(old, new, "a")
+    rebuilt = new if change is None else apply_change(loads(dumps(change)), old, {(None, "a"): earlier}.__getitem__)
+    assert dumps(rebuilt) == dumps(new)
+    assert dumps(earlier) == before
+
+
+def test_a_list_that_grew_keeps_and_adds():
+    old = ["x" * 50, "y" * 50]
+    assert Differ().change(old, [*old, "z"]) == {"keep": 2, "add": ["z"]}
+
+
+def test_a_sliding_window_copies_what_stays():
+    items = [f"{n:050}" for n in range(6)]
+    assert Differ().change(items[:5], items[1:]) == {"items": [{"copy": [1, 5]}, {"add": [items[5]]}]}
