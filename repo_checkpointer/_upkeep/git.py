@@ -1,0 +1,81 @@
+"""Asking git about a store's files. Nothing here changes a repository."""
+
+from __future__ import annotations
+
+import io
+import os
+import re
+import subprocess
+from collections.abc import Sequence
+from functools import cached_property
+
+from .._storage import FileStorage, Storage
+
+# A hook inherits these, and they may be relative to another folder.
+_INHERITED = ("GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE", "GIT_PREFIX")
+_QUIET = {"GIT_OPTIONAL_LOCKS": "0", "GIT_LITERAL_PATHSPECS": "1", "GIT_NO_LAZY_FETCH": "1"}
+_BLOB = re.compile(rb"[0-9a-f]+ blob (\d+)\n")
+
+
+class Git:
+    """Outside a repository, without git, and for a database, every answer is empty."""
+
+    def __init__(self, storage: Storage) -> None:
+        self._folder = storage.location if isinstance(storage, FileStorage) else None
+
+    def read(self, name: str, revisions: Sequence[str]) -> list[bytes | None]:
+        """A file as each commit, or each index stage such as `:2`, has it."""
+        if not revisions or not name.isprintable() or not self._is_repository:
+            return [None] * len(revisions)
+        asked = "".join(f"{revision}:./{name}\n" for revision in revisions)
+        answer = io.BytesIO(self._run("cat-file", "--batch", input=asked.encode()))
+        found: list[bytes | None] = []
+        for _ in revisions:
+            header = _BLOB.fullmatch(answer.readline())
+            found.append(answer.read(int(header[1]) + 1)[:-1] if header else None)
+        return found
+
+    def last_added(self, name: str) -> bytes | None:
+        """A file as it was added on any branch, though it may have been deleted since."""
+        if not self._is_repository:
+            return None
+        options = ("--all", "--full-history", "--no-renames", "--diff-filter=A", "-n1", "--format=%H", "--no-patch")
+        commits = self._run("log", *options, "--no-show-signature", "--", name).decode().split()
+        return next(iter(self.read(name, commits)), None)
+
+    def is_unmerged(self, folder: str) -> bool:
+        return bool(self._run("ls-files", "--unmerged", "--", folder))
+
+    @cached_property
+    def tips(self) -> list[str]:
+        """The commits that a person is likely to check out next: branches, and stashes with their untracked files."""
+        if not self._is_repository:
+            return []
+        branches = self._run("for-each-ref", "--format=%(objectname)", "refs/heads", "refs/remotes").decode().split()
+        stashes = self._run("rev-list", "--walk-reflogs", "refs/stash", "--").decode().split()
+        return ["HEAD", *set(branches), *stashes, *(f"{stash}^3" for stash in stashes)]
+
+    @cached_property
+    def incoming(self) -> str | None:
+        """The name of the commit that git calls "theirs"."""
+        names = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REBASE_HEAD")
+        return next((name for name in names if self._run("rev-parse", "--quiet", "--verify", name)), None)
+
+    @property
+    def is_rebasing(self) -> bool:
+        paths = self._run("rev-parse", "--git-path", "rebase-merge", "--git-path", "rebase-apply").splitlines()
+        return any(os.path.isdir(os.path.join(self._folder or "", os.fsdecode(path))) for path in paths)
+
+    @cached_property
+    def _is_repository(self) -> bool:
+        return self._run("rev-parse", "--is-inside-work-tree").strip() == b"true"
+
+    def _run(self, *words: str, input: bytes = b"") -> bytes:
+        if self._folder is None:
+            return b""
+        env = {name: value for name, value in os.environ.items() if name not in _INHERITED} | _QUIET
+        try:
+            done = subprocess.run(["git", *words], cwd=self._folder, env=env, input=input, capture_output=True)
+        except FileNotFoundError:
+            return b""
+        return done.stdout if done.returncode == 0 else b""

@@ -1,0 +1,183 @@
+"""Checking one thread's folder, from its bytes and with no cache."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+
+from .._errors import ConflictError, CorruptionError, MissingError, SchemaError, VersionError, command
+from .._history.fold import History
+from .._json import BAD_JSON, loads
+from .._storage import Chunk
+from .._store.layout import ARTIFACTS, LEDGER, LOG, SECRETS, SNAPSHOT, local, thread_folder
+from .._store.log import fold_lines, header_line, merge_needed
+from .._store.store import Store
+from .._store.thread import Thread
+from .findings import ACCEPT_LOSS, Finding, Remedy, counted, fault, leftover, note, replace_log, torn_tail
+from .git import Git
+from .ledgers import LedgerCheck, has_markers
+from .shelves import References
+from .snapshots import SnapshotCheck
+from .values import TagChecker
+
+
+def check_thread(store: Store, git: Git, tags: TagChecker, folder: str, thread_id: str | None = None) -> list[Finding]:
+    """The remedies of one pass do not depend on each other. What rests on a broken part waits for the next pass."""
+    found: list[Finding] = []
+    try:
+        for place in (folder, local(folder)):
+            sum(1 for _ in store.storage.walk(place))  # It refuses links.
+        thread_id = identify(store, folder) if thread_id is None else thread_id
+        for finding in _ThreadCheck(store, git, tags, folder, thread_id).run():
+            found.append(finding)
+    except (CorruptionError, OSError) as error:
+        found.append(fault("store", error))
+    return [dataclasses.replace(finding, thread_id=thread_id) for finding in found]
+
+
+def identify(store: Store, folder: str) -> str | None:
+    """A folder's thread, by whichever of its files still says so."""
+    storage = store.storage
+    if thread_folder(name := folder.rpartition("/")[2]) == folder:
+        return name
+    logs = (f"{folder}/{LOG}", f"{folder}/{LEDGER}", local(f"{folder}/{LEDGER}"))
+    sources = [*(partial(storage.first_line, log) for log in logs), partial(storage.read, f"{folder}/{SNAPSHOT}")]
+    for read in sources:
+        with suppress(AttributeError, KeyError, TypeError, *BAD_JSON):
+            if thread_folder(thread_id := loads(read() or b"")["thread_id"]) == folder:
+                return str(thread_id)
+    return store.thread_id_in(folder)
+
+
+class _ThreadCheck:
+    def __init__(self, store: Store, git: Git, tags: TagChecker, folder: str, thread_id: str | None) -> None:
+        self._store, self._storage, self._git, self._tags = store, store.storage, git, tags
+        self._folder, self._log = folder, f"{folder}/{LOG}"
+        # Not the store's own object, which may remember what the files no longer say.
+        self._thread = None if thread_id is None else Thread(store, thread_id)
+
+    def run(self) -> Iterator[Finding]:
+        storage, folder, thread = self._storage, self._folder, self._thread
+        for place in (folder, f"{folder}/{ARTIFACTS}"):
+            yield from (leftover(storage, name) for name in storage.leftovers(place) + storage.leftovers(local(place)))
+        yield from (leftover(storage, name) for name in storage.leftovers(local(f"{folder}/{SECRETS}")))
+        # The snapshot is written last, so read first it is never ahead of the log.
+        snapshot = SnapshotCheck(thread) if thread else None
+        chunk = storage.read_log(self._log)
+        history = History(thread.log.shelf) if thread else None
+        damage = self._fold(history, chunk) if history else None
+        if damage:
+            yield damage
+        elif sum(1 for line in chunk.lines if line.strip()) <= 1 and storage.stamp(self._log):
+            remedy = Remedy(f"Remove {self._log}.", partial(replace_log, self._store, self._log, []))
+            yield note("empty", f"{storage.describe(self._log)} holds no checkpoint.", remedy)
+        elif chunk.torn:
+            yield torn_tail(self._store, self._log, chunk.lines)
+
+        ledger = LedgerCheck(self._store, self._git, f"{folder}/{LEDGER}", thread.id if thread else None)
+        yield from ledger.lines(history.order_of if history else ())
+        if damage and damage.kind == "conflict":
+            return
+        references = References(self._store, self._git, folder)
+        references.add(line.record for line in (history.lines if history else ()))
+        ledger.refer(references)
+        missing = list(references.missing())
+        yield from missing
+        if any(finding.is_fault or finding.remedy for finding in missing):
+            if history and not damage and not any(finding.remedy for finding in missing):
+                yield from self._unresumable(history, chunk, references.lost)
+            return
+        yield from ledger.values(self._tags)
+        if history and not damage and (damage := self._check_values(history, chunk)):
+            yield damage
+        if history and snapshot and not damage:
+            yield from snapshot.against(history)
+        # A log that is gone may come back from git, and will need its artifacts then.
+        if not damage and ledger.is_sound and (chunk.lines or not storage.stamp(f"{folder}/{SNAPSHOT}")):
+            yield from map(references.orphan, references.unused())
+
+    def _fold(self, history: History, chunk: Chunk) -> Finding | None:
+        assert self._thread
+        thread_id, where = self._thread.id, self._storage.describe(self._log)
+        for number, line in enumerate(chunk.lines, 1):
+            try:
+                fold_lines(history, thread_id, [line], number, where)
+            except VersionError as error:
+                return fault("version", error)
+            except (ConflictError, CorruptionError) as error:
+                if has_markers(chunk.lines):
+                    return fault(
+                        "conflict", error if isinstance(error, ConflictError) else merge_needed(where, thread_id)
+                    )
+                if history.thread_id not in (None, thread_id):
+                    return fault("log", error)
+                if isinstance(error, ConflictError):
+                    error = CorruptionError(f"{where}, line {number}: a stray conflict marker. Remove that line.")
+                    return fault("log", error)
+                return fault(
+                    "log", error, self._cut(chunk, number) if history.lines else self._new_header(chunk, number)
+                )
+        return None
+
+    def _check_values(self, history: History, chunk: Chunk) -> Finding | None:
+        assert self._thread
+        head = history.latest()
+        for line in history.lines:
+            try:
+                self._tags.check_line(history, line)
+                if head and line is head.state:
+                    self._tags.check_whole(history, line)
+            except CorruptionError as error:
+                return fault("log", error, self._cut(chunk, line.number))
+            except SchemaError as error:
+                way_out = (
+                    f"Restore the file from git, or keep what comes before with: {command('repair', self._thread.id)}"
+                )
+                return fault("log", f"{error}\n{way_out}", self._cut(chunk, line.number))
+        if head and "schema" in head.record:
+            try:
+                self._store.user_schema(head.record["schema"])
+            except (SchemaError, ValueError) as error:
+                return fault("store", f"{error}\nRestore schemas/state-{head.record['schema']}.schema.json from git.")
+        return None
+
+    def _unresumable(self, history: History, chunk: Chunk, lost: set[str]) -> Iterator[Finding]:
+        """A lost artifact costs the end of the log only if the thread cannot go on without it."""
+        assert self._thread
+        first = next((line for line in history.lines if lost.intersection(line.record.get("artifacts", ()))), None)
+        if not first or not (head := history.latest()):
+            return
+        try:
+            SnapshotCheck.render(self._thread, history)
+            with suppress(MissingError):
+                for write in head.writes.values():
+                    history.values.get(write.value)
+        except CorruptionError:
+            yield fault(
+                "log",
+                f"{history.outside.place(first.number)}: the thread cannot resume without the artifact named here.",
+                self._cut(chunk, first.number)._replace(flag=ACCEPT_LOSS),
+            )
+
+    def _cut(self, chunk: Chunk, number: int) -> Remedy:
+        """Sound lines after the damage go too: a delta channel would silently lack the lost line's writes."""
+        plan = (
+            f"Cut {self._log} before line {number}: keep {counted(number - 1, 'line')}, "
+            f"remove {len(chunk.lines) - number + 1:,}, and rebuild the snapshot."
+        )
+        if self._storage.stamp(f"{self._folder}/{LEDGER}"):
+            plan += " The ledger stays, but steps that run again may make new calls: look at it before you resume."
+        return Remedy(plan, partial(self._replace, chunk.lines[: number - 1]))
+
+    def _new_header(self, chunk: Chunk, number: int) -> Remedy:
+        assert self._thread
+        # The line goes only if it is no more than a header. Else the next pass decides about it.
+        header, line = header_line(self._thread.id)[1], chunk.lines[number - 1]
+        rest = chunk.lines[number - (len(line) > len(header) + 40) :]
+        return Remedy(f"Write the first line of {self._log} again.", partial(self._replace, [header, *rest]))
+
+    def _replace(self, lines: list[bytes]) -> str | None:
+        self._storage.delete(local(f"{self._folder}/history.cache"))
+        return replace_log(self._store, self._log, lines)

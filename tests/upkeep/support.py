@@ -1,0 +1,112 @@
+"""Stores to damage, and repositories to merge in."""
+
+import json
+
+from langchain_core.messages import HumanMessage
+
+from repo_checkpointer import RepoSaver
+from repo_checkpointer._lines import seal
+from repo_checkpointer._store.store import Store
+from repo_checkpointer._upkeep.verify import verify
+from repo_checkpointer._validation import builtin
+from tests.support import Order, chat_graph, config, git, line_graph
+
+TOKEN = "ghp_" + "a1B2" * 9
+
+
+def say(location, *texts, thread="t", **options):
+    """One turn of a chat for each text, in a saver of its own."""
+    with RepoSaver(location, **options) as saver:
+        graph = chat_graph(saver)
+        for text in texts:
+            graph.invoke({"messages": [HumanMessage(text)]}, config(thread), durability="sync")
+
+
+def said(location, thread="t", checkpoint_id=None, **options):
+    with RepoSaver(location, **options) as saver:
+        where = config(thread, checkpoint_id=checkpoint_id) if checkpoint_id else config(thread)
+        messages = chat_graph(saver).get_state(where).values.get("messages", [])
+    return [message.content for message in messages if message.type == "human"]
+
+
+def everything(location, thread="t"):
+    """Each checkpoint with its values and writes, newest first."""
+    with RepoSaver(location) as saver:
+        return [
+            (t.config, t.checkpoint, t.metadata, t.parent_config, t.pending_writes) for t in saver.list(config(thread))
+        ]
+
+
+def paying_graph(saver, paid, *, fail=None, **guard):
+    """Its one node pays the amount, under the ledger's guard."""
+
+    def send(amount):
+        paid.append(amount)
+        if fail:
+            raise fail
+        return f"paid {amount}"
+
+    guarded = saver.ledger.once(send, **guard)
+    return line_graph(Order, saver, ("pay", lambda state: {"paid": [guarded(state["amount"])]}))
+
+
+def pay(location, *amounts, thread="t", **options):
+    paid = []
+    with RepoSaver(location) as saver:
+        graph = paying_graph(saver, paid, **options)
+        for amount in amounts:
+            graph.invoke({"amount": amount}, config(thread), durability="sync")
+    return paid
+
+
+def calls(location, thread=None):
+    with RepoSaver(location) as saver:
+        return [(call.args["amount"], call.status) for call in saver.ledger.calls(thread)]
+
+
+def findings(location):
+    store = Store(location)
+    try:
+        return list(verify(store))
+    finally:
+        store.close()
+
+
+def faults(location):
+    return [finding for finding in findings(location) if finding.is_fault]
+
+
+def kinds(location):
+    return sorted({(finding.kind, "fault" if finding.is_fault else "note") for finding in findings(location)})
+
+
+def ledger_path(folder, name="t", *, twin=False):
+    return folder / (".local" if twin else "") / "threads" / name / "pending_calls.jsonl"
+
+
+def change_line(path, number, change):
+    lines = path.read_bytes().split(b"\n")
+    lines[number - 1] = change(lines[number - 1])
+    path.write_bytes(b"\n".join(lines))
+
+
+def append_record(path, record):
+    """A line with a true checksum, as a faulty program would write it."""
+    with path.open("ab") as file:
+        file.write(seal(json.loads(json.dumps(record)), builtin("event"), "test") + b"\n")
+
+
+def commit(repo, message="work"):
+    git(repo, "add", "-A")
+    git(repo, "commit", "--allow-empty", "-m", message)
+
+
+def on_two_branches(repo, ours, theirs):
+    """Do one thing on main and another on the branch `other`. Ends on main."""
+    commit(repo, "base")
+    git(repo, "checkout", "-b", "other")
+    theirs()
+    commit(repo, "theirs")
+    git(repo, "checkout", "main")
+    ours()
+    commit(repo, "ours")
