@@ -30,10 +30,13 @@ def unseal(line: bytes, schema: Schema, where: str, number: int, way_out: str) -
     else:
         try:
             record: Record = loads(line)
+            faults = schema.faults(record)
+        except RecursionError:
+            cause = "it is nested too deeply, so no saver wrote it"
         except BAD_JSON as error:
             cause = f"it is not valid JSON ({error})"
         else:
-            if not (faults := schema.faults(record)):
+            if not faults:
                 return record
             # The checksum holds, so a program wrote this on purpose.
             for fault in faults:

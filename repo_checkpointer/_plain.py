@@ -2,45 +2,64 @@
 
 from __future__ import annotations
 
-from ._json import TAG, Json, Record, brief
+import re
+
+from ._errors import SchemaError
+from ._json import ABSENT, TAG, Json, Record, brief
 from ._secrets import SECRET
 
 MESSAGE_TAGS = frozenset(
     {"remove"}
     | {f"{role}{end}" for role in ("human", "ai", "system", "tool", "chat", "function") for end in ("", "_chunk")}
 )
+_DECIMAL = re.compile(r"-?[0-9]{1,640}")
 
 
 def plain(value: Json) -> Json:
     """Collections become lists, objects their fields, and secrets `[secret]`. Needs no classes."""
+    try:
+        return _plain(value)
+    except RecursionError:
+        raise SchemaError("A stored value is nested past the limit. Restore its file from git.") from None
+
+
+def _plain(value: Json) -> Json:
+    # map() takes no frame of its own, so whatever could be saved can be shown.
     if type(value) is list:
-        return [plain(item) for item in value]
+        return list(map(_plain, value))
     if type(value) is not dict:
         return value
-    if TAG in value:
-        try:
-            return _untag(value)
-        except (AttributeError, KeyError, TypeError, ValueError):
-            pass  # A malformed tag is shown as it stands; decoding it is what reports the fault.
-    return {key: plain(item) for key, item in value.items()}
+    # A malformed tag is shown as it stands; decoding it is what reports the fault.
+    if TAG in value and (untagged := _untag(value)) is not ABSENT:
+        return untagged
+    return dict(zip(value, map(_plain, value.values()), strict=True))
 
 
 def _untag(value: Record) -> Json:
-    tag = value[TAG]
+    tag, parts, items = value[TAG], value.get("parts"), value.get("items")
+    if type(tag) is not str:
+        return ABSENT
     if tag in MESSAGE_TAGS:
-        return {"type": tag, **plain({key: item for key, item in value.items() if key != TAG})}
+        return {"type": tag, **_fields(value)}
     if tag == "str":
-        return "".join(p if type(p) is str else "\ufffd" if type(p) is int else "[secret]" for p in value["parts"])
+        if type(parts) is not list:
+            return ABSENT
+        return "".join(p if type(p) is str else "\ufffd" if type(p) is int else "[secret]" for p in parts)
     if SECRET in value:
         return "[secret]"
     if tag in ("dict", "ordered_dict", "defaultdict", "counter"):
-        pairs = [(plain(key), plain(item)) for key, item in value["items"]]
-        return {key if type(key) is str else brief(key, 1000): item for key, item in pairs}
-    if tag == "int" and "x" not in value["value"]:
-        return int(value["value"])
+        if type(items) is not list or any(type(pair) is not list or len(pair) != 2 for pair in items):
+            return ABSENT
+        return {key if type(key) is str else brief(key, 1000): item for key, item in map(_plain, items)}
+    if tag == "int" and type(digits := value.get("value")) is str and _DECIMAL.fullmatch(digits):
+        return int(digits)
     if tag == "bytes":
-        return value["base64"]
+        return text if type(text := value.get("base64")) is str else ABSENT
     for inner in ("value", "fields", "items"):
         if inner in value and tag != "interrupt":
-            return plain(value[inner])
-    return {key: plain(item) for key, item in value.items() if key != TAG}
+            return _plain(value[inner])
+    return _fields(value)
+
+
+def _fields(value: Record) -> Record:
+    return {key: _plain(item) for key, item in value.items() if key != TAG}

@@ -30,12 +30,16 @@ _BUILDERS: dict[str, Callable[..., Any]] = {tag: leaf.build for tag, leaf in lea
     "numpy": build_scalar,
 }
 _CONTAINERS = (list, dict)
+_PART_TYPES = {"items": list, "shape": list, "unset": list, "fields": dict, "private": dict, "attributes": dict}
+_PAIR_TAGS = ("dict", "ordered_dict", "counter", "defaultdict")
+_BYTES_AN_ITEM = 64
 
 
 class Decoder:
     def __init__(self, vault: Vault, classes: Classes, memo: Memo) -> None:
         self._vault, self._classes, self._memo = vault, classes, memo
         self._values = 0
+        self._in_secret = False
 
     def decode(self, value: Json) -> Any:
         if type(value) not in _CONTAINERS:
@@ -43,7 +47,7 @@ class Decoder:
         # Changes can share one value many times over, so a small file can describe a huge one.
         self._values += len(value)
         if self._values > 2 * MAX_ITEMS:
-            raise Fault(f"is past the limit of {MAX_ITEMS:,} items in one value")
+            raise _too_large()
         if type(value) is list:
             return self._list(value)
         if TAG not in value:
@@ -103,13 +107,20 @@ class Decoder:
 
     def _tagged(self, tag: str, value: Record) -> Any:
         if tag == "str":
-            return "".join(self._piece(part) for part in list.__iter__(value["parts"]))
+            pieces = [self._piece(part) for part in list.__iter__(value["parts"])]
+            self._count_bytes(sum(map(len, pieces)))
+            return "".join(pieces)
         if tag == "secret":
             return self._secret(value["class"], self._reveal(value))
         parts = self._fields(value)
         del parts[TAG]
+        _check_parts(tag, parts)
         if tag in _BUILDERS:
-            return _BUILDERS[tag](**parts)
+            built = _BUILDERS[tag](**parts)
+            if tag in ("ndarray", "numpy"):
+                # A wide dtype pads each item.
+                self._count_bytes(getattr(built, "nbytes", 0))
+            return built
         if tag not in _OBJECT_TAGS:
             raise Fault(
                 f'has the unknown "{TAG}" {brief(tag)}. A dict of your own with that key is written '
@@ -119,13 +130,24 @@ class Decoder:
         cls = self._classes.find(str.__str__(name))
         return Foreign(tag, name, parts) if cls is None else objects.build(tag, cls, parts)
 
+    def _count_bytes(self, size: int) -> None:
+        self._values += size // _BYTES_AN_ITEM
+        if self._values > 2 * MAX_ITEMS:
+            raise _too_large()
+
     def _piece(self, part: Json) -> Any:
         return part if type(part) is str else chr(part) if type(part) is int else self._reveal(part)
 
     def _reveal(self, reference: Record) -> Any:
         if not re.fullmatch(r"[0-9a-f]{20}", reference[SECRET]):
             raise ValueError("that is no secret's id")
-        return self.decode(self._vault.reveal(reference[SECRET]))
+        if self._in_secret:
+            raise ValueError("a secret holds no other")
+        self._in_secret = True
+        try:
+            return self.decode(self._vault.reveal(reference[SECRET]))
+        finally:
+            self._in_secret = False
 
     def _secret(self, name: str, secret: Any) -> Any:
         cls: Any = self._classes.find(name)
@@ -134,6 +156,22 @@ class Decoder:
         if not callable(getattr(cls, "get_secret_value", None)):
             raise Missing(f"was stored as a secret, which {name} is not. Migrate the value")
         return cls(secret.encode() if cls.__name__ == "SecretBytes" and type(secret) is str else secret)
+
+
+def _check_parts(tag: str, parts: dict[str, Any]) -> None:
+    """Builders loop over these, and a `range` in a list's place would keep them busy for ever."""
+    for name in parts.keys() & _PART_TYPES.keys():
+        if type(parts[name]) is not _PART_TYPES[name]:
+            raise TypeError(f"{name} must be a {_PART_TYPES[name].__name__}")
+    if tag in _PAIR_TAGS and any(type(pair) is not list for pair in parts["items"]):
+        raise TypeError("each item must be a list of a key and a value")
+    shape = parts.get("shape", ())
+    if len(shape) > 64 or any(type(length) is not int for length in shape):
+        raise TypeError("the shape must be a few whole numbers")
+
+
+def _too_large() -> Fault:
+    return Fault(f"is past the limit of {MAX_ITEMS:,} items in one value")
 
 
 _ONLY_TAG = frozenset((TAG,))

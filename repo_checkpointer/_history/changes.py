@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from itertools import pairwise
 from typing import TypeAlias
 
 from .._json import ABSENT, Json, Record
@@ -14,28 +15,121 @@ Source: TypeAlias = tuple[str | None, str]
 MISFIT = (AttributeError, IndexError, KeyError, TypeError, ValueError, RecursionError)
 """What `apply_change` raises for a change that does not fit its base."""
 
+ITEM_WEIGHT = 64
+MAX_WEIGHT = 8 * MAX_VALUE_BYTES
+"""A value weighs its characters, and `ITEM_WEIGHT` for each item of a list or an object."""
+
+_MAX_REPEATED_WEIGHT = 1 << 20
+
+
+class TooLarge(ValueError):
+    """A change can use an earlier value twice, so a few lines can describe more than any memory holds."""
+
+    def __init__(self) -> None:
+        super().__init__("the result is past the limit for one value")
+
 
 def apply_change(change: Record, old: Json, lookup: Callable[[Source], Json]) -> Json:
-    """The new value. It shares parts with `old`, and neither may be changed afterwards."""
-    if "from" in change:
-        channel, *keys = change["from"]
-        old = lookup((change.get("base"), channel))
-        for key in keys:
-            old = old[key]
-    if "keep" in change:
-        if type(old) not in (list, str) or not 0 <= change["keep"] <= len(old):
-            raise ValueError("it keeps more than there is")
-        new = old[: change["keep"]] + change.get("add", old[:0])
-        if len(new) > MAX_VALUE_BYTES:
-            raise ValueError("the result is past the limit for one value")
+    """For small values, such as LangGraph's bookkeeping, which are worked out as soon as their line is read."""
+    applier = Applier(lookup)
+    new = applier.apply(change, old)
+    if applier.repeats:
+        weigh(new, _MAX_REPEATED_WEIGHT)
+    return new
+
+
+class Applier:
+    """Applies one change. `repeats` tells afterwards whether it took an item of a list twice."""
+
+    __slots__ = ("_lookup", "_made", "repeats")
+
+    def __init__(self, lookup: Callable[[Source], Json]) -> None:
+        self._lookup, self._made, self.repeats = lookup, 0, False
+
+    def apply(self, change: Record, old: Json) -> Json:
+        """The new value. It shares parts with `old`, and neither may be changed afterwards."""
+        if "from" in change:
+            channel, *keys = change["from"]
+            old = self._lookup((change.get("base"), channel))
+            for key in keys:
+                old = old[key]
+        if "keep" in change:
+            if type(old) not in (list, str) or not 0 <= change["keep"] <= len(old):
+                raise ValueError("it keeps more than there is")
+            self._make(change["keep"] * (1 if type(old) is str else ITEM_WEIGHT))
+            return old[: change["keep"]] + change.get("add", old[:0])
+        if "items" in change:
+            return self._items(change["items"], [] if old is ABSENT else old)
+        if change.keys() - {"from", "base"}:
+            return self._keys(change, {} if old is ABSENT else old)
+        if old is ABSENT:
+            raise ValueError("there is no earlier value")
+        return old
+
+    def _make(self, weight: int) -> None:
+        self._made += weight
+        if self._made > MAX_WEIGHT:
+            raise TooLarge
+
+    def _items(self, pieces: list[Record], old: Json) -> list[Json]:
+        new: list[Json] = []
+        taken: list[tuple[int, int]] = []
+        for piece in pieces:
+            if "copy" in piece:
+                start, stop = piece["copy"]
+                if type(old) is not list or not 0 <= start <= stop <= len(old):
+                    raise ValueError("it copies items that are not there")
+                if len(new) + stop - start > MAX_ITEMS:
+                    raise TooLarge
+                self._make((stop - start) * ITEM_WEIGHT)
+                taken.append((start, stop))
+                new += old[start:stop]
+            elif "add" in piece:
+                new += list.copy(piece["add"])
+            elif "at" in piece:
+                taken.append((at := piece["at"], at + 1))
+                new.append(self.apply(piece["change"], old[at]))
+            else:
+                new.append(self.apply(piece["change"], ABSENT))
+        if len(taken) > 1 and any(before[1] > after[0] for before, after in pairwise(sorted(taken))):
+            self.repeats = True
         return new
-    if "items" in change:
-        return _apply_items(change["items"], [] if old is ABSENT else old, lookup)
-    if change.keys() - {"from", "base"}:
-        return _apply_keys(change, {} if old is ABSENT else old, lookup)
-    if old is ABSENT:
-        raise ValueError("there is no earlier value")
-    return old
+
+    def _keys(self, change: Record, old: Json) -> Record:
+        new = dict.copy(old)
+        self._make(len(new) * ITEM_WEIGHT)
+        for key in change.get("remove", ()):
+            del new[key]
+        new.update(change.get("set", ()))
+        for key, inner in change.get("change", {}).items():
+            new[key] = self.apply(inner, old.get(key, ABSENT))
+        if "order" in change:
+            if set(change["order"]) != new.keys():
+                raise ValueError("its order does not name the keys")
+            return {key: new[key] for key in change["order"]}
+        return new
+
+
+def weigh(value: Json, limit: int = MAX_WEIGHT) -> int:
+    """What a value would weigh written out. A part that stands in it many times is walked once."""
+    known: dict[int, int] = {}
+    stack = [top := [value]]
+    while stack:
+        if id(container := stack[-1]) in known:
+            stack.pop()
+            continue
+        items = container.values() if type(container) is dict else container
+        # In bulk, since a list of millions may hold one thing over and over.
+        distinct = dict(zip(map(id, items), items, strict=True))
+        if inner := [item for key, item in distinct.items() if type(item) in (list, dict) and key not in known]:
+            stack += inner
+            continue
+        weights = {key: len(item) if type(item) is str else known.get(key, 0) for key, item in distinct.items()}
+        weight = ITEM_WEIGHT * len(container) + sum(map(weights.__getitem__, map(id, items)))
+        known[id(container)] = weight = weight + (sum(map(len, container)) if type(container) is dict else 0)
+        if weight > limit:
+            raise TooLarge
+    return known[id(top)]
 
 
 def sources_of(change: Record) -> Iterator[Source]:
@@ -49,34 +143,3 @@ def sources_of(change: Record) -> Iterator[Source]:
 def inner_changes(change: Record) -> Iterator[Record]:
     yield from change.get("change", {}).values()
     yield from (piece["change"] for piece in change.get("items", ()) if "change" in piece)
-
-
-def _apply_items(pieces: list[Record], old: Json, lookup: Callable[[Source], Json]) -> list[Json]:
-    new: list[Json] = []
-    for piece in pieces:
-        if "copy" in piece:
-            start, stop = piece["copy"]
-            if type(old) is not list or not 0 <= start <= stop <= len(old):
-                raise ValueError("it copies items that are not there")
-            new += old[start:stop]
-        elif "add" in piece:
-            new += list.copy(piece["add"])
-        else:
-            new.append(apply_change(piece["change"], old[piece["at"]] if "at" in piece else ABSENT, lookup))
-        if len(new) > MAX_ITEMS:
-            raise ValueError("the result is past the limit for one value")
-    return new
-
-
-def _apply_keys(change: Record, old: Json, lookup: Callable[[Source], Json]) -> Record:
-    new = dict.copy(old)
-    for key in change.get("remove", ()):
-        del new[key]
-    new.update(change.get("set", ()))
-    for key, inner in change.get("change", {}).items():
-        new[key] = apply_change(inner, old.get(key, ABSENT), lookup)
-    if "order" in change:
-        if set(change["order"]) != new.keys():
-            raise ValueError("its order does not name the keys")
-        return {key: new[key] for key in change["order"]}
-    return new

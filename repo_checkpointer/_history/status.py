@@ -32,8 +32,8 @@ def has_triggers(checkpoint: Checkpoint) -> bool:
 
 def metadata_field(history: History, checkpoint: Checkpoint, name: str) -> Json:
     metadata = history.metadata(checkpoint)
-    if tag_of(metadata) == "dict":
-        return next((pair[1] for pair in metadata["items"] if pair[0] == name), None)
+    if tag_of(metadata) == "dict" and type(pairs := metadata.get("items")) is list:
+        return next((pair[-1] for pair in pairs if type(pair) is list and pair[:1] == [name]), None)
     return metadata.get(name) if type(metadata) is dict else None
 
 
@@ -140,8 +140,9 @@ def valueless_channels(checkpoint: Checkpoint) -> list[str]:
 
 
 def _send_index(task_path: str) -> int | None:
-    parts = task_path.removeprefix(PUSH_PATH).split(", ")
-    return int(parts[0]) if task_path.startswith(PUSH_PATH) and len(parts) <= 2 and parts[0].isdecimal() else None
+    index, *rest = task_path.removeprefix(PUSH_PATH).split(", ")
+    is_send = task_path.startswith(PUSH_PATH) and len(rest) <= 1 and index.isdecimal() and len(index) < 20
+    return int(index) if is_send else None
 
 
 def _questions(stored: Json) -> list[Record]:

@@ -6,8 +6,8 @@ from collections import OrderedDict
 from typing import NamedTuple, Protocol
 
 from .._errors import CorruptionError
-from .._json import ABSENT, Json, Record
-from .changes import MISFIT, Source, apply_change, sources_of
+from .._json import ABSENT, Json, Record, dumps
+from .changes import ITEM_WEIGHT, MAX_WEIGHT, MISFIT, Applier, Source, sources_of, weigh
 
 _WAYPOINT_EVERY = 64
 _BUDGET = 256
@@ -35,13 +35,15 @@ class Origin(NamedTuple):
 class Value:
     """One channel's value on one line. `stored` is the value itself, or with `derived` a change."""
 
-    __slots__ = ("channel", "depth", "derived", "json", "origin", "private", "stored")
+    __slots__ = ("channel", "depth", "derived", "json", "origin", "private", "stored", "weight")
 
     def __init__(self, channel: str, stored: Json, origin: Origin, *, derived: bool) -> None:
         self.channel, self.stored, self.origin, self.derived = channel, stored, origin, derived
         self.private = derived and "private" in stored
         self.json = ABSENT if derived or origin.has_artifacts else stored
         self.depth = 0
+        self.weight = 0
+        """No less than what its JSON weighs, once that was needed."""
 
 
 class Values:
@@ -99,25 +101,27 @@ class Values:
         elif value.origin.has_artifacts:
             stored, size = self._outside.resolve(stored)
         wanted: dict[Source, Value] = {}
+        uses: list[Source] = []
         if derived:
             bases = value.origin.bases
             try:
                 if "from" not in stored and value.channel in bases[None]:
-                    wanted[None, value.channel] = bases[None][value.channel]
-                for source in sources_of(stored):
-                    wanted[source] = bases[source[0]][source[1]]
+                    uses.append((None, value.channel))
+                uses += sources_of(stored)
+                wanted = {source: bases[source[0]][source[1]] for source in uses}
             except MISFIT as error:
                 raise self._misfit(value, error) from None
-        return _Work(value, stored, derived, size, wanted, {})
+        return _Work(value, stored, derived, size, uses, wanted, {})
 
     def _finish(self, work: _Work) -> Json:
-        json = work.stored
-        if work.derived:
-            try:
-                old = work.found.get((None, work.value.channel), ABSENT)
-                json = apply_change(work.stored, old, work.found.__getitem__)
-            except MISFIT as error:
-                raise self._misfit(work.value, error) from None
+        json, applier = work.stored, Applier(work.found.__getitem__)
+        try:
+            if work.derived:
+                json = applier.apply(work.stored, work.found.get((None, work.value.channel), ABSENT))
+            if not work.value.weight:
+                work.value.weight = _weight(work, json, applier.repeats)
+        except MISFIT as error:
+            raise self._misfit(work.value, error) from None
         work.value.depth = 1 + max((earlier.depth for earlier in work.wanted.values()), default=0)
         self.keep(work.value, json, work.size)
         return json
@@ -125,7 +129,7 @@ class Values:
     def _misfit(self, value: Value, error: Exception) -> CorruptionError:
         return CorruptionError(
             f"{self._outside.place(value.origin.number)}: the change to {value.channel!r} does not fit its base "
-            f"({error!r}). Restore the file from git, or run: repo-checkpointer repair"
+            f"({error!r:.200}). Restore the file from git, or run: repo-checkpointer repair"
         )
 
 
@@ -134,5 +138,20 @@ class _Work(NamedTuple):
     stored: Json
     derived: bool
     size: int
+    uses: list[Source]
     wanted: dict[Source, Value]
     found: dict[Source, Json]
+
+
+def _weight(work: _Work, json: Json, repeats: bool) -> int:
+    """Refuses a value that is too large. Adding up what went into it is cheap, and nearly always shows it is not."""
+    if repeats:
+        return weigh(json)
+    # An item takes at least two bytes of JSON.
+    bound = len(dumps(work.value.stored if work.size else work.stored)) + work.size
+    bound *= ITEM_WEIGHT // 2
+    for source in work.uses:
+        earlier = work.wanted[source]
+        earlier.weight = earlier.weight or weigh(work.found[source])
+        bound += earlier.weight
+    return weigh(json) if bound > MAX_WEIGHT else bound

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import shutil
 import sys
 import time
 
 OPEN_FLAGS: int = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_BINARY", 0)
+_UNSUPPORTED = (errno.EINVAL, errno.ENOTSUP, errno.ENOTTY)
 
 
 class Disk:
@@ -25,7 +27,12 @@ class Disk:
             import fcntl
 
             # A plain fsync there stops at the drive's cache.
-            fcntl.fcntl(fd, fcntl.F_FULLFSYNC)
+            try:
+                fcntl.fcntl(fd, fcntl.F_FULLFSYNC)
+            except OSError as error:
+                if error.errno not in _UNSUPPORTED:
+                    raise
+                os.fsync(fd)
         elif sys.platform == "linux":
             os.fdatasync(fd)
         else:
@@ -35,7 +42,14 @@ class Disk:
         if sys.platform != "win32":
             fd = os.open(path, os.O_RDONLY)
             try:
-                os.fsync(fd)
+                if sys.platform == "darwin":
+                    self.sync(fd)
+                else:
+                    os.fsync(fd)
+            except OSError as error:
+                # Some network and shared-folder file systems have no such thing as a folder's sync.
+                if error.errno not in _UNSUPPORTED:
+                    raise
             finally:
                 os.close(fd)
 

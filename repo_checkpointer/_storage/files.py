@@ -7,6 +7,7 @@ import functools
 import os
 import re
 import stat
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, suppress
@@ -18,15 +19,16 @@ from .._limits import MAX_LINE_BYTES, MAX_VALUE_BYTES
 from . import locks
 from .base import ANY, LOCAL, START, Chunk, Cursor, Lock, Stamp, Storage
 from .disk import OPEN_FLAGS, Disk
-from .logfile import Mark, is_torn, read_lines, stamp_of
+from .folders import Folders, parent_of
+from .logfile import Mark, is_torn, read_lines, stamp_of, tells_changes
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 TEMP = re.compile(r"\.[0-9a-f]{12}\.tmp")
-_BAD_NAME = re.compile(r"(^|/)\.{0,2}(/|$)|[\\\0:]")
 # File times tick coarsely. Dating our own write back makes an edit in the same tick show.
 _BACKDATE_NS = 20_000_000
+_MOST_REMEMBERED = 4096
 
 
 def _reporting(method: Callable[Concatenate[FileStorage, str, P], R]) -> Callable[Concatenate[FileStorage, str, P], R]:
@@ -47,13 +49,34 @@ def _reporting(method: Callable[Concatenate[FileStorage, str, P], R]) -> Callabl
     return wrapper
 
 
+class _Sections(threading.local):
+    """How many of a storage's locks this thread holds."""
+
+    depth = 0
+
+
+class _Section:
+    def __init__(self, lock: Lock, sections: _Sections) -> None:
+        self._lock, self._sections = lock, sections
+
+    def __enter__(self) -> None:
+        self._sections.depth += 1
+
+    def __exit__(self, *_: object) -> None:
+        self._sections.depth -= 1
+        self._lock.release()
+
+
 class FileStorage(Storage):
     """Files are opened for each operation, because git replaces them under a running process."""
 
     def __init__(self, folder: str | os.PathLike[str], disk: Disk | None = None) -> None:
         self.location = os.path.realpath(os.path.expanduser(folder))
         self._disk = disk or Disk()
-        self._durable_folders: set[str] = set()
+        self._folders = Folders(self.location, self._disk, self.write)
+        self._locate = self._folders.locate
+        self._durable_logs: dict[str, Stamp] = {}
+        self._sections = _Sections()
 
     def describe(self, name: str) -> str:
         return os.path.join(self.location, *name.split("/"))
@@ -61,7 +84,11 @@ class FileStorage(Storage):
     @_reporting
     def read_log(self, name: str, after: Cursor = START, *, recheck: bool = False) -> Chunk:
         path, status = self._locate(name)
-        if status and stamp_of(status) == after.mark[:4] and status.st_size == after.mark[4]:
+        stamp = stamp_of(status) if status else ()
+        # Under a lock a log is read to be built on, even if nothing is appended in the end.
+        if stamp and self._sections.depth:
+            self._sync_log(name, path, stamp)
+        if stamp and stamp == after.mark[:4] and stamp[1] == after.mark[4] and tells_changes(stamp):
             return Chunk([], after.lines + 1, after)
         if not status or not (file := self._open(path)):
             return Chunk([], 1, START)
@@ -81,16 +108,22 @@ class FileStorage(Storage):
     @_reporting
     def append(self, name: str, line: bytes, at: Cursor) -> Cursor:
         mark = Mark(*at.mark)
-        if not mark.offset:
-            self._make_folder(_parent(name))
+        if not at.mark:
+            self._folders.make(parent_of(name))
         # The read that gave the cursor has just looked for links on this path.
         path = self.describe(name)
-        create = 0 if at.mark else os.O_CREAT
-        fd = self._disk.open(path, os.O_RDWR | os.O_APPEND | create, _file_mode(name))
+        try:
+            fd = self._disk.open(path, os.O_RDWR | os.O_APPEND | (0 if at.mark else os.O_CREAT), _file_mode(name))
+        except FileNotFoundError:
+            raise _changed(path) from None
         try:
             found = stamp_of(os.fstat(fd))
             if found != mark[:4] and (at.mark or found[1]):
-                raise ConflictError(f"{path} was changed during a save, perhaps by git. Run again.")
+                raise _changed(path)
+            if not at.mark:
+                self._disk.sync_folder(os.path.dirname(path))
+            else:
+                self._sync_log(name, path, found)
             if mark.size > mark.offset:
                 self._set_aside_torn(name, fd, mark)
             if mark.unterminated:
@@ -99,17 +132,43 @@ class FileStorage(Storage):
         finally:
             os.close(fd)
 
+    @_reporting
+    def sync_log(self, name: str) -> None:
+        path, status = self._locate(name)
+        if status:
+            self._sync_log(name, path, stamp_of(status))
+
+    def _sync_log(self, name: str, path: str, stamp: Stamp) -> None:
+        """Whoever wrote a log last may have synced neither it nor its folder: git, or a writer that died."""
+        if self._durable_logs.get(path) == stamp:
+            return
+        folder = self._folders.make(parent_of(name))
+        with suppress(FileNotFoundError):
+            # Only Windows needs the right to write for a sync.
+            fd = self._disk.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY, 0)
+            try:
+                self._disk.sync(fd)
+            finally:
+                os.close(fd)
+            self._disk.sync_folder(folder)
+            self._note_durable(path, stamp)
+
+    def _note_durable(self, path: str, stamp: Stamp) -> None:
+        if len(self._durable_logs) > _MOST_REMEMBERED:
+            self._durable_logs.clear()
+        self._durable_logs[path] = stamp
+
     def _extend(self, fd: int, data: bytes, mark: Mark, path: str) -> Mark:
         try:
             self._write_all(fd, data)
             self._disk.sync(fd)
-            if not mark.offset:
-                self._disk.sync_folder(os.path.dirname(path))
         except OSError:
             # Nobody may build on a line that is not known to be on the disk.
+            self._durable_logs.pop(path, None)
             self._disk.truncate(fd, mark.offset)
             raise
-        return mark.after(data, stamp_of(os.fstat(fd)))
+        self._note_durable(path, stamp := stamp_of(os.fstat(fd)))
+        return mark.after(data, stamp)
 
     def _set_aside_torn(self, name: str, fd: int, mark: Mark) -> None:
         os.lseek(fd, mark.offset, os.SEEK_SET)
@@ -132,19 +191,21 @@ class FileStorage(Storage):
             return file.read()
 
     @_reporting
+    def _status(self, name: str) -> os.stat_result | None:
+        return self._locate(name)[1]
+
     def stamp(self, name: str) -> Stamp | None:
-        status = self._locate(name)[1]
+        status = self._status(name)
         return stamp_of(status) if status else None
 
-    @_reporting
     def modified(self, name: str) -> float | None:
-        status = self._locate(name)[1]
+        status = self._status(name)
         return status.st_mtime if status else None
 
     @_reporting
     def write(self, name: str, data: bytes, *, expect: Stamp | None = ANY, sync: bool = True) -> Stamp | None:
         path, status = self._locate(name)
-        folder = self._make_folder(_parent(name))
+        folder = self._folders.make(parent_of(name))
         temp = os.path.join(folder, _temp_name())
         mode = stat.S_IMODE(status.st_mode) if status else _file_mode(name)
         fd = self._disk.open(temp, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
@@ -161,7 +222,7 @@ class FileStorage(Storage):
                 self._disk.remove(temp)
                 return None
             self._disk.rename(temp, path)
-        except OSError:
+        except BaseException:
             with suppress(FileNotFoundError):
                 self._disk.remove(temp)
             raise
@@ -174,30 +235,41 @@ class FileStorage(Storage):
     @_reporting
     def delete(self, name: str) -> None:
         path, status = self._locate(name)
-        if not status:
-            return
-        if stat.S_ISDIR(status.st_mode):
-            # One rename, so that a crash leaves the whole folder or none of it.
-            trash = os.path.join(self._make_folder(LOCAL), _temp_name())
-            self._disk.rename(path, trash)
-            self._disk.sync_folder(os.path.dirname(path))
-            self._disk.remove_folder(trash)
-        else:
+        if status and stat.S_ISDIR(status.st_mode):
+            self._delete_folder(path)
+        elif status:
             self._disk.remove(path)
             self._disk.sync_folder(os.path.dirname(path))
 
-    @_reporting
+    def _delete_folder(self, path: str) -> None:
+        with self.locked("trash"):
+            local = self._folders.make(LOCAL)
+            # One rename, so that a crash leaves the whole folder or none of it.
+            self._disk.rename(path, os.path.join(local, _temp_name()))
+            self._disk.sync_folder(os.path.dirname(path))
+            self._disk.sync_folder(local)
+            # What an earlier crash left here goes too: it may hold secrets.
+            for entry in sorted(os.scandir(local), key=lambda entry: entry.name):
+                if TEMP.fullmatch(entry.name) and entry.is_dir(follow_symlinks=False):
+                    self._disk.remove_folder(entry.path)
+
     def children(self, folder: str) -> list[str]:
+        return [name for name in self._names(folder) if not TEMP.fullmatch(name)]
+
+    def leftovers(self, folder: str) -> list[str]:
+        return [f"{folder}/{name}".lstrip("/") for name in self._names(folder) if TEMP.fullmatch(name)]
+
+    @_reporting
+    def _names(self, folder: str) -> list[str]:
         try:
-            names = os.listdir(self._locate(folder)[0] if folder else self.location)
+            return sorted(os.listdir(self._locate(folder)[0] if folder else self.location))
         except FileNotFoundError:
             return []
-        return sorted(name for name in names if not TEMP.fullmatch(name))
 
     def walk(self, folder: str) -> Iterator[tuple[str, int]]:
         for child in self.children(folder):
             name = f"{folder}/{child}" if folder else child
-            status = self._locate(name)[1]
+            status = self._status(name)
             if status and stat.S_ISDIR(status.st_mode):
                 yield from self.walk(name)
             elif status:
@@ -205,7 +277,7 @@ class FileStorage(Storage):
 
     @_reporting
     def locked(self, name: str) -> AbstractContextManager[None]:
-        return locks.wait_for_lock(self._lock_path(name), self._make_lock_folder)
+        return _Section(locks.wait_for_lock(self._lock_path(name), self._make_lock_folder), self._sections)
 
     @_reporting
     def try_lock(self, name: str) -> Lock | None:
@@ -219,22 +291,7 @@ class FileStorage(Storage):
         return self._locate(f"{LOCAL}/locks/{name.replace('/', '.')}")[0]
 
     def _make_lock_folder(self) -> None:
-        self._make_folder(f"{LOCAL}/locks")
-
-    def _locate(self, name: str) -> tuple[str, os.stat_result | None]:
-        """A name's path and status. No link is followed: one from a pull request could lead anywhere."""
-        steps = _steps(self.location, name)
-        try:
-            for path in steps:
-                status = os.lstat(path)
-                if stat.S_IFMT(status.st_mode) not in (stat.S_IFREG, stat.S_IFDIR):
-                    raise CorruptionError(
-                        f"{path} is a link or a special file, and could lead outside the store. "
-                        "Put the real file or folder in its place."
-                    )
-        except FileNotFoundError:
-            return steps[-1], None
-        return path, status
+        self._folders.make(f"{LOCAL}/locks")
 
     def _open(self, path: str) -> IO[bytes] | None:
         try:
@@ -247,49 +304,9 @@ class FileStorage(Storage):
         while rest:
             rest = rest[self._disk.write(fd, rest) :]
 
-    def _make_folder(self, name: str) -> str:
-        path, status = self._locate(name) if name else (self.location, None)
-        if path in self._durable_folders and (status or (not name and os.path.isdir(path))):
-            return path
-        self._durable_folders.discard(path)
-        if name:
-            self._make_folder(_parent(name))
-        self._make_durable(path, 0o700 if name == LOCAL else 0o777)
-        if name == LOCAL and not os.path.lexists(os.path.join(path, ".gitignore")):
-            # The store's own .gitignore goes away on a branch that has no store.
-            self._remember(path)
-            try:
-                self.write(f"{LOCAL}/.gitignore", b"*\n")
-            finally:
-                self._durable_folders.discard(path)
-        self._remember(path)
-        return path
 
-    def _remember(self, folder: str) -> None:
-        if len(self._durable_folders) > 1024:
-            self._durable_folders.clear()
-        self._durable_folders.add(folder)
-
-    def _make_durable(self, path: str, mode: int) -> None:
-        """Sync the parent even if the folder is there: its maker may have died before doing so."""
-        parent = os.path.dirname(path)
-        if not os.path.isdir(parent):
-            self._make_durable(parent, 0o777)
-        with suppress(FileExistsError):
-            self._disk.make_folder(path, mode)
-        self._disk.sync_folder(parent)
-
-
-@functools.lru_cache(maxsize=512)
-def _steps(root: str, name: str) -> tuple[str, ...]:
-    if _BAD_NAME.search(name):
-        raise CorruptionError(f"{name!r} is not a name inside the store {root}. Remove or rename it.")
-    parts = name.split("/")
-    return tuple(os.path.join(root, *parts[: i + 1]) for i in range(len(parts)))
-
-
-def _parent(name: str) -> str:
-    return name.rpartition("/")[0]
+def _changed(path: str) -> ConflictError:
+    return ConflictError(f"{path} was changed during a save, perhaps by git. Run again.")
 
 
 def _file_mode(name: str) -> int:

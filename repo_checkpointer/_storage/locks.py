@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import sys
+import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import IO
 
 import portalocker
@@ -15,6 +17,7 @@ from .base import Lock
 from .disk import OPEN_FLAGS
 
 _TRY = LockFlags.EXCLUSIVE | LockFlags.NON_BLOCKING
+_PROBE = LockFlags.SHARED | LockFlags.NON_BLOCKING
 
 
 class FileLock(Lock):
@@ -37,8 +40,9 @@ class FileLock(Lock):
             if self._remove and sys.platform != "win32" and self.is_held():
                 with suppress(FileNotFoundError):
                     os.unlink(self._path)
-            # Closing is not enough: a forked child shares the lock.
-            portalocker.unlock(self._file)
+            # Closing is not enough if a forked child shares the lock. It is all that is left if this fails.
+            with suppress(portalocker.LockException):
+                portalocker.unlock(self._file)
 
     def __enter__(self) -> None:
         pass
@@ -49,39 +53,57 @@ class FileLock(Lock):
 
 def wait_for_lock(path: str, make_folder: Callable[[], None]) -> FileLock:
     """The file stays afterwards: making it anew for each save would slow the save's sync."""
-    file = _open(path, make_folder)
-    try:
-        portalocker.lock(file, LockFlags.EXCLUSIVE)
-    except BaseException:
+    while True:
+        file = _open(path, make_folder)
+        try:
+            # Windows gives up waiting after a while, and `git clean` may remove the file meanwhile.
+            if _take(file, LockFlags.EXCLUSIVE) and (lock := FileLock(path, file, remove=False)).is_held():
+                return lock
+        except BaseException:
+            file.close()
+            raise
         file.close()
-        raise
-    return FileLock(path, file, remove=False)
 
 
 def try_lock(path: str, make_folder: Callable[[], None]) -> FileLock | None:
     while True:
-        file = _open(path, make_folder)
-        try:
-            portalocker.lock(file, _TRY)
-        except portalocker.AlreadyLocked:
-            file.close()
-            return None
-        lock = FileLock(path, file, remove=True)
-        if lock.is_held():
-            return lock
-        file.close()
+        with ExitStack() as stack:
+            file = stack.enter_context(_open(path, make_folder))
+            if not _take(file, _TRY):
+                if _has_holder(file):
+                    return None
+                # Only `is_locked` was in the way, and it lets go at once.
+                time.sleep(0.001)
+            elif (lock := FileLock(path, file, remove=True)).is_held():
+                stack.pop_all()
+                return lock
 
 
 def is_locked(path: str) -> bool:
     try:
         with open(os.open(path, os.O_RDONLY | OPEN_FLAGS), "rb", buffering=0) as file:
-            portalocker.lock(file, LockFlags.SHARED | LockFlags.NON_BLOCKING)
-            portalocker.unlock(file)
+            return _has_holder(file)
     except FileNotFoundError:
         return False
-    except portalocker.AlreadyLocked:
+
+
+def _has_holder(file: IO[bytes]) -> bool:
+    if not _take(file, _PROBE):
         return True
+    with suppress(portalocker.LockException):
+        portalocker.unlock(file)
     return False
+
+
+def _take(file: IO[bytes], flags: LockFlags) -> bool:
+    """Any trouble but a holder is an `OSError`, which portalocker's own errors are not."""
+    try:
+        portalocker.lock(file, flags)
+    except portalocker.AlreadyLocked:
+        return False
+    except portalocker.LockException as error:
+        raise OSError(errno.ENOLCK, f"The file system cannot lock a file ({error.strerror or error})") from error
+    return True
 
 
 def _open(path: str, make_folder: Callable[[], None]) -> IO[bytes]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import os
+import re
 import zlib
 from typing import IO, NamedTuple
 
@@ -13,6 +14,7 @@ from .._limits import MAX_LINE_BYTES
 from .base import Chunk, Cursor, Stamp
 
 _BLOCK = 1 << 20
+_SEALED = re.compile(rb',"sum":"[0-9a-f]{16}"}\Z')
 
 
 class Mark(NamedTuple):
@@ -41,6 +43,11 @@ def stamp_of(status: os.stat_result) -> Stamp:
     return (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
 
+def tells_changes(stamp: Stamp) -> bool:
+    """False on a file system whose times are whole seconds: a checkout fits into one."""
+    return bool(stamp[2] % 1_000_000_000 or stamp[3] % 1_000_000_000)
+
+
 def read_lines(file: IO[bytes], after: Cursor, where: str, *, recheck: bool) -> Chunk:
     stamp = stamp_of(os.fstat(file.fileno()))
     mark, known = Mark(*after.mark), after.lines
@@ -67,7 +74,7 @@ def is_torn(last_line: bytes) -> bool:
     """
     if b"\0" in last_line:
         return True
-    if last_line.endswith(b"\n") or not last_line.strip():
+    if last_line.endswith(b"\n") or _SEALED.search(last_line.rstrip()[-32:]):
         return False
     if not last_line.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{"):
         return False
@@ -81,8 +88,9 @@ def is_torn(last_line: bytes) -> bool:
 def _only_grew(file: IO[bytes], mark: Mark, stamp: Stamp, recheck: bool) -> bool:
     # git can put other content at the same inode and size, so a change without growth is a new file.
     if mark[:4] == stamp:
-        return True
-    if mark.unterminated or stamp[0] != mark.inode or stamp[1] <= mark.offset:
+        if tells_changes(stamp):
+            return True
+    elif mark.unterminated or stamp[0] != mark.inode or stamp[1] <= mark.offset:
         return False
     start, wanted = (0, mark.crc) if recheck else (mark.offset - mark.tail_size, mark.tail_crc)
     file.seek(start)
