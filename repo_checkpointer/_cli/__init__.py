@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import importlib
 import pkgutil
+import re
 from typing import Any
 
 import click
@@ -25,6 +27,16 @@ class _Commands(click.Group):
             return None
         command: click.Command = importlib.import_module(f"{commands.__name__}.{_modules()[cmd_name]}").command
         return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, command, rest = super().resolve_command(ctx, args)
+        # The step -1, or a chat's id such as -1001, is an argument and no option.
+        if command and any(re.fullmatch(r"-[0-9]+", word) for word in rest):
+            command = copy.copy(command)
+            command.context_settings = {**command.context_settings, "ignore_unknown_options": True}
+        return name, command, rest
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import difflib
+import os
+from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
 import click
 
-from .._errors import UsageError, command
+from .._errors import CorruptionError, StorageError, UsageError, command
 from .._ledger.book import Book
-from .._store.layout import STORE_FILE, local, thread_folder
+from .._store.layout import STORE_FILE, THREADS, local, thread_folder
 from .._store.store import Store
 from .._store.thread import Thread
 
@@ -44,7 +47,7 @@ class Context:
         store, folder = self.store, thread_folder(thread_id)
         if store.storage.children(folder) or store.storage.children(local(folder)):
             return store.thread(thread_id)
-        known = list(store.thread_ids())
+        known = list(self._readable_ids())
         for other in known:
             if thread_folder(other).rpartition("/")[2] == thread_id:
                 return store.thread(other)
@@ -52,9 +55,23 @@ class Context:
             thread_id, known
         )
         hint = (
-            f"Did you mean {' or '.join(map(repr, close[:3]))}?" if close else f"List them with: {command('threads')}"
+            f"Did you mean {' or '.join(map(repr, close[:3]))}?"
+            if close
+            else f"List them with: {self.command('threads')}"
         )
         raise UsageError(f"There is no thread {thread_id!r}. {hint}")
+
+    def command(self, *words: str) -> str:
+        """A command line that finds this store when it is pasted into the same shell."""
+        is_needed = self.given and self.given != os.environ.get(STORE_VARIABLE)
+        return command(*(("--store", self.open().storage.location) if is_needed else ()), *words)
+
+    def _readable_ids(self) -> Iterator[str]:
+        for name in self.store.storage.children(THREADS):
+            # These are only for a suggestion. `threads` and `verify` report what is damaged.
+            with suppress(CorruptionError, StorageError):
+                if (thread_id := self.store.thread_id_in(f"{THREADS}/{name}")) is not None:
+                    yield thread_id
 
     def close(self) -> None:
         if self._opened:

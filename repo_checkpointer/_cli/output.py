@@ -3,29 +3,23 @@
 from __future__ import annotations
 
 import json
-import re
 import sys
 from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, TypeVar
 
 import click
 
 from .._json import Json
+from .._views.text import UNSAFE
+from .._views.text import safe as safe
 
 if TYPE_CHECKING:
     from rich.console import Console
 
 T = TypeVar("T")
 
-# Control characters, those that reorder or break lines, and lone surrogates.
-_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-
-
-def safe(text: str, *, lines: bool = False) -> str:
-    """With `lines`, line feeds and tabs stay."""
-    return _UNSAFE.sub(lambda m: m[0] if lines and m[0] in "\n\t" else ascii(m[0])[1:-1], text)
 
 
 def echo(text: str, *, err: bool = False) -> None:
@@ -34,7 +28,7 @@ def echo(text: str, *, err: bool = False) -> None:
 
 def echo_json(value: Json, *, one_line: bool = False) -> None:
     text = json.dumps(value, ensure_ascii=False, indent=None if one_line else 2)
-    click.echo(_UNSAFE.sub(lambda m: m[0] if m[0] == "\n" else f"\\u{ord(m[0]):04x}", text))
+    click.echo(UNSAFE.sub(lambda m: m[0] if m[0] == "\n" else f"\\u{ord(m[0]):04x}", text))
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -53,3 +47,17 @@ def progress(items: Iterable[T], label: str, total: int | None = None) -> Iterat
     from rich.progress import track
 
     yield from track(items, label, total=total, console=console(stderr=True), transient=True)
+
+
+def spinner(label: str) -> AbstractContextManager[object]:
+    """Like `progress`, for work that cannot be counted."""
+    return console(stderr=True).status(label) if sys.stderr.isatty() else nullcontext()
+
+
+def fail_on_faults(faults: Iterable[str | None]) -> None:
+    """For a command that has carried on past damage."""
+    found = [fault for fault in faults if fault]
+    for fault in found:
+        echo(f"Error: {fault}", err=True)
+    if found:
+        raise click.exceptions.Exit(1)

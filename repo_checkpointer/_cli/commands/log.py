@@ -1,0 +1,85 @@
+from __future__ import annotations
+
+import time
+from contextlib import suppress
+
+import click
+
+from ..._json import Record
+from ..._views.text import clock
+from ..._views.timeline import Timeline, actor, headline
+from ..context import Context, pass_context
+from ..output import echo_json, json_option
+from ..page import Page, padded
+
+_POLL_SECONDS = 0.2
+_MARK_STYLES = {"checkpoint": "bold blue", "error": "bold red", "refused_edit": "bold red", "interrupt": "bold yellow"}
+
+
+@click.command()
+@click.argument("thread_id", metavar="THREAD")
+@click.option("-f", "--follow", is_flag=True, help="Keep printing as the run goes on, until Ctrl-C.")
+@click.option("-n", "--last", type=click.IntRange(min=1), metavar="N", help="Start at the Nth checkpoint from the end.")
+@click.option("--no-subgraphs", is_flag=True, help="Leave out the checkpoints of subgraphs.")
+@json_option
+@pass_context
+def command(
+    context: Context, thread_id: str, follow: bool, last: int | None, no_subgraphs: bool, as_json: bool
+) -> None:
+    """List a thread's checkpoints, oldest first.
+
+    Each line has the node that ran and what it changed. Questions, errors, forks, hand edits and merges are marked.
+    Times are in UTC. With --follow, --json prints one object a line.
+    """
+    timeline = Timeline(context.thread(thread_id), subgraphs=not no_subgraphs)
+    events = timeline.news(last)
+    if as_json and not follow:
+        echo_json(events)
+        return
+    printer = _print_json if as_json else _Printer().print
+    printer(events)
+    with suppress(KeyboardInterrupt):
+        while follow:
+            time.sleep(_POLL_SECONDS)
+            printer(timeline.news())
+
+
+def _print_json(events: list[Record]) -> None:
+    for event in events:
+        echo_json(event, one_line=True)
+
+
+class _Printer:
+    """Columns only ever widen, so that lines stay aligned while following."""
+
+    def __init__(self) -> None:
+        self._page = Page()
+        self._id = self._step = self._actor = 0
+        self._day = ""
+
+    def print(self, events: list[Record]) -> None:
+        for event in events:
+            self._id = max(self._id, len(event["short_id"]))
+            self._step = max(self._step, len(str(event["step"])), 2)
+            self._actor = min(max(self._actor, len(actor(event))), 24)
+        for event in events:
+            self._line(event)
+
+    def _line(self, event: Record) -> None:
+        day, _, hour = clock(event["at"]).rpartition(" ") if event["at"] else ("", "", "")
+        if day and day != self._day:
+            self._day = day
+            self._page.line((f"{day} (UTC)", "bold"))
+        is_checkpoint = event["kind"] == "checkpoint"
+        step = str(event["step"]) if is_checkpoint and event["step"] is not None else ""
+        mark, did = headline(event)
+        plain = "" if event["on_latest_branch"] else "dim"
+        self._page.line(
+            (padded(hour, 10), "dim"),
+            (padded(event["short_id"] if is_checkpoint else "", self._id + 2), plain or "yellow"),
+            (f"{step:>{self._step}}  ", "dim" if event["ns"] else plain or "bold"),
+            (padded(actor(event), self._actor) + "  ", plain or "cyan"),
+            (mark and f"{mark}{':' if did else ''} ", _MARK_STYLES.get(event["kind"], "bold magenta")),
+            (did, plain),
+            cut=True,
+        )

@@ -1,0 +1,53 @@
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+from ..._errors import StorageError, UsageError
+from ..._report import render_report
+from ..._views.report import report_view
+from ..._views.text import count, size
+from ..._views.threads import folder_names
+from ..context import Context, pass_context
+from ..output import echo, echo_json, fail_on_faults, json_option, progress
+
+
+@click.command()
+@click.argument("thread_id", metavar="[THREAD]", required=False)
+@click.option(
+    "-o", "--output", type=click.Path(dir_okay=False, allow_dash=True), help="Where to write the page. - prints it."
+)
+@click.option(
+    "--limit",
+    type=click.IntRange(min=0),
+    default=50,
+    show_default=True,
+    metavar="N",
+    help="Show the N newest threads in full. The others are only listed.",
+)
+@json_option
+@pass_context
+def command(context: Context, thread_id: str | None, output: str | None, limit: int, as_json: bool) -> None:
+    """Write one self-contained HTML page about a thread, or about all.
+
+    It has the timeline, each step's changes, the conversation and the ledger. --json prints its data instead.
+    """
+    if as_json == (output is not None):
+        raise click.UsageError("Pass either -o FILE or --json.")
+    location = context.store.storage.location
+    if output and output != "-" and Path(output).resolve().is_relative_to(location):
+        raise UsageError(f"{output} is inside the store. Write the report somewhere else.")
+    names = folder_names(context.store) if thread_id is None else [context.thread(thread_id).folder.partition("/")[2]]
+    view = report_view(context.book, names, limit, progress, whole_store=thread_id is None)
+    if output is None:
+        echo_json(view)
+    elif output == "-":
+        click.echo(render_report(view).encode(), nl=False)
+    else:
+        try:
+            written = Path(output).write_bytes(render_report(view).encode())
+        except OSError as error:
+            raise StorageError(f"{output}: {error.strerror}. Name a file that can be written.") from error
+        echo(f"Wrote {output} ({count(len(view['threads']), 'thread')}, {size(written)}).")
+    fail_on_faults(row["fault"] for row in view["threads"])

@@ -1,0 +1,89 @@
+"""Editing a copy of a thread's snapshot, so that nothing changes unless the edit is good."""
+
+from __future__ import annotations
+
+import re
+
+from .._errors import ConflictError, LeaseError, MissingError, SchemaError, UsageError, command
+from .._history.fold import History
+from .._json import Record, parse_edited, pretty
+from .._validation import builtin
+from .edits import Edit, read_edit
+from .lease import lease_holder
+from .snapshot import render
+from .thread import Thread
+
+
+class Amendment:
+    """`start` is the text to edit: the latest checkpoint, or `state.json` if a person has begun there."""
+
+    def __init__(self, thread: Thread) -> None:
+        self._thread, self._storage = thread, thread.store.storage
+        self._check_not_leased()
+        self._file: bytes | None = None
+        self.start = thread.read(self._begin)
+
+    def parse(self, data: bytes, where: str) -> Record:
+        document: Record = parse_edited(data, where)
+        builtin("snapshot").check(document, where)
+        if document["thread_id"] != self._thread.id:
+            raise UsageError(f"{where} is a copy of the thread {document['thread_id']!r}, not of {self._thread.id!r}.")
+        return document
+
+    def check(self, document: Record, where: str) -> Edit | None:
+        """What `commit` would log. This writes nothing."""
+        return self._thread.read(lambda history: self._read(history, document, where))
+
+    def commit(self, document: Record, where: str) -> Edit | None:
+        thread = self._thread
+        with thread.locked():
+            self._check_not_leased()
+            stamp = self._storage.stamp(thread.snapshot.name)
+            if thread.log.ask(self._edited_file) not in (None, self._file):
+                raise ConflictError(f"{thread.snapshot.where} was edited meanwhile, so this edit was not applied.")
+            if edit := thread.log.ask(lambda history: self._read(history, document, where)):
+                thread.log.append(edit.draft(thread.log.history))
+            # Whatever the file held is part of this edit, even if it could not be parsed.
+            thread.snapshot.stamp = stamp
+            thread.write_snapshot()
+        return edit
+
+    def _begin(self, history: History) -> bytes:
+        if (head := history.latest()) is None:
+            raise UsageError(f"The thread {self._thread.id!r} has no checkpoint to edit.")
+        self._file = self._edited_file(history)
+        if self._file:
+            self._refuse_conflict_markers()
+        return self._file or pretty(render(history, head, self._thread.log.shelf))
+
+    def _edited_file(self, history: History) -> bytes | None:
+        data = self._storage.read(self._thread.snapshot.name)
+        try:
+            return data if self._thread.pending_edit(history) else None
+        except (ConflictError, MissingError, SchemaError):
+            return data
+
+    def _refuse_conflict_markers(self) -> None:
+        try:
+            self._thread.snapshot.edited()
+        except SchemaError:
+            return  # The person gets the file as it is, to mend it.
+
+    def _read(self, history: History, document: Record, where: str) -> Edit | None:
+        thread = self._thread
+        if self._file is None and pretty(document) == self.start:
+            return None  # Even if the thread has moved on.
+        try:
+            return read_edit(thread, history, document)
+        except (ConflictError, SchemaError) as error:
+            # These speak of state.json and of discarding its edit, which is no way out for a copy.
+            text = str(error).replace(f"{thread.snapshot.where}:", f"{where}:")
+            if self._file is None:
+                discard = re.escape(command("repair", thread.id, "--discard-edit"))
+                text = re.sub(rf"(?:\n|(?<=\.) )[^.\n]*{discard}\Z", "", text)
+            error.args = (text,)
+            raise
+
+    def _check_not_leased(self) -> None:
+        if holder := lease_holder(self._storage, self._thread.id):
+            raise LeaseError(f"The thread {self._thread.id!r} is leased by {holder}. Edit it when that worker is done.")

@@ -1,0 +1,1 @@
+"""What the command line and the report show, as JSON. Views write nothing, and need none of the user's classes."""

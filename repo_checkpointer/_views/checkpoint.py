@@ -1,0 +1,120 @@
+"""One checkpoint in full: why the run stopped there, and what it holds."""
+
+from __future__ import annotations
+
+from .._history.fold import Checkpoint, History
+from .._history.status import metadata_field, node_of, open_subgraphs, outputs, status_of, step_of
+from .._json import Record
+from .._langgraph import INTERRUPT, START, is_state
+from .._ledger.book import Book
+from .._store.edits import Edit
+from .._store.lease import lease_holder
+from .._store.thread import Thread
+from .calls import call_view
+from .changes import changes_between, written
+from .places import find_checkpoint, graph_name
+from .state import State, shown, state_of, state_view, unless_private
+from .threads import HandEdit, hand_edit
+
+
+def thread_view(book: Book, thread: Thread, name: str | None = None) -> Record:
+    """The checkpoint that `name` stands for, or the latest."""
+
+    def look(history: History) -> Record:
+        head = history.latest()
+        checkpoint = head if name is None else find_checkpoint(history, thread.id, name)
+        edit, refusal = hand_edit(thread, history) if checkpoint is head else HandEdit()
+        view = checkpoint_view(history, checkpoint, edit) if checkpoint else _no_checkpoint()
+        inner = open_subgraphs(history, head) if head and checkpoint is head else []
+        subgraphs = [checkpoint_view(history, found) for found in inner]
+        return view | {
+            "latest": checkpoint is head,
+            "subgraphs": [found for found in subgraphs if found["status"] != "done"],
+            "pending_edit": edit_changes(history, edit) if edit else None,
+            "refused_edit": refusal,
+        }
+
+    view: Record = {"thread_id": thread.id} | thread.read(look, whole=name is not None)
+    calls = [call_view(entry) for entry in book.entries(thread.id, only_open=True)] if view["latest"] else []
+    if any(call["status"] == "in_doubt" for call in calls):
+        view["status"] = "in_doubt"
+    return view | {"open_calls": calls, "leased_by": lease_holder(book.store.storage, thread.id)}
+
+
+def checkpoint_view(history: History, checkpoint: Checkpoint, edit: Edit | None = None) -> Record:
+    status, record = status_of(history, checkpoint), checkpoint.record
+    edits = [line for line in checkpoint.lines if line.record["kind"] == "edit"]
+    asked_on = {
+        node_of(checkpoint, write.path): line.number
+        for line in checkpoint.lines
+        for write in line.writes
+        if write.channel == INTERRUPT
+    }
+    interrupts = [
+        question
+        | {
+            "value": shown(question["value"]),
+            "predates_edit": bool(edit or (edits and edits[-1].number > asked_on[question["node"]])),
+        }
+        for question in status.interrupts
+    ]
+    waiting = checkpoint.state.values.get(START)
+    return {
+        "status": status.status,
+        "step": step_of(history, checkpoint),
+        "checkpoint": checkpoint.id,
+        "parent": checkpoint.parent,
+        "ns": checkpoint.ns,
+        "graph": graph_name(checkpoint.ns),
+        "saved_at": record["at"],
+        "source": shown(metadata_field(history, checkpoint, "source")),
+        "next": status.next,
+        "interrupts": interrupts,
+        "error": status.error and status.error | {"message": shown(status.error["message"])},
+        "input": shown(unless_private(history, waiting)) if waiting else None,
+        **state_view(state_of(history, checkpoint, edit=edit)),
+        "writes": [
+            {"node": node_of(checkpoint, write.path), **change}
+            for write in outputs(checkpoint)
+            if is_state(write.channel)
+            for change in written(write.channel, unless_private(history, write.value))
+        ],
+        "edits": [{"by": line.record["by"], "at": line.record["at"]} for line in edits],
+    }
+
+
+def edit_changes(history: History, edit: Edit) -> list[Record]:
+    before, after = (state_of(history, edit.checkpoint, edit=side, deltas=False) for side in (None, edit))
+    return changes_between(before, after)
+
+
+def diff_view(thread: Thread, first: str | None, second: str | None) -> Record:
+    """From `first` to `second`. The second is by default the latest, and the first that one's parent."""
+
+    def look(history: History) -> Record:
+        new = find_checkpoint(history, thread.id, second)
+        old = history.find(new.ns, new.parent or "") if first is None else find_checkpoint(history, thread.id, first)
+        edit, refusal = hand_edit(thread, history) if history.latest() in (old, new) else HandEdit()
+        before, after = (state_of(history, side, edit=edit) if side else State({}, {}, {}) for side in (old, new))
+        return {
+            "thread_id": thread.id,
+            "from": old and {"checkpoint": old.id, "step": step_of(history, old)},
+            "to": {"checkpoint": new.id, "step": step_of(history, new)},
+            "changes": changes_between(before, after),
+            "not_compared": list(before.hidden | after.hidden) if old is not new else [],
+            "includes_pending_edit": bool(edit),
+            "refused_edit": refusal,
+        }
+
+    return thread.read(look, whole=True)
+
+
+def _no_checkpoint() -> Record:
+    """A thread can have calls and no checkpoint, after a kill under `durability="exit"`."""
+    return {
+        "status": "pending",
+        **dict.fromkeys(("step", "checkpoint", "parent", "saved_at", "source", "error", "input")),
+        **dict.fromkeys(("ns", "graph"), ""),
+        **{name: [] for name in ("next", "interrupts", "writes", "edits")},
+        **state_view(State({}, {}, {})),
+    }

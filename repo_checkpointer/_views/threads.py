@@ -1,0 +1,96 @@
+"""Where each thread of a store stands."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from .._errors import ConflictError, CorruptionError, MissingError, RepoCheckpointerError, SchemaError
+from .._history.fold import History
+from .._history.status import status_of, step_of
+from .._json import Record
+from .._ledger.book import Book
+from .._store.edits import Edit
+from .._store.layout import LOG, SNAPSHOT, THREADS
+from .._store.lease import lease_holder
+from .._store.store import Store
+from .._store.thread import Thread
+from .text import moment
+
+STATUSES = ("done", "pending", "interrupted", "failed", "in_doubt")
+DAMAGED = "damaged"
+
+
+class HandEdit(NamedTuple):
+    """What a person did to `state.json`: nothing, an edit that the next run takes, or one that it refuses."""
+
+    edit: Edit | None = None
+    refusal: str | None = None
+
+
+def hand_edit(thread: Thread, history: History) -> HandEdit:
+    try:
+        return HandEdit(thread.pending_edit(history))
+    except (ConflictError, MissingError, SchemaError) as refusal:
+        return HandEdit(refusal=str(refusal))
+
+
+def folder_names(store: Store) -> list[str]:
+    return [name for name in store.storage.children(THREADS) if not name.startswith(".")]
+
+
+def thread_rows(book: Book, names: Iterable[str]) -> Iterator[Record]:
+    """A row for each of these folders that holds a thread. One that cannot be read is listed with its fault."""
+    store = book.store
+    for name in names:
+        folder, thread_id = f"{THREADS}/{name}", None
+        try:
+            if (thread_id := store.thread_id_in(folder)) is not None:
+                yield thread_row(book, store.thread(thread_id))
+            elif store.storage.stamp(f"{folder}/{SNAPSHOT}"):
+                raise CorruptionError(
+                    f"{store.storage.describe(f'{folder}/{LOG}')} is missing or empty. Restore it from git."
+                )
+        except RepoCheckpointerError as error:
+            yield damaged_row(name if thread_id is None else thread_id, error)
+
+
+def thread_row(book: Book, thread: Thread) -> Record:
+    def standing(history: History) -> Record:
+        edit, refusal = hand_edit(thread, history)
+        found: Record = {"edit": "pending" if edit else "refused" if refusal else None}
+        if head := history.latest():
+            status = status_of(history, head)
+            found |= {"status": status.status, "step": step_of(history, head), "next": status.next}
+            found |= {"checkpoint": head.id, "updated_at": history.lines[-1].record.get("at", head.record["at"])}
+        return found
+
+    storage = book.store.storage
+    row = _blank(thread.id, "pending") | thread.read(standing)
+    for entry in book.entries(thread.id, only_open=True):
+        row["updated_at"] = row["updated_at"] or entry.record["at"]
+        if entry.status == "in_doubt":
+            row["status"] = "in_doubt"
+    return row | {
+        "size": sum(size for _, size in storage.walk(thread.folder)),
+        "leased_by": lease_holder(storage, thread.id),
+    }
+
+
+def damaged_row(thread_id: str, error: Exception) -> Record:
+    return _blank(thread_id, DAMAGED) | {"fault": str(error)}
+
+
+def newest_first(rows: Iterable[Record]) -> list[Record]:
+    return sorted(rows, key=lambda row: -then.timestamp() if (then := moment(row["updated_at"])) else -float("inf"))
+
+
+def remark(row: Record) -> str:
+    """What else a person should know of a thread, in a word or two."""
+    edit = {"pending": "edited by hand", "refused": "hand edit refused"}.get(row["edit"])
+    return ", ".join(filter(None, (row["leased_by"] and "leased", edit)))
+
+
+def _blank(thread_id: str, status: str) -> Record:
+    unknown = dict.fromkeys(("step", "checkpoint", "updated_at", "size", "leased_by", "edit", "fault"))
+    return {"thread_id": thread_id, "status": status, "next": [], **unknown}
