@@ -6,14 +6,16 @@ Importing this module imports neither, so that the command line starts quickly.
 from __future__ import annotations
 
 import dataclasses
+import inspect
 from collections.abc import Callable, Iterator, Mapping
-from functools import cache
+from functools import cache, partial
 from types import SimpleNamespace
 from typing import Any
 
 ERROR = "__error__"
 INTERRUPT = "__interrupt__"
 RESUME = "__resume__"
+RETURN = "__return__"
 START = "__start__"
 SENDS = "__pregel_tasks"
 CONTROL_WRITES = frozenset((ERROR, "__error_source_node__", INTERRUPT, RESUME))
@@ -34,7 +36,7 @@ _SCRATCHPAD_KEY = "__pregel_scratchpad"
 COUNTERS = {"interrupts": "interrupt_counter", "subgraphs": "subgraph_counter", "tasks": "call_counter"}
 """What a task numbers in the order of use, and the scratchpad's field that does so."""
 
-_NOT_STATE = (BRANCH, JOIN, "branch:", "start:", "__pregel_", START, "__no_writes__", "__return__")
+_NOT_STATE = (BRANCH, JOIN, "branch:", "start:", "__pregel_", START, "__no_writes__", RETURN)
 
 
 def is_state(channel: str) -> bool:
@@ -80,11 +82,32 @@ def run_token(configurable: Mapping[str, Any]) -> object | None:
     return None if getattr(writer, "__name__", "") == "_no_op_stream_writer" else writer
 
 
-def channel_values(configurable: Mapping[str, Any]) -> Iterator[Any]:
-    """The values of the running task's graph, as its step began."""
-    for channel in configurable["__pregel_read"].args[1].values():
+def channel_values(configurable: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """The channels of the running task's graph, with their values as its step began."""
+    for name, channel in configurable["__pregel_read"].args[1].items():
         if channel.is_available():
-            yield channel.get()
+            yield name, channel.get()
+
+
+def is_sent(config: Mapping[str, Any]) -> bool:
+    """Whether the running task was started by a `Send`."""
+    return "__pregel_push" in (config.get("metadata") or {}).get("langgraph_path", ())
+
+
+def returned_tasks(configurable: Mapping[str, Any]) -> list[str]:
+    """The @tasks of the running step that have a result, saved or not."""
+    call = configurable["__pregel_call"]
+    while not isinstance(call, partial):
+        call = inspect.getclosurevars(call).nonlocals["call"]  # A node's timeout wraps it.
+    writes = call.keywords["schedule_task"].__self__.checkpoint_pending_writes
+    return [task_id for task_id, channel, _ in writes if channel == RETURN]
+
+
+def is_task_function(target: object) -> bool:
+    """Whether this is what @task makes: calling it only schedules the work."""
+    from langgraph.func import _TaskFunction
+
+    return isinstance(target, _TaskFunction)
 
 
 def is_injected(annotation: Any) -> bool:

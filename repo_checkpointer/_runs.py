@@ -7,11 +7,11 @@ from __future__ import annotations
 
 import asyncio
 import threading
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
-from ._langgraph import run_token
+from ._langgraph import RETURN, run_token
 
 
 class Place(NamedTuple):
@@ -25,6 +25,7 @@ class Level:
 
     def __init__(self) -> None:
         self.durable: set[str] = set()
+        """The ids of the checkpoints that are saved, and of the @tasks whose results are."""
         self.failure: str | None = None
         self.changed = threading.Condition()
         self.loop: asyncio.AbstractEventLoop | None = None
@@ -38,6 +39,12 @@ class Level:
         with self.changed:
             self.durable.add(checkpoint_id)
             self.changed.notify_all()
+
+    def wrote(self, writes: Iterable[tuple[str, str]]) -> None:
+        """These writes, by task and channel, are saved."""
+        for task_id, channel in writes:
+            if channel == RETURN:
+                self.saved(task_id)
 
     def failed(self, error: BaseException) -> None:
         # Only the text: a traceback would keep the run alive.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -16,6 +16,7 @@ from .._store.shelf import Shelf
 from .._store.store import Store
 from .._store.thread import Thread
 from .journal import OPEN, Journal, read_calls
+from .private import conceal
 
 
 class Entry(NamedTuple):
@@ -29,8 +30,8 @@ class Entry(NamedTuple):
 class Book:
     """A call with a business key lives in `keys/`. Its thread's ledger has a copy, for people and for blocking."""
 
-    def __init__(self, store: Store) -> None:
-        self.store = store
+    def __init__(self, store: Store, private: Collection[str] = ()) -> None:
+        self.store, self.private = store, private
         self._journals: WeakKeyDictionary[Thread, Journal] = WeakKeyDictionary()
         self._mutex = threading.Lock()
         store.on_close.append(self._write_caches)
@@ -91,32 +92,43 @@ class Book:
 
     def settle(self, doubted: Record, happened: bool, result: Callable[[Shelf], Json], by: str) -> bool:
         """False if the call is no longer the attempt in doubt that the verdict is about."""
-        self.store.prepare()
-        with self.locked(doubted.get("thread_id"), doubted["id"] if "business_key" in doubted else None) as journals:
-            record = next(filter(None, (journal.get(doubted["id"]) for journal in journals)), None)
+        self.store.prepare(again=True)
+        journals = self.journals(doubted.get("thread_id"), doubted["id"] if "business_key" in doubted else None)
+        with self.locked(journals):
+            record = self.recover(journals, doubted["id"])
             if not record or record["attempt"] != doubted["attempt"] or self.status(record) != "in_doubt":
                 return False
             verdict = {"status": "done", "result": result(journals[0].shelf)} if happened else {"status": "failed"}
-            home = next(journal for journal in journals if journal.get(doubted["id"]))
-            self.record(journals, home.whole(record), verdict | {"settled_by": by})
+            self.record(journals, journals[0].whole(record), verdict | {"settled_by": by})
             return True
 
-    @contextmanager
-    def locked(self, thread_id: str | None, key_id: str | None) -> Iterator[list[Journal]]:
+    def journals(self, thread_id: str | None, key_id: str | None) -> list[Journal]:
         """The journals that a call is written to, the one that counts first."""
-        journals = [] if thread_id is None else [self.of_thread(thread_id)]
-        journals += [self.of_key(key_id)] if key_id else []
+        return ([self.of_key(key_id)] if key_id else []) + ([] if thread_id is None else [self.of_thread(thread_id)])
+
+    @contextmanager
+    def locked(self, journals: list[Journal]) -> Iterator[None]:
         with ExitStack() as stack:
-            for journal in journals:
+            for journal in reversed(journals):
                 stack.enter_context(journal.locked())
-            yield journals[::-1]
+            yield
+
+    def recover(self, journals: list[Journal], call_id: str) -> Record | None:
+        """A call's record. If its file in `keys/` was left out of a commit, its thread's copy brings it back."""
+        home, thread = journals[0], journals[-1]
+        if not (record := home.get(call_id)) and (copy := thread.get(call_id)):
+            return home.take_over(copy, thread)
+        return record
 
     def record(self, journals: list[Journal], before: Record, change: Record) -> Record:
-        fields = before | change | {"at": now(), "event": before.get("event", 0) + 1}
-        for journal in journals:
+        home = journals[0]
+        fields = conceal(before, change, home.shelf.vault, self.private)
+        fields |= {"at": now(), "event": before.get("event", 0) + 1}
+        stored = home.append(fields)
+        for journal in journals[1:]:
             # A key outlives its thread, and settling it must not bring that thread back.
-            if journal is journals[0] or change["status"] == "started" or journal.get(fields["id"]):
-                journal.append(fields)
+            if change["status"] == "started" or journal.get(fields["id"]):
+                journal.take_over(stored, home)
         return fields
 
     def copy(self, source_id: str, target_id: str) -> None:
@@ -128,25 +140,27 @@ class Book:
                 for record in records:
                     target.append(record | {"thread_id": target_id})
 
-    def current(self, journal: Journal, record: Record) -> tuple[Journal, Record]:
-        """The record that counts for a call in a thread's journal, and the journal that has it."""
+    def standing(self, journal: Journal, record: Record) -> tuple[Journal, Record, str]:
+        """For a call that a journal lists: the journal that counts, its record there, and its status."""
         if "business_key" in record and journal.thread_id is not None:
             with (home := self.of_key(record["id"])).reading():
                 if found := home.get(record["id"]):
-                    return home, found
-        return journal, record
+                    journal, record = home, found
+        # It may have finished, and freed its lock, since the file was read.
+        while (status := self.status(record)) == "in_doubt" and record["status"] == "started":
+            with journal.reading():
+                newest = journal.get(record["id"]) or record
+            if newest["sum"] == record["sum"]:
+                break
+            record = newest
+        return journal, record, status
 
     def _entries(self, journal: Journal, only_open: bool) -> list[Entry]:
         with journal.reading(whole=not only_open):
             records = list((journal.open if only_open else journal.calls).values())
         entries = []
         for listed in records:
-            home, record = self.current(journal, listed)
-            status = self.status(record)
-            if record["status"] == "started" and status == "in_doubt":
-                # It may have finished, and freed its lock, since the file was read.
-                with home.reading():
-                    status = self.status(record := home.get(record["id"]) or record)
+            home, record, status = self.standing(journal, listed)
             if not only_open or record["status"] in OPEN:
                 owner = {} if journal.thread_id is None else {"thread_id": journal.thread_id}
                 entries.append(Entry(home.whole(record) | owner, status, home.shelf))

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal, TypeAlias
 
+from .._errors import UsageError
+
 Status: TypeAlias = Literal["running", "done", "failed", "suspended", "in_doubt"]
 STATUSES = ("running", "done", "failed", "suspended", "in_doubt")
 
@@ -35,3 +37,8 @@ class Outcome:
 
     happened: bool
     result: Any = None
+
+    def __post_init__(self) -> None:
+        # An answer such as None or "no" from a lookup must not pass for a verdict.
+        if type(self.happened) is not bool or (self.result is not None and not self.happened):
+            raise UsageError("Pass happened=True, with the call's result if it has one, or happened=False with none.")

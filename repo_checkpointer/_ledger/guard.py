@@ -5,81 +5,24 @@ from __future__ import annotations
 import asyncio
 import functools
 import inspect
-import time
-import typing
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, Any
 
-from langchain_core.callbacks import BaseCallbackManager
-from langchain_core.callbacks.manager import BaseRunManager
-from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool, StructuredTool, Tool
-from langgraph.prebuilt import ToolRuntime
-from langgraph.runtime import Runtime
-from langgraph.store.base import BaseStore
-from langgraph.types import StreamWriter
 
 from .._errors import RepoCheckpointerError, UsageError
 from .._json import Record
-from .._langgraph import is_injected, is_injected_call_id
-from .._workers import in_worker, in_worker_or_undo
-from .attempt import Ask, Attempt, Policy, Replay, Run
-from .task import is_config
+from .._workers import in_worker
+from .attempt import Attempt
+from .decide import decide, decide_async
+from .parameters import Parameters
+from .policy import Policy
+from .replay import Replay
 
 if TYPE_CHECKING:
     from .ledger import Ledger
 
-_INJECTED = (BaseCallbackManager, BaseRunManager, BaseStore, Runtime, ToolRuntime)
 _GUARDED = "__repo_checkpointer_guarded__"
-
-
-class _Parameters:
-    """Sorts a call's arguments into those that the model sees and those that are injected."""
-
-    def __init__(self, function: Callable[..., Any], policy: Policy, hidden: Collection[str]) -> None:
-        self._policy = policy
-        self._signature = inspect.signature(function)
-        hints = _hints(function, self._signature)
-        self._hidden = {*hidden} | {
-            name for name, hint in hints.items() if hint is RunnableConfig or hint == StreamWriter or is_injected(hint)
-        }
-        if (first := next(iter(self._signature.parameters), None)) in ("self", "cls"):
-            self._hidden.add(str(first))
-        self._call_id = next((name for name, hint in hints.items() if is_injected_call_id(hint)), "")
-        self._rest = next((p.name for p in self._signature.parameters.values() if p.kind is p.VAR_KEYWORD), "")
-        self._key_takes = None
-        if policy.key:
-            wanted = inspect.signature(policy.key).parameters.values()
-            if all(p.kind is not p.VAR_KEYWORD for p in wanted):
-                self._key_takes = {p.name for p in wanted}
-
-    def attempt(self, ledger: Ledger, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Attempt:
-        bound = self._signature.bind(*args, **kwargs)
-        bound.apply_defaults()
-        given = bound.arguments
-        given.update(given.pop(self._rest, ()))
-        visible = {
-            name: value
-            for name, value in given.items()
-            if name not in self._hidden and not isinstance(value, _INJECTED) and not is_config(value)
-        }
-        return Attempt(ledger, self._policy, visible, self._key(given), given.get(self._call_id))
-
-    def _key(self, given: dict[str, Any]) -> object:
-        if (key := self._policy.key) is None:
-            return None
-        try:
-            value = key(**{n: v for n, v in given.items() if self._key_takes is None or n in self._key_takes})
-        except TypeError as error:
-            raise UsageError(
-                f"{self._policy.tool} did not run: its key function failed ({error}). "
-                f"It is called with the tool's arguments by name: {', '.join(given)}."
-            ) from error
-        if value is None or value == "":
-            raise UsageError(
-                f"{self._policy.tool} did not run: its key function returned {value!r}, which names nothing."
-            )
-        return value
 
 
 def guard_function(
@@ -92,7 +35,7 @@ def guard_function(
         raise UsageError(
             f"{policy.tool} is a generator, so it has no one result to replay. Guard what it calls instead."
         )
-    parameters = _Parameters(function, policy, hidden)
+    parameters = Parameters(function, policy, hidden)
 
     def replayed(attempt: Attempt, replay: Replay) -> Any:
         result = attempt.replayed(replay)
@@ -102,36 +45,26 @@ def guard_function(
 
     @functools.wraps(function)
     def guarded(*args: Any, **kwargs: Any) -> Any:
-        attempt = parameters.attempt(ledger, args, kwargs)
-        try:
-            decision = _decide(attempt)
-            if isinstance(decision, Replay):
-                return replayed(attempt, decision)
+        with Attempt(ledger, policy, parameters.sort(args, kwargs)) as attempt:
+            if replay := decide(attempt):
+                return replayed(attempt, replay)
             ending = _Ending(attempt)
-            with ending, attempt.running():
-                ending.result = function(*args, **kwargs)
+            with ending, attempt.running() as watched:
+                ending.result = function(*map(watched, args), **{n: watched(v) for n, v in kwargs.items()})
             ending.record()
             return ending.outcome()
-        except BaseException:
-            attempt.give_back()
-            raise
 
     @functools.wraps(function)
     async def guarded_async(*args: Any, **kwargs: Any) -> Any:
-        attempt = parameters.attempt(ledger, args, kwargs)
-        try:
-            decision = await _decide_async(attempt)
-            if isinstance(decision, Replay):
-                return replayed(attempt, decision)
+        with Attempt(ledger, policy, parameters.sort(args, kwargs)) as attempt:
+            if replay := await decide_async(attempt):
+                return replayed(attempt, replay)
             ending = _Ending(attempt)
-            with ending, attempt.running():
-                ending.result = await function(*args, **kwargs)
+            with ending, attempt.running() as watched:
+                ending.result = await function(*map(watched, args), **{n: watched(v) for n, v in kwargs.items()})
             # Shielded, so that a cancellation now does not turn a known result into a doubt.
             await asyncio.shield(in_worker(ending.record))
             return ending.outcome()
-        except BaseException:
-            attempt.give_back()
-            raise
 
     is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
     wrapper = guarded_async if is_async else guarded
@@ -192,52 +125,6 @@ class _Ending:
         if self._error:
             raise self._error
         return self.result
-
-
-def _pauses() -> Iterator[float]:
-    pause = 0.001
-    while True:
-        yield (pause := min(pause * 2, 0.1))
-
-
-def _decide(attempt: Attempt) -> Run | Replay:
-    if attempt.task:
-        attempt.task.wait(attempt.policy.timeout)
-    pauses = _pauses()
-    while not isinstance(decision := attempt.decide(), Run | Replay):
-        if isinstance(decision, Ask) and callable(ask := attempt.policy.in_doubt):
-            outcome = ask(decision.call)
-            attempt.settle(decision, asyncio.run(outcome) if inspect.iscoroutine(outcome) else outcome)
-        else:
-            time.sleep(next(pauses))
-    return decision
-
-
-async def _decide_async(attempt: Attempt) -> Run | Replay:
-    if attempt.task:
-        await attempt.task.await_(attempt.policy.timeout)
-    pauses = _pauses()
-    while not isinstance(decision := await in_worker_or_undo(attempt.decide, attempt.abandon), Run | Replay):
-        if isinstance(decision, Ask) and callable(ask := attempt.policy.in_doubt):
-            outcome = await asyncio.to_thread(ask, decision.call)
-            outcome = await outcome if inspect.isawaitable(outcome) else outcome
-            await in_worker(functools.partial(attempt.settle, decision, outcome))
-        else:
-            await asyncio.sleep(next(pauses))
-    return decision
-
-
-def _hints(function: Callable[..., Any], signature: inspect.Signature) -> dict[str, Any]:
-    """Resolved one by one, since a name that exists only for type checkers must not hide the others."""
-    scope = getattr(inspect.unwrap(getattr(function, "func", function)), "__globals__", {})
-    hints = {}
-    for name, parameter in signature.parameters.items():
-        holder = type("Holder", (), {"__annotations__": {name: parameter.annotation}})
-        try:
-            hints[name] = typing.get_type_hints(holder, scope, {}, include_extras=True)[name]
-        except (NameError, TypeError, SyntaxError):
-            hints[name] = parameter.annotation
-    return hints
 
 
 def _field_names(model: Any) -> set[str]:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import heapq
 import threading
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from .._json import TAG, Json, digest, dumps, dumps_sorted, tag_of
 from .._secrets import SECRET
+from .policy import Policy
 from .task import Task, node_names, task_of
 
 _mutex = threading.Lock()
@@ -21,6 +24,24 @@ class Claims:
     """The keys, by call id, of earlier calls that this attempt has not made again so far."""
 
 
+class _Tally:
+    """Numbers identical calls. A number that was given back is the next to be taken."""
+
+    def __init__(self) -> None:
+        self._next = 0
+        self._free: list[int] = []
+        self.slots: dict[Hashable, int] = {}
+
+    def take(self) -> int:
+        if self._free:
+            return heapq.heappop(self._free)
+        self._next += 1
+        return self._next - 1
+
+    def give_back(self, number: int) -> None:
+        heapq.heappush(self._free, number)
+
+
 class Identity:
     """The keys of a call without a business key. A stored call that has either one is this call.
 
@@ -28,46 +49,51 @@ class Identity:
     Neither has the thread's id, so a copied thread knows its calls.
     """
 
-    def __init__(self, task: Task, tool: str, args_hash: str, outer: str | None) -> None:
-        request = task.request()
-        # Under an unsaved level the model is asked again after a crash, so its ids tell nothing.
-        call_id = request.call_id if request and task.unsaved is None else None
-        self.scope = scope_of(task, call_id, outer)
-        is_own = request is not None and request.tool == tool and outer is None
-        notes = task.level.notes
-        what = (self.scope, tool, args_hash)
+    def __init__(self, task: Task, policy: Policy, args_hash: str) -> None:
+        request = task.request if task.outer is None else None
+        is_own = request is not None and request.tool == policy.tool
+        is_open = request is not None and not request.answers
+        # However often a middleware runs the tool for one request, each run makes the same calls.
+        run = task.run_id if is_open and (is_own or not policy.is_tool) else None
+        self.scope = scope_of(task, task.request.call_id if task.request else None)
+        notes, what = task.notes, (self.scope, policy.tool, args_hash)
+        self._shared: _Tally | None = None
         with _mutex:
-            self._taken: set[int] = notes.setdefault((*task.execution, what), set())
-            # A request is one call, however often a middleware tries it. Elsewhere, a second call is meant.
-            self._count = 0 if is_own and call_id else _first_free(self._taken)
-            self._taken.add(self._count)
-            place: list[Json] = []
-            attempt: tuple[object, ...] = task.execution
-            if task.unsaved is not None:
-                # Inner tasks get new ids, so they are numbered in the order in which they make this very call.
-                attempt, names = (task.level.runs,), node_names(task.ns)
-                makers = notes.setdefault((*attempt, names, what), {})
-                place = [names, makers.setdefault(task.ns, len(makers))]
+            self._tally: _Tally = notes.setdefault((*task.execution, run, what), _Tally())
+            self._count = number = self._tally.take()
+            place, attempt = "", task.execution
+            if task.unsaved is not None and not task.is_inside:
+                # Inner tasks get new ids after a crash, so identical calls are numbered across all of them.
+                place, attempt = node_names(task.ns), (task.level.runs,)
+                self._shared = shared = notes.setdefault((*attempt, place, what), _Tally())
+                self._slot = (task.ns, task.tool_call_id if run else None, self._count)
+                if self._slot not in shared.slots:
+                    shared.slots[self._slot] = shared.take()
+                number = shared.slots[self._slot]
             self.claims: Claims = notes.setdefault((*attempt, self.scope), Claims())
-            self.keys = [key_hash("task", *what, self._count, place)]
+            self.keys = [key_hash("task", *what, number, place)]
             self.claims.keys.add(self.keys[0])
-        if is_own and request and request.message_id:
-            self.keys.append(key_hash("message", request.message_id, request.call_id, tool, args_hash, request.answers))
+        # A subgraph inherits the id of the tool call that started it, and may make any number of calls under it.
+        if request and request.message_id and (is_own or (is_open and "|" not in task.ns)):
+            asked = (request.message_id, request.repeats, request.call_id, request.answers)
+            self.keys.append(key_hash("message", *asked, policy.tool, args_hash, self._count))
 
     def give_back(self) -> None:
         """The call raised, so the next one like it in this attempt is a retry of it."""
         with _mutex:
-            self._taken.discard(self._count)
+            self._tally.give_back(self._count)
+            if self._shared and self._slot in self._shared.slots:
+                self._shared.give_back(self._shared.slots.pop(self._slot))
 
 
-def _first_free(taken: set[int]) -> int:
-    return len(taken) if max(taken, default=-1) < len(taken) else min(set(range(len(taken))) - taken)
-
-
-def scope_of(task: Task, call_id: str | None, outer: str | None) -> str:
+def scope_of(task: Task, call_id: str | None) -> str:
     """A replay skips the calls inside a guarded call, so those count in a scope of their own."""
-    where = [task.ns] if task.unsaved is None else [task_of(task.unsaved), "unsaved"]
-    return key_hash("scope", where, call_id, outer)
+    outer = task.outer.id if task.outer else None
+    if task.is_inside:
+        return key_hash("scope", outer)
+    # Under an unsaved level the model is asked again after a crash, so its ids tell nothing.
+    where = [task.ns, call_id] if task.unsaved is None else [task_of(task.unsaved)]
+    return key_hash("scope", where, outer)
 
 
 def key_hash(*parts: Json) -> str:

@@ -75,6 +75,11 @@ class Journal:
     def is_empty(self) -> bool:
         return not self.calls and self._unread is None
 
+    @property
+    def is_untracked(self) -> bool:
+        """Whether the tracked file is missing or empty."""
+        return not self._cursors or not self._cursors[0].lines
+
     def get(self, call_id: str) -> Record | None:
         if call_id not in self.calls:
             self._read_all_if_among([call_id])
@@ -108,6 +113,15 @@ class Journal:
         self._cursors, self.written = cursors, True
         self._uncached += 1
         return record
+
+    def take_over(self, record: Record, source: Journal) -> Record:
+        """Add another journal's line, with the artifacts and secrets that it needs."""
+        vault = source.shelf.vault
+        for secret_id in record.get("secrets", ()):
+            secret = vault.reveal(secret_id)
+            if secret_id in vault.known:
+                self.shelf.vault.known[secret_id] = secret
+        return self.append(source.whole(record))
 
     def heal(self, record: Record) -> None:
         """Put a call back in the file that git rewound, or tell the twin of one that was pulled."""

@@ -12,16 +12,19 @@ from langchain_core.tools import BaseTool
 
 from .._codec import Codec
 from .._errors import UsageError
-from .._json import Json, dumps
+from .._json import ABSENT, Json, dumps
+from .._langgraph import is_task_function
 from .._secrets import SECRET
 from .._store.edits import user_name
 from .._store.shelf import Shelf
 from .._store.store import Store
-from .attempt import RUNNING, Policy
 from .book import Book, Entry
-from .calls import Call, Status
+from .calls import Call, Outcome, Status
 from .guard import guard_function, guard_tool
 from .identity import key_hash
+from .policy import Policy
+from .private import reveal
+from .task import RUNNING
 
 T = TypeVar("T")
 ExceptionTypes: TypeAlias = type[BaseException] | Iterable[type[BaseException]]
@@ -39,8 +42,12 @@ class _Options(TypedDict, total=False):
 class Ledger:
     """Records each guarded call before it runs, and replays its result when LangGraph runs a node again."""
 
-    def __init__(self, store: Store, codec: Callable[[Shelf, object], Codec]) -> None:
-        self._book, self._codec = Book(store), codec
+    def __init__(
+        self, store: Store, codec: Callable[[Shelf, object], Codec], private: frozenset[str] = frozenset()
+    ) -> None:
+        self._book, self._codec = Book(store, private), codec
+        self._askers: set[str] = set()
+        self._keyed_in: dict[str, str] = {}
 
     @overload
     def once(self, target: None = None, **options: Unpack[_Options]) -> Callable[[T], T]: ...
@@ -80,6 +87,8 @@ class Ledger:
             raise UsageError(
                 f"key= takes a function of the arguments, as in lambda order_id, **_: order_id, not {key!r}."
             )
+        if not isinstance(timeout, int | float) or not timeout > 0:
+            raise UsageError(f"timeout= is a number of seconds above 0, not {timeout!r}.")
 
         def guard(item: Any) -> Any:
             if isinstance(item, list | tuple):
@@ -88,7 +97,14 @@ class Ledger:
                 return type(item)(map(guard, item))
             if isinstance(item, staticmethod | classmethod):
                 return type(item)(guard(item.__func__))
-            policy = Policy(name or _name_of(item), key, errors, in_doubt, asks_first, timeout)
+            _check_target(item)
+            policy = Policy(
+                name or _name_of(item), isinstance(item, BaseTool), key, errors, in_doubt, asks_first, timeout
+            )
+            if key and not name and inspect.isroutine(item):
+                self._claim_name(policy.tool, item.__module__)
+            if asks_first:
+                self._askers.add(policy.tool)
             return guard_tool(self, item, policy) if isinstance(item, BaseTool) else guard_function(self, item, policy)
 
         return guard if target is None else guard(target)
@@ -97,7 +113,7 @@ class Ledger:
         """Inside a guarded call: its id. Every attempt gets the same, so pass it to a provider that deduplicates."""
         if not (running := RUNNING.get()):
             raise UsageError("current_key() works only inside a function that ledger.once guards.")
-        return running[-1]
+        return running[-1].id
 
     def calls(self, thread_id: object = None) -> list[Call]:
         """The recorded calls of one thread, or of all, oldest first."""
@@ -108,11 +124,15 @@ class Ledger:
 
         `by` is recorded with the time. It defaults to the name of the user who runs this process.
         """
-        if type(happened) is not bool or (result is not None and not happened):
-            raise UsageError("Pass happened=True, with the call's result if it has one, or happened=False with none.")
-        return self._call(
-            self._book.resolve(call_id, happened=happened, result=self._encoder(result), by=by or user_name())
-        )
+        encoder = self._encoder(Outcome(happened, result).result)
+        return self._call(self._book.resolve(call_id, happened=happened, result=encoder, by=by or user_name()))
+
+    def _claim_name(self, tool: str, module: str) -> None:
+        if (other := self._keyed_in.setdefault(tool, module)) != module:
+            raise UsageError(
+                f"{other}.{tool} and {module}.{tool} would share their business keys, so one would stand in for the "
+                "other. Give one of them its own name: once(..., name=...)."
+            )
 
     def _encoder(self, result: Any) -> Callable[[Shelf], Json]:
         return lambda shelf: self._codec(shelf, None).encode(result, "The settled call", ("result",))
@@ -133,7 +153,8 @@ class Ledger:
         record, codec = entry.record, self._codec(entry.shelf, saver)
 
         def field(name: str) -> Any:
-            return codec.decode(record.get(name), entry.shelf.where, (name,))
+            json = reveal(record, name, entry.shelf.vault)
+            return codec.decode(record[name] if json is ABSENT else json, entry.shelf.where, (name,))
 
         return Call(
             id=record["id"],
@@ -151,11 +172,16 @@ class Ledger:
         )
 
 
+def _check_target(target: Any) -> None:
+    if is_task_function(target):
+        raise UsageError("A @task returns before its work is done. Put @task above @ledger.once, not below it.")
+    if not isinstance(target, BaseTool) and (not callable(target) or inspect.isclass(target)):
+        raise UsageError(f"ledger.once guards a function, a method, a tool or a list of them, not {target!r}.")
+
+
 def _name_of(target: Any) -> str:
     if isinstance(target, BaseTool):
         return target.name
-    if not callable(target) or inspect.isclass(target):
-        raise UsageError(f"ledger.once guards a function, a method, a tool or a list of them, not {target!r}.")
     # A method has its class in its name, since two classes may each have a send().
     name = getattr(target, "__name__", "<")
     qualified = getattr(target, "__qualname__", name).rpartition("<locals>.")[2]

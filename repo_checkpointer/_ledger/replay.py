@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from langchain_core.messages import ToolMessage
 from langgraph.types import Command
@@ -11,6 +11,15 @@ from .. import _langgraph
 from .._errors import ConflictError
 from .._json import brief
 from .task import Task
+
+
+class Replay(NamedTuple):
+    """A finished call, decoded."""
+
+    result: Any
+    used: dict[str, int]
+    answers: list[Any]
+    tool_call_id: str | None
 
 
 def consume(task: Task, used: dict[str, int], answers: list[Any], tool: str) -> None:

@@ -5,26 +5,47 @@ from __future__ import annotations
 import asyncio
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
-from langchain_core.messages import AIMessage, ToolMessage
+from langchain_core.messages import AIMessage, ToolCall, ToolMessage
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
 
+from .. import _langgraph
 from .._errors import StorageError, UsageError
-from .._langgraph import CHECKPOINTER_KEY, DURABILITY_KEY, RUNTIME_KEY, TOOL_CALL_ID_KEY, channel_values
+from .._langgraph import CHECKPOINTER_KEY, DURABILITY_KEY, RUNTIME_KEY, TOOL_CALL_ID_KEY
 from .._runs import Level, Place, level_at, run_of
 from .._workers import running_loop
+
+SIBLING_GRACE = 1.0
+"""Seconds to wait for a call that a task makes side by side with this one, and that should come first."""
+
+
+class Frame(NamedTuple):
+    """A guarded call whose body is running. The calls that it makes itself are counted in its `notes`."""
+
+    id: str
+    ns: str | None
+    notes: dict[Hashable, Any]
+
+
+RUNNING: ContextVar[tuple[Frame, ...]] = ContextVar("guarded_calls", default=())
+"""The guarded calls that this code runs inside, outermost first."""
 
 
 class Request(NamedTuple):
     """A model's tool call, as the graph's state has it."""
 
+    channel: str
     message_id: str | None
+    repeats: int
+    """How many earlier messages have that id, as when a cached reply comes twice."""
     call_id: str
     tool: str
     answers: int
+    before: list[ToolCall]
 
 
 class Task:
@@ -36,12 +57,14 @@ class Task:
         self.saves_in_time = configurable.get(DURABILITY_KEY) != "exit"
         self.tool_call_id: str | None = (config.get("metadata") or {}).get(TOOL_CALL_ID_KEY)
         info = configurable[RUNTIME_KEY].execution_info
-        self.execution = (self.ns, info.node_attempt, info.node_first_attempt_time)
+        self.execution: tuple[Hashable, ...] = (self.ns, info.node_attempt, info.node_first_attempt_time)
         """Tells this attempt at the task from any other."""
 
         self._barrier: list[tuple[Level, str]] = []
         self.unsaved: str | None = None
         """The outermost namespace under `checkpointer=False`. Its ids are new after each crash."""
+        self.checkpoints: dict[str, str] = {}
+        """By namespace: the saved checkpoints that this task runs on, outermost first."""
         levels: Mapping[str, str] = configurable.get("checkpoint_map") or {}
         for ns, checkpoint_id in sorted(levels.items(), key=lambda level: len(level[0])):
             # A @task repeats its entrypoint's checkpoint, and time travel can leave other subgraphs in the map.
@@ -50,10 +73,19 @@ class Task:
             if level := level_at(Place(location, self.thread_id, ns)):
                 self._barrier.append((level, checkpoint_id))
                 if self.unsaved is None:
-                    self.level, self.checkpoint_id = level, checkpoint_id
+                    self.level, self.checkpoints[ns] = level, checkpoint_id
             elif self.unsaved is None and (not ns or self.ns.startswith(ns + "|")):
                 self.unsaved = ns
         self._check_saver(location, len(levels))
+        # What an earlier @task returned is part of the decision, and is in no checkpoint.
+        if self.unsaved is None:
+            self._barrier += [(self.level, task_id) for task_id in _langgraph.returned_tasks(configurable)]
+
+        self.outer = RUNNING.get()[-1] if RUNNING.get() else None
+        self.is_inside = self.outer is not None and self.outer.ns == self.ns
+        """Whether a guarded call's body makes this call, with no task between them."""
+        self.notes = self.outer.notes if self.outer and self.is_inside else self.level.notes
+        self.request = self._request() if self.tool_call_id else None
 
     @classmethod
     def current(cls, location: str, tool: str) -> Task | None:
@@ -63,18 +95,14 @@ class Task:
         in_task = getattr(configurable.get(RUNTIME_KEY), "execution_info", None) and "checkpoint_ns" in configurable
         return cls(config, location, tool) if in_task and configurable.get(CHECKPOINTER_KEY) else None
 
-    def request(self) -> Request | None:
-        """The tool call being served, if the newest `AIMessage` in the state has exactly one with its id."""
-        for value in channel_values(self.configurable) if self.tool_call_id else ():
-            answers = 0
-            for message in reversed(value) if isinstance(value, list) else ():
-                if isinstance(message, AIMessage):
-                    calls = [call for call in message.tool_calls if call["id"] == self.tool_call_id]
-                    if len(calls) == 1:
-                        return Request(message.id, str(self.tool_call_id), calls[0]["name"], answers)
-                    break
-                answers += isinstance(message, ToolMessage) and message.tool_call_id == self.tool_call_id
-        return None
+    @property
+    def is_sent(self) -> bool:
+        return _langgraph.is_sent(self.config)
+
+    @property
+    def run_id(self) -> object:
+        """Tells this run of the innermost tool or runnable from any other."""
+        return getattr(self.config.get("callbacks"), "parent_run_id", None)
 
     def wait(self, timeout: float) -> None:
         """Until the decision to call is durable. Else a crash would ask the model again, with new ids."""
@@ -95,8 +123,25 @@ class Task:
             await asyncio.sleep(pause)
             pause = min(pause * 1.5, 0.02)
 
+    def _request(self) -> Request | None:
+        """The tool call being served, if the newest `AIMessage` in the state has exactly one with its id."""
+        call_id = str(self.tool_call_id)
+        for channel, value in _langgraph.channel_values(self.configurable):
+            answers, older = 0, reversed(value if isinstance(value, list | tuple) else ())
+            for message in older:
+                if isinstance(message, AIMessage):
+                    calls = message.tool_calls
+                    found = [i for i, call in enumerate(calls) if call["id"] == call_id]
+                    if len(found) != 1:
+                        break
+                    repeats = sum(getattr(other, "id", None) == message.id for other in older)
+                    tool, before = calls[found[0]]["name"], calls[: found[0]]
+                    return Request(channel, message.id, repeats, call_id, tool, answers, before)
+                answers += isinstance(message, ToolMessage) and message.tool_call_id == call_id
+        return None
+
     def _pending(self, deadline: float, timeout: float) -> Level | None:
-        waiting = [level for level, checkpoint_id in self._barrier if checkpoint_id not in level.durable]
+        waiting = [level for level, needed in self._barrier if needed not in level.durable]
         if not waiting or not self.saves_in_time:
             return None
         for level in waiting:

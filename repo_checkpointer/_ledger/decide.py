@@ -1,0 +1,209 @@
+"""Deciding whether a guarded call's body runs."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+from .._errors import ConflictError, InDoubtError, UsageError, command
+from .._json import Json, Record, brief, tag_of
+from .._plain import plain
+from .._store.lease import check_lease
+from .._workers import in_worker, in_worker_or_undo
+from .attempt import Attempt
+from .book import Entry
+from .calls import Call, Outcome
+from .journal import Journal
+from .replay import Replay
+from .task import SIBLING_GRACE
+
+_PLACE = ("checkpoint", "ns", "parents")
+
+
+class _Wait:
+    """Another attempt at the call is running, or a sibling call has yet to come."""
+
+
+class _Ask(NamedTuple):
+    """The user's `in_doubt` function is to be asked about this call."""
+
+    function: Callable[[Call], Any]
+    call: Call
+    record: Record
+
+
+def decide(attempt: Attempt) -> Replay | None:
+    """`None` if the body is to run: then `started` is durable, and the call's lock is held."""
+    if attempt.task:
+        attempt.task.wait(attempt.policy.timeout)
+    judge, pauses = _Judge(attempt), _pauses()
+    while isinstance(decision := judge.look(), _Wait | _Ask):
+        if isinstance(decision, _Ask):
+            outcome = decision.function(decision.call)
+            judge.settle(decision, asyncio.run(outcome) if inspect.iscoroutine(outcome) else outcome)
+        else:
+            time.sleep(next(pauses))
+    return decision
+
+
+async def decide_async(attempt: Attempt) -> Replay | None:
+    if attempt.task:
+        await attempt.task.await_(attempt.policy.timeout)
+    judge, pauses = _Judge(attempt), _pauses()
+    while isinstance(decision := await in_worker_or_undo(judge.look, attempt.abandon), _Wait | _Ask):
+        if isinstance(decision, _Ask):
+            outcome = await asyncio.to_thread(decision.function, decision.call)
+            outcome = await outcome if inspect.isawaitable(outcome) else outcome
+            await in_worker(partial(judge.settle, decision, outcome))
+        else:
+            await asyncio.sleep(next(pauses))
+    return decision
+
+
+def _pauses() -> Iterator[float]:
+    pause = 0.001
+    while True:
+        yield (pause := min(pause * 2, 0.1))
+
+
+class _Judge:
+    """Its methods never wait for another call, so they cannot starve the threads that do the saves."""
+
+    def __init__(self, attempt: Attempt) -> None:
+        self._attempt, self._book, self._tool = attempt, attempt.book, attempt.policy.tool
+        self._fields, self._journals, self._home = attempt.fields, attempt.journals, attempt.journals[0]
+        self._grace_ends: float | None = None
+
+    def look(self) -> Replay | _Wait | _Ask | None:
+        attempt, home, store = self._attempt, self._home, self._book.store
+        if attempt.turn and not attempt.turn.take():
+            return _Wait()
+        store.prepare()
+        with self._book.locked(self._journals):
+            if attempt.task:
+                check_lease(store.storage, attempt.task.thread_id)
+                if attempt.is_thread_gone():
+                    raise ConflictError(f"{self._tool} did not run: the thread {attempt.task.thread_id!r} was deleted.")
+            if home.is_untracked:
+                store.prepare(again=True)  # A checkout may have taken the whole store away.
+            record = self._by_business_key(attempt.key_id) if attempt.key_id else self._by_place()
+            status = self._book.status(record) if record else None
+            if record and status == "done":
+                home.heal(record)
+                return attempt.replay(home.whole(record))
+            if status == "running":
+                return _Wait()
+            if (ask := attempt.policy.in_doubt) != "retry":
+                # A model retries with new ids and arguments, so a doubt blocks its tool on the whole thread.
+                doubted = (home, record) if record and status == "in_doubt" else next(self._doubted(), None)
+                if doubted:
+                    return self._ask(ask, *doubted)
+            if not record and not self._has_caught_up():
+                return _Wait()
+            return None if attempt.start(record or {}) else _Wait()
+
+    def settle(self, ask: _Ask, outcome: object) -> None:
+        if isinstance(outcome, Outcome):
+            name = getattr(ask.function, "__name__", type(ask.function).__name__)
+            self._book.settle(ask.record, outcome.happened, self._attempt.ledger._encoder(outcome.result), f"{name}()")
+            return
+        if outcome is not None:
+            raise UsageError(
+                f"The in_doubt function of {self._tool} returned a {type(outcome).__name__}. It must return "
+                "Outcome(happened=..., result=...), or None if it cannot tell. The call stays in doubt."
+            )
+        # The function may have called ledger.resolve() itself.
+        for entry in self._book.entries(ask.record.get("thread_id"), only_open=True):
+            if entry.record["id"] == ask.record["id"] and entry.record["event"] == ask.record["event"]:
+                raise self._in_doubt_error(ask.record)
+
+    def _by_business_key(self, key_id: str) -> Record | None:
+        record = self._book.recover(self._journals, key_id)
+        if record and not self._attempt.has_args_of(record):
+            raise ConflictError(
+                f"{self._tool} did not run: its business key {_shown(self._fields['business_key'])} was used with the "
+                f"arguments {_shown(self._home.whole(record)['args'])}, and now with {_shown(self._fields['args'])}. "
+                "Send the same arguments, or use a new key."
+            )
+        return record
+
+    def _by_place(self) -> Record | None:
+        identity = self._attempt.identity
+        assert identity
+        if identity.claims.earlier is None:
+            identity.claims.earlier = {r["id"]: r["keys"] for r in self._home.in_scope(identity.scope)}
+        return self._home.find(identity.keys) or self._adopt()
+
+    def _adopt(self) -> Record | None:
+        """A later step that repeats a call in doubt is retrying it, and must follow how that is settled."""
+        home, fields = self._home, self._fields
+        for record in list(home.open.values()):
+            is_same = record["args_hash"] == fields["args_hash"] and record["tool"] == self._tool
+            if is_same and "scope" in record and self._follows(record) and self._book.status(record) == "in_doubt":
+                before = {name: value for name, value in home.whole(record).items() if name not in _PLACE}
+                change = {name: fields[name] for name in _PLACE if name in fields}
+                change |= {"status": "in_doubt", "keys": [*record["keys"], *fields["keys"]]}
+                self._book.record(self._journals, before, change)
+                return home.get(record["id"])
+        return None
+
+    def _follows(self, record: Record) -> bool:
+        """Whether a graph has moved on from the step that made a call. A call on a parallel branch is another call."""
+        assert self._attempt.task
+        here = self._attempt.task.checkpoints
+        there = record.get("parents", {}) | {record.get("ns", ""): record.get("checkpoint")}
+        return any(here.get(ns, checkpoint_id) != checkpoint_id for ns, checkpoint_id in there.items())
+
+    def _doubted(self) -> Iterator[tuple[Journal, Record]]:
+        journal = self._journals[-1]
+        for listed in list(journal.open.values()):
+            if listed["tool"] == self._tool and listed["id"] != self._attempt.key_id:
+                home, record, status = self._book.standing(journal, listed)
+                if status == "in_doubt":
+                    yield home, record
+
+    def _ask(self, function: str | Callable[[Call], Any], home: Journal, record: Record) -> _Ask:
+        record = home.whole(record)
+        if isinstance(function, str):
+            raise self._in_doubt_error(record)
+        call = self._attempt.ledger._call(Entry(record, "in_doubt", home.shelf), self._attempt.saver)
+        return _Ask(function, call, record)
+
+    def _in_doubt_error(self, record: Record) -> InDoubtError:
+        ending = f"ended with {_shown(record['error'])}" if "error" in record else "its outcome was never recorded"
+        resolve = command("--store", self._book.store.storage.location, "resolve", record["id"][:12])
+        return InDoubtError(
+            f"{record['tool']}({_shown(record['args'])}) started at {record['started_at']} and {ending}, so "
+            "nobody knows whether it happened. Find out, settle it with one of these, and resume:\n"
+            f"  {resolve} --happened [--result JSON]\n  {resolve} --did-not-happen",
+            record["id"],
+        )
+
+    def _has_caught_up(self) -> bool:
+        """A retry must make its earlier attempts' calls again before a new one, or the new one replaces them."""
+        identity = self._attempt.identity
+        if not identity or not (earlier := identity.claims.earlier):
+            return True
+        for call_id, keys in list(earlier.items()):
+            record = None if identity.claims.keys.intersection(keys) else self._home.get(call_id)
+            if record is None or record["status"] in ("failed", "suspended"):
+                del earlier[call_id]
+                continue
+            self._grace_ends = self._grace_ends or time.monotonic() + SIBLING_GRACE
+            if time.monotonic() < self._grace_ends:
+                return False
+            raise ConflictError(
+                f"The retry diverged: this task called {record['tool']}({_shown(self._home.whole(record)['args'])}) "
+                f"before, and now calls {self._tool}({_shown(self._fields['args'])}) instead, which did not run. "
+                "Make the decision in an earlier node or @task, so that a retry repeats it, or use a business key. "
+                "To move this thread on, use graph.update_state()."
+            )
+        return True
+
+
+def _shown(json: Json) -> str:
+    return "[opaque]" if tag_of(json) == "opaque" else brief(plain(json), 200)
