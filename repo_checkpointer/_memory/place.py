@@ -89,12 +89,20 @@ class Place:
         if not isinstance(self.storage, FileStorage):
             return False
         folder, name = os.path.split(self.where)
-        words = ["--no-optional-locks", "--literal-pathspecs", "status", "--porcelain", "--ignored", "-uall"]
-        try:
-            status = subprocess.run(["git", *words, "--", name], cwd=folder, capture_output=True, timeout=10)
-        except (OSError, subprocess.TimeoutExpired):
-            return False  # Taking it for a person's edit costs only a short wait.
-        return status.returncode == 0 and not status.stdout
+        return _git(folder, "--literal-pathspecs", "status", "--porcelain", "--ignored", "-uall", "--", name) == b""
+
+
+def ignored_by_git(folder: str | os.PathLike[str], names: list[str]) -> list[str]:
+    return (_git(folder, "check-ignore", "--", *names) or b"").decode().splitlines()
+
+
+def _git(folder: str | os.PathLike[str], *words: str) -> bytes | None:
+    """What git prints, or `None` if it has no answer: it is not installed, or this is no repository."""
+    try:
+        done = subprocess.run(["git", "--no-optional-locks", *words], cwd=folder, capture_output=True, timeout=10)
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    return done.stdout if done.returncode == 0 else None
 
 
 def is_stored_name(name: str) -> bool:

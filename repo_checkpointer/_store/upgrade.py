@@ -1,160 +1,159 @@
-"""Applying a user's migration steps to graph state, as it is read or for good."""
+"""Applying a user's migration steps to graph state."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from itertools import chain, count
 
-from .._errors import MissingError, VersionError
+from .._errors import VersionError
 from .._history.compose import NewWrite, with_versions
 from .._history.fold import Checkpoint, History, Line
-from .._history.status import replays, valueless_channels
-from .._json import TAG, Json, Record, same, tag_of
-from .._langgraph import DELTA_COUNTERS, SENDS, START, is_state
-from .._migrations import Migrations, route, run_steps
-from .rewrite import LogBuilder, install, rewriting, values_of, writes_of
-from .thread import Thread
+from .._history.status import valueless_channels
+from .._history.values import Value
+from .._json import ABSENT, TAG, Json, Record, tag_of
+from .._langgraph import SENDS, START, is_state
+from .._migrations import Migrations, route
+from .steps import Steps
+
+_NO_WRITES = "__no_writes__"
+_TOOL_CALL_WITH_STATE = {"__type": "tool_call_with_context"}
+
+Heirs = dict[str, list[str]]
+"""For each channel that the steps did away with, those that its content went to."""
 
 
 class Upgrade:
     """From one stored version to another. `unveil` turns an opaque value into plain JSON."""
 
     def __init__(
-        self, migrations: Migrations, stored: int, target: int, where: str, unveil: Callable[[Json], Json] | None = None
+        self, migrations: Migrations, stored: int, target: int, where: str, unveil: Callable[[Json], Json]
     ) -> None:
-        self._steps = route(migrations, stored, target, where)
-        self._where, self._unveil = where, unveil
+        self._steps = Steps(route(migrations, stored, target, where), where)
+        self._stored, self._unveil = stored, unveil
 
     def state(
         self, history: History, checkpoint: Checkpoint, values: dict[str, Json], graph: Record
     ) -> tuple[dict[str, Json], Record]:
-        whole: Record = {}
-        result: Record = {}
-        for channel, stored in values.items():
-            if channel in checkpoint.record.get("transcripts", ()):
-                result[channel] = stored
-            elif tag_of(json := self._clear(stored)) == "delta_snapshot":
-                seeds = self._part({channel: json["value"]})
-                result |= {name: {TAG: "delta_snapshot", "value": seed} for name, seed in seeds.items()}
-            elif is_state(channel):
-                whole[channel] = json
-            else:
-                result[channel] = self._carried(channel, json)
-        result = self._run(whole) | result
-        # A delta channel has no value to rename, so one of its writes shows what becomes of it.
-        old, new = set(values), {channel for channel in result if is_state(channel) or channel in values}
-        deltas = history.delta_channels.intersection(valueless_channels(checkpoint))
-        for channel, (seed, writes) in replays(history, checkpoint, deltas).items():
-            if sample := writes[-1].value if writes else seed.state.values[channel] if seed else None:
-                json = self._clear(history.values.get(sample))
-                old.add(channel)
-                new.update(self._part({channel: json["value"] if tag_of(json) == "delta_snapshot" else json}))
-        return result, with_versions(graph, old, sorted(new))
+        """A checkpoint's values, and LangGraph's bookkeeping for them."""
+        return self.state_and_heirs(history, checkpoint, values, graph)[:2]
 
-    def writes(self, writes: Sequence[NewWrite]) -> list[NewWrite]:
-        """One task's writes. A step sees them together, unless a channel is written twice."""
+    def state_and_heirs(
+        self, history: History, checkpoint: Checkpoint, values: dict[str, Json], graph: Record
+    ) -> tuple[dict[str, Json], Record, Heirs]:
+        steps, transcripts = self._steps, checkpoint.record.get("transcripts", ())
+        clear = {channel: self._unveil(json) for channel, json in values.items() if channel not in transcripts}
+        seeds = {channel: json for channel, json in clear.items() if tag_of(json) == "delta_snapshot"}
+        whole = {channel: json for channel, json in clear.items() if is_state(channel) and channel not in seeds}
+        result = steps.whole(whole)
+        heirs = {channel: steps.heirs(channel, json) for channel, json in whole.items() if channel not in result}
+        # A delta channel has no value to rename. A default in its place would hide all that was written to it.
+        deltas = {c: steps.heirs(c, self._sample(history, checkpoint, c)) for c in valueless_channels(checkpoint)}
+        unwritten = {name for names in deltas.values() for name in names if name not in whole}
+        result = {channel: json for channel, json in result.items() if channel not in unwritten}
+        for channel, seed in seeds.items():
+            result |= (renamed := steps.part({channel: seed}))
+            deltas[channel] = list(renamed)
+        for channel in transcripts:
+            self._check_transcript(channel)
+            result[channel] = values[channel]
+        result |= {c: self._carried(c, json, whole) for c, json in clear.items() if not is_state(c)}
+        present = result.keys() | unwritten
+        heirs = {c: [n for n in names if n in present] for c, names in (heirs | deltas).items() if c not in present}
+        added = {name for name in present if is_state(name)} - values.keys()
+        graph = with_versions(_renamed(graph, heirs), heirs, sorted(added))
+        return result, graph, heirs
+
+    def writes(self, writes: Sequence[NewWrite], taken: Collection[int] = ()) -> list[NewWrite]:
+        """One task's writes. A step sees them together, unless a channel is written twice.
+
+        They keep their positions, since the first write at a position wins. Any more avoid those `taken`.
+        """
         batches: list[Record] = [{}]
         others = []
         for write in writes:
-            json = self._clear(write.json)
+            json = self._unveil(write.json)
             if not is_state(write.channel):
                 others.append(write._replace(json=self._carried(write.channel, json)))
                 continue
             if write.channel in batches[-1]:
                 batches.append({})
             batches[-1][write.channel] = json
-        pairs = [pair for batch in batches for pair in self._part(batch).items()]
-        pairs += [(write.channel, write.json) for write in others if write.position >= 0]
-        if not pairs and any(batches):
-            pairs = [("__no_writes__", None)]  # A task with no output would run again.
-        return [NewWrite(i, *pair) for i, pair in enumerate(pairs)] + [w for w in others if w.position < 0]
+        pairs = [pair for batch in batches for pair in self._steps.part(batch).items()]
+        if not pairs and any(batches) and all(write.position < 0 for write in others):
+            pairs = [(_NO_WRITES, None)]  # A task with no output would run again.
+        spare = (i for i in count(max((write.position for write in writes), default=0) + 1) if i not in taken)
+        positions = chain((write.position for write in writes if is_state(write.channel)), spare)
+        return sorted([*(NewWrite(next(positions), *pair) for pair in pairs), *others], key=lambda w: w.position)
 
-    def _carried(self, channel: str, json: Json) -> Json:
-        """The run's input and its Sends carry parts of the state."""
-        if channel == SENDS and type(json) is list:
-            return [self._carried(SENDS, send) for send in json]
-        if channel == SENDS and tag_of(json) == "send":
-            return json | {"arg": self._carried(START, json["arg"])}
-        return self._part(json) if channel == START and type(json) is dict and TAG not in json else json
+    def private_names(self, history: History, line: Line) -> set[str]:
+        """What must stay out of git on a line: all that comes from a private channel, under whatever name."""
+        stored = [(write.channel, write.value) for write in line.writes] or list(line.values.items())
+        hidden = {channel for channel, value in stored if value.private}
+        if not hidden:
+            return set()
+        state = {c: self._unveil(history.values.get(value)) for c, value in stored if is_state(c)}
+        return hidden | (self._steps.tainted(state, hidden & state.keys()) if hidden & state.keys() else set())
 
-    def _part(self, part: Record) -> Record:
-        """A default that a step gives to any state is not something that this part wrote."""
-        defaults = self._run({})
-        return {
-            key: json
-            for key, json in self._run(part).items()
-            if key in part or key not in defaults or not same(json, defaults[key])
-        }
+    def _sample(self, history: History, checkpoint: Checkpoint, channel: str) -> Json:
+        """Something that a channel without a value has held at this version."""
+        for value in self._earlier(history, checkpoint, channel) if channel in history.delta_channels else ():
+            if json := self._unveil(history.values.get(value)):
+                return json
+        return ABSENT
 
-    def _run(self, state: Record) -> Record:
-        result = run_steps(self._steps, state, self._where)
-        if type(result) is not dict:
-            raise VersionError(f"{self._where}: a migration step must return a dict of channels. Nothing was changed.")
-        return result
+    def _earlier(self, history: History, checkpoint: Checkpoint, channel: str) -> Iterator[Value]:
+        for ancestor in history.ancestors(checkpoint):
+            for write in ancestor.writes.values():
+                if (write.channel, write.state_version) == (channel, self._stored):
+                    yield write.value
+            if channel in ancestor.state.values:
+                if ancestor.state.state_version == self._stored:
+                    yield ancestor.state.values[channel]
+                return
 
-    def _clear(self, json: Json) -> Json:
-        if tag_of(json) != "opaque":
-            return json
-        if self._unveil is None:
-            raise MissingError(
-                f"{self._where}: the values were stored by the program's own serializer, so they cannot be "
-                "rewritten from here. Pass migrations= to its RepoSaver, which upgrades them as it reads."
+    def _check_transcript(self, channel: str) -> None:
+        if channel not in self._steps.heirs(channel):
+            raise VersionError(
+                f"{self._steps.where}: {channel!r} is a transcript channel, which a migration step cannot rename or "
+                "remove. Nothing was changed. Leave it under its name."
             )
-        return self._unveil(json)
+
+    def _carried(self, channel: str, json: Json, state: Collection[str] = ()) -> Json:
+        """The run's input and its Sends carry parts of the state."""
+        if channel == START:
+            return self._argument(json)
+        if channel == SENDS and type(json) is list:
+            return [self._carried(SENDS, send, state) for send in json]
+        if channel == SENDS and tag_of(json) == "send":
+            return json | {"arg": self._argument(json["arg"], state)}
+        return json
+
+    def _argument(self, json: Json, state: Collection[str] = ()) -> Json:
+        """A dict, a model or a dataclass. One that has every channel of `state` is a copy of it, and gets defaults."""
+        if type(json) is not dict:
+            return json
+        if _TOOL_CALL_WITH_STATE.items() <= json.items():
+            return json | {"state": self._argument(json.get("state"), state)}
+        if TAG not in json:
+            return self._steps.whole(json) if state and json.keys() >= set(state) else self._steps.part(json)
+        if json[TAG] not in ("model", "dataclass") or TAG in (fields := json["fields"]):
+            return json
+        unset = [heir for name in json.get("unset", ()) for heir in self._steps.heirs(name, fields[name])]
+        return json | {"fields": self._argument(fields, state)} | ({"unset": unset} if "unset" in json else {})
 
 
-def migrate_thread(thread: Thread, migrations: Migrations, target: int, *, dry_run: bool = False) -> int:
-    """Rewrite every line at another version, atomically. Returns how many there were."""
-
-    def convert(history: History, builder: LogBuilder | None) -> int:
-        behind = 0
-        for line in history.lines:
-            if _is_at(line, target):
-                if builder:
-                    builder.copy(history, line)
-                continue
-            behind += 1
-            record = line.record
-            upgrade = Upgrade(migrations, line.state_version, target, thread.log.shelf.place(line.number))
-            # The schema on record describes the old version.
-            fields: Record = {"state_version": None if target == 1 else target, "schema": None}
-            state = writes = None
-            if record["kind"] == "writes":
-                writes = upgrade.writes(writes_of(history, line))
-            else:
-                checkpoint = history.by_id[record.get("ns", ""), record.get("id") or record["checkpoint"]]
-                state = upgrade.state(history, checkpoint, values_of(history, line), line.graph)
-                fields |= _renamed_counters(history, line, state[1])
-            if builder:
-                private = _private_names(upgrade, history, line)
-                builder.copy(history, line, fields, state=state, writes=writes, private=private)
-        return behind
-
-    # A trial first, so that a step that fails does so before anything is written.
-    if not (behind := thread.read(lambda history: convert(history, None), whole=True)) or dry_run:
-        return behind
-    with rewriting(thread) as history:
-        behind = convert(history, builder := LogBuilder(thread))
-        install(thread, builder.lines)
-    return behind
+def _renamed(graph: Record, heirs: Heirs) -> Record:
+    """An heir takes over a channel's version, so that it triggers just the nodes that the channel would have."""
+    if not heirs:
+        return graph
+    graph = graph | {"channel_versions": rekeyed(graph.get("channel_versions", {}), heirs)}
+    if type(seen := graph.get("versions_seen")) is dict:
+        graph["versions_seen"] = {node: rekeyed(versions, heirs) for node, versions in seen.items()}
+    if type(updated := graph.get("updated_channels")) is list:
+        graph["updated_channels"] = list(rekeyed(dict.fromkeys(updated), heirs))
+    return graph
 
 
-def _is_at(line: Line, version: int) -> bool:
-    return line.record["kind"] not in ("checkpoint", "writes", "edit") or line.state_version == version
-
-
-def _private_names(upgrade: Upgrade, history: History, line: Line) -> set[str]:
-    """A private channel stays private under its new name."""
-    hidden = [NewWrite(0, c, history.values.get(v)) for c, v in line.values.items() if v.private and is_state(c)]
-    return {write.channel for one in hidden for write in upgrade.writes([one]) if is_state(write.channel)}
-
-
-def _renamed_counters(history: History, line: Line, graph: Record) -> Record:
-    """Metadata is how a delta channel is known, so it must follow a rename."""
-    metadata = history.literal(line.record, "metadata") if "metadata" in line.record else None
-    if type(metadata) is not dict or type(counters := metadata.get(DELTA_COUNTERS)) is not dict:
-        return {}
-    before, after = line.graph.get("channel_versions", {}), graph["channel_versions"]
-    gone = [channel for channel in counters if channel in before and channel not in after]
-    come = [channel for channel in after if channel not in before]
-    renamed = dict(zip(gone, come, strict=True)) if len(gone) == len(come) else {}
-    return {"metadata": metadata | {DELTA_COUNTERS: {renamed.get(c, c): count for c, count in counters.items()}}}
+def rekeyed(by_channel: Record, heirs: Heirs) -> Record:
+    inherited = {name: value for channel, value in by_channel.items() for name in heirs.get(channel, ())}
+    return inherited | {channel: value for channel, value in by_channel.items() if channel not in heirs}

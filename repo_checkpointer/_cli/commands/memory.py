@@ -1,0 +1,97 @@
+"""`memory`: the documents of `StateManager`."""
+
+from __future__ import annotations
+
+import dataclasses
+
+import click
+
+from ..._json import brief
+from ..._memory import catalog
+from ..._memory.events import Event
+from ..._memory.repair import repair
+from ..context import Context, pass_context
+from ..output import echo, echo_json, json_option, safe
+
+
+@click.group("memory")
+def command() -> None:
+    """Read and mend the documents of StateManager."""
+
+
+@command.command("list")
+@json_option
+@pass_context
+def list_(context: Context, as_json: bool) -> None:
+    """List the documents that verify and migrate cover."""
+    entries = [catalog.entry(context.store, name) for name in catalog.names(context.store)]
+    if as_json:
+        echo_json(
+            [{"name": e.name, "location": e.document.where, "schema": e.schema and str(e.schema)} for e in entries]
+        )
+        return
+    for entry in entries:
+        echo(safe(entry.name))
+
+
+@command.command("show")
+@click.argument("document")
+@click.option("--version", type=int, metavar="N", help="A past version, as `memory log` numbers them.")
+@json_option
+@pass_context
+def show(context: Context, document: str, version: int | None, as_json: bool) -> None:
+    """Print a document as it is stored. The output is JSON either way."""
+    found = catalog.find(context.open(), document).document
+    view = found.read()
+    if version is None and view.state is None:
+        raise found.missing(view)
+    echo_json(view.state if version is None else found.past(view, version)[0])
+
+
+@command.command("log")
+@click.argument("document")
+@json_option
+@pass_context
+def log(context: Context, document: str, as_json: bool) -> None:
+    """Show who changed what and why, oldest first."""
+    found = catalog.find(context.open(), document).document
+    events = [Event.of(record) for record in found.history(found.read())]
+    if as_json:
+        echo_json([dataclasses.asdict(event) for event in events])
+        return
+    for event in events:
+        echo(safe(f"{event.version}  {event.at}  {event.kind} by {event.actor}  {event.reason}".rstrip()))
+        for step in event.patch:
+            detail = brief(step["value"]) if "value" in step else f"from {step['from']}" if "from" in step else ""
+            echo(safe(f"    {step['op']} {step['path'] or '(all)'} {detail}".rstrip()))
+
+
+@command.command("repair")
+@click.argument("document")
+@click.option("--discard-edit", is_flag=True, help="Put the last logged version back in the file.")
+@click.option(
+    "--schema-version", type=click.IntRange(1), metavar="N", help="The version of a file that has no field for it."
+)
+@pass_context
+def repair_(context: Context, document: str, discard_edit: bool, schema_version: int | None) -> None:
+    """Mend an event log after a git merge or damage. What is replaced is kept, out of git."""
+    entry = catalog.find(context.open(), document)
+    said = list(repair(entry.document, discard_edit=discard_edit, schema_version=schema_version))
+    echo("\n".join(said) or "Nothing to repair.")
+
+
+@command.command("add")
+@click.argument("path")
+@click.option("--schema", required=True, help="A JSON Schema file, or agent_state or task_board.")
+@pass_context
+def add(context: Context, path: str, schema: str) -> None:
+    """Have verify and migrate cover a document of your own."""
+    echo(f"Added {safe(catalog.add(context.store, path, schema))}.")
+
+
+@command.command("forget")
+@click.argument("path")
+@pass_context
+def forget(context: Context, path: str) -> None:
+    """Undo `memory add`. The file stays."""
+    echo(f"Forgot {safe(catalog.forget(context.store, path))}.")
