@@ -53,6 +53,9 @@ class Page:
     def paragraph(self, body: Part, *, label: Sequence[Part] = (), indent: int = 0) -> None:
         """Text of many lines, each of which starts to the right of the label."""
         first = _text((" " * indent, *label))
+        if label and self.width and first.cell_len > self.width * 2 // 3:
+            self.paragraph((first.plain.strip(), _styled(label[0])[1]), indent=indent)
+            first = Text(" " * (indent + 4))
         margin = first.cell_len
         content, style = (body, "") if isinstance(body, str) else body
         text = Text(safe(content.replace("\r\n", "\n"), lines=True).expandtabs(4), style)

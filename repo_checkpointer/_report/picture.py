@@ -1,35 +1,36 @@
-"""Laying out the timeline: a dot for each checkpoint of the root graph, and a lane for each fork."""
+"""Laying out the timeline: a dot for each event of the root graph, and a lane for each fork."""
 
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from .._json import Record
 from .._views.text import clip
 from .._views.timeline import actor
 
-_COLUMN, _LANE, _LEFT, _TOP = 78, 66, 44, 30
-_ALL_UP_TO = 13
-_FIRST, _LAST = 2, 5
-_MOST_MARKS = 60
+_ROOM, _NARROWEST, _WIDEST, _LANE, _TOP, _LETTER = 1100, 78, 130, 58, 28, 6.6
+_ALL_UP_TO = 14
+_FIRST, _LAST, _MOST_MARKS = 2, 5, 20
 _MARKS = {"error": "failed", "interrupt": "asked", "edit": "edited", "pending_edit": "edited", "merge": "merged"}
 
 
-@dataclass
+@dataclass(eq=False)
 class Dot:
     event: Record
     index: int
     """The event's place in the list of steps."""
-    marks: list[str] = field(default_factory=list)
+    before: Dot | None
+    label: str = ""
     x: int = 0
     y: int = 0
+    is_old: bool = True
     is_latest: bool = False
 
     @property
-    def label(self) -> str:
-        return clip(actor(self.event), 12)
+    def mark(self) -> str:
+        return _MARKS.get(self.event["kind"], "")
 
 
 class Edge(NamedTuple):
@@ -39,7 +40,7 @@ class Edge(NamedTuple):
     skipped: int
     x: int
     y: int
-    on_latest_branch: bool
+    is_old: bool
 
 
 class Picture(NamedTuple):
@@ -51,73 +52,84 @@ class Picture(NamedTuple):
 
 def draw(events: list[Record]) -> Picture:
     """Long stretches in which nothing stands out become one dashed line, so the picture stays small."""
-    dots: dict[str, Dot] = {}
-    for index, event in enumerate(events):
-        if event["kind"] == "checkpoint" and not event["ns"]:
-            dots[event["checkpoint"]] = Dot(event, index)
-        elif not event["ns"] and (dot := dots.get(event["checkpoint"])) and event["kind"] in _MARKS:
-            dot.marks = [*dict.fromkeys([*dot.marks, _MARKS[event["kind"]]])]
-    if on_latest := [dot for dot in dots.values() if dot.event["on_latest_branch"]]:
-        on_latest[-1].is_latest = True
+    dots = _dots(events)
     shown = _worth_showing(dots)
-    # By checkpoint: the nearest dot that is drawn at or before it, and how many lie between.
-    anchors: dict[str, tuple[Dot | None, int]] = {}
-    links: list[tuple[Dot, Dot, int]] = []
-    for name, dot in dots.items():
-        before, skipped = anchors.get(dot.event["parent"], (None, 0))
-        anchors[name] = (dot, 0) if name in shown else (before, skipped + 1)
-        if name in shown:
-            dot.x = before.x + _COLUMN * (2 if skipped else 1) if before else _LEFT
-            links += [(before, dot, skipped)] if before else []
-    drawn = [dot for name, dot in dots.items() if name in shown]
-    _assign_lanes(drawn, {after.index: before for before, after, _ in links})
-    return Picture(
-        drawn,
-        [_edge(*link) for link in links],
-        max((dot.x for dot in drawn), default=0) + _LEFT,
-        max((dot.y for dot in drawn), default=0) + 42,
-    )
-
-
-def _worth_showing(dots: dict[str, Dot]) -> set[str]:
-    names = list(dots)
-    if len(names) <= _ALL_UP_TO:
-        return set(names)
-    children = Counter(dot.event["parent"] for dot in dots.values())
-    shown = {*names[:_FIRST], *names[-_LAST:], *[name for name in names if dots[name].marks][-_MOST_MARKS:]}
-    for name, dot in dots.items():
-        parent = dot.event["parent"]
-        if children[name] != 1 or parent not in dots or children[parent] > 1:
-            shown.add(name)
-    # A dashed line for one checkpoint would take as much room as its dot.
-    parents = {dots[name].event["parent"] for name in shown}
-    return shown | {name for name in parents if name in dots and dots[name].event["parent"] in shown}
-
-
-def _assign_lanes(drawn: list[Dot], before: dict[int, Dot]) -> None:
-    """The latest branch runs along the top. Any other takes the first lane that is free where it starts."""
-    branches: list[list[Dot]] = [[]]
-    tips: dict[int, list[Dot]] = {}
+    # For each dot: the nearest one that is drawn at or before it, and how many checkpoints lie between.
+    anchors: dict[Dot | None, tuple[Dot | None, int]] = {None: (None, 0)}
+    links: dict[Dot, tuple[Dot, int]] = {}
+    for dot in dots:
+        before, skipped = anchors[dot.before]
+        anchors[dot] = (dot, 0) if dot in shown else (before, skipped + (not dot.mark))
+        if dot in shown and before:
+            dot.x, links[dot] = before.x + (2 if skipped else 1), (before, skipped)
+    drawn = [dot for dot in dots if dot in shown]
+    _assign_lanes(drawn, links)
+    columns, lanes = (1 + max(numbers, default=0) for numbers in ((d.x for d in drawn), (d.y for d in drawn)))
+    column = max(_NARROWEST, min(_ROOM // columns, _WIDEST))
     for dot in drawn:
-        parent = before.get(dot.index)
-        if dot.event["on_latest_branch"]:
-            branch = branches[0]
-        elif not parent or (branch := tips.pop(parent.index, [])) in ([], branches[0]):
-            branches.append(branch := [])
-        branch.append(dot)
-        tips[dot.index] = branch
-    ends: list[float] = [float("inf")]
-    for branch in [branches[0], *sorted(branches[1:], key=lambda branch: branch[0].x)]:
-        lane = 0
-        if branch is not branches[0]:
-            lane = next((i for i, end in enumerate(ends) if end < branch[0].x - _COLUMN), len(ends))
-            ends[lane : lane + 1] = [branch[-1].x]
+        dot.x, dot.y = column // 2 + dot.x * column, _TOP + dot.y * _LANE
+        dot.label = clip(actor(dot.event), int(column / _LETTER))
+    edges = [_edge(before, dot, skipped, column) for dot, (before, skipped) in links.items()]
+    return Picture(drawn, edges, columns * column, lanes * _LANE + 2)
+
+
+def _dots(events: list[Record]) -> list[Dot]:
+    dots: list[Dot] = []
+    own: dict[str, Dot] = {}
+    last: dict[str, Dot] = {}
+    head = None
+    for index, event in enumerate(events):
+        name, kind = event["checkpoint"], event["kind"]
+        if event["ns"]:
+            continue
+        if kind == "checkpoint":
+            dot = own[name] = Dot(event, index, (own if event["forked_from"] else last).get(event["parent"]))
+            head = name if event["on_latest_branch"] else head
+        elif kind in _MARKS and name in last and last[name].event["kind"] != kind:
+            dot = Dot(event, index, last[name])
+        else:
+            continue
+        last[name] = dot
+        dots.append(dot)
+    if latest := last.get(head or ""):
+        latest.is_latest = True
+    while latest:
+        latest.is_old, latest = False, latest.before
+    return dots
+
+
+def _worth_showing(dots: list[Dot]) -> set[Dot]:
+    if len(dots) <= _ALL_UP_TO:
+        return set(dots)
+    children = Counter(dot.before for dot in dots)
+    shown = {*dots[:_FIRST], *dots[-_LAST:], *[dot for dot in dots if dot.mark][-_MOST_MARKS:]}
+    shown |= {dot for dot in dots if children[dot] != 1 or not dot.before or children[dot.before] > 1 or dot.is_latest}
+    # A dashed line for one checkpoint would take as much room as its dot.
+    return shown | {dot.before for dot in shown if dot.before and dot.before.before in shown}
+
+
+def _assign_lanes(drawn: list[Dot], links: dict[Dot, tuple[Dot, int]]) -> None:
+    """The latest branch runs along the top. Any other takes the first lane that is free, below where it starts."""
+    branches: list[list[Dot]] = []
+    tips: dict[Dot, list[Dot]] = {}
+    for dot in drawn:
+        if dot.is_old:
+            branch = tips.pop(links[dot][0], []) if dot in links else []
+            if not branch:
+                branches.append(branch)
+            branch.append(dot)
+            tips[dot] = branch
+    ends: dict[int, int] = {}
+    for branch in sorted(branches, key=lambda branch: branch[0].x):
+        lane = 1 + (links[branch[0]][0].y if branch[0] in links else 0)
+        while ends.get(lane, -2) >= branch[0].x - 1:
+            lane += 1
+        ends[lane] = branch[-1].x
         for dot in branch:
-            dot.y = _TOP + _LANE * lane
+            dot.y = lane
 
 
-def _edge(before: Dot, after: Dot, skipped: int) -> Edge:
-    x, y, middle = before.x, before.y, (before.x + after.x) // 2
-    # A fork leaves beside its dot's labels, not through them.
-    turn = f"h{_COLUMN // 2 - 10}q10 0 10 10V{after.y - 10}q0 10 10 10" if after.y > y else f"V{after.y}"
-    return Edge(f"M{x} {y}{turn}H{after.x}", skipped, middle, after.y, after.event["on_latest_branch"])
+def _edge(before: Dot, after: Dot, skipped: int, column: int) -> Edge:
+    # A fork leaves beside its dot's label, not through it.
+    turn = f"h{column // 2 - 10}q10 0 10 10V{after.y - 10}q0 10 10 10" if after.y > before.y else ""
+    return Edge(f"M{before.x} {before.y}{turn}H{after.x}", skipped, (before.x + after.x) // 2, after.y, after.is_old)

@@ -1,15 +1,17 @@
 """Real runs that leave a thread in each of the ways that a person may find it."""
 
+import json
 import operator
 from contextlib import suppress
 from typing import Annotated, Any, TypedDict
 
 from langchain.agents import create_agent
+from langchain_core.messages import AIMessage, ChatMessage
 from langchain_core.tools import tool
-from langgraph.graph import START, StateGraph
-from langgraph.types import interrupt
+from langgraph.graph import START, StateGraph, add_messages
+from langgraph.types import Command, interrupt
 
-from tests.support import Order, approval_graph, calls_then_answers, chat_graph, config, line_graph
+from tests.support import Order, approval_graph, calls_then_answers, chat_graph, cli, config, line_graph
 
 HOSTILE = (
     "\x1b[31m\x1b]0;title\x07[bold red]x[/] :smile: \u202e\r\x9b"
@@ -98,3 +100,51 @@ def deep(saver, thread_id="deep"):
     agent = create_deep_agent(model, checkpointer=saver)
     agent.invoke({"messages": [{"role": "user", "content": "Make a plan."}]}, config(thread_id))
     return agent
+
+
+def hostile(saver):
+    """The thread HOSTILE has it as a key, a value, a message, a node, a question, an error and a call."""
+    State = TypedDict("State", {"messages": Annotated[list, add_messages], HOSTILE: Any})
+
+    @saver.ledger.once(name=HOSTILE)
+    def send(text):
+        raise RuntimeError(HOSTILE)
+
+    def talk(state):
+        reply = AIMessage(HOSTILE, name=HOSTILE, tool_calls=[{"name": HOSTILE, "args": {HOSTILE: HOSTILE}, "id": "1"}])
+        return {HOSTILE: {HOSTILE: HOSTILE}, "messages": [reply, ChatMessage(HOSTILE, role=HOSTILE)]}
+
+    node = HOSTILE.replace(":", "")
+    graph = line_graph(State, saver, (node, talk), ("ask", lambda s: interrupt(HOSTILE) and send(HOSTILE)))
+    graph.invoke({"messages": [("user", HOSTILE)]}, config(HOSTILE))
+    with suppress(RuntimeError):
+        graph.invoke(Command(resume=True), config(HOSTILE))
+    graph.invoke({"messages": [("user", HOSTILE)]}, config("asks"))
+
+
+def tell_all(saver):
+    for story in (finished, interrupted, failed, paused, in_doubt, in_subgraph, forked):
+        story(saver)
+
+
+def out(location, *args, **options):
+    """What a command that succeeds prints."""
+    result = cli(location, *args, **options)
+    assert result.exit_code == 0, result.output
+    return result.stdout
+
+
+def data(location, *args):
+    return json.loads(out(location, *args, "--json"))
+
+
+def error(location, *args, **options):
+    """What a command that fails prints on standard error."""
+    result = cli(location, *args, **options)
+    assert result.exit_code != 0, result.output
+    return result.stderr
+
+
+def squeezed(text):
+    """Its lines, without the spaces that align them."""
+    return [" ".join(line.split()) for line in text.splitlines()]

@@ -50,7 +50,7 @@ class _Printer:
             title = "Call in doubt" if call["status"] == "in_doubt" else "Call running"
             page.heading(title, f"{call['id'][:SHORT_ID]}, started {text.age(call['started_at'])} ago")
             page.paragraph((self._cut(text.signature(call["tool"], call["args"])), STYLES[call["status"]]), indent=2)
-            if ending := outcome(call):
+            if (ending := outcome(call)) and ending != (view["error"] or {}).get("message"):
                 page.paragraph(self._cut(ending), indent=2)
         self._stop(view, 0)
         if view["refused_edit"]:

@@ -1,0 +1,162 @@
+import json
+import os
+import re
+import shutil
+import subprocess
+from html import unescape
+from html.parser import HTMLParser
+
+import pytest
+from langchain_core.messages import HumanMessage
+
+from repo_checkpointer import RepoSaver
+from repo_checkpointer._report.picture import draw
+from tests.cli import stories
+from tests.cli.stories import data, error, out
+from tests.support import cli, config, log_path, put
+
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+needs_chromium = pytest.mark.skipif(not CHROMIUM, reason="chromium is not on the PATH")
+
+# The report runs no script, so a page around it measures it.
+PROBE = """<!doctype html><body><iframe src="report.html" width="%d" height="900"></iframe><pre></pre><script>
+onload = () => {
+  const page = frames[0].document, style = frames[0].getComputedStyle(page.body);
+  document.querySelector("pre").textContent = JSON.stringify({
+    title: page.title, text: page.body.innerText, ink: style.color, paper: style.backgroundColor,
+    tags: [...new Set([...page.querySelectorAll("*")].map(element => element.localName))],
+    injected: page.querySelectorAll("#injected, [onerror]").length,
+    overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
+    height: page.documentElement.scrollHeight,
+    fetched: frames[0].performance.getEntriesByType("resource").length,
+  });
+};
+</script>"""
+
+
+def in_browser(location, tmp_path, *, dark=False, width=1200):
+    out(location, "report", "-o", tmp_path / "report.html")
+    (probe := tmp_path / "probe.html").write_text(PROBE % width)
+    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking".split()  # noqa: SIM905
+    flags += ["--disable-component-update", "--disable-sync", "--allow-file-access-from-files"]
+    flags += [f"--user-data-dir={tmp_path / 'profile'}", f"--blink-settings=preferredColorScheme={0 if dark else 1}"]
+    flags += ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
+    done = subprocess.run([CHROMIUM, *flags, "--dump-dom", probe.as_uri()], capture_output=True, text=True, timeout=180)
+    return json.loads(unescape(re.search(r"<pre>(.*)</pre><script>", done.stdout, re.S)[1]))
+
+
+def brightness(colour):
+    return sum(map(int, re.findall(r"\d+", colour)[:3])) / 3
+
+
+class Elements(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.found = []
+        self.feed(html)
+
+    def handle_starttag(self, tag, attributes):
+        self.found.append((tag, dict(attributes)))
+
+
+@pytest.fixture(scope="module")
+def thousand(tmp_path_factory):
+    """1,000 checkpoints that each add 500 bytes to a conversation, with a fork half way."""
+    folder = tmp_path_factory.mktemp("thousand") / ".checkpoints"
+    messages, parent = [], None
+    with RepoSaver(folder) as saver:
+        for step in range(1000):
+            metadata = {"source": "loop", "step": step, "parents": {}}
+            if step == 500:
+                put(saver, {"messages": messages, "note": "a dead end"}, parent=parent, metadata=metadata)
+            messages = [*messages, HumanMessage(f"message {step} ".ljust(500, "x"), id=str(step))]
+            parent = put(saver, {"messages": messages}, parent=parent, metadata=metadata)
+    return folder
+
+
+def test_the_page_has_the_threads_the_steps_the_conversation_and_the_ledger(saver, location):
+    stories.tell_all(saver)
+    saver.ledger.once(lambda to: "sent", name="email", key=lambda to: to)("ada")
+    text = " ".join(unescape(re.sub(r"<[^>]*>", " ", out(location, "report", "-o", "-"))).split())
+    for expected in (
+        "7 threads:",
+        "Question from approve Pay 100?",
+        "Error in charge LookupError('no such customer')",
+        "fork from step 0",
+        "~ amount 1 → 7",
+        "Conversation human question 0 ai reply 1",
+        "Ledger refund in doubt",
+        "Open subgraph legal",
+        'email(to="ada") → "sent"',
+    ):
+        assert expected in text
+
+
+def test_the_page_refers_only_to_itself(gallery):
+    elements = Elements(out(gallery, "report", "-o", "-")).found
+    ids = {attributes["id"] for _, attributes in elements if "id" in attributes}
+    links = [value for _, attributes in elements for name, value in attributes.items() if name in ("href", "src")]
+    assert links and all(link[0] == "#" and link[1:] in ids for link in links)
+    [policy] = [a["content"] for _, a in elements if a.get("http-equiv") == "Content-Security-Policy"]
+    assert policy.startswith("default-src 'none';") and "unsafe" not in policy
+
+
+def test_one_thread_or_the_newest_few_can_be_chosen(gallery):
+    assert [row["thread_id"] for row in data(gallery, "report", "order")["threads"]] == ["order"]
+    view = data(gallery, "report", "--limit", "2")
+    assert (len(view["threads"]), [detail["thread_id"] for detail in view["details"]]) == (7, ["fork", "nested"])
+
+
+def test_a_file_that_cannot_or_must_not_be_written_is_an_error(gallery, tmp_path):
+    assert "either -o FILE or --json" in error(gallery, "report")
+    assert "No such file or directory" in error(gallery, "report", "-o", tmp_path / "no" / "report.html")
+    assert "inside the store" in error(gallery, "report", "-o", gallery / "store.json")
+
+
+def test_a_damaged_thread_is_named_in_the_page_and_fails_the_command(file_saver, folder, tmp_path):
+    stories.interrupted(file_saver)
+    stories.finished(file_saver)
+    file_saver.close()
+    log_path(folder, "order").write_bytes(log_path(folder, "order").read_bytes().replace(b"100", b"900"))
+    assert cli(folder, "report", "-o", tmp_path / "report.html").exit_code == 1
+    page = (tmp_path / "report.html").read_text()
+    assert "its checksum does not match" in page and "question 1" in page
+
+
+def test_forks_get_lanes_of_their_own_and_no_two_dots_meet(file_saver, folder):
+    graph = stories.finished(file_saver, turns=8)
+    for back in (3, 4, 9, 10, 1, 20):
+        graph.invoke({"messages": ["again"]}, list(graph.get_state_history(config("chat")))[back].config)
+    dots = draw(data(folder, "log", "chat")).dots
+    assert len({(dot.x, dot.y) for dot in dots}) == len(dots)
+    assert {dot.y == dots[0].y for dot in dots if dot.event["on_latest_branch"]} == {True}
+    assert {dot.y > dots[0].y for dot in dots if not dot.event["on_latest_branch"]} == {True}
+    assert sum(bool(dot.event["forked_from"]) for dot in dots) == 6
+
+
+def test_a_thousand_checkpoints_make_a_page_in_step_with_their_content(thousand):
+    page = out(thousand, "report", "-o", "-")
+    assert all(f"message {step} x" in page for step in range(1000))
+    assert len(page) < 3 * 1000 * 500
+    picture = draw(data(thousand, "log", "t"))
+    assert len(picture.dots) < 20 and picture.width <= 1200
+    assert len(picture.dots) + sum(edge.skipped for edge in picture.edges) == 1001
+
+
+@needs_chromium
+def test_in_a_browser_hostile_text_stays_text(hostile, tmp_path):
+    page = in_browser(hostile, tmp_path, width=400)
+    assert page["title"] == "Checkpoints"
+    assert '<script>document.title="hacked"</script>' in page["text"] and "{{ 7*7 }}" in page["text"]
+    assert "\u202e" not in page["text"]
+    assert not {"script", "img"} & set(page["tags"])
+    assert (page["injected"], page["fetched"], page["overflow"]) == (0, 0, 0)
+    assert brightness(page["ink"]) < 60 and brightness(page["paper"]) > 230
+
+
+@needs_chromium
+def test_in_a_dark_browser_a_thousand_checkpoints_are_a_few_screens(thousand, tmp_path):
+    page = in_browser(thousand, tmp_path, dark=True)
+    assert brightness(page["ink"]) > 200 and brightness(page["paper"]) < 40
+    assert "message 999" in page["text"] and "more steps" in page["text"]
+    assert page["overflow"] == 0 and page["height"] < 8 * 900
