@@ -105,7 +105,7 @@ class Server:
         """Run one statement as the superuser. Returns its rows, if it has any."""
         with psycopg.connect(self.url(), autocommit=True) as connection:
             cursor = connection.execute(statement, values or None)
-            return cursor.fetchall() if cursor.description else None
+            return cursor.fetchall() if cursor.description is not None else None
 
     def log(self):
         return (self.folder / "log").read_text()

@@ -86,6 +86,7 @@ class SqliteStorage(TableStorage):
                 if not _lacks_table(error):
                     raise
             connection.raw.executescript(_MAKE_TABLE)
+            self._notice_other_saver([table for (table,) in connection.rows("SELECT name FROM sqlite_master", {})])
             return connection.write(work, several)
 
     def _current(self) -> _Connection | None:
@@ -139,13 +140,13 @@ class _Connection:
         self._may_write = False
 
     def rows(self, statement: str, values: Values) -> Sequence[Row]:
-        return self.raw.execute(_spelled(statement), values).fetchall()  # type: ignore[arg-type]
+        return self.raw.execute(_spelled(statement), values).fetchall()
 
     def change(self, statement: str, values: Values) -> int:
-        return self.raw.execute(_spelled(statement), values).rowcount  # type: ignore[arg-type]
+        return self.raw.execute(_spelled(statement), values).rowcount
 
     def change_many(self, statement: str, values: Iterable[Values]) -> None:
-        self.raw.executemany(_spelled(statement), values)  # type: ignore[arg-type]
+        self.raw.executemany(_spelled(statement), values)
 
     def write(self, work: Callable[[Statements], T], several: bool) -> T:
         if not self._may_write:

@@ -7,13 +7,14 @@ and made again, or rolled back to a backup.
 
 from __future__ import annotations
 
+import logging
 import os
 import time
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Protocol, TypeAlias, TypeVar
 
-from .._errors import ConflictError
+from .._errors import ConflictError, command
 from .base import ANY, START, Chunk, Cursor, Stamp, Storage, check_name
 
 T = TypeVar("T")
@@ -21,6 +22,8 @@ Row: TypeAlias = tuple[Any, ...]
 Values: TypeAlias = Mapping[str, object]
 
 TABLE = "repo_checkpointer"
+
+_logger = logging.getLogger("repo_checkpointer")
 
 # In these, {table}, {data} and {find} are the back end's words for the table, a row's bytes, and `str.find() + 1`.
 _ROWS_AFTER = """
@@ -140,6 +143,16 @@ class TableStorage(Storage):
         rows = self._select(folder, _SIZES, self._below(folder))
         for name, size in sorted(rows, key=lambda row: row[0].split("/")):
             yield name, int(size)
+
+    def _notice_other_saver(self, tables: Sequence[str]) -> None:
+        """Someone who only swapped the saver's class expects their threads to go on."""
+        if "checkpoints" in tables:
+            _logger.warning(
+                "A new store was made in %s, beside the tables of another checkpointer. Its threads are not in the "
+                "store until you copy them: %s",
+                self.location,
+                command("--store", self.location, "import", "SOURCE"),
+            )
 
     def _write_lines(self, name: str, lines: Sequence[bytes], expect: Stamp | None) -> Stamp | None:
         # An empty row 0 makes racing writers take turns, and lets a log without lines exist.

@@ -85,7 +85,7 @@ def _split(url: str) -> tuple[dict[str, str], str | None]:
 def _location(settings: dict[str, str], schema: str) -> str:
     """Only what tells one store from another, and what a pasted command needs to connect as safely."""
     user, host, port = (settings.get(key, "") for key in ("user", "host", "port"))
-    query = {key: settings[key] for key in ("service", "hostaddr") if key in settings}
+    query: dict[str, str] = {key: settings[key] for key in ("service", "hostaddr") if key in settings}
     database = settings.get("dbname", "" if "service" in query else user)
     if port == "5432" and "service" not in query:
         port = ""

@@ -12,6 +12,10 @@ from .connections import Connection, Pool
 
 class Keeper:
     def __init__(self, pool: Pool) -> None:
+        self.start_over(pool)
+
+    def start_over(self, pool: Pool) -> None:
+        """A forked child holds none of the locks that it inherited."""
         self._pool = pool
         self._mutex = threading.RLock()
         self._connection: Connection | None = None
@@ -68,19 +72,19 @@ class AdvisoryLock(Lock):
         self._keeper, self.connection, self.key = keeper, connection, key
 
     def is_held(self) -> bool:
-        return not self.connection.raw.closed and self._keeper.confirm(self)
+        return self._keeper.confirm(self)
 
     def release(self) -> None:
-        if not self.connection.raw.closed or self._keeper.has(self.key):
-            self._keeper.release(self)
+        self._keeper.release(self)
 
 
-def unlock(connection: Connection, key: int) -> None:
-    """This cannot fail: if the server does not confirm it, ending the session frees the lock."""
+def unlock(connection: Connection, key: int) -> bool:
+    """False if the session did not have the lock. If the server does not answer, ending the session frees it."""
     try:
-        connection.ask("SELECT pg_advisory_unlock(%s::bigint)", key)
+        return bool(connection.ask("SELECT pg_advisory_unlock(%s::bigint)", key))
     except psycopg.Error:
         connection.close()
+        return True
     except BaseException:
         connection.close()
         raise

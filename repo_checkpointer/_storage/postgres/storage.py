@@ -53,13 +53,13 @@ class PostgresStorage(TableStorage):
     def __init__(self, url: str) -> None:
         self._address = parse_address(url)
         self.location, self._schema = self._address.location, self._address.schema
-        self._start()
+        self._pool, self._section = Pool(self._address), _Section()
+        self._keeper = Keeper(self._pool)
         _all.add(self)
 
-    def _start(self) -> None:
-        self._pool = Pool(self._address)
-        self._keeper = Keeper(self._pool)
-        self._section = _Section()
+    def _after_fork(self) -> None:
+        self._pool, self._section = Pool(self._address), _Section()
+        self._keeper.start_over(self._pool)
 
     @contextmanager
     def locked(self, name: str) -> Iterator[None]:
@@ -77,7 +77,12 @@ class PostgresStorage(TableStorage):
             try:
                 yield
             finally:
-                unlock(connection, key)
+                was_held = unlock(connection, key)
+            if not was_held:
+                raise StorageError(
+                    f"{self.describe(name)}: the session did not keep its lock, as happens behind a pooler in "
+                    "transaction mode. Connect to the server itself, or use the pooler's session mode."
+                )
         finally:
             section.connection = outer
             if not outer:
@@ -126,10 +131,10 @@ class PostgresStorage(TableStorage):
             connection.ask("SELECT pg_advisory_xact_lock(%s::bigint)", self._key("make", TABLE))
             if not connection.ask("SELECT count(*) FROM pg_namespace WHERE nspname = %s", schema):
                 connection.raw.execute(f'CREATE SCHEMA "{schema}"')
-            if not connection.ask(
-                "SELECT count(*) FROM pg_tables WHERE (schemaname, tablename) = (%s, %s)", schema, TABLE
-            ):
+            tables = connection.ask("SELECT ARRAY(SELECT tablename::text FROM pg_tables WHERE schemaname = %s)", schema)
+            if TABLE not in tables:
                 connection.raw.execute(_spelled(_MAKE_TABLE, schema))
+                self._notice_other_saver(tables)
 
     @contextmanager
     def _connection(self, name: str) -> Iterator[Connection]:
@@ -185,10 +190,10 @@ def _spelled(statement: str, schema: str) -> str:
 _all: weakref.WeakSet[PostgresStorage] = weakref.WeakSet()
 
 
-def _start_all() -> None:
+def _after_fork() -> None:
     for storage in list(_all):
-        storage._start()
+        storage._after_fork()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_start_all)
+    os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,139 @@
+import subprocess
+import sys
+import traceback
+from pathlib import Path
+
+import pytest
+
+from repo_checkpointer import RepoCheckpointerError, RepoSaver, UsageError
+from repo_checkpointer._storage import open_storage
+
+from ..support import chat_graph, cli, config
+
+
+@pytest.fixture(autouse=True)
+def plain_environment(monkeypatch, tmp_path):
+    for name in ("PGHOST", "PGHOSTADDR", "PGPORT", "PGUSER", "PGDATABASE", "PGOPTIONS", "PGSERVICE"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.chdir(tmp_path)
+
+
+def all_text_of(error):
+    """Also of the exceptions that a traceback hides, since an error tracker shows those."""
+    chained = [all_text_of(inner) for inner in (error.__cause__, error.__context__) if inner]
+    return "".join([repr(error), repr(vars(error)), *traceback.format_exception_only(error), *chained])
+
+
+def test_three_slashes_are_relative_and_four_absolute(tmp_path):
+    spellings = ["sqlite:///a b.db", "sqlite:///./x/../a%20b.db", f"SQLite+aiosqlite:///{tmp_path}/a b.db"]
+    assert {open_storage(url).location for url in spellings} == {f"sqlite:///{tmp_path}/a b.db"}
+
+
+def test_a_sqlite_file_may_have_any_name(tmp_path, opened):
+    storage = opened("sqlite:///new/50%25 %3F#é.db")
+    storage.write("a.json", b"1")
+    assert (tmp_path / "new/50% ?#é.db").is_file()
+    assert opened(storage.location).read("a.json") == b"1"
+
+
+@pytest.mark.parametrize(
+    ("url", "location"),
+    [
+        ("postgresql://ann@localhost/shop", "postgresql://ann@localhost/shop"),
+        ("postgres://ann:pw@LocalHost:5432/shop?application_name=x", "postgresql://ann@localhost/shop"),
+        ("postgresql+psycopg:///shop?host=localhost&user=ann&schema=public", "postgresql://ann@localhost/shop"),
+        ("postgresql://ann@localhost", "postgresql://ann@localhost/ann"),
+        ("postgresql://ann@localhost:6543/a%20b", "postgresql://ann@localhost:6543/a%20b"),
+        ("postgresql://localhost/shop?schema=runs", "postgresql://localhost/shop?schema=runs"),
+        ("postgresql://localhost/shop?options=-csearch_path%3DRuns,public", "postgresql://localhost/shop?schema=runs"),
+        ("postgresql://localhost/shop?sslmode=verify-full", "postgresql://localhost/shop?sslmode=verify-full"),
+        ("postgresql://%2Ftmp%2Fsockets%2F/shop", "postgresql:///shop?host=/tmp/sockets"),
+        ("postgresql://[::1]:6543/shop", "postgresql:///shop?host=::1&port=6543"),
+        ("postgresql://localhost:1,localhost:2/shop", "postgresql:///shop?host=localhost,localhost&port=1,2"),
+    ],
+)
+def test_a_postgres_location_has_one_spelling(url, location):
+    assert open_storage(url).location == open_storage(location).location == location
+
+
+def test_a_postgres_location_names_what_the_environment_filled_in(monkeypatch):
+    monkeypatch.setenv("PGHOST", "localhost")
+    monkeypatch.setenv("PGDATABASE", "shop")
+    assert open_storage("postgresql://").location == "postgresql://localhost/shop"
+
+
+@pytest.mark.parametrize(
+    "location",
+    [
+        "sqlite://agent.db",
+        "sqlite:///",
+        "sqlite:agent.db",
+        "sqlite:///:memory:",
+        "sqlite:///agent.db?password=hunter2",
+        "mysql://ann:hunter2@localhost/shop",
+        "postgresql://ann:x@hunter2@localhost/shop",
+        "postgresql://ann:hunter2/x@localhost/shop",
+        "postgresql://ann:12/hunter2@localhost/shop",
+        "postgresql://ann:hunter2%zz@localhost/shop",
+        "postgresql://ann:hunter2%ff@localhost/shop",
+        "postgresql://ann:hunter2/shop",
+        "postgresql://ann:hunter2@[::1/shop",
+        "postgresql://localhost?password=hunter2@x",
+        "postgresql://localhost/shop?password=x&hunter2",
+        "postgresql://ann:hunter2@localhost/shop?shema=runs",
+        "postgresql://ann:hunter2@localhost/shop?schema=a%22b",
+        " postgresql://ann:hunter2@localhost/shop",
+        "jdbc:postgresql://localhost/shop?password=hunter2",
+        "host=localhost password=hunter2",
+        Path("postgresql://ann:hunter2@localhost/shop"),
+    ],
+    ids=str,
+)
+def test_a_bad_location_is_refused_without_its_password(location, tmp_path):
+    with pytest.raises(UsageError, match=r"sqlite:///|postgresql://|\?schema=") as caught:
+        RepoSaver(location)
+    assert "hunter2" not in all_text_of(caught.value)
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("login", "query"), [("ann:hunter2%40x", ""), ("ann", "&password=hunter2@x&sslpassword=hunter2")]
+)
+def test_no_password_shows_whether_it_is_right_wrong_or_useless(server, login, query):
+    def shown(action):
+        with pytest.raises(RepoCheckpointerError) as caught:
+            action()
+        return all_text_of(caught.value)
+
+    schema = server.new_store().rpartition("=")[2]
+    url = f"{server.url(login=login)}{query}&schema={schema}"
+    server.sql("DROP ROLE IF EXISTS ann; CREATE ROLE ann LOGIN PASSWORD 'other'")
+    with RepoSaver(url) as saver:
+
+        def run():
+            return chat_graph(saver).invoke({"messages": ["hi"]}, config())
+
+        wrong, in_cli = shown(run), cli(url, "threads").output
+        server.sql("ALTER ROLE ann PASSWORD 'hunter2@x'")
+        forbidden = shown(run)
+        server.sql(f"CREATE SCHEMA {schema} AUTHORIZATION ann")
+        assert len(run()["messages"]) == 2
+    stored = repr(server.sql(f"SELECT name, data FROM {schema}.repo_checkpointer"))
+    server.sql("DROP OWNED BY ann")
+
+    assert "password authentication failed" in wrong and "password authentication failed" in in_cli
+    assert "permission denied" in forbidden and "?schema=NAME" in forbidden
+    assert "hunter2" not in wrong + in_cli + forbidden + stored + repr(saver) + repr(vars(saver._store.storage))
+
+
+def test_psycopg_is_needed_only_for_postgres_and_its_absence_names_the_extra():
+    program = """
+import sys
+sys.modules["psycopg"] = None
+from repo_checkpointer._storage import open_storage
+open_storage("sqlite:///a.db").write("a.json", b"1")
+open_storage(sys.argv[1])
+"""
+    done = subprocess.run([sys.executable, "-c", program, "postgresql:///shop"], capture_output=True, text=True)
+    assert Path("a.db").is_file()
+    assert "UsageError" in done.stderr and 'pip install ".[postgres]"' in done.stderr
