@@ -24,8 +24,12 @@ from ._errors import (
 
 if TYPE_CHECKING:
     from ._ledger.calls import Call, Outcome
+    from ._memory.manager import StateManager
+    from ._memory.tools import memory_tools
     from ._migrations import Migrations
     from ._saver.saver import RepoSaver
+    from ._transfer.stores import copy_store
+    from ._transfer.threads import copy_threads
 
 __all__ = [
     "Call",
@@ -40,13 +44,26 @@ __all__ = [
     "RepoCheckpointerError",
     "RepoSaver",
     "SchemaError",
+    "StateManager",
     "StorageError",
     "UsageError",
     "VersionError",
+    "copy_store",
+    "copy_threads",
+    "memory_tools",
 ]
 
 # Imported on first use: LangGraph takes most of a second to load, and the command line does without it.
-_HOMES = {"Call": "_ledger.calls", "Migrations": "_migrations", "Outcome": "_ledger.calls", "RepoSaver": "_saver.saver"}
+_HOMES = {
+    "Call": "_ledger.calls",
+    "Migrations": "_migrations",
+    "Outcome": "_ledger.calls",
+    "RepoSaver": "_saver.saver",
+    "StateManager": "_memory.manager",
+    "copy_store": "_transfer.stores",
+    "copy_threads": "_transfer.threads",
+    "memory_tools": "_memory.tools",
+}
 
 if not TYPE_CHECKING:
 

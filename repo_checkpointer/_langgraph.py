@@ -22,6 +22,12 @@ CONTROL_WRITES = frozenset((ERROR, "__error_source_node__", INTERRUPT, RESUME))
 NULL_TASK = "00000000-0000-0000-0000-000000000000"
 DELTA_COUNTERS = "counters_since_delta_snapshot"
 
+NO_WRITES = "__no_writes__"
+OVERWRITE = "__overwrite__"
+TOOL_CALL_WITH_STATE = {"__type": "tool_call_with_context"}
+
+PULL = "__pregel_pull"
+PUSH = "__pregel_push"
 BRANCH = "branch:to:"
 JOIN = "join:"
 PULL_PATH = "~__pregel_pull, "
@@ -31,12 +37,13 @@ CHECKPOINTER_KEY = "__pregel_checkpointer"
 DURABILITY_KEY = "__pregel_durability"
 RUNTIME_KEY = "__pregel_runtime"
 TOOL_CALL_ID_KEY = "lc_tool_call_id"
+_CALL_KEY = "__pregel_call"
 _SCRATCHPAD_KEY = "__pregel_scratchpad"
 
 COUNTERS = {"interrupts": "interrupt_counter", "subgraphs": "subgraph_counter", "tasks": "call_counter"}
 """What a task numbers in the order of use, and the scratchpad's field that does so."""
 
-_NOT_STATE = (BRANCH, JOIN, "branch:", "start:", "__pregel_", START, "__no_writes__", RETURN)
+_NOT_STATE = (BRANCH, JOIN, "branch:", "start:", "__pregel_", START, NO_WRITES, RETURN)
 
 
 def is_state(channel: str) -> bool:
@@ -61,6 +68,14 @@ def channel_types() -> SimpleNamespace:
         TranscriptWrite=getattr(types, "_TranscriptWrite", Absent),
         TranscriptConflictError=getattr(base, "TranscriptConflictError", Absent),
     )
+
+
+def task_id(checkpoint: Mapping[str, Any], ns: str, step: int, node: str, *cause: str) -> str:
+    """The id that LangGraph gives a node's task. `cause` is PULL and its triggers, or PUSH and its Send's place."""
+    from langgraph.pregel._algo import _xxhash_str
+
+    seed = bytes.fromhex(checkpoint["id"].replace("-", ""))
+    return _xxhash_str(seed, f"{ns}|{node}" if ns else node, str(step), node, *cause)
 
 
 def is_stock_serde(serde: object) -> bool:
@@ -96,9 +111,9 @@ def is_sent(config: Mapping[str, Any]) -> bool:
 
 def returned_tasks(configurable: Mapping[str, Any]) -> list[str]:
     """The @tasks of the running step that have a result, saved or not."""
-    call = configurable["__pregel_call"]
+    call = configurable[_CALL_KEY]
     while not isinstance(call, partial):
-        call = inspect.getclosurevars(call).nonlocals["call"]  # A node's timeout wraps it.
+        call = inspect.getclosurevars(call).nonlocals["call"]  # A node's timeout wraps it, and so do we.
     writes = call.keywords["schedule_task"].__self__.checkpoint_pending_writes
     return [task_id for task_id, channel, _ in writes if channel == RETURN]
 
@@ -124,7 +139,7 @@ def is_injected_call_id(annotation: Any) -> bool:
 
 def with_counters_watched(configurable: Mapping[str, Any], taken: dict[str, list[int]]) -> dict[str, Any]:
     """A task's `configurable` that notes in `taken` each number drawn from its counters."""
-    scratchpad = configurable[_SCRATCHPAD_KEY]
+    scratchpad, call = configurable[_SCRATCHPAD_KEY], configurable[_CALL_KEY]
 
     def watch(name: str, counter: Callable[[], int]) -> Callable[[], int]:
         def draw() -> int:
@@ -133,8 +148,14 @@ def with_counters_watched(configurable: Mapping[str, Any], taken: dict[str, list
 
         return draw
 
+    # A @task draws its number from the scratchpad that the task began with, so it is counted as it is started.
+    def start_task(*args: Any, **kwargs: Any) -> Any:
+        started = taken.setdefault("tasks", [])
+        started.append(len(started))
+        return call(*args, **kwargs)
+
     watched = {field: watch(name, getattr(scratchpad, field)) for name, field in COUNTERS.items()}
-    return {**configurable, _SCRATCHPAD_KEY: dataclasses.replace(scratchpad, **watched)}
+    return {**configurable, _SCRATCHPAD_KEY: dataclasses.replace(scratchpad, **watched), _CALL_KEY: start_task}
 
 
 def answers_given(configurable: Mapping[str, Any]) -> list[Any]:

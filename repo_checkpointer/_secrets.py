@@ -13,34 +13,50 @@ from ._json import ABSENT, Json, dumps
 
 SECRET = "$secret"
 
-# A token starts a word, or follows an escape such as \n in quoted text.
-_EDGE = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=%[0-9A-F]{2}))"
 _KEY_BLOCK = r"[A-Z0-9 ]{0,40}PRIVATE KEY(?: BLOCK)?-----"
+_AWS_SECRET = r"\W{1,8}?(?P<secret>[A-Za-z0-9/+]{40})"
+
+
+def _token(what: str, start: str, rest: str) -> tuple[str, str, str]:
+    """A token starts a word, or follows an escape in quoted text. Looking back only after `start` is far quicker."""
+    lead = re.escape(start)
+    return what, start, rf"{lead}(?:(?<![A-Za-z0-9]{lead})|(?<=\\[nrt]{lead})|(?<=%[0-9A-F]{{2}}{lead})){rest}"
+
 
 # (what it is, text that every match holds, pattern). If a pattern has a group `secret`, only that moves.
 _SHAPES = (
-    ("a model provider's key", "sk-", _EDGE + r"sk-[\w-]{20,}"),
-    ("a Stripe key", "k_", _EDGE + r"[sr]k_(?:live|test)_[A-Za-z0-9]{16,}"),
-    ("a Groq key", "gsk_", _EDGE + r"gsk_[A-Za-z0-9]{30,}"),
-    ("an xAI key", "xai-", _EDGE + r"xai-[A-Za-z0-9]{30,}"),
-    ("a Hugging Face token", "hf_", _EDGE + r"hf_[A-Za-z0-9]{30,}"),
-    ("a LangSmith key", "lsv2_", _EDGE + r"lsv2_[a-z]{2}_\w{20,}"),
-    ("an AWS key id", "IA", _EDGE + r"A[KS]IA[0-9A-Z]{16}(?![0-9A-Z])"),
-    ("an AWS secret key", "_access_key", r"secret_access_key\W{1,8}?(?P<secret>[A-Za-z0-9/+]{40})"),
-    ("an AWS secret key", "AccessKey", r"SecretAccessKey\W{1,8}?(?P<secret>[A-Za-z0-9/+]{40})"),
-    ("an AWS secret key", "_ACCESS_KEY", r"SECRET_ACCESS_KEY\W{1,8}?(?P<secret>[A-Za-z0-9/+]{40})"),
-    ("a Google API key", "AIza", _EDGE + r"AIza[\w-]{35,}"),
-    ("a Google access token", "ya29.", _EDGE + r"ya29\.[\w.-]{20,}"),
+    _token("a model provider's key", "sk-", r"[\w-]{20,}"),
+    *(_token("a Stripe key", start, r"(?:live|test)_[A-Za-z0-9]{16,}") for start in ("sk_", "rk_")),
+    _token("a Groq key", "gsk_", r"[A-Za-z0-9]{30,}"),
+    _token("an xAI key", "xai-", r"[A-Za-z0-9]{30,}"),
+    _token("a Hugging Face token", "hf_", r"[A-Za-z0-9]{30,}"),
+    _token("a LangSmith key", "lsv2_", r"[a-z]{2}_\w{20,}"),
+    *(_token("an AWS key id", start, r"[0-9A-Z]{16}(?![0-9A-Z])") for start in ("AKIA", "ASIA")),
+    *(
+        ("an AWS secret key", name, name + _AWS_SECRET)
+        for name in ("secret_access_key", "SecretAccessKey", "SECRET_ACCESS_KEY")
+    ),
+    _token("a Google API key", "AIza", r"[\w-]{35,}"),
+    _token("a Google access token", "ya29.", r"[\w.-]{20,}"),
     ("an Azure storage key", "AccountKey=", r"AccountKey=(?P<secret>[A-Za-z0-9/+=]{40,})"),
-    ("a GitHub token", "_", _EDGE + r"(?:gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{22,})"),
-    ("a GitLab token", "glpat-", _EDGE + r"glpat-[\w-]{20,}"),
-    ("a Slack token", "xox", _EDGE + r"xox[a-z]-[A-Za-z0-9-]{10,}"),
-    ("a Slack token", "xapp-", _EDGE + r"xapp-\d-[A-Za-z0-9-]{10,}"),
-    ("a Slack webhook", "hooks.slack", r"hooks\.slack\.com/services/(?P<secret>[\w/]{20,})"),
-    ("a JSON Web Token", ".eyJ", r"(?<![\w-])eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]{8,}"),
+    *(_token("a GitHub token", f"gh{kind}_", r"[A-Za-z0-9]{30,}") for kind in "pousr"),
+    _token("a GitHub token", "github_pat_", r"\w{22,}"),
+    _token("a GitLab token", "glpat-", r"[\w-]{20,}"),
+    _token("a Slack token", "xox", r"[a-z]-[A-Za-z0-9-]{10,}"),
+    _token("a Slack token", "xapp-", r"\d-[A-Za-z0-9-]{10,}"),
+    ("a Slack webhook", "hooks.slack.com/", r"hooks\.slack\.com/services/(?P<secret>[\w/]{20,})"),
+    ("a JSON Web Token", ".eyJ", r"eyJ(?<![\w-]eyJ)[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]{8,}"),
     ("a private key", "PRIVATE KEY", rf"(?s)-----BEGIN {_KEY_BLOCK}.*?(?:-----END {_KEY_BLOCK}|\Z)"),
     ("a password in a URL", "://", r"://[^\s:/?#\"]{0,256}:(?P<secret>[^\s/\"]{1,512})@"),
 )
+
+
+def _rarest(mark: str) -> str:
+    return next(character for character in "_-/=JKI9x" if character in mark)
+
+
+# Searching for one character is many times quicker than for several, and rules out most shapes.
+_BY_CHARACTER = {_rarest(a[1]): [b for b in _SHAPES if _rarest(b[1]) == _rarest(a[1])] for a in _SHAPES}
 _PLACEHOLDER = r"\[secret ([0-9a-f]{20}) is not on this machine\]"
 _SHORTEST = len("://:x@")
 
@@ -58,7 +74,7 @@ class Scanner:
         if isinstance(patterns, str | re.Pattern):
             patterns = [patterns]
         try:
-            self._own = [("a match of secret_patterns", "", re.compile(p)) for p in patterns]
+            self._own = [("a match of secret_patterns", re.compile(p)) for p in patterns]
         except re.error as error:
             raise UsageError(f"secret_patterns: {error.pattern!r} is no regular expression: {error}.") from None
 
@@ -66,11 +82,18 @@ class Scanner:
         """In order, with overlapping matches joined."""
         if not self._own and (len(text) < _SHORTEST or (len(text) < 15 and "://" not in text)):
             return []
-        # Testing for the marker first is many times quicker, and most patterns are never compiled.
-        rules = [(what, "", re.compile(shape, re.ASCII)) for what, mark, shape in _SHAPES if mark in text]
+        rules = [
+            (what, re.compile(shape, re.ASCII))
+            for character, shapes in _BY_CHARACTER.items()
+            if character in text
+            for what, mark, shape in shapes
+            if mark in text
+        ]
+        if not rules and not self._own:
+            return []
         matches = [
             Found(*match.span("secret" if "secret" in rule.groupindex else 0), what)
-            for what, _, rule in rules + self._own
+            for what, rule in rules + self._own
             for match in rule.finditer(text)
         ]
         found: list[Found] = []

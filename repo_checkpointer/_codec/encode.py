@@ -23,6 +23,8 @@ from .memo import Memo, fingerprint
 
 _SURROGATE = re.compile("([\ud800-\udfff])")
 _MEMO_DICTS_FROM = 8
+_WORD = 40
+_LONG_TEXT = 16 << 10
 
 
 class Encoder:
@@ -53,6 +55,18 @@ class Encoder:
         return self._other(value, depth)
 
     def _text(self, text: str) -> Json:
+        if len(text) <= _WORD:
+            if text in self._memo.plain_words:
+                return text
+            if (json := self._scan(text)) is text:
+                self._memo.add_word(text)
+        elif len(text) < _LONG_TEXT:
+            json = self._scan(text)
+        elif (json := self._memo.long_texts.get(text)) is None:
+            self._memo.add_long_text(text, json := self._scan(text))
+        return json
+
+    def _scan(self, text: str) -> Json:
         if len(text) > MAX_VALUE_BYTES:
             raise Fault(f"is past the limit of {MAX_VALUE_BYTES >> 20} MB for one value. Store a path to it")
         vault = self._vault
@@ -116,13 +130,14 @@ class Encoder:
     def _fields(self, value: dict[Any, Any], depth: int) -> Record | None:
         """`None` if a key cannot be a JSON key."""
         self._count(len(value))
-        fields = value.copy()
+        fields, words = value.copy(), self._memo.plain_words
         for key in fields:
-            if type(key) is not str or self._text(key) is not key:
+            if type(key) is not str or (key not in words and type(self._text(key)) is not str):
                 return None
         try:
             for key, item in fields.items():
-                fields[key] = self.encode(item, depth)
+                if item is not None:
+                    fields[key] = self.encode(item, depth)
         except Fault as fault:
             raise fault.at(key) from None
         return fields

@@ -7,6 +7,9 @@ from typing import Any
 
 from .._json import Json
 
+_MOST_WORDS = 512
+_MOST_CHARACTERS = 16 << 20
+
 
 def fingerprint(fields: dict[Any, Any]) -> bytes | None:
     """Bytes that differ whenever the content, a type or the order does, also after a change in place.
@@ -28,6 +31,19 @@ class Memo:
         # By the identity of the JSON, which the entry keeps alive.
         self.decoded: dict[int, tuple[type, bytes, Json]] = {}
         self._longest = 0
+        self.plain_words: set[str] = set()
+        """Keys and other short texts that hold no secret."""
+        self.long_texts: dict[str, Json] = {}
+
+    def add_word(self, word: str) -> None:
+        if len(self.plain_words) >= _MOST_WORDS:
+            self.plain_words.clear()
+        self.plain_words.add(word)
+
+    def add_long_text(self, text: str, json: Json) -> None:
+        if sum(map(len, list(self.long_texts))) > max(_MOST_CHARACTERS, 2 * len(text)):
+            self.long_texts.clear()
+        self.long_texts[text] = json
 
     def add(self, cls: type, mark: bytes, json: Json, list_length: int) -> None:
         self._longest = max(self._longest, list_length)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import islice
 from operator import is_
 from typing import NamedTuple
@@ -15,6 +15,7 @@ _WORTH_A_CHANGE = 48
 _WORTH_A_SEARCH = 200
 _GOOD_ENOUGH = 1024
 _MOST_ITEMS_SEARCHED = 256
+_FEW_SEARCHES = 16
 
 
 class Earlier(NamedTuple):
@@ -86,20 +87,18 @@ class Differ:
         return {"items": pieces} if any("add" not in piece for piece in pieces) else None
 
     def _pieces(self, old: list[Json], new: list[Json], keep: int, depth: int) -> list[Record]:
-        old_texts = [dumps(item) for item in old[keep:]]
-        first = {text: i for i, text in reversed(list(enumerate(old_texts, keep)))}
+        find = _finder(old, keep, len(new) - keep)
         pieces: list[Record] = [{"copy": [0, keep]}] if keep else []
         searches, at = 0, keep
         for item in new[keep:]:
-            text = dumps(item) if old_texts else b""
             last = pieces[-1] if pieces else {}
-            in_place = at < len(old) and old_texts[at - keep] == text
+            in_place = at < len(old) and same(old[at], item)
             if in_place and "copy" in last and last["copy"][1] == at:
                 last["copy"][1] = at = at + 1
                 continue
             # A copy of a short item pays only if a long run may follow it.
-            found = at if in_place else first.get(text)
-            if found is not None and (len(text) >= _WORTH_A_CHANGE or len(old) - found > 16):
+            found = at if in_place else find(item)
+            if found is not None and (len(old) - found > 16 or weighs(item, _WORTH_A_CHANGE)):
                 pieces.append({"copy": [found, at := found + 1]})
                 continue
             searches += 1
@@ -150,6 +149,22 @@ def weighs(value: Json, size: int) -> bool:
         else:
             size -= 3
     return size <= 0
+
+
+def _finder(items: list[Json], start: int, searches: int) -> Callable[[Json], int | None]:
+    """Gives the first place of an item in a list. An index pays only if there are many searches."""
+    if searches > _FEW_SEARCHES:
+        index = cache(lambda: {dumps(items[i]): i for i in reversed(range(start, len(items)))})
+        return lambda item: index().get(dumps(item)) if len(items) > start else None
+
+    def find(item: Json) -> int | None:
+        try:
+            found = items.index(item, start)
+        except ValueError:
+            return None
+        return found if same(items[found], item) else None
+
+    return find
 
 
 def _kin(old: Json, new: Json) -> bool:

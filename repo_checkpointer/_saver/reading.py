@@ -128,6 +128,8 @@ class Reading(Access):
             return
         level.seen_edit = view.edit if view else None
         if view and (run := run_of(self.configurable)):
+            # Guarded calls will count on this checkpoint.
+            self.settings.store.storage.sync_log(self.thread.log.name)
             run.last_saved.setdefault(self.place, view.record["id"])
             level.saved(view.record["id"])
             level.wrote((task, channel) for task, channel, _ in view.writes)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, TypeAlias
 
@@ -84,6 +84,15 @@ class Storage(ABC):
     def append(self, name: str, line: bytes, at: Cursor) -> Cursor:
         """Add a line. The caller holds the log's lock, and read up to `at` under it, else `ConflictError`."""
 
+    def append_all(self, name: str, lines: Sequence[bytes], at: Cursor) -> Cursor:
+        """Add lines, with one sync where the back end can. After a failure, the first few may be there."""
+        for line in lines:
+            at = self.append(name, line, at)
+        return at
+
+    def sync_log(self, name: str) -> None:  # noqa: B027
+        """Make durable what can be read of a log: its last writer may have died before its sync."""
+
     @abstractmethod
     def write_log(self, name: str, lines: Iterable[bytes]) -> None:
         """Replace a whole log atomically."""
@@ -133,6 +142,10 @@ class Storage(ABC):
     @abstractmethod
     def is_locked(self, name: str) -> bool:
         """Whether someone holds a lock from `try_lock`."""
+
+    def leftovers(self, folder: str) -> list[str]:
+        """The full names of unfinished writes and deletions directly in a folder. `children` leaves them out."""
+        return []
 
     def close(self) -> None:  # noqa: B027
         """Free idle connections. The storage can still be used afterwards."""

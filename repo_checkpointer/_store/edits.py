@@ -69,6 +69,8 @@ class _Reader:
         made_from, rest_was = document["digest"].split("-")
         if rest != rest_was:
             self._refuse_outside(current)
+        if document["checkpoint"] == head.id and head.state.record.get("digest") == digest:
+            return None  # It was logged, and a crash came before the file was brought up to date.
         old = channels_of(history, head).values
         new = self._normalise(old)
         changes = [

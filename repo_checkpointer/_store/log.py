@@ -34,13 +34,21 @@ class Log:
         self.shelf = Shelf(storage, folder, self.name)
         self.history = History(self.shelf)
         self._cursor: Cursor | None = None
+        self._staged: list[bytes] = []
         self._cache_size = self._bytes_since_cache = self._lines_since_cache = 0
 
+    @property
+    def is_current(self) -> bool:
+        """False after a failure, until the next refresh."""
+        return self._cursor is not None
+
     def forget(self) -> None:
-        self._cursor = None
+        self._cursor, self._staged = None, []
 
     def refresh(self, *, whole: bool = False) -> None:
-        cursor, self._cursor = self._cursor, None
+        # Lines that were staged and never flushed are in the history, but not in the log.
+        cursor = None if self._staged else self._cursor
+        self.forget()
         if cursor is None or (whole and self.history.unread):
             self._on_restart()
             chunk = (None if whole else self._read_cache()) or self._storage.read_log(self.name)
@@ -59,18 +67,31 @@ class Log:
         try:
             return question(self.history)
         except Incomplete:
+            self.flush()
             self.refresh(whole=True)
             return question(self.history)
 
-    def append(self, draft: Draft) -> Line:
+    def append(self, draft: Draft) -> None:
         """The caller holds the thread's lock, and has refreshed under it."""
+        self.stage(draft)
+        self.flush()
+
+    def stage(self, draft: Draft) -> Line:
+        """Fold a line in, so that the next can build on it. `flush` must follow, under the same lock."""
         record, line = self.shelf.pack(draft.record, builtin("event"), draft.private)
         if self.history.thread_id is None:
-            header, first = header_line(self.thread_id)
-            self._append(header, first)
-        folded = self._append(record, line)
+            self._stage(*header_line(self.thread_id))
+        folded = self._stage(record, line)
         adopt(self.history, folded, draft)
         return folded
+
+    def flush(self) -> None:
+        """Make the staged lines durable, with one sync."""
+        if self._staged:
+            cursor, lines = self._cursor, self._staged
+            assert cursor is not None
+            self.forget()
+            self._cursor = self._storage.append_all(self.name, lines, cursor)
 
     def replace(self, lines: Iterable[bytes]) -> None:
         self.forget()
@@ -99,14 +120,16 @@ class Log:
         self._cache_size = write_cache(self._storage, self.cache_name, [self._cursor, window])
         self.history = from_window(window, self.shelf)
 
-    def _append(self, record: Record, line: bytes) -> Line:
-        cursor, self._cursor = self._cursor, None
-        assert cursor is not None
-        cursor = self._storage.append(self.name, line, cursor)
+    def _stage(self, record: Record, line: bytes) -> Line:
+        assert self._cursor is not None
+        try:
+            folded = self.history.add(record, self._cursor.lines + len(self._staged) + 1, len(line))
+        except BaseException:
+            self.forget()
+            raise
+        self._staged.append(line)
         self._lines_since_cache += 1
         self._bytes_since_cache += len(line)
-        folded = self.history.add(record, cursor.lines, len(line))
-        self._cursor = cursor
         return folded
 
     def _read_cache(self) -> Chunk | None:

@@ -124,6 +124,11 @@ class SnapshotFile:
             self.stamp = stamp
         return self._edited
 
+    @property
+    def is_edited(self) -> bool:
+        """As `edited` last saw it."""
+        return self._edited is not None
+
     def shows(self, document: Record) -> bool:
         return bool(self._digest == document["digest"])
 

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import contextvars
 import logging
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, TypeVar
 
-from .._errors import ConflictError, CorruptionError, MissingError, SchemaError, UsageError
+from .._errors import ConflictError, CorruptionError, MissingError, SchemaError, StorageError, UsageError
 from .._history.compose import Draft
 from .._history.fold import History, Line
 from .._history.status import has_triggers, metadata_field
@@ -32,8 +34,19 @@ Vet = Callable[[Edit], None]
 """A program's own check of an edit, with its classes and its schema."""
 
 SNAPSHOT_EVERY = 1.0
+_LARGEST_BATCH = 64
 _REFUSALS = (ConflictError, MissingError, SchemaError)
 _logger = logging.getLogger("repo_checkpointer")
+
+
+@dataclass(slots=True, eq=False)
+class _Save:
+    compose: Callable[[History], Draft | None]
+    seen: object
+    vet: Vet | None
+    context: contextvars.Context
+    is_taken: bool = False
+    error: Exception | None = None
 
 
 class Thread:
@@ -51,6 +64,7 @@ class Thread:
         self.log = Log(store.storage, thread_id, self._restart)
         self.snapshot = SnapshotFile(store.storage, thread_id)
         self._mutex = threading.RLock()
+        self._waiting: list[_Save] = []
         self._tombstone = f"{LOCAL}/deleted/{safe_name(thread_id)}.json"
         self._deleted: frozenset[str] | None = None
         self._snapshot_at = time.monotonic()
@@ -110,19 +124,17 @@ class Thread:
         A run passes as `seen` the digest of the edit that it started from, or `None`. Any other edit was made
         behind its back: logging that would bury it under checkpoints that lack it, so it stays in the file.
         """
-        with self.locked():
-            log = self.log
-            may_replace = self._take_edit(seen, vet)
-            if (draft := log.ask(compose)) is None:
-                return
-            line = log.append(draft)
-            self.written = True
-            if may_replace and log.ask(lambda history: self._snapshot_is_due(history, line)):
-                self.write_snapshot()
-            else:
-                self.store.lagging(self)
-            if log.cache_is_due():
-                log.write_cache()
+        save = _Save(compose, seen, vet, contextvars.copy_context())
+        # Saves that arrive together share the lock and the sync: whoever gets the mutex first makes them all.
+        self._waiting.append(save)
+        try:
+            with self._mutex:
+                if not save.is_taken:
+                    self._save_waiting(save)
+        finally:
+            save.is_taken = True
+        if save.error:
+            raise save.error
         self.store.catch_up()
 
     def write_snapshot(self) -> None:
@@ -162,6 +174,49 @@ class Thread:
         self._deleted = None
         self.store.check()
 
+    def _save_waiting(self, own: _Save) -> None:
+        log, others = self.log, []
+        own.is_taken = True
+        self._waiting.remove(own)
+        try:
+            with self.locked():
+                may_replace = self._take_edit(own.seen, own.vet)
+                lines = [log.stage(draft)] if (draft := log.ask(own.compose)) else []
+                # What becomes of an edit depends on who saves, so while there is one each goes by itself.
+                while self._waiting and may_replace and len(others) < _LARGEST_BATCH:
+                    if not (save := self._waiting.pop(0)).is_taken:
+                        others.append(save)
+                        lines += self._stage(save)
+                log.flush()
+                if lines:
+                    self._after_save(lines, may_replace)
+        except BaseException as error:
+            for save in others:
+                save.error = save.error or StorageError(f"A save that shared its sync with this one failed: {error}")
+            raise
+
+    def _stage(self, save: _Save) -> list[Line]:
+        """Another caller's save. A refusal of it is that caller's alone."""
+        save.is_taken = True
+        try:
+            save.context.run(check_lease, self.store.storage, self.id)
+            draft = self.log.ask(save.compose)
+            return [self.log.stage(draft)] if draft else []
+        except Exception as error:
+            save.error = error
+            if not self.log.is_current:
+                raise
+            return []
+
+    def _after_save(self, lines: list[Line], may_replace: bool) -> None:
+        self.written = True
+        if may_replace and self.log.ask(lambda history: self._snapshot_is_due(history, lines)):
+            self.write_snapshot()
+        else:
+            self.store.lagging(self)
+        if self.log.cache_is_due():
+            self.log.write_cache()
+
     def _take_edit(self, seen: object, vet: Vet | None) -> bool:
         """Log an edit that the writer knows of. Returns whether the snapshot may be replaced."""
         try:
@@ -177,15 +232,17 @@ class Thread:
         self._warned = ""
         if edit:
             self.log.append(edit.draft(self.log.history))
+        # An edit that is logged already must leave the file too, or it would pass for a stale one after this save.
+        if self.snapshot.is_edited:
             self.write_snapshot()
         return True
 
-    def _snapshot_is_due(self, history: History, line: Line) -> bool:
+    def _snapshot_is_due(self, history: History, lines: list[Line]) -> bool:
         if (head := history.latest()) is None:
             return False
         if not self.snapshot.stamp or time.monotonic() - self._snapshot_at >= SNAPSHOT_EVERY:
             return True
-        if not head.lines or head.lines[-1] is not line:
+        if head.lines[-1].number < lines[0].number:
             return False
         if not has_triggers(head) or metadata_field(history, head, "source") == "update":
             return True
