@@ -9,7 +9,7 @@ import re
 import stat
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
 from typing import IO, Concatenate, ParamSpec, TypeVar
 
@@ -20,7 +20,7 @@ from . import locks
 from .base import ANY, LOCAL, START, Chunk, Cursor, Lock, Stamp, Storage
 from .disk import OPEN_FLAGS, Disk
 from .folders import Folders, parent_of
-from .logfile import Mark, is_torn, read_lines, stamp_of, tells_changes
+from .logfile import Mark, batch_of, is_torn, read_lines, stamp_of, tells_changes
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -102,15 +102,23 @@ class FileStorage(Storage):
         with file:
             while line := file.readline(MAX_LINE_BYTES):
                 if text := line.removeprefix(codecs.BOM_UTF8).strip():
-                    return None if is_torn(line) and not file.read(1) else text
+                    if is_torn(line) and not any(map(bytes.strip, self.read_log(name).lines)):
+                        return None
+                    return text
         return None
 
-    @_reporting
     def append(self, name: str, line: bytes, at: Cursor) -> Cursor:
+        return self.append_all(name, (line,), at)
+
+    @_reporting
+    def append_all(self, name: str, lines: Sequence[bytes], at: Cursor) -> Cursor:
+        if not lines:
+            return at
         mark = Mark(*at.mark)
         if not at.mark:
+            self._locate(name)
             self._folders.make(parent_of(name))
-        # The read that gave the cursor has just looked for links on this path.
+        # The read that gave any other cursor has just looked for links on this path.
         path = self.describe(name)
         try:
             fd = self._disk.open(path, os.O_RDWR | os.O_APPEND | (0 if at.mark else os.O_CREAT), _file_mode(name))
@@ -128,7 +136,7 @@ class FileStorage(Storage):
                 self._set_aside_torn(name, fd, mark)
             if mark.unterminated:
                 mark = self._extend(fd, b"\n", mark, path)
-            return Cursor(at.lines + 1, self._extend(fd, line + b"\n", mark, path))
+            return Cursor(at.lines + len(lines), self._extend(fd, batch_of(lines), mark, path))
         finally:
             os.close(fd)
 
@@ -296,7 +304,7 @@ class FileStorage(Storage):
     def _open(self, path: str) -> IO[bytes] | None:
         try:
             return open(path, "rb", opener=lambda path, flags: os.open(path, flags | OPEN_FLAGS))
-        except FileNotFoundError:
+        except (FileNotFoundError, NotADirectoryError):
             return None
 
     def _write_all(self, fd: int, data: bytes) -> None:

@@ -6,6 +6,7 @@ import codecs
 import os
 import re
 import zlib
+from collections.abc import Iterable
 from typing import IO, NamedTuple
 
 from .._errors import CorruptionError
@@ -14,6 +15,8 @@ from .._limits import MAX_LINE_BYTES
 from .base import Chunk, Cursor, Stamp
 
 _BLOCK = 1 << 20
+_JOINED = b" "
+"""Starts a line that was synced together with the one before it."""
 _SEALED = re.compile(rb',"sum":"[0-9a-f]{16}"}\Z')
 
 
@@ -48,6 +51,11 @@ def tells_changes(stamp: Stamp) -> bool:
     return bool(stamp[2] % 1_000_000_000 or stamp[3] % 1_000_000_000)
 
 
+def batch_of(lines: Iterable[bytes]) -> bytes:
+    """Lines for one write and one sync."""
+    return (b"\n" + _JOINED).join(lines) + b"\n"
+
+
 def read_lines(file: IO[bytes], after: Cursor, where: str, *, recheck: bool) -> Chunk:
     stamp = stamp_of(os.fstat(file.fileno()))
     mark, known = Mark(*after.mark), after.lines
@@ -55,16 +63,27 @@ def read_lines(file: IO[bytes], after: Cursor, where: str, *, recheck: bool) -> 
         mark, known = Mark(), 0
     file.seek(mark.offset)
     data = _read_up_to(file, stamp[1] - mark.offset, known, where)
-    start = data.rfind(b"\n", 0, -1) + 1
-    torn = data[start:] if is_torn(data[start:]) else b""
-    if torn:
+    if torn := data[(start := _torn_from(data)) :]:
         data = data[:start]
     lines = (data if mark.offset else data.removeprefix(codecs.BOM_UTF8)).split(b"\n")
     if not lines[-1]:
         lines.pop()
     if b"\r" in data:
         lines = [line.rstrip(b"\r") for line in lines]
+    if b"\n" + _JOINED in data or data.startswith(_JOINED):
+        lines = [line.removeprefix(_JOINED) for line in lines]
     return Chunk(lines, known + 1, Cursor(known + len(lines), mark.after(data, stamp)), torn)
+
+
+def _torn_from(data: bytes) -> int:
+    """Where the part starts that a crash explains. In the last batch, a hole may lie before lines that are whole."""
+    start = last = data.rfind(b"\n", 0, -1) + 1
+    if b"\0" in data:
+        while start and data.startswith((_JOINED, b"\0"), start):
+            start = data.rfind(b"\n", 0, start - 1) + 1
+        if (hole := data.find(b"\0", start)) >= 0:
+            return data.rfind(b"\n", 0, hole) + 1
+    return last if is_torn(data[last:]) else len(data)
 
 
 def is_torn(last_line: bytes) -> bool:
