@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from datetime import datetime
+
 from ._errors import CorruptionError, EncodingError, VersionError
 from ._json import BAD_JSON, Record, brief, digest, dumps, loads
 from ._limits import MAX_LINE_BYTES
-from ._validation import Schema
+from ._validation import Fault, Schema
 
 CONFLICT_MARKERS = (b"<<<<<<< ", b"||||||| ", b"=======", b">>>>>>> ")
 _SUM = b',"sum":"'
@@ -22,15 +25,15 @@ def seal(record: Record, schema: Schema, where: str, body: bytes | None = None) 
     return b'%s%s%s"}' % (body, _SUM, checksum.encode())
 
 
-def unseal(line: bytes, schema: Schema, where: str, number: int, way_out: str) -> Record:
-    """The record on a line, with its checksum and its schema checked."""
+def unseal(line: bytes, schema: Schema, where: str, number: int, way_out: str, times: Iterable[str] = ()) -> Record:
+    """The record on a line, with its checksum and its schema checked. `times` names fields that hold one."""
     line = line.strip()
     if line[-_SUM_SIZE:] != b'%s%s"}' % (_SUM, digest(line[:-_SUM_SIZE]).encode()):
         cause = "its checksum does not match, so it was damaged or changed by hand"
     else:
         try:
             record: Record = loads(line)
-            faults = schema.faults(record)
+            faults = schema.faults(record) or _time_faults(record, times)
         except RecursionError:
             cause = "it is nested too deeply, so no saver wrote it"
         except BAD_JSON as error:
@@ -49,3 +52,13 @@ def unseal(line: bytes, schema: Schema, where: str, number: int, way_out: str) -
                     )
             cause = faults[0].describe()
     raise CorruptionError(f"{where}, line {number}: {cause}.\n{way_out}")
+
+
+def _time_faults(record: Record, names: Iterable[str]) -> list[Fault]:
+    """A schema's pattern could not tell that there is no 31st of February."""
+    for name in names:
+        try:
+            datetime.fromisoformat(record[name]).timestamp()
+        except (OverflowError, ValueError):
+            return [Fault((name,), f"is {brief(record[name])}, which is no time in ISO 8601", "format")]
+    return []

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from .._errors import CorruptionError
 from .._json import TAG, Json, Record, tag_of
 from .._langgraph import CONTROL_WRITES, ERROR, INTERRUPT, NULL_TASK, PULL_PATH, PUSH_PATH, is_state
 from .fold import Checkpoint, History, Write
@@ -131,6 +132,17 @@ def replays(history: History, checkpoint: Checkpoint, channels: Iterable[str]) -
         if len(seeds) == len(newest_first):
             break
     return {channel: Replay(seeds.get(channel), writes[::-1]) for channel, writes in newest_first.items()}
+
+
+def transcript_in(history: History, checkpoint: Checkpoint, channel: str) -> list[Record]:
+    """The entries of a channel that the checkpoint names as a transcript."""
+    entries = history.values.get(checkpoint.state.values[channel])
+    if type(entries) is list and all(type(entry) is dict and "id" in entry and "value" in entry for entry in entries):
+        return entries
+    raise CorruptionError(
+        f"{history.outside.place(checkpoint.state.number)}: the transcript {channel!r} is not a list of entries. "
+        "Restore the file from git."
+    )
 
 
 def valueless_channels(checkpoint: Checkpoint) -> list[str]:
