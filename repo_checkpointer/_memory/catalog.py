@@ -75,7 +75,7 @@ def find(store: Store, given: str) -> Entry:
         place = entry(store, name).document.place
         if place.where == str(path):
             return entry(store, name)
-    if path.is_file() or path.with_name(path.name.removesuffix(".json") + LOG_SUFFIX).is_file():
+    if path.is_file() or (path.suffix == ".json" and path.with_suffix(LOG_SUFFIX).is_file()):
         return Entry(given, Document(Place.of_file(path), store.scanner))
     for name in (given, f"{given}.json", f"{DOCUMENTS}/{given}", f"{DOCUMENTS}/{given}.json"):
         if name in known:

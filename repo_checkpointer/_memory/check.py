@@ -34,7 +34,8 @@ def _check_file(entry: catalog.Entry) -> Iterator[str]:
     if view.state is None:
         if view.logged != NOTHING:
             raise document.missing(view)
-        if not document.log.read():
+        # An empty log is what a crash in the first write leaves.
+        if not document.log.read() and document.place.side.stamp(document.place.log) is None:
             yield f"{document.where} is missing. Restore it, or run: {command('memory', 'forget', entry.name)}"
         return
     # A built-in schema knows only version 1. Later ones are the program's, so they need a schema file.

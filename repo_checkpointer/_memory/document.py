@@ -159,6 +159,12 @@ class Document:
         check_size(len(data := pretty(state)), self.where, UNTOUCHED)
         old = view.state if view.state is not None else self.log.replay(view.records)
         record = event(len(view.records) + 1, kind, old, state, schema_version, actor, reason)
+        if view.state is None and not view.records and schema_version == 1:
+            # The file alone says all here, so it can go first. A log without its file then proves a deletion.
+            if storage.write(name, data, expect=None) is None:
+                raise self._overtaken()
+            self.log.append(record)
+            return
         self.log.append(record)
         if record["digest"] == view.digest:
             return
@@ -173,12 +179,17 @@ class Document:
             raise
         if written is None:
             self._undo(view, record)
-            raise ConflictError(f"{self.where} was edited during this write. {UNTOUCHED} Read it again, then retry.")
+            raise self._overtaken()
+
+    def _overtaken(self) -> ConflictError:
+        return ConflictError(f"{self.where} was edited during this write. {UNTOUCHED} Read it again, then retry.")
 
     def _is_unfinished(self, view: View) -> bool:
         last = view.records[-1] if view.records else None
         if not last or last["base"] != view.digest or last["kind"] not in ("change", "migration"):
             return False
+        if view.state is None:
+            return bool(last["schema_version"] > 1)
         # A file saved after the line is a person taking the change back.
         appended = self.place.storage.modified(self.place.log)
         return view.modified is None or appended is None or view.modified < appended

@@ -65,7 +65,7 @@ def plan(
         thread_ids = list(store.thread_ids()) if FOR_THREADS in sets else ()
         documents = [catalog.entry(store, name) for name in catalog.names(store) if variable_for(name) in sets]
     needed = [FOR_THREADS] * bool(thread_ids) + [variable_for(entry.name) for entry in documents]
-    for name in needed if sets else [FOR_THREADS]:
+    for name in needed or [FOR_THREADS]:
         if name not in sets:
             raise UsageError(f"The migration file has no `{name} = Migrations()`. Add it, with its steps.")
     newest = max((sets[name].version for name in needed or sets), default=1)

@@ -35,6 +35,11 @@ class _Folder(FileStorage):
         write = self.side.write if name.startswith(f"{LOCAL}/") else super().write
         return write(name, data, expect=expect, sync=sync)
 
+    def _temp_path(self, folder: str, name: str) -> str:
+        """Where git cannot see what a kill leaves. A name's writer holds its lock, so it may reuse the place."""
+        self.side.delete(temp := local(f"{digest(os.fsencode(name))}.next"))
+        return self.side.describe(temp)
+
 
 @dataclass(frozen=True)
 class Place:

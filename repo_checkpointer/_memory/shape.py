@@ -30,7 +30,12 @@ class Shape:
             if source == "agent_state":
                 document["properties"]["schema_version"]["const"] = version
             source = document
-        self._schema = Schema.load(source)
+        try:
+            self._schema = Schema.load(source)
+        except UsageError as error:
+            if isinstance(source, Mapping) or os.fspath(source) in str(error):
+                raise
+            raise UsageError(f"{source}: {error}") from None
         self.document = self._schema.document
         if type(self.document) is not dict:
             raise UsageError(f"The schema {source} must be a JSON object.")

@@ -99,7 +99,8 @@ class _Rewriter:
         # An edit may have amended the checkpoint since, and each line is upgraded as it stands.
         as_of_line = Checkpoint(checkpoint.ns, checkpoint.id, record=checkpoint.record, state=line)
         values, graph, heirs = self._upgrade(line).state_and_heirs(history, as_of_line, old, line.graph)
-        opaque = any(tag_of(json) == "opaque" for json in old.values())
+        # Once a delta channel's run is done, a checkpoint may have no value to tell by.
+        opaque = any(tag_of(json) == "opaque" for json in old.values()) if old else self._serde is not None
         kept = checkpoint.record.get("transcripts", ())
         return (
             {c: j if c in kept else self._stored(c, j, old.values(), opaque) for c, j in values.items()},

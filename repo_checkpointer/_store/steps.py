@@ -9,9 +9,8 @@ from functools import cached_property
 
 from .._errors import VersionError
 from .._json import ABSENT, TAG, Json, Record, same, tag_of
+from .._langgraph import OVERWRITE
 from .._migrations import Step, run_steps
-
-_OVERWRITE = "__overwrite__"
 
 
 class Steps:
@@ -90,9 +89,9 @@ def _path_inside(json: Json) -> tuple[str, ...]:
         return ("fields", "value")
     if type(json) is not dict:
         return ()
-    if "value" in json and (json.get(TAG) == "delta_snapshot" or json.get("type") == _OVERWRITE):
+    if "value" in json and (json.get(TAG) == "delta_snapshot" or json.get("type") == OVERWRITE):
         return ("value",)
-    return (_OVERWRITE,) if json.keys() == {_OVERWRITE} else ()
+    return (OVERWRITE,) if json.keys() == {OVERWRITE} else ()
 
 
 def _unwrapped(json: Json) -> Json:

@@ -8,15 +8,12 @@ from itertools import chain, count
 from .._errors import VersionError
 from .._history.compose import NewWrite, with_versions
 from .._history.fold import Checkpoint, History, Line
-from .._history.status import valueless_channels
+from .._history.status import metadata_field, valueless_channels
 from .._history.values import Value
 from .._json import ABSENT, TAG, Json, Record, tag_of
-from .._langgraph import SENDS, START, is_state
+from .._langgraph import DELTA_COUNTERS, NO_WRITES, SENDS, START, TOOL_CALL_WITH_STATE, is_state
 from .._migrations import Migrations, route
 from .steps import Steps
-
-_NO_WRITES = "__no_writes__"
-_TOOL_CALL_WITH_STATE = {"__type": "tool_call_with_context"}
 
 Heirs = dict[str, list[str]]
 """For each channel that the steps did away with, those that its content went to."""
@@ -47,7 +44,8 @@ class Upgrade:
         result = steps.whole(whole)
         heirs = {channel: steps.heirs(channel, json) for channel, json in whole.items() if channel not in result}
         # A delta channel has no value to rename. A default in its place would hide all that was written to it.
-        deltas = {c: steps.heirs(c, self._sample(history, checkpoint, c)) for c in valueless_channels(checkpoint)}
+        valueless = [*valueless_channels(checkpoint), *(c for c in counters(history, checkpoint) if c not in values)]
+        deltas = {c: steps.heirs(c, self._sample(history, checkpoint, c)) for c in dict.fromkeys(valueless)}
         unwritten = {name for names in deltas.values() for name in names if name not in whole}
         result = {channel: json for channel, json in result.items() if channel not in unwritten}
         for channel, seed in seeds.items():
@@ -59,8 +57,8 @@ class Upgrade:
         result |= {c: self._carried(c, json, whole) for c, json in clear.items() if not is_state(c)}
         present = result.keys() | unwritten
         heirs = {c: [n for n in names if n in present] for c, names in (heirs | deltas).items() if c not in present}
-        added = {name for name in present if is_state(name)} - values.keys()
-        graph = with_versions(_renamed(graph, heirs), heirs, sorted(added))
+        added = [channel for channel in result if is_state(channel) and channel not in values]
+        graph = with_versions(_renamed(graph, heirs), heirs, added)
         return result, graph, heirs
 
     def writes(self, writes: Sequence[NewWrite], taken: Collection[int] = ()) -> list[NewWrite]:
@@ -80,7 +78,7 @@ class Upgrade:
             batches[-1][write.channel] = json
         pairs = [pair for batch in batches for pair in self._steps.part(batch).items()]
         if not pairs and any(batches) and all(write.position < 0 for write in others):
-            pairs = [(_NO_WRITES, None)]  # A task with no output would run again.
+            pairs = [(NO_WRITES, None)]  # A task with no output would run again.
         spare = (i for i in count(max((write.position for write in writes), default=0) + 1) if i not in taken)
         positions = chain((write.position for write in writes if is_state(write.channel)), spare)
         return sorted([*(NewWrite(next(positions), *pair) for pair in pairs), *others], key=lambda w: w.position)
@@ -132,7 +130,7 @@ class Upgrade:
         """A dict, a model or a dataclass. One that has every channel of `state` is a copy of it, and gets defaults."""
         if type(json) is not dict:
             return json
-        if _TOOL_CALL_WITH_STATE.items() <= json.items():
+        if TOOL_CALL_WITH_STATE.items() <= json.items():
             return json | {"state": self._argument(json.get("state"), state)}
         if TAG not in json:
             return self._steps.whole(json) if state and json.keys() >= set(state) else self._steps.part(json)
@@ -140,6 +138,12 @@ class Upgrade:
             return json
         unset = [heir for name in json.get("unset", ()) for heir in self._steps.heirs(name, fields[name])]
         return json | {"fields": self._argument(fields, state)} | ({"unset": unset} if "unset" in json else {})
+
+
+def counters(history: History, checkpoint: Checkpoint) -> Record:
+    """What a checkpoint's metadata has for each delta channel, written to or not. That is how they are known."""
+    found = metadata_field(history, checkpoint, DELTA_COUNTERS)
+    return found if type(found) is dict else {}
 
 
 def _renamed(graph: Record, heirs: Heirs) -> Record:
