@@ -14,6 +14,7 @@ from .._errors import EncodingError, MissingError, UsageError
 from .._json import ABSENT, Json, Record, dumps, dumps_sorted, now
 from .._secrets import SECRET
 from .._storage import Lock
+from .._store.layout import SECRETS, local
 from .book import call_lock
 from .identity import Identity, hash_of, key_hash, scope_of
 from .journal import OPEN
@@ -87,7 +88,7 @@ class Attempt:
         except BaseException:
             lock.release()
             raise
-        self._lock = lock
+        self._lock = self.book.held[call_id] = lock
         return True
 
     def replay(self, record: Record) -> Replay:
@@ -95,7 +96,7 @@ class Attempt:
             raise MissingError(
                 f"{self.policy.tool} has already run, and did not run again. Its result concerns a private channel, "
                 f"so it was kept out of git, and it is not on this machine. Resume where the call ran, or copy "
-                f"{self._shelf.secret(record['secrets'][0]).rpartition('/')[0]}/ from there."
+                f"{local(self._shelf.folder)}/{SECRETS}/ from there."
             )
         by_scope: dict[str, Record] = record.get("used", {})
         # A fork has a new scope, but its task numbers its questions as the first did.
@@ -178,6 +179,7 @@ class Attempt:
                 if change["status"] == "done" or stored["attempt"] == self._record["attempt"]:
                     self.book.record(self.journals, self._record | {k: stored[k] for k in ("keys", "event")}, change)
         finally:
+            self.book.held.pop(self._record["id"], None)
             self._lock.release()
 
     def abandon(self, _decision: object) -> None:

@@ -6,10 +6,11 @@ import threading
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from .._errors import ConflictError, UsageError, command
 from .._json import Json, Record, now
+from .._storage import Lock
 from .._store.layout import KEYS, LEDGER, THREADS, local
 from .._store.rewrite import ledger_lock
 from .._store.shelf import Shelf
@@ -34,6 +35,8 @@ class Book:
         self.store, self.private = store, private
         self._journals: WeakKeyDictionary[Thread, Journal] = WeakKeyDictionary()
         self._mutex = threading.Lock()
+        self.held: WeakValueDictionary[str, Lock] = WeakValueDictionary()
+        """The calls that are running here. A wide fan-out need not ask the storage about each of them."""
         store.on_close.append(self._write_caches)
 
     def of_thread(self, thread_id: str) -> Journal:
@@ -86,9 +89,9 @@ class Book:
         settled = [entry for entry in found if self.settle(entry.record, happened, result, by)]
         if not settled:
             raise ConflictError(f"The call {call_id[:12]} is {found[0].status}, not in doubt, so it was left as it is.")
-        return next(
-            entry for entry in self.entries(settled[0].record.get("thread_id")) if entry.record["id"] == call_id
-        )
+        # After a crash, a call with a business key may be in keys/ and not yet in its thread's ledger.
+        mine = (entry for entry in self.entries(settled[0].record.get("thread_id")) if entry.record["id"] == call_id)
+        return next(mine, None) or self.matching(call_id)[0]
 
     def settle(self, doubted: Record, happened: bool, result: Callable[[Shelf], Json], by: str) -> bool:
         """False if the call is no longer the attempt in doubt that the verdict is about."""
@@ -178,7 +181,7 @@ class Book:
 
     def _write_caches(self) -> None:
         with self._mutex:
-            journals = [journal for journal in self._journals.values() if journal.written]
+            journals = [journal for journal in self._journals.values() if journal.wants_cache]
         for journal in journals:
             if self.store.storage.stamp(journal.names[0]):
                 with journal.locked():

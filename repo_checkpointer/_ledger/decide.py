@@ -161,7 +161,8 @@ class _Judge:
     def _doubted(self) -> Iterator[tuple[Journal, Record]]:
         journal = self._journals[-1]
         for listed in list(journal.open.values()):
-            if listed["tool"] == self._tool and listed["id"] != self._attempt.key_id:
+            is_other = listed["tool"] == self._tool and listed["id"] != self._attempt.key_id
+            if is_other and listed["id"] not in self._book.held:
                 home, record, status = self._book.standing(journal, listed)
                 if status == "in_doubt":
                     yield home, record

@@ -54,7 +54,7 @@ class Journal:
         self._mutex = threading.RLock()
         self._cursors: list[Cursor] | None = None
         self._uncached = 0
-        self.written = False
+        self._written = False
         self._clear()
 
     @contextmanager
@@ -68,7 +68,7 @@ class Journal:
         with self._mutex, self._storage.locked(self._lock):
             self._refresh(whole=whole)
             yield
-            if self.written and self._uncached >= _CACHE_EVERY_LINES:
+            if self.wants_cache and self._uncached >= _CACHE_EVERY_LINES:
                 self.write_cache()
 
     @property
@@ -79,6 +79,12 @@ class Journal:
     def is_untracked(self) -> bool:
         """Whether the tracked file is missing or empty."""
         return not self._cursors or not self._cursors[0].lines
+
+    @property
+    def wants_cache(self) -> bool:
+        """A short ledger is read whole, and one that could not be read has nothing to cache."""
+        cursors = self._cursors
+        return self._written and cursors is not None and max(cursor.lines for cursor in cursors) >= 4 * _RECENT
 
     def get(self, call_id: str) -> Record | None:
         if call_id not in self.calls:
@@ -110,7 +116,7 @@ class Journal:
         for side in sides:
             cursors[side] = self._storage.append(self.names[side], line, cursors[side])
             self._add(record, side)
-        self._cursors, self.written = cursors, True
+        self._cursors, self._written = cursors, True
         self._uncached += 1
         return record
 
@@ -130,8 +136,8 @@ class Journal:
 
     def write_cache(self) -> None:
         """Under the lock. Also lets go of the older settled calls."""
-        self.written = False
-        if not self._cache or not self._cursors or self._cursors[0].lines < 4 * _RECENT:
+        self._written = False
+        if not self._cache or not self._cursors:
             return
         records = list(self.calls.values())
         old = [record for record in records[:-_RECENT] if record["status"] not in OPEN]

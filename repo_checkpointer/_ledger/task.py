@@ -19,7 +19,7 @@ from .._langgraph import CHECKPOINTER_KEY, DURABILITY_KEY, RUNTIME_KEY, TOOL_CAL
 from .._runs import Level, Place, level_at, run_of
 from .._workers import running_loop
 
-SIBLING_GRACE = 1.0
+SIBLING_GRACE = 3.0
 """Seconds to wait for a call that a task makes side by side with this one, and that should come first."""
 
 

@@ -29,8 +29,8 @@ class Lease:
     """Use it with `with` or `async with`. It is freed when its holder dies."""
 
     def __init__(self, store: Store, thread_id: str, timeout: float | None) -> None:
-        if timeout is not None and not timeout >= 0:
-            raise UsageError(f"A lease's timeout is a number of seconds, or None to wait for ever, not {timeout}.")
+        if timeout is not None and not (isinstance(timeout, int | float) and timeout >= 0):
+            raise UsageError(f"A lease's timeout is a number of seconds, or None to wait for ever, not {timeout!r}.")
         self._store, self._thread_id, self._timeout = store, thread_id, timeout
         self._key = (store.storage.location, thread_id)
         self._lock: Lock | None = None

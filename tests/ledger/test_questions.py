@@ -1,0 +1,145 @@
+"""Calls and interrupt(): no effect repeats, and no answer reaches the wrong question."""
+
+import asyncio
+import time
+
+import pytest
+from langchain.agents import create_agent
+from langchain_core.tools import tool
+from langgraph.types import Command, interrupt
+
+from repo_checkpointer import ConflictError, InDoubtError
+
+from ..support import calls_then_answers, config
+from .support import ASK, ASYNC, REFUND, Fails, before_tools, done, refund_function, statuses, tool_loop
+
+
+def asking(effects, mode, after=lambda: None):
+    def refund(amount: int) -> str:
+        """Pay money back, if a person agrees."""
+        if interrupt(f"Pay {amount}?") != "yes":
+            return "declined"
+        receipt = effects.add(amount)
+        after()
+        return receipt
+
+    return mode.body(refund)
+
+
+def question(result):
+    return result["__interrupt__"][0].value
+
+
+def test_a_node_that_calls_and_then_asks_replays_the_call(saver, effects, mode):
+    refund = saver.ledger.once(refund_function(effects, mode))
+
+    async def node(state):
+        return {"results": [await done(refund(5)), interrupt("Close the order?")]}
+
+    graph = mode.graph(saver, node)
+    mode.invoke(graph, {})
+    assert mode.invoke(graph, Command(resume="yes"))["results"] == ["receipt 1", "yes"]
+    assert effects.all == [5]
+
+
+def test_a_tool_that_asks_first_runs_once_after_the_answer(saver, effects, mode):
+    refund = saver.ledger.once(tool(asking(effects, mode)), asks_first=True)
+    agent = create_agent(calls_then_answers(REFUND), [refund], checkpointer=saver)
+    assert question(mode.invoke(agent, ASK)) == "Pay 5?"
+    assert (effects.all, statuses(saver)) == ([], ["suspended"])
+    assert mode.invoke(agent, Command(resume="yes"))["messages"][-1].text == "Done: receipt 1"
+    assert (effects.all, statuses(saver)) == ([5], ["done"])
+
+
+def test_a_tool_that_asks_without_saying_so_is_in_doubt_and_names_the_option(file_saver, effects, mode):
+    graph = tool_loop(file_saver, [file_saver.ledger.once(tool(asking(effects, mode)))])
+    mode.invoke(graph, ASK)
+    with pytest.raises(InDoubtError, match="asks_first=True"):
+        mode.invoke(graph, Command(resume="yes"))
+    assert effects.all == []
+
+
+@pytest.mark.parametrize("key", [None, lambda amount: amount], ids=["no key", "business key"])
+def test_a_replay_uses_up_its_yes_so_that_a_declined_payment_stays_unpaid(file_saver, effects, mode, key):
+    refund = file_saver.ledger.once(asking(effects, mode), asks_first=True, key=key)
+
+    async def node(state):
+        return {"results": [await done(refund(5)), await done(refund(500))]}
+
+    graph = mode.graph(file_saver, node)
+    mode.invoke(graph, {})
+    assert question(mode.invoke(graph, Command(resume="yes"))) == "Pay 500?"
+    assert mode.invoke(graph, Command(resume="no"))["results"] == ["receipt 1", "declined"]
+    assert effects.all == [5]
+
+
+def test_a_call_that_was_settled_by_hand_uses_up_its_yes_too(file_saver, effects, mode):
+    refund = file_saver.ledger.once(asking(effects, mode, after=Fails()), asks_first=True)
+
+    async def node(state):
+        return {"results": [await done(refund(5)), await done(refund(500))]}
+
+    graph = mode.graph(file_saver, node)
+    asked = mode.invoke(graph, {})["__interrupt__"][0]
+    with pytest.raises(ConnectionError):
+        mode.invoke(graph, Command(resume={asked.id: "yes"}))
+    file_saver.ledger.resolve(file_saver.ledger.calls()[0].id, happened=True, result="found it")
+    assert question(mode.invoke(graph, None)) == "Pay 500?"
+    assert effects.all == [5]
+
+
+@pytest.mark.parametrize("answers", [("yes", "no", "yes"), ("no", "yes", "no")])
+def test_calls_that_ask_side_by_side_each_get_their_own_answer(file_saver, effects, mode, answers, monkeypatch):
+    monkeypatch.setattr("repo_checkpointer._ledger.turns.SIBLING_GRACE", 60)
+
+    def later_calls_first(request, execute):
+        time.sleep(0.01 * (3 - request.tool_call["args"]["amount"]))
+        return execute(request)
+
+    async def alater_calls_first(request, execute):
+        await asyncio.sleep(0.01 * (3 - request.tool_call["args"]["amount"]))
+        return await execute(request)
+
+    refund = file_saver.ledger.once(tool(asking(effects, mode)), asks_first=True)
+    model = calls_then_answers(*[("refund", {"amount": amount}) for amount in (1, 2, 3)])
+    graph = tool_loop(file_saver, [refund], model, wrap_tool_call=later_calls_first, awrap_tool_call=alater_calls_first)
+    result = mode.invoke(graph, ASK)
+    for amount, answer in enumerate(answers, 1):
+        assert question(result) == f"Pay {amount}?"
+        result = mode.invoke(graph, Command(resume=answer))
+    assert effects.all == [amount for amount, answer in enumerate(answers, 1) if answer == "yes"]
+
+
+def test_gathered_calls_that_ask_keep_their_order(file_saver, effects):
+    refund = file_saver.ledger.once(asking(effects, ASYNC), asks_first=True)
+
+    async def node(state):
+        return {"results": await asyncio.gather(*(refund(amount) for amount in (1, 2, 3)))}
+
+    graph = ASYNC.graph(file_saver, node)
+    result = ASYNC.invoke(graph, {})
+    for amount, answer in enumerate(("yes", "no", "yes"), 1):
+        assert question(result) == f"Pay {amount}?"
+        result = ASYNC.invoke(graph, Command(resume=answer))
+    assert effects.all == [1, 3]
+
+
+def test_time_travel_does_not_hand_an_old_answer_to_the_next_question(file_saver, effects, mode):
+    refund = file_saver.ledger.once(tool(asking(effects, mode)), asks_first=True)
+    model = calls_then_answers(REFUND, ("refund", {"amount": 500}))
+    graph = tool_loop(file_saver, [refund], model)
+    mode.invoke(graph, ASK)
+    mode.invoke(graph, Command(resume="yes"))
+    fork = graph.update_state(before_tools(graph), {"messages": []}, as_node="model")
+    assert question(mode.invoke(graph, Command(resume="yes"), fork)) == "Pay 500?"
+    assert effects.all == [5]
+
+
+def test_another_answer_to_a_call_that_has_acted_is_an_error(file_saver, effects):
+    graph = tool_loop(file_saver, [file_saver.ledger.once(tool(asking(effects, ASYNC)), asks_first=True)])
+    ASYNC.invoke(graph, ASK)
+    ASYNC.invoke(graph, Command(resume="yes"))
+    graph.update_state(before_tools(graph), {"messages": []}, as_node="model")
+    with pytest.raises(ConflictError, match=r'already acted on the answer "yes", and is now given "no"'):
+        ASYNC.invoke(graph, Command(resume="no"), config())
+    assert effects.all == [5]
