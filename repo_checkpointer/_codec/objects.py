@@ -9,6 +9,7 @@ import types
 import typing
 from collections import OrderedDict, deque
 from collections.abc import Callable, Collection, Mapping
+from datetime import date, timedelta
 from decimal import Decimal
 from functools import cached_property
 from pathlib import PurePath
@@ -73,6 +74,12 @@ def parts_of(tag: str, value: Any, can_encode: Callable[[Any], bool]) -> dict[st
 
 
 def build(tag: str, cls: Any, parts: dict[str, Any]) -> Any:
+    if parts.get("flat") is True:
+        if issubclass(cls, (PurePath, date, timedelta)) and "args" in parts:
+            return (cls if issubclass(cls, PurePath) else date if issubclass(cls, date) else timedelta)(*parts["args"])
+        if tag == "enum" and callable(getattr(cls, "get_secret_value", None)):
+            return cls(parts["value"])
+        tag, parts = _as_meant(tag, cls, parts)
     if tag_for(cls) != tag:
         raise Missing(f"was stored as a {tag}, which {name_of(cls)} is not. Migrate the value")
     if tag == "enum":
@@ -96,6 +103,23 @@ def build(tag: str, cls: Any, parts: dict[str, Any]) -> Any:
         else:
             vars(instance)[name] = value
     return instance
+
+
+def _as_meant(tag: str, cls: Any, parts: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    """`"flat"` marks an imported value. The official serializer records how to call a class, but not its kind."""
+    kind = tag_for(cls)
+    if tag == "enum" and kind == "subclass":
+        return kind, {"value": parts["value"] if issubclass(cls, _AS_TEXT) else _base_of(cls)(parts["value"])}
+    if (tag, kind) in (
+        ("dataclass", "namedtuple"),
+        ("dataclass", "object"),
+        ("model", "object"),
+        ("model", "dataclass"),
+    ):
+        return str(kind), parts
+    if getattr(cls, "__pydantic_root_model__", False) and parts["fields"].keys() != {"root"}:
+        return tag, parts | {"fields": {"root": parts["fields"]}}
+    return tag, parts
 
 
 def _is_v1_model(cls: type) -> bool:
@@ -251,8 +275,12 @@ def _unflatten(annotation: Any, value: Any) -> Any:
     if type(value) is list and origin is tuple:
         hinted = args if len(args) == len(value) and ... not in args else (args[:1] or (Any,)) * len(value)
         return tuple(_unflatten(hint, item) for hint, item in zip(hinted, value, strict=True))
-    if type(value) is list and len(args) == 1:
-        return [_unflatten(args[0], item) for item in value]
+    if type(value) is list and tag_for(origin) == "namedtuple":
+        hints = typing.get_type_hints(origin)
+        pairs = zip(origin._fields, value, strict=True)  # type: ignore[attr-defined]
+        return build("namedtuple", origin, {"fields": {name: _unflatten(hints.get(name), v) for name, v in pairs}})
+    if type(value) in (list, deque) and len(args) == 1:
+        return type(value)(_unflatten(args[0], item) for item in value)
     return value
 
 
@@ -271,7 +299,7 @@ def _fits(annotation: Any, value: Any) -> bool:
         )
     if type(value) is dict:
         return issubclass(origin, Mapping) or dataclasses.is_dataclass(origin)
-    return type(value) is list and (origin is tuple or issubclass(list, origin))
+    return type(value) is list and (issubclass(origin, tuple) or issubclass(list, origin))
 
 
 def _build_subclass(cls: Any, value: Any) -> Any:

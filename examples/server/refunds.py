@@ -1,0 +1,48 @@
+"""A refund desk for `langgraph dev`. It pays a refund, then asks whether to tell the customer.
+
+LangGraph runs the whole node again once the question is answered. The ledger keeps it from paying again.
+"""
+
+import asyncio
+from pathlib import Path
+from typing import TypedDict
+
+from langchain_core.tools import tool
+from langgraph.graph import START, StateGraph
+from langgraph.types import interrupt
+
+from repo_checkpointer import RepoSaver
+
+HERE = Path(__file__).parent
+
+saver = RepoSaver(HERE / ".checkpoints")
+
+
+class Refund(TypedDict, total=False):
+    order: str
+    amount: int
+    receipt: str
+    tell_customer: bool
+
+
+def send_money(order: str, amount: int) -> None:
+    """Stands for a payment provider: each line of the file is money that left."""
+    with open(HERE / "payments.txt", "a", encoding="utf-8") as payments:
+        payments.write(f"{order} {amount}\n")
+
+
+@saver.ledger.once
+@tool
+async def pay(order: str, amount: int) -> str:
+    """Pay an order's refund."""
+    await asyncio.to_thread(send_money, order, amount)
+    return f"Refunded {amount} for {order}"
+
+
+async def refund(state: Refund) -> Refund:
+    receipt = await pay.ainvoke({"order": state["order"], "amount": state["amount"]})
+    return {"receipt": receipt, "tell_customer": interrupt(f"{receipt}. Tell the customer?")}
+
+
+# The server gives the graph its checkpointer, from langgraph.json.
+graph = StateGraph(Refund).add_node(refund).add_edge(START, "refund").compile()

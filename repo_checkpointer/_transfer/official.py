@@ -1,0 +1,158 @@
+"""Opening the official savers' databases, and our own store, without the user's program."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import re
+import sqlite3
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, closing, contextmanager
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+from langgraph.checkpoint.base import BaseCheckpointSaver
+
+from .._errors import ConflictError, CorruptionError, StorageError, UsageError, VersionError, command
+from .._migrations import Migrations
+from .._saver.saver import RepoSaver
+from .._storage import open_storage
+from .._storage.table import TABLE
+from .._store.store import Store
+from .ends import End, OurEnd
+from .serializer import StandinSerializer
+from .threads import Outcome, copy_one
+
+Saver = BaseCheckpointSaver[Any]
+
+
+class _Pinned(Migrations):
+    """A state version with no steps: state is copied as it is, and never passed off as another version."""
+
+    def __init__(self, version: int) -> None:
+        super().__init__()
+        self._version = version
+
+    @property
+    def version(self) -> int:
+        return self._version
+
+
+def standin_saver(store: Store, *, private: Iterable[str] = (), state_version: int = 1) -> RepoSaver:
+    saver = RepoSaver(store.storage, private=private, migrations=_Pinned(state_version))  # type: ignore[arg-type]
+    saver._settings = dataclasses.replace(saver._settings, standins=True)
+    return saver
+
+
+def export_thread(store: Store, target: End, thread_id: str) -> Outcome:
+    """In the state version of its latest checkpoint."""
+    try:
+        head = store.thread(thread_id).read(lambda history: history.latest())
+    except (ConflictError, CorruptionError, VersionError) as error:
+        return Outcome(thread_id, error=error)
+    saver = standin_saver(store, state_version=head.state.state_version if head else 1)
+    return copy_one(OurEnd(saver), target, thread_id)
+
+
+def open_official(location: str, *, is_source: bool) -> AbstractContextManager[Saver]:
+    """A source is opened so that it cannot be written."""
+    if re.match(r"postgres(?:ql)?(?:\+\w+)?://", location, re.IGNORECASE):
+        return _postgres(location, is_source)
+    if re.match(r"sqlite(?:\+\w+)?://", location, re.IGNORECASE):
+        return _sqlite(unquote(open_storage(location).location.removeprefix("sqlite:///")), is_source)
+    if not location or re.search(r"://|(?:^|\s)(?:host|dbname|password)\s*=", location):
+        raise UsageError("Name SqliteSaver's file, or PostgresSaver's database as postgresql://HOST/DATABASE.")
+    return _sqlite(open_storage(Path(location)).location, is_source)
+
+
+def _needs(extra: str, error: ImportError) -> UsageError:
+    return UsageError(
+        f'This needs the {extra} extra ({error}). In your clone of repo-checkpointer, run: pip install ".[{extra}]"'
+    )
+
+
+def _not_official(where: str, saver: str, *, is_ours: bool) -> UsageError:
+    way_out = f"It is a store of ours. Copy it with: {command('move')}" if is_ours else "Check the location."
+    return UsageError(f"{where} does not hold the tables of {saver}. {way_out}")
+
+
+@contextmanager
+def _sqlite(path: str, is_source: bool) -> Iterator[Saver]:
+    try:
+        from langgraph.checkpoint.sqlite import SqliteSaver
+    except ImportError as error:
+        raise _needs("sqlite", error) from error
+    if os.path.isdir(path):
+        raise UsageError(f"{path} is a folder, not SqliteSaver's file. To copy a store, use: {command('move')}")
+    if is_source and not os.path.exists(path):
+        raise UsageError(f"There is no file {path}. Name the file that SqliteSaver wrote.")
+    try:
+        with closing(_read_only(path) if is_source else sqlite3.connect(path, timeout=60)) as connection:
+            tables = {row[0] for row in connection.execute("SELECT name FROM sqlite_master")}
+            if (is_source or TABLE in tables) and not {"checkpoints", "writes"} <= tables:
+                raise _not_official(path, "SqliteSaver", is_ours=TABLE in tables)
+            yield SqliteSaver(connection, serde=StandinSerializer())
+    except StorageError:
+        raise
+    except (sqlite3.Error, OSError) as error:
+        raise StorageError(f"{path}: {error}. Mend the cause, then run the command again.") from error
+
+
+def _read_only(path: str) -> sqlite3.Connection:
+    """Even a read-only connection leaves -wal and -shm files beside a closed file in WAL mode, and needs to write them.
+
+    So such a file is read as immutable, and watched: a program that opens it may make that untrue.
+    """
+    uri, stamp = Path(path).as_uri(), _stamp(path)
+    with open(path, "rb") as file:
+        is_wal = file.read(20)[18:19] == b"\2"
+    if not is_wal or os.path.exists(f"{path}-wal"):
+        return sqlite3.connect(f"{uri}?mode=ro", uri=True, timeout=60)
+
+    def unchanged(_: sqlite3.Cursor, row: tuple[Any, ...]) -> tuple[Any, ...]:
+        if _stamp(path) != stamp:
+            raise StorageError(f"{path} was written to during the copy. Run the command again to copy the rest.")
+        return row
+
+    connection = sqlite3.connect(f"{uri}?mode=ro&immutable=1", uri=True)
+    connection.row_factory = unchanged
+    return connection
+
+
+def _stamp(path: str) -> tuple[int, int]:
+    status = os.stat(path)
+    return status.st_size, status.st_mtime_ns
+
+
+@contextmanager
+def _postgres(url: str, is_source: bool) -> Iterator[Saver]:
+    try:
+        import psycopg
+        from langgraph.checkpoint.postgres import PostgresSaver
+        from psycopg.conninfo import make_conninfo
+        from psycopg.rows import dict_row
+
+        from .._storage.postgres.address import parse_address
+    except ImportError as error:
+        raise _needs("postgres", error) from error
+    address = parse_address(url)
+    settings = dict(address.settings)
+    if address.schema != "public":
+        settings["options"] = f'{settings.get("options", "")} -c search_path="{address.schema}"'.strip()
+    try:
+        with psycopg.connect(
+            make_conninfo("", **settings), autocommit=not is_source, prepare_threshold=None, row_factory=dict_row
+        ) as connection:
+            connection.read_only = is_source or None
+            saver = PostgresSaver(connection, serde=StandinSerializer())
+            found = connection.execute(
+                "SELECT to_regclass('checkpoint_writes') AS theirs, to_regclass(%s) AS ours", [TABLE]
+            ).fetchall()[0]
+            if not is_source:
+                saver.setup()
+            elif not found["theirs"]:
+                raise _not_official(address.location, "PostgresSaver", is_ours=bool(found["ours"]))
+            yield saver
+    except psycopg.Error as error:
+        raise StorageError(f"{address.location}: {error}\nMend the cause, then run the command again.") from None
