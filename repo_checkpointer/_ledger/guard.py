@@ -18,6 +18,7 @@ from .decide import decide, decide_async
 from .parameters import Parameters
 from .policy import Policy
 from .replay import Replay
+from .tool_calls import follow_tool_calls
 
 if TYPE_CHECKING:
     from .ledger import Ledger
@@ -36,6 +37,7 @@ def guard_function(
             f"{policy.tool} is a generator, so it has no one result to replay. Guard what it calls instead."
         )
     parameters = Parameters(function, policy, hidden)
+    follow_tool_calls()
 
     def replayed(attempt: Attempt, replay: Replay) -> Any:
         result = attempt.replayed(replay)

@@ -15,9 +15,10 @@ from langchain_core.runnables.config import var_child_runnable_config
 
 from .. import _langgraph
 from .._errors import StorageError, UsageError
-from .._langgraph import CHECKPOINTER_KEY, DURABILITY_KEY, RUNTIME_KEY, TOOL_CALL_ID_KEY
+from .._langgraph import CHECKPOINTER_KEY, DURABILITY_KEY, RUNTIME_KEY
 from .._runs import Level, Place, level_at, run_of
 from .._workers import running_loop
+from .tool_calls import tool_call_id
 
 SIBLING_GRACE = 3.0
 """Seconds to wait for a call that a task makes side by side with this one, and that should come first."""
@@ -55,7 +56,7 @@ class Task:
         self.thread_id = str(configurable.get("thread_id"))
         self.ns: str = configurable["checkpoint_ns"]
         self.saves_in_time = configurable.get(DURABILITY_KEY) != "exit"
-        self.tool_call_id: str | None = (config.get("metadata") or {}).get(TOOL_CALL_ID_KEY)
+        self.tool_call_id = tool_call_id(config)
         info = configurable[RUNTIME_KEY].execution_info
         self.execution: tuple[Hashable, ...] = (self.ns, info.node_attempt, info.node_first_attempt_time)
         """Tells this attempt at the task from any other."""

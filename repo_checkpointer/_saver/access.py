@@ -30,6 +30,7 @@ class Access:
         self.thread = settings.store.thread(self.place.thread_id)
         self.codec = settings.codec(serde, self.thread.log.shelf, self.thread.memo)
         self.where = self.thread.log.shelf.where
+        self._upgrades: dict[int, Upgrade] = {}
 
     def config_of(self, ns: str, checkpoint_id: str) -> RunnableConfig:
         return {"configurable": {"thread_id": self.thread.id, "checkpoint_ns": ns, "checkpoint_id": checkpoint_id}}
@@ -38,7 +39,9 @@ class Access:
         migrations = self.settings.migrations
         if version == migrations.version:
             return None
-        return Upgrade(migrations, version, migrations.version, self.where, self._unveil)
+        if version not in self._upgrades:
+            self._upgrades[version] = Upgrade(migrations, version, migrations.version, self.where, self._unveil)
+        return self._upgrades[version]
 
     def current(
         self, history: History, checkpoint: Checkpoint, values: dict[str, Json], graph: Record

@@ -37,6 +37,7 @@ from .._store import rewrite
 from .._store.lease import Lease
 from .._store.shelf import Shelf
 from .._store.store import Store
+from .._upkeep.retention import Retention
 from .._workers import in_worker, running_loop
 from .reading import Reading
 from .saving import CheckpointSave, WritesSave
@@ -60,6 +61,9 @@ class RepoSaver(BaseCheckpointSaver[Any]):
     ledger: Ledger
     """Guards side effects, so that a retry does not repeat them."""
 
+    retention: Retention
+    """Prunes, deletes, archives and restores threads."""
+
     def __init__(
         self,
         location: str | os.PathLike[str] = ".checkpoints",
@@ -81,6 +85,7 @@ class RepoSaver(BaseCheckpointSaver[Any]):
             check_migrations(migrations),
         )
         self.ledger = Ledger(store, self._ledger_codec, self._settings.private)
+        self.retention = Retention(store)
         # On an event loop, which must not wait for a disk, the first use checks instead.
         if isinstance(store.storage, FileStorage) and not running_loop():
             store.check()

@@ -1,6 +1,5 @@
 """Real graphs of every shape, resumed each time by a new saver."""
 
-import multiprocessing
 import operator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, TypedDict
@@ -16,6 +15,7 @@ from langgraph.graph import START, StateGraph
 from langgraph.types import Command, Send, interrupt
 
 from repo_checkpointer import RepoSaver
+from tests.processes import CONTEXT
 from tests.support import Order, approval_graph, calls_then_answers, chat_graph, config, line_graph, read_snapshot
 
 
@@ -151,7 +151,7 @@ def chat_in_a_process(folder, name):
 
 
 def test_processes_share_a_store_from_its_making(folder):
-    workers = [multiprocessing.get_context("spawn").Process(target=chat_in_a_process, args=(folder, n)) for n in "ab"]
+    workers = [CONTEXT.Process(target=chat_in_a_process, args=(folder, n)) for n in "ab"]
     for worker in workers:
         worker.start()
     for worker in workers:
