@@ -113,7 +113,7 @@ class Applier:
 def weigh(value: Json, limit: int = MAX_WEIGHT) -> int:
     """What a value would weigh written out. A part that stands in it many times is walked once."""
     known: dict[int, int] = {}
-    stack = [top := [value]]
+    stack: list[Json] = [top := [value]]
     while stack:
         if id(container := stack[-1]) in known:
             stack.pop()

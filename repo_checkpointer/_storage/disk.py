@@ -70,3 +70,9 @@ class Disk:
 
     def remove_folder(self, path: str) -> None:
         shutil.rmtree(path)
+
+
+def write_all(disk: Disk, fd: int, data: bytes) -> None:
+    rest = memoryview(data)
+    while rest:
+        rest = rest[disk.write(fd, rest) :]

@@ -13,14 +13,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
 from typing import IO, Concatenate, ParamSpec, TypeVar
 
-from .._errors import ConflictError, CorruptionError, StorageError
-from .._json import digest
+from .._errors import CorruptionError, StorageError
 from .._limits import MAX_LINE_BYTES, MAX_VALUE_BYTES
 from . import locks
+from .appending import Appender
 from .base import ANY, LOCAL, START, Chunk, Cursor, Lock, Stamp, Storage
-from .disk import OPEN_FLAGS, Disk
-from .folders import Folders, parent_of
-from .logfile import Mark, batch_of, is_torn, read_lines, stamp_of, tells_changes
+from .disk import OPEN_FLAGS, Disk, write_all
+from .folders import Folders, file_mode, parent_of
+from .logfile import is_torn, read_lines, stamp_of, tells_changes
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -28,7 +28,6 @@ R = TypeVar("R")
 TEMP = re.compile(r"\.[0-9a-f]{12}\.tmp")
 # File times tick coarsely. Dating our own write back makes an edit in the same tick show.
 _BACKDATE_NS = 20_000_000
-_MOST_REMEMBERED = 4096
 
 
 def _reporting(method: Callable[Concatenate[FileStorage, str, P], R]) -> Callable[Concatenate[FileStorage, str, P], R]:
@@ -75,7 +74,7 @@ class FileStorage(Storage):
         self._disk = disk or Disk()
         self._folders = Folders(self.location, self._disk, self.write)
         self._locate = self._folders.locate
-        self._durable_logs: dict[str, Stamp] = {}
+        self._appender = Appender(self._disk, self._folders, self.write)
         self._sections = _Sections()
 
     def describe(self, name: str) -> str:
@@ -87,7 +86,7 @@ class FileStorage(Storage):
         stamp = stamp_of(status) if status else ()
         # Under a lock a log is read to be built on, even if nothing is appended in the end.
         if stamp and self._sections.depth:
-            self._sync_log(name, path, stamp)
+            self._appender.sync(name, path, stamp)
         if stamp and stamp == after.mark[:4] and stamp[1] == after.mark[4] and tells_changes(stamp):
             return Chunk([], after.lines + 1, after)
         if not status or not (file := self._open(path)):
@@ -114,76 +113,14 @@ class FileStorage(Storage):
     def append_all(self, name: str, lines: Sequence[bytes], at: Cursor) -> Cursor:
         if not lines:
             return at
-        mark = Mark(*at.mark)
-        if not at.mark:
-            self._locate(name)
-            self._folders.make(parent_of(name))
-        # The read that gave any other cursor has just looked for links on this path.
-        path = self.describe(name)
-        try:
-            fd = self._disk.open(path, os.O_RDWR | os.O_APPEND | (0 if at.mark else os.O_CREAT), _file_mode(name))
-        except FileNotFoundError:
-            raise _changed(path) from None
-        try:
-            found = stamp_of(os.fstat(fd))
-            if found != mark[:4] and (at.mark or found[1]):
-                raise _changed(path)
-            if not at.mark:
-                self._disk.sync_folder(os.path.dirname(path))
-            else:
-                self._sync_log(name, path, found)
-            if mark.size > mark.offset:
-                self._set_aside_torn(name, fd, mark)
-            if mark.unterminated:
-                mark = self._extend(fd, b"\n", mark, path)
-            return Cursor(at.lines + len(lines), self._extend(fd, batch_of(lines), mark, path))
-        finally:
-            os.close(fd)
+        # The read that gave a cursor has just looked for links on this path.
+        return self._appender.append(name, self.describe(name) if at.mark else self._locate(name)[0], lines, at)
 
     @_reporting
     def sync_log(self, name: str) -> None:
         path, status = self._locate(name)
         if status:
-            self._sync_log(name, path, stamp_of(status))
-
-    def _sync_log(self, name: str, path: str, stamp: Stamp) -> None:
-        """Whoever wrote a log last may have synced neither it nor its folder: git, or a writer that died."""
-        if self._durable_logs.get(path) == stamp:
-            return
-        folder = self._folders.make(parent_of(name))
-        with suppress(FileNotFoundError):
-            # Only Windows needs the right to write for a sync.
-            fd = self._disk.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY, 0)
-            try:
-                self._disk.sync(fd)
-            finally:
-                os.close(fd)
-            self._disk.sync_folder(folder)
-            self._note_durable(path, stamp)
-
-    def _note_durable(self, path: str, stamp: Stamp) -> None:
-        if len(self._durable_logs) > _MOST_REMEMBERED:
-            self._durable_logs.clear()
-        self._durable_logs[path] = stamp
-
-    def _extend(self, fd: int, data: bytes, mark: Mark, path: str) -> Mark:
-        try:
-            self._write_all(fd, data)
-            self._disk.sync(fd)
-        except OSError:
-            # Nobody may build on a line that is not known to be on the disk.
-            self._durable_logs.pop(path, None)
-            self._disk.truncate(fd, mark.offset)
-            raise
-        self._note_durable(path, stamp := stamp_of(os.fstat(fd)))
-        return mark.after(data, stamp)
-
-    def _set_aside_torn(self, name: str, fd: int, mark: Mark) -> None:
-        os.lseek(fd, mark.offset, os.SEEK_SET)
-        torn = os.read(fd, mark.size - mark.offset)
-        self.write(f"{LOCAL}/{name.removeprefix(LOCAL + '/')}.{digest(torn)}.torn", torn)
-        self._disk.truncate(fd, mark.offset)
-        self._disk.sync(fd)
+            self._appender.sync(name, path, stamp_of(status))
 
     def write_log(self, name: str, lines: Iterable[bytes]) -> None:
         self.write(name, b"".join(line + b"\n" for line in lines))
@@ -214,12 +151,12 @@ class FileStorage(Storage):
     def write(self, name: str, data: bytes, *, expect: Stamp | None = ANY, sync: bool = True) -> Stamp | None:
         path, status = self._locate(name)
         folder = self._folders.make(parent_of(name))
-        temp = os.path.join(folder, _temp_name())
-        mode = stat.S_IMODE(status.st_mode) if status else _file_mode(name)
+        temp = self._temp_path(folder, name)
+        mode = stat.S_IMODE(status.st_mode) if status else file_mode(name)
         fd = self._disk.open(temp, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
         try:
             try:
-                self._write_all(fd, data)
+                write_all(self._disk, fd, data)
                 os.utime(temp, ns=(time.time_ns() - _BACKDATE_NS,) * 2)
                 if sync:
                     self._disk.sync(fd)
@@ -295,6 +232,9 @@ class FileStorage(Storage):
     def is_locked(self, name: str) -> bool:
         return locks.is_locked(self._lock_path(name))
 
+    def _temp_path(self, folder: str, name: str) -> str:
+        return os.path.join(folder, _temp_name())
+
     def _lock_path(self, name: str) -> str:
         return self._locate(f"{LOCAL}/locks/{name.replace('/', '.')}")[0]
 
@@ -306,19 +246,6 @@ class FileStorage(Storage):
             return open(path, "rb", opener=lambda path, flags: os.open(path, flags | OPEN_FLAGS))
         except (FileNotFoundError, NotADirectoryError):
             return None
-
-    def _write_all(self, fd: int, data: bytes) -> None:
-        rest = memoryview(data)
-        while rest:
-            rest = rest[self._disk.write(fd, rest) :]
-
-
-def _changed(path: str) -> ConflictError:
-    return ConflictError(f"{path} was changed during a save, perhaps by git. Run again.")
-
-
-def _file_mode(name: str) -> int:
-    return 0o600 if name.startswith(f"{LOCAL}/") else 0o666
 
 
 def _temp_name() -> str:

@@ -85,6 +85,10 @@ def parent_of(name: str) -> str:
     return name.rpartition("/")[0]
 
 
+def file_mode(name: str) -> int:
+    return 0o600 if name.startswith(f"{LOCAL}/") else 0o666
+
+
 @functools.lru_cache(maxsize=512)
 def _steps(root: str, name: str) -> tuple[str, ...]:
     parts = check_name(name, root).split("/")

@@ -9,7 +9,7 @@ import pytest
 
 from repo_checkpointer import ConflictError, CorruptionError, StorageError
 from repo_checkpointer._limits import MAX_LINE_BYTES
-from repo_checkpointer._storage import START, FileStorage, files, locks, logfile
+from repo_checkpointer._storage import START, FileStorage, appending, files, locks, logfile
 from tests.crashes.disk import SimulatedDisk
 from tests.crashes.mutations import sealed
 from tests.support import files_in
@@ -132,7 +132,7 @@ def test_a_log_replaced_at_the_same_size_and_time_is_read_anew(storage, log, in_
 
 
 def test_a_replaced_log_is_noticed_where_times_are_whole_seconds(storage, log, monkeypatch):
-    for module in (files, logfile):
+    for module in (appending, files, logfile):
         monkeypatch.setattr(module, "stamp_of", lambda status: (status.st_ino, status.st_size, 10**9, 10**9))
     cursor = append(storage, A)
     assert storage.read_log(NAME, cursor)[:2] == ([], 2)
