@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import copy
 import importlib
+import io
 import pkgutil
 import re
+import sys
 from typing import Any
 
 import click
@@ -61,5 +63,8 @@ def _modules() -> dict[str, str]:
 @click.pass_context
 def main(ctx: click.Context, store: str | None) -> None:
     """Inspect, mend and merge LangGraph checkpoints."""
+    # On Windows a pipe has a code page, which lacks most characters.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     ctx.obj = context = Context(store)
     ctx.call_on_close(context.close)

@@ -28,7 +28,8 @@ def echo(text: str, *, err: bool = False) -> None:
 
 def echo_json(value: Json, *, one_line: bool = False) -> None:
     text = json.dumps(value, ensure_ascii=False, indent=None if one_line else 2)
-    click.echo(UNSAFE.sub(lambda m: m[0] if m[0] == "\n" else f"\\u{ord(m[0]):04x}", text))
+    # As bytes, because JSON is UTF-8 whatever the locale.
+    click.echo(UNSAFE.sub(lambda m: m[0] if m[0] == "\n" else f"\\u{ord(m[0]):04x}", text).encode())
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -36,7 +37,8 @@ def console(*, stderr: bool = False) -> Console:
     from rich.console import Console
 
     is_terminal = (sys.stderr if stderr else sys.stdout).isatty()
-    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=None if is_terminal else 10_000)
+    width = None if is_terminal else 10_000
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, force_jupyter=False, width=width)
 
 
 def progress(items: Iterable[T], label: str, total: int | None = None) -> Iterator[T]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Iterable, Sequence
 from typing import TypeAlias
 
@@ -53,7 +54,7 @@ class Page:
     def paragraph(self, body: Part, *, label: Sequence[Part] = (), indent: int = 0) -> None:
         """Text of many lines, each of which starts to the right of the label."""
         first = _text((" " * indent, *label))
-        if label and self.width and first.cell_len > self.width * 2 // 3:
+        if label and self.width and first.cell_len > self.width * 2 / 3:
             self.paragraph((first.plain.strip(), _styled(label[0])[1]), indent=indent)
             first = Text(" " * (indent + 4))
         margin = first.cell_len
@@ -67,7 +68,7 @@ class Page:
             first = Text(" " * margin)
 
     def table(self, header: Sequence[str], rows: Sequence[Sequence[Part]], *, right: Collection[str] = ()) -> None:
-        """Only the last column is ever cut."""
+        """Nothing is cut: the last column folds, or goes below its row."""
         cells = [[_styled(cell) for cell in row] for row in ([(name, "dim") for name in header], *rows)]
         # One very long id must not push every other row off the screen.
         widths = [min(max(cell_len(row[i][0]) for row in cells), 48) for i in range(len(header))]
@@ -76,7 +77,14 @@ class Page:
             for name, cell, width in zip(header[:-1], row, widths, strict=False):
                 fill = " " * (width - cell_len(cell[0]))
                 parts += [fill, cell, _GAP] if name in right else [cell, fill, _GAP]
-            self.line(*parts, row[-1], cut=bool(self.width and _text(parts).cell_len + 12 < self.width))
+            room = self.width - _text(parts).cell_len if self.width else math.inf
+            if not row[-1][0] or cell_len(row[-1][0]) <= room:
+                self.line(*parts, row[-1])
+            elif self.width and room >= self.width / 3:
+                self.paragraph(row[-1], label=parts)
+            else:
+                self.line(*parts)
+                self.paragraph(row[-1], indent=4)
 
     def changes(self, changes: Iterable[Record], width: int | None, *, indent: int = 0) -> None:
         for change in changes:

@@ -10,7 +10,7 @@ from .._json import Record
 from .._views.text import clip
 from .._views.timeline import actor
 
-_ROOM, _NARROWEST, _WIDEST, _LANE, _TOP, _LETTER = 1100, 78, 130, 58, 28, 6.6
+_ROOM, _NARROWEST, _WIDEST, _LANE, _TOP, _LETTER = 1100, 78, 130, 64, 28, 6.6
 _ALL_UP_TO = 14
 _FIRST, _LAST, _MOST_MARKS = 2, 5, 20
 _MARKS = {"error": "failed", "interrupt": "asked", "edit": "edited", "pending_edit": "edited", "merge": "merged"}
@@ -70,7 +70,7 @@ def draw(events: list[Record]) -> Picture:
         dot.x, dot.y = column // 2 + dot.x * column, _TOP + dot.y * _LANE
         dot.label = clip(actor(dot.event), int(column / _LETTER))
     edges = [_edge(before, dot, skipped, column) for dot, (before, skipped) in links.items()]
-    return Picture(drawn, edges, columns * column, lanes * _LANE + 2)
+    return Picture(drawn, edges, columns * column, lanes * _LANE - 4)
 
 
 def _dots(events: list[Record]) -> list[Dot]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from contextlib import suppress
 
 from .._errors import ConflictError, LeaseError, MissingError, SchemaError, UsageError, command
 from .._history.fold import History
@@ -21,6 +22,7 @@ class Amendment:
         self._thread, self._storage = thread, thread.store.storage
         self._check_not_leased()
         self._file: bytes | None = None
+        self._file_is_refused = False
         self.start = thread.read(self._begin)
 
     def parse(self, data: bytes, where: str) -> Record:
@@ -52,22 +54,20 @@ class Amendment:
         if (head := history.latest()) is None:
             raise UsageError(f"The thread {self._thread.id!r} has no checkpoint to edit.")
         self._file = self._edited_file(history)
-        if self._file:
-            self._refuse_conflict_markers()
-        return self._file or pretty(render(history, head, self._thread.log.shelf))
+        if self._file is None:
+            return pretty(render(history, head, self._thread.log.shelf))
+        # A file that is no JSON is opened as it is, to be mended. Only git's conflict markers stop this.
+        with suppress(SchemaError):
+            self._thread.snapshot.edited()
+        return self._file
 
     def _edited_file(self, history: History) -> bytes | None:
         data = self._storage.read(self._thread.snapshot.name)
         try:
             return data if self._thread.pending_edit(history) else None
         except (ConflictError, MissingError, SchemaError):
+            self._file_is_refused = True
             return data
-
-    def _refuse_conflict_markers(self) -> None:
-        try:
-            self._thread.snapshot.edited()
-        except SchemaError:
-            return  # The person gets the file as it is, to mend it.
 
     def _read(self, history: History, document: Record, where: str) -> Edit | None:
         thread = self._thread
@@ -78,7 +78,7 @@ class Amendment:
         except (ConflictError, SchemaError) as error:
             # These speak of state.json and of discarding its edit, which is no way out for a copy.
             text = str(error).replace(f"{thread.snapshot.where}:", f"{where}:")
-            if self._file is None:
+            if not self._file_is_refused:
                 discard = re.escape(command("repair", thread.id, "--discard-edit"))
                 text = re.sub(rf"(?:\n|(?<=\.) )[^.\n]*{discard}\Z", "", text)
             error.args = (text,)

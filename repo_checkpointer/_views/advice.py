@@ -46,7 +46,7 @@ def _run(view: Record) -> list[Record]:
     elif view["status"] == "failed":
         text, argument = "Mend the cause, then resume. Finished work is not done again:", "None"
     else:
-        text, argument = "Resume:", "None"
+        text, argument = "If no worker is running it, resume:" if view["status"] == "pending" else "Resume:", "None"
     return [_step(text, config, f"graph.invoke({argument}, config)")]
 
 

@@ -39,6 +39,14 @@ def test_the_installed_command_finds_the_store_above_it_and_is_quiet_in_a_pipe(g
     assert wrong.stderr == "Error: There is no thread 'ordr'. Did you mean 'order'?\n"
 
 
+def test_a_pipe_with_a_narrow_code_page_gets_escapes_and_json_stays_utf_8(file_saver, folder):
+    put(file_saver, {"note": "\U0001f6cb"})
+    words = [EXECUTABLE, "--store", folder, "show", "t"]
+    options = {"env": os.environ | {"PYTHONIOENCODING": "cp1252"}}
+    assert rb'"\U0001f6cb"' in subprocess.check_output(words, **options)
+    assert json.loads(subprocess.check_output([*words, "--json"], **options))["values"] == {"note": "\U0001f6cb"}
+
+
 def test_the_store_can_be_named_by_a_variable(gallery):
     text = out(None, "show", "refund", env={"REPO_CHECKPOINTER_STORE": str(gallery)})
     assert "repo-checkpointer resolve" in text

@@ -209,6 +209,8 @@ def test_a_leased_thread_is_refused_also_when_the_lease_is_taken_meanwhile(saver
 def test_an_edit_in_the_file_is_taken_along(file_saver, folder):
     stories.interrupted(file_saver, note="old")
     edit_snapshot(folder, "order", note="by hand")
+    # The slip is in the command, so nobody is told to discard the good edit in the file.
+    assert "--discard-edit" not in error(folder, "edit", "order", "--set", 'amount={"$type": "wat"}')
     out(folder, "edit", "order", "--set", "amount=5")
     assert read_snapshot(folder, "order")["values"] == {"amount": 5, "note": "by hand"}
 

@@ -16,7 +16,7 @@ from repo_checkpointer._store.store import Store
 from repo_checkpointer._views.timeline import Timeline
 from tests.cli import stories
 from tests.cli.stories import data, out, squeezed
-from tests.support import Order, config, edit_snapshot, line_graph, put
+from tests.support import Order, config, edit_snapshot, git, line_graph, put
 
 
 def story(location, *args):
@@ -67,6 +67,31 @@ def test_subgraph_steps_are_named_by_their_graph_and_can_be_left_out(gallery):
         '0 __start__ + draft: "outer draft"',
         "legal asked: Sign it?",
     ]
+
+
+def test_a_merge_is_marked_and_decides_which_branch_is_the_latest(file_saver, folder):
+    def commit(text):
+        graph.invoke({"messages": [text]}, config("chat"))
+        git(folder.parent, "add", ".")
+        git(folder.parent, "commit", "-m", text)
+
+    git(folder.parent, "init")
+    graph = stories.finished(file_saver, turns=0)
+    commit("shared")
+    git(folder.parent, "checkout", "-b", "side")
+    commit("theirs")
+    git(folder.parent, "checkout", "main")
+    commit("ours")
+    git(folder.parent, "merge", "side", check=False)
+    assert "merge chat --keep ours" in stories.error(folder, "log", "chat")
+    assert "merge chat --keep ours" in stories.error(folder, "edit", "chat", "--set", "n=1")
+    out(folder, "merge", "chat", "--keep", "ours")
+    events = data(folder, "log", "chat")
+    said = {c["message"]["text"]: e["on_latest_branch"] for e in events if e["step"] == 3 for c in e["changes"]}
+    assert said == {"ours": True, "theirs": False}
+    assert [event["forked_from"]["step"] for event in events if event.get("forked_from")] == [1]
+    assert story(folder, "chat")[-1].endswith("ours became the latest")
+    assert ">merged</text>" in out(folder, "report", "-o", "-")
 
 
 def test_last_counts_checkpoints(gallery):

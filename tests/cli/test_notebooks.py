@@ -1,3 +1,4 @@
+import click
 import nbformat
 import pytest
 from nbclient import NotebookClient
@@ -16,4 +17,5 @@ def test_the_notebook_runs_from_top_to_bottom(path, tmp_path, monkeypatch):
     notebook = nbformat.read(path, as_version=4)
     NotebookClient(notebook, startup_timeout=200, resources={"metadata": {"path": str(tmp_path)}}).execute()
     printed = "".join(output.get("text", "") for cell in notebook.cells for output in cell.get("outputs", ()))
+    printed = click.unstyle(printed)
     assert [text for text in EXPECTED[path.name] if text not in printed] == []
