@@ -13,7 +13,7 @@ from .._json import BAD_JSON, Json, Record, loads
 from .._lines import CONFLICT_MARKERS
 from .._validation import builtin
 from .layout import ARTIFACTS, LEDGER, SECRETS, local
-from .log import adopt, header_line
+from .log import adopt, fold_lines, header_line
 from .thread import Thread
 
 _STORAGE_FIELDS = ("base", "uses", "values", "graph", "writes", "artifacts", "secrets", "sum")
@@ -29,6 +29,25 @@ class LogBuilder:
         header, line = header_line(thread.id)
         self.history.add(header, 1)
         self.lines = [line]
+
+    @classmethod
+    def of(cls, thread: Thread, lines: Iterable[bytes], where: str) -> LogBuilder:
+        """Starts from a whole log of the thread, byte for byte. `where` names that log in errors."""
+        builder = cls(thread)
+        if kept := [line.strip() for line in lines if line.strip()]:
+            builder.history, builder.lines = History(builder._shelf), kept
+            fold_lines(builder.history, thread.id, kept, 1, where)
+        return builder
+
+    def take(self, source: LogBuilder, line: Line, fields: Record) -> None:
+        """As `copy`, but a line that needs no change keeps its bytes, so its private values need not be here."""
+        record = line.record
+        bases = (record.get("base"), *record.get("uses", ()))
+        if fields or any(checksum and checksum not in self.history.by_sum for checksum in bases):
+            self.copy(source.history, line, fields)
+        else:
+            self.lines.append(data := source.lines[line.number - 1])
+            self.history.add(record, len(self.lines), len(data))
 
     def copy(
         self,
@@ -83,18 +102,30 @@ def rewriting(thread: Thread) -> Iterator[History]:
         yield thread.log.history
 
 
-def install(thread: Thread, lines: list[bytes]) -> None:
-    """Under the lock: put a new log in place. Only then does what the old one needed go."""
-    if len(lines) == 1:
+def install(thread: Thread, lines: list[bytes], *, same_state: bool = False, keep_secrets: bool = False) -> None:
+    """Under the lock: put a new log in place. Only then does what the old one needed go.
+
+    `same_state` promises that the latest checkpoint stays as it is.
+    """
+    # A secret that the old log did not use may be another git branch's, and nothing could bring it back.
+    own = () if keep_secrets else thread.log.history.lines
+    disposable = {thread.log.shelf.secret(secret) for line in own for secret in line.record.get("secrets", ())}
+    # A kill may leave no snapshot, but never one that the log contradicts.
+    if not same_state and thread.snapshot.edited() is None:
         thread.store.storage.delete(thread.snapshot.name)
     thread.log.replace(lines)
-    if thread.log.history.latest() is None:
-        thread.store.storage.delete(thread.snapshot.name)
+    finish_install(thread, disposable)
+
+
+def finish_install(thread: Thread, disposable_secrets: Collection[str] = ()) -> None:
+    """Bring the snapshot, the artifacts and the cache in step with a log that was just replaced."""
+    storage, secrets = thread.store.storage, local(f"{thread.folder}/{SECRETS}/")
     if thread.snapshot.edited() is None:
         thread.write_snapshot()
-    with thread.store.storage.locked(ledger_lock(thread)):
+    with storage.locked(ledger_lock(thread)):
         for name in orphans(thread, thread.log.history):
-            thread.store.storage.delete(name)
+            if name in disposable_secrets or not name.startswith(secrets):
+                storage.delete(name)
     if thread.log.cache_is_due(closing=True):
         thread.log.write_cache()
 
@@ -157,37 +188,54 @@ def keep_only(thread: Thread, choose: Callable[[History], Collection[Checkpoint]
     with rewriting(thread) as history:
         kept = with_delta_ancestors(history, choose(history))
         if dropped := len(history.in_order) - len(kept):
-            # Writes that came before their checkpoint belong to a run that may still be going.
-            last = max(checkpoint.id for checkpoint in history.in_order)
-            kept.update(c for c in history.by_id.values() if not c.record and c.id > last)
-            lines = {line for checkpoint in kept for line in checkpoint.lines}
-            builder = LogBuilder(thread)
-            for line in history.lines:
-                if line in lines:
-                    builder.copy(history, line)
-            install(thread, builder.lines)
+            install(thread, lines_of_only(thread, history, kept), same_state=history.latest() in kept)
         return dropped
+
+
+def lines_of_only(thread: Thread, history: History, kept: Collection[Checkpoint]) -> list[bytes]:
+    """A log with these checkpoints of a whole history."""
+    # Writes that came before their checkpoint belong to a run that may still be going.
+    last = max(checkpoint.id for checkpoint in history.in_order)
+    early = (c for c in history.by_id.values() if not c.record and c.id > last)
+    lines = {line for checkpoint in (*kept, *early) for line in checkpoint.lines}
+    builder = LogBuilder(thread)
+    for line in history.lines:
+        if line in lines:
+            builder.copy(history, line)
+    return builder.lines
+
+
+def exists(thread: Thread) -> bool:
+    """Whether anything of a thread is there, be it only under `.local/`."""
+    storage = thread.store.storage
+    return thread.store.check() and bool(storage.children(thread.folder) or storage.children(local(thread.folder)))
 
 
 def delete_thread(thread: Thread) -> None:
     """Its calls, artifacts and secrets go too. A damaged thread can be deleted."""
+    if exists(thread):
+        with thread.locked(refresh=False), thread.store.storage.locked(ledger_lock(thread)):
+            erase(thread)
+
+
+def erase(thread: Thread) -> None:
+    """`delete_thread` for a caller who holds the thread's lock and its ledger's."""
     storage = thread.store.storage
-    if not thread.store.check() or not (storage.children(thread.folder) or storage.children(local(thread.folder))):
-        return
-    with thread.locked(refresh=False), storage.locked(ledger_lock(thread)):
-        ids: dict[str, None] = {}
-        for line in reversed(storage.read_log(thread.log.name).lines):
-            with suppress(AttributeError, *BAD_JSON):
-                record = loads(line)
-                ids[str(record.get("id") or record.get("checkpoint"))] = None
-            if len(ids) >= _MOST_TOMBSTONE_IDS:
-                break
-        if ids:
-            thread.mark_deleted(list(ids))
-        thread.log.forget()
-        storage.delete(thread.folder)
-        storage.delete(local(thread.folder))
-        thread.store.caught_up(thread)
+    ids: dict[str, None] = {}
+    for line in reversed(storage.read_log(thread.log.name).lines):
+        with suppress(AttributeError, *BAD_JSON):
+            record = loads(line)
+            ids[str(record.get("id") or record.get("checkpoint"))] = None
+        if len(ids) >= _MOST_TOMBSTONE_IDS:
+            break
+    if ids:
+        thread.mark_deleted(list(ids))
+    thread.log.forget()
+    # What repairs set aside goes first, so that after a kill the thread is still there to be deleted again.
+    for folder in (local(f"removed/{thread.folder}"), local(f"removed/local/{thread.folder}"), thread.folder):
+        storage.delete(folder)
+    storage.delete(local(thread.folder))
+    thread.store.caught_up(thread)
 
 
 def copy_thread(source: Thread, target: Thread, copy_calls: Callable[[], None]) -> None:
@@ -203,11 +251,14 @@ def copy_thread(source: Thread, target: Thread, copy_calls: Callable[[], None]) 
                 "Delete it first, or choose another id."
             )
         source.settle_edit()
+        copied = set()
         for part in (f"{{}}/{ARTIFACTS}", local(f"{{}}/{SECRETS}")):
             old, new = part.format(source.folder), part.format(target.folder)
             for name in storage.children(old):
                 if (data := storage.read(f"{old}/{name}")) is not None:
                     storage.write(f"{new}/{name}", data)
+                    copied.add(f"{new}/{name}")
         copy_calls()
         lines = [line for line in storage.read_log(source.log.name).lines if line.strip()]
-        install(target, [header_line(target.id)[1], *lines[1:]])
+        target.log.replace([header_line(target.id)[1], *lines[1:]])
+        finish_install(target, copied)

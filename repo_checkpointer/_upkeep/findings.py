@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from .._storage import LOCAL, Storage
 from .._store.store import Store
+from .._views.text import count
 
 Track = Callable[[Sequence[str]], Iterable[str]]
 """Goes through the threads of a long job, and may show progress."""
@@ -17,6 +18,8 @@ Track = Callable[[Sequence[str]], Iterable[str]]
 DISCARD_EDIT = "--discard-edit"
 ACCEPT_LOSS = "--accept-loss"
 _ABANDONED_AFTER = 60.0
+
+counted = count
 
 
 class Remedy(NamedTuple):
@@ -47,10 +50,6 @@ def fault(kind: str, message: object, remedy: Remedy | None = None) -> Finding:
 
 def note(kind: str, message: object, remedy: Remedy | None = None) -> Finding:
     return Finding(kind, str(message), False, remedy=remedy)
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def keep_copy(store: Store, name: str) -> str | None:

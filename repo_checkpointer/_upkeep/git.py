@@ -47,18 +47,26 @@ class Git:
         return bool(self._run("ls-files", "--unmerged", "--", folder))
 
     @cached_property
-    def tips(self) -> list[str]:
-        """The commits that a person is likely to check out next: branches, and stashes with their untracked files."""
+    def other_work(self) -> list[str]:
+        """The other local branches, and the stashes with their untracked files."""
         if not self._is_repository:
             return []
-        branches = self._run("for-each-ref", "--format=%(objectname)", "refs/heads", "refs/remotes").decode().split()
+        branches = self._run("for-each-ref", "--format=%(objectname)%(HEAD)", "refs/heads").decode().split()
         stashes = self._run("rev-list", "--walk-reflogs", "refs/stash", "--").decode().split()
-        return ["HEAD", *set(branches), *stashes, *(f"{stash}^3" for stash in stashes)]
+        return [*{b for b in branches if not b.endswith("*")}, *stashes, *(f"{stash}^3" for stash in stashes)]
+
+    @cached_property
+    def tips(self) -> list[str]:
+        """Every commit that a person is likely to check out next."""
+        if not self._is_repository:
+            return []
+        remote = self._run("for-each-ref", "--format=%(objectname)", "refs/remotes").decode().split()
+        return ["HEAD", *set(remote), *self.other_work]
 
     @cached_property
     def incoming(self) -> str | None:
         """The name of the commit that git calls "theirs"."""
-        names = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REBASE_HEAD")
+        names = ("MERGE_HEAD", "CHERRY_PICK_HEAD", *(["REBASE_HEAD"] if self.is_rebasing else ()))
         return next((name for name in names if self._run("rev-parse", "--quiet", "--verify", name)), None)
 
     @property

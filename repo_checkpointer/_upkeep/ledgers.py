@@ -13,7 +13,8 @@ from .._lines import CONFLICT_MARKERS
 from .._storage import Storage
 from .._store.layout import KEYS, local
 from .._store.store import Store
-from .findings import Finding, Remedy, counted, fault, note, torn_tail
+from .._views.text import count
+from .findings import Finding, Remedy, fault, note, torn_tail
 from .git import Git
 from .salvage import Calls, salvage
 from .shelves import References
@@ -138,7 +139,7 @@ class LedgerCheck:
             )
         }
         if newer:
-            name, calls = self.tracked.name, counted(len({record["id"] for record in newer.values()}), "call")
+            name, calls = self.tracked.name, count(len({record["id"] for record in newer.values()}), "call")
             yield note(
                 "ledger",
                 f"{self._storage.describe(name)} is behind on {calls}. This machine remembers; a clone would not.",

@@ -13,7 +13,8 @@ from .._ledger.journal import OPEN, rank
 from .._lines import seal, unseal
 from .._store.store import Store
 from .._validation import builtin
-from .findings import ACCEPT_LOSS, Remedy, counted, replace_log
+from .._views.text import count
+from .findings import ACCEPT_LOSS, Remedy, replace_log
 
 Calls: TypeAlias = dict[bytes, Record]
 """Ledger lines in order, each with its record."""
@@ -50,9 +51,9 @@ def salvage(store: Store, name: str, lines: list[bytes], witnesses: Iterable[byt
     events = [record["event"] for record in calls.values()]
     added = [in_doubt(record, max([record["event"], *events]) + 1, _DAMAGED) for record in doubted.values()]
 
-    plan = f"Remove {counted(len(damaged), 'damaged line')} from {name}, and keep the {len(own):,} sound ones."
+    plan = f"Remove {count(len(damaged), 'damaged line')} from {name}, and keep the {len(own):,} sound ones."
     if taken := len(calls) - len(own):
-        plan += f" Take {counted(taken, 'line')} from its other copies."
+        plan += f" Take {count(taken, 'line')} from its other copies."
     for record in doubted.values():
         plan += f" The call {record['id'][:12]} of {record['tool']} is then in doubt."
     if unknown:

@@ -11,7 +11,8 @@ from .._json import BAD_JSON, Record, digest, loads
 from .._store.layout import ARTIFACTS, LEDGER, LOG, SECRETS, local
 from .._store.shelf import ARTIFACT_NAME
 from .._store.store import Store
-from .findings import Finding, Remedy, counted, fault, keep_copy, note, remove
+from .._views.text import count
+from .findings import Finding, Remedy, fault, keep_copy, note, remove
 from .git import Git
 
 SECRET_NAME = re.compile(r"[0-9a-f]{20}\.json")
@@ -45,8 +46,8 @@ class References:
                 yield self._broken_artifact(name, path, data)
         yield from self._missing_secrets()
 
-    def unused(self) -> list[str]:
-        """Only true once every line of the folder was read."""
+    def unused(self, *, pruning: bool = False) -> list[str]:
+        """Only true once every line of the folder was read. When `pruning`, this branch's past does not count."""
         used = self._tracked | self._spare
         places = (f"{self._folder}/{ARTIFACTS}", local(f"{self._folder}/{ARTIFACTS}"))
         names = [
@@ -59,7 +60,7 @@ class References:
         secrets = {name for name in self._storage.children(place) if SECRET_NAME.fullmatch(name)} - self._secrets
         # All branches share .local/, and git could not bring a secret back.
         for file in (LOG, LEDGER) if secrets else ():
-            for data in self._git.read(f"{self._folder}/{file}", self._git.tips):
+            for data in self._git.read(f"{self._folder}/{file}", self._git.other_work if pruning else self._git.tips):
                 secrets -= {f"{found.decode()}.json" for found in _SECRET_ID.findall(data or b"")}
         return names + [f"{place}/{name}" for name in sorted(secrets)]
 
@@ -99,7 +100,7 @@ class References:
         if absent:
             yield note(
                 "secret",
-                f"{self._storage.describe(self._folder)}: this machine lacks {counted(absent, 'value')} "
+                f"{self._storage.describe(self._folder)}: this machine lacks {count(absent, 'value')} "
                 "kept out of git (secrets, or private channels).",
             )
 

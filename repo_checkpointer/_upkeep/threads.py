@@ -15,7 +15,8 @@ from .._store.layout import ARTIFACTS, LEDGER, LOG, SECRETS, SNAPSHOT, local, th
 from .._store.log import fold_lines, header_line, merge_needed
 from .._store.store import Store
 from .._store.thread import Thread
-from .findings import ACCEPT_LOSS, Finding, Remedy, counted, fault, leftover, note, replace_log, torn_tail
+from .._views.text import count
+from .findings import ACCEPT_LOSS, Finding, Remedy, fault, leftover, note, replace_log, torn_tail
 from .git import Git
 from .ledgers import LedgerCheck, has_markers
 from .shelves import References
@@ -164,7 +165,7 @@ class _ThreadCheck:
     def _cut(self, chunk: Chunk, number: int) -> Remedy:
         """Sound lines after the damage go too: a delta channel would silently lack the lost line's writes."""
         plan = (
-            f"Cut {self._log} before line {number}: keep {counted(number - 1, 'line')}, "
+            f"Cut {self._log} before line {number}: keep {count(number - 1, 'line')}, "
             f"remove {len(chunk.lines) - number + 1:,}, and rebuild the snapshot."
         )
         if self._storage.stamp(f"{self._folder}/{LEDGER}"):

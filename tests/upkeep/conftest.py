@@ -1,7 +1,10 @@
 import os
+from contextlib import closing
 
 import pytest
 
+from repo_checkpointer._store.store import Store
+from repo_checkpointer._upkeep.retention import Retention
 from tests.support import git
 
 
@@ -15,3 +18,9 @@ def repo(tmp_path, monkeypatch):
     monkeypatch.setenv("GIT_EDITOR", "true")
     git(tmp_path, "init")
     return tmp_path
+
+
+@pytest.fixture
+def retention(location):
+    with closing(Store(location)) as store:
+        yield Retention(store)

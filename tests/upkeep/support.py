@@ -3,15 +3,17 @@
 import json
 
 from langchain_core.messages import HumanMessage
+from langgraph.types import Command, interrupt
 
 from repo_checkpointer import RepoSaver
 from repo_checkpointer._lines import seal
 from repo_checkpointer._store.store import Store
 from repo_checkpointer._upkeep.verify import verify
 from repo_checkpointer._validation import builtin
-from tests.support import Order, chat_graph, config, git, line_graph
+from tests.support import Order, ScriptedModel, chat_graph, config, git, line_graph
 
 TOKEN = "ghp_" + "a1B2" * 9
+LARGE = "a long text " * 10_000
 
 
 def say(location, *texts, thread="t", **options):
@@ -86,7 +88,7 @@ def ledger_path(folder, name="t", *, twin=False):
 
 def change_line(path, number, change):
     lines = path.read_bytes().split(b"\n")
-    lines[number - 1] = change(lines[number - 1])
+    lines[number - 1] = change(lines[number - 1].strip())
     path.write_bytes(b"\n".join(lines))
 
 
@@ -110,3 +112,31 @@ def on_two_branches(repo, ours, theirs):
     git(repo, "checkout", "main")
     ours()
     commit(repo, "ours")
+
+
+def nested_graph(saver, *, own_memory=False, **compile_options):
+    """A subgraph that asks twice, and adds each answer to `paid`."""
+
+    def ask(state):
+        return {"paid": [interrupt("How much?")]}
+
+    inner = line_graph(Order, True if own_memory else None, ("first", ask), ("second", ask))
+    call = ("inner", lambda state: {"note": inner.invoke({"amount": state["amount"]})["paid"]})
+    return line_graph(Order, saver, call, **compile_options)
+
+
+def deep_agent(saver):
+    """Writes a file that is named after each request, once a person approves. Its state is in delta channels."""
+    from deepagents import create_deep_agent
+
+    def script(messages):
+        if messages[-1].type != "human":
+            return f"After: {messages[-1].text[:40]}"
+        return [("write_file", {"file_path": f"/{messages[-1].text}", "content": "text"})]
+
+    return create_deep_agent(ScriptedModel(script=script), interrupt_on={"write_file": True}, checkpointer=saver)
+
+
+def decide(agent, decision):
+    agent.invoke(Command(resume={"decisions": [{"type": decision}]}), config())
+    return agent.get_state(config()).values

@@ -7,6 +7,8 @@ import pytest
 from langgraph.types import Command
 
 from repo_checkpointer import InDoubtError, RepoSaver
+from repo_checkpointer._json import digest
+from repo_checkpointer._store.cache import read_cache, write_cache
 from repo_checkpointer._store.store import Store
 from repo_checkpointer._upkeep.repair import repair
 from tests.support import (
@@ -21,9 +23,24 @@ from tests.support import (
     snapshot_path,
 )
 
-from .support import TOKEN, calls, change_line, commit, findings, kinds, ledger_path, pay, paying_graph, said, say
+from .support import (
+    LARGE,
+    TOKEN,
+    calls,
+    change_line,
+    commit,
+    findings,
+    kinds,
+    ledger_path,
+    pay,
+    paying_graph,
+    said,
+    say,
+)
 
-LARGE = "a long text " * 10_000
+
+def content(folder):
+    return {name: data.split() for name, data in files_in(folder, local=False).items()}
 
 
 def test_what_a_crash_leaves_is_noted_and_then_tidied(folder):
@@ -31,7 +48,7 @@ def test_what_a_crash_leaves_is_noted_and_then_tidied(folder):
     stale = snapshot_path(folder).read_bytes()
     say(folder, TOKEN)
     pay(folder, 1, thread="pays")
-    sound = files_in(folder, local=False)
+    sound = content(folder)
     snapshot_path(folder).write_bytes(stale)
     for path in (log_path(folder), ledger_path(folder, "pays")):
         path.write_bytes(path.read_bytes() + b'{"kind":"ca')
@@ -50,7 +67,7 @@ def test_what_a_crash_leaves_is_noted_and_then_tidied(folder):
     assert cli(folder, "repair").exit_code == 0
 
     assert findings(folder) == []
-    assert files_in(folder, local=False) == sound
+    assert content(folder) == sound
     assert not trash.exists()
     assert cli(folder, "repair").output == "Nothing to repair.\n"
 
@@ -95,8 +112,6 @@ def test_a_damaged_first_line_costs_nothing_even_where_the_folder_does_not_spell
 
 
 def test_a_log_from_a_newer_release_is_left_alone(folder):
-    from repo_checkpointer._json import digest
-
     say(folder, "one")
     body = b'{"kind":"future"'
     log_path(folder).write_bytes(log_path(folder).read_bytes() + b'%s,"sum":"%s"}\n' % (body, digest(body).encode()))
@@ -135,8 +150,6 @@ def test_a_secret_in_an_edit_is_moved_out_of_git(folder, file_saver):
 
 
 def test_a_cache_that_is_wrong_inside_is_rebuilt(folder):
-    from repo_checkpointer._store.cache import read_cache, write_cache
-
     say(folder, *(f"turn {i}" for i in range(15)))
     storage, name = Store(folder).storage, ".local/threads/t/history.cache"
     write_cache(storage, name, json.loads(json.dumps(read_cache(storage, name)).replace("turn 0", "wrong")))

@@ -10,9 +10,7 @@ from repo_checkpointer import RepoSaver
 from repo_checkpointer._codec.decode import Decoder
 from tests.support import approval_graph, cli, config, edit_snapshot, files_in, log_path, put, records, snapshot_path
 
-from .support import TOKEN, append_record, change_line, faults, findings, kinds, ledger_path, pay, say
-
-LARGE = "a long text " * 10_000
+from .support import LARGE, TOKEN, append_record, change_line, faults, findings, kinds, ledger_path, pay, say
 
 
 class Customer(BaseModel):

@@ -7,7 +7,8 @@ from functools import partial
 import click
 
 from ..._errors import CorruptionError, VersionError
-from ..._upkeep.findings import Finding, counted
+from ..._upkeep.findings import Finding
+from ..._views.text import count
 from ..context import Context, pass_context
 from ..output import echo, echo_json, json_option, progress
 
@@ -42,9 +43,9 @@ def command(context: Context, thread: str | None, quiet: bool, as_json: bool) ->
         for finding in found:
             echo(f"{'fault' if finding.is_fault else 'note'}: " + finding.message.replace("\n", "\n  "))
         if not quiet:
-            notes = f", {counted(len(found) - faults, 'note')}" if len(found) > faults else ""
+            notes = f", {count(len(found) - faults, 'note')}" if len(found) > faults else ""
             can_tidy = not faults and any(f.remedy and not f.remedy.flag for f in found)
             hint = " To tidy up, run: repo-checkpointer repair" if can_tidy else ""
-            echo(f"{counted(faults, 'fault') if faults else 'No faults'}{notes}.{hint}")
+            echo(f"{count(faults, 'fault') if faults else 'No faults'}{notes}.{hint}")
     if faults:
         raise click.exceptions.Exit(1)

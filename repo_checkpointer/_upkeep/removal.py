@@ -1,0 +1,141 @@
+"""What `prune` and `delete` do to one thread, and when they leave it alone."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection
+from dataclasses import dataclass
+from datetime import datetime
+from typing import ClassVar
+
+from .._history.fold import Checkpoint, History
+from .._history.status import metadata_field, status_of
+from .._ledger.book import Book
+from .._store.layout import LEDGER
+from .._store.lease import lease_holder
+from .._store.rewrite import erase, install, ledger_lock, lines_of_only, with_delta_ancestors
+from .._store.thread import Thread
+from .._views.text import moment
+from .git import Git
+from .ledgers import LedgerCheck
+from .shelves import References
+
+
+class Spared(Exception):
+    """The thread was asked for, and is left as it is. The message says why."""
+
+
+@dataclass
+class Removal(ABC):
+    book: Book
+    cutoff: datetime | None
+    statuses: Collection[str]
+    force: bool
+
+    takes_calls: ClassVar[bool] = False
+
+    def judge(self, thread: Thread, history: History) -> int | None:
+        """How many checkpoints are to go, or `None` if there is nothing to do. Only under the locks is that final."""
+        head = history.latest()
+        state = status_of(history, head) if head else None
+        calls = {entry.status: entry.record for entry in self.book.entries(thread.id, only_open=True)}
+        # With no log there is nothing to resume: only what a killed deletion or another branch left in .local/.
+        status = (
+            "in_doubt" if "in_doubt" in calls else state.status if state else "pending" if history.lines else "done"
+        )
+        if (self.statuses and status not in self.statuses) or (count := self._count(thread, history)) is None:
+            return None
+        self.spare_if_busy(thread)
+        if call := calls.get("running"):
+            raise Spared(f"Its call of {call['tool']} is running.")
+        is_edited = thread.pending_edit(history)
+        if self.force:
+            return count
+        if call := calls.get("in_doubt"):
+            raise Spared(f"Its call {call['id'][:12]} of {call['tool']} is in doubt.")
+        if state and state.interrupts:
+            raise Spared("It waits for a person's answer.")
+        if status == "pending":
+            raise Spared("It has steps left: it may be running, or stand at a breakpoint.")
+        if is_edited:
+            raise Spared("It has a hand edit that no run has taken yet.")
+        return count
+
+    def spare_if_busy(self, thread: Thread) -> None:
+        # Whoever takes the lease after this look waits for the thread's lock.
+        if holder := lease_holder(thread.store.storage, thread.id):
+            raise Spared(f"It is leased by {holder}.")
+
+    @abstractmethod
+    def _count(self, thread: Thread, history: History) -> int | None: ...
+
+    @abstractmethod
+    def apply(self, thread: Thread, history: History) -> None:
+        """Under the thread's lock, and for a deletion its ledger's."""
+
+    def _is_old(self, at: str | None) -> bool:
+        """What has no time has no age."""
+        return self.cutoff is None or ((then := moment(at)) is not None and then < self.cutoff)
+
+
+class Deletion(Removal):
+    takes_calls = True
+
+    def _count(self, thread: Thread, history: History) -> int | None:
+        if self.cutoff:
+            times = [line.record["at"] for line in history.lines if "at" in line.record]
+            times += (entry.record["at"] for entry in self.book.entries(thread.id))
+            if not times or not all(map(self._is_old, times)):
+                return None
+        return len(history.in_order)
+
+    def apply(self, thread: Thread, history: History) -> None:
+        erase(thread)
+
+
+@dataclass
+class Pruning(Removal):
+    keep: int
+    git: Git
+
+    def _count(self, thread: Thread, history: History) -> int | None:
+        count = len(history.in_order) - len(self._kept(history))
+        # A prune that was killed has left only orphans to remove.
+        return count if count or self._orphans(thread, history) else None
+
+    def apply(self, thread: Thread, history: History) -> None:
+        if len(kept := self._kept(history)) < len(history.in_order):
+            install(thread, lines_of_only(thread, history, kept), same_state=True, keep_secrets=True)
+        thread.log.refresh(whole=True)
+        with thread.store.storage.locked(ledger_lock(thread)):
+            for name in self._orphans(thread, thread.log.history):
+                thread.store.storage.delete(name)
+
+    def _kept(self, history: History) -> set[Checkpoint]:
+        """A subgraph's run goes with the root checkpoint that started it, else a thread would still grow for ever."""
+        root = self._recent(history.namespaces.get("", []))
+        kept, root_ids = list(root), {checkpoint.id for checkpoint in root}
+        for ns, inner in history.namespaces.items():
+            parents = metadata_field(history, inner[-1], "parents")
+            parent = parents.get("") if type(parents) is dict else None
+            if type(parent) is str and history.find("", parent):
+                is_needed = parent in root_ids
+            else:
+                is_needed = not root or inner[-1].order > root[0].order
+            # A subgraph with its own memory has no task id in its namespace, and is read again on each call.
+            if ns and (is_needed or ":" not in ns):
+                kept += self._recent(inner)
+        return with_delta_ancestors(history, kept)
+
+    def _recent(self, checkpoints: list[Checkpoint]) -> list[Checkpoint]:
+        young = [c for c in checkpoints[: -self.keep] if not self._is_old(c.record["at"])]
+        return young + checkpoints[-self.keep :]
+
+    def _orphans(self, thread: Thread, history: History) -> list[str]:
+        ledger = LedgerCheck(thread.store, self.git, f"{thread.folder}/{LEDGER}", thread.id)
+        if error := ledger.tracked.error or ledger.twin.error:
+            raise error
+        references = References(thread.store, self.git, thread.folder)
+        references.add(line.record for line in history.lines)
+        ledger.refer(references)
+        return references.unused(pruning=True)
