@@ -93,7 +93,7 @@ def is_torn(last_line: bytes) -> bool:
     """
     if b"\0" in last_line:
         return True
-    if last_line.endswith(b"\n") or _SEALED.search(last_line.rstrip()[-32:]):
+    if last_line.endswith(b"\n") or b"\r" in last_line or _SEALED.search(last_line.rstrip()[-32:]):
         return False
     if not last_line.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{"):
         return False

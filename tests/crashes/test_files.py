@@ -108,8 +108,8 @@ def test_a_log_with_only_a_torn_line_has_no_first_line(storage, log):
 
 @pytest.mark.parametrize(
     "tail",
-    [B[:9] + b"\n", B + b"\r" + C + b"\r", B + C, B.replace(b":", b"", 1), b">>>>>>> theirs"],
-    ids=["cut and ended", "lone cr", "joined", "a typo", "a conflict marker"],
+    [B[:9] + b"\n", B + b"\r" + C + b"\r", B[:-9] + b"\r" + C[:-9], B + C, B.replace(b":", b"", 1), b">>>>>>> theirs"],
+    ids=["cut and ended", "lone cr", "lone cr and cut", "joined", "a typo", "a conflict marker"],
 )
 def test_a_last_line_that_no_crash_explains_is_not_skipped(storage, log, tail):
     log.write_bytes(A + b"\n" + tail)
