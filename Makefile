@@ -1,13 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-oldest lint bench
 
 demo: .venv/demo.ready
 	$(BIN)/python examples/refund_demo.py
 
 test: .venv/dev.ready
 	$(BIN)/pytest -q -n 2 $(ARGS)
+
+# The core tests, on files, with the oldest LangGraph that pyproject.toml allows.
+test-oldest: .venv-oldest/ready
+	.venv-oldest/bin/pytest -q -n 2 -k "not sqlite and not postgres" $(ARGS) \
+		tests/codec tests/saver tests/ledger tests/test_conformance.py
 
 lint: .venv/dev.ready
 	$(BIN)/ruff check .
@@ -20,4 +25,10 @@ bench: .venv/bench.ready
 .venv/%.ready: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install -q --disable-pip-version-check -e ".[$*]"
+	touch $@
+
+.venv-oldest/ready: pyproject.toml .ci/oldest.py
+	$(PYTHON) -m venv --clear .venv-oldest
+	$(PYTHON) .ci/oldest.py > .venv-oldest/pins.txt
+	.venv-oldest/bin/python -m pip install -q --disable-pip-version-check -r .venv-oldest/pins.txt -e ".[test]"
 	touch $@

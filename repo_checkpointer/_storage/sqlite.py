@@ -9,7 +9,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 from urllib.parse import unquote
@@ -45,6 +45,11 @@ class SqliteStorage(TableStorage):
         self._open: _Connection | None = None
         with _all_mutex:
             _all.add(self)
+
+    def sync_log(self, name: str) -> None:
+        # SQLite recovers a commit whose writer died before syncing it. Without a WAL file, all is synced.
+        with self._reporting(name), suppress(FileNotFoundError), open(f"{self._path}-wal", "r+b") as wal:
+            Disk().sync(wal.fileno())
 
     def locked(self, name: str) -> AbstractContextManager[None]:
         with self._reporting(name):

@@ -99,10 +99,19 @@ class TableStorage(Storage):
         return None
 
     def append(self, name: str, line: bytes, at: Cursor) -> Cursor:
-        row = self._row(name, at.lines or 1, line, seen=at.mark[0] if at.lines else None)
-        if not self._change(name, lambda database: database.change(_ADD_AFTER if at.lines else _ADD, row)):
-            raise ConflictError(f"{self.describe(name)} was changed during a save. Run again.")
-        return Cursor(at.lines + 1, (row["mark"],))
+        return self.append_all(name, [line], at)
+
+    def append_all(self, name: str, lines: Sequence[bytes], at: Cursor) -> Cursor:
+        def add(database: Statements) -> Cursor:
+            end = at
+            for line in lines:
+                row = self._row(name, end.lines or 1, line, seen=end.mark[0] if end.lines else None)
+                if not database.change(_ADD_AFTER if end.lines else _ADD, row):
+                    raise ConflictError(f"{self.describe(name)} was changed during a save. Run again.")
+                end = Cursor(end.lines + 1, (row["mark"],))
+            return end
+
+        return self._change(name, add, several=len(lines) > 1)
 
     def write_log(self, name: str, lines: Iterable[bytes]) -> None:
         self._write_lines(name, list(lines), ANY)

@@ -5,7 +5,8 @@ import time
 from contextlib import contextmanager
 
 CONTEXT = multiprocessing.get_context("forkserver")
-CONTEXT.set_forkserver_preload(["tests.support", "psycopg", "pytest", "repo_checkpointer._saver.saver"])
+# A process has one fork server, so this one list serves all tests.
+CONTEXT.set_forkserver_preload(["tests.support", "deepagents", "psycopg", "pytest", "repo_checkpointer._saver.saver"])
 
 
 @contextmanager

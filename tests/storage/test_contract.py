@@ -100,6 +100,16 @@ def test_of_two_appends_at_one_cursor_the_second_is_refused(storage, other, know
     assert storage.read_log(LOG).lines == [*known, b"theirs"]
 
 
+def test_lines_that_are_added_together_read_like_any_others(storage, other):
+    first = storage.append_all(LOG, [b"1", b"2"], START)
+    end = storage.append_all(LOG, [b"3", b"4", b"5"], first)
+    other.sync_log(LOG)
+    assert other.read_log(LOG, first) == ([b"3", b"4", b"5"], 3, end, b"")
+    with pytest.raises(ConflictError):
+        other.append_all(LOG, [b"late", b"too"], first)
+    assert storage.read_log(LOG).lines == [b"1", b"2", b"3", b"4", b"5"]
+
+
 def test_an_append_to_a_replaced_log_is_refused(storage, other):
     cursor = add(storage, b"1")
     other.write_log(LOG, [b"new"])
@@ -120,12 +130,12 @@ def test_a_replacement_that_fails_half_way_leaves_the_log(storage):
 
 
 def test_a_log_can_be_read_and_written_whole_as_bytes(storage):
-    stamp = storage.write(LOG, b"\n \n1\n2\n", expect=None)
+    stamp = storage.write(LOG, b"\n\t\n1\n2\n", expect=None)
     assert storage.stamp(LOG) == stamp
-    assert (storage.read_log(LOG).lines, storage.first_line(LOG)) == ([b"", b" ", b"1", b"2"], b"1")
+    assert (storage.read_log(LOG).lines, storage.first_line(LOG)) == ([b"", b"\t", b"1", b"2"], b"1")
     add(storage, b"3")
     assert storage.write(LOG, b"late\n", expect=stamp) is None
-    assert storage.read(LOG) == b"\n \n1\n2\n3\n"
+    assert storage.read(LOG) == b"\n\t\n1\n2\n3\n"
     assert list(storage.walk("threads")) == [(LOG, 9)]
     storage.write_log(LOG, [])
     assert (storage.read(LOG), storage.first_line(LOG)) == (b"", None) and storage.stamp(LOG)

@@ -1,3 +1,4 @@
+import os
 import shutil
 import sqlite3
 import stat
@@ -26,6 +27,15 @@ def test_every_commit_is_synced_to_a_file_that_only_its_owner_reads(storage, pat
     settings = [storage._open.raw.execute(f"PRAGMA {name}").fetchone()[0] for name in ("journal_mode", "synchronous")]
     assert settings == ["wal", 2]
     assert {stat.S_IMODE(file.stat().st_mode) for file in path.parent.iterdir()} == {0o600}
+
+
+def test_syncing_a_log_syncs_the_write_ahead_file(storage, path, monkeypatch):
+    synced = []
+    monkeypatch.setattr(sqlite.Disk, "sync", lambda _, fd: synced.append(os.fstat(fd).st_ino))
+    storage.sync_log("a.jsonl")
+    storage.write_log("a.jsonl", [b"1"])
+    storage.sync_log("a.jsonl")
+    assert synced == [os.stat(f"{path}-wal").st_ino]
 
 
 def test_reading_leaves_someone_elses_database_as_it_is(path, saver):
