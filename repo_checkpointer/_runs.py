@@ -7,9 +7,11 @@ from __future__ import annotations
 
 import asyncio
 import threading
+from collections import deque
 from collections.abc import Hashable, Iterable, Mapping
+from itertools import takewhile
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary, WeakValueDictionary
+from weakref import WeakKeyDictionary, WeakValueDictionary, ref
 
 from ._langgraph import RETURN, run_token
 
@@ -24,7 +26,7 @@ class Level:
     """One graph or subgraph that reads and saves through us."""
 
     def __init__(self) -> None:
-        self.durable: set[str] = set()
+        self.durable: dict[Hashable, None] = {}
         """The ids of the checkpoints that are saved, and of the @tasks whose results are."""
         self.failure: str | None = None
         self.changed = threading.Condition()
@@ -34,10 +36,28 @@ class Level:
         self.seen_edit: str | None = None
         self.notes: dict[Hashable, Any] = {}
         """The ledger's counts of calls."""
+        self._joined: deque[tuple[int, ref[Run]]] = deque()
+
+    def join(self, run: Run, loop: asyncio.AbstractEventLoop | None) -> None:
+        """On a busy thread a level never ends, since runs linger until collected. So it drops what predates them all.
+
+        A run's number, as a key, marks where its entries begin.
+        """
+        self.runs += 1
+        self._joined.append((self.runs, ref(run)))
+        self.durable[self.runs] = self.notes[self.runs] = None
+        if self._joined[0][1]() is None:
+            while self._joined[0][1]() is None:
+                self._joined.popleft()
+            for entries in (self.durable, self.notes):
+                for key in takewhile(lambda key: key != self._joined[0][0], list(entries)):
+                    del entries[key]
+        self.failure, self.loop = None, loop
 
     def saved(self, checkpoint_id: str) -> None:
         with self.changed:
-            self.durable.add(checkpoint_id)
+            self.durable.pop(checkpoint_id, None)
+            self.durable[checkpoint_id] = None
             self.changed.notify_all()
 
     def wrote(self, writes: Iterable[tuple[str, str]]) -> None:
@@ -85,6 +105,6 @@ def open_level(configurable: Mapping[str, Any], place: Place, loop: asyncio.Abst
         run = _runs.setdefault(token, Run())
         if (level := run.levels.get(place)) is None:
             level = run.levels[place] = _levels.setdefault(place, Level())
-            level.failure, level.loop = None, loop
-            level.runs += 1
+            with level.changed:
+                level.join(run, loop)
     return level

@@ -117,7 +117,7 @@ class Book:
             yield
 
     def recover(self, journals: list[Journal], call_id: str) -> Record | None:
-        """A call's record. If its file in `keys/` was left out of a commit, its thread's copy brings it back."""
+        """A call's record. If a kill or a partial commit left it out of `keys/`, its thread's copy brings it back."""
         home, thread = journals[0], journals[-1]
         if not (record := home.get(call_id)) and (copy := thread.get(call_id)):
             return home.take_over(copy, thread)
@@ -127,11 +127,15 @@ class Book:
         home = journals[0]
         fields = conceal(before, change, home.shelf.vault, self.private)
         fields |= {"at": now(), "event": before.get("event", 0) + 1}
-        stored = home.append(fields)
-        for journal in journals[1:]:
+        # The thread hears of a start first and of an end last, so that it lists each call that a kill leaves in doubt.
+        is_start = change["status"] == "started"
+        for journal in reversed(journals) if is_start else journals:
+            if journal is home:
+                home.append(fields)
             # A key outlives its thread, and settling it must not bring that thread back.
-            if change["status"] == "started" or journal.get(fields["id"]):
-                journal.take_over(stored, home)
+            elif is_start or journal.get(fields["id"]):
+                journal.shelf.vault.known.update(home.shelf.vault.known)
+                journal.append(fields | {"thread_id": journal.thread_id})
         return fields
 
     def copy(self, source_id: str, target_id: str) -> None:

@@ -40,7 +40,7 @@ def read_calls(lines: Sequence[bytes], first: int, where: str, thread_id: str | 
                 f"Keep both sides' calls with: {command('merge', '--keys')}"
             )
         if line.strip():
-            yield unseal(line, builtin("call"), where, number, way_out)
+            yield unseal(line, builtin("call"), where, number, way_out, times=("started_at", "at"))
 
 
 class Journal:

@@ -13,11 +13,9 @@ from langgraph.types import interrupt
 
 from repo_checkpointer import RepoSaver
 
-from ..storage.children import CONTEXT, child
+from ..storage.children import child
 from ..support import calls_then_answers
 from .support import ASK, REFUND, done, refund_function, statuses, tool_loop
-
-CONTEXT.set_forkserver_preload(["psycopg", "pytest", "deepagents", __name__])
 
 
 def die():

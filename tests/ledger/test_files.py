@@ -9,7 +9,7 @@ from langgraph.types import Command, interrupt
 
 from repo_checkpointer import ConflictError, CorruptionError, InDoubtError, RepoSaver, StorageError
 
-from ..support import ROOT, config, files_in, git, records
+from ..support import ROOT, cli, config, files_in, git, records
 from . import scenes
 from .scenes import by_amount
 from .support import SYNC, Fails, refund_function, statuses
@@ -170,27 +170,31 @@ def test_a_damaged_ledger_stops_the_call_and_names_the_line(file_saver, folder, 
     assert effects.all == [5]
 
 
-@pytest.mark.parametrize("failing", range(4))
-def test_a_disk_that_fails_at_any_line_never_repeats_the_effect(file_saver, effects, monkeypatch, failing):
+@pytest.mark.parametrize(
+    ("key", "failing"), [(None, line) for line in range(4)] + [(by_amount, line) for line in range(8)]
+)
+def test_after_a_disk_fails_at_any_line_the_thread_lists_what_to_settle(file_saver, effects, monkeypatch, key, failing):
     storage, numbers = file_saver._store.storage, iter(range(100))
     append = storage.append
 
     def flaky(name, line, at):
-        if name.endswith("pending_calls.jsonl") and next(numbers) == failing:
+        if not name.endswith("state.events.jsonl") and next(numbers) == failing:
             raise StorageError("No space left on device")
         return append(name, line, at)
 
     monkeypatch.setattr(storage, "append", flaky)
-    graph = scenes.build(scenes.plain_node, file_saver, effects, SYNC)
+    graph = scenes.build(scenes.plain_node, file_saver, effects, SYNC, {"key": key})
     with pytest.raises(StorageError):
         graph.invoke({}, config())
-    assert (effects.all, statuses(file_saver)) == [([], []), ([], ["in_doubt"]), ([5], ["in_doubt"]), ([5], ["done"])][
-        failing
-    ]
-    if statuses(file_saver) == ["in_doubt"]:
+    first_after_the_body = 4 if key else 2
+    assert effects.all == ([5] if failing >= first_after_the_body else [])
+    assert statuses(file_saver, "t") == (
+        ["done"] if failing > first_after_the_body else ["in_doubt"] if failing else []
+    )
+    if statuses(file_saver, "t") == ["in_doubt"]:
         file_saver.ledger.resolve(file_saver.ledger.calls()[0].id, happened=bool(effects.all))
     graph.invoke(None, config())
-    assert effects.all == [5]
+    assert (effects.all, statuses(file_saver, "t")) == ([5], ["done"])
 
 
 @pytest.mark.parametrize("key", [None, by_amount], ids=["no key", "business key"])
@@ -202,13 +206,15 @@ def test_a_copied_thread_takes_its_calls_with_it(saver, effects, key):
     assert (finish(graph, "copy"), effects.all) == ([LARGE], [5])
 
 
-def test_settling_a_call_settles_it_in_every_copy(saver, effects):
-    graph = scenes.build(scenes.plain_node, saver, effects, SYNC, after=Fails())
+@pytest.mark.parametrize("key", [None, by_amount], ids=["no key", "business key"])
+def test_settling_a_call_settles_it_in_every_copy(saver, location, effects, key):
+    graph = scenes.build(scenes.plain_node, saver, effects, SYNC, {"key": key}, after=Fails())
     with pytest.raises(ConnectionError):
         graph.invoke({}, config())
     saver.copy_thread("t", "copy")
     saver.ledger.resolve(saver.ledger.calls("copy")[0].id, happened=True, result="found it")
     assert [graph.invoke(None, config(name))["results"] for name in ("t", "copy")] == [["found it"]] * 2
+    assert cli(location, "verify").exit_code == 0
 
 
 def test_pruning_keeps_calls_and_their_artifacts(saver, effects):

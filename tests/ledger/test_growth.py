@@ -1,11 +1,13 @@
 """A long ledger: checking a call stays cheap, and its cache never changes an answer."""
 
+import gc
 import shutil
 from collections import Counter
 
 import pytest
 
 from repo_checkpointer import InDoubtError, RepoSaver
+from repo_checkpointer._runs import Place, level_at
 
 from ..support import config
 from .scenes import by_amount
@@ -73,8 +75,9 @@ def test_a_new_call_reads_no_more_of_a_long_ledger_than_of_a_short_one(long, eff
     work = {}
     for name in ("short", "t"):
         with RepoSaver(long) as saver:
-            work[name] = reads_of(saver, monkeypatch)
+            counts = reads_of(saver, monkeypatch)
             batches(saver, effects).invoke({"value": [1000, 1005]}, config(name))
+            work[name] = counts.copy()
     assert 0 < work["t"]["reads"] <= work["short"]["reads"]
     assert work["t"]["lines"] <= work["short"]["lines"] == 4
 
@@ -121,3 +124,13 @@ def test_an_old_doubt_survives_in_the_cache(long, effects):
             batches(saver, effects).invoke({"value": [1, 2]}, config())
         assert Counter(statuses(saver)) == {"done": CALLS + 50, "in_doubt": 1}
     assert effects.all == [-1]
+
+
+def test_a_thread_that_is_never_idle_does_not_keep_what_its_ended_runs_noted(file_saver, effects):
+    place, levels, sizes = Place(file_saver._store.storage.location, "t"), [], []
+    graph = batches(file_saver, effects, after=lambda: levels.append(level_at(place)))
+    for turn in range(4):
+        graph.invoke({"value": [turn, turn + 1]}, config(), durability="sync")
+        sizes.append((len(levels[0].notes), len(levels[0].durable)))
+        gc.collect()
+    assert (1, 1) < sizes[-1] == sizes[1]
