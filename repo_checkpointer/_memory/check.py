@@ -35,14 +35,15 @@ def _check_file(entry: catalog.Entry) -> Iterator[str]:
         if view.logged != NOTHING:
             raise document.missing(view)
         # An empty log is what a crash in the first write leaves.
-        if not document.log.read() and document.place.side.stamp(document.place.log) is None:
+        if document.place.storage.stamp(document.place.log) is None:
             yield f"{document.where} is missing. Restore it, or run: {command('memory', 'forget', entry.name)}"
         return
     # A built-in schema knows only version 1. Later ones are the program's, so they need a schema file.
     if (shape := entry.shape(1 if isinstance(entry.schema, str) else view.schema_version)) is None:
         return
     if shape.version not in (None, view.schema_version):
-        way_out = f"Run: {command('migrate')}" if view.schema_version < shape.version else "Update the schema."
+        is_older = view.schema_version < shape.version
+        way_out = f"Run: {command('migrate')}" if is_older else "Update the schema; init makes a copy to edit."
         yield (
             f"{document.where} has schema_version {view.schema_version}, but its schema ({entry.schema}) "
             f"describes {shape.version}. {way_out}"

@@ -97,7 +97,7 @@ class EventLog:
         return seal({k: v for k, v in record.items() if k != "sum"}, builtin("document_event"), self.where)
 
     def unseal(self, line: bytes, number: int) -> Record:
-        return unseal(line, builtin("document_event"), self.where, number, self.way_out)
+        return unseal(line, builtin("document_event"), self.where, number, self.way_out, times=("at",))
 
     def replay(self, records: Sequence[Record], *, check_each: bool = False) -> Json:
         """The document after these lines, which start at the log's first."""

@@ -16,6 +16,7 @@ MAX_BYTES = MAX_LINE_BYTES // 2
 MAX_DEPTH = 64
 MAX_VALUES = 250_000
 _MAX_INT_BITS = 4096
+_MAX_NOTE = 10_000
 
 
 def digest_of(state: Json) -> str:
@@ -46,6 +47,8 @@ def clean_text(name: str, text: str, scanner: Scanner, where: str, way_out: str)
     """The same for an event's actor or reason."""
     if not isinstance(text, str):
         raise EncodingError(f"{where}: the {name} must be text, not {type(text).__name__}.\n{way_out}")
+    if len(text) > _MAX_NOTE:
+        raise EncodingError(f"{where}: the {name} is past the limit of {_MAX_NOTE:,} characters.\n{way_out}")
     return _Cleaner(scanner, where, way_out).text(text, (name,))
 
 

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import TYPE_CHECKING
 
-from .._errors import MissingError
+from .._errors import LeaseError, MissingError
 from .._history.compose import NewWrite
 from .._history.fold import Checkpoint, History, Line
 from .._json import Json, Record, same, tag_of
 from .._langgraph import DELTA_COUNTERS, is_state
 from .._migrations import Migrations
+from .lease import lease_holder
 from .rewrite import LogBuilder, install, rewriting, values_of, writes_of
 from .snapshot import render
 from .thread import Thread
@@ -39,6 +40,8 @@ def migrate_thread(
     def survey(history: History) -> tuple[int, bool]:
         behind = sum(not rewriter.is_done(line) for line in history.lines)
         if behind:
+            if holder := lease_holder(thread.store.storage, thread.id):
+                raise LeaseError(f"The thread {thread.id!r} is leased by {holder}. Migrate it once that is done.")
             thread.pending_edit(history)
             if dry_run:
                 rewriter.run(history, None)

@@ -45,6 +45,7 @@ class Steps:
 
     def tainted(self, state: Record, channels: set[str]) -> set[str]:
         """The channels of the result that depend on these ones."""
+        state = {name: _unwrapped(json) for name, json in state.items()}
         result = self.whole(state)
         without = self._attempt({name: json for name, json in state.items() if name not in channels})
         others = state if without is None else without

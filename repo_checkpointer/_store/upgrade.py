@@ -89,7 +89,8 @@ class Upgrade:
         hidden = {channel for channel, value in stored if value.private}
         if not hidden:
             return set()
-        state = {c: self._unveil(history.values.get(value)) for c, value in stored if is_state(c)}
+        transcripts = line.record.get("transcripts", ())
+        state = {c: self._unveil(history.values.get(v)) for c, v in stored if is_state(c) and c not in transcripts}
         return hidden | (self._steps.tainted(state, hidden & state.keys()) if hidden & state.keys() else set())
 
     def _sample(self, history: History, checkpoint: Checkpoint, channel: str) -> Json:

@@ -158,7 +158,7 @@ def test_repair_does_not_log_a_secret(state):
 
 
 def test_a_deleted_file_is_not_taken_for_an_empty_one(state):
-    last = state.update({"next_action": "second"})
+    last = state.load()
     STATE.unlink()
     for act in (state.load, lambda: state.update({})):
         with pytest.raises(MissingError, match="though it has an event log"):
@@ -287,20 +287,25 @@ def test_a_write_that_the_disk_refuses_does_not_count(state, monkeypatch):
     assert not list(Path().glob(".*.tmp"))
 
 
-def die_between_the_writes(path):
+def die_between_the_writes(path, version):
     real = Disk.rename
     Disk.rename = lambda *args: os.kill(os.getpid(), signal.SIGKILL) if args[2] == str(path) else real(*args)
-    StateManager(path, "agent_state").update({"next_action": "lost"})
+    StateManager(path, "agent_state", migrations=at(version)).update({"next_action": "lost"})
 
 
-@pytest.mark.parametrize("is_first", [True, False])
+def at(version):
+    return steps(*[lambda state: state] * (version - 1))
+
+
+@pytest.mark.parametrize(("is_first", "version"), [(False, 1), (True, 2)])
 @pytest.mark.parametrize("keeps_lock_folder", [True, False])
-def test_a_kill_between_the_two_writes_leaves_a_log_that_gives_the_file(project, is_first, keeps_lock_folder):
-    manager = patient()
+def test_a_kill_between_the_two_writes_leaves_a_log_that_gives_the_file(project, is_first, version, keeps_lock_folder):
+    manager = StateManager(STATE, "agent_state", edit_grace=3600, migrations=at(version))
     old = None if is_first else manager.update({"next_action": "start"})
-    (child := CONTEXT.Process(target=die_between_the_writes, args=(project.resolve() / STATE,))).start()
+    (child := CONTEXT.Process(target=die_between_the_writes, args=(project.resolve() / STATE, version))).start()
     child.join()
     assert (child.exitcode, b"lost" in STATE_LOG.read_bytes()) == (-signal.SIGKILL, True)
+    assert not list(Path().glob(".*.tmp"))
     if not keeps_lock_folder:
         shutil.rmtree(".repo-checkpointer")
     assert replay(event.patch for event in manager.history()) == old
@@ -308,4 +313,3 @@ def test_a_kill_between_the_two_writes_leaves_a_log_that_gives_the_file(project,
     new = manager.update({"blockers": ["next"]})
     assert new["next_action"] != "lost"
     assert (replay_file(), kinds(manager)[-3:]) == (new, ["change", "undo", "change"])
-    assert not list(Path().glob(".*.tmp"))

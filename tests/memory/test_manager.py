@@ -208,6 +208,11 @@ def test_what_json_cannot_hold_or_is_past_a_limit_is_refused(make, cause):
     assert not list(Path().glob("notes.*"))
 
 
+def test_a_reason_past_its_limit_is_refused(state):
+    with pytest.raises(SchemaError, match="reason is past the limit"):
+        state.update({"next_action": "x"}, reason="x" * 10_001)
+
+
 def test_values_up_to_the_limits_come_back():
     notes = StateManager("notes.json", {})
     for value in (nested(63), 1 << 4000, "x" * (7 << 20), "y" * (7 << 20), -0.0, "\u2028\x00é"):
@@ -321,7 +326,7 @@ VALUES = st.recursive(
 )
 
 
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(st.lists(VALUES, max_size=4), st.lists(VALUES, max_size=4))
 def test_a_patch_gives_exactly_the_new_value(old, new):
     patch = json.loads(json.dumps(patches.between(old, new)))

@@ -137,7 +137,8 @@ def test_reading_an_old_thread_writes_nothing(folder, channel):
     before = files_in(folder)
     with RepoSaver(folder, migrations=steps(rename())) as new:
         graph = line("risks", channel, new, [])
-        assert list(graph.get_state_history(config()))[0].values["risks"][-1] == "d"
+        past = [state.values.get("risks") for state in graph.get_state_history(config())]
+        assert [risks[-1] for risks in past if risks] == list("dcba")
     assert files_in(folder) == before
 
 
@@ -233,10 +234,12 @@ def test_a_default_fills_the_state_and_a_copy_of_it_but_is_no_nodes_write(file_s
         def work(arg):
             return {"seen": [interrupt("Go on?"), arg.get("tags")]}
 
-        state = TypedDict(
-            "State", {"n": int, "tags": Annotated[list, operator.add], "seen": Annotated[list, operator.add]}
-        )
-        builder = StateGraph(state).add_node(work).add_node("sibling", lambda state: {"n": 2})
+        class State(TypedDict):
+            n: int
+            tags: Annotated[list, operator.add]
+            seen: Annotated[list, operator.add]
+
+        builder = StateGraph(State).add_node(work).add_node("sibling", lambda state: {"n": 2})
         builder.add_edge(START, "sibling").add_conditional_edges(START, lambda state: Send("work", state))
         return builder.compile(checkpointer=saver)
 

@@ -143,11 +143,9 @@ def test_a_dry_run_reports_an_edit_that_would_stop_the_migration(waiting):
 
 
 def test_a_leased_thread_is_not_rewritten(waiting):
-    from concurrent.futures import ThreadPoolExecutor
-
     before = log_path(waiting).read_bytes()
-    with RepoSaver(waiting).lease("t"), ThreadPoolExecutor() as pool, pytest.raises(LeaseError):
-        pool.submit(migrate, waiting, steps(rename())).result()
+    with RepoSaver(waiting).lease("t"), pytest.raises(LeaseError, match="is leased by process"):
+        migrate(waiting, steps(rename()))
     assert log_path(waiting).read_bytes() == before
 
 
@@ -156,7 +154,7 @@ def summarise(state):
 
 
 @pytest.mark.parametrize("step", [rename(), rename_with_default, summarise], ids=["guarded", "default", "derived"])
-@pytest.mark.parametrize(("make", "channel"), [(siblings, "plain"), (siblings, "delta"), (sends, "reducer")])
+@pytest.mark.parametrize(("make", "channel"), [(siblings, "plain"), (siblings, "snapshots"), (sends, "reducer")])
 def test_what_comes_from_a_private_channel_stays_out_of_git(folder, make, channel, step):
     with RepoSaver(folder, private=["blockers"]) as old:
         make("blockers", channel, old, []).invoke({"blockers": ["classified"]}, config())
@@ -232,7 +230,7 @@ def test_a_long_thread_is_upgraded_from_its_cache(folder):
     with RepoSaver(folder) as old:
         graph = line_graph(
             TypedDict("S", {"blockers": list}), old, ("add", lambda s: {"blockers": [*s["blockers"], 1]})
-        )  # noqa: UP013
+        )
         for _ in range(30):
             graph.invoke({"blockers": [0]}, config())
     assert list(folder.glob(".local/threads/t/*.cache"))
