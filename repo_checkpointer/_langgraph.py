@@ -70,6 +70,11 @@ def channel_types() -> SimpleNamespace:
     )
 
 
+def text_version(number: int) -> str:
+    """A channel's version in the form that the official savers use."""
+    return f"{number:032}.0"
+
+
 def task_id(checkpoint: Mapping[str, Any], ns: str, step: int, node: str, *cause: str) -> str:
     """The id that LangGraph gives a node's task. `cause` is PULL and its triggers, or PUSH and its Send's place."""
     from langgraph.pregel._algo import _xxhash_str

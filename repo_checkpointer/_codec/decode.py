@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import marshal
 import re
 from collections.abc import Callable
 from typing import Any
@@ -66,16 +65,12 @@ class Decoder:
             raise Fault(f"is not a valid {brief(tag)} value: {brief(value)} ({error})") from error
 
     def _list(self, value: list[Json]) -> list[Any]:
-        known, copy = self._memo.decoded, marshal.loads
+        known, decode = self._memo.decoded.get, self.decode
         items: list[Any] = []
         try:
             for item in value:
-                if (hit := known.get(id(item))) is None:
-                    items.append(self.decode(item))
-                elif hit[0] is dict:
-                    items.append(copy(hit[1]))
-                else:
-                    items.append(build_model(hit[0], copy(hit[1]), item.keys() - _ONLY_TAG, {}))
+                template = known(id(item))
+                items.append(template.copy() if template else decode(item))
         except Fault as fault:
             raise fault.at(len(items)) from fault.__cause__
         return items
@@ -172,6 +167,3 @@ def _check_parts(tag: str, parts: dict[str, Any]) -> None:
 
 def _too_large() -> Fault:
     return Fault(f"is past the limit of {MAX_ITEMS:,} items in one value")
-
-
-_ONLY_TAG = frozenset((TAG,))

@@ -19,7 +19,7 @@ from . import leaves, messages, objects
 from .arrays import array_parts
 from .classes import Classes, Foreign
 from .faults import Fault
-from .memo import Memo, fingerprint
+from .memo import Memo, Template, fingerprint
 
 _SURROGATE = re.compile("([\ud800-\udfff])")
 _MEMO_DICTS_FROM = 8
@@ -115,14 +115,16 @@ class Encoder:
                     items.append(self.encode(item, depth))
                     continue
                 hit = known.get(mark)
-                if hit and hit[0] is cls:
-                    items.append(hit[1])
+                if hit and hit.cls is cls:
+                    items.append(hit.json)
                     continue
                 tagged = self._tagged
                 items.append(self.encode(item, depth))
                 # A fingerprint cannot tell bytes from other buffers, so only untagged content is kept.
-                if tagged == self._tagged and fingerprint(fields) == mark:
-                    self._memo.add(cls, mark, items[-1], len(value))
+                if tagged == self._tagged:
+                    template = Template(cls, fields, items[-1])
+                    if fingerprint(fields) == mark:
+                        self._memo.add(mark, template, len(value))
         except Fault as fault:
             raise fault.at(len(items)) from None
         return items

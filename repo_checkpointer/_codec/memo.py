@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import marshal
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from .._json import Json
+from .._json import TAG, Json
+from .messages import build_model
 
 _MOST_WORDS = 512
 _MOST_CHARACTERS = 16 << 20
@@ -23,13 +26,36 @@ def fingerprint(fields: dict[Any, Any]) -> bytes | None:
         return None
 
 
+class Template:
+    """A message or a dict of untagged content, with its JSON. Copying it is several times quicker than decoding."""
+
+    __slots__ = ("cls", "containers", "fields", "given", "json")
+
+    def __init__(self, cls: type, fields: dict[str, Any], json: Json) -> None:
+        self.cls, self.json, self.given = cls, json, json.keys() - {TAG}
+        self.fields = fields.copy()
+        self.containers: list[tuple[str, Callable[[], Any]]] = []
+        for name, value in self.fields.items():
+            if type(value) in (list, dict):
+                self.containers.append(
+                    (name, partial(marshal.loads, marshal.dumps(value, 2)) if value else type(value))
+                )
+                self.fields[name] = None
+
+    def copy(self) -> Any:
+        fields = self.fields.copy()
+        for name, make in self.containers:
+            fields[name] = make()
+        return fields if self.cls is dict else build_model(self.cls, fields, self.given.copy(), {})
+
+
 class Memo:
     """Safe to share between threads: a race costs a miss."""
 
     def __init__(self) -> None:
-        self.encoded: dict[bytes, tuple[type, Json]] = {}
+        self.encoded: dict[bytes, Template] = {}
         # By the identity of the JSON, which the entry keeps alive.
-        self.decoded: dict[int, tuple[type, bytes, Json]] = {}
+        self.decoded: dict[int, Template] = {}
         self._longest = 0
         self.plain_words: set[str] = set()
         """Keys and other short texts that hold no secret."""
@@ -45,10 +71,9 @@ class Memo:
             self.long_texts.clear()
         self.long_texts[text] = json
 
-    def add(self, cls: type, mark: bytes, json: Json, list_length: int) -> None:
+    def add(self, mark: bytes, template: Template, list_length: int) -> None:
         self._longest = max(self._longest, list_length)
         if len(self.decoded) > 4 * self._longest + 256:
             self.encoded.clear()
             self.decoded.clear()
-        self.encoded[mark] = (cls, json)
-        self.decoded[id(json)] = (cls, mark, json)
+        self.encoded[mark] = self.decoded[id(template.json)] = template

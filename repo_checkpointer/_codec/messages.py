@@ -11,7 +11,11 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 from .._json import brief
 from .._validation import Fault
 
-_set = object.__setattr__
+# The slots' own setters: a long chat builds thousands of messages at each turn.
+_set_fields, _set_given, _set_extra, _set_private = (
+    vars(BaseModel)[name].__set__
+    for name in ("__dict__", "__pydantic_fields_set__", "__pydantic_extra__", "__pydantic_private__")
+)
 
 
 class MessageKind:
@@ -32,10 +36,10 @@ class MessageKind:
 def build_model(cls: type[Any], fields: dict[str, Any], given: set[str], extra: dict[str, Any] | None) -> Any:
     """A pydantic model with exactly these fields. No validator runs."""
     model = object.__new__(cls)
-    _set(model, "__dict__", fields)
-    _set(model, "__pydantic_fields_set__", given)
-    _set(model, "__pydantic_extra__", extra)
-    _set(model, "__pydantic_private__", None)
+    _set_fields(model, fields)
+    _set_given(model, given)
+    _set_extra(model, extra)
+    _set_private(model, None)
     return model
 
 

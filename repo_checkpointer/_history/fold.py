@@ -207,6 +207,9 @@ class History:
         for part, derived in (("set", False), ("change", True)):
             for channel, stored in change.get(part, {}).items():
                 values[channel] = self._value(line, channel, stored, origin, derived, size)
+        for channel, pointer in (record if "id" in record else checkpoint.record).get("transcripts", {}).items():
+            if channel not in values or type(pointer["head"]) is not int:
+                raise self._damage(line, f"its transcript {channel!r} has no entries to point at")
         if record["kind"] == "checkpoint":
             self._place(checkpoint, line)
         elif not checkpoint.record:

@@ -9,6 +9,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointMetadata, get_checkpoint_metadata
 
 from .._codec import Codec
+from .._errors import CorruptionError
 from .._json import Json
 from .._langgraph import DELTA_COUNTERS
 from .._secrets import is_credential_name
@@ -37,7 +38,13 @@ def decode_metadata(codec: Codec, json: Json, where: str) -> dict[str, Any]:
     if type(json) is dict and type(opaque := json.get(_OPAQUE)) is dict and opaque.get("$type") == "opaque":
         json = {key: value for key, value in json.items() if key != _OPAQUE}
         own = codec.decode(opaque, where, ("metadata",))
-    return {**codec.decode(json, where, ("metadata",)), **own}
+    return {**as_dict(codec.decode(json, where, ("metadata",)), where, "metadata"), **as_dict(own, where, "metadata")}
+
+
+def as_dict(value: Any, where: str, name: str) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise CorruptionError(f"{where}: a checkpoint's {name} is not an object. Restore the file from git.")
+    return value
 
 
 def matches(metadata: Mapping[str, Any], wanted: Mapping[str, Any]) -> bool:

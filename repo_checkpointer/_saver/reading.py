@@ -7,18 +7,18 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple, cast
 
+from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointMetadata, CheckpointTuple, DeltaChannelHistory
 from langgraph.checkpoint.base import Checkpoint as GraphCheckpoint
-from langgraph.checkpoint.base import CheckpointMetadata, CheckpointTuple, DeltaChannelHistory
 
 from .._history.compose import NewWrite
 from .._history.fold import Checkpoint, History
 from .._json import Json, Record
-from .._langgraph import channel_types
+from .._langgraph import CHECKPOINTER_KEY, channel_types, text_version
 from .._runs import open_level, run_of
 from .._store.rewrite import values_of
 from . import transcripts
 from .access import Access
-from .metadata import decode_metadata, matches
+from .metadata import as_dict, decode_metadata, matches
 
 
 class _View(NamedTuple):
@@ -168,8 +168,17 @@ class Reading(Access):
     def _decode(self, view: _View) -> CheckpointTuple:
         record, codec, where = view.record, self.codec, self.where
         pointers = record.get("transcripts", {})
+        graph = as_dict(codec.decode(view.graph, where, ("graph",)), where, "graph")
+        seen = as_dict(graph.get("versions_seen", {}), where, "versions_seen")
+        for versions in (graph.get("channel_versions", {}), *seen.values()):
+            as_dict(versions, where, "record of versions")
+        # LangGraph's server wraps us and makes text versions, which cannot be compared with numbers.
+        wrapper = self.configurable.get(CHECKPOINTER_KEY)
+        if isinstance(wrapper, BaseCheckpointSaver) and isinstance(wrapper.get_next_version(None, None), str):
+            for versions in (graph.get("channel_versions", {}), *seen.values()):
+                versions.update({channel: text_version(n) for channel, n in versions.items() if type(n) is int})
         checkpoint = {
-            **codec.decode(view.graph, where, ("graph",)),
+            **graph,
             "id": record["id"],
             "ts": record["at"],
             "channel_values": {c: self._value(c, json, pointers.get(c)) for c, json in view.values.items()},

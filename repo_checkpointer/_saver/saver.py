@@ -28,6 +28,7 @@ from .._errors import UsageError
 from .._history.fold import Checkpoint as Stored
 from .._history.fold import History
 from .._history.status import metadata_field
+from .._langgraph import text_version
 from .._ledger.ledger import Ledger
 from .._migrations import Migrations, check_migrations
 from .._plain import plain
@@ -116,7 +117,7 @@ class RepoSaver(BaseCheckpointSaver[Any]):
     def get_next_version(self, current: Any, channel: None = None) -> Any:
         # A thread that ran under LangGraph's server has text versions, and a thread must keep to one type.
         if isinstance(current, str):
-            return f"{int(current.partition('.')[0]) + 1:032}.0"
+            return text_version(int(current.partition(".")[0]) + 1)
         return 1 if current is None else current + 1
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:

@@ -18,9 +18,10 @@ from .._history.compose import Composer, Draft, NewWrite, base_for
 from .._history.fold import History
 from .._history.status import outputs
 from .._json import Json, Record, now
-from .._langgraph import CONTROL_WRITES, is_state
+from .._langgraph import CONTROL_WRITES, ERROR, INTERRUPT, PULL_PATH, is_state
 from .._runs import level_at, run_of
 from .._storage import ANY
+from .._store.queue import Save
 from .._validation import Fault
 from . import transcripts
 from .access import Access
@@ -50,7 +51,7 @@ class _Save(Access):
                 self.level.failed(error)
             raise
 
-    def append(self, compose: Callable[[History, Composer], Draft | None]) -> None:
+    def append(self, compose: Callable[[History, Composer], Draft | None], *, linger: bool = False) -> None:
         root = level_at(self.root) if self.run else None
         seen = root.seen_edit if root else ANY
 
@@ -59,7 +60,7 @@ class _Save(Access):
             base = base_for(history, self.ns, self.checkpoint_id)
             return compose(history, Composer(history, base, self.settings.private))
 
-        self.thread.save(checked, seen=seen, vet=self.vet)
+        self.thread.save(Save(checked, seen, self.vet), linger=linger)
 
     def fields(self, **fields: Json) -> Record:
         version = self.settings.migrations.version
@@ -185,9 +186,20 @@ class WritesSave(_Save):
     def commit(self) -> None:
         if self._writes:
             with self.reporting():
-                self.append(self._compose)
+                self.append(self._compose, linger=self._ends_its_step())
             if self.level:
                 self.level.wrote((self._head["task"], write.channel) for write in self._writes)
+
+    def _ends_its_step(self) -> bool:
+        """Whether the next checkpoint is about to follow. Only speed depends on it, so it looks without a lock."""
+        history = self.thread.log.history
+        latest = history.namespaces.get(self.ns) if self.level else None
+        if not latest or latest[-1].id != self.checkpoint_id or "sends" in (record := latest[-1].record):
+            return False
+        # LangGraph holds a checkpoint back until the writes to a delta channel are saved.
+        return [self._head.get("path")] == [PULL_PATH + node for node in record.get("next", ())] and not any(
+            write.channel in (ERROR, INTERRUPT) or write.channel in history.delta_channels for write in self._writes
+        )
 
     def _compose(self, history: History, composer: Composer) -> Draft | None:
         checkpoint_id, task = self._head["checkpoint"], self._head["task"]

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from .._codec import Codec
 from .._errors import UsageError
 from .._history.fold import Checkpoint, History
+from .._history.status import transcript_in
 from .._json import Json, Path, Record
 from .._langgraph import channel_types
 
@@ -51,8 +52,7 @@ def entries_of(history: History, ns: str, transcript_id: str, head: int, near: C
         for checkpoint in chain(lineage, history.newest_first(ns)):
             for channel, pointer in checkpoint.record.get("transcripts", {}).items():
                 if pointer["id"] == transcript_id and 0 <= head <= pointer["head"]:
-                    entries: list[Json] = history.values.get(checkpoint.state.values[channel])
-                    return entries[:head]
+                    return transcript_in(history, checkpoint, channel)[:head]
     raise UsageError(f"Transcript {transcript_id}: it has no entries through {head} in this thread and namespace.")
 
 
@@ -116,7 +116,7 @@ def _check(added: Addition, known: Record | None, heads: dict[str, int], *, is_v
 def _replayed(history: History, stored: Checkpoint, channel: str, added: Addition) -> Json:
     pointer = stored.record.get("transcripts", {}).get(channel, {})
     _require((pointer.get("id"), pointer.get("head")) == (added.id, added.head), added.id, "a replay moves its pointer")
-    entries = history.values.get(stored.state.values[channel])
+    entries = transcript_in(history, stored, channel)
     for seq, entry in zip(added.seqs, added.entries, strict=True):
         if not 0 < seq <= len(entries) or entries[seq - 1]["id"] != entry["id"]:
             raise channel_types().TranscriptConflictError(f"Transcript {added.id}: a replay changes its entry {seq}.")

@@ -65,11 +65,16 @@ class Log:
     def ask(self, question: Callable[[History], T]) -> T:
         """Answer from the end of the log if that is enough, and else from all of it."""
         try:
-            return question(self.history)
-        except Incomplete:
-            self.flush()
-            self.refresh(whole=True)
-            return question(self.history)
+            try:
+                return question(self.history)
+            except Incomplete:
+                self.flush()
+                self.refresh(whole=True)
+                return question(self.history)
+        except RecursionError:
+            raise CorruptionError(
+                f"{self.shelf.where}: a value is nested past the limit. Restore the thread's files from git."
+            ) from None
 
     def append(self, draft: Draft) -> None:
         """The caller holds the thread's lock, and has refreshed under it."""

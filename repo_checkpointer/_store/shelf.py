@@ -79,22 +79,31 @@ class Shelf:
 
     def resolve(self, value: Json) -> tuple[Json, int]:
         size = 0
+        known: dict[str, tuple[Json, int]] = {}
 
-        def visit(item: Json) -> Json:
+        def visit(item: Json, inside: bool = False) -> Json:
             nonlocal size
             if type(item) is list:
-                return [visit(inner) for inner in item]
+                return [visit(inner, inside) for inner in item]
             if type(item) is not dict:
                 return item
             if tag_of(item) != "artifact":
-                return {key: visit(inner) for key, inner in item.items()}
+                return {key: visit(inner, inside) for key, inner in item.items()}
             name: Json = item.get("name")
-            data = self.read_artifact(name)
-            if (size := size + len(data)) > 8 * MAX_VALUE_BYTES:
+            if inside and str(name).endswith(".json"):
+                raise ValueError("one JSON artifact names another")
+            before = size
+            if type(name) is not str or name not in known:
+                size += len(data := self.read_artifact(name))
+                known[name] = (content(name, data), size - before)
+            if (size := before + known[name][1]) > 8 * MAX_VALUE_BYTES:
                 raise CorruptionError(f"{self.where}: a value's artifacts are past the limit of 2 GB.")
+            return known[name][0]
+
+        def content(name: str, data: bytes) -> Json:
             if name.endswith(".bin"):
                 return {TAG: "bytes", "base64": base64.b64encode(data).decode()}
-            return data.decode() if name.endswith(".txt") else visit(loads(data))
+            return data.decode() if name.endswith(".txt") else visit(loads(data), True)
 
         try:
             return visit(value), size

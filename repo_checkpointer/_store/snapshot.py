@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from .._errors import SchemaError, command
 from .._history.fold import Checkpoint, History
-from .._history.status import replays, status_of, step_of, valueless_channels
+from .._history.status import replays, status_of, step_of, transcript_in, valueless_channels
 from .._json import BAD_JSON, Json, Record, digest, dumps_sorted, loads, parse_edited, pretty, tag_of
 from .._langgraph import is_state
 from .._lines import CONFLICT_MARKERS
@@ -32,7 +32,7 @@ def channels_of(history: History, checkpoint: Checkpoint) -> Channels:
     get, transcripts = history.values.get, checkpoint.record.get("transcripts", ())
 
     def messages(ancestor: Checkpoint, channel: str) -> list[Json]:
-        return [entry["value"] for entry in get(ancestor.state.values[channel])]
+        return [entry["value"] for entry in transcript_in(history, ancestor, channel)]
 
     for channel, value in checkpoint.state.values.items():
         if not is_state(channel):

@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import contextvars
 import logging
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, TypeVar
 
-from .._errors import ConflictError, CorruptionError, MissingError, SchemaError, StorageError, UsageError
-from .._history.compose import Draft
+from .._errors import ConflictError, CorruptionError, MissingError, SchemaError, UsageError
 from .._history.fold import History, Line
 from .._history.status import has_triggers, metadata_field
 from .._json import BAD_JSON, dumps, loads
@@ -23,6 +20,7 @@ from .edits import Edit, read_edit
 from .layout import safe_name, thread_folder
 from .lease import check_lease
 from .log import Log
+from .queue import Save, SaveQueue, Take
 from .snapshot import SnapshotFile, render
 
 if TYPE_CHECKING:
@@ -34,19 +32,8 @@ Vet = Callable[[Edit], None]
 """A program's own check of an edit, with its classes and its schema."""
 
 SNAPSHOT_EVERY = 1.0
-_LARGEST_BATCH = 64
 _REFUSALS = (ConflictError, MissingError, SchemaError)
 _logger = logging.getLogger("repo_checkpointer")
-
-
-@dataclass(slots=True, eq=False)
-class _Save:
-    compose: Callable[[History], Draft | None]
-    seen: object
-    vet: Vet | None
-    context: contextvars.Context
-    is_taken: bool = False
-    error: Exception | None = None
 
 
 class Thread:
@@ -64,7 +51,7 @@ class Thread:
         self.log = Log(store.storage, thread_id, self._restart)
         self.snapshot = SnapshotFile(store.storage, thread_id)
         self._mutex = threading.RLock()
-        self._waiting: list[_Save] = []
+        self._queue = SaveQueue(self._mutex)
         self._tombstone = f"{LOCAL}/deleted/{safe_name(thread_id)}.json"
         self._deleted: frozenset[str] | None = None
         self._snapshot_at = time.monotonic()
@@ -118,23 +105,9 @@ class Thread:
         self.write_snapshot()
         return edit
 
-    def save(self, compose: Callable[[History], Draft | None], *, seen: object = ANY, vet: Vet | None = None) -> None:
-        """Append what `compose` makes of the history.
-
-        A run passes as `seen` the digest of the edit that it started from, or `None`. Any other edit was made
-        behind its back: logging that would bury it under checkpoints that lack it, so it stays in the file.
-        """
-        save = _Save(compose, seen, vet, contextvars.copy_context())
-        # Saves that arrive together share the lock and the sync: whoever gets the mutex first makes them all.
-        self._waiting.append(save)
-        try:
-            with self._mutex:
-                if not save.is_taken:
-                    self._save_waiting(save)
-        finally:
-            save.is_taken = True
-        if save.error:
-            raise save.error
+    def save(self, save: Save, *, linger: bool = False) -> None:
+        """Append what a save makes of the history. With `linger`, wait a moment for one to share a sync with."""
+        self._queue.make(save, self._save_batch, linger=linger)
         self.store.catch_up()
 
     def write_snapshot(self) -> None:
@@ -174,39 +147,25 @@ class Thread:
         self._deleted = None
         self.store.check()
 
-    def _save_waiting(self, own: _Save) -> None:
-        log, others = self.log, []
-        own.is_taken = True
-        self._waiting.remove(own)
-        try:
-            with self.locked():
-                may_replace = self._take_edit(own.seen, own.vet)
-                lines = [log.stage(draft)] if (draft := log.ask(own.compose)) else []
-                # What becomes of an edit depends on who saves, so while there is one each goes by itself.
-                while self._waiting and may_replace and len(others) < _LARGEST_BATCH:
-                    if not (save := self._waiting.pop(0)).is_taken:
-                        others.append(save)
-                        lines += self._stage(save)
-                log.flush()
-                if lines:
-                    self._after_save(lines, may_replace)
-        except BaseException as error:
-            for save in others:
-                save.error = save.error or StorageError(f"A save that shared its sync with this one failed: {error}")
-            raise
-
-    def _stage(self, save: _Save) -> list[Line]:
-        """Another caller's save. A refusal of it is that caller's alone."""
-        save.is_taken = True
-        try:
-            save.context.run(check_lease, self.store.storage, self.id)
-            draft = self.log.ask(save.compose)
-            return [self.log.stage(draft)] if draft else []
-        except Exception as error:
-            save.error = error
-            if not self.log.is_current:
-                raise
-            return []
+    def _save_batch(self, own: Save, take: Take) -> None:
+        log, lines = self.log, []
+        with self.locked():
+            may_replace = self._take_edit(own.seen, own.vet)
+            # What becomes of an edit depends on who saves, so while there is one each goes by itself.
+            for save in take(None if may_replace else own):
+                try:
+                    if save is not own:
+                        save.context.run(check_lease, self.store.storage, self.id)
+                    if draft := log.ask(save.compose):
+                        lines.append(log.stage(draft))
+                except Exception as error:
+                    # A refusal is its caller's alone.
+                    save.error = error
+                    if not log.is_current:
+                        raise
+            log.flush()
+            if lines:
+                self._after_save(lines, may_replace)
 
     def _after_save(self, lines: list[Line], may_replace: bool) -> None:
         self.written = True
