@@ -6,6 +6,7 @@ Importing this module imports neither, so that the command line starts quickly.
 from __future__ import annotations
 
 import dataclasses
+import sys
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache, partial
@@ -68,6 +69,11 @@ def channel_types() -> SimpleNamespace:
         TranscriptWrite=getattr(types, "_TranscriptWrite", Absent),
         TranscriptConflictError=getattr(base, "TranscriptConflictError", Absent),
     )
+
+
+def is_under_server() -> bool:
+    """LangGraph's server wraps a saver and makes text versions, which cannot be compared with numbers."""
+    return "langgraph_api._checkpointer" in sys.modules
 
 
 def text_version(number: int) -> str:

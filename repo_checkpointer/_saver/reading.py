@@ -7,13 +7,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple, cast
 
-from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointMetadata, CheckpointTuple, DeltaChannelHistory
+from langgraph.checkpoint.base import CheckpointMetadata, CheckpointTuple, DeltaChannelHistory
 from langgraph.checkpoint.base import Checkpoint as GraphCheckpoint
 
 from .._history.compose import NewWrite
 from .._history.fold import Checkpoint, History
 from .._json import Json, Record
-from .._langgraph import CHECKPOINTER_KEY, channel_types, text_version
+from .._langgraph import channel_types, is_under_server, text_version
 from .._runs import open_level, run_of
 from .._store.rewrite import values_of
 from . import transcripts
@@ -172,9 +172,7 @@ class Reading(Access):
         seen = as_dict(graph.get("versions_seen", {}), where, "versions_seen")
         for versions in (graph.get("channel_versions", {}), *seen.values()):
             as_dict(versions, where, "record of versions")
-        # LangGraph's server wraps us and makes text versions, which cannot be compared with numbers.
-        wrapper = self.configurable.get(CHECKPOINTER_KEY)
-        if isinstance(wrapper, BaseCheckpointSaver) and isinstance(wrapper.get_next_version(None, None), str):
+        if is_under_server():
             for versions in (graph.get("channel_versions", {}), *seen.values()):
                 versions.update({channel: text_version(n) for channel, n in versions.items() if type(n) is int})
         checkpoint = {
