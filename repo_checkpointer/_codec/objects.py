@@ -243,6 +243,9 @@ def _build_model(
     if is_v2:
         model = build_model(cls, values, given, extra if allows_extra else None)
         _set(model, "__pydantic_private__", private if cls.__private_attributes__ else None)
+        if cls.__pydantic_root_model__:
+            # It has no slots for those two, so they went in among its fields.
+            _set(model, "__dict__", {name: item for name, item in values.items() if item is not None or name == "root"})
         return model
     model = object.__new__(cls)
     _set(model, "__dict__", values | extra)

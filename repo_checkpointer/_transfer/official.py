@@ -88,6 +88,8 @@ def _sqlite(path: str, is_source: bool) -> Iterator[Saver]:
     if is_source and not os.path.exists(path):
         raise UsageError(f"There is no file {path}. Name the file that SqliteSaver wrote.")
     try:
+        if not os.path.exists(path):
+            Path(path).touch(0o600)  # Secrets are in clear there.
         with closing(_read_only(path) if is_source else sqlite3.connect(path, timeout=60)) as connection:
             tables = {row[0] for row in connection.execute("SELECT name FROM sqlite_master")}
             if (is_source or TABLE in tables) and not {"checkpoints", "writes"} <= tables:

@@ -17,6 +17,7 @@ from zoneinfo import ZoneInfo
 import ormsgpack
 from langgraph.checkpoint.serde import jsonplus as wire
 from langgraph.checkpoint.serde.base import SerializerProtocol
+from langgraph.store.base import Item
 from langgraph.types import Interrupt, Send
 from pydantic import BaseModel, ValidationError
 
@@ -145,6 +146,8 @@ def _lowered(value: Any) -> Any:
     if cls is Send:
         timeout = [] if value.timeout is None else [value.timeout]
         return _ext(wire.EXT_CONSTRUCTOR_POS_ARGS, name_of(cls), [value.node, _lowered(value.arg), *timeout])
+    if isinstance(value, Item):
+        return _ext(wire.EXT_PYDANTIC_V1, name_of(cls), _lowered(value.dict()))
     if cls in messages.BY_CLASS or cls is Interrupt or _STOCK.find(name_of(cls)):
         if isinstance(value, BaseModel):
             return _model(name_of(cls), dict(value))

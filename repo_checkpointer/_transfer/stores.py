@@ -1,4 +1,4 @@
-"""Copying a whole store from one back end to another, byte for byte."""
+"""Copying a whole store from one back end to another, line for line."""
 
 from __future__ import annotations
 

@@ -94,21 +94,24 @@ def test_export_makes_the_tables_in_the_schema_that_the_url_names(file_saver, fo
     assert contents(RepoSaver(tmp_path / "new")) == contents(file_saver)
 
 
-def _copy_and_die(store, verb, other, saves):
-    """SIGKILL comes right after one of the target's saves."""
+def test_a_new_exported_file_is_for_its_owner_alone(file_saver, folder, tmp_path):
+    put(file_saver, {"x": 1})
+    succeed(folder, "export", path := tmp_path / "new.db")
+    assert path.stat().st_mode & 0o077 == 0
+
+
+def _copy_and_die(store, verb, other):
+    """SIGKILL comes right after the target's first save."""
     target = RepoSaver if verb == "import" else SqliteSaver
 
-    def counting(method):
+    def fatal(method):
         def save(*args, **options):
-            nonlocal saves
-            result = method(*args, **options)
-            if (saves := saves - 1) == 0:
-                os.kill(os.getpid(), signal.SIGKILL)
-            return result
+            method(*args, **options)
+            os.kill(os.getpid(), signal.SIGKILL)
 
         return save
 
-    target.put, target.put_writes = counting(target.put), counting(target.put_writes)
+    target.put, target.put_writes = fatal(target.put), fatal(target.put_writes)
     sys.exit(cli(store, verb, other).exit_code)
 
 
@@ -118,7 +121,7 @@ def test_a_copy_that_is_killed_after_every_single_save_ends_whole(sqlite, file_s
     start_job(source)
     answer(source, "yes")
     kills = 0
-    while killed(_copy_and_die, folder, verb, sqlite.location, 1):
+    while killed(_copy_and_die, folder, verb, sqlite.location):
         kills += 1
         assert kills < 40
     assert kills > 15

@@ -52,6 +52,11 @@ def board(location):
     return StateManager("team/board.json", {"type": "object"}, store=location, edit_grace=0)
 
 
+def lines_of(data):
+    """A log file marks lines that were synced together with a space, which is no part of them."""
+    return data.replace(b'\n {"kind"', b'\n{"kind"')
+
+
 def fill(location):
     """Some of all that a store can hold. Returns the effects so far."""
     effects = []
@@ -89,14 +94,15 @@ def test_a_moved_store_resumes_and_repeats_no_effect(location, new_location, to)
     check_filled(target, effects)
 
 
-def test_a_store_comes_back_from_both_databases_byte_for_byte_and_the_source_is_untouched(folder, new_location):
+def test_a_store_comes_back_from_both_databases_line_for_line_and_the_source_is_untouched(folder, new_location):
     fill(folder)
     before = files_in(folder)
     stops = [folder, *map(new_location, ("sqlite", "postgres", "files"))]
     for i in range(3):
         copy_store(*stops[i : i + 2])
     assert files_in(folder) == before
-    assert files_in(stops[-1]) | {n: d for n, d in before.items() if n.startswith(".local/locks/")} == before
+    kept = {name: lines_of(data) for name, data in before.items() if not name.startswith(".local/locks/")}
+    assert {name: lines_of(data) for name, data in files_in(stops[-1]).items()} == kept
 
 
 def test_caches_locks_and_a_torn_tail_stay_behind(folder, new_location):
@@ -108,7 +114,7 @@ def test_caches_locks_and_a_torn_tail_stay_behind(folder, new_location):
     assert ".local/threads/t/history.cache" in files_in(folder)
     copy_store(folder, target := new_location("sqlite"))
     assert list(open_storage(target).walk(".local")) == []
-    assert open_storage(target).read("threads/t/state.events.jsonl") == whole
+    assert open_storage(target).read("threads/t/state.events.jsonl") == lines_of(whole)
 
 
 def test_a_pending_edit_and_a_call_that_git_rewound_are_moved(file_saver, folder, new_location):

@@ -21,6 +21,7 @@ from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, RemoveM
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.store.base import Item
 from langgraph.types import Command, Interrupt, Overwrite, Send
 from pydantic import BaseModel, RootModel, SecretStr, v1
 
@@ -165,11 +166,18 @@ def test_imported_objects_can_be_exported_with_no_program_in_between(sqlite, fol
         assert typed(latest_values(back)) == typed(VALUES)
 
 
+def test_a_stored_item_keeps_the_objects_in_it(sqlite, file_saver):
+    now = dt.datetime(2030, 1, 2, tzinfo=dt.UTC)
+    put(file_saver, {"x": Item(value={"to": ADDRESS}, key="k", namespace=("n",), created_at=now, updated_at=now)})
+    sqlite.take_from(file_saver)
+    assert latest_values(sqlite.saver)["x"].value == {"to": ADDRESS}
+
+
 def test_what_the_official_serializer_cannot_rebuild_itself_is_rebuilt_here(sqlite, file_saver):
     values = {"root": Tags(["a"]), "map": RootModel[dict[str, int]]({"a": 1}), "pairs": {(1, 2)}}
     put(sqlite.saver, values)
     sqlite.send_to(file_saver)
-    assert latest_values(file_saver) == values
+    assert typed(latest_values(file_saver)) == typed(values)
 
 
 @pytest.mark.parametrize("order", "CF")
