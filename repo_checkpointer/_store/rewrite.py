@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 
-from .._errors import ConflictError, CorruptionError, command
+from .._errors import ConflictError, command
 from .._history.compose import Composer, Draft, NewWrite, base_for
 from .._history.fold import Checkpoint, History, Line
 from .._history.status import valueless_channels
 from .._json import BAD_JSON, Json, Record, loads
-from .._lines import CONFLICT_MARKERS
+from .._lines import CONFLICT_MARKERS, unseal
 from .._validation import builtin
 from .layout import ARTIFACTS, LEDGER, SECRETS, local
 from .log import adopt, fold_lines, header_line
@@ -135,11 +135,10 @@ def orphans(thread: Thread, history: History) -> list[str]:
     storage, folder = thread.store.storage, thread.folder
     records = [line.record for line in history.lines]
     for name in (f"{folder}/{LEDGER}", local(f"{folder}/{LEDGER}")):
-        try:
-            lines = storage.read_log(name).lines
-            records += (loads(line) for line in lines if line.strip() and not line.startswith(CONFLICT_MARKERS))
-        except BAD_JSON:
-            raise CorruptionError(f"{storage.describe(name)} is damaged. See: {command('verify')}") from None
+        where, way_out = storage.describe(name), f"See: {command('verify')}"
+        for number, line in enumerate(storage.read_log(name).lines, 1):
+            if line.strip() and not line.startswith(CONFLICT_MARKERS):
+                records.append(unseal(line, builtin("call"), where, number, way_out))
     used = {name for record in records for name in record.get("artifacts", ())}
     used |= {f"{secret}.json" for record in records for secret in record.get("secrets", ())}
     places = (f"{folder}/{ARTIFACTS}", local(f"{folder}/{ARTIFACTS}"), local(f"{folder}/{SECRETS}"))

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 from .._storage import LOCAL, Storage
 from .._store.store import Store
-from .._views.text import count
 
 Track = Callable[[Sequence[str]], Iterable[str]]
 """Goes through the threads of a long job, and may show progress."""
@@ -18,8 +17,6 @@ Track = Callable[[Sequence[str]], Iterable[str]]
 DISCARD_EDIT = "--discard-edit"
 ACCEPT_LOSS = "--accept-loss"
 _ABANDONED_AFTER = 60.0
-
-counted = count
 
 
 class Remedy(NamedTuple):

@@ -66,7 +66,8 @@ def salvage(store: Store, name: str, lines: list[bytes], witnesses: Iterable[byt
 
 def in_doubt(record: Record, event: int, reason: str) -> bytes:
     """A line that puts a call in doubt. `event` must be above that of its other lines."""
-    fields = {key: value for key, value in record.items() if key not in ("sum", "result", "settled_by")}
+    fields = {key: value for key, value in record.items() if key not in ("sum", "result", "settled_by", "private")}
+    fields |= {"private": ["args"]} if "args" in record.get("private", ()) else {}
     fields |= {"status": "in_doubt", "error": reason, "at": now(), "event": event}
     return seal(fields, builtin("call"), f"The call {record['id'][:12]}")
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import partial
 
 from .._errors import ConflictError, CorruptionError, MissingError, SchemaError, VersionError, command
-from .._history.fold import History
+from .._history.fold import History, Line
 from .._json import BAD_JSON, loads
 from .._storage import Chunk
 from .._store.layout import ARTIFACTS, LEDGER, LOG, SECRETS, SNAPSHOT, local, thread_folder
@@ -130,19 +130,25 @@ class _ThreadCheck:
                 self._tags.check_line(history, line)
                 if head and line is head.state:
                     self._tags.check_whole(history, line)
-            except CorruptionError as error:
-                return fault("log", error, self._cut(chunk, line.number))
-            except SchemaError as error:
-                way_out = (
-                    f"Restore the file from git, or keep what comes before with: {command('repair', self._thread.id)}"
-                )
-                return fault("log", f"{error}\n{way_out}", self._cut(chunk, line.number))
+            except (CorruptionError, SchemaError) as error:
+                return self._bad_value(line, error, self._cut(chunk, line.number))
         if head and "schema" in head.record:
             try:
                 self._store.user_schema(head.record["schema"])
             except (SchemaError, ValueError) as error:
                 return fault("store", f"{error}\nRestore schemas/state-{head.record['schema']}.schema.json from git.")
         return None
+
+    def _bad_value(self, line: Line, error: Exception, cut: Remedy) -> Finding:
+        assert self._thread
+        cause = str(error).partition(" Restore the file from git")[0]
+        if any(value.private for value in line.values.values()):
+            # No checksum covers a private value, so the log itself may well be sound.
+            secrets = self._storage.describe(local(f"{self._folder}/{SECRETS}"))
+            way_out = f"The line has private values, and those may be what is damaged. Restore {secrets} from a backup."
+            return fault("secret", f"{cause}\n{way_out}", cut._replace(flag=ACCEPT_LOSS))
+        way_out = f"Restore the file from git, or keep what comes before with: {command('repair', self._thread.id)}"
+        return fault("log", f"{cause}\n{way_out}", cut)
 
     def _unresumable(self, history: History, chunk: Chunk, lost: set[str]) -> Iterator[Finding]:
         """A lost artifact costs the end of the log only if the thread cannot go on without it."""

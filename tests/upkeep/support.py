@@ -1,8 +1,10 @@
 """Stores to damage, and repositories to merge in."""
 
 import json
+from typing import Annotated, TypedDict
 
 from langchain_core.messages import HumanMessage
+from langgraph.channels import DeltaChannel
 from langgraph.types import Command, interrupt
 
 from repo_checkpointer import RepoSaver
@@ -140,3 +142,12 @@ def deep_agent(saver):
 def decide(agent, decision):
     agent.invoke(Command(resume={"decisions": [{"type": decision}]}), config())
     return agent.get_state(config()).values
+
+
+class Notes(TypedDict):
+    notes: Annotated[list, DeltaChannel(lambda old, new: sum(new, old), snapshot_frequency=5)]
+
+
+def notes_graph(saver):
+    """Asks, and adds the answer to a delta channel."""
+    return line_graph(Notes, saver, ("ask", lambda _: {"notes": [interrupt("What else?")]}))

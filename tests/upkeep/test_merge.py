@@ -1,6 +1,10 @@
+import itertools
 import json
+import os
+import random
 import shutil
 from contextlib import suppress
+from typing import Annotated, TypedDict
 
 import pytest
 from langchain_core.messages import HumanMessage
@@ -8,7 +12,18 @@ from langgraph.types import Command
 
 from repo_checkpointer import ConflictError, InDoubtError, RepoSaver
 from repo_checkpointer._store.log import Log
-from tests.support import approval_graph, cli, config, edit_snapshot, files_in, git, log_path, records, snapshot_path
+from tests.support import (
+    approval_graph,
+    cli,
+    config,
+    edit_snapshot,
+    files_in,
+    git,
+    line_graph,
+    log_path,
+    records,
+    snapshot_path,
+)
 
 from .support import (
     LARGE,
@@ -22,6 +37,7 @@ from .support import (
     findings,
     kinds,
     nested_graph,
+    notes_graph,
     on_two_branches,
     pay,
     paying_graph,
@@ -407,3 +423,59 @@ def test_one_sides_failures_do_not_hide_the_other_sides_doubt(repo, folder):
 def test_merge_never_guesses_a_side(folder, words):
     say(folder, "one")
     assert cli(folder, "merge", *words).exit_code == 2
+
+
+@pytest.mark.parametrize("keep", ["ours", "theirs"])
+def test_a_transcript_that_both_sides_added_to_goes_on_from_the_chosen_one(repo, folder, file_saver, keep):
+    channel = pytest.importorskip("langgraph.channels.transcript").TranscriptChannel(list)
+    state = TypedDict("state", {"messages": Annotated[list, channel]})  # noqa: UP013
+    graph = line_graph(state, file_saver, ("model", lambda _: {}))
+
+    def turns(*texts):
+        return [m.content for text in texts for m in graph.invoke({"messages": [text]}, config())["messages"]]
+
+    turns("base")
+    conflict(repo, lambda: turns("ours"), lambda: turns("theirs", "too"))
+    sides = {"ours": ["base", "ours"], "theirs": ["base", "theirs", "too"]}
+
+    merged = merge(folder, keep)
+
+    assert turns("more") == [*sides.pop(keep), "more"]
+    assert [message.content for message in at(graph, merged["other_latest"])["messages"]] == sides.popitem()[1]
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("MERGE_SEEDS", "2"))))
+def test_branches_that_merge_back_and_forth_keep_every_state_that_either_reached(repo, folder, seed):
+    chance, numbers, branches = random.Random(seed), itertools.count(), ["main", "other"]
+
+    def states():
+        with RepoSaver(folder) as saver:
+            history = notes_graph(saver).get_state_history(config())
+            return [(tuple(state.values.get("notes", ())), state.next) for state in history]
+
+    def work(steps):
+        with RepoSaver(folder) as saver:
+            graph = notes_graph(saver)
+            for number in itertools.islice(numbers, steps):
+                asks = graph.get_state(config()).next
+                graph.invoke(Command(resume=f"{number}") if asks else {"notes": [number]}, config())
+        if chance.random() < 0.25:
+            cli(folder, "prune", "--keep", 2, "--force")
+        commit(repo)
+        return states()
+
+    work(1)
+    git(repo, "branch", "other")
+    for _ in range(3):
+        chance.shuffle(branches)
+        sides = {}
+        for side, branch in zip(("theirs", "ours"), branches, strict=True):
+            git(repo, "checkout", branch)
+            sides[side] = work(chance.randint(1, 3))
+        git(repo, "merge", branches[0], check=False)
+
+        merge(folder, keep := chance.choice(["ours", "theirs"]))
+
+        commit(repo)
+        assert states()[0] == sides[keep][0]
+        assert {sides["ours"][0], sides["theirs"][0]} <= set(states())

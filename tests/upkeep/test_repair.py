@@ -293,3 +293,15 @@ def test_a_deleted_ledger_and_key_come_back_from_the_twin(folder):
     shutil.rmtree(folder / ".local")
     assert calls(folder, "t") == [(1, "done")]
     assert pay(folder, 1, thread="u", key=lambda amount: amount) == []
+
+
+def test_damage_to_a_private_value_does_not_cost_the_tracked_log_unasked(folder):
+    say(folder, "one", "two", private=["messages"])
+    for path in (folder / ".local/threads/t/secrets").iterdir():
+        path.write_bytes(path.read_bytes().replace(b'"human"', b'"humin"'))
+    before = files_in(folder, local=False)
+
+    result = cli(folder, "repair")
+
+    assert (result.exit_code, "The line has private values" in result.output) == (1, True)
+    assert files_in(folder, local=False) == before

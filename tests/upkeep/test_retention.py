@@ -24,6 +24,7 @@ from .support import (
     everything,
     findings,
     nested_graph,
+    notes_graph,
     pay,
     paying_graph,
     said,
@@ -272,3 +273,13 @@ def test_nothing_is_deleted_unless_it_was_clearly_asked_for(folder, method, opti
         getattr(Retention(Store(folder)), method)(**options)
     assert Retention(Store(folder)).delete(threads=[]).checkpoints == {}
     assert [cli(folder, method).exit_code, len(everything(folder))] == [2, 3]
+
+
+def test_a_delta_channel_keeps_its_value_and_only_the_ancestors_that_it_needs(folder, file_saver):
+    graph = notes_graph(file_saver)
+    for turn in range(0, 16, 2):
+        graph.invoke({"notes": [turn]}, config())
+        graph.invoke(Command(resume=turn + 1), config())
+        cli(folder, "prune", "--keep", 1)
+        assert graph.get_state(config()).values["notes"] == list(range(turn + 2))
+        assert len(everything(folder)) < 10
