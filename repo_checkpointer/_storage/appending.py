@@ -62,9 +62,13 @@ class Appender:
             self._disk.sync_folder(folder)
             self._note_durable(path, stamp)
 
+    def forget(self) -> None:
+        """Have each log, and its folder, synced before the next append to it."""
+        self._durable.clear()
+
     def _note_durable(self, path: str, stamp: Stamp) -> None:
         if len(self._durable) > _MOST_REMEMBERED:
-            self._durable.clear()
+            self.forget()
         self._durable[path] = stamp
 
     def _extend(self, fd: int, data: bytes, mark: Mark, path: str) -> Mark:

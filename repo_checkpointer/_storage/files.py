@@ -174,7 +174,7 @@ class FileStorage(Storage):
         # The rename moves ctime. If more than that differs, someone else has written already.
         stamp = self.stamp(name)
         if sync:
-            self._disk.sync_folder(folder)
+            self._sync_folder(folder)
         return stamp if stamp and stamp[:3] == written[:3] else written
 
     @_reporting
@@ -184,14 +184,14 @@ class FileStorage(Storage):
             self._delete_folder(path)
         elif status:
             self._disk.remove(path)
-            self._disk.sync_folder(os.path.dirname(path))
+            self._sync_folder(os.path.dirname(path))
 
     def _delete_folder(self, path: str) -> None:
         with self.locked("trash"):
             local = self._folders.make(LOCAL)
             # One rename, so that a crash leaves the whole folder or none of it.
             self._disk.rename(path, os.path.join(local, _temp_name()))
-            self._disk.sync_folder(os.path.dirname(path))
+            self._sync_folder(os.path.dirname(path))
             self._disk.sync_folder(local)
             # What an earlier crash left here goes too: it may hold secrets.
             for entry in sorted(os.scandir(local), key=lambda entry: entry.name):
@@ -231,6 +231,14 @@ class FileStorage(Storage):
     @_reporting
     def is_locked(self, name: str) -> bool:
         return locks.is_locked(self._lock_path(name))
+
+    def _sync_folder(self, path: str) -> None:
+        try:
+            self._disk.sync_folder(path)
+        except BaseException:
+            # The change shows, but may not last. The next append beside it must not outlast it.
+            self._appender.forget()
+            raise
 
     def _temp_path(self, folder: str, name: str) -> str:
         return os.path.join(folder, _temp_name())

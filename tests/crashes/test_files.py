@@ -3,6 +3,7 @@ import errno
 import os
 import stat
 import threading
+from random import Random
 
 import portalocker
 import pytest
@@ -272,6 +273,18 @@ def test_a_failed_write_names_the_file_and_leaves_nothing(tmp_path, fault, code,
     with pytest.raises(StorageError, match=f"{NAME}: {os.strerror(code)}") as raised:
         change(storage, B)
     assert (raised.value.errno, files_in(disk.root)) == (code, {NAME: A + b"\n"})
+
+
+def test_a_file_whose_folder_failed_to_sync_is_durable_before_the_next_line_beside_it(tmp_path):
+    disk = SimulatedDisk(tmp_path)
+    storage = FileStorage(disk.root, disk)
+    append(storage, A)
+    disk.plan("sync", disk.position + len(["create", "write", "sync"]))
+    with pytest.raises(StorageError):
+        storage.write("threads/t/state.json", C)
+    assert not all("threads/t/state.json" in disk.image(disk.position, Random(seed)) for seed in range(20))
+    append(storage, B)
+    assert all("threads/t/state.json" in disk.image(disk.position, Random(seed)) for seed in range(20))
 
 
 def test_a_save_after_our_own_is_one_write_and_one_sync(tmp_path):
