@@ -11,7 +11,7 @@ from rich.text import Text
 
 from .._json import Record
 from .._views.changes import describe, sign
-from .output import console, safe
+from .output import console, echo, safe
 
 Part: TypeAlias = str | tuple[str, str]
 """Text, or text and its style."""
@@ -38,9 +38,14 @@ class Page:
     def __init__(self) -> None:
         self._console = console()
         self.width = self._console.width if self._console.file.isatty() else None
+        self._is_plain = not (self.width or self._console.is_terminal)
 
     def line(self, *parts: Part, indent: int = 0, cut: bool = False) -> None:
         """One line. Unless it is `cut`, the terminal folds it, so a command can still be copied."""
+        if self._is_plain:
+            # Many times quicker, which counts at ten thousand lines.
+            echo((" " * indent + "".join(_styled(part)[0] for part in parts)).rstrip())
+            return
         text = _text((" " * indent, *parts))
         text.rstrip()
         if cut and self.width:
