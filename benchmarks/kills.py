@@ -239,7 +239,7 @@ def main() -> int:
         if not options.json:
             print(f"{name:<18}" + "  ".join(COLUMNS))
             for shape, row in rows.items():
-                print(f"  {shape:<16}" + "  ".join(f"{row[column]:>{len(column)}}" for column in COLUMNS))
+                print(f"  {shape:<16}" + "  ".join(f"{row[column]:>{len(column)}}" for column in COLUMNS), flush=True)
     if options.json:
         print(json.dumps(results, indent=2))
     return int("ours" in results and any(results["ours"]["all"][column] for column in COLUMNS[-3:]))

@@ -25,8 +25,8 @@ def die():
 class DyingSaver(RepoSaver):
     """Saves slowly, and dies rather than save anything once a call has returned."""
 
-    def _hesitate(self):
-        time.sleep(0.02)
+    def _hesitate(self, seconds=0.02):
+        time.sleep(seconds)
         if "done" in statuses(self):
             die()
 
@@ -35,7 +35,8 @@ class DyingSaver(RepoSaver):
         return super().put(*args)
 
     def put_writes(self, config, writes, task_id, task_path=""):
-        self._hesitate()
+        is_decision = any(channel == "__return__" and type(value) is int for channel, value in writes)
+        self._hesitate(0.5 if is_decision else 0.02)
         super().put_writes(config, writes, task_id, task_path)
 
     async def aput(self, *args):

@@ -49,17 +49,17 @@ def test_no_call_starts_when_the_state_before_it_cannot_be_stored(file_saver, ef
 
 def test_no_call_starts_when_the_disk_refuses_its_checkpoint(file_saver, effects, mode, monkeypatch):
     storage = file_saver._store.storage
-    append = storage.append
+    append_all = storage.append_all
 
-    def full_disk(name, line, at):
-        if b'"kind":"checkpoint"' in line and b'"next":["pay"]' in line:
+    def full_disk(name, lines, at):
+        if any(b'"kind":"checkpoint"' in line and b'"next":["pay"]' in line for line in lines):
             raise StorageError("No space left on device")
-        return append(name, line, at)
+        return append_all(name, lines, at)
 
     refund = file_saver.ledger.once(refund_function(effects, mode), timeout=600)
     graph, errors = decide_then_pay(file_saver, mode, refund, "decided")
     with monkeypatch.context() as patch:
-        patch.setattr(storage, "append", full_disk)
+        patch.setattr(storage, "append_all", full_disk)
         with pytest.raises(StorageError):
             mode.invoke(graph, {})
     assert effects.all == []
