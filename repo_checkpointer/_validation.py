@@ -40,7 +40,7 @@ class Schema:
         self.document = document
         try:
             self._quick = jsonschema_rs.validator_for(document, retriever=_refuse_fetch)
-        except (ValueError, jsonschema_rs.ReferencingError) as error:
+        except ValueError as error:
             raise UsageError(
                 f"The schema cannot be used: {str(error).splitlines()[0]}. "
                 "It must be a valid JSON Schema whose every $ref points inside itself."
