@@ -30,5 +30,5 @@ bench: .venv/bench.ready
 .venv-oldest/ready: pyproject.toml .ci/oldest.py
 	$(PYTHON) -m venv --clear .venv-oldest
 	$(PYTHON) .ci/oldest.py > .venv-oldest/pins.txt
-	.venv-oldest/bin/python -m pip install -q --disable-pip-version-check --no-compile -r .venv-oldest/pins.txt -e ".[test]"
+	.venv-oldest/bin/python -m pip install -q --disable-pip-version-check --no-compile -r .venv-oldest/pins.txt -e ".[sqlite,test]"
 	touch $@
