@@ -117,7 +117,9 @@ class LedgerCheck:
             if self._thread_id is None and name != self.tracked.name:
                 yield fault("ledger", f"{where}: it belongs in {name}. Give the file its name back.")
             elif self._thread_id is not None and "business_key" in record and self._storage.stamp(name) is None:
-                yield fault(
+                # A call's start reaches its thread first. A crash here before keys/ had it means that it never ran.
+                is_crash = record["event"] == 1 and record["id"] in {r["id"] for r in self.twin.calls.values()}
+                yield (note if is_crash else fault)(
                     "ledger",
                     f"{self._storage.describe(name)} is missing, so another thread could repeat {record['tool']}. "
                     f"Commit it where the thread ran, or write it again with: {command('repair', self._thread_id)}",
