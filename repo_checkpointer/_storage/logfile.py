@@ -82,6 +82,9 @@ def _torn_from(data: bytes) -> int:
         while start and data.startswith((_JOINED, b"\0"), start):
             start = data.rfind(b"\n", 0, start - 1) + 1
         if (hole := data.find(b"\0", start)) >= 0:
+            # An editor took the last newline, and the power failed as it was put back: the line itself is old.
+            if hole == len(data) - 1 and not is_torn(data[last:hole]):
+                return hole
             return data.rfind(b"\n", 0, hole) + 1
     return last if is_torn(data[last:]) else len(data)
 

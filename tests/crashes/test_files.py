@@ -87,12 +87,20 @@ def test_lines_saved_together_take_one_write_and_one_sync_and_read_as_any_others
 @pytest.mark.parametrize("before", [[], [A]])
 def test_a_hole_anywhere_in_the_last_batch_costs_only_the_lines_from_there_on(storage, log, before):
     lines, batch = [B, C, A], logfile.batch_of([B, C, A])
-    for start in range(len(batch)):
+    for start in range(len(batch) - 1):
         for stop in (start + 1, start + 3, start + len(A) + 3):
             spoilt = (batch[:start] + bytes(stop - start) + batch[stop:])[: len(batch)]
             log.write_bytes(b"".join(line + b"\n" for line in before) + spoilt)
             kept = before + lines[: batch.count(b"\n", 0, start)]
             assert (storage.read_log(NAME).lines, storage.first_line(NAME)) == (kept, next(iter(kept), None))
+
+
+def test_a_line_whose_newline_alone_was_zero_filled_is_kept(storage, log):
+    log.write_bytes(A + b"\n" + B + b"\0")
+    chunk = storage.read_log(NAME)
+    assert (chunk.lines, chunk.torn) == ([A, B], b"\0")
+    storage.append(NAME, C, storage.read_log(NAME, chunk.cursor).cursor)
+    assert log.read_bytes() == b"\n".join([A, B, C, b""])
 
 
 def test_a_hole_before_the_last_batch_is_not_skipped(storage, log):
