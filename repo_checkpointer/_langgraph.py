@@ -6,8 +6,8 @@ Importing this module imports neither, so that the command line starts quickly.
 from __future__ import annotations
 
 import dataclasses
-import sys
 import inspect
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache, partial
 from types import SimpleNamespace
@@ -26,6 +26,8 @@ DELTA_COUNTERS = "counters_since_delta_snapshot"
 NO_WRITES = "__no_writes__"
 OVERWRITE = "__overwrite__"
 TOOL_CALL_WITH_STATE = {"__type": "tool_call_with_context"}
+
+REMOVE_ALL = "__remove_all__"
 
 PULL = "__pregel_pull"
 PUSH = "__pregel_push"
@@ -69,6 +71,16 @@ def channel_types() -> SimpleNamespace:
         TranscriptWrite=getattr(types, "_TranscriptWrite", Absent),
         TranscriptConflictError=getattr(base, "TranscriptConflictError", Absent),
     )
+
+
+def skip_sqlite_setup(saver: Any, *, has_task_path: bool) -> None:
+    """Any read by a `SqliteSaver` would run setup(), which makes tables and adds a column to an older file."""
+    saver.is_setup, saver._has_task_path = True, has_task_path
+
+
+def postgres_cursor(saver: Any) -> Any:
+    """A context manager for a `PostgresSaver`'s cursor, under its lock."""
+    return saver._cursor()
 
 
 def is_under_server() -> bool:

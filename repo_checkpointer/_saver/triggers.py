@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from .._json import Record
-from .._langgraph import BRANCH, JOIN, SENDS, START
+from .._langgraph import BRANCH, INTERRUPT, JOIN, SENDS, START
 
 
 def triggers(checkpoint: Mapping[str, Any]) -> Record:
@@ -17,7 +17,7 @@ def triggers(checkpoint: Mapping[str, Any]) -> Record:
     for channel, value in values.items():
         if channel == START:
             # In the functional API the entrypoint reads this channel, under a name that we do not know.
-            readers = [read for name, read in seen.items() if name != "__interrupt__"]
+            readers = [read for name, read in seen.items() if name != INTERRUPT]
             node, is_ready = START, True
         elif channel.startswith(BRANCH):
             node = channel.removeprefix(BRANCH)
