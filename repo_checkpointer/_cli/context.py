@@ -16,6 +16,7 @@ from .._ledger.book import Book
 from .._store.layout import STORE_FILE, THREADS, local, thread_folder
 from .._store.store import Store
 from .._store.thread import Thread
+from .._views.threads import folder_names
 
 STORE_VARIABLE = "REPO_CHECKPOINTER_STORE"
 DEFAULT_FOLDER = ".checkpoints"
@@ -67,7 +68,7 @@ class Context:
         return command(*(("--store", self.open().storage.location) if is_needed else ()), *words)
 
     def _readable_ids(self) -> Iterator[str]:
-        for name in self.store.storage.children(THREADS):
+        for name in folder_names(self.store):
             # These are only for a suggestion. `threads` and `verify` report what is damaged.
             with suppress(CorruptionError, StorageError):
                 if (thread_id := self.store.thread_id_in(f"{THREADS}/{name}")) is not None:

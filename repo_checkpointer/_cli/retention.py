@@ -12,14 +12,12 @@ import click
 from .._store.store import Store
 from .._views.text import count, safe
 from .._views.threads import STATUSES
-from .output import echo, echo_json, json_option, progress
+from .output import dry_run_option, echo, echo_json, json_option, progress
 
 if TYPE_CHECKING:
     from .._upkeep.retention import Retention, RetentionResult
 
 F = TypeVar("F", bound=Callable[..., Any])
-
-dry_run_option = click.option("--dry-run", is_flag=True, help="Say what would be done, and change nothing.")
 
 
 def removal_options(function: F) -> F:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 import re
-import subprocess
 from dataclasses import dataclass
 
 from .._errors import UsageError, command
 from .._json import digest
 from .._storage import ANY, LOCAL, FileStorage, Stamp, Storage
+from .._store.git import Git
 from .._store.layout import local
 from .._store.store import Store
 
@@ -91,23 +91,7 @@ class Place:
 
     def is_as_committed(self) -> bool:
         """Whether git holds the file as it is. A clone or a checkout gives it a new time, with nobody at work on it."""
-        if not isinstance(self.storage, FileStorage):
-            return False
-        folder, name = os.path.split(self.where)
-        return _git(folder, "--literal-pathspecs", "status", "--porcelain", "--ignored", "-uall", "--", name) == b""
-
-
-def ignored_by_git(folder: str | os.PathLike[str], names: list[str]) -> list[str]:
-    return (_git(folder, "check-ignore", "--", *names) or b"").decode().splitlines()
-
-
-def _git(folder: str | os.PathLike[str], *words: str) -> bytes | None:
-    """What git prints, or `None` if it has no answer: it is not installed, or this is no repository."""
-    try:
-        done = subprocess.run(["git", "--no-optional-locks", *words], cwd=folder, capture_output=True, timeout=10)
-    except (OSError, subprocess.TimeoutExpired):
-        return None
-    return done.stdout if done.returncode == 0 else None
+        return Git(self.storage).is_as_committed(self.name)
 
 
 def is_stored_name(name: str) -> bool:

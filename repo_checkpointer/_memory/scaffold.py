@@ -11,11 +11,11 @@ from .._store.store import Store
 from .._validation import schema_text
 from . import catalog
 from .document import Document
-from .migrate import FILE
 from .place import Place
 from .shape import BUILT_IN, Shape
 from .values import NOTHING
 
+MIGRATION_FILE = "state_migrations.py"
 _MIGRATIONS = b'''"""Steps between versions of this project's state. `repo-checkpointer migrate` runs this file.
 
 Pass the same objects to your program, which then upgrades older state as it reads:
@@ -50,7 +50,7 @@ def scaffold_project(store: Store) -> Iterator[tuple[str, bool]]:
     for name in BUILT_IN:
         yield _make_file(project / (schema := catalog.editable_schema(name)), schema_text(name))
         yield _make_document(store, project / f"{name}.json", project / schema)
-    yield _make_file(project / FILE, _MIGRATIONS)
+    yield _make_file(project / MIGRATION_FILE, _MIGRATIONS)
 
 
 def _make_file(path: Path, data: bytes) -> tuple[str, bool]:

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from contextlib import suppress
 
 from .._errors import ConflictError, LeaseError, MissingError, SchemaError, UsageError, command
 from .._history.fold import History
-from .._json import Record, parse_edited, pretty
+from .._json import Path, Record, parse_edited, pretty
 from .._validation import builtin
 from .edits import Edit, read_edit
 from .lease import lease_holder
@@ -30,6 +29,18 @@ class Amendment:
         builtin("snapshot").check(document, where)
         if document["thread_id"] != self._thread.id:
             raise UsageError(f"{where} is a copy of the thread {document['thread_id']!r}, not of {self._thread.id!r}.")
+        return document
+
+    def parse_other(self, data: bytes, where: str) -> Record:
+        """A copy that may not have been made from `start`, so that it could overwrite an edit in `state.json`."""
+        thread, document = self._thread, self.parse(data, where)
+        if self._file not in (None, data):
+            pending = None if self._file_is_refused else thread.read(thread.pending_edit)
+            if not pending or _paths(pending) - _paths(self.check(document, where)):
+                raise ConflictError(
+                    f"{thread.snapshot.where} has a hand edit that {where} would overwrite. Nothing was changed.\n"
+                    f"Make both edits in one file, or drop that one: {command('repair', thread.id, '--discard-edit')}"
+                )
         return document
 
     def check(self, document: Record, where: str) -> Edit | None:
@@ -70,20 +81,14 @@ class Amendment:
             return data
 
     def _read(self, history: History, document: Record, where: str) -> Edit | None:
-        thread = self._thread
         if self._file is None and pretty(document) == self.start:
             return None  # Even if the thread has moved on.
-        try:
-            return read_edit(thread, history, document)
-        except (ConflictError, SchemaError) as error:
-            # These speak of state.json and of discarding its edit, which is no way out for a copy.
-            text = str(error).replace(f"{thread.snapshot.where}:", f"{where}:")
-            if not self._file_is_refused:
-                discard = re.escape(command("repair", thread.id, "--discard-edit"))
-                text = re.sub(rf"(?:\n|(?<=\.) )[^.\n]*{discard}\Z", "", text)
-            error.args = (text,)
-            raise
+        return read_edit(self._thread, history, document, where=where, can_discard=self._file_is_refused)
 
     def _check_not_leased(self) -> None:
         if holder := lease_holder(self._storage, self._thread.id):
             raise LeaseError(f"The thread {self._thread.id!r} is leased by {holder}. Edit it when that worker is done.")
+
+
+def _paths(edit: Edit | None) -> set[Path]:
+    return {path for path, _, _ in edit.changes} if edit else set()

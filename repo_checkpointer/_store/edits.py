@@ -12,10 +12,14 @@ from .._history.status import has_triggers, node_of, open_sends, open_subgraphs,
 from .._json import ABSENT, Json, Path, Record, differences, dumps_sorted, format_path, now, same, tag_of, walk
 from .._langgraph import SENDS, START, is_state
 from .._plain import MESSAGE_TAGS, plain
+from .recode import recoded
 from .snapshot import channels_of, digests, render
 
 if TYPE_CHECKING:
     from .thread import Thread
+
+READ_ONLY = ("delta_channels", "transcripts", "opaque", "private")
+"""The parts of a snapshot that hold channels which cannot be edited."""
 
 
 class Edit(NamedTuple):
@@ -46,24 +50,33 @@ def user_name() -> str:
         return "unknown"
 
 
-def read_edit(thread: Thread, history: History, document: Record, *, accepted: object = None) -> Edit | None:
+def read_edit(
+    thread: Thread,
+    history: History,
+    document: Record,
+    *,
+    accepted: object = None,
+    where: str | None = None,
+    can_discard: bool = True,
+) -> Edit | None:
     """The edit in a snapshot, or `None` if it comes to no change.
 
-    `accepted` is the digest of an edit that a run has already started from, so it is too late to object.
+    `accepted` is the digest of an edit that a run has already started from, so it is too late to object. For a copy
+    of `state.json`, `where` names it, and `can_discard` says whether dropping that file's edit is a way out.
     """
-    return _Reader(thread, history, document).read(accepted)
+    return _Reader(thread, history, document, where or thread.snapshot.where, can_discard).read(accepted)
 
 
 class _Reader:
-    def __init__(self, thread: Thread, history: History, document: Record) -> None:
-        self._thread, self._history, self._document = thread, history, document
-        self._where, self._way_out = thread.snapshot.where, thread.snapshot.way_out
-        self._discard = command("repair", thread.id, "--discard-edit")
+    def __init__(self, thread: Thread, history: History, document: Record, where: str, can_discard: bool) -> None:
+        self._thread, self._history, self._document, self._where = thread, history, document, where
+        self._way_out = f"\n{thread.snapshot.way_out}" if can_discard else ""
+        self._discard = command("repair", thread.id, "--discard-edit") if can_discard else None
 
     def read(self, accepted: object) -> Edit | None:
         document, history = self._document, self._history
         if (head := history.latest()) is None:
-            raise ConflictError(f"{self._where} was edited, but the log has no checkpoint.\n{self._way_out}")
+            raise ConflictError(f"{self._where} was edited, but the log has no checkpoint.{self._way_out}")
         current = render(history, head, self._thread.log.shelf)
         digest, rest = digests(document)
         made_from, rest_was = document["digest"].split("-")
@@ -79,10 +92,14 @@ class _Reader:
         if not changes:
             return None
         if document["checkpoint"] != head.id or made_from != digests(current)[0]:
+            way_out = (
+                f"Bring the file up to date (your copy is kept), then edit again: {self._discard}"
+                if self._discard
+                else "Make the edit again, on the thread as it is now."
+            )
             raise ConflictError(
                 f"{self._where}: the edit was made on step {document['step']}, and the thread has moved on since, "
-                f"to step {current['step']}. It was not applied, and the file is as you left it.\n"
-                f"Bring the file up to date (your copy is kept), then edit again: {self._discard}"
+                f"to step {current['step']}. It was not applied, and the file is as you left it.\n{way_out}"
             )
         untouched = {c: history.values.get(value) for c, value in head.state.values.items() if c not in old}
         edit = Edit(head, new | untouched, with_versions(head.state.graph, old, new), digest, changes)
@@ -100,34 +117,29 @@ class _Reader:
         is_current = self._document["digest"].split("-")[1] == current["digest"].split("-")[1]
         path = next((path for path, _, _ in differences(theirs, mine)), ()) if is_current else ()
         raise SchemaError(
-            f'{self._where}: {format_path(path) or "something"} was changed, but only "values" can be edited.\n'
+            f'{self._where}: {format_path(path) or "something"} was changed, but only "values" can be edited.'
             + self._way_out,
             path,
         )
 
     def _normalise(self, old: dict[str, Json]) -> dict[str, Json]:
-        """Through the codec and back: that checks each tag, and moves any secret that was typed in."""
-        codec = self._thread.store.standin_codec(self._thread.log.shelf)
         new = {}
         try:
             typed = _aligned(self._thread.log.shelf.resolve(self._document["values"])[0], old)
             for channel, json in typed.items():
-                path = ("values", channel)
                 if not same(json, old.get(channel, ABSENT)):
-                    json = codec.encode(codec.decode(json, self._where, path), self._where, path)
+                    json = recoded(self._thread, json, self._where, ("values", channel))
                 new[channel] = json
         except (SchemaError, CorruptionError) as error:
-            raise SchemaError(f"{error}\n{self._way_out}", getattr(error, "path", ())) from None
+            raise SchemaError(f"{error}{self._way_out}", getattr(error, "path", ())) from None
         return new
 
     def _invalid(self, path: Path, cause: str) -> NoReturn:
         path = ("values", *path)
-        raise SchemaError(f"{self._where}: {format_path(path)} {cause}.\n{self._way_out}", path)
+        raise SchemaError(f"{self._where}: {format_path(path)} {cause}.{self._way_out}", path)
 
     def _check_channels(self, edit: Edit, old: dict[str, Json], current: Record) -> None:
-        read_only = {
-            c for part in ("delta_channels", "transcripts", "opaque", "private") for c in current.get(part, ())
-        }
+        read_only = {channel for part in READ_ONLY for channel in current.get(part, ())}
         for channel in edit.channels:
             if not is_state(channel):
                 self._invalid((channel,), "is one of LangGraph's own channels, and an edit never re-routes a graph")
@@ -182,7 +194,8 @@ class _Reader:
     def _lost(self, path: Path, reason: str) -> NoReturn:
         raise ConflictError(
             f"{self._where}: the edit of {format_path(('values', *path))} would be lost, because {reason}.\n"
-            f"Use graph.update_state() instead, or edit after this step. Drop the edit with: {self._discard}"
+            "Use graph.update_state() instead, or edit after this step."
+            + (f" Drop the edit with: {self._discard}" if self._discard else "")
         )
 
 

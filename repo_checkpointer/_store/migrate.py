@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from .._errors import LeaseError, MissingError
@@ -11,8 +12,10 @@ from .._history.fold import Checkpoint, History, Line
 from .._json import Json, Record, same, tag_of
 from .._langgraph import DELTA_COUNTERS, is_state
 from .._migrations import Migrations
+from .builder import LogBuilder, values_of, writes_of
 from .lease import lease_holder
-from .rewrite import LogBuilder, install, rewriting, values_of, writes_of
+from .recode import recoded
+from .rewrite import install, rewriting
 from .snapshot import render
 from .thread import Thread
 from .upgrade import Heirs, Upgrade, rekeyed
@@ -40,8 +43,7 @@ def migrate_thread(
     def survey(history: History) -> tuple[int, bool]:
         behind = sum(not rewriter.is_done(line) for line in history.lines)
         if behind:
-            if holder := lease_holder(thread.store.storage, thread.id):
-                raise LeaseError(f"The thread {thread.id!r} is leased by {holder}. Migrate it once that is done.")
+            _check_not_leased(thread)
             thread.pending_edit(history)
             if dry_run:
                 rewriter.run(history, None)
@@ -53,11 +55,17 @@ def migrate_thread(
     behind, is_stale = thread.read(survey, whole=True)
     if behind and not dry_run:
         with rewriting(thread) as history:
+            _check_not_leased(thread)
             rewriter.run(history, builder := LogBuilder(thread))
             install(thread, builder.lines)
     elif is_stale:
         thread.flush(closing=False)
     return behind
+
+
+def _check_not_leased(thread: Thread) -> None:
+    if holder := lease_holder(thread.store.storage, thread.id):
+        raise LeaseError(f"The thread {thread.id!r} is leased by {holder}. Migrate it once that is done.")
 
 
 class _Rewriter:
@@ -124,9 +132,10 @@ class _Rewriter:
         """What a step made goes through the codec: that checks each tag, moves any secret, and encrypts again."""
         if not opaque and any(same(json, old) for old in before):
             return json
-        codec, path = self._codec(self._serde if opaque else None), ("values", channel)
-        where = f"{self._where}, after the migration steps"
-        return codec.encode(codec.decode(json, where, path), where, path)
+        where, path = f"{self._where}, after the migration steps", ("values", channel)
+        if not opaque:
+            return recoded(self._thread, json, where, path)
+        return self._codec.encode(self._codec.decode(json, where, path), where, path)
 
     def _unveil(self, json: Json) -> Json:
         if tag_of(json) != "opaque":
@@ -136,14 +145,15 @@ class _Rewriter:
                 f"{self._where}: the values were stored by the program's own serializer. Nothing was changed. "
                 "Give it to the migration file, as a variable named serde."
             )
-        codec = self._codec(self._serde)
+        codec = self._codec
         return codec.encode_clear(codec.decode(json, self._where, ("values",)), self._where, ("values",))
 
-    def _codec(self, serde: SerializerProtocol | None) -> Codec:
+    @cached_property
+    def _codec(self) -> Codec:
+        """With the program's own serializer."""
         from .._codec import Classes, Codec
 
-        store, shelf = self._thread.store, self._thread.log.shelf
-        return Codec(shelf.vault, store.scanner, Classes(), serde=serde) if serde else store.standin_codec(shelf)
+        return Codec(self._thread.log.shelf.vault, self._thread.store.scanner, Classes(), serde=self._serde)
 
 
 def _renamed_counters(history: History, line: Line, heirs: Heirs) -> Record:

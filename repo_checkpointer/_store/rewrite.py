@@ -5,89 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 
-from .._errors import ConflictError, command
-from .._history.compose import Composer, Draft, NewWrite, base_for
-from .._history.fold import Checkpoint, History, Line
+from .._errors import ConflictError
+from .._history.fold import Checkpoint, History
 from .._history.status import valueless_channels
-from .._json import BAD_JSON, Json, Record, loads
-from .._lines import CONFLICT_MARKERS, unseal
-from .._validation import builtin
-from .layout import ARTIFACTS, LEDGER, SECRETS, local
-from .log import adopt, fold_lines, header_line
+from .._json import BAD_JSON, loads
+from .builder import LogBuilder
+from .builder import values_of as values_of
+from .layout import ARTIFACTS, SECRETS, local
+from .log import header_line
+from .orphans import orphans
 from .thread import Thread
 
-_STORAGE_FIELDS = ("base", "uses", "values", "graph", "writes", "artifacts", "secrets", "sum")
 _MOST_TOMBSTONE_IDS = 512
-
-
-class LogBuilder:
-    """A new log for a thread, made from lines of other histories. Each is compared anew with those before it."""
-
-    def __init__(self, thread: Thread) -> None:
-        self._shelf = thread.log.shelf
-        self.history = History(self._shelf)
-        header, line = header_line(thread.id)
-        self.history.add(header, 1)
-        self.lines = [line]
-
-    @classmethod
-    def of(cls, thread: Thread, lines: Iterable[bytes], where: str) -> LogBuilder:
-        """Starts from a whole log of the thread, byte for byte. `where` names that log in errors."""
-        builder = cls(thread)
-        if kept := [line.strip() for line in lines if line.strip()]:
-            builder.history, builder.lines = History(builder._shelf), kept
-            fold_lines(builder.history, thread.id, kept, 1, where)
-        return builder
-
-    def take(self, source: LogBuilder, line: Line, fields: Record) -> None:
-        """As `copy`, but a line that needs no change keeps its bytes, so its private values need not be here."""
-        record = line.record
-        bases = (record.get("base"), *record.get("uses", ()))
-        if fields or any(checksum and checksum not in self.history.by_sum for checksum in bases):
-            self.copy(source.history, line, fields)
-        else:
-            self.lines.append(data := source.lines[line.number - 1])
-            self.history.add(record, len(self.lines), len(data))
-
-    def copy(
-        self,
-        source: History,
-        line: Line,
-        fields: Record | None = None,
-        *,
-        state: tuple[dict[str, Json], Record] | None = None,
-        writes: list[NewWrite] | None = None,
-        private: Collection[str] = (),
-    ) -> None:
-        """Add a line. Other `fields` (`None` removes one), `state` (values, graph) or `writes` may replace its own."""
-        record, kind = line.record, line.record["kind"]
-        if kind == "thread":
-            return
-        head = {key: source.literal(record, key) for key in record if key not in _STORAGE_FIELDS} | (fields or {})
-        head = {key: value for key, value in head.items() if value is not None}
-        follows = head.get("parent" if kind == "checkpoint" else "checkpoint")
-        composer = Composer(
-            self.history, base_for(self.history, head.get("ns", ""), follows), {*source.private_channels, *private}
-        )
-        if kind == "writes":
-            self.add(composer.writes(head, writes_of(source, line) if writes is None else writes))
-        elif kind in ("checkpoint", "edit"):
-            self.add(composer.state(head, *(state or (values_of(source, line), line.graph))))
-        else:
-            self.add(Draft(head, {}, {}))
-
-    def add(self, draft: Draft) -> None:
-        record, line = self._shelf.pack(draft.record, builtin("event"), draft.private)
-        self.lines.append(line)
-        adopt(self.history, self.history.add(record, len(self.lines), len(line)), draft)
-
-
-def values_of(history: History, line: Line) -> dict[str, Json]:
-    return {channel: history.values.get(value) for channel, value in line.values.items()}
-
-
-def writes_of(history: History, line: Line) -> list[NewWrite]:
-    return [NewWrite(write.position, write.channel, history.values.get(write.value)) for write in line.writes]
 
 
 def ledger_lock(thread: Thread) -> str:
@@ -102,47 +31,39 @@ def rewriting(thread: Thread) -> Iterator[History]:
         yield thread.log.history
 
 
-def install(thread: Thread, lines: list[bytes], *, same_state: bool = False, keep_secrets: bool = False) -> None:
-    """Under the lock: put a new log in place. Only then does what the old one needed go.
+def install(
+    thread: Thread,
+    lines: list[bytes],
+    *,
+    same_state: bool = False,
+    pruning: bool = False,
+    only_secrets: Collection[str] | None = None,
+) -> None:
+    """Under the lock: put a new log in place. Only then does what the old one needed go, as in `finish_install`.
 
     `same_state` promises that the latest checkpoint stays as it is.
     """
-    # A secret that the old log did not use may be another git branch's, and nothing could bring it back.
-    own = () if keep_secrets else thread.log.history.lines
-    disposable = {thread.log.shelf.secret(secret) for line in own for secret in line.record.get("secrets", ())}
     # A kill may leave no snapshot, but never one that the log contradicts.
     if not same_state and thread.snapshot.edited() is None:
         thread.store.storage.delete(thread.snapshot.name)
     thread.log.replace(lines)
-    finish_install(thread, disposable)
+    finish_install(thread, pruning=pruning, only_secrets=only_secrets)
 
 
-def finish_install(thread: Thread, disposable_secrets: Collection[str] = ()) -> None:
-    """Bring the snapshot, the artifacts and the cache in step with a log that was just replaced."""
+def finish_install(thread: Thread, *, pruning: bool = False, only_secrets: Collection[str] | None = None) -> None:
+    """Bring the snapshot and the cache in step with a log that was just read whole, and remove its `orphans`.
+
+    With `only_secrets`, no secret goes that is not among these names.
+    """
     storage, secrets = thread.store.storage, local(f"{thread.folder}/{SECRETS}/")
     if thread.snapshot.edited() is None:
         thread.write_snapshot()
     with storage.locked(ledger_lock(thread)):
-        for name in orphans(thread, thread.log.history):
-            if name in disposable_secrets or not name.startswith(secrets):
+        for name in orphans(thread, thread.log.history, pruning=pruning):
+            if only_secrets is None or name in only_secrets or not name.startswith(secrets):
                 storage.delete(name)
     if thread.log.cache_is_due(closing=True):
         thread.log.write_cache()
-
-
-def orphans(thread: Thread, history: History) -> list[str]:
-    """Artifacts and secrets that neither the whole history nor the ledger refers to."""
-    storage, folder = thread.store.storage, thread.folder
-    records = [line.record for line in history.lines]
-    for name in (f"{folder}/{LEDGER}", local(f"{folder}/{LEDGER}")):
-        where, way_out = storage.describe(name), f"See: {command('verify')}"
-        for number, line in enumerate(storage.read_log(name).lines, 1):
-            if line.strip() and not line.startswith(CONFLICT_MARKERS):
-                records.append(unseal(line, builtin("call"), where, number, way_out))
-    used = {name for record in records for name in record.get("artifacts", ())}
-    used |= {f"{secret}.json" for record in records for secret in record.get("secrets", ())}
-    places = (f"{folder}/{ARTIFACTS}", local(f"{folder}/{ARTIFACTS}"), local(f"{folder}/{SECRETS}"))
-    return [f"{place}/{name}" for place in places for name in storage.children(place) if name not in used]
 
 
 def newest(history: History, count: int) -> list[Checkpoint]:
@@ -187,7 +108,7 @@ def keep_only(thread: Thread, choose: Callable[[History], Collection[Checkpoint]
     with rewriting(thread) as history:
         kept = with_delta_ancestors(history, choose(history))
         if dropped := len(history.in_order) - len(kept):
-            install(thread, lines_of_only(thread, history, kept), same_state=history.latest() in kept)
+            install(thread, lines_of_only(thread, history, kept), same_state=history.latest() in kept, pruning=True)
         return dropped
 
 
@@ -260,4 +181,4 @@ def copy_thread(source: Thread, target: Thread, copy_calls: Callable[[], None]) 
         copy_calls()
         lines = [line for line in storage.read_log(source.log.name).lines if line.strip()]
         target.log.replace([header_line(target.id)[1], *lines[1:]])
-        finish_install(target, copied)
+        finish_install(target, only_secrets=copied)

@@ -8,7 +8,7 @@ from __future__ import annotations
 from functools import cached_property
 
 from .._errors import VersionError
-from .._json import ABSENT, TAG, Json, Record, same, tag_of
+from .._json import ABSENT, Json, Record, same, tag_of
 from .._langgraph import OVERWRITE
 from .._migrations import Step, run_steps
 
@@ -84,15 +84,19 @@ def _varied(json: Json) -> Json:
     return json | {"x": "x"} if type(json) is dict else f"{json or ''}x"
 
 
-def _path_inside(json: Json) -> tuple[str, ...]:
-    """Where the channel's value is, in a write that bypasses the reducer or in a delta channel's snapshot."""
-    if tag_of(json) == "dataclass" and json.get("class") == "langgraph.types:Overwrite":
-        return ("fields", "value")
+def overwrite_path(json: Json) -> tuple[str, ...]:
+    """Where the channel's value is in an `Overwrite`, in any of its three forms. Empty for any other write."""
     if type(json) is not dict:
         return ()
-    if "value" in json and (json.get(TAG) == "delta_snapshot" or json.get("type") == OVERWRITE):
+    if tag_of(json) == "dataclass" and json.get("class") == "langgraph.types:Overwrite":
+        return ("fields", "value") if type(fields := json.get("fields")) is dict and "value" in fields else ()
+    if "value" in json and json.get("type") == OVERWRITE:
         return ("value",)
     return (OVERWRITE,) if json.keys() == {OVERWRITE} else ()
+
+
+def _path_inside(json: Json) -> tuple[str, ...]:
+    return ("value",) if tag_of(json) == "delta_snapshot" and "value" in json else overwrite_path(json)
 
 
 def _unwrapped(json: Json) -> Json:

@@ -14,6 +14,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from pydantic_core import to_jsonable_python
 
 from .._errors import UsageError
+from .._langgraph import postgres_cursor, skip_sqlite_setup
 from .._saver.saver import RepoSaver
 from .._secrets import is_credential_name
 from .serializer import flattened
@@ -158,8 +159,7 @@ class _SqliteEnd(_SqlEnd):
         super().__init__(copy.copy(saver))
         columns = {row[1] for row in self.rows("PRAGMA table_info(writes)")}
         self._is_empty, self._has_paths = not columns, "task_path" in columns
-        # Any read would run setup(), which makes tables and adds a column to an older file.
-        self.saver.is_setup, self.saver._has_task_path = True, self._has_paths
+        skip_sqlite_setup(self.saver, has_task_path=self._has_paths)
 
     def rows(self, statement: str, *values: str) -> list[tuple[Any, ...]]:
         if statement.startswith("SELECT") and self._is_empty:
@@ -181,7 +181,7 @@ class _PostgresEnd(_SqlEnd):
         self.refusals += (DataError,)
 
     def rows(self, statement: str, *values: str) -> list[tuple[Any, ...]]:
-        with self.saver._cursor() as cursor:
+        with postgres_cursor(self.saver) as cursor:
             cursor.execute(statement.replace("?", "%s"), values)
             return [tuple(row.values()) for row in cursor.fetchall()]
 

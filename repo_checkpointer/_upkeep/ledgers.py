@@ -11,11 +11,11 @@ from .._json import Record
 from .._ledger.journal import Journal, rank, read_calls
 from .._lines import CONFLICT_MARKERS
 from .._storage import Storage
+from .._store.git import Git
 from .._store.layout import KEYS, local
 from .._store.store import Store
 from .._views.text import count
 from .findings import Finding, Remedy, fault, note, torn_tail
-from .git import Git
 from .salvage import Calls, salvage
 from .shelves import References
 from .values import TagChecker

@@ -9,15 +9,16 @@ from typing import Literal
 from .._errors import ConflictError, SchemaError
 from .._json import Record, now, parse_edited
 from .._ledger.book import Book
+from .._store.builder import LogBuilder
 from .._store.edits import read_edit, user_name
+from .._store.git import Git
 from .._store.layout import LEDGER
-from .._store.rewrite import LogBuilder, finish_install, ledger_lock
+from .._store.rewrite import finish_install, ledger_lock
 from .._store.snapshot import digests
 from .._store.store import Store
 from .._store.thread import Thread
 from .._validation import builtin
 from .findings import keep_copy
-from .git import Git
 from .ledgers import has_markers, key_file, key_lock
 from .merge_calls import LedgerMerge
 from .shelves import find_artifact
@@ -137,7 +138,7 @@ class _ThreadMerge:
         try:
             builtin("snapshot").check(document := parse_edited(data, where), where)
             if "-".join(digests(document)) != document["digest"] and (
-                edit := read_edit(self._thread, log.history, document)
+                edit := read_edit(self._thread, log.history, document, where=where, can_discard=False)
             ):
                 log.add(edit.draft(log.history))
         except (ConflictError, SchemaError) as refusal:
@@ -157,5 +158,5 @@ class _ThreadMerge:
         self._merged.warnings += (f"{refusal} A copy is kept: {copy}" for refusal in self._refusals)
         thread.log.replace(lines)
         self._storage.delete(thread.snapshot.name)
-        finish_install(thread)
+        finish_install(thread, only_secrets=())
         self._merged.files += [thread.log.name, thread.snapshot.name]

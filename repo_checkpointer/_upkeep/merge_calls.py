@@ -9,10 +9,10 @@ from .._errors import CorruptionError
 from .._json import Record, brief
 from .._ledger.journal import OPEN, rank, read_calls
 from .._plain import plain
+from .._store.git import Git
 from .._store.layout import local
 from .._store.store import Store
 from .findings import replace_log
-from .git import Git
 from .ledgers import read_ledger, standing
 from .salvage import Calls, in_doubt
 from .sides import Sides, from_git, from_markers, lines_of

@@ -11,14 +11,11 @@ from typing import ClassVar
 from .._history.fold import Checkpoint, History
 from .._history.status import metadata_field, status_of
 from .._ledger.book import Book
-from .._store.layout import LEDGER
 from .._store.lease import lease_holder
-from .._store.rewrite import erase, install, ledger_lock, lines_of_only, with_delta_ancestors
+from .._store.orphans import orphans
+from .._store.rewrite import erase, finish_install, install, lines_of_only, with_delta_ancestors
 from .._store.thread import Thread
 from .._views.text import moment
-from .git import Git
-from .ledgers import LedgerCheck
-from .shelves import References
 
 
 class Spared(Exception):
@@ -96,20 +93,17 @@ class Deletion(Removal):
 @dataclass
 class Pruning(Removal):
     keep: int
-    git: Git
 
     def _count(self, thread: Thread, history: History) -> int | None:
         count = len(history.in_order) - len(self._kept(history))
         # A prune that was killed has left only orphans to remove.
-        return count if count or self._orphans(thread, history) else None
+        return count if count or orphans(thread, history, pruning=True) else None
 
     def apply(self, thread: Thread, history: History) -> None:
         if len(kept := self._kept(history)) < len(history.in_order):
-            install(thread, lines_of_only(thread, history, kept), same_state=True, keep_secrets=True)
-        thread.log.refresh(whole=True)
-        with thread.store.storage.locked(ledger_lock(thread)):
-            for name in self._orphans(thread, thread.log.history):
-                thread.store.storage.delete(name)
+            install(thread, lines_of_only(thread, history, kept), same_state=True, pruning=True)
+        else:
+            finish_install(thread, pruning=True)
 
     def _kept(self, history: History) -> set[Checkpoint]:
         """A subgraph's run goes with the root checkpoint that started it, else a thread would still grow for ever."""
@@ -130,12 +124,3 @@ class Pruning(Removal):
     def _recent(self, checkpoints: list[Checkpoint]) -> list[Checkpoint]:
         young = [c for c in checkpoints[: -self.keep] if not self._is_old(c.record["at"])]
         return young + checkpoints[-self.keep :]
-
-    def _orphans(self, thread: Thread, history: History) -> list[str]:
-        ledger = LedgerCheck(thread.store, self.git, f"{thread.folder}/{LEDGER}", thread.id)
-        if error := ledger.tracked.error or ledger.twin.error:
-            raise error
-        references = References(thread.store, self.git, thread.folder)
-        references.add(line.record for line in history.lines)
-        ledger.refer(references)
-        return references.unused(pruning=True)

@@ -8,9 +8,10 @@ from .._errors import ConflictError, CorruptionError, SchemaError
 from .._history.fold import History
 from .._json import BAD_JSON, Record, digest, loads
 from .._ledger.journal import read_calls
+from .._store.builder import LogBuilder
 from .._store.layout import LEDGER, local, user_schema_name
 from .._store.lease import lease_holder
-from .._store.rewrite import LogBuilder, finish_install, install, ledger_lock, rewriting
+from .._store.rewrite import finish_install, install, ledger_lock, rewriting
 from .._store.thread import Thread
 from .._views.text import moment
 from .archive import Reader
@@ -62,10 +63,10 @@ class Restoration:
             weave, before = Weave(kept, other), len(history.in_order)
             if weave.added or is_newer:
                 lines = weave.in_order(thread) if weave.added else kept.lines
-                install(thread, lines, same_state=not is_newer, keep_secrets=True)
+                install(thread, lines, same_state=not is_newer, only_secrets=())
             # Where the thread has its own line for a checkpoint, the archive's files for it are not needed.
             thread.log.refresh(whole=True)
-            finish_install(thread, written)
+            finish_install(thread, only_secrets=written)
             return len(kept.history.in_order) + weave.count - before
 
     def _read_calls(self, name: str, lines: list[bytes]) -> Calls:

@@ -20,7 +20,6 @@ from .._store.thread import Thread
 from .._views.threads import STATUSES, folder_names
 from . import archive as archives
 from .findings import Track
-from .git import Git
 from .removal import Deletion, Pruning, Removal, Spared
 from .restore import Restoration
 from .values import TagChecker
@@ -75,8 +74,7 @@ class Retention:
             raise UsageError("Say what prune is to keep: keep=N, older_than=timedelta(...), or both.")
         if keep is not None and (type(keep) is not int or keep < 1):
             raise UsageError(f"keep= is a whole number from 1 up, not {keep!r}. To keep nothing, use delete.")
-        git = Git(self._store.storage)
-        job = Pruning(self._book, _cutoff(older_than), _statuses(status), force, keep or 1, git)
+        job = Pruning(self._book, _cutoff(older_than), _statuses(status), force, keep or 1)
         return self._remove(job, threads, archive, dry_run)
 
     def delete(

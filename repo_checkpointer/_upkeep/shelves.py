@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Iterator
 from functools import partial
 
 from .._errors import command
 from .._json import BAD_JSON, Record, digest, loads
-from .._store.layout import ARTIFACTS, LEDGER, LOG, SECRETS, local
-from .._store.shelf import ARTIFACT_NAME
+from .._store.git import Git
+from .._store.layout import ARTIFACTS, SECRETS, local
+from .._store.orphans import unused
 from .._store.store import Store
 from .._views.text import count
 from .findings import Finding, Remedy, fault, keep_copy, note, remove
-from .git import Git
-
-SECRET_NAME = re.compile(r"[0-9a-f]{20}\.json")
-_SECRET_ID = re.compile(rb'"([0-9a-f]{20})"')
 
 
 class References:
@@ -24,6 +20,7 @@ class References:
 
     def __init__(self, store: Store, git: Git, folder: str) -> None:
         self._store, self._storage, self._git, self._folder = store, store.storage, git, folder
+        self._records: list[Record] = []
         self._tracked: set[str] = set()
         self._spare: set[str] = set()
         self._secrets: set[str] = set()
@@ -32,6 +29,7 @@ class References:
 
     def add(self, records: Iterable[Record], *, tracked: bool = True) -> None:
         for record in records:
+            self._records.append(record)
             (self._tracked if tracked else self._spare).update(record.get("artifacts", ()))
             self._secrets.update(f"{secret}.json" for secret in record.get("secrets", ()))
 
@@ -46,23 +44,9 @@ class References:
                 yield self._broken_artifact(name, path, data)
         yield from self._missing_secrets()
 
-    def unused(self, *, pruning: bool = False) -> list[str]:
-        """Only true once every line of the folder was read. When `pruning`, this branch's past does not count."""
-        used = self._tracked | self._spare
-        places = (f"{self._folder}/{ARTIFACTS}", local(f"{self._folder}/{ARTIFACTS}"))
-        names = [
-            f"{place}/{name}"
-            for place in places
-            for name in self._storage.children(place)
-            if ARTIFACT_NAME.fullmatch(name) and name not in used
-        ]
-        place = local(f"{self._folder}/{SECRETS}")
-        secrets = {name for name in self._storage.children(place) if SECRET_NAME.fullmatch(name)} - self._secrets
-        # All branches share .local/, and git could not bring a secret back.
-        for file in (LOG, LEDGER) if secrets else ():
-            for data in self._git.read(f"{self._folder}/{file}", self._git.other_work if pruning else self._git.tips):
-                secrets -= {f"{found.decode()}.json" for found in _SECRET_ID.findall(data or b"")}
-        return names + [f"{place}/{name}" for name in sorted(secrets)]
+    def unused(self) -> list[str]:
+        """Only true once every line of the folder was read."""
+        return unused(self._storage, self._git, self._folder, self._records)
 
     def orphan(self, name: str) -> Finding:
         return note(

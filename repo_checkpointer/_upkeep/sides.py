@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from .._errors import CorruptionError
 from .._storage.logfile import is_torn
-from .git import Git
+from .._store.git import Git
 
 _MARKER = re.compile(rb"([<|=>])\1{6}(?: .*)?")
 _FOLLOWS = {b"<": (b">",), b"|": (b"<",), b"=": (b"<", b"|"), b">": (b"=",)}

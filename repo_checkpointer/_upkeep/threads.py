@@ -11,13 +11,13 @@ from .._errors import ConflictError, CorruptionError, MissingError, SchemaError,
 from .._history.fold import History, Line
 from .._json import BAD_JSON, loads
 from .._storage import Chunk
+from .._store.git import Git
 from .._store.layout import ARTIFACTS, LEDGER, LOG, SECRETS, SNAPSHOT, local, thread_folder
 from .._store.log import fold_lines, header_line, merge_needed
 from .._store.store import Store
 from .._store.thread import Thread
 from .._views.text import count
 from .findings import ACCEPT_LOSS, Finding, Remedy, fault, leftover, note, replace_log, torn_tail
-from .git import Git
 from .ledgers import LedgerCheck, has_markers
 from .shelves import References
 from .snapshots import SnapshotCheck

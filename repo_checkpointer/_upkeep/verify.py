@@ -10,6 +10,7 @@ from .._errors import CorruptionError, RepoCheckpointerError, StorageError, Vers
 from .._ledger.book import Book
 from .._memory.check import check_documents
 from .._storage import LOCAL, Storage
+from .._store.git import Git
 from .._store.layout import (
     ARTIFACTS,
     KEYS,
@@ -25,13 +26,10 @@ from .._store.layout import (
 )
 from .._store.store import Store
 from .findings import Finding, Remedy, Track, fault, is_abandoned, leftover, note
-from .git import Git
 from .ledgers import LedgerCheck, key_file, key_lock
 from .shelves import References
 from .threads import check_thread
 from .values import TagChecker
-
-__all__ = ["Finding", "verify"]
 
 _TRIES = 3
 

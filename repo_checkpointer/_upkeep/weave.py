@@ -16,7 +16,7 @@ from .._history.compose import Draft
 from .._history.fold import Checkpoint, History, Line
 from .._history.status import metadata_field
 from .._json import Json, Record, digest, dumps, dumps_sorted
-from .._store.rewrite import LogBuilder, values_of, writes_of
+from .._store.builder import LogBuilder, values_of, writes_of
 from .._store.thread import Thread
 
 Key: TypeAlias = tuple[str, str]

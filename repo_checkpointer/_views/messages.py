@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import reduce
+from operator import getitem
 
 from .._json import ABSENT, BAD_JSON, Json, Record, loads, tag_of
+from .._langgraph import REMOVE_ALL
 from .._plain import plain
+from .._store.steps import overwrite_path
 from .text import inline
 
 _ROLES = {"user": "human", "assistant": "ai"} | {
     role: role for role in ("human", "ai", "system", "developer", "tool", "function", "remove")
 }
-_OVERWRITE = "__overwrite__"
-_REMOVE_ALL = "__remove_all__"
 
 
 def as_message(stored: Json, channel: str = "") -> Record | None:
@@ -62,7 +64,7 @@ def replay(seed: Json, writes: Sequence[Json], channel: str) -> list[Json] | Non
             has_messages = has_messages or not _is_text(item)
             if message["role"] != "remove":
                 kept[message.get("id") or object()] = item
-            elif message.get("id") == _REMOVE_ALL:
+            elif message.get("id") == REMOVE_ALL:
                 kept = {}
             else:
                 kept.pop(message.get("id"), None)
@@ -70,15 +72,8 @@ def replay(seed: Json, writes: Sequence[Json], channel: str) -> list[Json] | Non
 
 
 def overwritten(write: Json) -> Json:
-    """The value inside an `Overwrite`, in any of its three forms, or `ABSENT`."""
-    if type(write) is not dict:
-        return ABSENT
-    if tag_of(write) == "dataclass" and str(write.get("class")).endswith("Overwrite"):
-        fields = write.get("fields")
-        return fields.get("value", ABSENT) if type(fields) is dict else ABSENT
-    if write.get("type") == _OVERWRITE:
-        return write.get("value", ABSENT)
-    return write.get(_OVERWRITE, ABSENT) if len(write) == 1 else ABSENT
+    """The value inside an `Overwrite`, or `ABSENT`."""
+    return reduce(getitem, path, write) if (path := overwrite_path(write)) else ABSENT
 
 
 def _is_text(stored: Json) -> bool:

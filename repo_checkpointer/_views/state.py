@@ -5,9 +5,10 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import NamedTuple
 
+from .._history import status
 from .._history.fold import Checkpoint, History, Line
 from .._history.values import Value
-from .._json import TAG, Json, Record, tag_of
+from .._json import Json, Record, tag_of
 from .._plain import plain
 from .._store.edits import Edit
 from .._store.snapshot import channels_of
@@ -70,4 +71,4 @@ def shown(stored: Json) -> Json:
 
 def unless_private(history: History, value: Value) -> Json:
     """What is kept out of git is kept out of views, which get pasted and passed on."""
-    return {TAG: "private"} if value.private else history.values.get(value)
+    return status.PRIVATE if value.private else history.values.get(value)

@@ -11,7 +11,7 @@ from .._history.status import status_of, step_of
 from .._json import Record
 from .._ledger.book import Book
 from .._store.edits import Edit
-from .._store.layout import LOG, SNAPSHOT, THREADS
+from .._store.layout import LEDGER, LOG, SNAPSHOT, THREADS, local
 from .._store.lease import lease_holder
 from .._store.store import Store
 from .._store.thread import Thread
@@ -67,12 +67,14 @@ def thread_row(book: Book, thread: Thread) -> Record:
 
     storage = book.store.storage
     row = _blank(thread.id, "pending") | thread.read(standing)
-    for entry in book.entries(thread.id, only_open=True):
+    sizes, ledger = dict(storage.walk(thread.folder)), f"{thread.folder}/{LEDGER}"
+    # Opening a ledger that is not there is a quarter of the work for a short thread.
+    for entry in book.entries(thread.id, only_open=True) if ledger in sizes or storage.stamp(local(ledger)) else ():
         row["updated_at"] = row["updated_at"] or entry.record["at"]
         if entry.status == "in_doubt":
             row["status"] = "in_doubt"
     return row | {
-        "size": sum(size for _, size in storage.walk(thread.folder)),
+        "size": sum(sizes.values()),
         "leased_by": lease_holder(storage, thread.id),
     }
 

@@ -7,11 +7,13 @@ from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
 from pathlib import Path
+from uuid import UUID
 
 import pytest
 from langchain_core.messages import HumanMessage
 from langgraph.graph import START, StateGraph
 from langgraph.types import Command, interrupt
+from pydantic import AnyUrl, SecretStr
 
 from repo_checkpointer import ConflictError, LeaseError, RepoSaver
 from repo_checkpointer._store.amend import Amendment
@@ -285,3 +287,54 @@ def test_a_copy_of_another_thread_is_refused(file_saver, folder):
 
 def test_without_a_terminal_or_an_editor_the_way_out_is_named(gallery):
     assert "--set PATH=VALUE" in error(gallery, "edit", "order", env={"EDITOR": None, "VISUAL": None})
+
+
+def test_a_secret_that_only_the_program_can_recognise_stays_out_of_git(folder):
+    note = {
+        "key": "it is acme_12345",
+        "acme_678": SecretStr("hunter2"),
+        "db": AnyUrl("postgresql://ann:hunter3@db.example.com/shop"),
+        "file": Path("/keys/acme_999"),
+        "size": 1,
+    }
+    with RepoSaver(folder, secret_patterns=[r"acme_\d+"]) as saver:
+        put(saver, {"note": note})
+
+    assert out(folder, "edit", "t", "--set", "note.size=2").count("~") == 1
+
+    assert not re.search(rb"acme_|hunter", b"".join(files_in(folder, local=False).values()))
+    assert latest_values(RepoSaver(folder)) == {"note": note | {"size": 2}}
+
+
+@pytest.mark.parametrize("typed", ['"by hand"', '"by hand",,'])
+def test_a_copy_does_not_overwrite_an_edit_in_the_file(file_saver, folder, tmp_path, typed):
+    stories.interrupted(file_saver, note="old")
+    path, copy = snapshot_path(folder, "order"), tmp_path / "copy.json"
+    copy.write_text(path.read_text().replace('"amount": 100', '"amount": 5'))
+    path.write_text(path.read_text().replace('"old"', typed))
+    before = files_in(folder)
+
+    assert "would overwrite" in error(folder, "edit", "order", "--file", copy)
+
+    assert files_in(folder) == before
+
+
+def test_a_copy_that_has_the_edit_in_the_file_applies(file_saver, folder, tmp_path):
+    stories.interrupted(file_saver, note="old")
+    edit_snapshot(folder, "order", note="by hand")
+    copy = tmp_path / "copy.json"
+    copy.write_text(snapshot_path(folder, "order").read_text().replace('"amount": 100', '"amount": 5'))
+    out(folder, "edit", "order", "--file", copy)
+    assert read_snapshot(folder, "order")["values"] == {"amount": 5, "note": "by hand"}
+
+
+def test_a_secret_that_must_be_read_to_check_its_tag_is_left_to_the_program(folder):
+    note, patterns = {"key": UUID(int=7), "size": 1}, [r"0{8}-[0-9-]{27}"]
+    with RepoSaver(folder, secret_patterns=patterns) as saver:
+        put(saver, {"note": note})
+
+    assert "only the program can recognise" in error(folder, "edit", "t", "--set", "note.size=2")
+
+    edit_snapshot(folder, note=read_snapshot(folder)["values"]["note"] | {"size": 2})
+    assert latest_values(RepoSaver(folder, secret_patterns=patterns)) == {"note": note | {"size": 2}}
+    assert str(note["key"]).encode() not in b"".join(files_in(folder, local=False).values())

@@ -5,7 +5,8 @@ import pytest
 from repo_checkpointer._storage import FileStorage
 from tests.cli import stories
 from tests.cli.stories import data, error, out, squeezed
-from tests.support import cli, edit_snapshot, files_in, log_path, put, snapshot_path
+from tests.support import cli, config, edit_snapshot, files_in, log_path, put, snapshot_path
+from tests.upkeep.support import ledger_path, paying_graph
 
 
 def statuses(rows):
@@ -128,3 +129,10 @@ def test_the_work_grows_in_step_with_the_number_of_threads(file_saver, folder, m
         assert len(data(folder, "threads")) == 10 * (batch + 1)
         work.append(len(looked_at))
     assert work[2] - work[1] == work[1] - work[0] > 0
+
+
+def test_a_call_in_doubt_shows_though_git_took_the_tracked_ledger_away(file_saver, folder):
+    with pytest.raises(TimeoutError):
+        paying_graph(file_saver, [], fail=TimeoutError()).invoke({"amount": 5}, config())
+    ledger_path(folder).unlink()
+    assert statuses(data(folder, "threads")) == {"t": "in_doubt"}

@@ -1,6 +1,7 @@
 """What migrating a thread must keep, and what it must refuse."""
 
 import json
+from contextlib import ExitStack
 from typing import Annotated, TypedDict
 
 import pytest
@@ -9,7 +10,19 @@ from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.types import Command
 
 from repo_checkpointer import LeaseError, Migrations, MissingError, RepoSaver, SchemaError, UsageError, VersionError
-from tests.support import config, edit_snapshot, files_in, line_graph, log_path, read_snapshot, records, snapshot_path
+from repo_checkpointer._store.thread import Thread
+from tests.support import (
+    config,
+    edit_snapshot,
+    files_in,
+    latest_values,
+    line_graph,
+    log_path,
+    put,
+    read_snapshot,
+    records,
+    snapshot_path,
+)
 
 from .support import migrate, rename, rename_with_default, steps
 from .test_graphs import line, sends, siblings
@@ -249,3 +262,28 @@ def test_a_step_needs_a_number_from_two(version):
 def test_two_steps_for_one_version_are_refused():
     with pytest.raises(UsageError, match="two steps"):
         steps(rename()).up(2)(rename())
+
+
+def test_a_secret_that_only_the_program_can_recognise_stays_out_of_git(folder):
+    with RepoSaver(folder, secret_patterns=[r"acme_\d+"]) as old:
+        put(old, {"account": {"key": "acme_12345"}})
+    migrations = steps(lambda state: {name: value | {"active": True} for name, value in state.items()})
+
+    migrate(folder, migrations)
+
+    assert b"acme_" not in tracked(folder)
+    assert latest_values(RepoSaver(folder, migrations=migrations)) == {"account": {"key": "acme_12345", "active": True}}
+
+
+def test_a_lease_that_is_taken_after_the_first_look_stops_the_migration(waiting, monkeypatch):
+    before, locked = log_path(waiting).read_bytes(), Thread.locked
+    with ExitStack() as stack:
+
+        def lease_first(thread, **options):
+            stack.enter_context(RepoSaver(waiting).lease("t"))
+            return locked(thread, **options)
+
+        monkeypatch.setattr(Thread, "locked", lease_first)
+        with pytest.raises(LeaseError, match="is leased by"):
+            migrate(waiting, steps(rename()))
+    assert log_path(waiting).read_bytes() == before

@@ -1,5 +1,3 @@
-"""`delete`."""
-
 from __future__ import annotations
 
 from typing import Any

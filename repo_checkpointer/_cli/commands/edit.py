@@ -57,7 +57,7 @@ def command(
     if sets or unsets or file:
         where = str(file) if file else f"Thread {thread.id!r}"
         if file:
-            document = amendment.parse(file.read_bytes(), where)
+            document = amendment.parse_other(file.read_bytes(), where)
         else:
             document = amendment.parse(amendment.start, thread.snapshot.where)
         for assignment in sets:

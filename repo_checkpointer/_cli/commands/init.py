@@ -1,5 +1,3 @@
-"""`init`."""
-
 from __future__ import annotations
 
 import os
@@ -7,9 +5,10 @@ import os
 import click
 
 from ..._memory.catalog import project_folder
-from ..._memory.place import ignored_by_git
 from ..._memory.scaffold import scaffold_project
 from ..._memory.shape import BUILT_IN
+from ..._storage import FileStorage
+from ..._store.git import Git
 from ..context import Context, pass_context
 from ..output import echo
 
@@ -24,5 +23,6 @@ def command(context: Context) -> None:
     here = os.getcwd() + os.sep
     for place, is_new in scaffold_project(context.open()):
         echo(f"{'made' if is_new else 'kept'}  {place.removeprefix(here)}")
-    for name in ignored_by_git(project_folder(context.open()), [f"{name}.events.jsonl" for name in BUILT_IN]):
+    git = Git(FileStorage(project_folder(context.open())))
+    for name in git.ignored([f"{name}.events.jsonl" for name in BUILT_IN]):
         echo(f"git ignores {name}, which must travel with its document. Add !*.events.jsonl to .gitignore.", err=True)

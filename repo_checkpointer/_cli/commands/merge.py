@@ -1,5 +1,3 @@
-"""`merge`."""
-
 from __future__ import annotations
 
 import dataclasses
@@ -8,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from ..._store.git import Git
 from ..._views.text import count, safe
 from ..context import Context, pass_context
 from ..output import echo, echo_json, json_option
@@ -32,7 +31,6 @@ def command(context: Context, thread: str | None, keep: Keep | None, keys: bool,
     Both histories and both sides' calls are kept, and an effect that both sides had gets a warning. It never
     stages or commits.
     """
-    from ..._upkeep.git import Git
     from ..._upkeep.merge import Merged, merge_keys, merge_thread
 
     if (thread is None) != (keep is None) or not (keep or keys):

@@ -1,5 +1,3 @@
-"""`migrate`."""
-
 from __future__ import annotations
 
 from pathlib import Path
@@ -8,7 +6,8 @@ import click
 
 from ..._errors import RepoCheckpointerError, UsageError
 from ..._memory import catalog
-from ..._memory.migrate import FILE, Job, plan, run_file
+from ..._memory.scaffold import MIGRATION_FILE
+from ..._upkeep.migration import Job, plan, run_file
 from ..context import Context, pass_context
 from ..output import echo, echo_json, json_option, progress, safe
 
@@ -19,7 +18,7 @@ from ..output import echo, echo_json, json_option, progress, safe
 @click.option(
     "--file",
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
-    help=f"The Python file with the steps. By default, {FILE} beside the store.",
+    help=f"The Python file with the steps. By default, {MIGRATION_FILE} beside the store.",
 )
 @click.option("--thread", "thread_ids", multiple=True, metavar="THREAD", help="Only this thread. May be repeated.")
 @click.option("--document", "documents", multiple=True, metavar="PATH", help="Only this document. May be repeated.")
@@ -39,7 +38,7 @@ def command(
     This runs the migration file, which is code. All is tried before anything is written. After a kill, run it again.
     """
     store = context.open() if documents and not thread_ids else context.store
-    file = file or catalog.project_folder(store) / FILE
+    file = file or catalog.project_folder(store) / MIGRATION_FILE
     if not file.is_file():
         raise UsageError(f"There is no {file}. Name a file with --file, or make one with: {context.command('init')}")
     threads, entries = [context.thread(t).id for t in thread_ids], [catalog.find(store, d) for d in documents]

@@ -1,5 +1,3 @@
-"""`prune`."""
-
 from __future__ import annotations
 
 from typing import Any

@@ -1,5 +1,3 @@
-"""`repair`."""
-
 from __future__ import annotations
 
 import sys
@@ -8,12 +6,12 @@ from functools import partial
 import click
 
 from ..context import Context, pass_context
-from ..output import echo, echo_json, json_option, progress
+from ..output import dry_run_option, echo, echo_json, json_option, progress
 
 
 @click.command("repair")
 @click.argument("thread", required=False)
-@click.option("--dry-run", is_flag=True, help="Say what would be done, and change nothing.")
+@dry_run_option
 @click.option("--discard-edit", is_flag=True, help="Drop the hand edit of THREAD's state.json. A copy is kept.")
 @click.option("--accept-loss", is_flag=True, help="Go on without an artifact or a ledger line that has no other copy.")
 @click.option("--yes", "-y", is_flag=True, help="Do not ask first. It asks only on a terminal.")

@@ -1,12 +1,10 @@
-"""`restore`."""
-
 from __future__ import annotations
 
 import click
 
 from ..context import Context, pass_context
-from ..output import json_option
-from ..retention import dry_run_option, report, retention_of
+from ..output import dry_run_option, json_option
+from ..retention import report, retention_of
 
 
 @click.command("restore")

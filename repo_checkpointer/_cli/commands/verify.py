@@ -1,5 +1,3 @@
-"""`verify`."""
-
 from __future__ import annotations
 
 from functools import partial
@@ -21,8 +19,8 @@ from ..output import echo, echo_json, json_option, progress
 def command(context: Context, thread: str | None, quiet: bool, as_json: bool) -> None:
     """Check the store, or one THREAD, and exit with 1 on a fault.
 
-    It checks schemas, checksums, bases, artifacts, ledgers and hand edits, and each snapshot against a replay of
-    its log. What a crash leaves behind is a note, not a fault. It writes nothing.
+    It checks schemas, checksums, bases, artifacts, ledgers, documents and hand edits, and each snapshot against a
+    replay of its log. What a crash leaves behind is a note, not a fault. It writes nothing.
     """
     from ..._upkeep.verify import verify
 

@@ -1,4 +1,4 @@
-"""Asking git about a store's files. Nothing here changes a repository."""
+"""Asking git about a folder's files. Nothing here changes a repository."""
 
 from __future__ import annotations
 
@@ -8,12 +8,13 @@ import re
 import subprocess
 from collections.abc import Sequence
 from functools import cached_property
+from pathlib import Path
 
 from .._storage import FileStorage, Storage
 
 # A hook inherits these, and they may be relative to another folder.
 _INHERITED = ("GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE", "GIT_PREFIX")
-_QUIET = {"GIT_OPTIONAL_LOCKS": "0", "GIT_LITERAL_PATHSPECS": "1", "GIT_NO_LAZY_FETCH": "1"}
+_QUIET = {"GIT_OPTIONAL_LOCKS": "0", "GIT_NO_LAZY_FETCH": "1"}
 _BLOB = re.compile(rb"[0-9a-f]+ blob (\d+)\n")
 
 
@@ -46,12 +47,29 @@ class Git:
     def is_unmerged(self, folder: str) -> bool:
         return bool(self._run("ls-files", "--unmerged", "--", folder))
 
+    def is_as_committed(self, name: str) -> bool:
+        return self._ask("--literal-pathspecs", "status", "--porcelain", "--ignored", "-uall", "--", name) == b""
+
+    def ignored(self, names: Sequence[str]) -> list[str]:
+        return (self._ask("check-ignore", "--", *names) or b"").decode().splitlines()
+
+    @cached_property
+    def is_mute(self) -> bool:
+        """Whether there is a repository that git says nothing of: it is not installed, or distrusts the owner."""
+        if self._folder is None or self._is_repository:
+            return False
+        marks = (folder / ".git" for folder in (Path(self._folder), *Path(self._folder).parents))
+        return any(os.path.isfile(mark) or os.path.isfile(mark / "HEAD") for mark in marks)
+
     @cached_property
     def other_work(self) -> list[str]:
-        """The other local branches, and the stashes with their untracked files."""
+        """The other local branches, remote ones that are not merged, and the stashes with their untracked files."""
         if not self._is_repository:
             return []
         branches = self._run("for-each-ref", "--format=%(objectname)%(HEAD)", "refs/heads").decode().split()
+        branches += (
+            self._run("for-each-ref", "--format=%(objectname)", "--no-merged=HEAD", "refs/remotes").decode().split()
+        )
         stashes = self._run("rev-list", "--walk-reflogs", "refs/stash", "--").decode().split()
         return [*{b for b in branches if not b.endswith("*")}, *stashes, *(f"{stash}^3" for stash in stashes)]
 
@@ -79,11 +97,14 @@ class Git:
         return self._run("rev-parse", "--is-inside-work-tree").strip() == b"true"
 
     def _run(self, *words: str, input: bytes = b"") -> bytes:
+        return self._ask("--literal-pathspecs", *words, input=input) or b""
+
+    def _ask(self, *words: str, input: bytes = b"") -> bytes | None:
         if self._folder is None:
-            return b""
+            return None
         env = {name: value for name, value in os.environ.items() if name not in _INHERITED} | _QUIET
         try:
             done = subprocess.run(["git", *words], cwd=self._folder, env=env, input=input, capture_output=True)
-        except FileNotFoundError:
-            return b""
-        return done.stdout if done.returncode == 0 else b""
+        except OSError:
+            return None
+        return done.stdout if done.returncode == 0 else None
