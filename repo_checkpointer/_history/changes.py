@@ -58,6 +58,8 @@ class Applier:
                 raise ValueError("it keeps more than there is")
             self._make(change["keep"] * (1 if type(old) is str else ITEM_WEIGHT))
             return old[: change["keep"]] + change.get("add", old[:0])
+        if "items" in change and type(old) is str:
+            return self._text(change["items"], old)
         if "items" in change:
             return self._items(change["items"], [] if old is ABSENT else old)
         if change.keys() - {"from", "base"}:
@@ -70,6 +72,22 @@ class Applier:
         self._made += weight
         if self._made > MAX_WEIGHT:
             raise TooLarge
+
+    def _text(self, pieces: list[Record], old: str) -> str:
+        parts, copied = [], 0
+        for piece in pieces:
+            if "copy" in piece:
+                start, stop = piece["copy"]
+                if not 0 <= start <= stop <= len(old):
+                    raise ValueError("it copies text that is not there")
+                self._make(stop - start)
+                copied += stop - start
+                parts.append(old[start:stop])
+            else:
+                parts.append(piece["add"])
+        if copied > len(old):
+            raise ValueError("it copies more text than there is")
+        return "".join(parts)
 
     def _items(self, pieces: list[Record], old: Json) -> list[Json]:
         new: list[Json] = []
@@ -104,9 +122,17 @@ class Applier:
         for key, inner in change.get("change", {}).items():
             new[key] = self.apply(inner, old.get(key, ABSENT))
         if "order" in change:
-            if set(change["order"]) != new.keys():
+            keys = list(new)
+            order: list[str] = []
+            for entry in change["order"]:
+                if type(entry) is not str and not 0 <= entry[0] <= entry[1] <= len(keys):
+                    raise ValueError("its order has a range of keys that are not there")
+                order += [entry] if type(entry) is str else keys[entry[0] : entry[1]]
+                if len(order) > len(keys):
+                    break
+            if len(order) != len(keys) or set(order) != new.keys():
                 raise ValueError("its order does not name the keys")
-            return {key: new[key] for key in change["order"]}
+            return {key: new[key] for key in order}
         return new
 
 

@@ -69,7 +69,7 @@ class Differ:
         }
         order = [key for key in old if key in new] + [key for key in (*whole, *derived) if key not in old]
         if order != list(new):
-            change["order"] = list(new)
+            change["order"] = _ranges(order, new)
         return change, shared or bool(derived)
 
     def _against(self, old: Json, new: Json, depth: int) -> Record | None:
@@ -80,7 +80,7 @@ class Differ:
         if keep == len(old) == len(new):
             return {}
         if type(new) is str:
-            return {"keep": keep, "add": new[keep:]} if keep >= max(_WORTH_A_SEARCH, len(new) // 4) else None
+            return _text_change(old, new, keep)
         if keep and keep in (len(old), len(new)):
             return {"keep": keep, "add": new[keep:]} if keep < len(new) else {"keep": keep}
         pieces = self._pieces(old, new, keep, depth)
@@ -149,6 +149,45 @@ def weighs(value: Json, size: int) -> bool:
         else:
             size -= 3
     return size <= 0
+
+
+def _ranges(keys: list[str], wanted: Iterable[str]) -> list[Json]:
+    """The wanted order, with a range for each run of keys that stand together already."""
+    places = {key: i for i, key in enumerate(keys)}
+    runs: list[list[int]] = []
+    for place in map(places.__getitem__, wanted):
+        if runs and runs[-1][1] == place:
+            runs[-1][1] += 1
+        else:
+            runs.append([place, place + 1])
+    return [keys[start] if stop - start == 1 else [start, stop] for start, stop in runs]
+
+
+def _text_change(old: str, new: str, keep: int) -> Record | None:
+    """Beside their common start, it finds one more common part: the end, or what lies around the old middle."""
+    start = at = size = 0
+    if min(len(old), len(new)) - keep >= _WORTH_A_SEARCH:
+        middle = (keep + len(old)) // 2
+        # In text that repeats itself, only a long sample is found in the right place.
+        at_middle = new.find(old[middle : (middle + len(old)) // 2], keep)
+        if at_middle < 0:
+            at_middle = new.find(old[middle : middle + 64], keep)
+        for i, j in ((len(old), len(new)), (middle, at_middle)):
+            if j >= 0 and old[i - 1] == new[j - 1]:
+                back = _common_start(old[keep:i][::-1], new[keep:j][::-1])
+                if (length := back + _common_start(old[i:], new[j:])) > size:
+                    start, at, size = i - back, j - back, length
+    if size < _WORTH_A_SEARCH:
+        return {"keep": keep, "add": new[keep:]} if keep >= max(_WORTH_A_SEARCH, len(new) // 4) else None
+    if keep + size < len(new) // 4:
+        return None
+    pieces: list[Record] = [
+        {"copy": [0, keep]},
+        {"add": new[keep:at]},
+        {"copy": [start, start + size]},
+        {"add": new[at + size :]},
+    ]
+    return {"items": [piece for piece in pieces if piece not in ({"copy": [0, 0]}, {"add": ""})]}
 
 
 def _finder(items: list[Json], start: int, searches: int) -> Callable[[Json], int | None]:

@@ -1,3 +1,4 @@
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -44,3 +45,27 @@ def test_a_list_that_grew_keeps_and_adds():
 def test_a_sliding_window_copies_what_stays():
     items = [f"{n:050}" for n in range(6)]
     assert Differ().change(items[:5], items[1:]) == {"items": [{"copy": [1, 5]}, {"add": [items[5]]}]}
+
+
+@given(st.randoms(use_true_random=True), st.sampled_from(["ab", "abcdefgh \U0001f600"]), st.data())
+def test_text_with_a_few_changes_is_rebuilt_exactly(random, letters, data):
+    new = old = "".join(random.choices(letters, k=900))
+    for start, cut, added in data.draw(st.lists(st.tuples(st.integers(0, 900), st.integers(0, 99), st.text(letters)))):
+        new = new[:start] + added + new[start + cut :]
+    change = Differ().change(old, new)
+    assert change is None or apply_change(change, old, None) == new
+
+
+@pytest.mark.parametrize(
+    ("change", "old"),
+    [
+        ({"order": [[0, 3]]}, {"a": 1, "b": 2}),
+        ({"order": [[0, 2], "a"]}, {"a": 1, "b": 2}),
+        ({"order": [[0, 1], "a"]}, {"a": 1, "b": 2}),
+        ({"items": [{"copy": [0, 3]}]}, "ab"),
+        ({"items": [{"copy": [0, 2]}, {"copy": [0, 2]}]}, "ab"),
+    ],
+)
+def test_ranges_that_do_not_fit_are_refused(change, old):
+    with pytest.raises(ValueError, match=r"order|copies"):
+        apply_change(change, old, None)

@@ -62,6 +62,10 @@ GROWTH = {
     "list inside a dict": lambda s, n: loop(s, n, Any, lambda old: {"rows": appended(old and old["rows"])}),
     "newest first": lambda s, n: loop(s, n, Any, lambda old: [text(), *(old or [])]),
     "text": lambda s, n: loop(s, n, Any, lambda old: (old or "") + text()),
+    "text, newest first": lambda s, n: loop(s, n, Any, lambda old: text() + (old or "")),
+    "text under a header": lambda s, n: loop(s, n, Any, lambda old: text(9) + (old or "")[9:] + text(125) * 4),
+    "dict, newest first": lambda s, n: loop(s, n, Any, lambda old: {text(200): 1, **(old or {})}),
+    "sorted dict": lambda s, n: loop(s, n, Any, lambda old: dict(sorted({text(200): 1, **(old or {})}.items()))),
     "state in a Send": lambda s, n: loop(s, n, Any, appended, through_sends=True),
     "delta channel": lambda s, n: loop(
         s, n, Annotated[list, DeltaChannel(lambda old, new: sum(new, old), snapshot_frequency=3)], lambda _: [text()]
