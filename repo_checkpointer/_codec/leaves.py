@@ -67,7 +67,7 @@ def _from_pairs(items: list[list[Any]]) -> dict[Any, Any]:
 def _moment_parts(value: dt.datetime | dt.time) -> dict[str, Any]:
     parts: dict[str, Any] = {"value": value.isoformat()}
     zone = value.tzinfo
-    if isinstance(zone, ZoneInfo) or (type(zone) is dt.timezone and len(_zone_parts(zone)) > 1):
+    if type(zone) is ZoneInfo or (type(zone) is dt.timezone and len(_zone_parts(zone)) > 1):
         parts["zone"] = zone
     # Any other library's zone is kept as the offset that it has at this moment, as the official serializer does.
     return parts | ({"fold": 1} if value.fold else {})

@@ -9,7 +9,7 @@ import types
 import typing
 from collections import OrderedDict, deque
 from collections.abc import Callable, Collection, Mapping
-from datetime import date, timedelta
+from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from functools import cached_property
 from pathlib import PurePath
@@ -26,7 +26,16 @@ from .messages import build_model
 
 _set = object.__setattr__
 
-_SUBCLASSABLE: tuple[Any, ...] = (OrderedDict, dict, list, set, deque, tuple, frozenset, int, float, bytes, Decimal)
+_MUTABLE = (OrderedDict, dict, list, set, deque)
+_SUBCLASSABLE: tuple[Any, ...] = (*_MUTABLE, tuple, frozenset, int, float, bytes, Decimal)
+_CLOCK = ("hour", "minute", "second", "microsecond", "tzinfo")
+_TIMES: dict[Any, tuple[str, ...]] = {
+    datetime: ("year", "month", "day", *_CLOCK),
+    date: ("year", "month", "day"),
+    time: _CLOCK,
+    timedelta: ("days", "seconds", "microseconds"),
+}
+_SUBCLASSABLE += tuple(_TIMES)
 _AS_TEXT = (AnyUrl, PurePath, UUID)
 # What the official serializer takes as a sign that an object is plain data.
 _DATA_METHODS = ("model_dump", "dict", "_asdict", "get_secret_value")
@@ -65,7 +74,14 @@ def parts_of(tag: str, value: Any, can_encode: Callable[[Any], bool]) -> dict[st
     if tag == "subclass":
         if getattr(value, "default_factory", None) or getattr(value, "maxlen", None):
             raise Fault(f"is a {cls.__name__}, whose settings cannot be stored. Store the plain collection")
-        parts = {"value": _base_of(cls)(value)}
+        base = _base_of(cls)
+        parts = {"value": _new_time(base, base, value) if base in _TIMES else base(value)}
+        if _is_struct(cls):
+            attributes = value.__reduce__()[1][1]
+        try:
+            _build_subclass(cls, base() if base in _MUTABLE else parts["value"], attributes)
+        except TypeError:
+            raise Fault(f"is a {name_of(cls)}, which could not be rebuilt. Store a plain {base.__name__}") from None
     else:
         names = [field.name for field in dataclasses.fields(value)]
         parts = {"fields": {name: getattr(value, name) for name in names if hasattr(value, name)}}
@@ -85,13 +101,17 @@ def build(tag: str, cls: Any, parts: dict[str, Any]) -> Any:
     if tag == "enum":
         return cls(parts["value"])
     if tag == "model":
-        return _build_model(cls, **parts)
+        model = _build_model(cls, **{name: part for name, part in parts.items() if name != "attributes"})
+        vars(model).update(parts.get("attributes", ()))
+        return model
     if tag == "namedtuple":
         defaults = {name: _constant(value) for name, value in cls._field_defaults.items()}
         return tuple.__new__(cls, _complete(cls, parts["fields"], cls._fields, defaults.get).values())
     attributes = parts.get("attributes", {})
     if tag == "subclass":
-        instance = _build_subclass(cls, parts["value"])
+        instance = _build_subclass(cls, parts["value"], attributes)
+        if _is_struct(cls):
+            return instance
     elif tag == "object":
         instance, attributes = object.__new__(cls), parts["fields"]
     else:
@@ -136,31 +156,41 @@ def _attributes(value: Any) -> dict[str, Any]:
     found = {
         name: getattr(value, name)
         for base in reversed(cls.__mro__)
+        if base not in _TIMES
         for name, slot in vars(base).items()
         if isinstance(slot, types.MemberDescriptorType) and hasattr(value, name)
     } | getattr(value, "__dict__", {})
-    return {
-        name: item
-        for name, item in found.items()
-        if not name.startswith("__") and not isinstance(getattr(cls, name, None), cached_property)
-    }
+    return {name: item for name, item in found.items() if _is_state(cls, name)}
+
+
+def _is_state(cls: type, name: str) -> bool:
+    return not name.startswith("__") and not isinstance(getattr(cls, name, None), cached_property)
 
 
 def _model_parts(value: Any, can_encode: Callable[[Any], bool]) -> dict[str, Any]:
     cls = type(value)
+    held = vars(value).copy()
     if isinstance(value, BaseModel):
-        fields = {name: item for name, item in vars(value).copy().items() if name in cls.model_fields}
-        fields |= value.__pydantic_extra__ or {}
+        declared = cls.model_fields
+        fields = {name: item for name, item in held.items() if name in declared} | (value.__pydantic_extra__ or {})
         given, private = value.model_fields_set, value.__pydantic_private__ or {}
+        excluded = [name for name, field in declared.items() if field.exclude and not field.is_required()]
     else:
-        fields, given = dict(vars(value)), value.__fields_set__
+        declared, given = cls.__fields__, value.__fields_set__
+        fields = {name: item for name, item in held.items() if name in declared or cls.__config__.extra == "allow"}
         private = {name: getattr(value, name) for name in cls.__private_attributes__ if hasattr(value, name)}
+        excluded = [name for name, field in declared.items() if field.field_info.exclude is True and not field.required]
+    attributes = {name: item for name, item in held.items() if name not in fields and _is_state(cls, name)}
+    for name in excluded:
+        if name in fields and not can_encode(fields[name]):
+            del fields[name]
     # A private attribute often holds a client or a lock. One with a default starts from that again.
     private = {
         name: item for name, item in private.items() if can_encode(item) or _private_default(cls, name) is ABSENT
     }
     unset = [name for name in fields if name not in given]
-    return {"fields": fields} | ({"unset": unset} if unset else {}) | ({"private": private} if private else {})
+    optional = {"unset": unset, "private": private, "attributes": attributes}
+    return {"fields": fields} | {name: part for name, part in optional.items() if part}
 
 
 def _private_default(cls: Any, name: str) -> Any:
@@ -305,13 +335,28 @@ def _fits(annotation: Any, value: Any) -> bool:
     return type(value) is list and (issubclass(origin, tuple) or issubclass(list, origin))
 
 
-def _build_subclass(cls: Any, value: Any) -> Any:
+def _is_struct(cls: type) -> bool:
+    """Such as `time.struct_time`: a tuple made in C, with further fields that only have names."""
+    return cls.__base__ is tuple and "n_sequence_fields" in vars(cls)
+
+
+def _new_time(base: Any, cls: Any, value: Any) -> Any:
+    """Through the base's own descriptors, since a subclass may give those names other meanings."""
+    fold = {"fold": value.fold} if base in (datetime, time) else {}
+    return base.__new__(cls, *(getattr(base, name).__get__(value) for name in _TIMES[base]), **fold)
+
+
+def _build_subclass(cls: Any, value: Any, attributes: dict[str, Any]) -> Any:
     if issubclass(cls, _AS_TEXT):
         return cls(value)
     base = _base_of(cls)
     if not isinstance(value, base):
         raise TypeError(f"expected a {base.__name__}")
+    if _is_struct(cls):
+        return cls(value, attributes)
+    if base in _TIMES:
+        return _new_time(base, cls, value)
     instance = base.__new__(cls, value)
-    if base in (OrderedDict, dict, list, set, deque):
+    if base in _MUTABLE:
         base.__init__(instance, value)
     return instance
