@@ -34,6 +34,7 @@ class Level:
         """The event loop that its saves need, if it runs async."""
         self.runs = 0
         self.seen_edit: str | None = None
+        """The edit that the newest run here started from, for subgraphs that cannot tell which run is theirs."""
         self.notes: dict[Hashable, Any] = {}
         """The ledger's counts of calls."""
         self._joined: deque[tuple[int, ref[Run]]] = deque()
@@ -79,6 +80,12 @@ class Run:
     def __init__(self) -> None:
         self.levels: dict[Place, Level] = {}
         self.last_saved: dict[Place, str] = {}
+        self.seen_edit: dict[Place, str | None] = {}
+        """The digest of the edit that it started from."""
+        self.overtaken: set[Place] = set()
+        """Where an edit was logged behind its back."""
+        self.threads: set[object] = set()
+        """Held, so that a store does not forget which placeholders of secrets it gave this run."""
         self.refused: dict[tuple[Place, str], frozenset[str] | None] = {}
         """By checkpoint: the channels whose writes the user's schema refused, or `None` for all."""
 

@@ -158,6 +158,19 @@ _CREDENTIAL = re.compile(
 )
 
 
+_SECRETS_KEY = re.compile(r"(?i)secret[_-]?access[_-]?key|session[_-]?token")
+_BASE64_KEY = re.compile(r"[A-Za-z0-9/+=]{40,}")
+
+
+def names_secret(key: object) -> bool:
+    """Whether a dict's key is one that AWS puts its secrets under. They have no shape that tells by itself."""
+    return type(key) is str and len(key) >= 12 and bool(_SECRETS_KEY.search(key))
+
+
+def may_be_named_secret(value: object) -> bool:
+    return type(value) is str and bool(_BASE64_KEY.fullmatch(value))
+
+
 def is_credential_name(name: str) -> bool:
     words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|[^A-Za-z0-9]+", "_", name)
     return bool(_CREDENTIAL.search(words.lower()))

@@ -7,14 +7,14 @@ import marshal
 import math
 import re
 import sys
-from typing import Any
+from typing import Any, NamedTuple
 
 from langgraph.types import Interrupt, Send
 
 from .._json import TAG, Json, Record, dumps
 from .._langgraph import channel_types
 from .._limits import MAX_ITEMS, MAX_NESTING, MAX_VALUE_BYTES
-from .._secrets import SECRET, Scanner, Vault
+from .._secrets import SECRET, Scanner, Vault, may_be_named_secret, names_secret
 from . import leaves, messages, objects
 from .arrays import array_parts
 from .classes import Classes, Foreign
@@ -25,6 +25,12 @@ _SURROGATE = re.compile("([\ud800-\udfff])")
 _MEMO_DICTS_FROM = 8
 _WORD = 40
 _LONG_TEXT = 16 << 10
+
+
+class _Named(NamedTuple):
+    """Text that the key above it shows to be a secret."""
+
+    text: str
 
 
 class Encoder:
@@ -58,7 +64,7 @@ class Encoder:
         if len(text) <= _WORD:
             if text in self._memo.plain_words:
                 return text
-            if (json := self._scan(text)) is text:
+            if (json := self._scan(text)) is text and not names_secret(text):
                 self._memo.add_word(text)
         elif len(text) < _LONG_TEXT:
             json = self._scan(text)
@@ -134,8 +140,12 @@ class Encoder:
         self._count(len(value))
         fields, words = value.copy(), self._memo.plain_words
         for key in fields:
-            if type(key) is not str or (key not in words and type(self._text(key)) is not str):
+            if type(key) is not str:
                 return None
+            if key not in words:
+                if type(self._text(key)) is not str:
+                    return None
+                fields[key] = self._under(key, fields[key])
         try:
             for key, item in fields.items():
                 if item is not None:
@@ -143,6 +153,9 @@ class Encoder:
         except Fault as fault:
             raise fault.at(key) from None
         return fields
+
+    def _under(self, key: Any, item: Any) -> Any:
+        return _Named(item) if self._vault and may_be_named_secret(item) and names_secret(key) else item
 
     def _message(self, kind: messages.MessageKind, message: Any, depth: int) -> Record | None:
         defaults, extra = kind.defaults, message.__pydantic_extra__ or {}
@@ -161,21 +174,25 @@ class Encoder:
         cls = type(value)
         if cls is leaves.Verbatim:
             return value.text
+        if cls is _Named:
+            return {TAG: "str", "parts": [{SECRET: self._hide(value.text)}]}
         if isinstance(value, BaseException):
             return self._text(repr(value))
         numpy = sys.modules.get("numpy")
         if numpy and isinstance(value, numpy.ndarray | numpy.generic):
             tag, parts = array_parts(numpy, value)
-        elif isinstance(value, str) and not isinstance(value, enum.Enum):
-            return self._text("".join(str.__iter__(value)))
         elif self._vault and callable(getattr(cls, "get_secret_value", None)):
             return self._secret(self._classes.remember(cls), value.get_secret_value())
+        elif isinstance(value, str) and not isinstance(value, enum.Enum):
+            return self._text("".join(str.__iter__(value)))
         elif cls is Foreign and value.tag == "secret":
             return self._secret(value.name, value.parts["value"])
         else:
             tag, parts = self._take_apart(value, depth)
         if tag == "bytes" and len(value) > MAX_VALUE_BYTES:
             raise Fault(f"is past the limit of {MAX_VALUE_BYTES >> 20} MB for one value. Store a path to it")
+        if tag in ("dict", "ordered_dict", "defaultdict"):
+            parts["items"] = [[key, self._under(key, item)] for key, item in parts["items"]]
         encoded = {TAG: tag}
         for name, part in parts.items():
             try:

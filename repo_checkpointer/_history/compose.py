@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence, Set
 from typing import NamedTuple
 
-from .._json import ABSENT, Json, Record, dumps, same, walk
+from .._json import ABSENT, Json, Record, dumps, same, tag_of, walk
+from .._langgraph import BRANCH, JOIN, SENDS, is_state
 from .._limits import MAX_LINE_BYTES
 from .._secrets import new_secret_id
 from .changes import sources_of
@@ -86,7 +87,7 @@ class Composer:
 
     def _describe(self, channel: str, json: Json) -> tuple[bool, Json]:
         """Whether the value is stored as a change, and what is stored."""
-        private = bool(self._names) and (channel in self._names or holds_key(json, self._names))
+        private = bool(self._names) and self._is_private(channel, json)
         old = self._base.values.get(channel) if self._base else None
         change = None
         # What is in git must not depend on what is not.
@@ -103,6 +104,14 @@ class Composer:
         self._private[private_id := new_secret_id()] = {"value": json} if change is None else {"change": change}
         return True, {"private": private_id}
 
+    def _is_private(self, channel: str, json: Json) -> bool:
+        if channel in self._names:
+            return True
+        # A Send may carry any part of a channel without its name, and an input that is opaque may hold anything.
+        if channel == SENDS or (tag_of(json) == "opaque" and not is_state(channel)):
+            return json != [] and not channel.startswith((BRANCH, JOIN))
+        return holds_key(json, self._names)
+
     def _earlier(self, channel: str, private: bool) -> Iterator[Earlier]:
         history, base = self._history, self._base
         found: list[tuple[str | None, Value]] = [(None, value) for value in base.values.values()] if base else []
@@ -115,8 +124,14 @@ class Composer:
                 yield Earlier(checksum, (value.channel,), history.values.get(value))
 
 
-def holds_key(json: Json, names: Collection[str]) -> bool:
-    return any(type(item) is dict and not item.keys().isdisjoint(names) for item in walk(json))
+def holds_key(json: Json, names: Set[str]) -> bool:
+    return any(type(item) is dict and not names.isdisjoint(_keys(item)) for item in walk(json))
+
+
+def _keys(json: Record) -> Collection[str]:
+    if tag_of(json) in ("dict", "ordered_dict", "defaultdict") and type(pairs := json.get("items")) is list:
+        return [pair[0] for pair in pairs if type(pair) is list and pair and type(pair[0]) is str]
+    return json
 
 
 def with_versions(graph: Record, old: Collection[str], new: Collection[str]) -> Record:

@@ -31,12 +31,18 @@ def take_window(history: History, shrink: Callable[[Json], Json]) -> Record:
         }
         for checksum in sorted(wanted - inside)
     }
+
+    def stored(value: Value) -> Json:
+        """Artifacts are never looked for in a private value."""
+        json = history.values.get(value)
+        return json if value.private else shrink(json)
+
     unread = history.unread or Unread(0, "", Digests())
     return {
         "thread_id": history.thread_id,
         "lines": [[line.number, line.record] for line in lines],
         "seeds": seeds,
-        "pool": [[v.channel, v.origin.number, v.private, shrink(history.values.get(v))] for v in pool],
+        "pool": [[v.channel, v.origin.number, v.private, stored(v)] for v in pool],
         "unread": [
             max([unread.order, *(checkpoint.order for checkpoint in dropped)]),
             max([unread.id, *(checkpoint.id for checkpoint in dropped)]),

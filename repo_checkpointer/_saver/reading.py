@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple, cast
 
-from langgraph.checkpoint.base import CheckpointMetadata, CheckpointTuple, DeltaChannelHistory
 from langgraph.checkpoint.base import Checkpoint as GraphCheckpoint
+from langgraph.checkpoint.base import CheckpointMetadata, CheckpointTuple, DeltaChannelHistory
 
 from .._history.compose import NewWrite
 from .._history.fold import Checkpoint, History
@@ -127,7 +127,12 @@ class Reading(Access):
         if (level := open_level(self.configurable, self.place, loop)) is None:
             return
         level.seen_edit = view.edit if view else None
-        if view and (run := run_of(self.configurable)):
+        if run := run_of(self.configurable):
+            run.seen_edit[self.place] = level.seen_edit
+            run.threads.add(self.thread)
+        if view and run:
+            if not self.ns:
+                self.thread.resumed()
             # Guarded calls will count on this checkpoint.
             self.settings.store.storage.sync_log(self.thread.log.name)
             run.last_saved.setdefault(self.place, view.record["id"])

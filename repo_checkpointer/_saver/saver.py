@@ -81,7 +81,7 @@ class RepoSaver(BaseCheckpointSaver[Any]):
         self._settings = Settings(
             store,
             Classes(types).types,
-            None if state_schema is None else StateSchema(state_schema),
+            None if state_schema is None else StateSchema(state_schema, store.scanner),
             frozenset(_listed(private)),
             check_migrations(migrations),
         )

@@ -7,20 +7,22 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import takewhile
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import WRITES_IDX_MAP, ChannelVersions, Checkpoint, CheckpointMetadata
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
-from .._errors import ConflictError, SchemaError, UsageError
-from .._history.compose import Composer, Draft, NewWrite, base_for
-from .._history.fold import History
+from .._errors import ConflictError, EncodingError, SchemaError, UsageError
+from .._history.compose import Composer, Draft, NewWrite, base_for, holds_key
+from .._history.fold import History, Line
 from .._history.status import outputs
-from .._json import Json, Record, now
-from .._langgraph import CONTROL_WRITES, ERROR, INTERRUPT, PULL_PATH, is_state
+from .._json import Json, Path, Record, now
+from .._langgraph import CONTROL_WRITES, ERROR, INTERRUPT, PULL_PATH, SENDS, is_state
 from .._runs import level_at, run_of
 from .._storage import ANY
+from .._store.edits import user_name
 from .._store.queue import Save
 from .._validation import Fault
 from . import transcripts
@@ -37,6 +39,12 @@ class _Save(Access):
         self.run = run_of(self.configurable)
         self.level = self.run.levels.get(self.place) if self.run else None
         self.refused = (self.run or settings.direct).refused
+        self._private = settings.private
+        self._seen: object = ANY
+        if self.run and self.root in self.run.seen_edit:
+            self._seen = self.run.seen_edit[self.root]
+        elif self.run and (root := level_at(self.root)):
+            self._seen = root.seen_edit
 
     @contextmanager
     def reporting(self) -> Iterator[None]:
@@ -52,15 +60,34 @@ class _Save(Access):
             raise
 
     def append(self, compose: Callable[[History, Composer], Draft | None], *, linger: bool = False) -> None:
-        root = level_at(self.root) if self.run else None
-        seen = root.seen_edit if root else ANY
-
         def checked(history: History) -> Draft | None:
-            self._check_not_late(history, seen)
+            self._check_not_deleted(history)
             base = base_for(history, self.ns, self.checkpoint_id)
-            return compose(history, Composer(history, base, self.settings.private))
+            return compose(history, Composer(history, base, self._private))
 
-        self.thread.save(Save(checked, seen, self.vet), linger=linger)
+        self.thread.save(Save(checked, self._seen, self.vet), linger=linger)
+
+    def encoded(self, channel: str, value: Any, path: Path) -> Json:
+        """What a serializer has made cannot be searched for a private channel's name, so that is done first."""
+        names = self.settings.private
+        if names and self.codec.serde and is_state(channel) and channel not in self._private:
+            try:
+                is_private = holds_key(self.codec.encode_clear(value, self.where, path), names)
+            except EncodingError:
+                is_private = True
+            if is_private:
+                self._private |= {channel}
+        return self.codec.encode(value, self.where, path)
+
+    def unseen_edits(self, history: History) -> list[Line]:
+        """The edits of the checkpoint that this save follows, which were logged since its run read that."""
+        if self._seen is ANY or self.ns or not self.checkpoint_id:
+            return []
+        checkpoint = history.find("", self.checkpoint_id)
+        if not checkpoint or checkpoint.state.record["kind"] != "edit":
+            return []
+        edits = (line for line in reversed(checkpoint.lines) if line.record["kind"] == "edit")
+        return list(takewhile(lambda line: line.record["digest"] != self._seen, edits))
 
     def fields(self, **fields: Json) -> Record:
         version = self.settings.migrations.version
@@ -68,22 +95,13 @@ class _Save(Access):
         kept = {name: value for name, value in fields.items() if value or name not in optional}
         return kept | ({"state_version": version} if version != 1 else {})
 
-    def _check_not_late(self, history: History, seen: object) -> None:
+    def _check_not_deleted(self, history: History) -> None:
         last = self.run.last_saved.get(self.root) if self.run else None
         for ns, checkpoint_id in ((self.ns, self.checkpoint_id), ("", last)):
             if checkpoint_id and self.thread.was_deleted(checkpoint_id) and not history.find(ns, checkpoint_id):
                 raise ConflictError(
                     f"The thread {self.thread.id!r} was deleted while this run was going, so its save was refused "
                     "and the thread stays deleted. To use the id again, start a new run."
-                )
-        head = history.latest()
-        if seen is not ANY and head and head.state.record["kind"] == "edit" and not self.ns:
-            # A fork from an older checkpoint is no concern of the edit's.
-            is_on_head = self.checkpoint_id == head.id
-            if is_on_head and head.state.record["digest"] != seen:
-                raise ConflictError(
-                    f"The thread {self.thread.id!r} was edited while this run was going. The run was stopped so that "
-                    "the edit is not lost. Resume it to go on with the edit."
                 )
 
 
@@ -103,7 +121,7 @@ class CheckpointSave(_Save):
                 if added := transcripts.addition_of(value, codec, where, path):
                     self._additions[channel] = added
                     continue
-                self._values[channel] = json = codec.encode(value, where, path)
+                self._values[channel] = json = self.encoded(channel, value, path)
                 if self._to_check is not None and is_state(channel):
                     self._to_check[channel] = codec.encode_clear(value, where, path) if codec.serde else json
             rest = {key: value for key, value in checkpoint.items() if key not in ("id", "ts", "channel_values")}
@@ -127,6 +145,13 @@ class CheckpointSave(_Save):
             ):
                 raise self._refuse(faults)
             self.append(self._compose)
+            if self.run and self.place in self.run.overtaken:
+                raise ConflictError(
+                    f"The thread {self.thread.id!r} was edited while this run was going, and the run did not see the "
+                    "edit. The edited checkpoint stays the latest, and the run's work so far is kept as a fork, at "
+                    f"checkpoint {checkpoint_id}. Resuming goes on from the edit, and does again any later step of "
+                    "this run, but for guarded calls. To go on without the edit, resume with that checkpoint_id."
+                )
         if self.run and self.level:
             self.run.last_saved[self.place] = checkpoint_id
             self.level.saved(checkpoint_id)
@@ -140,9 +165,17 @@ class CheckpointSave(_Save):
                 history, self.ns, head["id"], self.checkpoint_id, self._additions, self._versioned
             )
             head, values = head | {"transcripts": pointers}, values | lists
-        if schema and schema.json and not self.ns:
-            head = head | {"schema": self.settings.store.keep_schema(schema.json)}
-        return composer.state(head, values, self._graph)
+        if schema and schema.kept and not self.ns:
+            head = head | {"schema": self.settings.store.keep_schema(schema.kept)}
+        draft = composer.state(head, values, self._graph)
+        is_late = self.run and (self.place in self.run.overtaken or self.unseen_edits(history))
+        if not (is_late and self.run and (latest := history.latest())):
+            return draft
+        # Nothing stops a run that saves in the background or at its exit, so its work is kept, but behind the edit.
+        self.run.overtaken.add(self.place)
+        self.thread.log.stage(draft)
+        merge = {"kind": "merge", "at": now(), "by": user_name(), "kept": "edit", "latest": [{"id": latest.id}]}
+        return Draft(merge, {}, {})
 
     def _refuse(self, faults: list[Fault]) -> SchemaError:
         """Drop the writes that led here. Else each resume would replay them, even once the node is mended."""
@@ -161,9 +194,10 @@ class CheckpointSave(_Save):
             return Draft({"kind": "void", "checkpoint": parent_id, "at": now(), "tasks": tasks, "error": error}, {}, {})
 
         self.append(void)
+        again = " No one task is at fault, so every task of the last step will run again." if is_general else ""
         return SchemaError(
             f"Thread {self.thread.id!r}: {cause}.\nThe last good checkpoint is kept. Mend the node that wrote this, "
-            "then resume with graph.invoke(None, config); if it was the input, send that again.",
+            f"then resume with graph.invoke(None, config); if it was the input, send that again.{again}",
             ("values", *faults[0].path),
         )
 
@@ -174,9 +208,7 @@ class WritesSave(_Save):
             if not self.checkpoint_id:
                 raise UsageError("put_writes needs a config that names a checkpoint_id.")
             self._writes = [
-                NewWrite(
-                    WRITES_IDX_MAP.get(channel, i), channel, self.codec.encode(value, self.where, ("writes", channel))
-                )
+                NewWrite(WRITES_IDX_MAP.get(channel, i), channel, self.encoded(channel, value, ("writes", channel)))
                 for i, (channel, value) in enumerate(list(writes))
             ]
             self._head = self.fields(
@@ -208,6 +240,16 @@ class WritesSave(_Save):
         key = (self.place, checkpoint_id)
         if key in self.refused and _is_refused([write.channel for write in writes], self.refused[key]):
             writes = [write for write in writes if write.channel in CONTROL_WRITES]
+        if edits := self.unseen_edits(history):
+            # A Send may hold a copy of the old value.
+            edited = {SENDS}.union(*(part for line in edits for part in line.record.get("values", {}).values()))
+            if buried := edited.intersection(write.channel for write in writes):
+                what = "a Send" if buried == {SENDS} else f"a write to {min(buried - {SENDS})!r}"
+                raise ConflictError(
+                    f"The thread {self.thread.id!r} was edited while this run was going. A task finished with {what}, "
+                    "which could undo the edit, so its result was not applied. Resuming goes on from the edit, and "
+                    "runs that task again, but for guarded calls."
+                )
         return composer.writes(self._head, writes) if writes else None
 
 

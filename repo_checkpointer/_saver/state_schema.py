@@ -9,18 +9,30 @@ from typing import Any, TypeAlias
 from pydantic import BaseModel, PydanticUserError, ValidationError
 
 from .._errors import UsageError
-from .._json import Json, brief
+from .._json import Json, brief, walk
 from .._plain import plain
+from .._secrets import Scanner
 from .._validation import Fault, Schema
 
 SchemaSource: TypeAlias = Mapping[str, Any] | str | os.PathLike[str] | type[BaseModel]
 
+_SAMPLES = ("default", "examples")
+_REMARKS = ("title", "description", "$comment")
+_BY_NAME = (
+    "properties",
+    "patternProperties",
+    "$defs",
+    "definitions",
+    "dependentSchemas",
+    "dependentRequired",
+    "dependencies",
+)
+
 
 class StateSchema:
-    def __init__(self, source: SchemaSource) -> None:
+    def __init__(self, source: SchemaSource, scanner: Scanner) -> None:
         self._model: type[BaseModel] | None = None
         self.json: Schema | None = None
-        """What is kept in the store, to check edits without the program."""
         if isinstance(source, Mapping | str | os.PathLike):
             self.json = Schema.load(source)
         elif isinstance(source, type) and issubclass(source, BaseModel):
@@ -33,6 +45,8 @@ class StateSchema:
             raise UsageError(
                 f"state_schema= takes a JSON Schema, as a dict or a path, or a pydantic model, and not {source!r}."
             )
+        self.kept = self.json and _fit_for_git(self.json, scanner, is_model=self._model is not None)
+        """What is kept in the store, to check edits without the program."""
 
     def faults(
         self, values: dict[str, Json], decode: Callable[[str, Json], Any], *, done: bool, unseen: Collection[str]
@@ -48,6 +62,30 @@ class StateSchema:
             for fault in faults
             if not (fault.keyword == "required" and len(fault.path) == 1 and (not done or fault.path[0] in unseen))
         ]
+
+
+def _fit_for_git(schema: Schema, scanner: Scanner, *, is_model: bool) -> Schema | None:
+    """Without a model's defaults, or any remark that holds a secret. `None` if a rule itself holds one."""
+
+    def has_secret(json: Json) -> bool:
+        texts = (text for item in walk(json) for text in (item if type(item) is dict else [item]))
+        return any(type(text) is str and scanner.find(text) for text in texts)
+
+    def stripped(part: Json) -> Json:
+        if type(part) is not dict:
+            return list(map(stripped, part)) if type(part) is list else part
+        kept = {}
+        for key, item in part.items():
+            if key in _BY_NAME and type(item) is dict:
+                kept[key] = {name: stripped(inner) for name, inner in item.items()}
+            elif key not in _SAMPLES + _REMARKS:
+                kept[key] = item if key in ("const", "enum") else stripped(item)
+            elif not ((is_model and key in _SAMPLES) or has_secret(item)):
+                kept[key] = item
+        return kept
+
+    document = stripped(schema.document)
+    return None if has_secret(document) else schema if document == schema.document else Schema(document)
 
 
 def _model_faults(model: type[BaseModel], values: dict[str, Json], decode: Callable[[str, Json], Any]) -> list[Fault]:

@@ -190,6 +190,12 @@ class _Reader:
             for path, before, _ in edit.changes:
                 if type(send) is not dict or _holds_copy(send.get("arg"), path, before, old):
                     self._lost(path, f"the pending Send to {head.record['sends'][i]!r} holds a copy of the old value")
+        for write in outputs(head):
+            if write.channel == SENDS:
+                send = history.values.get(write.value)
+                for path, before, _ in edit.changes:
+                    if type(send) is not dict or _holds_copy(send.get("arg"), path, before, old):
+                        self._lost(path, f"a Send from {node_of(head, write.path)!r} holds a copy of the old value")
 
     def _lost(self, path: Path, reason: str) -> NoReturn:
         raise ConflictError(

@@ -6,7 +6,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, TypeVar
 
@@ -32,6 +32,7 @@ Vet = Callable[[Edit], None]
 """A program's own check of an edit, with its classes and its schema."""
 
 SNAPSHOT_EVERY = 1.0
+_MOST_DELETED_IDS = 2048
 _REFUSALS = (ConflictError, MissingError, SchemaError)
 _logger = logging.getLogger("repo_checkpointer")
 
@@ -55,6 +56,7 @@ class Thread:
         self._tombstone = f"{LOCAL}/deleted/{safe_name(thread_id)}.json"
         self._deleted: frozenset[str] | None = None
         self._snapshot_at = time.monotonic()
+        self._resumed_after = 0
         self._warned = ""
         self.written = False
 
@@ -140,11 +142,22 @@ class Thread:
         return checkpoint_id in self._deleted
 
     def mark_deleted(self, checkpoint_ids: list[str]) -> None:
-        self.store.storage.write(self._tombstone, dumps(checkpoint_ids))
+        """Runs from before an earlier deletion may still be going, so its ids stay too, after the new ones."""
+        earlier: list[str] = []
+        with suppress(TypeError, *BAD_JSON):
+            earlier = list(map(str, loads(self.store.storage.read(self._tombstone) or b"[]")))
+        ids = list(dict.fromkeys(checkpoint_ids + earlier))[:_MOST_DELETED_IDS]
+        self.store.storage.write(self._tombstone, dumps(ids))
         self._deleted = None
 
+    def resumed(self) -> None:
+        """A run starts, so the questions and errors in the log no longer mean that one is about to end."""
+        with self._mutex:
+            lines = self.log.history.lines
+            self._resumed_after = lines[-1].number if lines else 0
+
     def _restart(self) -> None:
-        self._deleted = None
+        self._deleted, self._resumed_after = None, 0
         self.store.check()
 
     def _save_batch(self, own: Save, take: Take) -> None:
@@ -208,4 +221,5 @@ class Thread:
         return any(
             earlier.record["kind"] == "void" or any(write.channel in (ERROR, INTERRUPT) for write in earlier.writes)
             for earlier in head.lines
+            if earlier.number > self._resumed_after
         )

@@ -1,13 +1,17 @@
+import gc
+import re
 import shutil
 import stat
+from base64 import b64decode
+from collections import OrderedDict
 
 import pytest
 from langchain_core.messages import AIMessage
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
-from langgraph.graph import MessagesState
-from langgraph.types import Command, interrupt
-from pydantic import SecretStr
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.types import Command, Send, interrupt
+from pydantic import BaseModel, Field, SecretStr
 
 from repo_checkpointer import MissingError, RepoSaver, SchemaError
 from repo_checkpointer._secrets import Scanner
@@ -15,11 +19,13 @@ from tests.support import (
     Order,
     approval_graph,
     chat_graph,
+    cli,
     config,
     edit_snapshot,
     files_in,
     latest_values,
     line_graph,
+    log_path,
     put,
     read_snapshot,
 )
@@ -185,3 +191,85 @@ def test_an_encrypting_saver_refuses_bytes_that_are_not_encrypted(folder):
     put(RepoSaver(folder, serde=JsonPlusSerializer(pickle_fallback=True)), {"a": "planted"})
     with pytest.raises(SchemaError, match="not encrypted"):
         latest_values(RepoSaver(folder, serde=encrypted()))
+
+
+class Password(str):
+    def get_secret_value(self):
+        return "".join(self)
+
+
+def test_a_secret_known_by_its_key_or_its_class_is_moved(file_saver, folder):
+    key = MARK * 3 + "/+ab"
+    values = {"a": [{"SecretAccessKey": key}] * 9, "b": OrderedDict(aws_secret_access_key=key), "c": Password(MARK)}
+    put(file_saver, values, parent=put(file_saver, {"first": "SecretAccessKey"}))
+    found = latest_values(RepoSaver(folder))
+    assert (leaks(folder), found, type(found["c"])) == ([], values, Password)
+
+
+class Connection(BaseModel):
+    default: str = Field(MARK, examples=[MARK], description=TOKEN, max_length=50)
+
+
+@pytest.mark.parametrize(
+    ("schema", "copies"),
+    [
+        (Connection, 1),
+        ({"properties": {"default": {"default": TOKEN, "maxLength": 50}}}, 1),
+        ({"not": {"const": TOKEN}}, 0),
+    ],
+)
+def test_the_copy_of_a_schema_has_its_rules_and_no_secret(folder, schema, copies):
+    put(RepoSaver(folder, state_schema=schema), {"default": "x"})
+    assert leaks(folder) == []
+    assert ["maxLength" in path.read_text() for path in folder.glob("schemas/state-*")] == [True] * copies
+
+
+def test_an_edit_from_the_command_line_leaves_other_secrets_out_of_git(folder):
+    with RepoSaver(folder, secret_patterns=[MARK]) as saver:
+        chat_graph(saver).invoke({"messages": [("user", f"my key {MARK}")]}, config())
+    assert cli(folder, "edit", "t", "--set", 'messages[1].content="mended"').exit_code == 0
+    assert leaks(folder) == []
+    assert [message.text for message in latest_values(RepoSaver(folder))["messages"]] == [f"my key {MARK}", "mended"]
+
+
+def test_a_send_is_private_if_any_channel_is(folder):
+    builder = StateGraph(Order).add_node("mail", lambda sent: interrupt("?") and {"paid": [len(sent["body"])]})
+    builder.add_conditional_edges(START, lambda state: Send("mail", {"body": state["note"]}))
+    graph = builder.compile(checkpointer=RepoSaver(folder, private=["note"]))
+    graph.invoke(OrderedDict(note=MARK, amount=1), config())
+    assert read_snapshot(folder)["next"] == ["mail"]
+    for words in (["show", "t"], ["log", "t"], ["edit", "t", "--set", "amount=2"], ["verify"]):
+        assert cli(folder, *words).exit_code == 0
+    assert graph.invoke(Command(resume="yes"), config()) == {"note": MARK, "amount": 2, "paid": [len(MARK)]}
+    assert leaks(folder) == []
+
+
+def test_a_private_channel_stays_private_under_a_serializer(folder):
+    saver = RepoSaver(folder, private=["note"], serde=JsonPlusSerializer(pickle_fallback=True))
+    line_graph(Order, saver, ("copy", lambda state: {"amount": dict(state), "paid": ["public"]})).invoke(
+        {"note": MARK}, config()
+    )
+    tracked = b"".join(map(b64decode, re.findall(r'"base64":"([^"]*)"', log_path(folder).read_text())))
+    assert b"public" in tracked and MARK.encode() not in tracked
+
+
+def test_a_private_value_that_is_also_an_artifact_comes_back_from_the_cache(folder):
+    large, parent = "word " * 4000, None
+    with RepoSaver(folder, private=["hidden"]) as saver:
+        for n in range(140):
+            parent = put(saver, {"hidden": [large], "shown": large, "n": n}, parent=parent)
+    assert list(folder.glob(".local/threads/t/*.cache"))
+    assert latest_values(RepoSaver(folder))["hidden"] == [large]
+
+
+def test_a_placeholder_turns_back_however_many_threads_are_read_meanwhile(file_saver, folder):
+    def busy(state):
+        for n in range(130):
+            other.get_tuple(config(n))
+        gc.collect()
+
+    line_graph(Order, file_saver, ("idle", lambda state: {})).invoke({"note": TOKEN}, config())
+    other = RepoSaver(elsewhere := clone(folder))
+    with pytest.warns(UserWarning, match="not on this machine"):
+        line_graph(Order, other, busy).invoke({"amount": 1}, config(), durability="sync")
+    assert read_snapshot(elsewhere)["values"]["note"] == read_snapshot(folder)["values"]["note"]

@@ -234,12 +234,12 @@ def test_a_run_stops_if_an_edit_is_logged_behind_its_back(file_saver, folder):
             file_saver.close()
             edit_snapshot(folder, amount=5)
             RepoSaver(folder).prune(["t"])
-        return {"paid": [state["amount"]]}
+        return {"paid": ["before"]}
 
-    graph = line_graph(Order, file_saver, meddle)
+    graph = line_graph(Order, file_saver, meddle, ("pay", lambda state: {"paid": [state["amount"]]}))
     with pytest.raises(ConflictError, match="edited while this run was going"):
         graph.invoke({"amount": 100}, config(), durability="sync")
-    assert graph.invoke(None, config())["paid"] == [5]
+    assert graph.invoke(None, config())["paid"] == ["before", 5]
 
 
 def test_update_state_pruning_and_copying_keep_a_pending_edit(waiting, file_saver, folder):
