@@ -27,7 +27,7 @@ GRAPHS = {
 }
 
 _processes = multiprocessing.get_context("forkserver")
-_processes.set_forkserver_preload(["benchmarks.speed", "deepagents"])
+_processes.set_forkserver_preload(["benchmarks.scale", "deepagents", "tests.postgres"])
 
 
 def fresh(function, *args):

@@ -9,6 +9,7 @@ import math
 import re
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
+from operator import is_
 from typing import Any, TypeAlias
 
 import msgspec
@@ -50,7 +51,9 @@ def same(a: Json, b: Json) -> bool:
     """Equality that tells `1` from `True` and `1.0`, and minds the order of keys."""
     if a is b:
         return True
-    return type(a) is type(b) and a == b and (type(a) is str or dumps(a) == dumps(b))
+    if type(a) is not type(b) or a != b:
+        return False
+    return type(a) in (str, int) or (type(a) is list and all(map(is_, a, b))) or dumps(a) == dumps(b)
 
 
 def walk(value: Json) -> Iterator[Json]:

@@ -8,6 +8,7 @@ from ._errors import SchemaError
 from ._json import ABSENT, TAG, Json, Record, brief
 from ._secrets import SECRET
 
+PAIR_TAGS = ("dict", "ordered_dict", "defaultdict", "counter")
 MESSAGE_TAGS = frozenset(
     {"remove"}
     | {f"{role}{end}" for role in ("human", "ai", "system", "tool", "chat", "function") for end in ("", "_chunk")}
@@ -47,7 +48,7 @@ def _untag(value: Record) -> Json:
         return "".join(p if type(p) is str else "\ufffd" if type(p) is int else "[secret]" for p in parts)
     if SECRET in value:
         return "[secret]"
-    if tag in ("dict", "ordered_dict", "defaultdict", "counter"):
+    if tag in PAIR_TAGS:
         if type(items) is not list or any(type(pair) is not list or len(pair) != 2 for pair in items):
             return ABSENT
         return {key if type(key) is str else brief(key, 1000): item for key, item in map(_plain, items)}

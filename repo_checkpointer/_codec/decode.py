@@ -12,6 +12,7 @@ from .._errors import RepoCheckpointerError
 from .._json import TAG, Json, Record, brief
 from .._langgraph import channel_types
 from .._limits import MAX_ITEMS
+from .._plain import PAIR_TAGS
 from .._secrets import SECRET, Vault
 from . import leaves, messages, objects
 from .arrays import build_array, build_scalar
@@ -30,7 +31,6 @@ _BUILDERS: dict[str, Callable[..., Any]] = {tag: leaf.build for tag, leaf in lea
 }
 _CONTAINERS = (list, dict)
 _PART_TYPES = {"items": list, "shape": list, "unset": list, "fields": dict, "private": dict, "attributes": dict}
-_PAIR_TAGS = ("dict", "ordered_dict", "counter", "defaultdict")
 _BYTES_AN_ITEM = 64
 
 
@@ -158,7 +158,7 @@ def _check_parts(tag: str, parts: dict[str, Any]) -> None:
     for name in parts.keys() & _PART_TYPES.keys():
         if type(parts[name]) is not _PART_TYPES[name]:
             raise TypeError(f"{name} must be a {_PART_TYPES[name].__name__}")
-    if tag in _PAIR_TAGS and any(type(pair) is not list for pair in parts["items"]):
+    if tag in PAIR_TAGS and any(type(pair) is not list for pair in parts["items"]):
         raise TypeError("each item must be a list of a key and a value")
     shape = parts.get("shape", ())
     if len(shape) > 64 or any(type(length) is not int for length in shape):

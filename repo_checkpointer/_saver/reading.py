@@ -15,7 +15,7 @@ from .._history.fold import Checkpoint, History
 from .._json import Json, Record
 from .._langgraph import channel_types, is_under_server, text_version
 from .._runs import open_level, run_of
-from .._store.rewrite import values_of
+from .._store.builder import values_of
 from . import transcripts
 from .access import Access
 from .metadata import as_dict, decode_metadata, matches

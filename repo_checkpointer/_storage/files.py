@@ -71,6 +71,7 @@ class FileStorage(Storage):
 
     def __init__(self, folder: str | os.PathLike[str], disk: Disk | None = None) -> None:
         self.location = os.path.realpath(os.path.expanduser(folder))
+        self._prefix = os.path.join(self.location, "")
         self._disk = disk or Disk()
         self._folders = Folders(self.location, self._disk, self.write)
         self._locate = self._folders.locate
@@ -78,7 +79,7 @@ class FileStorage(Storage):
         self._sections = _Sections()
 
     def describe(self, name: str) -> str:
-        return os.path.join(self.location, *name.split("/"))
+        return self._prefix + name.replace("/", os.sep)
 
     @_reporting
     def read_log(self, name: str, after: Cursor = START, *, recheck: bool = False) -> Chunk:
@@ -222,7 +223,11 @@ class FileStorage(Storage):
 
     @_reporting
     def locked(self, name: str) -> AbstractContextManager[None]:
-        return _Section(locks.wait_for_lock(self._lock_path(name), self._make_lock_folder), self._sections)
+        def prepare() -> None:
+            self._lock_path(name)
+            self._make_lock_folder()
+
+        return _Section(locks.wait_for_lock(self.describe(_lock_name(name)), prepare), self._sections)
 
     @_reporting
     def try_lock(self, name: str) -> Lock | None:
@@ -244,7 +249,7 @@ class FileStorage(Storage):
         return os.path.join(folder, _temp_name())
 
     def _lock_path(self, name: str) -> str:
-        return self._locate(f"{LOCAL}/locks/{name.replace('/', '.')}")[0]
+        return self._locate(_lock_name(name))[0]
 
     def _make_lock_folder(self) -> None:
         self._folders.make(f"{LOCAL}/locks")
@@ -254,6 +259,10 @@ class FileStorage(Storage):
             return open(path, "rb", opener=lambda path, flags: os.open(path, flags | OPEN_FLAGS))
         except (FileNotFoundError, NotADirectoryError):
             return None
+
+
+def _lock_name(name: str) -> str:
+    return f"{LOCAL}/locks/{name.replace('/', '.')}"
 
 
 def _temp_name() -> str:

@@ -12,6 +12,7 @@ from .._errors import CorruptionError
 from .base import LOCAL, check_name
 from .disk import Disk
 
+_ORDINARY = (stat.S_IFREG, stat.S_IFDIR)
 _MOST_REMEMBERED = 4096
 
 
@@ -28,7 +29,7 @@ class Folders:
         try:
             for path in steps:
                 status = os.lstat(path)
-                if stat.S_IFMT(status.st_mode) not in (stat.S_IFREG, stat.S_IFDIR):
+                if stat.S_IFMT(status.st_mode) not in _ORDINARY:
                     raise CorruptionError(
                         f"{path} is a link or a special file, and could lead outside the store. "
                         "Put the real file or folder in its place."

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import errno
 import os
 import sys
@@ -17,6 +18,7 @@ from .base import Lock
 from .disk import OPEN_FLAGS
 
 _TRY = LockFlags.EXCLUSIVE | LockFlags.NON_BLOCKING
+_MOST_IDLE = 32
 _PROBE = LockFlags.SHARED | LockFlags.NON_BLOCKING
 
 
@@ -25,11 +27,12 @@ class FileLock(Lock):
 
     def __init__(self, path: str, file: IO[bytes], *, remove: bool) -> None:
         self._path, self._file, self._remove = path, file, remove
+        self._status = os.fstat(file.fileno())
 
     def is_held(self) -> bool:
         # A lock on a file that was removed keeps nobody out.
         try:
-            return not self._file.closed and os.path.samestat(os.fstat(self._file.fileno()), os.stat(self._path))
+            return not self._file.closed and os.path.samestat(self._status, os.lstat(self._path))
         except FileNotFoundError:
             return False
 
@@ -51,18 +54,60 @@ class FileLock(Lock):
         self.release()
 
 
-def wait_for_lock(path: str, make_folder: Callable[[], None]) -> FileLock:
-    """The file stays afterwards: making it anew for each save would slow the save's sync."""
-    while True:
-        file = _open(path, make_folder)
+class KeptLock(FileLock):
+    """Its file stays, and stays open: making or opening it anew would be a good part of the cost of a save."""
+
+    def __init__(self, path: str, file: IO[bytes]) -> None:
+        super().__init__(path, file, remove=False)
+
+    def take(self) -> bool:
+        """Windows gives up waiting after a while, and `git clean` may remove the file meanwhile."""
         try:
-            # Windows gives up waiting after a while, and `git clean` may remove the file meanwhile.
-            if _take(file, LockFlags.EXCLUSIVE) and (lock := FileLock(path, file, remove=False)).is_held():
-                return lock
+            if _take(self._file, LockFlags.EXCLUSIVE) and self.is_held():
+                return True
         except BaseException:
-            file.close()
+            self.close()
             raise
-        file.close()
+        self.close()
+        return False
+
+    def close(self) -> None:
+        self._file.close()
+
+    def release(self) -> None:
+        try:
+            portalocker.unlock(self._file)
+        except portalocker.LockException:
+            return self.close()
+        # On Windows an open file cannot be removed.
+        if sys.platform == "win32" or _idle.setdefault(self._path, self) is not self:
+            self.close()
+        if len(_idle) > _MOST_IDLE:
+            _close_idle()
+
+
+_idle: dict[str, KeptLock] = {}
+
+
+@atexit.register
+def _close_idle() -> None:
+    with suppress(KeyError):
+        while True:
+            _idle.popitem()[1].close()
+
+
+if hasattr(os, "register_at_fork"):
+    # A child would share each lock that its parent takes on these.
+    os.register_at_fork(after_in_child=_close_idle)
+
+
+def wait_for_lock(path: str, prepare: Callable[[], None]) -> KeptLock:
+    """`prepare` is called before the file is opened. It checks and makes the folder."""
+    lock = _idle.pop(path, None)
+    while not (lock and lock.take()):
+        prepare()
+        lock = KeptLock(path, _open(path, prepare))
+    return lock
 
 
 def try_lock(path: str, make_folder: Callable[[], None]) -> FileLock | None:

@@ -9,10 +9,10 @@ from collections.abc import Collection
 
 from .._errors import SchemaError, UsageError
 from .._json import ABSENT, TAG, Json, Path, Record, brief, format_path, parse_edited, tag_of
+from .._plain import PAIR_TAGS
+from .edits import READ_ONLY
 
 _STEP = re.compile(r'(?:^|\.)([^.\[\]="\s]+)|\[(-?[0-9]{1,9})\]|\[("(?:[^"\\]|\\.)*")\]')
-_READ_ONLY = ("delta_channels", "transcripts", "opaque", "private")
-_MAPPINGS = ("dict", "ordered_dict", "defaultdict", "counter")
 _NUMBERS = ("int", "float")
 
 
@@ -75,7 +75,7 @@ def _parse_value(text: str, where: str) -> Json:
 
 def _locate(document: Record, path: Path, *, may_add: bool, whole_pair: bool = False) -> tuple[Json, Json]:
     """The list or dict that holds the value at a path, and its key there."""
-    if any(path[0] in document.get(part, ()) for part in _READ_ONLY):
+    if any(path[0] in document.get(part, ()) for part in READ_ONLY):
         raise UsageError(f"The channel {path[0]!r} is read-only here. Change it with graph.update_state().")
     value: Json = document["values"]
     for depth, step in enumerate(path, 1):
@@ -95,7 +95,7 @@ def _locate(document: Record, path: Path, *, may_add: bool, whole_pair: bool = F
 
 
 def _step_into(value: Json, step: str | int, *, may_add: bool, whole_pair: bool) -> tuple[Json, Json] | None:
-    if tag_of(value) in _MAPPINGS and type(pairs := value.get("items")) is list:
+    if tag_of(value) in PAIR_TAGS and type(pairs := value.get("items")) is list:
         for i, pair in enumerate(pairs):
             if type(pair) is list and len(pair) == 2 and str(pair[0]) == str(step):
                 return (pairs, i) if whole_pair else (pair, 1)

@@ -10,7 +10,6 @@ from .._history.fold import Checkpoint, History
 from .._history.status import valueless_channels
 from .._json import BAD_JSON, loads
 from .builder import LogBuilder
-from .builder import values_of as values_of
 from .layout import ARTIFACTS, SECRETS, local
 from .log import header_line
 from .orphans import orphans

@@ -93,6 +93,13 @@ def digests(document: Record) -> tuple[str, str]:
     return digest(dumps_sorted(document["values"])), digest(dumps_sorted(rest))
 
 
+def _check(document: Json, where: str) -> None:
+    """The schema allows a channel any value, so the validator is spared copying a long chat."""
+    if type(document) is dict and type(values := document.get("values")) is dict:
+        document = document | {"values": dict.fromkeys(values)}
+    builtin("snapshot").check(document, where)
+
+
 class SnapshotFile:
     """Watches the file, and never replaces what a person wrote there. Not safe for threads."""
 
@@ -136,7 +143,7 @@ class SnapshotFile:
         """Replace the file as `edited` last saw it. False if a person has saved it since."""
         if self.shows(document):
             return True
-        builtin("snapshot").check(document, self.where)
+        _check(document, self.where)
         if (stamp := self._storage.write(self.name, pretty(document), expect=self.stamp)) is None:
             return False
         self.stamp, self._digest, self._edited = stamp, document["digest"], None
@@ -155,7 +162,7 @@ class SnapshotFile:
                     if line.startswith(CONFLICT_MARKERS[0]):
                         raise merge_needed(f"{self.where}, line {number}", self._thread_id)
                 document = parse_edited(data, self.where)
-            builtin("snapshot").check(document, self.where)
+            _check(document, self.where)
         except SchemaError as error:
             raise SchemaError(f"{error}\n{self.way_out}", error.path) from None
         return document

@@ -7,7 +7,7 @@ from difflib import SequenceMatcher
 from itertools import zip_longest
 
 from .._json import ABSENT, TAG, Json, Path, Record, dumps, format_path, same, tag_of
-from .._plain import MESSAGE_TAGS, plain
+from .._plain import MESSAGE_TAGS, PAIR_TAGS, plain
 from .messages import as_message, overwritten
 from .state import State, shown
 from .text import gist, inline
@@ -110,7 +110,7 @@ def _inside(value: Record) -> Json:
     tag = value.get(TAG)
     if tag is None or (type(tag) is str and tag in MESSAGE_TAGS):
         return value
-    if tag in ("dict", "ordered_dict", "defaultdict", "counter"):
+    if tag in PAIR_TAGS:
         return plain(value)
     return value.get("fields", value.get("items"))
 
