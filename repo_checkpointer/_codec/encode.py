@@ -23,6 +23,7 @@ from .memo import Memo, Template, fingerprint
 
 _SURROGATE = re.compile("([\ud800-\udfff])")
 _MEMO_DICTS_FROM = 8
+_SMALL = 1 << 30
 _WORD = 40
 _LONG_TEXT = 16 << 10
 
@@ -148,7 +149,7 @@ class Encoder:
                 fields[key] = self._under(key, fields[key])
         try:
             for key, item in fields.items():
-                if item is not None:
+                if item is not None and not (type(item) is int and -_SMALL < item < _SMALL):
                     fields[key] = self.encode(item, depth)
         except Fault as fault:
             raise fault.at(key) from None

@@ -87,7 +87,8 @@ class Differ:
         return {"items": pieces} if any("add" not in piece for piece in pieces) else None
 
     def _pieces(self, old: list[Json], new: list[Json], keep: int, depth: int) -> list[Record]:
-        find = _finder(old, keep, len(new) - keep)
+        # A list that is far shorter is a few new items, or the old one's end. Searching the rest would be in vain.
+        find = _finder(old, max(keep, len(old) - 8 * len(new) - 16), len(new) - keep)
         pieces: list[Record] = [{"copy": [0, keep]}] if keep else []
         searches, at = 0, keep
         for item in new[keep:]:

@@ -28,7 +28,7 @@ class Access:
         self.ns = self.place.ns
         self.checkpoint_id: str | None = self.configurable.get("checkpoint_id") or None
         self.thread = settings.store.thread(self.place.thread_id)
-        self.codec = settings.codec(serde, self.thread.log.shelf, self.thread.memo)
+        self.codec = settings.codec_of(self.thread, serde)
         self.where = self.thread.log.shelf.where
         self._upgrades: dict[int, Upgrade] = {}
 

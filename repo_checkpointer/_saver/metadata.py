@@ -21,16 +21,19 @@ _BOOKKEEPING = ("source", "step", "parents", "run_id", DELTA_COUNTERS)
 
 def encode_metadata(codec: Codec, config: RunnableConfig, given: CheckpointMetadata, where: str) -> Json:
     """LangGraph copies every scalar of a config into metadata, credentials included. Those are left out."""
-    # LangGraph's server has copied them before it calls us.
-    copied = {**(config.get("metadata") or {}), **(config.get("configurable") or {})}
     metadata = {
         key: _with_lists(value)
         for key, value in get_checkpoint_metadata(config, given).items()
-        if (key in given and key not in copied) or not is_credential_name(key)
+        if key in _BOOKKEEPING or not (is_credential_name(key) and (key not in given or _is_in(config, key)))
     }
     own = {key: metadata.pop(key) for key in list(metadata) if key not in _BOOKKEEPING} if codec.serde else {}
     json = codec.encode_clear(metadata, where, ("metadata",))
     return json | {_OPAQUE: codec.encode(own, where, ("metadata",))} if own else json
+
+
+def _is_in(config: RunnableConfig, key: str) -> bool:
+    """LangGraph's server copies a config into the metadata before it calls us."""
+    return key in (config.get("metadata") or ()) or key in (config.get("configurable") or ())
 
 
 def decode_metadata(codec: Codec, json: Json, where: str) -> dict[str, Any]:

@@ -5,8 +5,7 @@ Each save is encoded first, on the caller's thread and with no I/O, since nodes 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Sequence
 from itertools import takewhile
 from typing import Any
 
@@ -35,7 +34,7 @@ from .triggers import triggers
 class _Save(Access):
     def __init__(self, settings: Settings, serde: SerializerProtocol, config: RunnableConfig) -> None:
         super().__init__(settings, serde, config)
-        self.root = self.place._replace(ns="")
+        self.root = self.place._replace(ns="") if self.ns else self.place
         self.run = run_of(self.configurable)
         self.level = self.run.levels.get(self.place) if self.run else None
         self.refused = (self.run or settings.direct).refused
@@ -46,18 +45,15 @@ class _Save(Access):
         elif self.run and (root := level_at(self.root)):
             self._seen = root.seen_edit
 
-    @contextmanager
-    def reporting(self) -> Iterator[None]:
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
         """After a failed save no later checkpoint comes, so guarded tools must stop waiting for one."""
-        try:
-            try:
-                yield
-            except UnicodeEncodeError as error:
-                raise UsageError(f"{self.where}: a name or an id holds half a surrogate pair: {error}") from None
-        except BaseException as error:
-            if self.level:
-                self.level.failed(error)
-            raise
+        if error and self.level:
+            self.level.failed(error)
+        if isinstance(error, UnicodeEncodeError):
+            raise UsageError(f"{self.where}: a name or an id holds half a surrogate pair: {error}") from None
 
     def append(self, compose: Callable[[History, Composer], Draft | None], *, linger: bool = False) -> None:
         def checked(history: History) -> Draft | None:
@@ -115,7 +111,7 @@ class CheckpointSave(_Save):
         self._versioned = set(new)
         checks = self.settings.state_schema and not self.ns and metadata.get("source") not in ("input", None)
         self._to_check: dict[str, Json] | None = {} if checks else None
-        with self.reporting():
+        with self:
             for channel, value in list(checkpoint["channel_values"].items()):
                 path = ("values", channel)
                 if added := transcripts.addition_of(value, codec, where, path):
@@ -139,7 +135,7 @@ class CheckpointSave(_Save):
 
     def commit(self) -> RunnableConfig:
         checkpoint_id = self._head["id"]
-        with self.reporting():
+        with self:
             if self._to_check is not None and (
                 faults := self.schema_faults(self._to_check, self._graph, done=self._done)
             ):
@@ -204,7 +200,7 @@ class CheckpointSave(_Save):
 
 class WritesSave(_Save):
     def encode(self, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str) -> None:
-        with self.reporting():
+        with self:
             if not self.checkpoint_id:
                 raise UsageError("put_writes needs a config that names a checkpoint_id.")
             self._writes = [
@@ -217,7 +213,7 @@ class WritesSave(_Save):
 
     def commit(self) -> None:
         if self._writes:
-            with self.reporting():
+            with self:
                 self.append(self._compose, linger=self._ends_its_step())
             if self.level:
                 self.level.wrote((self._head["task"], write.channel) for write in self._writes)
