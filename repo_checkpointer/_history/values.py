@@ -147,11 +147,15 @@ def _weight(work: _Work, json: Json, repeats: bool) -> int:
     """Refuses a value that is too large. Adding up what went into it is cheap, and nearly always shows it is not."""
     if repeats:
         return weigh(json)
-    # An item takes at least two bytes of JSON.
-    bound = len(dumps(work.value.stored if work.size else work.stored)) + work.size
-    bound *= ITEM_WEIGHT // 2
+    bound = _most_weight(work.value.stored if work.size else work.stored, work.size)
     for source in work.uses:
-        earlier = work.wanted[source]
-        earlier.weight = earlier.weight or weigh(work.found[source])
+        earlier, found = work.wanted[source], work.found[source]
+        if not earlier.weight:
+            earlier.weight = _most_weight(found) if found is earlier.stored else weigh(found)
         bound += earlier.weight
     return weigh(json) if bound > MAX_WEIGHT else bound
+
+
+def _most_weight(stored: Json, artifact_bytes: int = 0) -> int:
+    """For JSON as a file has it, where an item takes at least two bytes."""
+    return (len(dumps(stored)) + artifact_bytes) * (ITEM_WEIGHT // 2)
