@@ -50,6 +50,32 @@ _SHAPES = (
     ("a password in a URL", "://", r"://[^\s:/?#\"]{0,256}:(?P<secret>[^\s/\"]{1,512})@"),
 )
 
+_PASSWORD_ENDS = ("password", "passwd", "passphrase", "pwd", "pass")
+# "pass" and "pwd" must be words of their own: "bypass" and "OLDPWD" name no password.
+_PASSWORD_IS = r"(?i:[\w.-]{0,40}pass(?:word|wd|phrase)|(?:[\w.-]{1,40}[_.-])?(?:pwd|pass))="
+# What templates, docs and masked logs have in a password's place.
+_STAND_IN = (
+    r"[*.…•?$]++\d{0,2}|\d{1,2}|\{\d?\}|\$?\{\{?[A-Za-z_.'\"\[\]() ]+\}\}?|\$\{\w+\}|<[A-Za-z_ -]+>|\[[A-Za-z_ -]+\]"
+    r"|\$[A-Z_]+|%[A-Z_]+%|%(?:\(\w+\))?s|[A-Z_]{0,40}PASSWORD[A-Z_]{0,40}"
+    r"|(?i:\$\w*pass[a-z]*|your[_-]?password(?:[_-]here)?|x{3,}|redacted|true|false|null|none)"
+)
+_CLOSING = r"[.,:)\]>`'\\]"
+_NO_STAND_IN = rf"(?!\[secret |(?:['\"]?(?:{_STAND_IN})|{_CLOSING}){_CLOSING}*+(?:[\s&;\"]|\Z))"
+_QUOTED = r"\{(?:[^}\n]|\}\}){1,512}\}|\"[^\s\",+)][^\"\n]{0,512}\"|'[^\s',+)][^'\n]{0,512}'"
+_PASSWORD_SHAPES = (
+    ("a password in a URL", rf"[?&](?:amp;)?{_PASSWORD_IS}{_NO_STAND_IN}(?P<secret>[^\s&\"'][^\s&\"]*)"),
+    # After another setting, as JDBC, ODBC and libpq have them. One password can be the setting before the next.
+    *(
+        ("a password in a connection string", rf"{lead}(?={_PASSWORD_IS}{_NO_STAND_IN}(?P<secret>{_QUOTED}|{bare}))")
+        for lead, bare in (
+            (r"[=:](?! )[^\n;=:]*+; ?", r"[^\s;\"'](?:[^\n;\"]{0,64}+(?=;)|[^\s;\"]*)"),
+            (r"(?:host|port|dbname|user|sslmode)=[^\s,=]++ +", r"[^\s\"'][^\s\"]*"),
+        )
+    ),
+)
+# Names come in any case, so no fixed text marks them. Starting at the "=" keeps this search quick.
+_NAMES_PASSWORD = re.compile(f"=(?<=[desDES]=)(?i:{'|'.join(f'(?<={end}=)' for end in _PASSWORD_ENDS)})", re.ASCII)
+
 
 def _rarest(mark: str) -> str:
     return next(character for character in "_-/=JKI9x" if character in mark)
@@ -80,7 +106,7 @@ class Scanner:
 
     def find(self, text: str) -> list[Found]:
         """In order, with overlapping matches joined."""
-        if not self._own and (len(text) < _SHORTEST or (len(text) < 15 and "://" not in text)):
+        if not self._own and (len(text) < _SHORTEST or (len(text) < 15 and "://" not in text and "=" not in text)):
             return []
         rules = [
             (what, re.compile(shape, re.ASCII))
@@ -89,6 +115,8 @@ class Scanner:
             for what, mark, shape in shapes
             if mark in text
         ]
+        if "=" in text and _NAMES_PASSWORD.search(text):
+            rules += [(what, re.compile(shape, re.ASCII)) for what, shape in _PASSWORD_SHAPES]
         if not rules and not self._own:
             return []
         matches = [

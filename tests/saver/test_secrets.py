@@ -46,6 +46,8 @@ TOKENS = [
     f"-----BEGIN RSA {'PRIVATE'} KEY-----\n{MARK}\n-----END RSA {'PRIVATE'} KEY-----",
     f"postgresql://app:{MARK}@db.example.com/shop",
     f"redis://:p@{MARK}@localhost",
+    f"postgresql://db/shop?user=ann&password={MARK}",
+    f"jdbc:sqlserver://db:1433;user=ann;password={MARK};encrypt=true",
 ]
 TOKEN = TOKENS[0]
 
@@ -77,6 +79,62 @@ def test_a_token_reaches_no_tracked_file_and_comes_back_on_this_machine(file_sav
 )
 def test_ordinary_text_is_no_secret(text):
     assert Scanner().find(text) == []
+
+
+@pytest.mark.parametrize(
+    "marked",
+    [
+        "jdbc:postgresql://db/x?user=a&password=«hunter2»&ssl=true",
+        "open https://h/login?password=«hunter2» now",
+        "postgresql://db?password=«a@b/c#d;e'f»&sslpassword=«%41bc»",
+        '<a href="/login?u=a&amp;userPassWord=«hunter2»">',
+        "https://h/?PASSWD=«secret»&db_pass=«1234»&key.passphrase=«$ecret1»",
+        "?pwd=«abc»",
+        "jdbc:db2://h:50000/db:user=a;password=«a&b»;trustStorePassword=«hunter2»;",
+        "jdbc:h2:mem:test;PASSWORD=«hunter2»",
+        "Driver={SQL Server};PWD=«{a;b}}c 1}»;UID=ann",
+        'Server=db; User Id=ann; Password=«"two words;"»',
+        "Data Source=my server; Password=«two words»; Pooling=true",
+        "host=db password=«hunter2» dbname=shop",
+        "host=db user=ann password=«'two words'»",
+    ],
+)
+def test_a_password_among_parameters_is_found_and_nothing_beside_it(marked):
+    text = re.sub("[«»]", "", marked)
+    assert [text[found.start : found.end] for found in Scanner().find(text)] == re.findall("«(.*?)»", marked)
+
+
+@pytest.mark.parametrize("lead", ["https://h/?user=a&password=", "Server=db;Pwd=", "host=db password="])
+def test_a_placeholder_for_a_password_is_no_secret(lead):
+    values = ["", "…", "...", "***", "xxxx", "<your password>", "[REDACTED]", "YOUR_PASSWORD", "your-password", "true"]
+    values += ["{password}", "{{ db.password }}", "{}", "${DB_PASSWORD}", "$PGPASSWORD", "%s", "%(pw)s", "$1", "?"]
+    values += ["[secret]", f"[secret {'0' * 20} is not on this machine]"]
+    texts = [form.format(lead + value) for value in values for form in ("{}", "Use `{}`.", '"{}" + x', "('{}')")]
+    assert [text for text in texts if Scanner().find(text)] == []
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Forgot your password? Set password=anything in the file. Note: or not; password=other works too.",
+        "connect(host=host, user=user, password=password)",
+        "tries = 1; password=getpass()",
+        "url = base + '?password=' + quote(password) + '&x=1'",
+        "dsn = 'Server=db;Pwd=' + password + ';'",
+        "https://h/?bypass=cache&compass=north&pass=2&show_password=false&password_hint=pet",
+        "HOME=/root;OLDPWD=/tmp",
+    ],
+)
+def test_prose_and_code_about_passwords_are_no_secret(text):
+    assert Scanner().find(text) == []
+
+
+@pytest.mark.timeout(20)
+@pytest.mark.parametrize(
+    "piece", ["?pwd=", "=a;pwd=", "=;pwd={", "host=", "user=a pwd=", "&pwd=*", "=", ".", " ", "PASSWORD", "x"]
+)
+def test_text_that_is_all_parameters_is_scanned_in_linear_time(piece):
+    Scanner().find(f"a=b;pwd={piece * 100_000}z")
 
 
 def test_secret_strings_and_a_users_own_patterns_move_too(folder):
