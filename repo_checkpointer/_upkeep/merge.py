@@ -38,9 +38,13 @@ class Merged:
     added: int = 0
     """How many checkpoints only that side had."""
     warnings: list[str] = field(default_factory=list)
+    repeats: dict[tuple[str, str], str] = field(default_factory=dict)
+    """A warning for each effect that both sides had, by our attempt. A key's file and a ledger can both hold it."""
 
     def take_calls(self, ledger: LedgerMerge) -> None:
-        self.warnings += (text for repeat in ledger.repeats() if (text := repeat.describe()) not in self.warnings)
+        for repeat in ledger.repeats():
+            self.repeats[repeat.ours["id"], repeat.ours["started_at"]] = repeat.describe()
+        self.warnings += ledger.near_repeats()
         self.files += [ledger.name] if ledger.write() else []
 
 

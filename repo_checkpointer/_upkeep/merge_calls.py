@@ -6,18 +6,20 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from .._errors import CorruptionError
-from .._json import Record, brief
+from .._json import Record
 from .._ledger.journal import OPEN, rank, read_calls
-from .._plain import plain
 from .._store.git import Git
 from .._store.layout import local
 from .._store.store import Store
+from .._views.calls import call_field
+from .._views.text import count, inline
 from .findings import replace_log
 from .ledgers import read_ledger, standing
 from .salvage import Calls, in_doubt
 from .sides import Sides, from_git, from_markers, lines_of
 
 _UNSETTLED = "It was in doubt on one of two branches that were merged."
+_MOST_ARGUMENTS = 3
 
 
 class Repeat(NamedTuple):
@@ -29,11 +31,11 @@ class Repeat(NamedTuple):
     def describe(self) -> str:
         ours, theirs = self
         is_certain = ours["status"] == theirs["status"] == "done"
-        what = (
-            f"for the business key {brief(plain(ours['business_key']))}"
-            if "business_key" in ours
-            else f"with {brief(plain(ours['args']), 200)}"
-        )
+        key = f"for the business key {inline(call_field(ours, 'business_key'), 60)}" if "business_key" in ours else ""
+        if ours["args_hash"] == theirs["args_hash"]:
+            what = key or f"with {_arguments([ours])}"
+        else:
+            what = f"{key} with {_arguments([ours])} (ours) and {_arguments([theirs])} (theirs)".lstrip()
         calls = " and ".join(dict.fromkeys(record["id"][:12] for record in self))
         return (
             f"Both sides called {ours['tool']} {what}, at {ours['started_at']} and at {theirs['started_at']}, so it "
@@ -64,11 +66,26 @@ class LedgerMerge:
         self._known = [*self.calls.values(), *twin.calls.values()]
 
     def repeats(self) -> Iterator[Repeat]:
-        ours, theirs = _effects(self._ours), _effects(self._theirs)
-        alike = {name: record for key, record in theirs.items() if key not in ours for name in _likenesses(record)}
-        for key, record in ours.items():
-            if key not in theirs and (other := next(filter(None, map(alike.get, _likenesses(record))), None)):
+        ours, theirs = self._since_split()
+        alike = {name: record for record in theirs for name in _likenesses(record)}
+        for record in ours:
+            if other := next(filter(None, map(alike.get, _likenesses(record))), None):
                 yield Repeat(record, other)
+
+    def near_repeats(self) -> Iterator[str]:
+        """A warning for each tool that both sides called differently: it may be one refund with two amounts."""
+        ours, theirs = self._since_split()
+        our_tools, their_tools = _unmatched(ours, theirs), _unmatched(theirs, ours)
+        for tool, records in our_tools.items():
+            if tool in their_tools:
+                yield (
+                    f"Both sides called {tool} with different arguments: ours with {_arguments(records)}, and theirs "
+                    f"with {_arguments(their_tools[tool])}. If those were meant as one effect, check the outside world."
+                )
+
+    def _since_split(self) -> tuple[list[Record], list[Record]]:
+        ours, theirs = _effects(self._ours), _effects(self._theirs)
+        return [r for key, r in ours.items() if key not in theirs], [r for key, r in theirs.items() if key not in ours]
 
     def write(self) -> bool:
         """Whether there was anything to change."""
@@ -106,3 +123,18 @@ def _effects(calls: Calls) -> dict[tuple[str, str], Record]:
 
 def _likenesses(record: Record) -> tuple[str, ...]:
     return record["id"], f"{record['args_hash']} {record['tool']}"
+
+
+def _unmatched(records: list[Record], others: list[Record]) -> dict[str, list[Record]]:
+    """By tool, oldest first: the effects that are part of no `Repeat`."""
+    known = {name for record in others for name in _likenesses(record)}
+    tools: dict[str, list[Record]] = {}
+    for record in sorted(records, key=lambda record: record["started_at"]):
+        if known.isdisjoint(_likenesses(record)):
+            tools.setdefault(record["tool"], []).append(record)
+    return tools
+
+
+def _arguments(records: list[Record]) -> str:
+    text = ", ".join(inline(call_field(record, "args"), 200) for record in records[:_MOST_ARGUMENTS])
+    return f"{text} and {count(rest, 'more call')}" if (rest := len(records[_MOST_ARGUMENTS:])) else text

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from .._json import Record
+from .._json import Json, Record
 from .._ledger.book import Entry
 from .state import shown
-from .text import inline
+from .text import PRIVATE, inline
 
 SHORT_ID = 12
 
@@ -18,12 +18,16 @@ def call_view(entry: Entry) -> Record:
         "thread_id": record.get("thread_id"),
         "tool": record["tool"],
         "status": entry.status,
-        **{name: shown(record.get(name)) for name in ("args", "result", "error", "business_key")},
+        **{name: call_field(record, name) for name in ("args", "result", "error", "business_key")},
         "attempts": record["attempt"],
         "started_at": record["started_at"],
         "updated_at": record["at"],
         "settled_by": record.get("settled_by"),
     }
+
+
+def call_field(record: Record, name: str) -> Json:
+    return PRIVATE if name in record.get("private", ()) else shown(record.get(name))
 
 
 def outcome(call: Record, width: int | None = None) -> str:

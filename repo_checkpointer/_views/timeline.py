@@ -34,6 +34,8 @@ class Timeline:
         self._seen: set[tuple[object, ...]] = set()
         self._continued: set[tuple[str, str | None]] = set()
         self._hand_edit: object = None
+        self.latest: str | None = None
+        """The id of the latest checkpoint, as of the last look."""
 
     def news(self, last: int | None = None) -> list[Record]:
         """The events since the last look, from the `last` so many checkpoints on."""
@@ -44,9 +46,9 @@ class Timeline:
             self._history, self._position, self._continued = history, 0, set()
         lines, self._position = history.lines[self._position :], len(history.lines)
         found = [item for item in self._unseen(history, lines) if self._subgraphs or not item[0].ns]
+        self.latest = head.id if (head := history.latest()) else None
         if last is not None:
-            starts = [i for i, (_, line, _) in enumerate(found) if line.record["kind"] == "checkpoint"]
-            found = found[starts[-last] :] if last < len(starts) else found
+            found = _newest(found, last)
         if not found:
             return []
         length, branch = short_length(history), {checkpoint.id for checkpoint in latest_branch(history)}
@@ -117,6 +119,20 @@ def headline(event: Record, width: int = 60) -> tuple[str, str]:
     text = prose(event["value" if kind == "interrupt" else "message"])
     mark = {"interrupt": "asked", "error": "failed", "refused_edit": "refused"}[kind]
     return mark, clip(" ".join(text.split()), 4 * width)
+
+
+def _newest(found: list[tuple[Checkpoint, Line, bool]], last: int) -> list[tuple[Checkpoint, Line, bool]]:
+    """By the history's order: a merge appends the side that was not kept, so the log does not end with the latest."""
+    starts = {checkpoint: i for i, (checkpoint, line, _) in enumerate(found) if line.record["kind"] == "checkpoint"}
+    if last >= len(starts):
+        return found
+    newest = set(sorted(starts, key=lambda checkpoint: checkpoint.order)[-last:])
+    start = min(starts[checkpoint] for checkpoint in newest)
+    return [
+        (checkpoint, line, is_fork)
+        for checkpoint, line, is_fork in found[start:]
+        if checkpoint in newest or starts.get(checkpoint, -1) < start or line.record["kind"] == "merge"
+    ]
 
 
 def _arrival(checkpoint: Checkpoint) -> int:

@@ -94,3 +94,14 @@ def test_a_result_is_not_stored_in_clear_among_encrypted_values(folder):
         assert "refund([opaque])" in out(folder, "resolve", doubted(folder), "--happened")
         last_message(agent)
     assert effects == ["A-17"]
+
+
+def test_what_a_call_has_of_a_private_channel_shows_as_private(folder):
+    with RepoSaver(folder, private=["messages"]) as saver:
+        agent, _ = stories.in_doubt(saver)
+        assert "refund([private])  [private]" in out(folder, "calls")
+        assert "refund([private])" in out(folder, "show", "refund")
+        out(folder, "resolve", doubted(folder), "--did-not-happen")
+        last_message(agent)
+    assert "refund([private])  → [private]" in out(folder, "calls")
+    assert [(call["args"], call["result"]) for call in data(folder, "calls")] == [("[private]", "[private]")]

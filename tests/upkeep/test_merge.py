@@ -8,11 +8,12 @@ from typing import Annotated, TypedDict
 
 import pytest
 from langchain_core.messages import HumanMessage
-from langgraph.types import Command
+from langgraph.types import Command, interrupt
 
 from repo_checkpointer import ConflictError, InDoubtError, RepoSaver
 from repo_checkpointer._store.log import Log
 from tests.support import (
+    Order,
     approval_graph,
     cli,
     config,
@@ -368,16 +369,72 @@ def test_private_channels_merge_on_a_machine_that_lacks_them_and_an_abort_loses_
     assert said(folder) == ["base", "ours"]
 
 
-def test_both_sides_calls_stay_and_only_a_shared_effect_is_warned_of(repo, folder):
+def test_both_sides_calls_stay_and_only_those_since_the_split_are_warned_of(repo, folder):
     pay(folder, 1)
     conflict(repo, elsewhere(folder, lambda: pay(folder, 2, 9)), elsewhere(folder, lambda: pay(folder, 3, 9)))
 
     result = cli(folder, "merge", "t", "--keep", "ours")
 
     assert sorted(calls(folder)) == [(amount, "done") for amount in (1, 2, 3, 9, 9)]
-    [warning] = result.stderr.splitlines()
+    warning, different = result.stderr.splitlines()
     assert 'Both sides called send with {"amount": 9}' in warning
     assert "happened twice" in warning
+    assert 'send with different arguments: ours with {"amount": 2}, and theirs with {"amount": 3}.' in different
+
+
+def test_one_approval_that_paid_two_amounts_is_warned_of(repo, folder):
+    def run(given):
+        with RepoSaver(folder) as saver:
+            refund = saver.ledger.once(lambda amount: amount, name="refund")
+            node = ("settle", lambda state: {"note": interrupt("Refund?"), "paid": [refund(state["amount"])]})
+            line_graph(Order, saver, node).invoke(given, config())
+
+    def ours():
+        edit_snapshot(folder, amount=25)
+        run(Command(resume="yes"))
+
+    run({"amount": 40})
+    conflict(repo, elsewhere(folder, ours), elsewhere(folder, lambda: run(Command(resume="yes"))))
+
+    [warning] = merge(folder, "theirs")["warnings"]
+
+    assert 'refund with different arguments: ours with {"amount": 25}, and theirs with {"amount": 40}.' in warning
+
+
+def test_different_tools_and_calls_of_one_side_alone_are_not_warned_of(repo, folder):
+    pay(folder, 1)
+    conflict(repo, elsewhere(folder, lambda: pay(folder, 2)), elsewhere(folder, lambda: pay(folder, 2, name="mail")))
+    assert merge(folder, "ours")["warnings"] == []
+
+
+def test_warnings_stay_short_however_many_calls_both_sides_made(repo, folder):
+    sides = ([*range(12), *range(start, start + 8)] for start in (100, 200))
+    conflict(repo, *(elsewhere(folder, lambda amounts=amounts: pay(folder, *amounts)) for amounts in sides))
+
+    *shared, rest, different = cli(folder, "merge", "t", "--keep", "ours").stderr.splitlines()
+
+    assert len(shared) == 10
+    assert "2 more effects" in rest and rest.endswith("calls t")
+    assert '{"amount": 102} and 5 more calls, and theirs with {"amount": 200}' in different
+    assert len(merge(folder, "ours")["warnings"]) == 12 + 1
+
+
+def test_a_business_key_with_two_sets_of_arguments_shows_both(repo, folder):
+    conflict(repo, *(elsewhere(folder, lambda n=n: pay(folder, n, key=lambda amount: "A-17")) for n in (25, 40)))
+    [warning] = merge(folder, "ours")["warnings"]
+    assert 'key "A-17" with {"amount": 25} (ours) and {"amount": 40} (theirs)' in warning
+
+
+@pytest.mark.parametrize(("keep", "reply"), [("ours", "reply 3"), ("theirs", "reply 5")])
+def test_the_log_ends_with_the_kept_side_or_marks_it(folder, chat_conflict, keep, reply):
+    latest = merge(folder, keep)["latest"]
+
+    last, merged = json.loads(cli(folder, "log", "t", "-n", 1, "--json").stdout)
+    [marked] = [line for line in cli(folder, "log", "t").output.splitlines() if " latest: " in line]
+
+    assert (last["checkpoint"], merged["kind"]) == (latest, "merge")
+    assert last["short_id"] in marked and marked.endswith(reply)
+    assert all(event["on_latest_branch"] for event in json.loads(cli(folder, "log", "t", "-n", 3, "--json").stdout)[:3])
 
 
 @pytest.mark.parametrize("threads", ["tt", "ab"])

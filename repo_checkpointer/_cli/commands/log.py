@@ -19,7 +19,7 @@ _MARK_STYLES = {"checkpoint": "bold blue", "error": "bold red", "refused_edit": 
 @click.command()
 @click.argument("thread_id", metavar="THREAD")
 @click.option("-f", "--follow", is_flag=True, help="Keep printing as the run goes on, until Ctrl-C.")
-@click.option("-n", "--last", type=click.IntRange(min=1), metavar="N", help="Start at the Nth checkpoint from the end.")
+@click.option("-n", "--last", type=click.IntRange(min=1), metavar="N", help="Show only the N newest checkpoints.")
 @click.option("--no-subgraphs", is_flag=True, help="Leave out the checkpoints of subgraphs.")
 @json_option
 @pass_context
@@ -36,7 +36,7 @@ def command(
     if as_json and not follow:
         echo_json(events)
         return
-    printer = _print_json if as_json else _Printer().print
+    printer = _print_json if as_json else _Printer(timeline).print
     printer(events)
     with suppress(KeyboardInterrupt):
         while follow:
@@ -52,8 +52,8 @@ def _print_json(events: list[Record]) -> None:
 class _Printer:
     """Columns only ever widen, so that lines stay aligned while following."""
 
-    def __init__(self) -> None:
-        self._page = Page()
+    def __init__(self, timeline: Timeline) -> None:
+        self._page, self._timeline = Page(), timeline
         self._id = self._step = self._actor = 0
         self._day = ""
 
@@ -62,10 +62,13 @@ class _Printer:
             self._id = max(self._id, len(event["short_id"]))
             self._step = max(self._step, len(str(event["step"])), 2)
             self._actor = min(max(self._actor, len(actor(event))), 24)
+        # The latest needs a mark only where it is not the last, as after a merge.
+        steps = [event for event in events if event["kind"] == "checkpoint" and not event["ns"]]
+        buried = next((event for event in steps[:-1] if event["checkpoint"] == self._timeline.latest), None)
         for event in events:
-            self._line(event)
+            self._line(event, is_latest=event is buried)
 
-    def _line(self, event: Record) -> None:
+    def _line(self, event: Record, *, is_latest: bool) -> None:
         day, _, hour = clock(event["at"]).rpartition(" ") if event["at"] else ("", "", "")
         if day and day != self._day:
             self._day = day
@@ -73,6 +76,8 @@ class _Printer:
         is_checkpoint = event["kind"] == "checkpoint"
         step = str(event["step"]) if is_checkpoint and event["step"] is not None else ""
         mark, did = headline(event)
+        if is_latest:
+            mark = f"latest, {mark}" if mark else "latest"
         plain = "" if event["on_latest_branch"] else "dim"
         self._page.line(
             (padded(hour, 10), "dim"),

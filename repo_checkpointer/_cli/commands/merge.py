@@ -14,6 +14,8 @@ from ..output import echo, echo_json, json_option
 if TYPE_CHECKING:
     from ..._upkeep.merge import Keep, Merged
 
+_MOST_REPEATS = 10
+
 
 @click.command("merge")
 @click.argument("thread", required=False)
@@ -42,14 +44,19 @@ def command(context: Context, thread: str | None, keep: Keep | None, keys: bool,
         merged = merge_thread(store, thread_id := context.thread(thread).id, keep)
     if keys:
         merge_keys(store, None, merged)
+    repeats = list(merged.repeats.values())
     if as_json:
-        echo_json({"thread_id": thread_id, "kept": keep, **dataclasses.asdict(merged)})
+        fields = {name: value for name, value in dataclasses.asdict(merged).items() if name != "repeats"}
+        echo_json({"thread_id": thread_id, "kept": keep, **fields, "warnings": repeats + merged.warnings})
         return
     if thread_id is not None and keep and merged.latest:
         _describe(context, thread_id, keep, merged)
         if Git(store.storage).is_rebasing:
             echo('This is a rebase: "ours" is the branch that you rebase onto, and "theirs" is your own work.')
-    for warning in merged.warnings:
+    if rest := len(repeats[_MOST_REPEATS:]):
+        calls = context.command("calls", *([] if thread_id is None or keys else [thread_id]))
+        repeats[_MOST_REPEATS:] = [f"Both sides share {count(rest, 'more effect')}. List the calls with: {calls}"]
+    for warning in repeats + merged.warnings:
         echo(f"warning: {safe(warning)}", err=True)
     if merged.files:
         add = shlex.join(("git", "add", store.storage.location))
