@@ -105,12 +105,16 @@ def test_the_projects_own_ignore_patterns_hide_nothing_of_a_store(repo, folder):
     assert sorted(tracked) == sorted(files_in(folder, local=False))
 
 
-def test_the_pre_commit_hook_of_the_docs_checks_what_is_staged(repo, folder, file_saver, monkeypatch):
+@pytest.fixture
+def hook(repo, monkeypatch):
     [script] = re.findall(r"```sh\n(#!/bin/sh\n.*?)```", (ROOT / "docs/git.md").read_text(), re.DOTALL)
     (hook := repo / ".git/hooks/pre-commit").parent.mkdir(exist_ok=True)
     hook.write_text(script)
     hook.chmod(0o755)
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+
+
+def test_the_pre_commit_hook_of_the_docs_checks_what_is_staged(repo, folder, file_saver, hook):
     approval_graph(file_saver).invoke({"amount": 1}, config())
     edit_snapshot(folder, amount=2)
     say(folder, "one", thread="chat")
@@ -122,6 +126,27 @@ def test_the_pre_commit_hook_of_the_docs_checks_what_is_staged(repo, folder, fil
 
     assert refused.returncode == 1
     assert ".txt is missing" in refused.stderr
+
+
+def test_the_hook_passes_sound_documents_and_refuses_invalid_ones(repo, folder, hook):
+    (notes := repo / "team/notes.json").parent.mkdir()
+    notes.write_text('{"a": 1}')
+    commit(repo, "before there is a store")
+    cli(folder, "init")
+    (schema := repo / "schemas/notes.schema.json").write_text('{"required": ["a"]}')
+    assert cli(folder, "memory", "add", notes, "--schema", schema).exit_code == 0
+    commit(repo)
+
+    for path, text in ((repo / "task_board.json", '[{"id": "bad"}]'), (notes, "{}")):
+        sound = path.read_bytes()
+        path.write_text(text)
+        git(repo, "add", "-A")
+        path.write_bytes(sound)
+        refused = git(repo, "commit", "-m", "only a document", check=False)
+        assert (refused.returncode, f"{path.name}: " in refused.stderr) == (1, True)
+
+    say(folder, "one")
+    commit(repo)
 
 
 def test_the_installed_command_merges_from_a_subfolder(repo, folder):
