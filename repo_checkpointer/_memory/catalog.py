@@ -46,6 +46,13 @@ def editable_schema(name: str) -> str:
     return f"schemas/{name}{SCHEMA_SUFFIX}"
 
 
+def schema_copy(path: str | os.PathLike[str], name: str) -> Path | None:
+    """The copy of a built-in schema that `verify` holds this file to, if `init` made one."""
+    file = Path(path).expanduser()
+    copy = file.parent / editable_schema(name)
+    return copy if file.name == f"{name}.json" and os.path.lexists(copy) else None
+
+
 def names(store: Store) -> list[str]:
     """The two built-in documents if they are there, those that were added, and those in the store."""
     project = project_folder(store)

@@ -19,12 +19,13 @@ from .._migrations import Migrations, check_migrations, refuse_newer
 from .._secrets import Scanner
 from .._storage import Storage
 from .._store.store import Store
+from .catalog import schema_copy
 from .document import UNTOUCHED, Document, View, own_version
 from .events import Event
 from .patches import copy_of
 from .place import Place
 from .rules import Rules
-from .shape import SchemaSource, Shape, converted
+from .shape import BUILT_IN, SchemaSource, Shape, converted
 from .values import NOTHING, clean, clean_text, digest_of
 
 
@@ -64,6 +65,7 @@ class StateManager:
         self._where, self._actor, self._edit_grace = place.where, actor, edit_grace
         self._migrations = check_migrations(migrations)
         self._shape = Shape(schema, self._migrations.version)
+        self._built_in = str(schema) if schema in BUILT_IN and store is None else None
         self._version = max(self._migrations.version, self._shape.version or 1)
         self._rules = Rules(transitions, protected)
         self._seen = _Seen()
@@ -151,6 +153,10 @@ class StateManager:
             way_out = f"That is after the steps from version {stored} to {self._version}. Mend them, or the schema."
         elif not (view.is_edited and view.records):
             way_out = "Mend the file. If it is the schema that has changed, add a migration."
+        if self._built_in and self._shape.faults(state):
+            copy = schema_copy(self._where, self._built_in)
+            if copy and not Shape(copy).faults(state):
+                way_out = f"It fits {copy}, but this program has the built-in schema. Give StateManager that path."
         self._shape.check(state, self._where, way_out)
         return state
 

@@ -8,6 +8,9 @@ from .._errors import UsageError
 from .._json import ABSENT, Json, Path, Record, brief, dumps_sorted
 from .._validation import Fault
 
+EMPTY: tuple[Json, ...] = ([], "", False, {}, None)
+"""What a protected field may hold when its object comes or goes."""
+
 
 class Rules:
     def __init__(self, transitions: Mapping[str, Iterable[str]] | None, protected: Iterable[str]) -> None:
@@ -45,7 +48,7 @@ def _names(names: Iterable[str]) -> tuple[str, ...]:
 
 
 def _is_empty(value: Json) -> bool:
-    return value is None or value is False or value in ("", [], {})
+    return any(type(value) is type(empty) and value == empty for empty in EMPTY)
 
 
 def _text(value: Json) -> bytes:

@@ -17,7 +17,9 @@ from langchain_core.utils.json_schema import dereference_refs
 from .._errors import ConflictError, MissingError, SchemaError, UsageError
 from .._json import Json, Record, brief, dumps_sorted
 from .._validation import Schema
+from .catalog import schema_copy
 from .manager import StateManager
+from .rules import EMPTY
 
 _REASON = {"type": "string", "description": "Why, in one sentence. It goes into the event log."}
 _THREADS_REMEMBERED = 256
@@ -30,12 +32,16 @@ def memory_tools(
     """`read_agent_state`, `update_agent_state`, `read_task_board`, `add_task` and `update_task`.
 
     Each argument is a path, a `StateManager` with rules or a schema of your own, or `None` to leave those tools out.
+    A path is held to the schema that `init` put beside it, and else to the built-in one.
     A refused write comes back as an error message that the model can act on.
     """
     tools: list[BaseTool] = []
     for given, name, kind in ((agent_state, "agent_state", _StateTools), (task_board, "task_board", _BoardTools)):
         if given is not None:
-            tools += kind(given if isinstance(given, StateManager) else StateManager(given, name)).tools()
+            manager = (
+                given if isinstance(given, StateManager) else StateManager(given, schema_copy(given, name) or name)
+            )
+            tools += kind(manager).tools()
     return tools
 
 
@@ -138,11 +144,23 @@ class _BoardTools(_Tools):
         def append(board: list[Record]) -> list[Record]:
             numbers = (re.fullmatch(r"T-([0-9]+)", str(other["id"])) for other in board)
             number = 1 + max((int(found[1]) for found in numbers if found), default=0)
-            return [*board, {"id": f"T-{number:03}", **task, "status": task.get("status", "todo")}]
+            new = {"id": f"T-{number:03}", **task, "status": task.get("status", "todo")}
+            for name in self._schema.get("items", {}).get("required", ()):
+                if name in self._manager._rules.protected and name not in new:
+                    new[name] = self._empty(board, new, name)
+            return [*board, new]
 
         added = self._manager.update(append, reason=reason)[-1]
         self._show({added["id"]: added})
         return added
+
+    def _empty(self, board: list[Record], task: Record, name: str) -> Json:
+        """For a field that a task must have, and that the model may not give."""
+        for value in EMPTY:
+            faults = self._manager._shape.faults([*board, task | {name: value}])
+            if not any(fault.path[:2] == (len(board), name) for fault in faults):
+                return value
+        raise UsageError(f"A task needs {name}, which is protected and cannot be empty. Ask a person to add the task.")
 
     def _update(self, id: str, changes: Record, reason: str) -> Json:
         def change(board: list[Record]) -> list[Record]:

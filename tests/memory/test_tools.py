@@ -8,8 +8,8 @@ from langchain.agents import create_agent
 from langchain_core.messages import ToolMessage
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
-from repo_checkpointer import CorruptionError, StateManager, memory_tools
-from tests.support import ROOT, ScriptedModel, config
+from repo_checkpointer import CorruptionError, SchemaError, StateManager, memory_tools
+from tests.support import ROOT, ScriptedModel, calls_then_answers, cli, config
 
 from .support import STATE, STATE_LOG, TOKEN, edit, read, task
 
@@ -112,6 +112,42 @@ def test_the_model_is_offered_the_fields_of_the_users_schema_that_it_may_write()
     _, update = memory_tools(manager, None)
     parameters = convert_to_openai_tool(update)["function"]["parameters"]
     assert parameters["properties"]["changes"]["properties"] == {"risks": {"type": "array"}}
+
+
+def test_a_model_adds_a_task_whose_required_field_is_protected():
+    board = StateManager("task_board.json", "task_board", protected=["acceptance"])
+    model = calls_then_answers(("add_task", {"task": {"goal": "g", "owner": "builder"}, "reason": "plan"}))
+    create_agent(model, memory_tools(None, board)).invoke({"messages": ["go"]})
+    assert "is protected" in caller(None, board)("add_task", task=WANTED | {"acceptance": ["mine"]}, reason="r").text
+    assert board.load() == [task()]
+
+
+@pytest.mark.parametrize(("kind", "empty"), [("boolean", False), ("string", ""), ("object", {}), ("null", None)])
+def test_a_required_protected_field_gets_the_empty_value_of_its_type(kind, empty):
+    schema = {"type": "array", "items": {"required": ["approval"], "properties": {"approval": {"type": kind}}}}
+    board = StateManager("board.json", schema, protected="approval")
+    caller(None, board)("add_task", task={}, reason="r")
+    assert board.load() == [{"id": "T-001", "status": "todo", "approval": empty}]
+
+
+def test_the_model_is_told_when_only_a_person_can_add_a_task():
+    board = StateManager("task_board.json", "task_board", protected=["owner"])
+    assert "Ask a person" in caller(None, board)("add_task", task={"goal": "g", "acceptance": []}, reason="r").text
+
+
+def test_the_tools_and_verify_hold_a_document_to_the_same_edited_schema(project):
+    cli(None, "init")
+    schema = project / "schemas/task_board.schema.json"
+    schema.write_text(schema.read_text().replace('"human"', '"human", "qa"'))
+
+    assert caller()("add_task", task=WANTED | {"owner": "qa"}, reason="r").status == "success"
+
+    assert json.loads(caller()("read_task_board").text) == [task(owner="qa")]
+    assert cli(None, "verify").exit_code == 0
+    Path("task_board.json").write_text(json.dumps([task(2, owner="qa")]))
+    with pytest.raises(SchemaError, match=r"It fits .*task_board\.schema\.json") as caught:
+        StateManager("task_board.json", "task_board").load()
+    assert "--discard-edit" not in str(caught.value)
 
 
 def test_the_example_hands_a_task_on_through_the_files(project):
