@@ -39,7 +39,12 @@ def removal_options(function: F) -> F:
 def retention_of(store: Store, label: str) -> Retention:
     from .._upkeep.retention import Retention
 
-    return Retention(store, partial(progress, label=label))
+    return Retention(store, partial(progress, label=label), _note_kept)
+
+
+def _note_kept(thread_id: str, number: int) -> None:
+    why = "a DeltaChannel, such as a deep agent's messages, is rebuilt from them"
+    echo(f"note: {safe(thread_id)} keeps {count(number, 'older checkpoint')}: {why}.", err=True)
 
 
 def report(result: RetentionResult, verb: str, *, dry_run: bool, as_json: bool, named: bool = False) -> None:
@@ -54,6 +59,8 @@ def report(result: RetentionResult, verb: str, *, dry_run: bool, as_json: bool, 
             echo(f"spared {safe(thread_id)}: {safe(reason)}")
         for thread_id, error in result.failed.items():
             echo(f"could not {verb} {safe(thread_id)}: " + error.replace("\n", "\n  "), err=True)
+        if result.failed and named and verb == "delete":
+            echo("To delete a thread that cannot be read, name it with --force and no other option.", err=True)
         total = f"{count(sum(result.checkpoints.values()), 'checkpoint')} in {count(len(result.checkpoints), 'thread')}"
         echo(f"{did.capitalize()} {total}." if result.checkpoints else f"Nothing was {verb}d.")
         if result.archive:

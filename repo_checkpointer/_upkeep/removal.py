@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import ClassVar
 
@@ -20,6 +20,10 @@ from .._views.text import moment
 
 class Spared(Exception):
     """The thread was asked for, and is left as it is. The message says why."""
+
+
+def _unless_forced(reason: str) -> Spared:
+    return Spared(f"{reason} To go ahead anyway, use --force (in code, force=True).")
 
 
 @dataclass
@@ -49,13 +53,13 @@ class Removal(ABC):
         if self.force:
             return count
         if call := calls.get("in_doubt"):
-            raise Spared(f"Its call {call['id'][:12]} of {call['tool']} is in doubt.")
+            raise _unless_forced(f"Its call {call['id'][:12]} of {call['tool']} is in doubt.")
         if state and state.interrupts:
-            raise Spared("It waits for a person's answer.")
+            raise _unless_forced("It waits for a person's answer.")
         if status == "pending":
-            raise Spared("It has steps left: it may be running, or stand at a breakpoint.")
+            raise _unless_forced("It has steps left: it may be running, or stand at a breakpoint.")
         if is_edited:
-            raise Spared("It has a hand edit that no run has taken yet.")
+            raise _unless_forced("It has a hand edit that no run has taken yet.")
         return count
 
     def spare_if_busy(self, thread: Thread) -> None:
@@ -93,19 +97,23 @@ class Deletion(Removal):
 @dataclass
 class Pruning(Removal):
     keep: int
+    for_deltas: dict[str, int] = field(default_factory=dict)
+    """By thread: how many checkpoints stay only because a delta channel needs them."""
 
     def _count(self, thread: Thread, history: History) -> int | None:
-        count = len(history.in_order) - len(self._kept(history))
+        kept = with_delta_ancestors(history, wanted := self._wanted(history))
+        self.for_deltas[thread.id] = len(kept) - len(wanted)
+        count = len(history.in_order) - len(kept)
         # A prune that was killed has left only orphans to remove.
         return count if count or orphans(thread, history, pruning=True) else None
 
     def apply(self, thread: Thread, history: History) -> None:
-        if len(kept := self._kept(history)) < len(history.in_order):
+        if len(kept := with_delta_ancestors(history, self._wanted(history))) < len(history.in_order):
             install(thread, lines_of_only(thread, history, kept), same_state=True, pruning=True)
         else:
             finish_install(thread, pruning=True)
 
-    def _kept(self, history: History) -> set[Checkpoint]:
+    def _wanted(self, history: History) -> set[Checkpoint]:
         """A subgraph's run goes with the root checkpoint that started it, else a thread would still grow for ever."""
         root = self._recent(history.namespaces.get("", []))
         kept, root_ids = list(root), {checkpoint.id for checkpoint in root}
@@ -119,7 +127,7 @@ class Pruning(Removal):
             # A subgraph with its own memory has no task id in its namespace, and is read again on each call.
             if ns and (is_needed or ":" not in ns):
                 kept += self._recent(inner)
-        return with_delta_ancestors(history, kept)
+        return set(kept)
 
     def _recent(self, checkpoints: list[Checkpoint]) -> list[Checkpoint]:
         young = [c for c in checkpoints[: -self.keep] if not self._is_old(c.record["at"])]

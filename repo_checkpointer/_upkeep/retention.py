@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
@@ -45,8 +45,9 @@ class RetentionResult:
 class Retention:
     """Nothing is ever deleted but by these methods, and by LangGraph's own on the saver."""
 
-    def __init__(self, store: Store, track: Track = iter) -> None:
-        self._store, self._track = store, track
+    def __init__(self, store: Store, track: Track = iter, kept: Callable[[str, int], None] | None = None) -> None:
+        """`kept` hears how many of a pruned thread's checkpoints stay only for a delta channel."""
+        self._store, self._track, self._kept = store, track, kept
 
     def prune(
         self,
@@ -75,7 +76,11 @@ class Retention:
         if keep is not None and (type(keep) is not int or keep < 1):
             raise UsageError(f"keep= is a whole number from 1 up, not {keep!r}. To keep nothing, use delete.")
         job = Pruning(self._book, _cutoff(older_than), _statuses(status), force, keep or 1)
-        return self._remove(job, threads, archive, dry_run)
+        result = self._remove(job, threads, archive, dry_run)
+        for thread_id, number in job.for_deltas.items():
+            if self._kept and number and thread_id not in result.spared and thread_id not in result.failed:
+                self._kept(thread_id, number)
+        return result
 
     def delete(
         self,

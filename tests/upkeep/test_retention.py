@@ -95,7 +95,7 @@ def test_old_subgraph_runs_go_with_their_root_checkpoints(folder, file_saver, ow
     for turn in range(3):
         for given in ({"amount": turn}, Command(resume="a"), Command(resume="b")):
             state = graph.invoke(given, config())
-        cli(folder, "prune", "--keep", 2)
+        assert cli(folder, "prune", "--keep", 2).stderr == ""
         sizes.append(len(everything(folder)))
 
     assert sizes == [4, 4, 4]
@@ -121,8 +121,10 @@ def test_a_pruned_deep_agent_has_all_its_messages_and_files(folder, file_saver):
         agent.invoke({"messages": [HumanMessage(request)]}, config())
         state = decide(agent, "approve")
 
-    assert cli(folder, "prune", "--keep", 1).exit_code == 0
+    result = cli(folder, "prune", "t", "--keep", 1)
 
+    assert result.exit_code == 0
+    assert f"t keeps {len(everything(folder)) - 1} older checkpoints: a DeltaChannel" in result.stderr
     assert agent.get_state(config()).values == state
 
 
@@ -173,6 +175,7 @@ def test_threads_in_use_are_spared_and_force_never_takes_a_busy_one(location, sa
     assert careful.checkpoints == {}
     words = ("a person's answer", "steps left", "in doubt", "leased by process", "is running")
     assert all(word in careful.spared[name] for name, word in zip(names, words, strict=True))
+    assert [name for name in names if "--force" in careful.spared[name]] == names[:3]
     assert (list(forced.checkpoints), list(forced.spared)) == (names[:3], names[3:])
 
 
@@ -230,7 +233,8 @@ def test_a_damaged_thread_stops_no_other_and_goes_only_by_name_and_force(folder)
 
     assert (result.exit_code, thread_ids(folder)) == (1, ["a"])
     assert "could not delete a: " in result.stderr
-    assert cli(folder, "delete", "a").exit_code == 1
+    named = cli(folder, "delete", "a")
+    assert (named.exit_code, "name it with --force" in named.stderr) == (1, True)
     assert (cli(folder, "delete", "a", "--force").exit_code, thread_ids(folder)) == (0, [])
 
 
@@ -252,7 +256,8 @@ def test_a_dry_run_gives_the_same_answer_and_writes_nothing(folder, tmp_path, wo
 def test_a_named_thread_that_is_spared_fails_the_command(folder, file_saver):
     approval_graph(file_saver).invoke({"amount": 1}, config())
     result = cli(folder, "delete", "t")
-    assert (result.exit_code, result.output) == (1, "spared t: It waits for a person's answer.\nNothing was deleted.\n")
+    reason = "It waits for a person's answer. To go ahead anyway, use --force (in code, force=True)."
+    assert (result.exit_code, result.output) == (1, f"spared t: {reason}\nNothing was deleted.\n")
 
 
 @pytest.mark.parametrize(
