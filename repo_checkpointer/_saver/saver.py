@@ -70,7 +70,7 @@ class RepoSaver(BaseCheckpointSaver[Any]):
         location: str | os.PathLike[str] = ".checkpoints",
         *,
         state_schema: SchemaSource | None = None,
-        types: Iterable[type] = (),
+        types: type | Iterable[type] = (),
         serde: SerializerProtocol | None = None,
         private: Iterable[str] = (),
         secret_patterns: Iterable[str | re.Pattern[str]] = (),
@@ -80,7 +80,7 @@ class RepoSaver(BaseCheckpointSaver[Any]):
         self._store = store = Store(location, Scanner(secret_patterns))
         self._settings = Settings(
             store,
-            Classes(types).types,
+            Classes([types] if isinstance(types, type | str) or not isinstance(types, Iterable) else types).types,
             None if state_schema is None else StateSchema(state_schema, store.scanner),
             frozenset(_listed(private)),
             check_migrations(migrations),

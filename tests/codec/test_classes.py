@@ -3,13 +3,14 @@ import subprocess
 import sys
 import types
 from collections import defaultdict
+from enum import Enum
 
 import pytest
 from langchain_core.messages import AIMessage
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from pydantic import BaseModel, Field
 
-from repo_checkpointer import EncodingError, MissingError, RepoSaver, SchemaError
+from repo_checkpointer import EncodingError, MissingError, RepoSaver, SchemaError, UsageError
 from repo_checkpointer._codec import Classes, Codec
 from repo_checkpointer._json import ABSENT
 from repo_checkpointer._secrets import Scanner, Vault
@@ -194,3 +195,12 @@ def test_a_value_past_the_size_limit_is_refused(file_saver):
 def test_a_malformed_tag_is_an_error_with_its_place(json):
     with pytest.raises(SchemaError, match=r"file: values\.x\.a "):
         decode({"a": json})
+
+
+@pytest.mark.parametrize("value", [kinds.Point(1), Enum("Shade", ["dark"]).dark])
+def test_one_class_will_do_for_types(folder, value):
+    strict = RepoSaver(folder, serde=JsonPlusSerializer(allowed_msgpack_modules=None), types=type(value))
+    put(strict, {"x": value})
+    assert latest_values(strict) == {"x": value}
+    with pytest.raises(UsageError, match="types= takes classes"):
+        RepoSaver(folder, types=value)
