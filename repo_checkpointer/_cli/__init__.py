@@ -15,6 +15,7 @@ import click
 from .._errors import RepoCheckpointerError
 from . import commands
 from .context import STORE_VARIABLE, Context
+from .notices import printing_warnings
 from .output import safe
 
 
@@ -41,6 +42,7 @@ class _Commands(click.Group):
         return name, command, rest
 
     def invoke(self, ctx: click.Context) -> Any:
+        ctx.with_resource(printing_warnings())
         try:
             return super().invoke(ctx)
         except RepoCheckpointerError as error:

@@ -16,6 +16,7 @@ _URL = re.compile(r"([a-z][a-z0-9]+)(?:\+\w+)?://", re.IGNORECASE)
 _MEANT_AS_DATABASE = re.compile(
     r".\w://|^\s*(?:sqlite|postgres(?:ql)?)(?:\+\w+)?:|(?:^|\s)(?:host|dbname|password)\s*=", re.IGNORECASE
 )
+_SQLITE_ENDINGS = (".db", ".db3", ".sqlite", ".sqlite3")
 _KINDS = "Give a folder, or a string such as sqlite:///FILE or postgresql://HOST/DATABASE."
 
 
@@ -25,9 +26,7 @@ def open_storage(location: str | os.PathLike[str] | Storage) -> Storage:
         return location
     text = os.fspath(location)
     if not (url := _URL.match(text)):
-        if _MEANT_AS_DATABASE.search(text):
-            raise UsageError(f"The store's location looks like a database's, but is not a URL. {_KINDS}")
-        return FileStorage(location)
+        return _folder(text)
     if url[1].lower() == "sqlite":
         from .sqlite import SqliteStorage
 
@@ -42,3 +41,22 @@ def open_storage(location: str | os.PathLike[str] | Storage) -> Storage:
             'In your clone of repo-checkpointer, run: pip install ".[postgres]"'
         ) from error
     return PostgresStorage(text)
+
+
+def real_path(text: str) -> str:
+    """Of a location that is no URL."""
+    if _MEANT_AS_DATABASE.search(text):
+        raise UsageError(f"The store's location looks like a database's, but is not a URL. {_KINDS}")
+    return os.path.realpath(os.path.expanduser(text))
+
+
+def _folder(text: str) -> FileStorage:
+    path = real_path(text)
+    if os.path.isfile(path):
+        cause, way_out = "is a file", "Or name a folder."
+    elif text.lower().endswith(_SQLITE_ENDINGS) and not os.path.isdir(path):
+        cause, way_out = "looks like a SQLite file", "For a folder of that name, make the folder first."
+    else:
+        return FileStorage(path)
+    url = "sqlite:///" + text.replace("%", "%25").replace("?", "%3F")
+    raise UsageError(f"{text} {cause}, but a plain path names a folder. For a SQLite store, write {url}\n{way_out}")

@@ -17,7 +17,7 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from .._errors import ConflictError, CorruptionError, StorageError, UsageError, VersionError, command
 from .._migrations import Migrations
 from .._saver.saver import RepoSaver
-from .._storage import open_storage
+from .._storage import open_storage, real_path
 from .._storage.table import TABLE
 from .._store.store import Store
 from .ends import End, OurEnd
@@ -63,7 +63,7 @@ def open_official(location: str, *, is_source: bool) -> AbstractContextManager[S
         return _sqlite(unquote(open_storage(location).location.removeprefix("sqlite:///")), is_source)
     if not location or re.search(r"://|(?:^|\s)(?:host|dbname|password)\s*=", location):
         raise UsageError("Name SqliteSaver's file, or PostgresSaver's database as postgresql://HOST/DATABASE.")
-    return _sqlite(open_storage(Path(location)).location, is_source)
+    return _sqlite(real_path(location), is_source)
 
 
 def _needs(extra: str, error: ImportError) -> UsageError:

@@ -29,6 +29,24 @@ def test_three_slashes_are_relative_and_four_absolute(tmp_path):
     assert {open_storage(url).location for url in spellings} == {f"sqlite:///{tmp_path}/a b.db"}
 
 
+@pytest.mark.parametrize("name", ["agent.db", "50% ?.SQLite3", "no-ending"])
+def test_a_sqlite_file_that_is_named_like_a_folder_is_refused_with_its_url(name):
+    with RepoSaver(url := f"sqlite:///{name.replace('%', '%25').replace('?', '%3F')}") as saver:
+        chat_graph(saver).invoke({"messages": ["hi"]}, config())
+    with pytest.raises(UsageError, match="is a file") as caught:
+        RepoSaver(Path(name))
+    assert f"write {url}\n" in str(caught.value)
+    assert f"write {url}\n" in cli(name, "threads").stderr
+
+
+def test_a_new_name_like_a_sqlite_files_makes_no_folder_unless_one_is_there():
+    cli("old", "init")
+    refused = cli("old", "move", "new.db")
+    assert (refused.exit_code, "sqlite:///new.db" in refused.stderr, Path("new.db").exists()) == (1, True, False)
+    Path("new.db").mkdir()
+    assert cli("old", "move", "new.db").exit_code == 0
+
+
 def test_a_sqlite_file_may_have_any_name(tmp_path, opened):
     storage = opened("sqlite:///new/50%25 %3F#é.db")
     storage.write("a.json", b"1")

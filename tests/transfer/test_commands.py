@@ -1,6 +1,8 @@
 import json
 import os
+import shutil
 import signal
+import subprocess
 import sys
 from pathlib import Path
 
@@ -98,6 +100,18 @@ def test_a_new_exported_file_is_for_its_owner_alone(file_saver, folder, tmp_path
     put(file_saver, {"x": 1})
     succeed(folder, "export", path := tmp_path / "new.db")
     assert path.stat().st_mode & 0o077 == 0
+
+
+def test_an_export_from_a_clone_warns_of_missing_secrets_in_two_lines(file_saver, folder, tmp_path):
+    put(file_saver, {"tokens": [f"ghp_{letter * 36}" for letter in "abc"]})
+    file_saver.close()
+    shutil.rmtree(folder / ".local")
+    words = [sys.executable, "-m", "repo_checkpointer", "--store", folder, "export", tmp_path / "out.db"]
+
+    first, rest = subprocess.run(words, capture_output=True, text=True, check=True).stderr.splitlines()
+
+    assert first.startswith("warning: Secret ") and "is not on this machine" in first
+    assert rest == "warning: Left out 2 more warnings of the same kind."
 
 
 def _copy_and_die(store, verb, other):

@@ -270,8 +270,9 @@ def test_export_from_a_clone_refuses_a_private_channel_and_warns_of_a_secret(fol
         put(saver, {"key": SecretStr("hunter2")}, "secret")
     for path in folder.glob(".local/threads/*/secrets/*"):
         path.unlink()
-    with pytest.warns(UserWarning, match="placeholder"):
-        assert "'note' is private" in fail(folder, "export", sqlite.location)
+    said = fail(folder, "export", sqlite.location)
+    assert "'note' is private" in said
+    assert any(line.startswith("warning: ") and "placeholder" in line for line in said.splitlines())
     assert sqlite.saver.get_tuple(config("private")) is None
     assert "is not on this machine" in latest_values(sqlite.saver, "secret")["key"].get_secret_value()
 
