@@ -72,6 +72,12 @@ class Codec:
         except RecursionError:
             raise SchemaError(f"{where}: {format_path(path)} is nested past the limit.", path) from None
 
+    def unveil(self, value: Json, where: str) -> Json:
+        """A value as it would be stored without the user's serializer."""
+        if tag_of(value) != "opaque":
+            return value
+        return self.encode_clear(self.decode(value, where, ("values",)), where, ("values",))
+
     def _open(self, value: Json, decoder: Decoder) -> Any:
         kind, data = value.get("format"), decoder.decode(value.get("data"))
         if type(kind) is not str or type(data) is not bytes:

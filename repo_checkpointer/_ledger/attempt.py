@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Self
 
 from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.errors import GraphInterrupt
+from langgraph.prebuilt import ToolRuntime
 
 from .. import _langgraph
 from .._errors import EncodingError, MissingError, UsageError
@@ -15,6 +17,7 @@ from .._json import ABSENT, Json, Record, dumps, dumps_sorted, now
 from .._secrets import SECRET
 from .._storage import Lock
 from .._store.layout import SECRETS, local
+from .._workers import running_loop
 from .book import call_lock
 from .identity import Identity, hash_of, key_hash, scope_of
 from .journal import OPEN
@@ -28,6 +31,11 @@ from .turns import Turn
 if TYPE_CHECKING:
     from .ledger import Ledger
 
+_IN_THREADS = (
+    " If a node runs it in a thread, use LangChain's ContextThreadPoolExecutor or asyncio.to_thread(), "
+    "which take the graph along."
+)
+
 
 class Attempt:
     """Use it with `with`. Only `start`, `replay`, `has_args_of`, `finish` and `abandon` do I/O."""
@@ -40,7 +48,7 @@ class Attempt:
             cause = 'durability="exit" saves nothing in time' if task else "it is outside a graph with a checkpointer"
             raise UsageError(
                 f"{tool} did not run: {cause}, so a retry could not be told from a new call. "
-                "Give it a business key, as in once(key=lambda order_id, **_: order_id)."
+                f"Give it a business key, as in once(key=lambda order_id, **_: order_id).{'' if task else _IN_THREADS}"
             )
         self.key_id = None if policy.key is None else ledger._key_id(tool, arguments.key)
         if any(frame.id == self.key_id for frame in RUNNING.get()):
@@ -52,17 +60,20 @@ class Attempt:
         self._tool_call_id = (task and task.tool_call_id) or arguments.tool_call_id
         self.fields = self._describe(arguments)
 
-        self.identity = Identity(task, policy, self.fields["args_hash"]) if task and not self.key_id else None
+        self.identity = None
+        if task and not self.key_id:
+            self.identity = Identity(task, policy, self._args, self.fields["args_hash"])
         if self.identity:
             self._scope = self.identity.scope
             self.fields |= {"keys": self.identity.keys, "scope": self._scope}
         else:
             self._scope = scope_of(task, task.tool_call_id) if task else ""
-        self.turn = Turn(task, ledger._askers) if task and policy.asks_first else None
+        self.turn = Turn(task, ledger._askers, policy) if task and policy.asks_first else None
         self._record: Record = {}
         self._lock: Lock | None = None
         self._taken: dict[str, list[int]] = {}
         self._was_in_doubt = False
+        self.loop = running_loop()
 
     def __enter__(self) -> Self:
         return self
@@ -71,7 +82,7 @@ class Attempt:
         if error is not None and self.identity:
             self.identity.give_back()
         if self.turn:
-            self.turn.end()
+            self.turn.end(self._taken.get("interrupts", []), is_asking=isinstance(error, GraphInterrupt))
 
     def start(self, before: Record) -> bool:
         """With the journals locked: take the call's lock and make `started` durable. False if another has it."""
@@ -88,7 +99,7 @@ class Attempt:
         except BaseException:
             lock.release()
             raise
-        self._lock = self.book.held[call_id] = lock
+        self._lock, self.book.held[call_id] = lock, self
         return True
 
     def replay(self, record: Record) -> Replay:
@@ -115,10 +126,17 @@ class Attempt:
             readdress(replay.result, replay.tool_call_id, self._tool_call_id)
         return replay.result
 
+    def unveil(self, json: Json) -> Json:
+        return self._codec.unveil(json, self._where)
+
+    @property
+    def has_secrets(self) -> bool:
+        return SECRET.encode() in dumps(self._args)
+
     def has_args_of(self, record: Record) -> bool:
         if record["args_hash"] != self.fields["args_hash"]:
             return False
-        if SECRET.encode() not in dumps(self._args):
+        if not self.has_secrets:
             return True
         # The hash leaves secrets out, so those are compared where this machine has them.
         stored = reveal(self.journals[0].whole(record), "args", self._shelf.vault)
@@ -135,6 +153,8 @@ class Attempt:
         task = self.task
 
         def watched(value: Any) -> Any:
+            if isinstance(value, ToolRuntime):
+                return dataclasses.replace(value, config=watched(value.config))
             if not task or not is_config(value) or value["configurable"].get("checkpoint_ns") != task.ns:
                 return value
             return {**value, "configurable": _langgraph.with_counters_watched(value["configurable"], self._taken)}

@@ -5,12 +5,11 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from .._errors import ConflictError, UsageError, command
 from .._json import Json, Record, now
-from .._storage import Lock
 from .._store.layout import KEYS, LEDGER, THREADS, local
 from .._store.rewrite import ledger_lock
 from .._store.shelf import Shelf
@@ -18,6 +17,9 @@ from .._store.store import Store
 from .._store.thread import Thread
 from .journal import OPEN, Journal, read_calls
 from .private import conceal
+
+if TYPE_CHECKING:
+    from .attempt import Attempt
 
 
 class Entry(NamedTuple):
@@ -35,7 +37,7 @@ class Book:
         self.store, self.private = store, private
         self._journals: WeakKeyDictionary[Thread, Journal] = WeakKeyDictionary()
         self._mutex = threading.Lock()
-        self.held: WeakValueDictionary[str, Lock] = WeakValueDictionary()
+        self.held: WeakValueDictionary[str, Attempt] = WeakValueDictionary()
         """The calls that are running here. A wide fan-out need not ask the storage about each of them."""
         store.on_close.append(self._write_caches)
 
@@ -101,7 +103,10 @@ class Book:
             record = self.recover(journals, doubted["id"])
             if not record or record["attempt"] != doubted["attempt"] or self.status(record) != "in_doubt":
                 return False
-            verdict = {"status": "done", "result": result(journals[0].shelf)} if happened else {"status": "failed"}
+            verdict: Record = {"status": "failed"}
+            if happened:
+                verdict = {"status": "done", "result": result(journals[0].shelf)}
+                verdict |= {"unclaimed": True} if "scope" in record else {}
             self.record(journals, journals[0].whole(record), verdict | {"settled_by": by})
             return True
 
@@ -126,7 +131,7 @@ class Book:
     def record(self, journals: list[Journal], before: Record, change: Record) -> Record:
         home = journals[0]
         fields = conceal(before, change, home.shelf.vault, self.private)
-        fields |= {"at": now(), "event": before.get("event", 0) + 1}
+        fields |= {"at": change.get("at") or now(), "event": before.get("event", 0) + 1}
         # The thread hears of a start first and of an end last, so that it lists each call that a kill leaves in doubt.
         is_start = change["status"] == "started"
         for journal in reversed(journals) if is_start else journals:

@@ -13,15 +13,14 @@ from .._errors import ConflictError, InDoubtError, UsageError, command
 from .._json import Json, Record, brief, tag_of
 from .._plain import plain
 from .._store.lease import check_lease
-from .._workers import in_worker, in_worker_or_undo
+from .._workers import in_worker, in_worker_or_undo, running_loop, submit
 from .attempt import Attempt
 from .book import Entry
 from .calls import Call, Outcome
 from .journal import Journal
 from .replay import Replay
-from .task import SIBLING_GRACE
-
-_PLACE = ("checkpoint", "ns", "parents")
+from .search import Search, Untraced
+from .task import node_names
 
 
 class _Wait:
@@ -34,6 +33,8 @@ class _Ask(NamedTuple):
     function: Callable[[Call], Any]
     call: Call
     record: Record
+    is_own: bool
+    """Whether the call that waits is a retry of that one."""
 
 
 def decide(attempt: Attempt) -> Replay | None:
@@ -44,7 +45,10 @@ def decide(attempt: Attempt) -> Replay | None:
     while isinstance(decision := judge.look(), _Wait | _Ask):
         if isinstance(decision, _Ask):
             outcome = decision.function(decision.call)
-            judge.settle(decision, asyncio.run(outcome) if inspect.iscoroutine(outcome) else outcome)
+            if inspect.iscoroutine(outcome):
+                run = partial(asyncio.run, outcome)
+                outcome = submit(run).result() if running_loop() else run()
+            judge.settle(decision, outcome)
         else:
             time.sleep(next(pauses))
     return decision
@@ -76,9 +80,17 @@ class _Judge:
     def __init__(self, attempt: Attempt) -> None:
         self._attempt, self._book, self._tool = attempt, attempt.book, attempt.policy.tool
         self._fields, self._journals, self._home = attempt.fields, attempt.journals, attempt.journals[0]
+        self._search = Search(attempt)
         self._grace_ends: float | None = None
 
     def look(self) -> Replay | _Wait | _Ask | None:
+        while True:
+            try:
+                return self._look()
+            except Untraced as untraced:
+                self._search.trace(untraced)
+
+    def _look(self) -> Replay | _Wait | _Ask | None:
         attempt, home, store = self._attempt, self._home, self._book.store
         if attempt.turn and not attempt.turn.take():
             return _Wait()
@@ -90,18 +102,19 @@ class _Judge:
                     raise ConflictError(f"{self._tool} did not run: the thread {attempt.task.thread_id!r} was deleted.")
             if home.is_untracked:
                 store.prepare(again=True)  # A checkout may have taken the whole store away.
-            record = self._by_business_key(attempt.key_id) if attempt.key_id else self._by_place()
+            record = self._by_business_key(attempt.key_id) if attempt.key_id else self._search.by_place()
             status = self._book.status(record) if record else None
             if record and status == "done":
                 home.heal(record)
                 return attempt.replay(home.whole(record))
-            if status == "running":
+            if record and status == "running":
+                self._check_may_wait(record)
                 return _Wait()
             if (ask := attempt.policy.in_doubt) != "retry":
                 # A model retries with new ids and arguments, so a doubt blocks its tool on the whole thread.
                 doubted = (home, record) if record and status == "in_doubt" else next(self._doubted(), None)
                 if doubted:
-                    return self._ask(ask, *doubted)
+                    return self._ask(ask, *doubted, is_own=status == "in_doubt")
             if not record and not self._has_caught_up():
                 return _Wait()
             return None if attempt.start(record or {}) else _Wait()
@@ -119,7 +132,7 @@ class _Judge:
         # The function may have called ledger.resolve() itself.
         for entry in self._book.entries(ask.record.get("thread_id"), only_open=True):
             if entry.record["id"] == ask.record["id"] and entry.record["event"] == ask.record["event"]:
-                raise self._in_doubt_error(ask.record)
+                raise self._in_doubt_error(ask.record, is_own=ask.is_own)
 
     def _by_business_key(self, key_id: str) -> Record | None:
         record = self._book.recover(self._journals, key_id)
@@ -131,32 +144,13 @@ class _Judge:
             )
         return record
 
-    def _by_place(self) -> Record | None:
-        identity = self._attempt.identity
-        assert identity
-        if identity.claims.earlier is None:
-            identity.claims.earlier = {r["id"]: r["keys"] for r in self._home.in_scope(identity.scope)}
-        return self._home.find(identity.keys) or self._adopt()
-
-    def _adopt(self) -> Record | None:
-        """A later step that repeats a call in doubt is retrying it, and must follow how that is settled."""
-        home, fields = self._home, self._fields
-        for record in list(home.open.values()):
-            is_same = record["args_hash"] == fields["args_hash"] and record["tool"] == self._tool
-            if is_same and "scope" in record and self._follows(record) and self._book.status(record) == "in_doubt":
-                before = {name: value for name, value in home.whole(record).items() if name not in _PLACE}
-                change = {name: fields[name] for name in _PLACE if name in fields}
-                change |= {"status": "in_doubt", "keys": [*record["keys"], *fields["keys"]]}
-                self._book.record(self._journals, before, change)
-                return home.get(record["id"])
-        return None
-
-    def _follows(self, record: Record) -> bool:
-        """Whether a graph has moved on from the step that made a call. A call on a parallel branch is another call."""
-        assert self._attempt.task
-        here = self._attempt.task.checkpoints
-        there = record.get("parents", {}) | {record.get("ns", ""): record.get("checkpoint")}
-        return any(here.get(ns, checkpoint_id) != checkpoint_id for ns, checkpoint_id in there.items())
+    def _check_may_wait(self, record: Record) -> None:
+        holder = self._book.held.get(record["id"])
+        if holder and holder.loop and holder.loop is running_loop():
+            raise UsageError(
+                f"{self._tool} is sync and was called on the event loop, where it would block the running call that "
+                "it must wait for. It did not run. Make it async, or call it with `await asyncio.to_thread(...)`."
+            )
 
     def _doubted(self) -> Iterator[tuple[Journal, Record]]:
         journal = self._journals[-1]
@@ -167,20 +161,25 @@ class _Judge:
                 if status == "in_doubt":
                     yield home, record
 
-    def _ask(self, function: str | Callable[[Call], Any], home: Journal, record: Record) -> _Ask:
+    def _ask(self, function: str | Callable[[Call], Any], home: Journal, record: Record, *, is_own: bool) -> _Ask:
         record = home.whole(record)
         if isinstance(function, str):
-            raise self._in_doubt_error(record)
+            raise self._in_doubt_error(record, is_own=is_own)
         call = self._attempt.ledger._call(Entry(record, "in_doubt", home.shelf), self._attempt.saver)
-        return _Ask(function, call, record)
+        return _Ask(function, call, record, is_own)
 
-    def _in_doubt_error(self, record: Record) -> InDoubtError:
+    def _in_doubt_error(self, record: Record, *, is_own: bool) -> InDoubtError:
+        other = (
+            f"\nThat blocks {self._tool}({_shown(self._fields['args'])}), which counts as another call, and runs on "
+            "resume whatever the verdict. If it only retries the first, and that happened, take it out before: "
+            f"{self._skip_step()}."
+        )
         ending = f"ended with {_shown(record['error'])}" if "error" in record else "its outcome was never recorded"
         resolve = command("--store", self._book.store.storage.location, "resolve", record["id"][:12])
         return InDoubtError(
             f"{record['tool']}({_shown(record['args'])}) started at {record['started_at']} and {ending}, so "
             "nobody knows whether it happened. Find out, settle it with one of these, and resume:\n"
-            f"  {resolve} --happened [--result JSON]\n  {resolve} --did-not-happen",
+            f"  {resolve} --happened [--result JSON]\n  {resolve} --did-not-happen{'' if is_own else other}",
             record["id"],
         )
 
@@ -194,16 +193,21 @@ class _Judge:
             if record is None or record["status"] in ("failed", "suspended"):
                 del earlier[call_id]
                 continue
-            self._grace_ends = self._grace_ends or time.monotonic() + SIBLING_GRACE
+            self._grace_ends = self._grace_ends or time.monotonic() + self._attempt.policy.grace
             if time.monotonic() < self._grace_ends:
                 return False
             raise ConflictError(
                 f"The retry diverged: this task called {record['tool']}({_shown(self._home.whole(record)['args'])}) "
                 f"before, and now calls {self._tool}({_shown(self._fields['args'])}) instead, which did not run. "
-                "Make the decision in an earlier node or @task, so that a retry repeats it, or use a business key. "
-                "To move this thread on, use graph.update_state()."
+                "If a value was edited, put it back. If the first call is only slow to come, raise once(grace=...). "
+                "Else make the decision in an earlier node or @task, or use a business key. To move this thread on, "
+                f"{self._skip_step()}. Any other update runs the node anew, and repeats its calls."
             )
         return True
+
+    def _skip_step(self) -> str:
+        node = node_names(self._attempt.task.ns).partition("|")[0] if self._attempt.task else "..."
+        return f"give the node's result yourself, with graph.update_state(config, values, as_node={node!r})"
 
 
 def _shown(json: Json) -> str:

@@ -53,6 +53,7 @@ def guard_function(
             ending = _Ending(attempt)
             with ending, attempt.running() as watched:
                 ending.result = function(*map(watched, args), **{n: watched(v) for n, v in kwargs.items()})
+                _check_is_over(policy.tool, ending.result)
             ending.record()
             return ending.outcome()
 
@@ -127,6 +128,15 @@ class _Ending:
         if self._error:
             raise self._error
         return self.result
+
+
+def _check_is_over(tool: str, result: Any) -> None:
+    if inspect.iscoroutine(result):
+        result.close()
+        raise UsageError(
+            f"{tool} is sync but returned a coroutine, which was closed and not run. Put ledger.once directly on the "
+            "async function, below any decorator. The call is in doubt: settle it, and resume."
+        )
 
 
 def _field_names(model: Any) -> set[str]:

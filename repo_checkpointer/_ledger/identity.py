@@ -7,7 +7,7 @@ import threading
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
-from .._json import TAG, Json, digest, dumps, dumps_sorted, tag_of
+from .._json import TAG, Json, Record, digest, dumps, dumps_sorted, tag_of
 from .._secrets import SECRET
 from .policy import Policy
 from .task import Task, node_names, task_of
@@ -49,12 +49,12 @@ class Identity:
     Neither has the thread's id, so a copied thread knows its calls.
     """
 
-    def __init__(self, task: Task, policy: Policy, args_hash: str) -> None:
+    def __init__(self, task: Task, policy: Policy, args: Record, args_hash: str) -> None:
         request = task.request if task.outer is None else None
-        is_own = request is not None and request.tool == policy.tool
+        is_own = request is not None and request.tool == policy.own_name
         is_open = request is not None and not request.answers
         # However often a middleware runs the tool for one request, each run makes the same calls.
-        run = task.run_id if is_open and (is_own or not policy.is_tool) else None
+        run = task.tool_run if is_open else None
         self.scope = scope_of(task, task.request.call_id if task.request else None)
         notes, what = task.notes, (self.scope, policy.tool, args_hash)
         self._shared: _Tally | None = None
@@ -75,6 +75,9 @@ class Identity:
             self.claims.keys.add(self.keys[0])
         # A subgraph inherits the id of the tool call that started it, and may make any number of calls under it.
         if request and request.message_id and (is_own or (is_open and "|" not in task.ns)):
+            if policy.is_tool and task.is_tools_own and request.arguments < args.keys():
+                # A default may be new each time, as an id or a time is.
+                args_hash = hash_of({name: args[name] for name in request.arguments})
             asked = (request.message_id, request.repeats, request.call_id, request.answers)
             self.keys.append(key_hash("message", *asked, policy.tool, args_hash, self._count))
 

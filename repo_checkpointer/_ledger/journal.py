@@ -91,11 +91,11 @@ class Journal:
             self._read_all_if_among([call_id])
         return self.calls.get(call_id)
 
-    def find(self, keys: Sequence[str]) -> Record | None:
-        if not any(key in self._index for key in keys):
+    def find(self, keys: Sequence[str]) -> list[Record]:
+        """The first key is the call's own. The others may be those of several calls."""
+        if keys[0] not in self._index:
             self._read_all_if_among(keys)
-        found = [self.calls[call_id] for key in keys for call_id in self._index.get(key, ())]
-        return max(found, key=rank, default=None)
+        return [self.calls[call_id] for call_id in {i: None for key in keys for i in self._index.get(key, ())}]
 
     def in_scope(self, scope: str) -> list[Record]:
         self._read_all_if_among([scope])
@@ -140,7 +140,7 @@ class Journal:
         if not self._cache or not self._cursors:
             return
         records = list(self.calls.values())
-        old = [record for record in records[:-_RECENT] if record["status"] not in OPEN]
+        old = [record for record in records[:-_RECENT] if record["id"] not in self.awaited]
         gone = {record["id"] for record in old}
         content = {
             "calls": [
@@ -156,6 +156,8 @@ class Journal:
     def _clear(self) -> None:
         self.calls: dict[str, Record] = {}
         self.open: dict[str, Record] = {}
+        self.awaited: dict[str, Record] = {}
+        """The calls whose outcome no run has had: the open ones, and those that were settled since."""
         self._index: dict[str, dict[str, None]] = {}
         self._present: set[tuple[str, int]] = set()
         self._unread: Digests | None = None
@@ -174,9 +176,11 @@ class Journal:
         for name in _names(record):
             self._index.setdefault(name, {})[call_id] = None
         if call_id not in self.calls or rank(record) > rank(self.calls[call_id]):
-            self.calls[call_id] = self.open[call_id] = record
+            self.calls[call_id] = self.open[call_id] = self.awaited[call_id] = record
             if record["status"] not in OPEN:
                 del self.open[call_id]
+                if "unclaimed" not in record:
+                    del self.awaited[call_id]
 
     def _read_all_if_among(self, names: Sequence[str]) -> None:
         if self._unread is not None and any(name in self._unread for name in names):

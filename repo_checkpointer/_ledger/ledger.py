@@ -37,6 +37,7 @@ class _Options(TypedDict, total=False):
     asks_first: bool
     name: str | None
     timeout: float
+    grace: float
 
 
 class Ledger:
@@ -65,6 +66,7 @@ class Ledger:
         asks_first: bool = False,
         name: str | None = None,
         timeout: float = 60.0,
+        grace: float = 3.0,
     ) -> Any:
         """Guard a function, a method, a tool or a list of them. Use it bare, or with arguments.
 
@@ -77,6 +79,7 @@ class Ledger:
             asks_first: The tool calls `interrupt()` only before it acts, so entering it again is safe.
             name: The tool's name in the ledger, if not its own.
             timeout: Seconds to wait for the checkpoint before the call to be saved.
+            grace: Seconds to wait for a call that the task makes side by side with this one, and that is due first.
         """
         errors = tuple(retry_on) if isinstance(retry_on, Iterable) else (retry_on,)
         if not all(isinstance(error, type) and issubclass(error, BaseException) for error in errors):
@@ -87,8 +90,9 @@ class Ledger:
             raise UsageError(
                 f"key= takes a function of the arguments, as in lambda order_id, **_: order_id, not {key!r}."
             )
-        if not isinstance(timeout, int | float) or not timeout > 0:
-            raise UsageError(f"timeout= is a number of seconds above 0, not {timeout!r}.")
+        for option, seconds in (("timeout", timeout), ("grace", grace)):
+            if not isinstance(seconds, int | float) or not seconds > 0:
+                raise UsageError(f"{option}= is a number of seconds above 0, not {seconds!r}.")
 
         def guard(item: Any) -> Any:
             if isinstance(item, list | tuple):
@@ -98,14 +102,14 @@ class Ledger:
             if isinstance(item, staticmethod | classmethod):
                 return type(item)(guard(item.__func__))
             _check_target(item)
-            policy = Policy(
-                name or _name_of(item), isinstance(item, BaseTool), key, errors, in_doubt, asks_first, timeout
-            )
+            is_tool, tool = isinstance(item, BaseTool), name or _name_of(item)
+            own_name = item.name if is_tool else getattr(item, "__name__", tool)
+            policy = Policy(tool, own_name, is_tool, key, errors, in_doubt, asks_first, timeout, grace)
             if key and not name and inspect.isroutine(item):
                 self._claim_name(policy.tool, item.__module__)
             if asks_first:
-                self._askers.add(policy.tool)
-            return guard_tool(self, item, policy) if isinstance(item, BaseTool) else guard_function(self, item, policy)
+                self._askers.add(own_name)
+            return guard_tool(self, item, policy) if is_tool else guard_function(self, item, policy)
 
         return guard if target is None else guard(target)
 

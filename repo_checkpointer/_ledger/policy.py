@@ -12,6 +12,9 @@ from .calls import Call
 @dataclass(frozen=True)
 class Policy:
     tool: str
+    """Its name in the ledger."""
+    own_name: str
+    """The name that a model would call it by."""
     is_tool: bool
     """Whether it is a LangChain tool, and so a run of its own each time it is called."""
     key: Callable[..., object] | None
@@ -19,3 +22,4 @@ class Policy:
     in_doubt: Literal["raise", "retry"] | Callable[[Call], Any]
     asks_first: bool
     timeout: float
+    grace: float

@@ -18,10 +18,7 @@ from .._errors import StorageError, UsageError
 from .._langgraph import CHECKPOINTER_KEY, DURABILITY_KEY, RUNTIME_KEY
 from .._runs import Level, Place, level_at, run_of
 from .._workers import running_loop
-from .tool_calls import tool_call_id
-
-SIBLING_GRACE = 3.0
-"""Seconds to wait for a call that a task makes side by side with this one, and that should come first."""
+from .tool_calls import serving
 
 
 class Frame(NamedTuple):
@@ -45,8 +42,10 @@ class Request(NamedTuple):
     """How many earlier messages have that id, as when a cached reply comes twice."""
     call_id: str
     tool: str
+    arguments: frozenset[str]
     answers: int
     before: list[ToolCall]
+    after: list[ToolCall]
 
 
 class Task:
@@ -56,7 +55,7 @@ class Task:
         self.thread_id = str(configurable.get("thread_id"))
         self.ns: str = configurable["checkpoint_ns"]
         self.saves_in_time = configurable.get(DURABILITY_KEY) != "exit"
-        self.tool_call_id = tool_call_id(config)
+        self.tool_call_id, self.tool_run, self.is_tools_own = serving(config)
         info = configurable[RUNTIME_KEY].execution_info
         self.execution: tuple[Hashable, ...] = (self.ns, info.node_attempt, info.node_first_attempt_time)
         """Tells this attempt at the task from any other."""
@@ -100,11 +99,6 @@ class Task:
     def is_sent(self) -> bool:
         return _langgraph.is_sent(self.config)
 
-    @property
-    def run_id(self) -> object:
-        """Tells this run of the innermost tool or runnable from any other."""
-        return getattr(self.config.get("callbacks"), "parent_run_id", None)
-
     def wait(self, timeout: float) -> None:
         """Until the decision to call is durable. Else a crash would ask the model again, with new ids."""
         deadline = time.monotonic() + timeout
@@ -136,8 +130,9 @@ class Task:
                     if len(found) != 1:
                         break
                     repeats = sum(getattr(other, "id", None) == message.id for other in older)
-                    tool, before = calls[found[0]]["name"], calls[: found[0]]
-                    return Request(channel, message.id, repeats, call_id, tool, answers, before)
+                    before, (call, *after) = calls[: found[0]], calls[found[0] :]
+                    names = frozenset(call["args"])
+                    return Request(channel, message.id, repeats, call_id, call["name"], names, answers, before, after)
                 answers += isinstance(message, ToolMessage) and message.tool_call_id == call_id
         return None
 

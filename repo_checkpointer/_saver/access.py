@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
@@ -40,7 +41,8 @@ class Access:
         if version == migrations.version:
             return None
         if version not in self._upgrades:
-            self._upgrades[version] = Upgrade(migrations, version, migrations.version, self.where, self._unveil)
+            unveil = partial(self.codec.unveil, where=self.where)
+            self._upgrades[version] = Upgrade(migrations, version, migrations.version, self.where, unveil)
         return self._upgrades[version]
 
     def current(
@@ -71,13 +73,8 @@ class Access:
         except SchemaError as error:
             raise SchemaError(f"{error}\n{snapshot.way_out}", error.path) from None
         if self.settings.state_schema:
-            clear = {channel: self._unveil(json) for channel, json in values.items()}
+            clear = {channel: self.codec.unveil(json, self.where) for channel, json in values.items()}
             for fault in self.schema_faults(clear, graph, done=not has_triggers(checkpoint)):
                 raise SchemaError(
                     f"{snapshot.where}: {fault.describe(('values',))}.\n{snapshot.way_out}", ("values", *fault.path)
                 )
-
-    def _unveil(self, json: Json) -> Json:
-        if tag_of(json) != "opaque":
-            return json
-        return self.codec.encode_clear(self.codec.decode(json, self.where, ("values",)), self.where, ("values",))

@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import IO
+from weakref import WeakSet
 
 import portalocker
 from portalocker import LockFlags
@@ -43,7 +44,7 @@ class FileLock(Lock):
             if self._remove and sys.platform != "win32" and self.is_held():
                 with suppress(FileNotFoundError):
                     os.unlink(self._path)
-            # Closing is not enough if a forked child shares the lock. It is all that is left if this fails.
+            # Closing is not enough while a new child still shares the lock. It is all that is left if this fails.
             with suppress(portalocker.LockException):
                 portalocker.unlock(self._file)
 
@@ -75,6 +76,8 @@ class KeptLock(FileLock):
         self._file.close()
 
     def release(self) -> None:
+        if self._file.closed:
+            return None
         try:
             portalocker.unlock(self._file)
         except portalocker.LockException:
@@ -87,6 +90,7 @@ class KeptLock(FileLock):
 
 
 _idle: dict[str, KeptLock] = {}
+_files: WeakSet[IO[bytes]] = WeakSet()
 
 
 @atexit.register
@@ -96,9 +100,15 @@ def _close_idle() -> None:
             _idle.popitem()[1].close()
 
 
+def _leave_to_parent() -> None:
+    """A forked child shares the locks on its open files, and would keep them past its parent's death."""
+    _idle.clear()
+    for file in list(_files):
+        file.close()
+
+
 if hasattr(os, "register_at_fork"):
-    # A child would share each lock that its parent takes on these.
-    os.register_at_fork(after_in_child=_close_idle)
+    os.register_at_fork(after_in_child=_leave_to_parent)
 
 
 def wait_for_lock(path: str, prepare: Callable[[], None]) -> KeptLock:
@@ -158,4 +168,5 @@ def _open(path: str, make_folder: Callable[[], None]) -> IO[bytes]:
     except FileNotFoundError:
         make_folder()
         fd = os.open(path, flags, 0o666)
-    return open(fd, "r+b", buffering=0)
+    _files.add(file := open(fd, "r+b", buffering=0))  # noqa: SIM115
+    return file

@@ -17,7 +17,7 @@ from langgraph.types import Send, TimeoutPolicy
 from repo_checkpointer import ConflictError, EncodingError, InDoubtError, Outcome, UsageError
 
 from ..storage.children import wait_until
-from ..support import ScriptedModel, calls_then_answers, cli, config
+from ..support import ScriptedModel, calls_then_answers, cli, config, line_graph
 from .support import (
     ASK,
     ASYNC,
@@ -245,6 +245,59 @@ def test_a_later_step_that_repeats_a_call_in_doubt_follows_its_verdict(file_save
         mode.invoke(graph, {})
     file_saver.ledger.resolve(caught.value.call_id, happened=True, result="found it")
     assert (mode.invoke(graph, None)["results"], effects.all) == (["found it"], [5])
+
+
+def test_a_call_that_was_settled_before_the_model_retries_it_answers_that_retry_only(saver, effects, mode):
+    def script(messages):
+        amounts = [5, 7, 5, 5][len(messages) // 2 :]
+        return [("refund", {"amount": amounts[0]})] if amounts else "Done"
+
+    refund = saver.ledger.once(refund_tool(effects, mode, after=Fails()), in_doubt=lambda call: Outcome(True, "found"))
+    result = mode.invoke(tool_loop(saver, [refund], ScriptedModel(script=script), handle_tool_errors=True), ASK)
+    assert [m.text for m in result["messages"] if m.type == "tool"][1:] == ["receipt 2", "found", "receipt 3"]
+    assert effects.all == [5, 7, 5]
+
+
+@pytest.mark.parametrize(("inputs", "paid"), [(None, [5]), (ASK, [5, 5])], ids=["same turn", "new turn"])
+def test_a_verdict_answers_a_retry_in_its_own_turn(file_saver, effects, inputs, paid):
+    refund = file_saver.ledger.once(refund_tool(effects, after=Fails()))
+    graph = tool_loop(file_saver, [refund], insists(5, 5), handle_tool_errors=True, interrupt_before=["tools"])
+    graph.invoke(ASK, config())
+    graph.invoke(None, config())
+    settled = file_saver.ledger.resolve(file_saver.ledger.calls()[0].id, happened=True, result="receipt 1")
+    if inputs:
+        graph.invoke(inputs, config())
+    graph.invoke(None, config())
+    assert (effects.all, file_saver.ledger.calls()[0]) == (paid, settled)
+
+
+def test_a_verdict_that_a_resume_has_had_does_not_answer_the_next_step(file_saver, effects):
+    refund = file_saver.ledger.once(refund_function(effects, after=Fails()), in_doubt=lambda _: Outcome(True, "found"))
+    graph = line_graph(State, file_saver, *[(name, lambda _: {"results": [refund(5)]}) for name in "ab"])
+    with pytest.raises(ConnectionError):
+        graph.invoke({}, config())
+    assert graph.invoke(None, config())["results"] == ["found", "receipt 2"]
+
+
+@pytest.mark.parametrize("second", [5, 7])
+def test_the_error_says_when_the_blocked_call_will_run_whatever_the_verdict(file_saver, effects, second):
+    refund = file_saver.ledger.once(refund_tool(effects, after=Fails()))
+    graph = tool_loop(file_saver, [refund], insists(5, second), handle_tool_errors=ConnectionError)
+    with pytest.raises(InDoubtError) as caught:
+        graph.invoke(ASK, config())
+    file_saver.ledger.resolve(caught.value.call_id, happened=True, result="receipt 1")
+    graph.invoke(None, config())
+    assert ("runs on resume" in str(caught.value), effects.all) == ((False, [5]) if second == 5 else (True, [5, 7]))
+
+
+async def test_an_async_function_settles_a_sync_call_on_the_event_loop(file_saver, effects):
+    async def ask(call):
+        return Outcome(True, "found it")
+
+    refund = file_saver.ledger.once(refund_function(effects, after=Fails()), key=lambda amount: amount, in_doubt=ask)
+    with pytest.raises(ConnectionError):
+        refund(5)
+    assert refund(5) == "found it"
 
 
 def test_a_parallel_subgraph_does_not_take_a_call_in_doubt_for_its_own(file_saver, effects):

@@ -1,10 +1,12 @@
 """What can be guarded, that it looks as it did, and what misuse is told."""
 
+import asyncio
 import functools
 import inspect
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, Any
 
 import pytest
@@ -288,6 +290,7 @@ def _stream():
         (done, {"retry_on": "KeyError"}, "exception classes"),
         (done, {"in_doubt": "ignore"}, "in_doubt= is"),
         (done, {"timeout": None}, "timeout= is"),
+        (done, {"grace": 0}, "grace= is"),
         ([done, done], {"name": "both"}, "one by one"),
     ],
 )
@@ -307,3 +310,39 @@ def test_the_current_key_exists_only_inside_a_call(file_saver):
     assert ASYNC.call(read_key) == file_saver.ledger.calls()[0].id
     with pytest.raises(UsageError, match="only inside"):
         file_saver.ledger.current_key()
+
+
+def test_a_call_in_a_plain_thread_pool_is_told_which_pool_to_use(file_saver, effects):
+    refund = file_saver.ledger.once(refund_function(effects))
+
+    async def node(state):
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(refund, 5).result()
+
+    with pytest.raises(UsageError, match="ContextThreadPoolExecutor"):
+        SYNC.invoke(SYNC.graph(file_saver, node), {})
+    assert effects.all == []
+
+
+def test_a_sync_wrapper_around_an_async_function_is_told_where_the_guard_goes(file_saver, effects):
+    refund = refund_function(effects, ASYNC)
+    with pytest.raises(UsageError, match="returned a coroutine"):
+        file_saver.ledger.once(lambda amount: refund(amount), name="refund", key=scenes.by_amount)(5)
+    assert effects.all == []
+
+
+async def test_a_sync_call_does_not_block_the_loop_that_runs_the_call_it_waits_for(file_saver, effects):
+    began, may_end = asyncio.Event(), asyncio.Event()
+
+    async def slow(amount):
+        began.set()
+        await may_end.wait()
+        return effects.add(amount)
+
+    guard = file_saver.ledger.once(name="refund", key=scenes.by_amount)
+    running = asyncio.create_task(guard(slow)(5))
+    await began.wait()
+    with pytest.raises(UsageError, match="on the event loop"):
+        guard(refund_function(effects))(5)
+    may_end.set()
+    assert (await running, effects.all) == ("receipt 1", [5])

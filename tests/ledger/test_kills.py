@@ -69,9 +69,8 @@ def test_an_approval_with_edited_arguments_is_replayed(file_saver, folder, effec
     assert effects.all == [3]
 
 
-@pytest.mark.usefixtures("short_grace")
 def test_another_answer_after_a_kill_is_an_error_and_the_same_one_replays(file_saver, folder, effects, mode):
-    graph = build(scenes.approval_in_node, file_saver, effects, mode)
+    graph = build(scenes.approval_in_node, file_saver, effects, mode, {"grace": 0.01})
     mode.invoke(graph, {})
     kill(scenes.approval_in_node, folder, effects, mode, inputs=Command(resume=3))
     file_saver.copy_thread("t", "other")

@@ -10,10 +10,10 @@ import pytest
 
 from repo_checkpointer import LeaseError, RepoSaver, UsageError
 
-from ..storage.children import CONTEXT, child, together
+from ..storage.children import CONTEXT, child, together, wait_until
 from ..support import ScriptedModel, config
 from . import scenes
-from .support import ASK, ASYNC, SYNC, refund_function, refund_tool, tool_loop
+from .support import ASK, ASYNC, SYNC, refund_function, refund_tool, statuses, tool_loop
 
 
 def _hold(location, holding):
@@ -33,6 +33,32 @@ def test_a_second_worker_is_told_who_holds_the_lease_and_gets_it_when_that_dies(
         with saver.lease("t", timeout=None):
             holder.join()
             assert holder.exitcode == -signal.SIGKILL
+
+
+def _die_with_a_child(location, child_pid):
+    saver = RepoSaver(location)
+
+    @saver.ledger.once(key=lambda order: order)
+    def publish(order):
+        if not os.fork():
+            child_pid.value = os.getpid()
+            signal.pause()
+        wait_until(lambda: child_pid.value)
+        scenes.die()
+
+    with saver.lease("t"):
+        publish(17)
+
+
+def test_a_forked_child_keeps_neither_the_lease_nor_the_call_of_a_dead_worker(saver, location):
+    child_pid = CONTEXT.Value("i", 0)
+    with child(_die_with_a_child, location, child_pid):
+        wait_until(lambda: child_pid.value)
+        try:
+            with saver.lease("t", timeout=20):
+                wait_until(lambda: statuses(saver) == ["in_doubt"], 20)
+        finally:
+            os.kill(child_pid.value, signal.SIGKILL)
 
 
 def _five_refunds(saver, effects, mode, **options):

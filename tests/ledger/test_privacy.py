@@ -99,6 +99,22 @@ def test_a_retry_with_a_fresh_credential_is_the_same_call(file_saver, effects):
     assert effects.all == [1]
 
 
+def test_calls_that_differ_only_in_a_secret_are_told_apart_on_a_retry(file_saver, effects):
+    fails = Fails()
+
+    @file_saver.ledger.once(retry_on=ConnectionError)
+    def revoke(token):
+        if token.get_secret_value() == "b":
+            fails()
+        return effects.add(token.get_secret_value())
+
+    async def node(state):
+        return {"results": [revoke(SecretStr(name)) for name in ("ab" if fails.left > 0 else "ba")]}
+
+    assert SYNC.invoke(SYNC.retrying(file_saver, node), {})["results"] == ["receipt 2", "receipt 1"]
+    assert effects.all == ["a", "b"]
+
+
 class WithCard(MessagesState):
     card: object
 

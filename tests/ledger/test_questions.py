@@ -1,6 +1,7 @@
 """Calls and interrupt(): no effect repeats, and no answer reaches the wrong question."""
 
 import asyncio
+import threading
 import time
 
 import pytest
@@ -8,10 +9,10 @@ from langchain.agents import create_agent
 from langchain_core.tools import tool
 from langgraph.types import Command, interrupt
 
-from repo_checkpointer import ConflictError, InDoubtError
+from repo_checkpointer import ConflictError, InDoubtError, UsageError
 
 from ..support import calls_then_answers, config
-from .support import ASK, ASYNC, REFUND, Fails, before_tools, done, refund_function, statuses, tool_loop
+from .support import ASK, ASYNC, REFUND, SYNC, Fails, before_tools, done, refund_function, statuses, tool_loop
 
 
 def asking(effects, mode, after=lambda: None):
@@ -88,10 +89,9 @@ def test_a_call_that_was_settled_by_hand_uses_up_its_yes_too(file_saver, effects
     assert effects.all == [5]
 
 
+@pytest.mark.parametrize("name", [None, "old_name"])
 @pytest.mark.parametrize("answers", [("yes", "no", "yes"), ("no", "yes", "no")])
-def test_calls_that_ask_side_by_side_each_get_their_own_answer(file_saver, effects, mode, answers, monkeypatch):
-    monkeypatch.setattr("repo_checkpointer._ledger.turns.SIBLING_GRACE", 60)
-
+def test_calls_that_ask_side_by_side_each_get_their_own_answer(file_saver, effects, mode, answers, name):
     def later_calls_first(request, execute):
         time.sleep(0.01 * (3 - request.tool_call["args"]["amount"]))
         return execute(request)
@@ -100,7 +100,7 @@ def test_calls_that_ask_side_by_side_each_get_their_own_answer(file_saver, effec
         await asyncio.sleep(0.01 * (3 - request.tool_call["args"]["amount"]))
         return await execute(request)
 
-    refund = file_saver.ledger.once(tool(asking(effects, mode)), asks_first=True)
+    refund = file_saver.ledger.once(tool(asking(effects, mode)), asks_first=True, name=name, grace=60)
     model = calls_then_answers(*[("refund", {"amount": amount}) for amount in (1, 2, 3)])
     graph = tool_loop(file_saver, [refund], model, wrap_tool_call=later_calls_first, awrap_tool_call=alater_calls_first)
     result = mode.invoke(graph, ASK)
@@ -108,6 +108,41 @@ def test_calls_that_ask_side_by_side_each_get_their_own_answer(file_saver, effec
         assert question(result) == f"Pay {amount}?"
         result = mode.invoke(graph, Command(resume=answer))
     assert effects.all == [amount for amount, answer in enumerate(answers, 1) if answer == "yes"]
+
+
+@pytest.mark.parametrize("unguarded_is", ["first", "second"])
+def test_a_question_is_not_shown_if_an_unguarded_tool_would_get_its_answer(file_saver, effects, unguarded_is):
+    asked = threading.Event()
+
+    @tool
+    def delete() -> str:
+        """Delete the account, if a person agrees."""
+        try:
+            return effects.add("deleted") if interrupt("Delete?") == "yes" else "kept"
+        finally:
+            asked.set()
+
+    def delete_goes_first(request, execute):
+        assert request.tool_call["name"] == "delete" or asked.wait(60)
+        return execute(request)
+
+    def build(delete):
+        asked.clear()
+        return tool_loop(file_saver, [refund, delete], calls_then_answers(*calls), wrap_tool_call=delete_goes_first)
+
+    refund = file_saver.ledger.once(tool(asking(effects, SYNC)), asks_first=True)
+    calls = [("delete", {}), REFUND][:: 1 if unguarded_is == "first" else -1]
+    if unguarded_is == "first":
+        result = build(delete).invoke(ASK, config())
+    else:
+        with pytest.raises(UsageError, match="Guard each tool that calls interrupt"):
+            build(delete).invoke(ASK, config())
+        delete = file_saver.ledger.once(delete, asks_first=True)
+        build = lambda delete: tool_loop(file_saver, [refund, delete])  # noqa: E731
+        result = build(delete).invoke(None, config())
+    for _ in calls:
+        result = build(delete).invoke(Command(resume="yes" if question(result) == "Pay 5?" else "no"), config())
+    assert effects.all == [5]
 
 
 def test_gathered_calls_that_ask_keep_their_order(file_saver, effects):

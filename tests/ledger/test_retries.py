@@ -1,20 +1,21 @@
 """A call that is made again is replayed, and a call that only looks the same runs."""
 
 import asyncio
-import operator
 import threading
-from typing import Annotated, TypedDict
+from typing import Annotated
+from uuid import uuid4
 
 import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import ToolRetryMiddleware, wrap_tool_call
-from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+from langchain_core.messages import AIMessage
 from langchain_core.runnables import RunnableLambda
 from langchain_core.tools import tool
 from langgraph.func import entrypoint, task
 from langgraph.graph import START, MessagesState, StateGraph
-from langgraph.prebuilt import InjectedState
+from langgraph.prebuilt import InjectedState, ToolRuntime
 from langgraph.types import Command, RetryPolicy, Send, interrupt
+from pydantic import BaseModel, Field
 
 from repo_checkpointer import ConflictError
 
@@ -58,11 +59,12 @@ def test_a_node_that_fails_after_its_call_is_retried_with_the_result(saver, effe
     assert effects.all == [5]
 
 
-def test_tool_retry_middleware_replays_a_tool_that_had_returned(saver, effects, mode):
+@pytest.mark.parametrize("name", [None, "old_name"])
+def test_tool_retry_middleware_replays_a_tool_that_had_returned(saver, effects, mode, name):
     fails = Fails()
     agent = create_agent(
         calls_then_answers(REFUND),
-        [saver.ledger.once(refund_tool(effects, mode))],
+        [saver.ledger.once(refund_tool(effects, mode), name=name)],
         middleware=[ToolRetryMiddleware(initial_delay=0, jitter=False), after_each_tool(mode, fails)],
         checkpointer=saver,
     )
@@ -88,15 +90,23 @@ def test_tool_retry_middleware_replays_the_guarded_calls_inside_a_tool(file_save
     assert effects.all == [5, 5]
 
 
-def test_a_tool_may_invoke_a_guarded_tool_twice_on_purpose(file_saver, effects):
-    refund = file_saver.ledger.once(refund_tool(effects))
+@pytest.mark.parametrize("shape", ["above @tool", "below @tool", "in a runnable"])
+def test_a_tool_may_invoke_a_guarded_runnable_twice_on_purpose_and_its_retry_does_not(file_saver, effects, shape):
+    once, function, fails = file_saver.ledger.once, refund_function(effects), Fails()
+    refund = once(tool(function)) if shape == "above @tool" else tool(once(function))
+    if shape == "in a runnable":
+        refund = RunnableLambda(lambda args, guarded=refund.func: guarded(**args))
 
     @tool
     def close_order() -> str:
         """Refund both items."""
-        return " and ".join(refund.invoke({"amount": 5}) for _ in range(2))
+        receipts = [refund.invoke({"amount": 5}) for _ in range(2)]
+        fails()
+        return " and ".join(receipts)
 
-    tool_loop(file_saver, [close_order], calls_then_answers(("close_order", {}))).invoke(ASK, config())
+    retry, model = ToolRetryMiddleware(initial_delay=0, jitter=False), calls_then_answers(("close_order", {}))
+    agent = create_agent(model, [close_order], middleware=[retry], checkpointer=file_saver)
+    assert agent.invoke(ASK, config())["messages"][-1].text == "Done: receipt 1 and receipt 2"
     assert effects.all == [5, 5]
 
 
@@ -202,18 +212,6 @@ def test_a_provider_that_reuses_call_0_gets_each_call_run(saver, effects, mode):
     refund = saver.ledger.once(refund_tool(effects, mode))
     result = mode.invoke(tool_loop(saver, [refund], ScriptedModel(script=script)), ASK)
     assert [m.text for m in result["messages"] if m.type == "tool"] == ["receipt 1", "receipt 2", "receipt 3"]
-
-
-def test_a_cached_reply_with_the_same_ids_is_a_new_request(file_saver, effects):
-    class Appending(TypedDict):
-        messages: Annotated[list, operator.add]
-
-    reply = AIMessage("", id="cached", tool_calls=[{"name": "refund", "args": {"amount": 5}, "id": "call_0"}])
-    model = ScriptedModel(script=lambda messages: "Done" if isinstance(messages[-1], ToolMessage) else reply)
-    graph = tool_loop(file_saver, [file_saver.ledger.once(refund_tool(effects))], model, state=Appending)
-    for _ in range(2):
-        graph.invoke({"messages": [HumanMessage("Again.")]}, config())
-    assert effects.all == [5, 5]
 
 
 def test_a_loop_in_a_node_repeats_a_call_on_purpose_and_its_retry_does_not(saver, effects, mode):
@@ -334,9 +332,46 @@ def test_a_replay_skips_the_subgraphs_that_the_call_started_with_its_config(file
     assert graph.invoke(None, config())["results"] == [2, 100]
 
 
-@pytest.mark.usefixtures("short_grace")
+def test_a_replay_skips_the_subgraphs_that_a_tool_started_with_its_runtime(file_saver):
+    subgraph, fails = line_graph(State, None, ("double", lambda state: {"value": 2 * state["value"]})), Fails()
+
+    @file_saver.ledger.once
+    @tool
+    def first(runtime: ToolRuntime) -> int:
+        """Double 1."""
+        return subgraph.invoke({"value": 1}, runtime.config)["value"]
+
+    @tool
+    def second() -> int:
+        """Double 50, when the first is through."""
+        wait_until(lambda: statuses(file_saver) == ["done"])
+        fails()
+        return subgraph.invoke({"value": 50})["value"]
+
+    graph = tool_loop(file_saver, [first, second], calls_then_answers(("first", {}), ("second", {})))
+    with pytest.raises(ConnectionError):
+        graph.invoke(ASK, config())
+    assert [m.text for m in graph.invoke(None, config())["messages"][2:4]] == ["2", "100"]
+
+
+def test_the_way_on_from_a_diverged_retry_repeats_no_call(file_saver, effects):
+    refund, amounts = file_saver.ledger.once(refund_function(effects), grace=0.01), iter([7, 9])
+
+    def pay(state):
+        refund(5), refund(next(amounts))
+        raise ConnectionError
+
+    graph = line_graph(State, file_saver, pay, ("close", lambda state: {"results": ["closed"]}))
+    with pytest.raises(ConnectionError):
+        graph.invoke({}, config())
+    with pytest.raises(ConflictError, match="as_node='pay'"):
+        graph.invoke(None, config())
+    graph.update_state(config(), {}, as_node="pay")
+    assert (graph.invoke(None, config())["results"], effects.all) == (["closed"], [5, 7])
+
+
 def test_a_model_that_changes_its_mind_inside_one_task_is_an_error(saver, effects, mode):
-    refund, amounts = saver.ledger.once(refund_function(effects, mode)), iter([5, 7, 9])
+    refund, amounts = saver.ledger.once(refund_function(effects, mode), grace=0.01), iter([5, 7, 9])
 
     async def node(state):
         await done(refund(next(amounts)))
@@ -347,9 +382,8 @@ def test_a_model_that_changes_its_mind_inside_one_task_is_an_error(saver, effect
     assert (effects.all, next(amounts)) == ([5], 9)
 
 
-def test_side_by_side_calls_may_come_in_another_order_on_a_retry(file_saver, effects, monkeypatch):
-    monkeypatch.setattr("repo_checkpointer._ledger.decide.SIBLING_GRACE", 60)
-    refund, fails = file_saver.ledger.once(refund_function(effects)), Fails()
+def test_side_by_side_calls_may_come_in_another_order_on_a_retry(file_saver, effects):
+    refund, fails = file_saver.ledger.once(refund_function(effects), grace=60), Fails()
 
     def node(state):
         if fails.left:
@@ -372,6 +406,30 @@ def test_time_travel_to_the_tools_step_replays(saver, effects, mode, shape):
     )
     mode.invoke(graph, ASK)
     assert mode.invoke(graph, None, before_tools(graph))["messages"][-1].text == "Done: receipt 1"
+    assert effects.all == [5]
+
+
+def test_time_travel_replays_a_tool_that_a_node_of_ones_own_invokes(file_saver, effects):
+    refund, model = file_saver.ledger.once(refund_tool(effects)), calls_then_answers(REFUND)
+    graph = line_graph(
+        MessagesState,
+        file_saver,
+        ("model", lambda state: {"messages": [model.invoke(state["messages"])]}),
+        ("tools", lambda state: {"messages": [refund.invoke(call) for call in state["messages"][-1].tool_calls]}),
+    )
+    graph.invoke(ASK, config())
+    assert (graph.invoke(None, before_tools(graph))["messages"][-1].text, effects.all) == ("receipt 1", [5])
+
+
+def test_time_travel_replays_a_tool_with_a_default_that_is_new_each_time(file_saver, effects):
+    class Arguments(BaseModel):
+        amount: int
+        reference: str = Field(default_factory=lambda: uuid4().hex)
+
+    refund = tool("refund", args_schema=Arguments, description="Pay.")(lambda amount, reference="": effects.add(amount))
+    graph = tool_loop(file_saver, [file_saver.ledger.once(refund)])
+    graph.invoke(ASK, config())
+    graph.invoke(None, before_tools(graph))
     assert effects.all == [5]
 
 
