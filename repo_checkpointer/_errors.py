@@ -2,7 +2,12 @@
 
 from __future__ import annotations
 
+import os
 import shlex
+from contextlib import suppress
+
+STORE_VARIABLE = "REPO_CHECKPOINTER_STORE"
+DEFAULT_FOLDER = ".checkpoints"
 
 
 class RepoCheckpointerError(RuntimeError):
@@ -60,6 +65,14 @@ class InDoubtError(RepoCheckpointerError):
         self.call_id = call_id
 
 
-def command(*words: str) -> str:
-    """A command line for an error message, safe to paste into a shell."""
-    return shlex.join(("repo-checkpointer", *words))
+def command(*words: str, store: str | None = None) -> str:
+    """A command line for an error message, safe to paste into a shell. It finds the `store` at that location."""
+    option = ("--store", store) if store and not _is_default(store) else ()
+    return shlex.join(("repo-checkpointer", *option, *words))
+
+
+def _is_default(location: str) -> bool:
+    with suppress(OSError):  # The current folder may be gone.
+        default = os.environ.get(STORE_VARIABLE) or DEFAULT_FOLDER
+        return location in (default, os.path.realpath(default))
+    return False

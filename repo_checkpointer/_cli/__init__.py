@@ -12,9 +12,9 @@ from typing import Any
 
 import click
 
-from .._errors import RepoCheckpointerError
+from .._errors import STORE_VARIABLE, RepoCheckpointerError
 from . import commands
-from .context import STORE_VARIABLE, Context
+from .context import Context
 from .notices import printing_warnings
 from .output import safe
 

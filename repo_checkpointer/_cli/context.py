@@ -11,15 +11,12 @@ from pathlib import Path
 
 import click
 
-from .._errors import CorruptionError, StorageError, UsageError, command
+from .._errors import DEFAULT_FOLDER, STORE_VARIABLE, CorruptionError, StorageError, UsageError, command
 from .._ledger.book import Book
 from .._store.layout import STORE_FILE, THREADS, local, thread_folder
 from .._store.store import Store
 from .._store.thread import Thread
 from .._views.threads import folder_names
-
-STORE_VARIABLE = "REPO_CHECKPOINTER_STORE"
-DEFAULT_FOLDER = ".checkpoints"
 
 
 class Context:

@@ -264,7 +264,7 @@ class History:
     def _damage(self, line: Line, cause: str) -> CorruptionError:
         return CorruptionError(
             f"{self.outside.place(line.number)}: {cause}.\n"
-            "Restore the file from git, or keep what comes before with: repo-checkpointer repair"
+            f"Restore the file from git, or keep what comes before with: {self.outside.command('repair')}"
         )
 
 

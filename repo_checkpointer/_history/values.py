@@ -23,6 +23,9 @@ class Outside(Protocol):
 
     def place(self, line: int) -> str: ...
 
+    def command(self, *words: str) -> str:
+        """A command line that finds this store."""
+
 
 class Origin(NamedTuple):
     """What the values of one line have in common. `bases` has the line's own base under `None`."""
@@ -129,7 +132,7 @@ class Values:
     def _misfit(self, value: Value, error: Exception) -> CorruptionError:
         return CorruptionError(
             f"{self._outside.place(value.origin.number)}: the change to {value.channel!r} does not fit its base "
-            f"({error!r:.200}). Restore the file from git, or run: repo-checkpointer repair"
+            f"({error!r:.200}). Restore the file from git, or run: {self._outside.command('repair')}"
         )
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from contextlib import suppress
 
-from .._errors import ConflictError, LeaseError, MissingError, SchemaError, UsageError, command
+from .._errors import ConflictError, LeaseError, MissingError, SchemaError, UsageError
 from .._history.fold import History
 from .._json import Path, Record, parse_edited, pretty
 from .._validation import builtin
@@ -39,7 +39,7 @@ class Amendment:
             if not pending or _paths(pending) - _paths(self.check(document, where)):
                 raise ConflictError(
                     f"{thread.snapshot.where} has a hand edit that {where} would overwrite. Nothing was changed.\n"
-                    f"Make both edits in one file, or drop that one: {command('repair', thread.id, '--discard-edit')}"
+                    f"Make both edits in one file, or drop that one: {thread.snapshot.discard}"
                 )
         return document
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import getpass
 from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
-from .._errors import ConflictError, CorruptionError, SchemaError, command
+from .._errors import ConflictError, CorruptionError, SchemaError
 from .._history.compose import Composer, Draft, with_versions
 from .._history.fold import Checkpoint, History
 from .._history.status import has_triggers, node_of, open_sends, open_subgraphs, outputs, status_of
@@ -71,7 +71,7 @@ class _Reader:
     def __init__(self, thread: Thread, history: History, document: Record, where: str, can_discard: bool) -> None:
         self._thread, self._history, self._document, self._where = thread, history, document, where
         self._way_out = f"\n{thread.snapshot.way_out}" if can_discard else ""
-        self._discard = command("repair", thread.id, "--discard-edit") if can_discard else None
+        self._discard = thread.snapshot.discard if can_discard else None
 
     def read(self, accepted: object) -> Edit | None:
         document, history = self._document, self._history

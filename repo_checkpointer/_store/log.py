@@ -161,11 +161,11 @@ class Log:
 
 
 def fold_lines(history: History, thread_id: str, lines: Sequence[bytes], first: int, where: str) -> None:
-    schema = builtin("event")
-    way_out = f"Restore the file from git, or keep what comes before with: {command('repair', thread_id)}"
+    schema, outside = builtin("event"), history.outside
+    way_out = f"Restore the file from git, or keep what comes before with: {outside.command('repair', thread_id)}"
     for number, line in enumerate(lines, first):
         if line.startswith(CONFLICT_MARKERS):
-            raise merge_needed(f"{where}, line {number}", thread_id)
+            raise merge_needed(f"{where}, line {number}", thread_id, outside.command)
         if line.strip():
             history.add(unseal(line, schema, where, number, way_out), number, len(line))
             if history.thread_id != thread_id:
@@ -175,10 +175,11 @@ def fold_lines(history: History, thread_id: str, lines: Sequence[bytes], first: 
                 )
 
 
-def merge_needed(where: str, thread_id: str) -> ConflictError:
+def merge_needed(where: str, thread_id: str, command_line: Callable[..., str] = command) -> ConflictError:
+    merge = command_line("merge", thread_id, "--keep", "ours")
     return ConflictError(
         f"{where}: git's conflict markers. The thread went on differently on two branches.\n"
-        f"Keep both histories, and say which is the latest: {command('merge', thread_id, '--keep', 'ours')} (or theirs)"
+        f"Keep both histories, and say which is the latest: {merge} (or theirs)"
     )
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Collection
 
-from .._errors import command
 from .._history.fold import History
 from .._json import Record
 from .._lines import CONFLICT_MARKERS, unseal
@@ -49,7 +48,7 @@ def orphans(thread: Thread, history: History, *, pruning: bool = False) -> list[
     storage, folder = thread.store.storage, thread.folder
     records = [line.record for line in history.lines]
     for name in (f"{folder}/{LEDGER}", local(f"{folder}/{LEDGER}")):
-        where, way_out = storage.describe(name), f"See: {command('verify')}"
+        where, way_out = storage.describe(name), f"See: {thread.log.shelf.command('verify')}"
         for number, line in enumerate(storage.read_log(name).lines, 1):
             if line.strip() and not line.startswith(CONFLICT_MARKERS):
                 records.append(unseal(line, builtin("call"), where, number, way_out))

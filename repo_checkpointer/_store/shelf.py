@@ -6,7 +6,7 @@ import base64
 import re
 from collections.abc import Callable, Collection, Mapping
 
-from .._errors import CorruptionError, EncodingError, MissingError
+from .._errors import CorruptionError, EncodingError, MissingError, command
 from .._json import ABSENT, BAD_JSON, TAG, Json, Record, brief, digest, dumps, loads, tag_of
 from .._limits import ARTIFACT_JSON_BYTES, ARTIFACT_TEXT_BYTES, MAX_LINE_BYTES, MAX_VALUE_BYTES
 from .._lines import seal
@@ -40,6 +40,9 @@ class Shelf:
 
     def place(self, line: int) -> str:
         return f"{self.where}, line {line}"
+
+    def command(self, *words: str) -> str:
+        return command(*words, store=self._storage.location)
 
     def pack(
         self, record: Record, schema: Schema, private: Mapping[str, Record] = {}, *, spare: bool = False

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import NamedTuple
 
 from .._errors import SchemaError, command
@@ -107,13 +108,18 @@ class SnapshotFile:
         self._storage, self._thread_id = storage, thread_id
         self.name = f"{thread_folder(thread_id)}/{SNAPSHOT}"
         self.where = storage.describe(self.name)
+        self._command = partial(command, store=storage.location)
         self.stamp: Stamp | None = None
         self._digest: str | None = None
         self._edited: Record | None = None
 
     @property
+    def discard(self) -> str:
+        return self._command("repair", self._thread_id, "--discard-edit")
+
+    @property
     def way_out(self) -> str:
-        return f"Mend the file, or drop the edit with: {command('repair', self._thread_id, '--discard-edit')}"
+        return f"Mend the file, or drop the edit with: {self.discard}"
 
     def edited(self) -> Record | None:
         """The file's content if a person changed it. A file that cannot be understood is an error."""
@@ -160,7 +166,7 @@ class SnapshotFile:
             if not is_ours:
                 for number, line in enumerate(data.split(b"\n"), 1):
                     if line.startswith(CONFLICT_MARKERS[0]):
-                        raise merge_needed(f"{self.where}, line {number}", self._thread_id)
+                        raise merge_needed(f"{self.where}, line {number}", self._thread_id, self._command)
                 document = parse_edited(data, self.where)
             _check(document, self.where)
         except SchemaError as error:

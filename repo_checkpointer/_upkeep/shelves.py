@@ -63,7 +63,7 @@ class References:
             return fault("artifact", f"{where}. Commit it where the thread ran, or restore it from a backup.")
         return fault(
             "artifact",
-            f"{where}. Bring it back with: {command('repair')}",
+            f"{where}. Bring it back with: {command('repair', store=self._storage.location)}",
             Remedy(f"Bring back {path} from a sound copy.", partial(self._put_back, path, sound)),
         )
 

@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Iterator
 from functools import partial
 
-from .._errors import ConflictError, CorruptionError, MissingError, SchemaError, command
+from .._errors import ConflictError, CorruptionError, MissingError, SchemaError
 from .._history.fold import History
 from .._json import Record, dumps_sorted, parse_edited, pretty, walk
 from .._store.edits import read_edit
@@ -21,6 +21,7 @@ class SnapshotCheck:
     def __init__(self, thread: Thread) -> None:
         self._thread, self._storage = thread, thread.store.storage
         self._name, self._where = thread.snapshot.name, thread.snapshot.where
+        self._repair = thread.log.shelf.command("repair", thread.id)
         self._stamp = self._storage.stamp(self._name)
         self._data = self._storage.read(self._name)
         self._error: ConflictError | SchemaError | None = None
@@ -67,7 +68,7 @@ class SnapshotCheck:
             yield fault(
                 "mismatch",
                 f"{self._where} shows a state that is not in the log, which may have lost its end. "
-                f"Restore the log from git, or rebuild the snapshot with: {command('repair', self._thread.id)}",
+                f"Restore the log from git, or rebuild the snapshot with: {self._repair}",
                 rebuild._replace(apply=discard.apply),
             )
 
@@ -87,7 +88,7 @@ class SnapshotCheck:
             return fault(
                 "edit",
                 f"{self._where}: the edit holds {found[0].what}, which must not go into git. "
-                f"Log the edit, which moves the secret to .local/, with: {command('repair', self._thread.id)}",
+                f"Log the edit, which moves the secret to .local/, with: {self._repair}",
                 Remedy(f"Log the edit of {self._name}, and move its secret.", self._settle, instead=discard),
             )
         channels = ", ".join(edit.channels)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 
-from .._errors import ConflictError, CorruptionError, MissingError, SchemaError, VersionError, command
+from .._errors import ConflictError, CorruptionError, MissingError, SchemaError, VersionError
 from .._history.fold import History, Line
 from .._json import BAD_JSON, loads
 from .._storage import Chunk
@@ -109,9 +109,8 @@ class _ThreadCheck:
                 return fault("version", error)
             except (ConflictError, CorruptionError) as error:
                 if has_markers(chunk.lines):
-                    return fault(
-                        "conflict", error if isinstance(error, ConflictError) else merge_needed(where, thread_id)
-                    )
+                    needed = merge_needed(where, thread_id, history.outside.command)
+                    return fault("conflict", error if isinstance(error, ConflictError) else needed)
                 if history.thread_id not in (None, thread_id):
                     return fault("log", error)
                 if isinstance(error, ConflictError):
@@ -147,7 +146,8 @@ class _ThreadCheck:
             secrets = self._storage.describe(local(f"{self._folder}/{SECRETS}"))
             way_out = f"The line has private values, and those may be what is damaged. Restore {secrets} from a backup."
             return fault("secret", f"{cause}\n{way_out}", cut._replace(flag=ACCEPT_LOSS))
-        way_out = f"Restore the file from git, or keep what comes before with: {command('repair', self._thread.id)}"
+        repair = self._thread.log.shelf.command("repair", self._thread.id)
+        way_out = f"Restore the file from git, or keep what comes before with: {repair}"
         return fault("log", f"{cause}\n{way_out}", cut)
 
     def _unresumable(self, history: History, chunk: Chunk, lost: set[str]) -> Iterator[Finding]:

@@ -82,7 +82,7 @@ def test_a_checkpoint_goes_by_step_on_the_latest_branch_or_by_the_start_of_its_i
 def test_a_checkpoint_that_is_not_there_or_not_unique_is_an_error(file_saver, folder):
     put(file_saver, {"n": 2}, id="7ab-2", parent=put(file_saver, {"n": 1}, id="7ab-1"))
     assert "could be 2 checkpoints of 't': 7ab-1, 7ab-2" in error(folder, "show", "t", "7a")
-    assert "has no step 7. List them with: repo-checkpointer log t" in error(folder, "show", "t", "7")
+    assert f"has no step 7. List them with: repo-checkpointer --store {folder} log t" in error(folder, "show", "t", "7")
     assert "has no checkpoint 'zz'" in error(folder, "show", "t", "zz")
 
 

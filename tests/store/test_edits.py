@@ -1,5 +1,6 @@
 import json
 import logging
+import shlex
 
 import pytest
 from langchain.agents import create_agent
@@ -15,6 +16,7 @@ from tests.support import (
     approval_graph,
     calls_then_answers,
     chat_graph,
+    cli,
     config,
     edit_snapshot,
     files_in,
@@ -41,6 +43,12 @@ def replace_text(folder, old, new):
     text = snapshot_path(folder).read_text()
     assert old in text
     snapshot_path(folder).write_text(text.replace(old, new))
+
+
+def run_the_command_in(error):
+    result = cli(None, *shlex.split(str(error).rpartition("repo-checkpointer ")[2]))
+    assert result.exit_code == 0, result.output
+    return result.stdout
 
 
 def assert_refused(folder, graph, error, said):
@@ -251,3 +259,17 @@ def test_update_state_pruning_and_copying_keep_a_pending_edit(waiting, file_save
     edit_snapshot(folder, amount=7)
     waiting.update_state(config(), {"note": "x"})
     assert [waiting.get_state(config(name)).values["amount"] for name in ("copy", "t")] == [5, 7]
+
+
+@pytest.mark.parametrize("name", ["runs", ".checkpoints"])
+@pytest.mark.parametrize("text", ['"amount": 5,,', '"amount": 5, "branch:to:pay": null'])
+def test_the_command_in_a_refusal_finds_the_store(tmp_path, monkeypatch, name, text):
+    monkeypatch.chdir(tmp_path)
+    graph = approval_graph(RepoSaver(name))
+    graph.invoke({"amount": 100}, config())
+    replace_text(tmp_path / name, '"amount": 100', text)
+    with pytest.raises(SchemaError) as raised:
+        graph.invoke(YES, config())
+    assert ("--store" in str(raised.value)) == (name == "runs")
+    run_the_command_in(raised.value)
+    assert graph.invoke(YES, config())["paid"] == [100]

@@ -80,7 +80,7 @@ def chat_conflict(repo, folder):
 
 
 def test_the_saver_refuses_conflict_markers_and_names_the_command(folder, chat_conflict):
-    with pytest.raises(ConflictError, match="repo-checkpointer merge t --keep ours"):
+    with pytest.raises(ConflictError, match=r"repo-checkpointer --store \S+ merge t --keep ours"):
         say(folder, "more")
     before = files_in(folder, local=False)
     assert kinds(folder) == [("conflict", "fault")]

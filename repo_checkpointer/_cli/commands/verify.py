@@ -43,7 +43,7 @@ def command(context: Context, thread: str | None, quiet: bool, as_json: bool) ->
         if not quiet:
             notes = f", {count(len(found) - faults, 'note')}" if len(found) > faults else ""
             can_tidy = not faults and any(f.remedy and not f.remedy.flag for f in found)
-            hint = " To tidy up, run: repo-checkpointer repair" if can_tidy else ""
+            hint = f" To tidy up, run: {context.command('repair')}" if can_tidy else ""
             echo(f"{count(faults, 'fault') if faults else 'No faults'}{notes}.{hint}")
     if faults:
         raise click.exceptions.Exit(1)
