@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, cast
 from langgraph.checkpoint.base import Checkpoint as GraphCheckpoint
 from langgraph.checkpoint.base import CheckpointMetadata, CheckpointTuple, DeltaChannelHistory
 
+from .._errors import MissingError, SchemaError
 from .._history.compose import NewWrite
 from .._history.fold import Checkpoint, History
 from .._json import Json, Record
@@ -180,12 +181,13 @@ class Reading(Access):
         if is_under_server():
             for versions in (graph.get("channel_versions", {}), *seen.values()):
                 versions.update({channel: text_version(n) for channel, n in versions.items() if type(n) is int})
-        checkpoint = {
-            **graph,
-            "id": record["id"],
-            "ts": record["at"],
-            "channel_values": {c: self._value(c, json, pointers.get(c)) for c, json in view.values.items()},
-        }
+        try:
+            values = {c: self._value(c, json, pointers.get(c)) for c, json in view.values.items()}
+        except (MissingError, SchemaError):
+            if view.edit:
+                self.thread.read(lambda history: self.blame_logged_edit(history, record["id"]))
+            raise
+        checkpoint = {**graph, "id": record["id"], "ts": record["at"], "channel_values": values}
         return CheckpointTuple(
             self.config_of(view.ns, record["id"]),
             cast(GraphCheckpoint, checkpoint),

@@ -8,12 +8,27 @@ import re
 from collections.abc import Collection
 
 from .._errors import SchemaError, UsageError
-from .._json import ABSENT, TAG, Json, Path, Record, brief, format_path, parse_edited, tag_of
+from .._history.paths import changed_paths
+from .._json import (
+    ABSENT,
+    TAG,
+    Json,
+    Path,
+    Record,
+    brief,
+    dumps,
+    dumps_sorted,
+    format_path,
+    loads,
+    parse_edited,
+    tag_of,
+)
 from .._plain import PAIR_TAGS
 from .edits import READ_ONLY
 
 _STEP = re.compile(r'(?:^|\.)([^.\[\]="\s]+)|\[(-?[0-9]{1,9})\]|\[("(?:[^"\\]|\\.)*")\]')
 _NUMBERS = ("int", "float")
+_MOST_TYPED = 400
 
 
 def set_value(document: Record, assignment: str) -> None:
@@ -40,6 +55,26 @@ def unset_value(document: Record, text: str) -> None:
         raise UsageError(f"{text!r} is not a path, as in amount or 'order.items[0]'.")
     holder, key = _locate(document, path, may_add=False, whole_pair=True)
     del holder[key]
+
+
+def options_for(channel: str, old: Json, new: Json) -> list[str] | None:
+    """The options of `edit` that make a channel's old value the new one, if a few short ones do."""
+    changes = [(format_path(path), after) for path, _, after in changed_paths(old, new, (channel,))]
+    sets = [f"{path}={dumps(after).decode()}" for path, after in changes if after is not ABSENT]
+    unsets = [path for path, after in reversed(changes) if after is ABSENT]
+    if sum(map(len, sets + unsets)) > _MOST_TYPED:
+        return None
+    # Paths cannot say everything, such as an item put back between two others, so the options are tried out.
+    trial, wanted = ({"values": {} if side is ABSENT else {channel: loads(dumps(side))}} for side in (old, new))
+    options = []
+    try:
+        for flag, apply, texts in (("--set", set_value, sets), ("--unset", unset_value, unsets)):
+            for text in texts:
+                apply(trial, text)
+                options += [flag, text]
+    except (SchemaError, UsageError):
+        return None
+    return options if dumps_sorted(trial) == dumps_sorted(wanted) else None
 
 
 def suggestion(name: str, known: Collection[str]) -> str:

@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, NamedTuple, NoReturn
 from .._errors import ConflictError, CorruptionError, SchemaError
 from .._history.compose import Composer, Draft, with_versions
 from .._history.fold import Checkpoint, History
-from .._history.status import has_triggers, node_of, open_sends, open_subgraphs, outputs, status_of
-from .._json import ABSENT, Json, Path, Record, differences, dumps_sorted, format_path, now, same, tag_of, walk
-from .._langgraph import SENDS, START, is_state
+from .._history.status import has_triggers, node_of, open_subgraphs, outputs, status_of
+from .._json import ABSENT, Json, Path, Record, differences, dumps_sorted, format_path, now, same, tag_of
+from .._langgraph import START, is_state
 from .._plain import MESSAGE_TAGS, plain
 from .recode import recoded
+from .sends import waiting_sends
 from .snapshot import channels_of, digests, render
 
 if TYPE_CHECKING:
@@ -97,9 +98,15 @@ class _Reader:
                 if self._discard
                 else "Make the edit again, on the thread as it is now."
             )
+            if document["step"] != current["step"]:
+                since = f", to step {current['step']}"
+            elif document["checkpoint"] != head.id:
+                since = ", to another checkpoint of that step"
+            else:
+                since = ": that step's values were changed after this copy was made"
             raise ConflictError(
-                f"{self._where}: the edit was made on step {document['step']}, and the thread has moved on since, "
-                f"to step {current['step']}. It was not applied, and the file is as you left it.\n{way_out}"
+                f"{self._where}: the edit was made on step {document['step']}, and the thread has moved on since"
+                f"{since}. It was not applied, and the file is as you left it.\n{way_out}"
             )
         untouched = {c: history.values.get(value) for c, value in head.state.values.items() if c not in old}
         edit = Edit(head, new | untouched, with_versions(head.state.graph, old, new), digest, changes)
@@ -184,18 +191,10 @@ class _Reader:
         for channel in edit.channels:
             if type(waiting) is dict and channel in waiting:
                 self._lost((channel,), "the run's input is still to be written to that channel")
-        sends = edit.values.get(SENDS)
-        for i in open_sends(head):
-            send = sends[i] if type(sends) is list and i < len(sends) else None
+        for send in waiting_sends(history, head):
             for path, before, _ in edit.changes:
-                if type(send) is not dict or _holds_copy(send.get("arg"), path, before, old):
-                    self._lost(path, f"the pending Send to {head.record['sends'][i]!r} holds a copy of the old value")
-        for write in outputs(head):
-            if write.channel == SENDS:
-                send = history.values.get(write.value)
-                for path, before, _ in edit.changes:
-                    if type(send) is not dict or _holds_copy(send.get("arg"), path, before, old):
-                        self._lost(path, f"a Send from {node_of(head, write.path)!r} holds a copy of the old value")
+                if send.holds_copy(path, before, old):
+                    self._lost(path, f"{send.name} holds a copy of the old value")
 
     def _lost(self, path: Path, reason: str) -> NoReturn:
         raise ConflictError(
@@ -216,16 +215,3 @@ def _aligned(new: Json, old: Json) -> Json:
             for i, item in enumerate(new)
         ]
     return old if type(old) is float and type(new) is int and old == new else new
-
-
-def _holds_copy(arg: Json, path: Path, before: Json, old: dict[str, Json]) -> bool:
-    """A Send may have renamed what it copied, so any equal value counts, unless it is too common to tell."""
-    if before is ABSENT:
-        before, path = old, path[:-1]
-        for step in path:
-            before = before[step]
-    if not path:
-        return False
-    if not before or before is True:
-        return any(type(item) is dict and same(item.get(path[-1], ABSENT), before) for item in walk(arg))
-    return any(same(item, before) for item in walk(arg))

@@ -11,11 +11,12 @@ from functools import cached_property
 from typing import TYPE_CHECKING, TypeVar
 
 from .._errors import ConflictError, CorruptionError, MissingError, SchemaError, UsageError
-from .._history.fold import History, Line
+from .._history.fold import Checkpoint, History, Line
 from .._history.status import has_triggers, metadata_field
 from .._json import BAD_JSON, dumps, loads
-from .._langgraph import ERROR, INTERRUPT
+from .._langgraph import ERROR, INTERRUPT, PULL_PATH, START
 from .._storage import ANY, LOCAL
+from .cautions import cautions
 from .edits import Edit, read_edit
 from .layout import safe_name, thread_folder
 from .lease import check_lease
@@ -57,7 +58,7 @@ class Thread:
         self._deleted: frozenset[str] | None = None
         self._snapshot_at = time.monotonic()
         self._resumed_after = 0
-        self._warned = ""
+        self._warned = self._cautioned = ""
         self.written = False
 
     @cached_property
@@ -83,6 +84,7 @@ class Thread:
         edit = document and read_edit(self, history, document, accepted=accepted)
         if edit and vet and edit.digest != accepted:
             vet(edit)
+            self._caution(history, edit)
         return edit or None
 
     @contextmanager
@@ -103,6 +105,7 @@ class Thread:
         """Under the lock: log a pending edit, and bring the snapshot up to date."""
         edit = self.log.ask(lambda history: self.pending_edit(history, vet))
         if edit:
+            self.log.ask(lambda history: self._caution(history, edit))
             self.log.append(edit.draft(self.log.history))
         self.write_snapshot()
         return edit
@@ -155,6 +158,13 @@ class Thread:
         with self._mutex:
             lines = self.log.history.lines
             self._resumed_after = lines[-1].number if lines else 0
+
+    def _caution(self, history: History, edit: Edit) -> None:
+        """Once for each edit: whoever typed it into the file has had no other word of it."""
+        if edit.digest != self._cautioned:
+            if notes := list(cautions(history, edit)):
+                _logger.warning("%s: the edit applies, but check it.\n%s", self.snapshot.where, "\n".join(notes))
+            self._cautioned = edit.digest
 
     def _restart(self) -> None:
         self._deleted, self._resumed_after = None, 0
@@ -212,7 +222,9 @@ class Thread:
     def _snapshot_is_due(self, history: History, lines: list[Line]) -> bool:
         if (head := history.latest()) is None:
             return False
-        if not self.snapshot.stamp or time.monotonic() - self._snapshot_at >= SNAPSHOT_EVERY:
+        is_time = not self.snapshot.stamp or time.monotonic() - self._snapshot_at >= SNAPSHOT_EVERY
+        # The input is about to become values. A snapshot from before that would stand for a second, or after a kill.
+        if is_time and not _is_taking_input(head):
             return True
         if head.lines[-1].number < lines[0].number:
             return False
@@ -223,3 +235,8 @@ class Thread:
             for earlier in head.lines
             if earlier.number > self._resumed_after
         )
+
+
+def _is_taking_input(head: Checkpoint) -> bool:
+    """The functional API runs its tasks on the input checkpoint, and is past this once one of them has written."""
+    return head.record.get("next") == [START] and all(w.path in ("", PULL_PATH + START) for w in head.writes.values())

@@ -23,7 +23,7 @@ def advice(view: Record, command_line: Callable[..., str] = command) -> list[Rec
             resolve = command_line("resolve", call["id"][:SHORT_ID])
             text = f"Find out whether {call['tool']} happened, and say so:"
             steps.append(_step(text, f"{resolve} --happened [--result JSON]", f"{resolve} --did-not-happen"))
-    return steps + _run(view)
+    return steps + ([_step(view["missing"])] if view["missing"] else _run(view))
 
 
 def _run(view: Record) -> list[Record]:

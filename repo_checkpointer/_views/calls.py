@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from .._json import Json, Record
-from .._ledger.book import Entry
+from .._ledger.book import Book, Entry
 from .state import shown
 from .text import PRIVATE, inline
 
@@ -28,6 +28,15 @@ def call_view(entry: Entry) -> Record:
 
 def call_field(record: Record, name: str) -> Json:
     return PRIVATE if name in record.get("private", ()) else shown(record.get(name))
+
+
+def done_calls(book: Book, thread_id: str, checkpoint_id: str) -> list[Record]:
+    """The finished calls that a root checkpoint's tasks made, in their subgraphs too."""
+
+    def root(record: Record) -> object:
+        return record.get("parents", {}).get("", record.get("checkpoint"))
+
+    return [call_view(e) for e in book.entries(thread_id) if e.status == "done" and root(e.record) == checkpoint_id]
 
 
 def outcome(call: Record, width: int | None = None) -> str:

@@ -2,15 +2,27 @@
 
 from __future__ import annotations
 
+from .._errors import MissingError
 from .._history.fold import Checkpoint, History
-from .._history.status import metadata_field, node_of, open_subgraphs, outputs, status_of, step_of
-from .._json import Record
-from .._langgraph import INTERRUPT, START, is_state
+from .._history.status import (
+    metadata_field,
+    node_of,
+    open_sends,
+    open_subgraphs,
+    outputs,
+    replays,
+    status_of,
+    step_of,
+    valueless_channels,
+)
+from .._json import Json, Record, tag_of
+from .._langgraph import INTERRUPT, PULL_PATH, RETURN, SENDS, START, is_state
 from .._ledger.book import Book
+from .._store.cautions import cautions
 from .._store.edits import Edit
 from .._store.lease import lease_holder
 from .._store.thread import Thread
-from .calls import call_view
+from .calls import call_view, done_calls
 from .changes import changes_between, written
 from .places import find_checkpoint, graph_name
 from .state import State, shown, state_of, state_view, unless_private
@@ -31,11 +43,15 @@ def thread_view(book: Book, thread: Thread, name: str | None = None) -> Record:
             "latest": checkpoint is head,
             "subgraphs": [found for found in subgraphs if found["status"] != "done"],
             "pending_edit": edit_changes(history, edit) if edit else None,
+            "edit_notes": list(cautions(history, edit)) if edit else [],
             "refused_edit": refusal,
+            "missing": _missing(history, [checkpoint, *inner]) if checkpoint else None,
         }
 
     view: Record = {"thread_id": thread.id} | thread.read(look, whole=name is not None)
     calls = [call_view(entry) for entry in book.entries(thread.id, only_open=True)] if view["latest"] else []
+    is_open = view["latest"] and view["checkpoint"] and view["status"] != "done"
+    view["done_calls"] = done_calls(book, thread.id, view["checkpoint"]) if is_open else []
     if any(call["status"] == "in_doubt" for call in calls):
         view["status"] = "in_doubt"
     return view | {"open_calls": calls, "leased_by": lease_holder(book.store.storage, thread.id)}
@@ -68,7 +84,11 @@ def checkpoint_view(history: History, checkpoint: Checkpoint, edit: Edit | None 
         "graph": graph_name(checkpoint.ns),
         "saved_at": record["at"],
         "source": shown(metadata_field(history, checkpoint, "source")),
-        "next": status.next,
+        "next": [_entrypoint(checkpoint) if node == START else node for node in status.next],
+        "sends": _sends(history, checkpoint),
+        "task_results": [
+            shown(unless_private(history, write.value)) for write in outputs(checkpoint) if write.channel == RETURN
+        ],
         "interrupts": interrupts,
         "error": status.error and status.error | {"message": shown(status.error["message"])},
         "input": shown(unless_private(history, waiting)) if waiting else None,
@@ -109,12 +129,46 @@ def diff_view(thread: Thread, first: str | None, second: str | None) -> Record:
     return thread.read(look, whole=True)
 
 
+def _entrypoint(checkpoint: Checkpoint) -> str:
+    """The functional API runs on the input checkpoint, and only the paths of its writes have the function's name."""
+    paths = (write.path for write in checkpoint.sorted_writes() if PULL_PATH in write.path)
+    return next((path.partition(PULL_PATH)[2].partition(", ")[0] for path in paths), START)
+
+
+def _sends(history: History, checkpoint: Checkpoint) -> list[Record]:
+    value = checkpoint.state.values.get(SENDS)
+    stored = unless_private(history, value) if value else None
+    found = []
+    for i in open_sends(checkpoint):
+        send: Json = stored[i] if type(stored) is list and i < len(stored) else stored
+        arg = send.get("arg") if tag_of(send) == "send" else send
+        found.append({"node": checkpoint.record["sends"][i], "arg": shown(arg)})
+    return found
+
+
+def _missing(history: History, checkpoints: list[Checkpoint]) -> str | None:
+    """Why a resume would fail on this machine for want of a private value."""
+    values = []
+    for checkpoint in checkpoints:
+        values += [*checkpoint.state.values.values(), *(write.value for write in checkpoint.writes.values())]
+        deltas = history.delta_channels.intersection(valueless_channels(checkpoint))
+        for channel, (seed, writes) in replays(history, checkpoint, deltas).items():
+            values += [write.value for write in writes] + ([seed.state.values[channel]] if seed else [])
+    try:
+        for value in values:
+            if value.private:
+                history.values.get(value)
+    except MissingError as error:
+        return str(error)
+    return None
+
+
 def _no_checkpoint() -> Record:
     """A thread can have calls and no checkpoint, after a kill under `durability="exit"`."""
     return {
         "status": "pending",
         **dict.fromkeys(("step", "checkpoint", "parent", "saved_at", "source", "error", "input")),
         **dict.fromkeys(("ns", "graph"), ""),
-        **{name: [] for name in ("next", "interrupts", "writes", "edits")},
+        **{name: [] for name in ("next", "sends", "task_results", "interrupts", "writes", "edits")},
         **state_view(State({}, {}, {})),
     }

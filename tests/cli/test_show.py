@@ -1,13 +1,15 @@
 import operator
+import shutil
 from typing import Annotated, TypedDict
 
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage
 from langgraph.channels.delta import DeltaChannel
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
+from langgraph.func import entrypoint, task
 from langgraph.graph import START, StateGraph, add_messages
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
-from langgraph.types import Command, Overwrite, interrupt
+from langgraph.types import Command, Overwrite, Send, interrupt
 
 from repo_checkpointer import RepoSaver
 from tests.cli import stories
@@ -229,3 +231,41 @@ def test_a_thread_with_a_call_and_no_checkpoint_is_shown(file_saver, folder):
     assert data(folder, "log", "refund") == []
     assert "No checkpoint yet" in out(folder, "report", "-o", "-")
     assert "no checkpoint" in error(folder, "diff", "refund")
+
+
+def test_the_functional_api_shows_its_function_its_finished_tasks_and_its_result(file_saver, folder):
+    @task
+    def double(number):
+        return 2 * number
+
+    @entrypoint(checkpointer=file_saver)
+    def flow(number):
+        return entrypoint.final(value=[double(number).result(), interrupt("Go on?")], save="kept")
+
+    flow.invoke(2, config())
+    view = data(folder, "show", "t")
+    assert (view["next"], view["task_results"]) == (["flow"], [4])
+    assert "Finished tasks" in out(folder, "show", "t")
+    flow.invoke(Command(resume="yes"), config())
+    lines = squeezed(out(folder, "show", "t"))
+    assert lines[3:9] == ["Last result", '[4, "yes"]', "", "Kept for the next run", '"kept"', ""]
+    assert "Values" not in lines
+
+
+@pytest.mark.parametrize("channel", [list, Annotated[list, DeltaChannel(merge_batches)]])
+def test_a_clone_that_lacks_a_private_channel_is_not_told_to_resume(folder, channel):
+    State = TypedDict("State", {"notes": channel})  # noqa: UP013
+    with RepoSaver(folder, private=["notes"]) as saver:
+        line_graph(State, saver, ("ask", lambda state: interrupt("?"))).invoke({"notes": ["mine"]}, config())
+    assert "graph.invoke" in out(folder, "show", "t")
+    shutil.rmtree(folder / ".local")
+    text = out(folder, "show", "t")
+    assert "Resume where the thread ran" in text and "graph.invoke" not in text
+
+
+def test_a_send_that_holds_a_private_channel_is_not_shown(folder):
+    builder = StateGraph(Order).add_node("ask", lambda sent: interrupt("?"))
+    builder.add_conditional_edges(START, lambda state: Send("ask", {"note": state["note"]}))
+    with RepoSaver(folder, private=["note"]) as saver:
+        builder.compile(checkpointer=saver).invoke({"note": "confidential"}, config())
+    assert data(folder, "show", "t")["sends"] == [{"node": "ask", "arg": "[private]"}]

@@ -273,3 +273,10 @@ def test_the_command_in_a_refusal_finds_the_store(tmp_path, monkeypatch, name, t
     assert ("--store" in str(raised.value)) == (name == "runs")
     run_the_command_in(raised.value)
     assert graph.invoke(YES, config())["paid"] == [100]
+
+
+def test_an_old_copy_of_the_same_step_is_refused_for_what_changed(waiting, folder):
+    old = snapshot_path(folder).read_text()
+    cli(folder, "edit", "t", "--set", "amount=2")
+    snapshot_path(folder).write_text(old.replace('"amount": 100', '"amount": 3'))
+    assert_refused(folder, waiting, ConflictError, "values were changed after this copy was made")

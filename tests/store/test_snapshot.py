@@ -66,7 +66,8 @@ def test_a_long_run_keeps_the_snapshot_moving(file_saver, folder, monkeypatch):
 
 def test_a_snapshot_left_at_a_breakpoint_is_written_by_a_later_save_of_any_thread(file_saver, folder, monkeypatch):
     monkeypatch.setattr(thread, "SNAPSHOT_EVERY", 1e9)
-    line_graph(Order, file_saver, ("a", lambda state: None), interrupt_before=["a"]).invoke({"amount": 1}, config())
+    nodes = ("a", lambda state: {"amount": 1}), ("b", lambda state: None)
+    line_graph(Order, file_saver, *nodes, interrupt_before=["b"]).invoke({}, config(), durability="sync")
     assert read_snapshot(folder)["values"] == {}
     monkeypatch.setattr(store, "SNAPSHOT_EVERY", 0)
     put(file_saver, {}, "other")
@@ -79,9 +80,22 @@ import gc
 from repo_checkpointer import RepoSaver
 from tests.support import *
 
-line_graph(Order, RepoSaver({str(folder)!r}), ("a", print), interrupt_before=["a"]).invoke({{"amount": 1}}, config())
+nodes = ("first", lambda state: {{"amount": 1}}), ("a", print)
+line_graph(Order, RepoSaver({str(folder)!r}), *nodes, interrupt_before=["a"]).invoke({{}}, config(), durability="sync")
 gc.collect()
 """
     subprocess.run([sys.executable, "-c", program], cwd=ROOT, check=True)
     document = read_snapshot(folder)
     assert (document["status"], document["next"], document["values"]) == ("pending", ["a"], {"amount": 1})
+
+
+@pytest.mark.parametrize("is_new", [True, False])
+def test_the_first_snapshot_of_a_run_has_its_input_among_the_values(file_saver, folder, monkeypatch, is_new):
+    """What a kill in the first node leaves."""
+    graph = line_graph(Order, file_saver, ("look", lambda state: {"note": read_snapshot(folder)}))
+    monkeypatch.setattr(thread, "SNAPSHOT_EVERY", 1000)
+    if not is_new:
+        graph.invoke({"amount": 1}, config(), durability="sync")
+        file_saver._store.thread("t")._snapshot_at -= 1000
+    seen = graph.invoke({"amount": 40}, config(), durability="sync")["note"]
+    assert (seen["values"]["amount"], seen["next"]) == (40, ["look"])

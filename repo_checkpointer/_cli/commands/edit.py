@@ -13,8 +13,9 @@ from ..._json import Record
 from ..._store.amend import Amendment
 from ..._store.assign import set_value, unset_value
 from ..._store.edits import Edit
+from ..._views.calls import done_calls
 from ..._views.checkpoint import edit_changes
-from ..._views.edit import cautions
+from ..._views.edit import notes_on
 from ..context import Context, pass_context
 from ..output import echo, safe
 from ..page import Page
@@ -46,7 +47,10 @@ def command(
 
     def finish(document: Record, where: str) -> None:
         def describe(edit: Edit | None) -> tuple[list[Record], list[str]]:
-            return thread.read(lambda h: (edit_changes(h, edit), [*cautions(h, edit)])) if edit else ([], [])
+            if not edit:
+                return [], []
+            done = done_calls(context.book, thread.id, edit.checkpoint.id)
+            return thread.read(lambda h: (edit_changes(h, edit), [*notes_on(h, edit, done)]))
 
         # Described first, since afterwards the checkpoint has the new values.
         changes, notes = describe(amendment.check(document, where))

@@ -3,6 +3,7 @@ from __future__ import annotations
 import click
 
 from ..._json import Json, Record
+from ..._langgraph import END, PREVIOUS
 from ..._views import text
 from ..._views.advice import advice
 from ..._views.calls import SHORT_ID, outcome
@@ -13,6 +14,7 @@ from ..output import echo_json, json_option
 from ..page import STYLES, Page, Part, padded, status
 
 _MESSAGES, _LINES, _CHARACTERS = 20, 12, 800
+_FUNCTIONAL = {END: "Last result", PREVIOUS: "Kept for the next run"}
 _ROLE_STYLES = {"human": "bold cyan", "ai": "bold green", "tool": "bold magenta"}
 
 
@@ -52,6 +54,11 @@ class _Printer:
             page.paragraph((self._cut(text.signature(call["tool"], call["args"])), STYLES[call["status"]]), indent=2)
             if (ending := outcome(call)) and ending != (view["error"] or {}).get("message"):
                 page.paragraph(self._cut(ending), indent=2)
+        if view["done_calls"]:
+            page.heading("Calls done in this step", "a resume gets their results, and does not repeat them")
+        for call in self._last(view["done_calls"], "call", 2):
+            made = f"{text.signature(call['tool'], call['args'], self._width)} {outcome(call, self._width)}"
+            page.paragraph(made, label=[(call["id"][:SHORT_ID], "dim"), "  "], indent=2)
         self._stop(view, 0)
         if view["refused_edit"]:
             page.heading("Hand edit refused", "the thread cannot resume until it is mended")
@@ -59,6 +66,8 @@ class _Printer:
         if view["pending_edit"]:
             page.heading("Hand edit", "in the values below; the next save logs it")
             page.changes(view["pending_edit"], self._width, indent=2)
+        for note in view["edit_notes"]:
+            page.paragraph(note, label=[("Note: ", "bold yellow")], indent=2)
         self._state(view, 0)
         for inner in view["subgraphs"]:
             page.line()
@@ -102,7 +111,20 @@ class _Printer:
         if view["input"] is not None:
             page.heading("Input", indent=indent)
             page.paragraph(self._value(view["input"]), indent=inner)
-        if values := {name: value for name, value in view["values"].items() if name not in view["conversations"]}:
+        if view["sends"]:
+            page.heading("Pending Sends", "each node gets this argument in place of the values", indent=indent)
+        for send in self._last(view["sends"], "Send", inner):
+            page.paragraph(self._value(send["arg"]), label=[(send["node"], "cyan"), "  "], indent=inner)
+        if view["task_results"]:
+            page.heading("Finished tasks", "what each @task returned; a resume does not run it again", indent=indent)
+        for result in self._last(view["task_results"], "task", inner):
+            page.paragraph(self._value(result), indent=inner)
+        values = {name: value for name, value in view["values"].items() if name not in view["conversations"]}
+        for name, title in _FUNCTIONAL.items():
+            if name in values:
+                page.heading(title, indent=indent)
+                page.paragraph(self._value(values.pop(name)), indent=inner)
+        if values:
             page.heading("Values", indent=indent)
             width = min(max(map(len, values)), 24)
             for name, value in values.items():
@@ -114,7 +136,8 @@ class _Printer:
             for write in self._last(parts["writes"], "write", inner):
                 page.paragraph(self._value(write), label=[("write  ", "cyan")], indent=inner)
         for name, messages in view["conversations"].items():
-            page.heading("Conversation", f"{name}, {text.count(len(messages), 'message')}", indent=indent)
+            which = _FUNCTIONAL.get(name, name)
+            page.heading("Conversation", f"{which}, {text.count(len(messages), 'message')}", indent=indent)
             self._conversation(self._last(messages, "message", inner), inner)
         if view["writes"]:
             page.heading("Already written", "by the tasks that have finished on this checkpoint", indent=indent)
