@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from contextlib import suppress
 
-from .._errors import ConflictError, LeaseError, MissingError, SchemaError, UsageError
+from .._errors import ConflictError, CorruptionError, LeaseError, MissingError, SchemaError, UsageError
 from .._history.fold import History
 from .._json import Path, Record, parse_edited, pretty
 from .._validation import builtin
@@ -66,11 +66,16 @@ class Amendment:
             raise UsageError(f"The thread {self._thread.id!r} has no checkpoint to edit.")
         self._file = self._edited_file(history)
         if self._file is None:
-            return pretty(render(history, head, self._thread.log.shelf))
+            return pretty(self._inline(render(history, head, self._thread.log.shelf)))
         # A file that is no JSON is opened as it is, to be mended. Only git's conflict markers stop this.
-        with suppress(SchemaError):
-            self._thread.snapshot.edited()
+        with suppress(CorruptionError, SchemaError):
+            if (document := self._thread.snapshot.edited()) and (whole := self._inline(document)) != document:
+                return pretty(whole)
         return self._file
+
+    def _inline(self, document: Record) -> Record:
+        """Large values in place of their references, since an artifact's own file cannot be edited."""
+        return document | {"values": self._thread.log.shelf.resolve(document["values"])[0]}
 
     def _edited_file(self, history: History) -> bytes | None:
         data = self._storage.read(self._thread.snapshot.name)

@@ -13,7 +13,7 @@ from .._lines import seal
 from .._secrets import Vault
 from .._storage import Storage
 from .._validation import Schema
-from .layout import ARTIFACTS, SECRETS, local
+from .layout import ARTIFACTS, SECRETS, THREADS, local
 
 ARTIFACT_NAME = re.compile(r"[0-9a-f]{32}\.(?:txt|json|bin)")
 _SECRET_REFERENCE = re.compile(rb'"\$secret":"([0-9a-f]{20})"')
@@ -123,9 +123,10 @@ class Shelf:
         data = self._storage.read(path)
         if data is None:
             data = self._storage.read(local(path))
-        if data is None or _name(data, name.partition(".")[2]) != name:
-            cause = "is missing" if data is None else "was changed: its content no longer has this hash"
-            raise CorruptionError(f"{self._storage.describe(path)} {cause}. Restore it from git.")
+        if data is None:
+            raise CorruptionError(f"{self._storage.describe(path)} is missing. Restore it from git.")
+        if _name(data, name.partition(".")[2]) != name:
+            raise CorruptionError(changed_artifact(self._storage, self.folder, path))
         return data
 
     def private(self, private_id: str, channel: str) -> Record:
@@ -172,6 +173,17 @@ class Shelf:
         if len(dumps(record)) > MAX_LINE_BYTES // 2:
             record = _map_literals(record, lambda value: whole(value, 256))
         return record
+
+
+def changed_artifact(storage: Storage, folder: str, path: str, way_back: str | None = None) -> str:
+    """The likely cause is a person who followed the reference in `state.json`, and edited the file."""
+    way_back = way_back or "Undo the change exactly, or restore the file from git or a backup."
+    message = f"{storage.describe(path)} was changed: its content no longer has this hash. {way_back}"
+    parent, _, thread = folder.partition("/")
+    if parent != THREADS:
+        return message
+    edit = command("edit", thread, store=storage.location)
+    return f"{message}\nAn artifact cannot be edited in place. Once it is back, change a large value with: {edit}"
 
 
 def _name(data: bytes, extension: str) -> str:

@@ -10,6 +10,7 @@ from .._json import BAD_JSON, Record, digest, loads
 from .._store.git import Git
 from .._store.layout import ARTIFACTS, SECRETS, local
 from .._store.orphans import unused
+from .._store.shelf import changed_artifact
 from .._store.store import Store
 from .._views.text import count
 from .findings import Finding, Remedy, fault, keep_copy, note, remove
@@ -56,16 +57,16 @@ class References:
         )
 
     def _broken_artifact(self, name: str, path: str, data: bytes | None) -> Finding:
-        cause = "is missing" if data is None else "was changed: its content no longer has this hash"
-        where = f"{self._storage.describe(path)} {cause}"
+        remedy = way_back = None
         if (sound := find_artifact(self._store, self._git, self._folder, name)) is None:
             self.lost.add(name)
-            return fault("artifact", f"{where}. Commit it where the thread ran, or restore it from a backup.")
-        return fault(
-            "artifact",
-            f"{where}. Bring it back with: {command('repair', store=self._storage.location)}",
-            Remedy(f"Bring back {path} from a sound copy.", partial(self._put_back, path, sound)),
-        )
+        else:
+            way_back = f"Bring it back with: {command('repair', store=self._storage.location)}"
+            remedy = Remedy(f"Bring back {path} from a sound copy.", partial(self._put_back, path, sound))
+        if data is not None:
+            return fault("artifact", changed_artifact(self._storage, self._folder, path, way_back), remedy)
+        way_back = way_back or "Commit it where the thread ran, or restore it from a backup."
+        return fault("artifact", f"{self._storage.describe(path)} is missing. {way_back}", remedy)
 
     def _missing_secrets(self) -> Iterator[Finding]:
         place, absent = f"{self._folder}/{SECRETS}", 0

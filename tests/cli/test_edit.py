@@ -23,10 +23,12 @@ from tests.cli import stories
 from tests.cli.stories import data, error, out, squeezed
 from tests.support import (
     Order,
+    cli,
     config,
     edit_snapshot,
     files_in,
     latest_values,
+    line_graph,
     log_path,
     put,
     read_snapshot,
@@ -338,3 +340,38 @@ def test_a_secret_that_must_be_read_to_check_its_tag_is_left_to_the_program(fold
     edit_snapshot(folder, note=read_snapshot(folder)["values"]["note"] | {"size": 2})
     assert latest_values(RepoSaver(folder, secret_patterns=patterns)) == {"note": note | {"size": 2}}
     assert str(note["key"]).encode() not in b"".join(files_in(folder, local=False).values())
+
+
+@pytest.mark.parametrize("begun_in_the_file", [False, True])
+def test_the_editor_has_a_large_text_in_place(file_saver, folder, drafts, begun_in_the_file):
+    graph = stories.interrupted(file_saver, note="draft\n" * 4000)
+    assert read_snapshot(folder, "order")["values"]["note"]["$type"] == "artifact"
+    if begun_in_the_file:
+        edit_snapshot(folder, "order", amount=5)
+    out(folder, "edit", "order", env=editor('"draft', '"final'))
+    values = graph.get_state(config("order")).values
+    assert (values["note"], values["amount"]) == ("final\n" + "draft\n" * 3999, 5 if begun_in_the_file else 100)
+    assert out(folder, "verify") == "No faults.\n"
+
+
+def test_an_edited_artifact_says_how_to_get_back_and_how_to_edit(file_saver, folder):
+    stories.interrupted(file_saver, note="draft\n" * 4000)
+    [artifact] = folder.glob("threads/order/artifacts/*")
+    artifact.write_text("final")
+    for text in (error(folder, "show", "order"), cli(folder, "verify").output):
+        assert "Undo the change" in text and f"large value with: repo-checkpointer --store {folder} edit order" in text
+
+
+@pytest.mark.parametrize("in_subgraph", [False, True])
+def test_a_call_that_the_pending_step_has_done_is_shown_and_pointed_out(saver, location, in_subgraph):
+    @saver.ledger.once
+    def pay(euros):
+        return "receipt"
+
+    nodes = ("deposit", lambda s: {"note": pay(1)}), ("settle", lambda s: pay(s["amount"]) and interrupt("?"))
+    settle = ("settle", line_graph(Order, None, nodes[1])) if in_subgraph else nodes[1]
+    line_graph(Order, saver, nodes[0], settle).invoke({"amount": 40}, config())
+    assert [call["args"] for call in data(location, "show", "t")["done_calls"]] == [{"euros": 40}]
+    assert 'pay(euros=40) → "receipt"' in out(location, "show", "t")
+    if not in_subgraph:
+        assert "Note: pay(euros=40) is already done" in out(location, "edit", "t", "--set=amount=25")
