@@ -81,7 +81,8 @@ class Book:
         ids = sorted({entry.record["id"] for entry in found})
         if len(ids) != 1:
             cause = f"{len(ids)} calls have an id that starts with" if ids else "No call has the id"
-            raise UsageError(f"{cause} {prefix!r}. List them with: {command('calls')}")
+            listing = command("calls", store=self.store.storage.location)
+            raise UsageError(f"{cause} {prefix!r}. List them with: {listing}")
         return found
 
     def resolve(self, prefix: str, *, happened: bool, result: Callable[[Shelf], Json], by: str) -> Entry:
@@ -185,7 +186,8 @@ class Book:
         for name in set(store.storage.children(local(THREADS))) - set(store.storage.children(THREADS)):
             where = local(f"{THREADS}/{name}/{LEDGER}")
             if line := store.storage.first_line(where):
-                found.update((r["thread_id"], None) for r in read_calls([line], 1, store.storage.describe(where), None))
+                (record,) = read_calls([line], 1, store.storage.describe(where), None, store.storage.location)
+                found[record["thread_id"]] = None
         return list(found)
 
     def _write_caches(self) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 
 from .._digests import Digests
 from .._errors import ConflictError, command
@@ -29,15 +30,19 @@ def rank(record: Record) -> tuple[bool, int, bool, str]:
     return record["status"] == "done", record["event"], record["status"] in OPEN, record["at"]
 
 
-def read_calls(lines: Sequence[bytes], first: int, where: str, thread_id: str | None) -> Iterator[Record]:
-    way_out = f"Restore the file from git, or salvage it with: {command('repair')}"
+def read_calls(
+    lines: Sequence[bytes], first: int, where: str, thread_id: str | None, store: str | None = None
+) -> Iterator[Record]:
+    """`store` is the location that a suggested command needs."""
+    command_line = partial(command, store=store)
+    way_out = f"Restore the file from git, or salvage it with: {command_line('repair')}"
     for number, line in enumerate(lines, first):
         if line.startswith(CONFLICT_MARKERS):
             if thread_id is not None:
-                raise merge_needed(f"{where}, line {number}", thread_id)
+                raise merge_needed(f"{where}, line {number}", thread_id, command_line)
             raise ConflictError(
                 f"{where}, line {number}: git's conflict markers. Two branches used the same business key.\n"
-                f"Keep both sides' calls with: {command('merge', '--keys')}"
+                f"Keep both sides' calls with: {command_line('merge', '--keys')}"
             )
         if line.strip():
             yield unseal(line, builtin("call"), where, number, way_out, times=("started_at", "at"))
@@ -212,9 +217,8 @@ class Journal:
         for side, chunk in enumerate(chunks):
             if not chunk.lines:
                 continue
-            for record in read_calls(
-                chunk.lines, chunk.first, self._storage.describe(self.names[side]), self.thread_id
-            ):
+            where = self._storage.describe(self.names[side])
+            for record in read_calls(chunk.lines, chunk.first, where, self.thread_id, self._storage.location):
                 if self._unread is not None and record["id"] not in self.calls and record["id"] in self._unread:
                     return False
                 self._add(record, side)

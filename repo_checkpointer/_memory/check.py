@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 
 from .._errors import RepoCheckpointerError, command
 from .._store.store import Store
@@ -19,7 +20,7 @@ def check_documents(store: Store) -> Iterator[str]:
         return
     for name in names:
         said = set()
-        for check in (_check_file, _check_log):
+        for check in (partial(_check_file, location=store.storage.location), _check_log):
             try:
                 faults = list(check(catalog.entry(store, name)))
             except RepoCheckpointerError as error:
@@ -28,7 +29,7 @@ def check_documents(store: Store) -> Iterator[str]:
             said.update(faults)
 
 
-def _check_file(entry: catalog.Entry) -> Iterator[str]:
+def _check_file(entry: catalog.Entry, location: str) -> Iterator[str]:
     document = entry.document
     view = document.read()
     if view.state is None:
@@ -36,14 +37,16 @@ def _check_file(entry: catalog.Entry) -> Iterator[str]:
             raise document.missing(view)
         # An empty log is what a crash in the first write leaves.
         if document.place.storage.stamp(document.place.log) is None:
-            yield f"{document.where} is missing. Restore it, or run: {command('memory', 'forget', entry.name)}"
+            forget = command("memory", "forget", entry.name, store=location)
+            yield f"{document.where} is missing. Restore it, or run: {forget}"
         return
     # A built-in schema knows only version 1. Later ones are the program's, so they need a schema file.
     if (shape := entry.shape(1 if isinstance(entry.schema, str) else view.schema_version)) is None:
         return
     if shape.version not in (None, view.schema_version):
         is_older = view.schema_version < shape.version
-        way_out = f"Run: {command('migrate')}" if is_older else "Update the schema; init makes a copy to edit."
+        migrate = command("migrate", store=location)
+        way_out = f"Run: {migrate}" if is_older else "Update the schema; init makes a copy to edit."
         yield (
             f"{document.where} has schema_version {view.schema_version}, but its schema ({entry.schema}) "
             f"describes {shape.version}. {way_out}"

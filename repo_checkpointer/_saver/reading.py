@@ -18,8 +18,8 @@ from .._langgraph import channel_types, is_under_server, text_version
 from .._runs import open_level, run_of
 from .._store.builder import values_of
 from . import transcripts
-from .access import Access
 from .metadata import as_dict, decode_metadata, matches
+from .vetting import Vetting
 
 
 class _View(NamedTuple):
@@ -33,7 +33,7 @@ class _View(NamedTuple):
     """The digest of the hand edit that the values include."""
 
 
-class Reading(Access):
+class Reading(Vetting):
     def get(self, loop: asyncio.AbstractEventLoop | None = None) -> CheckpointTuple | None:
         self.settings.direct.refused.clear()
         view = self.thread.read(lambda history: self._view(history, self._target(history)))

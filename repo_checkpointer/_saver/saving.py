@@ -25,13 +25,13 @@ from .._store.edits import user_name
 from .._store.queue import Save
 from .._validation import Fault
 from . import transcripts
-from .access import Access
 from .metadata import encode_metadata
 from .settings import Settings
 from .triggers import triggers
+from .vetting import Vetting
 
 
-class _Save(Access):
+class _Save(Vetting):
     def __init__(self, settings: Settings, serde: SerializerProtocol, config: RunnableConfig) -> None:
         super().__init__(settings, serde, config)
         self.root = self.place._replace(ns="") if self.ns else self.place

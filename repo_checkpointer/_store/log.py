@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
-from .._errors import ConflictError, CorruptionError, MissingError, command
+from .._errors import ConflictError, CorruptionError, MissingError
 from .._history.changes import MISFIT
 from .._history.compose import Draft
 from .._history.fold import History, Incomplete, Line
@@ -175,7 +175,7 @@ def fold_lines(history: History, thread_id: str, lines: Sequence[bytes], first: 
                 )
 
 
-def merge_needed(where: str, thread_id: str, command_line: Callable[..., str] = command) -> ConflictError:
+def merge_needed(where: str, thread_id: str, command_line: Callable[..., str]) -> ConflictError:
     merge = command_line("merge", thread_id, "--keep", "ours")
     return ConflictError(
         f"{where}: git's conflict markers. The thread went on differently on two branches.\n"

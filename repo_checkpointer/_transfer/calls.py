@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .._errors import InDoubtError, LeaseError, command
+from .._errors import InDoubtError, LeaseError
 from .._ledger.journal import rank
 from .ends import End, OurEnd
 
@@ -20,7 +20,7 @@ def copy_calls(source: End, target: End, thread_id: str) -> int:
         if status == "in_doubt" and not isinstance(target, OurEnd):
             raise InDoubtError(
                 f"its call of {record['tool']} is in doubt, and the target has no ledger to stop a second one. "
-                f"Settle it first, and resume the thread here. See: {command('calls')}",
+                f"Settle it first, and resume the thread here. See: {listing.shelf.command('calls')}",
                 record["id"],
             )
     if not isinstance(target, OurEnd):

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator
 from functools import partial
 from typing import NamedTuple
 
-from .._errors import ConflictError, CorruptionError, SchemaError, VersionError, command
+from .._errors import ConflictError, CorruptionError, SchemaError, VersionError
 from .._json import Record
 from .._ledger.journal import Journal, rank, read_calls
 from .._lines import CONFLICT_MARKERS
@@ -37,7 +37,8 @@ def read_ledger(storage: Storage, name: str, thread_id: str | None) -> LedgerFil
     errors: list[CorruptionError | ConflictError | VersionError] = []
     for number, line in enumerate(chunk.lines, 1):
         try:
-            calls.update((line.strip(), record) for record in read_calls([line], number, where, thread_id))
+            for record in read_calls([line], number, where, thread_id, storage.location):
+                calls[line.strip()] = record
         except (CorruptionError, ConflictError, VersionError) as error:
             errors.append(error)
     # Conflicts and newer lines must not be mistaken for damage, and salvaged.
@@ -122,7 +123,8 @@ class LedgerCheck:
                 yield (note if is_crash else fault)(
                     "ledger",
                     f"{self._storage.describe(name)} is missing, so another thread could repeat {record['tool']}. "
-                    f"Commit it where the thread ran, or write it again with: {command('repair', self._thread_id)}",
+                    "Commit it where the thread ran, or write it again with: "
+                    + journal.shelf.command("repair", self._thread_id),
                     Remedy(
                         f"Write {name} from the thread's ledger.", partial(restore_key, self._storage, journal, record)
                     ),

@@ -69,7 +69,7 @@ def forge_a_patch():
         (lambda: edit(SCHEMA, required=["owner"]), "owner is missing"),
         (
             lambda: SCHEMA.write_text(SCHEMA.read_text().replace('"const": 1', '"const": 2')),
-            "repo-checkpointer migrate",
+            "/.checkpoints migrate",
         ),
         (lambda: SCHEMA.write_text("{"), "agent_state.schema.json, line 1"),
         (lambda: SCHEMA.write_text('{"type": "thing"}'), "agent_state.schema.json"),
