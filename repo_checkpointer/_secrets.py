@@ -57,7 +57,7 @@ _PASSWORD_IS = r"(?i:[\w.-]{0,40}pass(?:word|wd|phrase)|(?:[\w.-]{1,40}[_.-])?(?
 _STAND_IN = (
     r"[*.…•?$]++\d{0,2}|\d{1,2}|\{\d?\}|\$?\{\{?[A-Za-z_.'\"\[\]() ]+\}\}?|\$\{\w+\}|<[A-Za-z_ -]+>|\[[A-Za-z_ -]+\]"
     r"|\$[A-Z_]+|%[A-Z_]+%|%(?:\(\w+\))?s|[A-Z_]{0,40}PASSWORD[A-Z_]{0,40}"
-    r"|(?i:\$\w*pass[a-z]*|your[_-]?password(?:[_-]here)?|x{3,}|redacted|true|false|null|none)"
+    r"|(?i:\$\w{0,40}pass[a-z]{0,20}|your[_-]?password(?:[_-]here)?|x{3,}|redacted|true|false|null|none)"
 )
 _CLOSING = r"[.,:)\]>`'\\]"
 _NO_STAND_IN = rf"(?!\[secret |(?:['\"]?(?:{_STAND_IN})|{_CLOSING}){_CLOSING}*+(?:[\s&;\"]|\Z))"

@@ -43,7 +43,7 @@ class _Tally:
 
 
 class Identity:
-    """The keys of a call without a business key. A stored call that has either one is this call.
+    """The keys of a call without a business key. A stored call that has any of them is this call.
 
     The task key says where in a run the call stands. The message key names the model's request, and survives forks.
     Neither has the thread's id, so a copied thread knows its calls.
@@ -51,10 +51,10 @@ class Identity:
 
     def __init__(self, task: Task, policy: Policy, args: Record, args_hash: str) -> None:
         request = task.request if task.outer is None else None
-        is_own = request is not None and request.tool == policy.own_name
+        is_own = request is not None and request.tool in policy.names
         is_open = request is not None and not request.answers
         # However often a middleware runs the tool for one request, each run makes the same calls.
-        run = task.tool_run if is_open else None
+        run = task.serving.run if is_open else None
         self.scope = scope_of(task, task.request.call_id if task.request else None)
         notes, what = task.notes, (self.scope, policy.tool, args_hash)
         self._shared: _Tally | None = None
@@ -75,11 +75,12 @@ class Identity:
             self.claims.keys.add(self.keys[0])
         # A subgraph inherits the id of the tool call that started it, and may make any number of calls under it.
         if request and request.message_id and (is_own or (is_open and "|" not in task.ns)):
-            if policy.is_tool and task.is_tools_own and request.arguments < args.keys():
-                # A default may be new each time, as an id or a time is.
-                args_hash = hash_of({name: args[name] for name in request.arguments})
             asked = (request.message_id, request.repeats, request.call_id, request.answers)
-            self.keys.append(key_hash("message", *asked, policy.tool, args_hash, self._count))
+            hashes = [args_hash]
+            if policy.is_tool and (given := task.serving.given) is not None and given < args.keys():
+                # A default may be new each time, as an id or a time is.
+                hashes.append(hash_of({name: args[name] for name in given}))
+            self.keys += [key_hash("message", *asked, policy.tool, hashed, self._count) for hashed in hashes]
 
     def give_back(self) -> None:
         """The call raised, so the next one like it in this attempt is a retry of it."""

@@ -103,12 +103,12 @@ class Ledger:
                 return type(item)(guard(item.__func__))
             _check_target(item)
             is_tool, tool = isinstance(item, BaseTool), name or _name_of(item)
-            own_name = item.name if is_tool else getattr(item, "__name__", tool)
-            policy = Policy(tool, own_name, is_tool, key, errors, in_doubt, asks_first, timeout, grace)
+            names = frozenset((tool, item.name if is_tool else getattr(item, "__name__", tool)))
+            policy = Policy(tool, names, is_tool, key, errors, in_doubt, asks_first, timeout, grace)
             if key and not name and inspect.isroutine(item):
                 self._claim_name(policy.tool, item.__module__)
             if asks_first:
-                self._askers.add(own_name)
+                self._askers |= names
             return guard_tool(self, item, policy) if is_tool else guard_function(self, item, policy)
 
         return guard if target is None else guard(target)

@@ -13,8 +13,8 @@ from .calls import Call
 class Policy:
     tool: str
     """Its name in the ledger."""
-    own_name: str
-    """The name that a model would call it by."""
+    names: frozenset[str]
+    """What a model may call it: that, or its own name."""
     is_tool: bool
     """Whether it is a LangChain tool, and so a run of its own each time it is called."""
     key: Callable[..., object] | None

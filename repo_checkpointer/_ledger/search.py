@@ -79,9 +79,8 @@ class Search:
     def _awaits_retry(self, record: Record) -> bool:
         if "unclaimed" not in record:
             return self._book.status(record) == "in_doubt"
-        # Once it is settled, the same request in a new turn is a new one.
         self._traced([record])
-        return not self._origins[record["id"]].is_earlier_turn
+        return not self._origins[record["id"]].is_left_behind
 
     def _follows(self, record: Record) -> bool:
         """Whether a graph has moved on from the step that made a call. A call on a parallel branch is another call."""

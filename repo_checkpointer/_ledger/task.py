@@ -5,11 +5,11 @@ from __future__ import annotations
 import asyncio
 import re
 import time
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
-from langchain_core.messages import AIMessage, ToolCall, ToolMessage
+from langchain_core.messages import AIMessage, HumanMessage, ToolCall, ToolMessage
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
 
@@ -42,10 +42,19 @@ class Request(NamedTuple):
     """How many earlier messages have that id, as when a cached reply comes twice."""
     call_id: str
     tool: str
-    arguments: frozenset[str]
     answers: int
     before: list[ToolCall]
     after: list[ToolCall]
+    conversation: Sequence[Any]
+
+    def was_put_aside(self, call_id: object) -> bool:
+        """Whether a person has spoken since the newest answer to another call."""
+        spoke = False
+        for message in reversed(self.conversation):
+            if isinstance(message, ToolMessage) and message.tool_call_id == call_id:
+                return spoke
+            spoke = spoke or isinstance(message, HumanMessage)
+        return False
 
 
 class Task:
@@ -55,7 +64,8 @@ class Task:
         self.thread_id = str(configurable.get("thread_id"))
         self.ns: str = configurable["checkpoint_ns"]
         self.saves_in_time = configurable.get(DURABILITY_KEY) != "exit"
-        self.tool_call_id, self.tool_run, self.is_tools_own = serving(config)
+        self.serving = serving(config)
+        self.tool_call_id = self.serving.call_id
         info = configurable[RUNTIME_KEY].execution_info
         self.execution: tuple[Hashable, ...] = (self.ns, info.node_attempt, info.node_first_attempt_time)
         """Tells this attempt at the task from any other."""
@@ -66,9 +76,12 @@ class Task:
         self.checkpoints: dict[str, str] = {}
         """By namespace: the saved checkpoints that this task runs on, outermost first."""
         levels: Mapping[str, str] = configurable.get("checkpoint_map") or {}
+        around = {node_names(ns) for ns in levels if self.ns.startswith(ns + "|")}
         for ns, checkpoint_id in sorted(levels.items(), key=lambda level: len(level[0])):
             # A @task repeats its entrypoint's checkpoint, and time travel can leave other subgraphs in the map.
             if any(checkpoint_id == known for _, known in self._barrier) or not _encloses(ns, self.ns):
+                continue
+            if node_names(ns) in around and not self.ns.startswith(ns + "|"):
                 continue
             if level := level_at(Place(location, self.thread_id, ns)):
                 self._barrier.append((level, checkpoint_id))
@@ -131,8 +144,7 @@ class Task:
                         break
                     repeats = sum(getattr(other, "id", None) == message.id for other in older)
                     before, (call, *after) = calls[: found[0]], calls[found[0] :]
-                    names = frozenset(call["args"])
-                    return Request(channel, message.id, repeats, call_id, call["name"], names, answers, before, after)
+                    return Request(channel, message.id, repeats, call_id, call["name"], answers, before, after, value)
                 answers += isinstance(message, ToolMessage) and message.tool_call_id == call_id
         return None
 

@@ -194,7 +194,7 @@ class _Reader:
         for send in waiting_sends(history, head):
             for path, before, _ in edit.changes:
                 if send.holds_copy(path, before, old):
-                    self._lost(path, f"{send.name} holds a copy of the old value")
+                    self._lost(path, f"{send.name} holds a copy of the old value, or what looks like one")
 
     def _lost(self, path: Path, reason: str) -> NoReturn:
         raise ConflictError(

@@ -5,13 +5,13 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from langgraph.graph import START, StateGraph
+from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Send
 
 from repo_checkpointer import EncodingError, RepoSaver, SchemaError, StorageError, UsageError
 
-from ..support import config
-from .support import ASYNC, SYNC, State, done, refund_function, statuses
+from ..support import config, line_graph
+from .support import ASK, ASYNC, SYNC, State, done, refund_function, refund_tool, statuses, tool_loop
 
 
 def decide_then_pay(saver, mode, refund, value):
@@ -131,3 +131,20 @@ def test_unrelated_calls_run_at_the_same_time(saver, effects, mode, key):
     all_inside = threading.Barrier(4, timeout=60)
     mode.invoke(fan_out(saver, saver.ledger.once(refund_function(effects, before=all_inside.wait), key=key), 4), {})
     assert sorted(effects.all) == [0, 1, 2, 3]
+
+
+def test_a_call_does_not_wait_for_the_subgraph_that_its_fork_left_behind(file_saver, effects):
+    refund = file_saver.ledger.once(refund_tool(effects), timeout=5)
+    agent, runs = tool_loop(None, [refund], interrupt_before=["tools"]), []
+
+    def node(state, runtime):
+        runs.append(runtime)  # As the garbage collector may, for a while.
+        return agent.invoke(state)
+
+    graph = line_graph(MessagesState, file_saver, node)
+    graph.invoke(ASK, config())
+    inner = graph.get_state(config(), subgraphs=True).tasks[0].state
+    fork = graph.update_state(inner.config, {"messages": inner.values["messages"][-1:]}, as_node="model")
+    graph.invoke(None, fork)
+    graph.invoke(None, config())
+    assert effects.all == [5]

@@ -77,8 +77,10 @@ def test_but_a_request_that_a_new_turn_finds_unanswered_is_the_old_one(saver, ef
     assert (graph.invoke({"messages": []}, config())["messages"][-1].text, effects.all) == ("receipt 1", [5])
 
 
-def test_and_so_is_one_that_is_handed_to_a_subgraph_again(saver, effects):
-    tools = line_graph(MessagesState, None, ("run", ToolNode([saver.ledger.once(refund_tool(effects))])))
-    graph = line_graph(MessagesState, saver, ("model", lambda _: {"messages": [REPLY]}), ("tools", tools))
+@pytest.mark.parametrize("state", [MessagesState, Delta])
+def test_and_so_is_one_that_is_handed_to_a_subgraph_again(saver, effects, state):
+    review = ("review", lambda state: {"messages": state["messages"][-1:]})
+    tools = line_graph(state, None, review, ("run", ToolNode([saver.ledger.once(refund_tool(effects))])))
+    graph = line_graph(state, saver, ("model", lambda _: {"messages": [REPLY]}), ("tools", tools))
     graph.invoke(ASK, config())
     assert (graph.invoke(None, before_tools(graph))["messages"][-1].text, effects.all) == ("receipt 1", [5])

@@ -11,8 +11,9 @@ from langchain.agents import create_agent
 from langchain.agents.middleware import ToolRetryMiddleware
 from langchain_core.tools import ToolException, tool
 from langgraph.errors import NodeTimeoutError
-from langgraph.graph import START, StateGraph
-from langgraph.types import Send, TimeoutPolicy
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.prebuilt import ToolNode
+from langgraph.types import Command, Send, TimeoutPolicy, interrupt
 
 from repo_checkpointer import ConflictError, EncodingError, InDoubtError, Outcome, UsageError
 
@@ -269,6 +270,28 @@ def test_a_verdict_answers_a_retry_in_its_own_turn(file_saver, effects, inputs, 
         graph.invoke(inputs, config())
     graph.invoke(None, config())
     assert (effects.all, file_saver.ledger.calls()[0]) == (paid, settled)
+
+
+def test_a_verdict_does_not_answer_what_a_user_asks_for_later_in_the_same_run(file_saver, effects):
+    tools = ToolNode([file_saver.ledger.once(refund_tool(effects, after=Fails()))], handle_tool_errors=True)
+    model = calls_then_answers(REFUND)
+    builder = StateGraph(MessagesState).add_node("tools", tools).add_edge("tools", "user").add_edge("user", "model")
+    builder.add_node("model", lambda state: {"messages": [model.invoke(state["messages"])]}).add_edge("model", "tools")
+    builder.add_node("user", lambda _: {"messages": [("user", interrupt("And now?"))]}).add_edge(START, "model")
+    graph = builder.compile(checkpointer=file_saver)
+    graph.invoke(ASK, config())
+    file_saver.ledger.resolve(file_saver.ledger.calls()[0].id, happened=True, result="found")
+    assert graph.invoke(Command(resume="Another 5."), config())["messages"][-1].text == "receipt 2"
+
+
+def test_a_verdict_whose_result_was_given_by_hand_does_not_answer_the_next_step(file_saver, effects):
+    refund = file_saver.ledger.once(refund_function(effects, after=Fails()))
+    graph = line_graph(State, file_saver, *[(name, lambda _: {"results": [refund(5)]}) for name in "ab"])
+    with pytest.raises(ConnectionError):
+        graph.invoke({}, config())
+    file_saver.ledger.resolve(file_saver.ledger.calls()[0].id, happened=True, result="found")
+    graph.update_state(config(), {"results": ["by hand"]}, as_node="a")
+    assert graph.invoke(None, config())["results"] == ["by hand", "receipt 2"]
 
 
 def test_a_verdict_that_a_resume_has_had_does_not_answer_the_next_step(file_saver, effects):

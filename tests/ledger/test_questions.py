@@ -3,6 +3,7 @@
 import asyncio
 import threading
 import time
+from functools import partial
 
 import pytest
 from langchain.agents import create_agent
@@ -89,7 +90,7 @@ def test_a_call_that_was_settled_by_hand_uses_up_its_yes_too(file_saver, effects
     assert effects.all == [5]
 
 
-@pytest.mark.parametrize("name", [None, "old_name"])
+@pytest.mark.parametrize("name", [None, "old_name", "that of the tool above it"])
 @pytest.mark.parametrize("answers", [("yes", "no", "yes"), ("no", "yes", "no")])
 def test_calls_that_ask_side_by_side_each_get_their_own_answer(file_saver, effects, mode, answers, name):
     def later_calls_first(request, execute):
@@ -100,7 +101,12 @@ def test_calls_that_ask_side_by_side_each_get_their_own_answer(file_saver, effec
         await asyncio.sleep(0.01 * (3 - request.tool_call["args"]["amount"]))
         return await execute(request)
 
-    refund = file_saver.ledger.once(tool(asking(effects, mode)), asks_first=True, name=name, grace=60)
+    once, function = partial(file_saver.ledger.once, asks_first=True, grace=60), asking(effects, mode)
+    if name == "that of the tool above it":
+        function.__name__ = "pay_back"
+        refund = tool("refund")(once(function, name="refund"))
+    else:
+        refund = once(tool(function), name=name)
     model = calls_then_answers(*[("refund", {"amount": amount}) for amount in (1, 2, 3)])
     graph = tool_loop(file_saver, [refund], model, wrap_tool_call=later_calls_first, awrap_tool_call=alater_calls_first)
     result = mode.invoke(graph, ASK)

@@ -8,6 +8,7 @@ from uuid import uuid4
 import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import ToolRetryMiddleware, wrap_tool_call
+from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import AIMessage
 from langchain_core.runnables import RunnableLambda
 from langchain_core.tools import tool
@@ -108,6 +109,39 @@ def test_a_tool_may_invoke_a_guarded_runnable_twice_on_purpose_and_its_retry_doe
     agent = create_agent(model, [close_order], middleware=[retry], checkpointer=file_saver)
     assert agent.invoke(ASK, config())["messages"][-1].text == "Done: receipt 1 and receipt 2"
     assert effects.all == [5, 5]
+
+
+@pytest.mark.parametrize("how", ["under the outer call's id", "with its own callbacks"])
+def test_a_tool_may_invoke_a_guarded_tool_twice_in_other_ways(file_saver, effects, how):
+    refund = file_saver.ledger.once(refund_tool(effects))
+
+    @tool
+    def close_order(runtime: ToolRuntime) -> str:
+        """Refund both items."""
+        call = {"type": "tool_call", "name": "refund", "args": {"amount": 5}, "id": runtime.tool_call_id}
+        for options in (None, {"callbacks": [BaseCallbackHandler()]}):
+            refund.invoke(call) if "id" in how else refund.invoke(call["args"], options)
+        return "closed"
+
+    tool_loop(file_saver, [close_order], calls_then_answers(("close_order", {}))).invoke(ASK, config())
+    assert effects.all == [5, 5]
+
+
+def test_an_argument_that_a_middleware_adds_tells_calls_apart(file_saver, effects):
+    @file_saver.ledger.once
+    @tool
+    def notify(text: str, channel: str = "email") -> str:
+        """Tell the customer."""
+        return effects.add(channel)
+
+    def on_both(request, execute):
+        call = request.tool_call
+        calls = [call | {"args": call["args"] | {"channel": channel}} for channel in ("email", "sms")]
+        return [execute(request.override(tool_call=each)) for each in (call, *calls)][-1]
+
+    model = calls_then_answers(("notify", {"text": "Hi"}))
+    tool_loop(file_saver, [notify], model, wrap_tool_call=on_both).invoke(ASK, config())
+    assert effects.all == ["email", "sms"]
 
 
 def test_a_guarded_call_that_is_entered_again_replays_the_calls_inside_it(file_saver, effects, mode):

@@ -135,6 +135,7 @@ def test_prose_and_code_about_passwords_are_no_secret(text):
 )
 def test_text_that_is_all_parameters_is_scanned_in_linear_time(piece):
     Scanner().find(f"a=b;pwd={piece * 100_000}z")
+    Scanner().find(f"?password=${'pass' * 100_000}!")
 
 
 def test_secret_strings_and_a_users_own_patterns_move_too(folder):
