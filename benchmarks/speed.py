@@ -64,13 +64,17 @@ async def time_async_graph(workload, kind, place):
 
 
 def in_turn(runs, measure, variants):
-    """The median for each variant, and the median of the paired ratios of the second to the first."""
+    """The median for each variant, and the paired ratios of the second to the first."""
     results = {variant: [] for variant in variants}
     for run in range(runs):
         for variant in variants[:: -1 if run % 2 else 1]:
             results[variant].append(measure(variant))
     ratios = [b / a for a, b in zip(results[variants[0]], results[variants[1]], strict=True)]
-    return [median(results[variant]) for variant in variants], median(ratios)
+    return [median(results[variant]) for variant in variants], ratios
+
+
+def spread(ratios):
+    return f"{median(ratios):.2f} ({min(ratios):.1f} to {max(ratios):.1f})"
 
 
 def table(*heads):
@@ -102,7 +106,7 @@ def graphs(root, runs):
 
             times, ratios[name, mode] = in_turn(runs, measure, ["repo", "sqlite", "memory"])
             less_room = rooms["sqlite"] / rooms["repo"]
-            row(name, mode, *(f"{t:.2f} s" for t in times), f"{ratios[name, mode]:.2f}", f"{less_room:.1f}")
+            row(name, mode, *(f"{t:.2f} s" for t in times), spread(ratios[name, mode]), f"{less_room:.1f}")
     return ratios
 
 
@@ -116,7 +120,7 @@ def postgres(root, runs):
                     return fresh(time_graph, workload, mode, kind, server.new_database())
 
                 times, ratio = in_turn(runs, measure, ["repo", "postgres"])
-                row(name, mode, *(f"{t:.2f} s" for t in times), f"{ratio:.2f}")
+                row(name, mode, *(f"{t:.2f} s" for t in times), spread(ratio))
 
 
 def reads(root, runs):
@@ -125,7 +129,7 @@ def reads(root, runs):
         fresh(time_graph, workloads.chat, "sync", kind, place)
     times, ratio = in_turn(5 * runs, lambda kind: fresh(scale.first_read, kind, places[kind]), list(places))
     table("Work", "RepoSaver", "SqliteSaver", "Times as fast")
-    row("First read of the 500-turn chat in a new process", *(f"{t * 1000:.1f} ms" for t in times), f"{ratio:.2f}")
+    row("First read of the 500-turn chat in a new process", *(f"{t * 1000:.1f} ms" for t in times), spread(ratio))
     row("Its room", *(f"{room(place) / 1e6:.1f} MB" for place in places.values()), "")
 
 
@@ -149,8 +153,8 @@ def history(root, runs):
         ("A guarded call", guarded, "ms", 1e3),
     ):
         results, growth = in_turn(2 * runs, measure, places)
-        row(name, *(f"{result * factor:.3g} {unit}" for result in results), f"{growth:.2f}")
-    print(f"\nA guarded call costs {median(costs):.2f} times as much as two synced appends.")
+        row(name, *(f"{result * factor:.3g} {unit}" for result in results), spread(growth))
+    print(f"\nA guarded call costs {spread(costs)} times as much as two synced appends.")
 
 
 def threads(root, runs):
@@ -160,7 +164,7 @@ def threads(root, runs):
     row("Memory of the saver that wrote them", *(f"{size / 1e6:.1f} MB" for size in held), f"{held[1] / held[0]:.2f}")
     for word in ("threads", "verify"):
         times, growth = in_turn(runs, lambda place, word=word: scale.run_command(place, word), places)
-        row(f"`{word}`", *(f"{t:.2f} s" for t in times), f"{growth:.2f}")
+        row(f"`{word}`", *(f"{t:.2f} s" for t in times), spread(growth))
     start_up = median(scale.run_command(places[0], "show", "thread-1") for _ in range(3 * runs))
     print(f"\n`show` of a small thread takes {start_up:.2f} s from start to exit.")
 
@@ -170,7 +174,7 @@ def plot(ratios, path):
 
     figure, axes = pyplot.subplots(figsize=(8, 4.2), layout="constrained")
     for mode, shift, colour in (("sync", -0.2, "#2f6fb3"), ("async", 0.2, "#e08a2e")):
-        found = {i + shift: ratios[name, mode] for i, name in enumerate(GRAPHS) if (name, mode) in ratios}
+        found = {i + shift: median(ratios[name, mode]) for i, name in enumerate(GRAPHS) if (name, mode) in ratios}
         axes.bar_label(axes.barh(list(found), list(found.values()), 0.38, color=colour, label=mode), fmt=" %.1f")
     axes.axvline(1, color="#444", linewidth=1, linestyle="--")
     axes.set_yticks(range(len(GRAPHS)), list(GRAPHS))
@@ -184,7 +188,7 @@ def plot(ratios, path):
 def main():
     parts = {part.__name__: part for part in (graphs, reads, history, threads, postgres)}
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--runs", type=int, default=5)
     parser.add_argument("--only", type=lambda text: [parts[name] for name in text.split(",")], default=parts.values())
     parser.add_argument("--plot", metavar="FILE")
     args = parser.parse_args()
