@@ -175,8 +175,9 @@ def plot(ratios, path):
     figure, axes = pyplot.subplots(figsize=(8, 4.2), layout="constrained")
     for mode, shift, colour in (("sync", -0.2, "#2f6fb3"), ("async", 0.2, "#e08a2e")):
         found = {i + shift: median(ratios[name, mode]) for i, name in enumerate(GRAPHS) if (name, mode) in ratios}
-        axes.bar_label(axes.barh(list(found), list(found.values()), 0.38, color=colour, label=mode), fmt=" %.1f")
-    axes.axvline(1, color="#444", linewidth=1, linestyle="--")
+        bars = axes.barh(list(found), list(found.values()), 0.38, color=colour, label=mode)
+        axes.bar_label(bars, fmt="%.2f", padding=-30, color="white")
+    axes.axvline(1, color="#444", linewidth=1, linestyle="--", zorder=0)
     axes.set_yticks(range(len(GRAPHS)), list(GRAPHS))
     axes.invert_yaxis()
     axes.set_xlabel("RepoSaver's speed on files, where SqliteSaver's is 1")
