@@ -63,7 +63,6 @@ class Attempt:
         self.identity = None
         if task and not self.key_id:
             self.identity = Identity(task, policy, self._args, self.fields["args_hash"])
-        if self.identity:
             self._scope = self.identity.scope
             self.fields |= {"keys": self.identity.keys, "scope": self._scope}
         else:

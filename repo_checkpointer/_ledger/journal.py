@@ -30,6 +30,11 @@ def rank(record: Record) -> tuple[bool, int, bool, str]:
     return record["status"] == "done", record["event"], record["status"] in OPEN, record["at"]
 
 
+def checkpoints_of(record: Record) -> dict[str, str]:
+    """By namespace: the checkpoints that a call's task ran on."""
+    return {**record.get("parents", {}), record.get("ns", ""): record.get("checkpoint", "")}
+
+
 def read_calls(
     lines: Sequence[bytes], first: int, where: str, thread_id: str | None, store: str | None = None
 ) -> Iterator[Record]:

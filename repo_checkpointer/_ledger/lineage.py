@@ -15,6 +15,7 @@ from .._history.status import metadata_field
 from .._history.values import Value
 from .._json import Json, Record, dumps
 from .._langgraph import START
+from .journal import checkpoints_of
 from .task import Request, Task
 
 
@@ -23,11 +24,6 @@ class Origin(NamedTuple):
     """Whether a person has since started a new turn, or given the result of the call's node."""
     is_other_request: bool
     """Whether the model has been asked anew since."""
-
-
-def checkpoints_of(record: Record) -> dict[str, str]:
-    """By namespace: the checkpoints that a call's task ran on."""
-    return {**record.get("parents", {}), record.get("ns", ""): record.get("checkpoint", "")}
 
 
 class Lineage:

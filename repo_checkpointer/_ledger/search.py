@@ -5,8 +5,8 @@ from __future__ import annotations
 from .._history.fold import History
 from .._json import Record
 from .attempt import Attempt
-from .journal import rank
-from .lineage import Lineage, Origin, checkpoints_of
+from .journal import checkpoints_of, rank
+from .lineage import Lineage, Origin
 
 _PLACE = ("checkpoint", "ns", "parents")
 

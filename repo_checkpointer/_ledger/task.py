@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import re
 import time
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
@@ -76,12 +76,9 @@ class Task:
         self.checkpoints: dict[str, str] = {}
         """By namespace: the saved checkpoints that this task runs on, outermost first."""
         levels: Mapping[str, str] = configurable.get("checkpoint_map") or {}
-        around = {node_names(ns) for ns in levels if self.ns.startswith(ns + "|")}
-        for ns, checkpoint_id in sorted(levels.items(), key=lambda level: len(level[0])):
-            # A @task repeats its entrypoint's checkpoint, and time travel can leave other subgraphs in the map.
-            if any(checkpoint_id == known for _, known in self._barrier) or not _encloses(ns, self.ns):
-                continue
-            if node_names(ns) in around and not self.ns.startswith(ns + "|"):
+        for ns, checkpoint_id in _enclosing(levels, self.ns):
+            # A @task repeats its entrypoint's checkpoint.
+            if any(checkpoint_id == known for _, known in self._barrier):
                 continue
             if level := level_at(Place(location, self.thread_id, ns)):
                 self._barrier.append((level, checkpoint_id))
@@ -187,8 +184,17 @@ def task_of(ns: str) -> str:
     return re.sub(r"(\|\d+)+$", "", ns)
 
 
-def _encloses(outer: str, inner: str) -> bool:
-    return not outer or node_names(inner).startswith(node_names(outer) + "|")
+def _enclosing(levels: Mapping[str, str], inner: str) -> Iterator[tuple[str, str]]:
+    """The levels around a task, outermost first. Time travel can leave other subgraphs in the map.
+
+    One that matches only by its node names counts, unless another of those names matches by its task ids too.
+    """
+    exact = {ns for ns in levels if not ns or inner.startswith(ns + "|")}
+    taken = {node_names(ns) for ns in exact}
+    for ns in sorted(levels, key=len):
+        names = node_names(ns)
+        if ns in exact or (names not in taken and node_names(inner).startswith(names + "|")):
+            yield ns, levels[ns]
 
 
 def is_config(value: Any) -> bool:

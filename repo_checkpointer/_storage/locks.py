@@ -24,10 +24,10 @@ _PROBE = LockFlags.SHARED | LockFlags.NON_BLOCKING
 
 
 class FileLock(Lock):
-    """Also a context manager that releases the lock."""
+    """Releasing it removes its file. It is also a context manager that releases it."""
 
-    def __init__(self, path: str, file: IO[bytes], *, remove: bool) -> None:
-        self._path, self._file, self._remove = path, file, remove
+    def __init__(self, path: str, file: IO[bytes]) -> None:
+        self._path, self._file = path, file
         self._status = os.fstat(file.fileno())
 
     def is_held(self) -> bool:
@@ -41,7 +41,7 @@ class FileLock(Lock):
         if self._file.closed:
             return
         with self._file:
-            if self._remove and sys.platform != "win32" and self.is_held():
+            if sys.platform != "win32" and self.is_held():
                 with suppress(FileNotFoundError):
                     os.unlink(self._path)
             # Closing is not enough while a new child still shares the lock. It is all that is left if this fails.
@@ -57,9 +57,6 @@ class FileLock(Lock):
 
 class KeptLock(FileLock):
     """Its file stays, and stays open: making or opening it anew would be a good part of the cost of a save."""
-
-    def __init__(self, path: str, file: IO[bytes]) -> None:
-        super().__init__(path, file, remove=False)
 
     def take(self) -> bool:
         """Windows gives up waiting after a while, and `git clean` may remove the file meanwhile."""
@@ -129,7 +126,7 @@ def try_lock(path: str, make_folder: Callable[[], None]) -> FileLock | None:
                     return None
                 # Only `is_locked` was in the way, and it lets go at once.
                 time.sleep(0.001)
-            elif (lock := FileLock(path, file, remove=True)).is_held():
+            elif (lock := FileLock(path, file)).is_held():
                 stack.pop_all()
                 return lock
 

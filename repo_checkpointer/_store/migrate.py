@@ -145,8 +145,7 @@ class _Rewriter:
                 f"{self._where}: the values were stored by the program's own serializer. Nothing was changed. "
                 "Give it to the migration file, as a variable named serde."
             )
-        codec = self._codec
-        return codec.encode_clear(codec.decode(json, self._where, ("values",)), self._where, ("values",))
+        return self._codec.unveil(json, self._where)
 
     @cached_property
     def _codec(self) -> Codec:

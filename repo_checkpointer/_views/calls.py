@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from .._json import Json, Record
 from .._ledger.book import Book, Entry
+from .._ledger.journal import checkpoints_of
 from .state import shown
 from .text import PRIVATE, inline
 
@@ -32,11 +33,8 @@ def call_field(record: Record, name: str) -> Json:
 
 def done_calls(book: Book, thread_id: str, checkpoint_id: str) -> list[Record]:
     """The finished calls that a root checkpoint's tasks made, in their subgraphs too."""
-
-    def root(record: Record) -> object:
-        return record.get("parents", {}).get("", record.get("checkpoint"))
-
-    return [call_view(e) for e in book.entries(thread_id) if e.status == "done" and root(e.record) == checkpoint_id]
+    done = (entry for entry in book.entries(thread_id) if entry.status == "done")
+    return [call_view(entry) for entry in done if checkpoints_of(entry.record).get("") == checkpoint_id]
 
 
 def outcome(call: Record, width: int | None = None) -> str:
