@@ -581,6 +581,22 @@ def test_a_tool_call_in_a_subagent(once, resume):
     ]
 
 
+def test_a_call_inside_a_subagents_unguarded_tool_has_no_message_key(once, resume):
+    @tool("email")
+    def email_by_post(to: str) -> str:
+        """Write to someone."""
+        return once(email, name="post")(to)
+
+    assert resume("subagent", call_sites.subagent_graph, [email_by_post]) == [
+        Stored(
+            id="7023b4a638f8b19d0fc0c1cbfb9e1821",
+            args_hash="cde2c6fc07f7380c",
+            scope="29b7cab3913f1b4d5cf54dab41f31d73",
+            keys=["fcf0744343e984b6656b97d454f99b0a", "e9791bb04caaea0d3a1c24d8ce14484c"],
+        )
+    ]
+
+
 def test_a_private_conversation_gives_the_same_keys(saver, folder):
     with RepoSaver(folder, private=["messages"]) as private:
         call_sites.tools_graph(private, [private.ledger.once(tool(email))]).invoke(None, config("request"))

@@ -43,6 +43,7 @@ def old_store(request, folder, new_location):
     shutil.copytree(SAMPLES / "files", folder)
     if request.param == "files":
         shutil.copytree(SAMPLES / "files_local", folder / ".local")
+        (folder / ".local/gitignore").rename(folder / ".local/.gitignore")
     return str(folder)
 
 

@@ -6,7 +6,7 @@ format_1_calls/ was written by commit b2e0a67, and never changes. A release with
 
     before_calls/   the logs of the threads in call_sites.py
     files/          the threads in paused_runs.py, as git would commit them
-    files_local/    that store's .local/, which its .gitignore would hide if it stayed inside
+    files_local/    that store's .local/, moved out and with its own .gitignore renamed, so that git tracks it
     sqlite.sql      the same runs, made on SQLite
     postgres.sql    the same runs, made on PostgreSQL
 """
@@ -134,6 +134,7 @@ def write_files(target, local):
     write_runs(str(target))
     shutil.rmtree(target / ".local" / "locks")
     (target / ".local").rename(local)
+    (local / ".gitignore").rename(local / "gitignore")
 
 
 def sqlite_dump():
