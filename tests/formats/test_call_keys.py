@@ -134,6 +134,10 @@ def email(to: str) -> str:
     return "sent"
 
 
+def post(to):
+    return "posted"
+
+
 def refund(order):
     return "refunded"
 
@@ -491,7 +495,7 @@ def test_calls_inside_an_unguarded_tool_have_numbered_message_keys(once, as_tool
     @tool("email")
     def email_twice(to: str) -> str:
         """Write to someone, twice."""
-        return once(email, name="post")(to) + once(email, name="post")(to)
+        return once(post)(to) + once(post)(to)
 
     assert as_tool(email_twice) == [
         Stored(
@@ -514,7 +518,7 @@ def test_a_call_inside_a_guarded_tool_has_no_message_key(once, as_tool):
     @tool("email")
     def email_by_post(to: str) -> str:
         """Write to someone."""
-        return once(email, name="post")(to)
+        return once(post)(to)
 
     outer, inner = as_tool(email_by_post)
     assert outer == FOR_A_REQUEST
@@ -585,9 +589,20 @@ def test_a_call_inside_a_subagents_unguarded_tool_has_no_message_key(once, resum
     @tool("email")
     def email_by_post(to: str) -> str:
         """Write to someone."""
-        return once(email, name="post")(to)
+        return once(post)(to)
 
     assert resume("subagent", call_sites.subagent_graph, [email_by_post]) == [
+        Stored(
+            id="7023b4a638f8b19d0fc0c1cbfb9e1821",
+            args_hash="cde2c6fc07f7380c",
+            scope="29b7cab3913f1b4d5cf54dab41f31d73",
+            keys=["fcf0744343e984b6656b97d454f99b0a"],
+        )
+    ]
+
+
+def test_a_subagents_tool_that_is_renamed_in_the_ledger_still_has_a_message_key(once, resume):
+    assert resume("subagent", call_sites.subagent_graph, [once(tool(email), name="post")]) == [
         Stored(
             id="7023b4a638f8b19d0fc0c1cbfb9e1821",
             args_hash="cde2c6fc07f7380c",
