@@ -11,7 +11,7 @@ from itertools import count
 
 from benchmarks.workloads import Counter, open_saver, tiny_steps
 from repo_checkpointer import RepoSaver
-from repo_checkpointer._storage.disk import Disk
+from tests.internals import Disk
 from tests.support import config, line_graph, put
 
 

@@ -15,7 +15,7 @@ from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import interrupt
 
-from repo_checkpointer._cli import main
+from tests.internals import main
 
 ROOT = Path(__file__).parent.parent
 

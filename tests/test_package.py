@@ -10,7 +10,7 @@ import jsonschema
 import pytest
 
 import repo_checkpointer
-from repo_checkpointer._json import walk
+from tests.internals import walk
 from tests.support import ROOT, git
 
 SCHEMAS = sorted((ROOT / "schemas").glob("*.json"))

@@ -95,7 +95,7 @@ def test_reading_needs_no_user_class_and_does_not_import_langgraph(file_saver, f
     stories.interrupted(file_saver, note=Invoice(42))
     script = """
 import json, sys
-from repo_checkpointer._cli import main
+from repo_checkpointer.__main__ import main
 for words in json.loads(sys.argv[1]):
     main(words, standalone_mode=False)
 sys.stderr.write(json.dumps(sorted({name.partition(".")[0] for name in sys.modules})))

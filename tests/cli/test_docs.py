@@ -3,7 +3,7 @@ import re
 import click
 import pytest
 
-from repo_checkpointer._cli import main
+from tests.internals import main
 from tests.support import ROOT
 
 MANUAL = (ROOT / "docs" / "cli.md").read_text(encoding="utf-8")

@@ -16,11 +16,9 @@ from langgraph.types import Command, interrupt
 from pydantic import AnyUrl, SecretStr
 
 from repo_checkpointer import ConflictError, LeaseError, RepoSaver
-from repo_checkpointer._store.amend import Amendment
-from repo_checkpointer._store.assign import set_value
-from repo_checkpointer._store.store import Store
 from tests.cli import stories
 from tests.cli.stories import data, error, out, squeezed
+from tests.internals import Amendment, Store, set_value
 from tests.support import (
     Order,
     cli,

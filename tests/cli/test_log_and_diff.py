@@ -12,10 +12,9 @@ from langgraph.graph import START, StateGraph
 from langgraph.types import Command, Send
 
 from repo_checkpointer import RepoSaver, SchemaError
-from repo_checkpointer._store.store import Store
-from repo_checkpointer._views.timeline import Timeline
 from tests.cli import stories
 from tests.cli.stories import data, out, squeezed
+from tests.internals import Store, Timeline
 from tests.support import Order, config, edit_snapshot, git, line_graph, put
 
 

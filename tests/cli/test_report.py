@@ -10,9 +10,9 @@ import pytest
 from langchain_core.messages import HumanMessage
 
 from repo_checkpointer import RepoSaver
-from repo_checkpointer._report.picture import draw
 from tests.cli import stories
 from tests.cli.stories import data, error, out
+from tests.internals import draw
 from tests.support import cli, config, log_path, put
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")

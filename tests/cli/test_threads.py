@@ -2,9 +2,9 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from repo_checkpointer._storage import FileStorage
 from tests.cli import stories
 from tests.cli.stories import data, error, out, squeezed
+from tests.internals import FileStorage
 from tests.support import cli, config, edit_snapshot, files_in, log_path, put, snapshot_path
 from tests.upkeep.support import ledger_path, paying_graph
 

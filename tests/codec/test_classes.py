@@ -11,10 +11,8 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from pydantic import BaseModel, Field
 
 from repo_checkpointer import EncodingError, MissingError, RepoSaver, SchemaError, UsageError
-from repo_checkpointer._codec import Classes, Codec
-from repo_checkpointer._json import ABSENT
-from repo_checkpointer._secrets import Scanner, Vault
 from tests.codec import kinds
+from tests.internals import ABSENT, Classes, Codec, Scanner, Vault
 from tests.support import ROOT, config, latest_values, put
 
 

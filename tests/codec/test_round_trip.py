@@ -20,11 +20,9 @@ from langgraph.types import Command, Interrupt, Overwrite, Send
 from pydantic import HttpUrl, SecretBytes, SecretStr
 
 from repo_checkpointer import RepoSaver
-from repo_checkpointer._codec import Classes, Codec
-from repo_checkpointer._json import ABSENT, dumps, loads
-from repo_checkpointer._secrets import Scanner, Vault
 from tests.codec import kinds
 from tests.codec.kinds import assert_same
+from tests.internals import ABSENT, Classes, Codec, Scanner, Vault, dumps, loads
 from tests.support import files_in, latest_values, put
 
 NOON = dt.datetime(2026, 10, 25, 2, 30, 0, 5)

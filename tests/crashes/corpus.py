@@ -18,10 +18,10 @@ from langgraph.types import Command, Interrupt, Send, interrupt
 from pydantic import SecretStr
 
 from repo_checkpointer import RepoSaver
-from repo_checkpointer._storage import FileStorage
 from tests.codec import kinds
 from tests.crashes.disk import QuickDisk
 from tests.crashes.scenarios import LARGE, TOKEN, manager_of
+from tests.internals import FileStorage
 from tests.support import config, edit_snapshot, line_graph, put
 
 TAGGED = [

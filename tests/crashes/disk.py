@@ -8,7 +8,7 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from repo_checkpointer._storage.disk import Disk
+from tests.internals import Disk
 
 FAULTS = {
     "full": {"create", "write", "mkdir", "rename"},

@@ -11,14 +11,11 @@ from functools import partial
 from random import Random
 
 from repo_checkpointer import RepoCheckpointerError
-from repo_checkpointer._json import digest
-from repo_checkpointer._store.migrate import migrate_thread
-from repo_checkpointer._upkeep.repair import repair
-from repo_checkpointer._upkeep.verify import verify
 from tests.crashes import corpus
 from tests.crashes.harness import abandon
 from tests.crashes.mutations import any_key, resealed, spoil_bytes, spoil_json, spoil_lines, unsealed
 from tests.crashes.scenarios import MIGRATIONS, manager_of
+from tests.internals import digest, migrate_thread, repair, verify
 from tests.support import cli, config, files_in, put
 
 LOG = "threads/t/state.events.jsonl"

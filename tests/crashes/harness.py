@@ -10,13 +10,11 @@ from typing import NamedTuple
 from unittest.mock import patch
 
 from repo_checkpointer import RepoSaver, StorageError
-from repo_checkpointer._storage import FileStorage
-from repo_checkpointer._store import store as stores
-from repo_checkpointer._store.store import Store
-from repo_checkpointer._upkeep.repair import repair
-from repo_checkpointer._upkeep.verify import verify
 from tests.crashes.disk import FAULTS, Killed, QuickDisk, SimulatedDisk
 from tests.crashes.scenarios import SCENARIOS, manager_of
+from tests.internals import FileStorage, Store, repair, verify
+from tests.internals import store as stores
+from tests.internals import thread as threads
 from tests.support import config
 
 # verify rightly objects to a secret that a person typed, until the snapshot is replaced.
@@ -256,8 +254,8 @@ class Campaign:
         # A snapshot that is due by the clock would make runs differ.
         with (
             tempfile.TemporaryDirectory() as base,
-            patch("repo_checkpointer._store.thread.SNAPSHOT_EVERY", math.inf),
-            patch("repo_checkpointer._store.store.SNAPSHOT_EVERY", math.inf),
+            patch.object(threads, "SNAPSHOT_EVERY", math.inf),
+            patch.object(stores, "SNAPSHOT_EVERY", math.inf),
         ):
             run = Recording(self.scenario, SimulatedDisk(base, self._without))
             try:

@@ -3,7 +3,7 @@
 import json
 import re
 
-from repo_checkpointer._json import digest
+from tests.internals import digest
 
 _BYTES = (b"\0", b"\n", b"\r", b"\xff", b'"', b"\\", b"{", b"]", b",", b"\xef\xbb\xbf", b"\\ud800", b"\n<<<<<<< x\n")
 _SCALARS = (

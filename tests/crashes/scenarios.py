@@ -9,10 +9,7 @@ from langgraph.checkpoint.base import empty_checkpoint
 from pydantic import SecretStr
 
 from repo_checkpointer import Migrations, MissingError, StateManager
-from repo_checkpointer._history.compose import Composer, NewWrite
-from repo_checkpointer._json import loads, pretty
-from repo_checkpointer._storage import FileStorage
-from repo_checkpointer._store.migrate import migrate_thread
+from tests.internals import Composer, FileStorage, NewWrite, loads, migrate_thread, pretty
 from tests.support import Order, config, line_graph
 
 TOKEN = "ghp_" + "a1B2" * 9

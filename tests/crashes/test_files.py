@@ -9,10 +9,9 @@ import portalocker
 import pytest
 
 from repo_checkpointer import ConflictError, CorruptionError, StorageError
-from repo_checkpointer._limits import MAX_LINE_BYTES
-from repo_checkpointer._storage import START, FileStorage, appending, files, locks, logfile
 from tests.crashes.disk import SimulatedDisk
 from tests.crashes.mutations import sealed
+from tests.internals import MAX_LINE_BYTES, START, FileStorage, appending, files, locks, logfile
 from tests.support import files_in
 
 NAME = "threads/t/log.jsonl"

@@ -3,11 +3,10 @@ import json
 import pytest
 
 from repo_checkpointer import CorruptionError, SchemaError
-from repo_checkpointer._history.changes import ITEM_WEIGHT, weigh
-from repo_checkpointer._json import digest
 from tests.crashes import fuzzer as fuzzing
 from tests.crashes.fuzzer import COMMANDS, LOG, READS, TARGETS, WRITES, Fuzzer
 from tests.crashes.mutations import resealed, sealed, text_of, unsealed
+from tests.internals import ITEM_WEIGHT, digest, weigh
 from tests.support import latest_values, log_path, put
 
 LEDGER = "threads/t/pending_calls.jsonl"

@@ -2,10 +2,10 @@ from random import Random
 
 import pytest
 
-from repo_checkpointer._storage import START, FileStorage
 from tests.crashes.disk import FAULTS, SYNCS, Killed, SimulatedDisk
 from tests.crashes.harness import Broken, Campaign
 from tests.crashes.scenarios import SCENARIOS
+from tests.internals import START, FileStorage
 
 
 @pytest.mark.parametrize("name", SCENARIOS)

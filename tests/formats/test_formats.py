@@ -7,9 +7,9 @@ import pytest
 from langgraph.types import Command
 
 from repo_checkpointer import InDoubtError, RepoSaver, StateManager
-from repo_checkpointer._store.layout import FORMAT
 from tests.codec.kinds import assert_same
 from tests.formats.sample import SAMPLE_VALUES, SCHEMA, paying_graph, transcript_graph
+from tests.internals import FORMAT
 from tests.saver.test_graphs import delta_graph, with_sends, with_subgraph
 from tests.support import Order, approval_graph, chat_graph, cli, config, latest_values, line_graph, records
 

@@ -2,9 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from repo_checkpointer._history.changes import apply_change
-from repo_checkpointer._history.diff import Differ, Earlier
-from repo_checkpointer._json import ABSENT, dumps, loads
+from tests.internals import ABSENT, Differ, Earlier, apply_change, dumps, loads
 
 # Few and long, so that values share parts and changes are worth making.
 leaves = st.sampled_from([None, 0, 1, True, 1.0, 0.0, -0.0, "", "a" * 250, "a" * 250 + "b" * 60, "c" * 60])

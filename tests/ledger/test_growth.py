@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 from repo_checkpointer import InDoubtError, RepoSaver
-from repo_checkpointer._runs import Place, level_at
+from tests.internals import Place, level_at
 
 from ..support import config
 from .scenes import by_amount

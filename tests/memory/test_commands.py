@@ -4,10 +4,7 @@ from pathlib import Path
 import pytest
 
 from repo_checkpointer import StateManager
-from repo_checkpointer._lines import seal
-from repo_checkpointer._memory.check import check_documents
-from repo_checkpointer._store.store import Store
-from repo_checkpointer._validation import Schema
+from tests.internals import Schema, Store, check_documents, seal
 from tests.support import cli, files_in, git, records
 
 from .support import STATE, STATE_LOG, TOKEN, edit, read, task

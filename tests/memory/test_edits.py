@@ -19,9 +19,7 @@ from repo_checkpointer import (
     StorageError,
     VersionError,
 )
-from repo_checkpointer._lines import seal
-from repo_checkpointer._storage.disk import Disk
-from repo_checkpointer._validation import Schema
+from tests.internals import Disk, Schema, seal
 from tests.migrations.support import steps
 from tests.storage.children import CONTEXT
 from tests.support import cli, files_in, git, records

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from pydantic import SecretStr
 
 from repo_checkpointer import ConflictError, CorruptionError, MissingError, SchemaError, StateManager, UsageError
-from repo_checkpointer._memory import patches
+from tests.internals import patches
 from tests.storage.children import together
 from tests.support import files_in
 

@@ -1,8 +1,7 @@
 """Steps and migration files that the tests share."""
 
 from repo_checkpointer import Migrations
-from repo_checkpointer._store.migrate import migrate_thread
-from repo_checkpointer._store.store import Store
+from tests.internals import Store, migrate_thread
 
 RENAME_FILE = """
 from repo_checkpointer import Migrations

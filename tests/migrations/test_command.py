@@ -9,9 +9,7 @@ import pytest
 from langgraph.types import Command
 
 from repo_checkpointer import RepoSaver, StateManager
-from repo_checkpointer._memory.check import check_documents
-from repo_checkpointer._storage.disk import Disk
-from repo_checkpointer._store.store import Store
+from tests.internals import Disk, Store, check_documents
 from tests.storage.children import CONTEXT
 from tests.support import ROOT, cli, config, files_in, read_snapshot
 

@@ -10,7 +10,7 @@ from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.types import Command
 
 from repo_checkpointer import LeaseError, Migrations, MissingError, RepoSaver, SchemaError, UsageError, VersionError
-from repo_checkpointer._store.thread import Thread
+from tests.internals import Thread
 from tests.support import (
     config,
     edit_snapshot,

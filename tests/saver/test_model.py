@@ -13,8 +13,7 @@ from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.checkpoint.memory import InMemorySaver
 
 from repo_checkpointer import RepoSaver
-from repo_checkpointer._history import window
-from repo_checkpointer._store import log
+from tests.internals import log, window
 from tests.support import config
 
 threads = st.sampled_from(["a", "a", "a", "B/"])

@@ -11,7 +11,7 @@ from langgraph.graph import START, StateGraph
 from langgraph.types import Command, Send, interrupt
 
 from repo_checkpointer import ConflictError, RepoSaver, SchemaError
-from repo_checkpointer._store import thread
+from tests.internals import thread
 from tests.support import Order, cli, config, edit_snapshot, line_graph, read_snapshot
 
 

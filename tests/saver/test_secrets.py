@@ -14,7 +14,7 @@ from langgraph.types import Command, Send, interrupt
 from pydantic import BaseModel, Field, SecretStr
 
 from repo_checkpointer import MissingError, RepoSaver, SchemaError
-from repo_checkpointer._secrets import Scanner
+from tests.internals import Scanner
 from tests.support import (
     Order,
     approval_graph,

@@ -4,9 +4,11 @@ import multiprocessing
 import time
 from contextlib import contextmanager
 
+from repo_checkpointer import RepoSaver
+
 CONTEXT = multiprocessing.get_context("forkserver")
 # A process has one fork server, so this one list serves all tests.
-CONTEXT.set_forkserver_preload(["tests.support", "deepagents", "psycopg", "pytest", "repo_checkpointer._saver.saver"])
+CONTEXT.set_forkserver_preload(["tests.support", "deepagents", "psycopg", "pytest", RepoSaver.__module__])
 
 
 @contextmanager

@@ -2,7 +2,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from repo_checkpointer._storage import open_storage
+from tests.internals import open_storage
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from repo_checkpointer import ConflictError, CorruptionError
-from repo_checkpointer._storage import START, Cursor, open_storage
+from tests.internals import START, Cursor, open_storage
 
 from .children import CONTEXT, child, together, wait_until
 

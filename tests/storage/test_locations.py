@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from repo_checkpointer import RepoCheckpointerError, RepoSaver, UsageError
-from repo_checkpointer._storage import open_storage
+from tests.internals import open_storage
 
-from ..support import chat_graph, cli, config
+from ..support import ROOT, chat_graph, cli, config
 
 
 @pytest.fixture(autouse=True)
@@ -148,10 +148,11 @@ def test_psycopg_is_needed_only_for_postgres_and_its_absence_names_the_extra():
     program = """
 import sys
 sys.modules["psycopg"] = None
-from repo_checkpointer._storage import open_storage
+sys.path.append(sys.argv[2])
+from tests.internals import open_storage
 open_storage("sqlite:///a.db").write("a.json", b"1")
 open_storage(sys.argv[1])
 """
-    done = subprocess.run([sys.executable, "-c", program, "postgresql:///shop"], capture_output=True, text=True)
+    done = subprocess.run([sys.executable, "-c", program, "postgresql:///shop", ROOT], capture_output=True, text=True)
     assert Path("a.db").is_file()
     assert "UsageError" in done.stderr and 'pip install ".[postgres]"' in done.stderr

@@ -12,8 +12,7 @@ import psycopg
 import pytest
 
 from repo_checkpointer import InDoubtError, LeaseError, RepoSaver, StorageError
-from repo_checkpointer._storage import START, open_storage
-from repo_checkpointer._storage.postgres import connections
+from tests.internals import START, connections, open_storage
 
 from ..support import ROOT, Order, chat_graph, config, latest_values, line_graph, put
 from .children import CONTEXT, child, together, wait_until

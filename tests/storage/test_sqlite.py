@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from repo_checkpointer import CorruptionError, RepoSaver, StorageError
-from repo_checkpointer._storage import sqlite
+from tests.internals import sqlite
 
 from ..support import config, latest_values, put
 

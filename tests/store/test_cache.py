@@ -5,7 +5,7 @@ import tracemalloc
 import pytest
 
 from repo_checkpointer import RepoSaver
-from repo_checkpointer._store import log
+from tests.internals import log
 from tests.support import config, latest_values, put
 
 

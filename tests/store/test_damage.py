@@ -6,8 +6,7 @@ import shutil
 import pytest
 
 from repo_checkpointer import CorruptionError, RepoSaver, StorageError, UsageError, VersionError
-from repo_checkpointer._storage import FileStorage
-from repo_checkpointer._storage.disk import Disk
+from tests.internals import Disk, FileStorage
 from tests.support import config, files_in, latest_values, log_path, put, records
 
 

@@ -7,7 +7,7 @@ import pytest
 from langgraph.graph import START, StateGraph
 from langgraph.types import Send, interrupt
 
-from repo_checkpointer._store import store, thread
+from tests.internals import store, thread
 from tests.saver.test_graphs import Notes, delta_graph
 from tests.support import ROOT, Order, approval_graph, config, line_graph, put, read_snapshot, snapshot_path
 

@@ -12,7 +12,7 @@ from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 
 from repo_checkpointer import RepoSaver, StorageError, copy_threads
-from repo_checkpointer._transfer.official import open_official
+from tests.internals import open_official
 from tests.storage.children import CONTEXT
 from tests.support import cli, files_in, put
 

@@ -16,8 +16,8 @@ from repo_checkpointer import (
     UsageError,
     copy_store,
 )
-from repo_checkpointer._storage import FileStorage, open_storage
 from tests.conftest import BACK_ENDS
+from tests.internals import FileStorage, open_storage
 from tests.support import (
     Order,
     approval_graph,

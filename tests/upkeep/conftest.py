@@ -3,8 +3,7 @@ from contextlib import closing
 
 import pytest
 
-from repo_checkpointer._store.store import Store
-from repo_checkpointer._upkeep.retention import Retention
+from tests.internals import Retention, Store
 from tests.support import git
 
 

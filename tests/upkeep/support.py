@@ -8,10 +8,7 @@ from langgraph.channels import DeltaChannel
 from langgraph.types import Command, interrupt
 
 from repo_checkpointer import RepoSaver
-from repo_checkpointer._lines import seal
-from repo_checkpointer._store.store import Store
-from repo_checkpointer._upkeep.verify import verify
-from repo_checkpointer._validation import builtin
+from tests.internals import Store, builtin, seal, verify
 from tests.support import Order, ScriptedModel, chat_graph, config, git, line_graph
 
 TOKEN = "ghp_" + "a1B2" * 9

@@ -10,10 +10,7 @@ import pytest
 from langgraph.types import Command
 
 from repo_checkpointer import CorruptionError, RepoSaver, StorageError, UsageError, VersionError
-from repo_checkpointer._storage import FileStorage
-from repo_checkpointer._storage.disk import Disk
-from repo_checkpointer._store.store import Store
-from repo_checkpointer._upkeep.retention import Retention
+from tests.internals import Disk, FileStorage, Retention, Store
 from tests.support import cli, config, files_in
 
 from .support import LARGE, TOKEN, calls, everything, faults, findings, nested_graph, pay, said, say

@@ -11,7 +11,7 @@ from langchain_core.messages import HumanMessage
 from langgraph.types import Command, interrupt
 
 from repo_checkpointer import ConflictError, InDoubtError, RepoSaver
-from repo_checkpointer._store.log import Log
+from tests.internals import Log
 from tests.support import (
     Order,
     approval_graph,

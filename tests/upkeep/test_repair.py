@@ -7,10 +7,7 @@ import pytest
 from langgraph.types import Command
 
 from repo_checkpointer import InDoubtError, RepoSaver
-from repo_checkpointer._json import digest
-from repo_checkpointer._store.cache import read_cache, write_cache
-from repo_checkpointer._store.store import Store
-from repo_checkpointer._upkeep.repair import repair
+from tests.internals import Store, digest, read_cache, repair, write_cache
 from tests.support import (
     approval_graph,
     cli,

@@ -9,8 +9,7 @@ from langchain_core.messages import HumanMessage
 from langgraph.types import Command
 
 from repo_checkpointer import RepoSaver, UsageError
-from repo_checkpointer._store.store import Store
-from repo_checkpointer._upkeep.retention import Retention
+from tests.internals import Retention, Store
 from tests.support import Order, approval_graph, cli, config, edit_snapshot, files_in, git, line_graph, log_path, put
 
 from .support import (

@@ -7,7 +7,7 @@ from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from pydantic import BaseModel, SecretStr
 
 from repo_checkpointer import RepoSaver
-from repo_checkpointer._codec.decode import Decoder
+from tests.internals import Decoder
 from tests.support import approval_graph, cli, config, edit_snapshot, files_in, log_path, put, records, snapshot_path
 
 from .support import LARGE, TOKEN, append_record, change_line, faults, findings, kinds, ledger_path, pay, say
