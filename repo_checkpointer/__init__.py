@@ -8,7 +8,7 @@ from __future__ import annotations
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from ._errors import (
+from ._core.errors import (
     ConflictError,
     CorruptionError,
     EncodingError,
@@ -23,11 +23,11 @@ from ._errors import (
 )
 
 if TYPE_CHECKING:
+    from ._core.migrations import Migrations
+    from ._langgraph.memory_tools import memory_tools
+    from ._langgraph.saver import RepoSaver
     from ._ledger.calls import Call, Outcome
     from ._memory.manager import StateManager
-    from ._memory.tools import memory_tools
-    from ._migrations import Migrations
-    from ._saver.saver import RepoSaver
     from ._transfer.stores import copy_store
     from ._transfer.threads import copy_threads
 
@@ -56,13 +56,13 @@ __all__ = [
 # Imported on first use: LangGraph takes most of a second to load, and the command line does without it.
 _HOMES = {
     "Call": "_ledger.calls",
-    "Migrations": "_migrations",
+    "Migrations": "_core.migrations",
     "Outcome": "_ledger.calls",
-    "RepoSaver": "_saver.saver",
+    "RepoSaver": "_langgraph.saver",
     "StateManager": "_memory.manager",
     "copy_store": "_transfer.stores",
     "copy_threads": "_transfer.threads",
-    "memory_tools": "_memory.tools",
+    "memory_tools": "_langgraph.memory_tools",
 }
 
 if not TYPE_CHECKING:

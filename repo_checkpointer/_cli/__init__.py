@@ -12,11 +12,11 @@ from typing import Any
 
 import click
 
-from .._errors import STORE_VARIABLE, RepoCheckpointerError
+from .._core.errors import STORE_VARIABLE, RepoCheckpointerError
+from .._core.text import safe
 from . import commands
 from .context import Context
 from .notices import printing_warnings
-from .output import safe
 
 
 class _Commands(click.Group):

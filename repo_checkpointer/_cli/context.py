@@ -11,12 +11,11 @@ from pathlib import Path
 
 import click
 
-from .._errors import DEFAULT_FOLDER, STORE_VARIABLE, CorruptionError, StorageError, UsageError, command
-from .._ledger.book import Book
+from .._core.errors import DEFAULT_FOLDER, STORE_VARIABLE, CorruptionError, StorageError, UsageError, command
+from .._ledger.call_store import CallStore
 from .._store.layout import STORE_FILE, THREADS, local, thread_folder
-from .._store.store import Store
-from .._store.thread import Thread
-from .._views.threads import folder_names
+from .._store.store import Store, folder_names
+from .._threads.thread import Thread
 
 
 class Context:
@@ -37,8 +36,8 @@ class Context:
         return self.open()
 
     @cached_property
-    def book(self) -> Book:
-        return Book(self.store)
+    def call_store(self) -> CallStore:
+        return CallStore(self.store)
 
     def thread(self, thread_id: str) -> Thread:
         """A thread that exists. Its folder's name will do in place of its id."""

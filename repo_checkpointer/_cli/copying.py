@@ -7,18 +7,18 @@ from typing import TYPE_CHECKING
 
 import click
 
-from .._views.text import count
+from .._core.text import count
 from .output import echo, echo_json, progress
 
 if TYPE_CHECKING:
-    from .._transfer.threads import Outcome
+    from .._transfer.threads import CopyResult
 
 thread_option = click.option(
     "--thread", "thread_ids", metavar="ID", multiple=True, help="Only this thread. Can be given more than once."
 )
 
 
-def copy_and_report(thread_ids: Sequence[str], copy: Callable[[str], Outcome], verb: str, *, as_json: bool) -> None:
+def copy_and_report(thread_ids: Sequence[str], copy: Callable[[str], CopyResult], verb: str, *, as_json: bool) -> None:
     """Exits with 1 if a thread could not be copied."""
     outcomes = [copy(thread_id) for thread_id in progress(thread_ids, f"{verb}ing", len(thread_ids))]
     failed = [outcome for outcome in outcomes if outcome.error]

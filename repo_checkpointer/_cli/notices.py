@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from .._views.text import count
+from .._core.text import count
 from .output import echo
 
 _ID = re.compile(r"\b[0-9a-f]{20}\b")

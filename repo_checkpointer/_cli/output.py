@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, TypeVar
 
 import click
 
-from .._json import Json
-from .._views.text import UNSAFE
-from .._views.text import safe as safe
+from .._core.json import Json
+from .._core.text import UNSAFE
+from .._core.text import safe as safe
 
 if TYPE_CHECKING:
     from rich.console import Console

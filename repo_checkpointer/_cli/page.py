@@ -9,9 +9,10 @@ from typing import TypeAlias
 from rich.cells import cell_len
 from rich.text import Text
 
-from .._json import Record
+from .._core.json import Record
+from .._core.text import safe
 from .._views.changes import describe, sign
-from .output import console, echo, safe
+from .output import console, echo
 
 Part: TypeAlias = str | tuple[str, str]
 """Text, or text and its style."""

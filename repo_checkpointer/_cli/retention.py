@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from .._core.text import count, safe
 from .._store.store import Store
-from .._views.text import count, safe
-from .._views.threads import STATUSES
+from .._threads.status import STATUSES
 from .output import dry_run_option, echo, echo_json, json_option, progress
 
 if TYPE_CHECKING:
-    from .._upkeep.retention import Retention, RetentionResult
+    from .._maintenance.retention import Retention, RetentionResult
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -37,7 +37,7 @@ def removal_options(function: F) -> F:
 
 
 def retention_of(store: Store, label: str) -> Retention:
-    from .._upkeep.retention import Retention
+    from .._maintenance.retention import Retention
 
     return Retention(store, partial(progress, label=label), _note_kept)
 

@@ -8,17 +8,16 @@ from typing import Any
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 
-from .._errors import EncodingError, MissingError, SchemaError
-from .._json import TAG, Json, Path, format_path, tag_of
-from .._limits import MAX_NESTING
-from .._secrets import Scanner, Vault
-from .classes import Classes, Foreign
+from .._core.errors import EncodingError, MissingError, SchemaError
+from .._core.json import TAG, Json, Path, format_path, tag_of
+from .._core.limits import MAX_NESTING
+from .._core.secrets import Scanner, Vault
+from .cache import EncodeCache
+from .classes import Classes, CodecFault, MissingFault, UnloadedObject
 from .decode import Decoder
 from .encode import Encoder
-from .faults import Fault, Missing
-from .memo import Memo
 
-__all__ = ["Classes", "Codec", "Foreign", "Memo"]
+__all__ = ["Classes", "Codec", "EncodeCache", "UnloadedObject"]
 
 
 class Codec:
@@ -29,11 +28,11 @@ class Codec:
         vault: Vault,
         scanner: Scanner,
         classes: Classes,
-        memo: Memo | None = None,
+        cache: EncodeCache | None = None,
         serde: SerializerProtocol | None = None,
     ) -> None:
         self._vault, self._scanner, self._classes = vault, scanner, classes
-        self._memo = memo or Memo()
+        self._cache = cache or EncodeCache()
         self.serde = serde
 
     def encode(self, value: Any, where: str, path: Path) -> Json:
@@ -50,29 +49,29 @@ class Codec:
     def encode_clear(self, value: Any, where: str, path: Path) -> Json:
         """Encode without the user's serializer."""
         try:
-            return Encoder(self._vault, self._scanner, self._classes, self._memo).encode(value, 0)
-        except Fault as fault:
+            return Encoder(self._vault, self._scanner, self._classes, self._cache).encode(value, 0)
+        except CodecFault as fault:
             full, cause = (*path, *reversed(fault.steps)), str(fault)
         except RecursionError:
             full, cause = path, f"is nested too deeply (the limit is {MAX_NESTING} levels), or holds itself"
         raise EncodingError(f"{where}: {format_path(full[:12])} {cause}. Nothing was saved.", full)
 
     def decode(self, value: Json, where: str, path: Path) -> Any:
-        decoder = Decoder(self._vault, self._classes, self._memo)
+        decoder = Decoder(self._vault, self._classes, self._cache)
         try:
             if tag_of(value) == "opaque":
                 return self._open(value, decoder)
             return decoder.decode(value)
-        except Fault as fault:
+        except CodecFault as fault:
             full = (*path, *reversed(fault.steps))
             message = f"{where}: {format_path(full)} {fault}."
-            raise (MissingError(message) if isinstance(fault, Missing) else SchemaError(message, full)) from (
+            raise (MissingError(message) if isinstance(fault, MissingFault) else SchemaError(message, full)) from (
                 fault.__cause__
             )
         except RecursionError:
             raise SchemaError(f"{where}: {format_path(path)} is nested past the limit.", path) from None
 
-    def unveil(self, value: Json, where: str) -> Json:
+    def decode_opaque(self, value: Json, where: str) -> Json:
         """A value as it would be stored without the user's serializer."""
         if tag_of(value) != "opaque":
             return value
@@ -81,15 +80,15 @@ class Codec:
     def _open(self, value: Json, decoder: Decoder) -> Any:
         kind, data = value.get("format"), decoder.decode(value.get("data"))
         if type(kind) is not str or type(data) is not bytes:
-            raise Fault('is an opaque value without its "format" or "data"')
+            raise CodecFault('is an opaque value without its "format" or "data"')
         if self.serde is None:
-            raise Missing(f"was stored by another serializer ({kind}). Pass that one as RepoSaver(serde=...)")
+            raise MissingFault(f"was stored by another serializer ({kind}). Pass that one as RepoSaver(serde=...)")
         # It would hand such a value to the official serializer, which imports what the bytes name.
         if isinstance(self.serde, EncryptedSerializer) and "+" not in kind:
-            raise Fault(f"is not encrypted ({kind}), so this program did not write it. Restore it from git")
+            raise CodecFault(f"is not encrypted ({kind}), so this program did not write it. Restore it from git")
         try:
             return self.serde.loads_typed((kind, data))
         except Exception as error:
-            raise Missing(
+            raise MissingFault(
                 f"cannot be read by {type(self.serde).__name__} ({error}). Check the serializer and its key"
             ) from error

@@ -1,4 +1,4 @@
-"""Finding the class that a file names, without importing or calling anything that it names."""
+"""Errors inside the codec. They gather their path on the way out."""
 
 from __future__ import annotations
 
@@ -9,15 +9,30 @@ from functools import cache
 from typing import Any
 from weakref import WeakValueDictionary
 
-from .._errors import UsageError
-from .faults import Missing
+from .._core.errors import UsageError
 
 # Classes made inside a function can be found in no module.
 _ENCODED: WeakValueDictionary[str, type] = WeakValueDictionary()
 
 
+class CodecFault(Exception):
+    """The message finishes a sentence that starts with the value's path."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(cause)
+        self.steps: list[str | int] = []
+
+    def at(self, step: str | int) -> CodecFault:
+        self.steps.append(step)
+        return self
+
+
+class MissingFault(CodecFault):
+    """The value is sound, but this program lacks what it takes to rebuild it."""
+
+
 @dataclass(frozen=True)
-class Foreign:
+class UnloadedObject:
     """Stands in for an object whose class is not loaded: its tag, its class's name, and the tag's other keys."""
 
     tag: str
@@ -61,12 +76,12 @@ class Classes:
         if cls is None and "[" in qualname:
             return self.find(name.partition("[")[0])
         if cls is None:
-            raise Missing(
+            raise MissingFault(
                 f"is a {name}, and this program has not loaded that class. Import {module} before reading, "
                 "pass the class in RepoSaver(types=[...]), or migrate the value"
             )
         if not (self._allowlist is None or cls in self.types or (module, cls.__name__) in self._allowlist):
-            raise Missing(f"is a {name}, which is not on the allowlist. Pass it in RepoSaver(types=[...])")
+            raise MissingFault(f"is a {name}, which is not on the allowlist. Pass it in RepoSaver(types=[...])")
         return cls
 
     def _moved(self, qualname: str) -> type | None:

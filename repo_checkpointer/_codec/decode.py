@@ -8,21 +8,19 @@ from typing import Any
 
 from langgraph.types import Interrupt, Send
 
-from .._errors import RepoCheckpointerError
-from .._json import TAG, Json, Record, brief
-from .._langgraph import channel_types
-from .._limits import MAX_ITEMS
-from .._plain import PAIR_TAGS
-from .._secrets import SECRET, Vault
-from . import leaves, messages, objects
-from .arrays import build_array, build_scalar
-from .classes import Classes, Foreign
-from .faults import Fault, Missing
-from .memo import Memo
-from .messages import build_model
+from .._core.errors import RepoCheckpointerError
+from .._core.json import TAG, Json, Record, brief
+from .._core.limits import MAX_ITEMS
+from .._core.secrets import SECRET, Vault
+from .._core.tags import PAIR_TAGS
+from . import objects
+from .builtins import BUILTIN_BY_TAG, build_array, build_scalar
+from .cache import EncodeCache
+from .classes import Classes, CodecFault, MissingFault, UnloadedObject
+from .langchain import MESSAGE_BY_TAG, MessageKind, build_model, channel_types
 
 _OBJECT_TAGS = ("enum", "model", "dataclass", "namedtuple", "subclass", "object")
-_BUILDERS: dict[str, Callable[..., Any]] = {tag: leaf.build for tag, leaf in leaves.BY_TAG.items()} | {
+_BUILDERS: dict[str, Callable[..., Any]] = {tag: leaf.build for tag, leaf in BUILTIN_BY_TAG.items()} | {
     "send": lambda node, arg, timeout=None: Send(node, arg, timeout=timeout),
     "interrupt": lambda value, id, **rest: Interrupt(value, id, **rest),
     "delta_snapshot": lambda value: channel_types().DeltaSnapshot(value),
@@ -35,8 +33,8 @@ _BYTES_AN_ITEM = 64
 
 
 class Decoder:
-    def __init__(self, vault: Vault, classes: Classes, memo: Memo) -> None:
-        self._vault, self._classes, self._memo = vault, classes, memo
+    def __init__(self, vault: Vault, classes: Classes, cache: EncodeCache) -> None:
+        self._vault, self._classes, self._cache = vault, classes, cache
         self._values = 0
         self._in_secret = False
 
@@ -53,25 +51,25 @@ class Decoder:
             return self._fields(value)
         tag = value[TAG]
         if type(tag) is not str:
-            raise Fault(f'has {brief(tag)} as its "{TAG}", which must be text')
-        if kind := messages.BY_TAG.get(tag):
+            raise CodecFault(f'has {brief(tag)} as its "{TAG}", which must be text')
+        if kind := MESSAGE_BY_TAG.get(tag):
             return self._message(kind, value)
         try:
             return self._tagged(tag, value)
-        except (Fault, RecursionError, RepoCheckpointerError, Warning):
+        except (CodecFault, RecursionError, RepoCheckpointerError, Warning):
             raise
         except Exception as error:
             # Builders are given whatever the file holds, and each has its own way to object.
-            raise Fault(f"is not a valid {brief(tag)} value: {brief(value)} ({error})") from error
+            raise CodecFault(f"is not a valid {brief(tag)} value: {brief(value)} ({error})") from error
 
     def _list(self, value: list[Json]) -> list[Any]:
-        known, decode = self._memo.decoded.get, self.decode
+        known, decode = self._cache.decoded.get, self.decode
         items: list[Any] = []
         try:
             for item in value:
                 template = known(id(item))
                 items.append(template.copy() if template else decode(item))
-        except Fault as fault:
+        except CodecFault as fault:
             raise fault.at(len(items)) from fault.__cause__
         return items
 
@@ -81,16 +79,16 @@ class Decoder:
             for key, item in value.items():
                 if type(item) in _CONTAINERS:
                     fields[key] = self.decode(item)
-        except Fault as fault:
+        except CodecFault as fault:
             raise fault.at(key) from fault.__cause__
         return fields
 
-    def _message(self, kind: messages.MessageKind, value: Record) -> Any:
+    def _message(self, kind: MessageKind, value: Record) -> Any:
         given = self._fields(value)
         del given[TAG]
         names = set(given)
         if not kind.required <= names:
-            raise Fault(f"is a message without its {min(kind.required - names)!r}")
+            raise CodecFault(f"is a message without its {min(kind.required - names)!r}")
         fields = kind.defaults.copy()
         for name, make in kind.fresh:
             fields[name] = make()
@@ -117,13 +115,13 @@ class Decoder:
                 self._count_bytes(getattr(built, "nbytes", 0))
             return built
         if tag not in _OBJECT_TAGS:
-            raise Fault(
+            raise CodecFault(
                 f'has the unknown "{TAG}" {brief(tag)}. A dict of your own with that key is written '
                 f'{{"{TAG}": "dict", "items": [[key, value], ...]}}'
             )
         name = parts.pop("class")
         cls = self._classes.find(str.__str__(name))
-        return Foreign(tag, name, parts) if cls is None else objects.build(tag, cls, parts)
+        return UnloadedObject(tag, name, parts) if cls is None else objects.build(tag, cls, parts)
 
     def _count_bytes(self, size: int) -> None:
         self._values += size // _BYTES_AN_ITEM
@@ -147,9 +145,9 @@ class Decoder:
     def _secret(self, name: str, secret: Any) -> Any:
         cls: Any = self._classes.find(name)
         if cls is None:
-            return Foreign("secret", name, {"value": secret})
+            return UnloadedObject("secret", name, {"value": secret})
         if not callable(getattr(cls, "get_secret_value", None)):
-            raise Missing(f"was stored as a secret, which {name} is not. Migrate the value")
+            raise MissingFault(f"was stored as a secret, which {name} is not. Migrate the value")
         return cls(secret.encode() if cls.__name__ == "SecretBytes" and type(secret) is str else secret)
 
 
@@ -165,5 +163,5 @@ def _check_parts(tag: str, parts: dict[str, Any]) -> None:
         raise TypeError("the shape must be a few whole numbers")
 
 
-def _too_large() -> Fault:
-    return Fault(f"is past the limit of {MAX_ITEMS:,} items in one value")
+def _too_large() -> CodecFault:
+    return CodecFault(f"is past the limit of {MAX_ITEMS:,} items in one value")

@@ -11,15 +11,14 @@ from typing import Any, NamedTuple
 
 from langgraph.types import Interrupt, Send
 
-from .._json import TAG, Json, Record, dumps
-from .._langgraph import channel_types
-from .._limits import MAX_ITEMS, MAX_NESTING, MAX_VALUE_BYTES
-from .._secrets import SECRET, Scanner, Vault, may_be_named_secret, names_secret
-from . import leaves, messages, objects
-from .arrays import array_parts
-from .classes import Classes, Foreign
-from .faults import Fault
-from .memo import Memo, Template, fingerprint
+from .._core.json import TAG, Json, Record, dumps
+from .._core.limits import MAX_ITEMS, MAX_NESTING, MAX_VALUE_BYTES
+from .._core.secrets import SECRET, Scanner, Vault, may_be_named_secret, names_secret
+from . import objects
+from .builtins import BUILTIN_BY_CLASS, Verbatim, array_parts
+from .cache import CachedItem, EncodeCache, fingerprint
+from .classes import Classes, CodecFault, UnloadedObject
+from .langchain import MESSAGE_BY_CLASS, MessageKind, channel_types
 
 _SURROGATE = re.compile("([\ud800-\udfff])")
 _MEMO_DICTS_FROM = 8
@@ -37,8 +36,8 @@ class _Named(NamedTuple):
 class Encoder:
     """Encodes one value. Containers are copied before they are walked, since a node may be changing them."""
 
-    def __init__(self, vault: Vault | None, scanner: Scanner, classes: Classes, memo: Memo) -> None:
-        self._vault, self._scanner, self._classes, self._memo = vault, scanner, classes, memo
+    def __init__(self, vault: Vault | None, scanner: Scanner, classes: Classes, cache: EncodeCache) -> None:
+        self._vault, self._scanner, self._classes, self._cache = vault, scanner, classes, cache
         self._tagged = 0
         self._values = 0
 
@@ -56,26 +55,26 @@ class Encoder:
             return self._list(value, depth + 1)
         if cls is dict and TAG not in value and (fields := self._fields(value, depth + 1)) is not None:
             return fields
-        if (kind := messages.BY_CLASS.get(cls)) and (message := self._message(kind, value, depth + 1)):
+        if (kind := MESSAGE_BY_CLASS.get(cls)) and (message := self._message(kind, value, depth + 1)):
             return message
         self._tagged += 1
         return self._other(value, depth)
 
     def _text(self, text: str) -> Json:
         if len(text) <= _WORD:
-            if text in self._memo.plain_words:
+            if text in self._cache.plain_words:
                 return text
             if (json := self._scan(text)) is text and not names_secret(text):
-                self._memo.add_word(text)
+                self._cache.add_word(text)
         elif len(text) < _LONG_TEXT:
             json = self._scan(text)
-        elif (json := self._memo.long_texts.get(text)) is None:
-            self._memo.add_long_text(text, json := self._scan(text))
+        elif (json := self._cache.long_texts.get(text)) is None:
+            self._cache.add_long_text(text, json := self._scan(text))
         return json
 
     def _scan(self, text: str) -> Json:
         if len(text) > MAX_VALUE_BYTES:
-            raise Fault(f"is past the limit of {MAX_VALUE_BYTES >> 20} MB for one value. Store a path to it")
+            raise CodecFault(f"is past the limit of {MAX_VALUE_BYTES >> 20} MB for one value. Store a path to it")
         vault = self._vault
         secrets = self._scanner.find(text) if vault else []
         if vault and vault.missing and (kept := vault.placeholders(text)):
@@ -93,16 +92,16 @@ class Encoder:
 
     def _hide(self, secret: Any) -> str:
         assert self._vault
-        return self._vault.name(Encoder(None, self._scanner, self._classes, Memo()).encode(secret, 0))
+        return self._vault.name(Encoder(None, self._scanner, self._classes, EncodeCache()).encode(secret, 0))
 
     def _count(self, size: int) -> None:
         self._values += size
         if self._values > MAX_ITEMS:
-            raise Fault(f"is past the limit of {MAX_ITEMS:,} items in one value. Store a path to it")
+            raise CodecFault(f"is past the limit of {MAX_ITEMS:,} items in one value. Store a path to it")
 
     def _list(self, value: list[Any], depth: int) -> list[Json]:
         self._count(len(value))
-        known, is_message, mark_of = self._memo.encoded, messages.BY_CLASS, marshal.dumps
+        known, is_message, mark_of = self._cache.encoded, MESSAGE_BY_CLASS, marshal.dumps
         memo_dicts = len(value) >= _MEMO_DICTS_FROM
         items: list[Json] = []
         try:
@@ -129,17 +128,17 @@ class Encoder:
                 items.append(self.encode(item, depth))
                 # A fingerprint cannot tell bytes from other buffers, so only untagged content is kept.
                 if tagged == self._tagged:
-                    template = Template(cls, fields, items[-1])
+                    template = CachedItem(cls, fields, items[-1])
                     if fingerprint(fields) == mark:
-                        self._memo.add(mark, template, len(value))
-        except Fault as fault:
+                        self._cache.add(mark, template, len(value))
+        except CodecFault as fault:
             raise fault.at(len(items)) from None
         return items
 
     def _fields(self, value: dict[Any, Any], depth: int) -> Record | None:
         """`None` if a key cannot be a JSON key."""
         self._count(len(value))
-        fields, words = value.copy(), self._memo.plain_words
+        fields, words = value.copy(), self._cache.plain_words
         for key in fields:
             if type(key) is not str:
                 return None
@@ -151,14 +150,14 @@ class Encoder:
             for key, item in fields.items():
                 if item is not None and not (type(item) is int and -_SMALL < item < _SMALL):
                     fields[key] = self.encode(item, depth)
-        except Fault as fault:
+        except CodecFault as fault:
             raise fault.at(key) from None
         return fields
 
     def _under(self, key: Any, item: Any) -> Any:
         return _Named(item) if self._vault and may_be_named_secret(item) and names_secret(key) else item
 
-    def _message(self, kind: messages.MessageKind, message: Any, depth: int) -> Record | None:
+    def _message(self, kind: MessageKind, message: Any, depth: int) -> Record | None:
         defaults, extra = kind.defaults, message.__pydantic_extra__ or {}
         if TAG in extra or not message.__dict__.keys() >= defaults.keys():
             return None
@@ -173,7 +172,7 @@ class Encoder:
 
     def _other(self, value: Any, depth: int) -> Json:
         cls = type(value)
-        if cls is leaves.Verbatim:
+        if cls is Verbatim:
             return value.text
         if cls is _Named:
             return {TAG: "str", "parts": [{SECRET: self._hide(value.text)}]}
@@ -186,21 +185,21 @@ class Encoder:
             return self._secret(self._classes.remember(cls), value.get_secret_value())
         elif isinstance(value, str) and not isinstance(value, enum.Enum):
             return self._text("".join(str.__iter__(value)))
-        elif cls is Foreign and value.tag == "secret":
+        elif cls is UnloadedObject and value.tag == "secret":
             return self._secret(value.name, value.parts["value"])
         else:
             tag, parts = self._take_apart(value, depth)
         if tag == "bytes" and len(value) > MAX_VALUE_BYTES:
-            raise Fault(f"is past the limit of {MAX_VALUE_BYTES >> 20} MB for one value. Store a path to it")
+            raise CodecFault(f"is past the limit of {MAX_VALUE_BYTES >> 20} MB for one value. Store a path to it")
         if tag in ("dict", "ordered_dict", "defaultdict"):
             parts["items"] = [[key, self._under(key, item)] for key, item in parts["items"]]
         encoded = {TAG: tag}
         for name, part in parts.items():
             try:
                 # A tag's own lists and dicts are no level of the user's nesting.
-                inner = depth if name in ("items", "fields") or type(part) is leaves.Verbatim else depth + 1
+                inner = depth if name in ("items", "fields") or type(part) is Verbatim else depth + 1
                 encoded[name] = self.encode(part, inner)
-            except Fault as fault:
+            except CodecFault as fault:
                 raise (fault if name in ("items", "fields", "value") else fault.at(name)) from None
         if tag in ("set", "frozenset"):
             encoded["items"] = sorted(encoded["items"], key=dumps)  # type: ignore[assignment]
@@ -208,7 +207,7 @@ class Encoder:
 
     def _take_apart(self, value: Any, depth: int) -> tuple[str, dict[str, Any]]:
         cls, special = type(value), channel_types()
-        if leaf := leaves.BY_CLASS.get(cls):
+        if leaf := BUILTIN_BY_CLASS.get(cls):
             return leaf.tag, leaf.parts(value)
         if cls is Send:
             return "send", _without_none({"node": value.node, "arg": value.arg}, timeout=value.timeout)
@@ -217,14 +216,14 @@ class Encoder:
             return "interrupt", _without_none({"value": value.value, "id": value.id}, response_schema=schema)
         if cls is special.DeltaSnapshot:
             return "delta_snapshot", {"value": value.value}
-        if cls is Foreign:
+        if cls is UnloadedObject:
             return value.tag, {"class": value.name, **value.parts}
         if cls is special.TranscriptWrite:
-            raise Fault("is a transcript write, which only a checkpoint's channel can hold")
+            raise CodecFault("is a transcript write, which only a checkpoint's channel can hold")
         if tag := objects.tag_for(cls):
             parts = objects.parts_of(tag, value, lambda item: self._can_encode(item, depth + 1))
             return tag, {"class": self._classes.remember(cls), **parts}
-        raise Fault(
+        raise CodecFault(
             f"is a {cls.__module__}.{cls.__qualname__}, which cannot be stored. Use plain data, a dataclass "
             "or a pydantic model, or pass a serializer as RepoSaver(serde=...)"
         )
@@ -232,7 +231,7 @@ class Encoder:
     def _can_encode(self, value: Any, depth: int) -> bool:
         try:
             self.encode(value, depth)
-        except Fault:
+        except CodecFault:
             return False
         return True
 

@@ -19,10 +19,9 @@ from uuid import UUID
 from pydantic import AnyUrl, BaseModel
 from pydantic_core import PydanticUndefined
 
-from .._json import ABSENT
-from .classes import name_of
-from .faults import Fault, Missing
-from .messages import build_model
+from .._core.json import ABSENT
+from .classes import CodecFault, MissingFault, name_of
+from .langchain import build_model
 
 _set = object.__setattr__
 
@@ -73,7 +72,7 @@ def parts_of(tag: str, value: Any, can_encode: Callable[[Any], bool]) -> dict[st
         return {"fields": attributes}
     if tag == "subclass":
         if getattr(value, "default_factory", None) or getattr(value, "maxlen", None):
-            raise Fault(f"is a {cls.__name__}, whose settings cannot be stored. Store the plain collection")
+            raise CodecFault(f"is a {cls.__name__}, whose settings cannot be stored. Store the plain collection")
         base = _base_of(cls)
         parts = {"value": _new_time(base, base, value) if base in _TIMES else base(value)}
         if _is_struct(cls):
@@ -81,7 +80,9 @@ def parts_of(tag: str, value: Any, can_encode: Callable[[Any], bool]) -> dict[st
         try:
             _build_subclass(cls, base() if base in _MUTABLE else parts["value"], attributes)
         except TypeError:
-            raise Fault(f"is a {name_of(cls)}, which could not be rebuilt. Store a plain {base.__name__}") from None
+            raise CodecFault(
+                f"is a {name_of(cls)}, which could not be rebuilt. Store a plain {base.__name__}"
+            ) from None
     else:
         names = [field.name for field in dataclasses.fields(value)]
         parts = {"fields": {name: getattr(value, name) for name in names if hasattr(value, name)}}
@@ -97,7 +98,7 @@ def build(tag: str, cls: Any, parts: dict[str, Any]) -> Any:
             return cls(parts["value"])
         tag, parts = _as_meant(tag, cls, parts)
     if tag_for(cls) != tag:
-        raise Missing(f"was stored as a {tag}, which {name_of(cls)} is not. Migrate the value")
+        raise MissingFault(f"was stored as a {tag}, which {name_of(cls)} is not. Migrate the value")
     if tag == "enum":
         return cls(parts["value"])
     if tag == "model":
@@ -212,12 +213,12 @@ def _complete(
 ) -> dict[str, Any]:
     """The stored fields in the class's order, with defaults for those added since."""
     for name in stored.keys() - set(names):
-        raise Missing(f"has a field {name!r} that {name_of(cls)} lacks. Put the field back, or migrate the value")
+        raise MissingFault(f"has a field {name!r} that {name_of(cls)} lacks. Put the field back, or migrate the value")
     fields = {}
     for name in names:
         make = _constant(stored[name]) if name in stored else default(name)
         if make is None:
-            raise Missing(f"lacks the field {name!r} of {name_of(cls)}. Give it a default, or migrate the value")
+            raise MissingFault(f"lacks the field {name!r} of {name_of(cls)}. Give it a default, or migrate the value")
         if (value := make()) is not ABSENT:
             fields[name] = value
     return fields

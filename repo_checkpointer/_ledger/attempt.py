@@ -11,22 +11,20 @@ from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.errors import GraphInterrupt
 from langgraph.prebuilt import ToolRuntime
 
-from .. import _langgraph
-from .._errors import EncodingError, MissingError, UsageError
-from .._json import ABSENT, Json, Record, dumps, dumps_sorted, now
-from .._secrets import SECRET
-from .._storage import Lock
+from .._backends import Lock
+from .._core.errors import EncodingError, MissingError, UsageError
+from .._core.json import ABSENT, Json, Record, dumps, dumps_sorted, now
+from .._core.process import running_loop
+from .._core.secrets import SECRET
+from .._langgraph import compat
+from .._langgraph.call_keys import Identity, hash_of, key_hash, scope_of
+from .._langgraph.call_site import RUNNING, Frame, GraphTask, InterruptOrder
+from .._langgraph.compat import is_config
 from .._store.layout import SECRETS, local
-from .._workers import running_loop
-from .book import call_lock
-from .identity import Identity, hash_of, key_hash, scope_of
-from .journal import OPEN
-from .parameters import Arguments
-from .policy import Policy
-from .private import conceal, reveal
+from .call_log import OPEN_STATUSES, conceal, reveal
+from .call_store import call_lock
+from .policy import Arguments, Policy
 from .replay import Replay, consume, readdress
-from .task import RUNNING, Frame, Task, is_config
-from .turns import Turn
 
 if TYPE_CHECKING:
     from .ledger import Ledger
@@ -41,9 +39,9 @@ class Attempt:
     """Use it with `with`. Only `start`, `replay`, `has_args_of`, `finish` and `abandon` do I/O."""
 
     def __init__(self, ledger: Ledger, policy: Policy, arguments: Arguments) -> None:
-        self.ledger, self.book, self.policy = ledger, ledger._book, policy
-        self._storage, tool = self.book.store.storage, policy.tool
-        self.task = task = Task.current(self._storage.location, tool)
+        self.ledger, self.call_store, self.policy = ledger, ledger._call_store, policy
+        self._storage, tool = self.call_store.store.storage, policy.tool
+        self.task = task = GraphTask.current(self._storage.location, tool)
         if policy.key is None and not (task and task.saves_in_time):
             cause = 'durability="exit" saves nothing in time' if task else "it is outside a graph with a checkpointer"
             raise UsageError(
@@ -53,10 +51,10 @@ class Attempt:
         self.key_id = None if policy.key is None else ledger._key_id(tool, arguments.key)
         if any(frame.id == self.key_id for frame in RUNNING.get()):
             raise UsageError(f"{tool} calls itself with its own business key, and would wait for ever.")
-        self.journals = self.book.journals(task.thread_id if task else None, self.key_id)
-        self.saver = task.configurable[_langgraph.CHECKPOINTER_KEY] if task else None
-        self._shelf = self.journals[0].shelf
-        self._codec, self._where = ledger._codec(self._shelf, self.saver), f"The call of {tool}"
+        self.call_logs = self.call_store.call_logs(task.thread_id if task else None, self.key_id)
+        self.saver = task.configurable[compat.CHECKPOINTER_KEY] if task else None
+        self._attachments = self.call_logs[0].attachments
+        self._codec, self._where = ledger._codec(self._attachments, self.saver), f"The call of {tool}"
         self._tool_call_id = (task and task.tool_call_id) or arguments.tool_call_id
         self.fields = self._describe(arguments)
 
@@ -67,7 +65,7 @@ class Attempt:
             self.fields |= {"keys": self.identity.keys, "scope": self._scope}
         else:
             self._scope = scope_of(task, task.tool_call_id) if task else ""
-        self.turn = Turn(task, ledger._askers, policy) if task and policy.asks_first else None
+        self.turn = InterruptOrder(task, ledger._askers, policy) if task and policy.asks_first else None
         self._record: Record = {}
         self._lock: Lock | None = None
         self._taken: dict[str, list[int]] = {}
@@ -84,29 +82,29 @@ class Attempt:
             self.turn.end(self._taken.get("interrupts", []), is_asking=isinstance(error, GraphInterrupt))
 
     def start(self, before: Record) -> bool:
-        """With the journals locked: take the call's lock and make `started` durable. False if another has it."""
+        """With the call_logs locked: take the call's lock and make `started` durable. False if another has it."""
         call_id = before.get("id") or self.key_id or key_hash(self.fields["thread_id"], self.fields["keys"][0])
         if not (lock := self._storage.try_lock(call_lock(call_id))):
             return False
-        self._was_in_doubt = before.get("status") in OPEN
+        self._was_in_doubt = before.get("status") in OPEN_STATUSES
         head = {"kind": "call", "id": call_id, "tool": self.policy.tool, "status": "started"}
         kept = {name: before[name] for name in ("event", "used") if name in before}
         keys = list(dict.fromkeys([*before.get("keys", ()), *self.fields["keys"]]))
         fields = head | self.fields | {"keys": keys, "started_at": now(), "attempt": before.get("attempt", 0) + 1}
         try:
-            self._record = self.book.record(self.journals, fields | kept, {"status": "started"})
+            self._record = self.call_store.record(self.call_logs, fields | kept, {"status": "started"})
         except BaseException:
             lock.release()
             raise
-        self._lock, self.book.held[call_id] = lock, self
+        self._lock, self.call_store.held[call_id] = lock, self
         return True
 
     def replay(self, record: Record) -> Replay:
-        if (result := reveal(record, "result", self._shelf.vault)) is ABSENT:
+        if (result := reveal(record, "result", self._attachments.vault)) is ABSENT:
             raise MissingError(
                 f"{self.policy.tool} has already run, and did not run again. Its result concerns a private channel, "
                 f"so it was kept out of git, and it is not on this machine. Resume where the call ran, or copy "
-                f"{local(self._shelf.folder)}/{SECRETS}/ from there."
+                f"{local(self._attachments.folder)}/{SECRETS}/ from there."
             )
         by_scope: dict[str, Record] = record.get("used", {})
         # A fork has a new scope, but its task numbers its questions as the first did.
@@ -125,8 +123,8 @@ class Attempt:
             readdress(replay.result, replay.tool_call_id, self._tool_call_id)
         return replay.result
 
-    def unveil(self, json: Json) -> Json:
-        return self._codec.unveil(json, self._where)
+    def decode_opaque(self, json: Json) -> Json:
+        return self._codec.decode_opaque(json, self._where)
 
     @property
     def has_secrets(self) -> bool:
@@ -138,10 +136,10 @@ class Attempt:
         if not self.has_secrets:
             return True
         # The hash leaves secrets out, so those are compared where this machine has them.
-        stored = reveal(self.journals[0].whole(record), "args", self._shelf.vault)
+        stored = reveal(self.call_logs[0].whole(record), "args", self._attachments.vault)
         args = None if stored is ABSENT else self._decode(stored, "args")
         again = self._codec.encode_clear(args, self._where, ("args",))
-        return bool(self._shelf.vault.missing) or dumps_sorted(again) == dumps_sorted(self._args)
+        return bool(self._attachments.vault.missing) or dumps_sorted(again) == dumps_sorted(self._args)
 
     @contextmanager
     def running(self) -> Iterator[Callable[[Any], Any]]:
@@ -156,7 +154,7 @@ class Attempt:
                 return dataclasses.replace(value, config=watched(value.config))
             if not task or not is_config(value) or value["configurable"].get("checkpoint_ns") != task.ns:
                 return value
-            return {**value, "configurable": _langgraph.with_counters_watched(value["configurable"], self._taken)}
+            return {**value, "configurable": compat.with_counters_watched(value["configurable"], self._taken)}
 
         running = RUNNING.set((*RUNNING.get(), Frame(self._record["id"], task.ns if task else None, {})))
         config = var_child_runnable_config.set(watched(task.config)) if task else None
@@ -190,15 +188,17 @@ class Attempt:
         if self._was_in_doubt and change["status"] != "done":
             change = change | {"status": "in_doubt"}
         try:
-            with self.book.locked(self.journals):
+            with self.call_store.locked(self.call_logs):
                 if not self.key_id and self.is_thread_gone():
                     return
-                stored = self.journals[0].get(self._record["id"]) or self._record
+                stored = self.call_logs[0].get(self._record["id"]) or self._record
                 # If this attempt lost its lock and another began, only an effect is news.
                 if change["status"] == "done" or stored["attempt"] == self._record["attempt"]:
-                    self.book.record(self.journals, self._record | {k: stored[k] for k in ("keys", "event")}, change)
+                    self.call_store.record(
+                        self.call_logs, self._record | {k: stored[k] for k in ("keys", "event")}, change
+                    )
         finally:
-            self.book.held.pop(self._record["id"], None)
+            self.call_store.held.pop(self._record["id"], None)
             self._lock.release()
 
     def abandon(self, _decision: object) -> None:
@@ -207,9 +207,9 @@ class Attempt:
             self.finish({"status": "failed"})
 
     def is_thread_gone(self) -> bool:
-        if not self.journals[-1].is_empty or not self.task or not self.task.saves_in_time:
+        if not self.call_logs[-1].is_empty or not self.task or not self.task.saves_in_time:
             return False
-        return self._storage.stamp(self.book.store.thread(self.task.thread_id).log.name) is None
+        return self._storage.stamp(self.call_store.store.thread(self.task.thread_id).log.name) is None
 
     def _describe(self, arguments: Arguments) -> Record:
         try:
@@ -220,11 +220,11 @@ class Attempt:
                 "is not, annotate it with Annotated[..., InjectedToolArg].",
                 error.path,
             ) from None
-        task, private = self.task, self.book.private
+        task, private = self.task, self.call_store.private
         args = self._encode(arguments.visible, "args") if self._codec.serde else self._args
         # A model's tool call and its answer are part of the conversation.
         channel = task.request.channel if task and task.request else "messages" if self._tool_call_id else None
-        fields = conceal({}, {"args": args}, self._shelf.vault, private, all_of=channel in private)
+        fields = conceal({}, {"args": args}, self._attachments.vault, private, all_of=channel in private)
         fields["args_hash"] = hash_of(self._args)
         if self.key_id:
             fields |= {"business_key": self._encode(arguments.key, "key"), "keys": [self.key_id]}
@@ -240,7 +240,7 @@ class Attempt:
         if not self._taken or not self.task:
             return {}
         used: Record = {name: len(numbers) for name, numbers in self._taken.items()}
-        given = _langgraph.answers_given(self.task.configurable)
+        given = compat.answers_given(self.task.configurable)
         if answers := [given[i] for i in self._taken.get("interrupts", ()) if i < len(given)]:
             used["answers"] = self._encode(answers, "answers")
         others = {scope: taken for scope, taken in self._record.get("used", {}).items() if scope != self._scope}

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal, TypeAlias
 
-from .._errors import UsageError
+from .._core.errors import UsageError
 
 Status: TypeAlias = Literal["running", "done", "failed", "suspended", "in_doubt"]
 STATUSES = ("running", "done", "failed", "suspended", "in_doubt")

@@ -9,18 +9,18 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
-from .._errors import ConflictError, InDoubtError, UsageError, command
-from .._json import Json, Record, brief, tag_of
-from .._plain import plain
+from .._core.errors import ConflictError, InDoubtError, UsageError, command
+from .._core.json import Json, Record, brief, tag_of
+from .._core.process import in_worker, in_worker_or_undo, running_loop, submit
+from .._core.tags import plain
+from .._langgraph.call_search import Search, Untraced
+from .._langgraph.call_site import node_names
 from .._store.lease import check_lease
-from .._workers import in_worker, in_worker_or_undo, running_loop, submit
 from .attempt import Attempt
-from .book import Entry
+from .call_log import CallLog
+from .call_store import StoredCall
 from .calls import Call, Outcome
-from .journal import Journal
 from .replay import Replay
-from .search import Search, Untraced
-from .task import node_names
 
 
 class _Wait:
@@ -78,8 +78,8 @@ class _Judge:
     """Its methods never wait for another call, so they cannot starve the threads that do the saves."""
 
     def __init__(self, attempt: Attempt) -> None:
-        self._attempt, self._book, self._tool = attempt, attempt.book, attempt.policy.tool
-        self._fields, self._journals, self._home = attempt.fields, attempt.journals, attempt.journals[0]
+        self._attempt, self._call_store, self._tool = attempt, attempt.call_store, attempt.policy.tool
+        self._fields, self._call_logs, self._home = attempt.fields, attempt.call_logs, attempt.call_logs[0]
         self._search = Search(attempt)
         self._grace_ends: float | None = None
 
@@ -91,11 +91,11 @@ class _Judge:
                 self._search.trace(untraced)
 
     def _look(self) -> Replay | _Wait | _Ask | None:
-        attempt, home, store = self._attempt, self._home, self._book.store
+        attempt, home, store = self._attempt, self._home, self._call_store.store
         if attempt.turn and not attempt.turn.take():
             return _Wait()
         store.prepare()
-        with self._book.locked(self._journals):
+        with self._call_store.locked(self._call_logs):
             if attempt.task:
                 check_lease(store.storage, attempt.task.thread_id)
                 if attempt.is_thread_gone():
@@ -103,7 +103,7 @@ class _Judge:
             if home.is_untracked:
                 store.prepare(again=True)  # A checkout may have taken the whole store away.
             record = self._by_business_key(attempt.key_id) if attempt.key_id else self._search.by_place()
-            status = self._book.status(record) if record else None
+            status = self._call_store.status(record) if record else None
             if record and status == "done":
                 home.heal(record)
                 return attempt.replay(home.whole(record))
@@ -122,7 +122,9 @@ class _Judge:
     def settle(self, ask: _Ask, outcome: object) -> None:
         if isinstance(outcome, Outcome):
             name = getattr(ask.function, "__name__", type(ask.function).__name__)
-            self._book.settle(ask.record, outcome.happened, self._attempt.ledger._encoder(outcome.result), f"{name}()")
+            self._call_store.settle(
+                ask.record, outcome.happened, self._attempt.ledger._encoder(outcome.result), f"{name}()"
+            )
             return
         if outcome is not None:
             raise UsageError(
@@ -130,12 +132,12 @@ class _Judge:
                 "Outcome(happened=..., result=...), or None if it cannot tell. The call stays in doubt."
             )
         # The function may have called ledger.resolve() itself.
-        for entry in self._book.entries(ask.record.get("thread_id"), only_open=True):
+        for entry in self._call_store.entries(ask.record.get("thread_id"), only_open=True):
             if entry.record["id"] == ask.record["id"] and entry.record["event"] == ask.record["event"]:
                 raise self._in_doubt_error(ask.record, is_own=ask.is_own)
 
     def _by_business_key(self, key_id: str) -> Record | None:
-        record = self._book.recover(self._journals, key_id)
+        record = self._call_store.recover(self._call_logs, key_id)
         if record and not self._attempt.has_args_of(record):
             raise ConflictError(
                 f"{self._tool} did not run: its business key {_shown(self._fields['business_key'])} was used with the "
@@ -145,27 +147,27 @@ class _Judge:
         return record
 
     def _check_may_wait(self, record: Record) -> None:
-        holder = self._book.held.get(record["id"])
+        holder = self._call_store.held.get(record["id"])
         if holder and holder.loop and holder.loop is running_loop():
             raise UsageError(
                 f"{self._tool} is sync and was called on the event loop, where it would block the running call that "
                 "it must wait for. It did not run. Make it async, or call it with `await asyncio.to_thread(...)`."
             )
 
-    def _doubted(self) -> Iterator[tuple[Journal, Record]]:
-        journal = self._journals[-1]
-        for listed in list(journal.open.values()):
+    def _doubted(self) -> Iterator[tuple[CallLog, Record]]:
+        call_log = self._call_logs[-1]
+        for listed in list(call_log.open.values()):
             is_other = listed["tool"] == self._tool and listed["id"] != self._attempt.key_id
-            if is_other and listed["id"] not in self._book.held:
-                home, record, status = self._book.standing(journal, listed)
+            if is_other and listed["id"] not in self._call_store.held:
+                home, record, status = self._call_store.standing(call_log, listed)
                 if status == "in_doubt":
                     yield home, record
 
-    def _ask(self, function: str | Callable[[Call], Any], home: Journal, record: Record, *, is_own: bool) -> _Ask:
+    def _ask(self, function: str | Callable[[Call], Any], home: CallLog, record: Record, *, is_own: bool) -> _Ask:
         record = home.whole(record)
         if isinstance(function, str):
             raise self._in_doubt_error(record, is_own=is_own)
-        call = self._attempt.ledger._call(Entry(record, "in_doubt", home.shelf), self._attempt.saver)
+        call = self._attempt.ledger._call(StoredCall(record, "in_doubt", home.attachments), self._attempt.saver)
         return _Ask(function, call, record, is_own)
 
     def _in_doubt_error(self, record: Record, *, is_own: bool) -> InDoubtError:
@@ -175,7 +177,7 @@ class _Judge:
             f"{self._skip_step()}."
         )
         ending = f"ended with {_shown(record['error'])}" if "error" in record else "its outcome was never recorded"
-        resolve = command("--store", self._book.store.storage.location, "resolve", record["id"][:12])
+        resolve = command("--store", self._call_store.store.storage.location, "resolve", record["id"][:12])
         return InDoubtError(
             f"{record['tool']}({_shown(record['args'])}) started at {record['started_at']} and {ending}, so "
             "nobody knows whether it happened. Find out, settle it with one of these, and resume:\n"

@@ -10,15 +10,14 @@ from typing import TYPE_CHECKING, Any
 
 from langchain_core.tools import BaseTool, StructuredTool, Tool
 
-from .._errors import RepoCheckpointerError, UsageError
-from .._json import Record
-from .._workers import in_worker
+from .._core.errors import RepoCheckpointerError, UsageError
+from .._core.json import Record
+from .._core.process import in_worker
+from .._langgraph.tools import follow_tool_calls
 from .attempt import Attempt
 from .decide import decide, decide_async
-from .parameters import Parameters
-from .policy import Policy
+from .policy import Parameters, Policy
 from .replay import Replay
-from .tool_calls import follow_tool_calls
 
 if TYPE_CHECKING:
     from .ledger import Ledger

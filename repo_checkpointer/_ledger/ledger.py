@@ -11,20 +11,20 @@ from uuid import UUID
 from langchain_core.tools import BaseTool
 
 from .._codec import Codec
-from .._errors import UsageError
-from .._json import ABSENT, Json, dumps
-from .._langgraph import is_task_function
-from .._secrets import SECRET
-from .._store.edits import user_name
-from .._store.shelf import Shelf
+from .._core.errors import UsageError
+from .._core.json import ABSENT, Json, dumps
+from .._core.process import user_name
+from .._core.secrets import SECRET
+from .._langgraph.call_keys import key_hash
+from .._langgraph.call_site import RUNNING
+from .._langgraph.compat import is_task_function
+from .._store.attachments import Attachments
 from .._store.store import Store
-from .book import Book, Entry
+from .call_log import reveal
+from .call_store import CallStore, StoredCall
 from .calls import Call, Outcome, Status
 from .guard import guard_function, guard_tool
-from .identity import key_hash
 from .policy import Policy
-from .private import reveal
-from .task import RUNNING
 
 T = TypeVar("T")
 ExceptionTypes: TypeAlias = type[BaseException] | Iterable[type[BaseException]]
@@ -44,9 +44,9 @@ class Ledger:
     """Records each guarded call before it runs, and replays its result when LangGraph runs a node again."""
 
     def __init__(
-        self, store: Store, codec: Callable[[Shelf, object], Codec], private: frozenset[str] = frozenset()
+        self, store: Store, codec: Callable[[Attachments, object], Codec], private: frozenset[str] = frozenset()
     ) -> None:
-        self._book, self._codec = Book(store, private), codec
+        self._call_store, self._codec = CallStore(store, private), codec
         self._askers: set[str] = set()
         self._keyed_in: dict[str, str] = {}
 
@@ -121,7 +121,7 @@ class Ledger:
 
     def calls(self, thread_id: object = None) -> list[Call]:
         """The recorded calls of one thread, or of all, oldest first."""
-        return [self._call(entry) for entry in self._book.entries(None if thread_id is None else str(thread_id))]
+        return [self._call(entry) for entry in self._call_store.entries(None if thread_id is None else str(thread_id))]
 
     def resolve(self, call_id: str, *, happened: bool, result: Any = None, by: str | None = None) -> Call:
         """Settle a call in doubt. If it happened, a retry returns `result`; if not, a retry runs it.
@@ -129,7 +129,7 @@ class Ledger:
         `by` is recorded with the time. It defaults to the name of the user who runs this process.
         """
         encoder = self._encoder(Outcome(happened, result).result)
-        return self._call(self._book.resolve(call_id, happened=happened, result=encoder, by=by or user_name()))
+        return self._call(self._call_store.resolve(call_id, happened=happened, result=encoder, by=by or user_name()))
 
     def _claim_name(self, tool: str, module: str) -> None:
         if (other := self._keyed_in.setdefault(tool, module)) != module:
@@ -138,12 +138,12 @@ class Ledger:
                 "other. Give one of them its own name: once(..., name=...)."
             )
 
-    def _encoder(self, result: Any) -> Callable[[Shelf], Json]:
-        return lambda shelf: self._codec(shelf, None).encode(result, "The settled call", ("result",))
+    def _encoder(self, result: Any) -> Callable[[Attachments], Json]:
+        return lambda attachments: self._codec(attachments, None).encode(result, "The settled call", ("result",))
 
     def _key_id(self, tool: str, key: object) -> str:
         """`17` and `"17"` are one key: a model or a web form may send either."""
-        codec = self._codec(self._book.of_key("none").shelf, None)
+        codec = self._codec(self._call_store.of_key("none").attachments, None)
         json = codec.encode_clear(
             str(key) if type(key) is int or isinstance(key, UUID) else key, f"The call of {tool}", ("key",)
         )
@@ -153,12 +153,12 @@ class Ledger:
             )
         return key_hash("business", tool, json)
 
-    def _call(self, entry: Entry, saver: object = None) -> Call:
-        record, codec = entry.record, self._codec(entry.shelf, saver)
+    def _call(self, entry: StoredCall, saver: object = None) -> Call:
+        record, codec = entry.record, self._codec(entry.attachments, saver)
 
         def field(name: str) -> Any:
-            json = reveal(record, name, entry.shelf.vault)
-            return codec.decode(record[name] if json is ABSENT else json, entry.shelf.where, (name,))
+            json = reveal(record, name, entry.attachments.vault)
+            return codec.decode(record[name] if json is ABSENT else json, entry.attachments.where, (name,))
 
         return Call(
             id=record["id"],

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 from langchain_core.messages import ToolMessage
 from langgraph.types import Command
 
-from .. import _langgraph
-from .._errors import ConflictError
-from .._json import brief
-from .task import Task
+from .._core.errors import ConflictError
+from .._core.json import brief
+from .._langgraph import compat
+from .._langgraph.call_site import GraphTask
 
 
 class Replay(NamedTuple):
@@ -22,11 +22,11 @@ class Replay(NamedTuple):
     tool_call_id: str | None
 
 
-def consume(task: Task, used: dict[str, int], answers: list[Any], tool: str) -> None:
+def consume(task: GraphTask, used: dict[str, int], answers: list[Any], tool: str) -> None:
     """Take what the body took. Else its "yes" would answer the node's next question."""
     for i in range(used.get("interrupts", 0)):
         recorded = answers[i] if i < len(answers) else None
-        given = _langgraph.consume_interrupt(task.configurable, recorded)
+        given = compat.consume_interrupt(task.configurable, recorded)
         if recorded is not None and given != recorded:
             raise ConflictError(
                 f"The retry diverged: {tool} has already acted on the answer {brief(recorded)}, and is now given "
@@ -34,7 +34,7 @@ def consume(task: Task, used: dict[str, int], answers: list[Any], tool: str) -> 
             )
     for counter in ("subgraphs", "tasks"):
         for _ in range(used.get(counter, 0)):
-            _langgraph.draw(task.configurable, counter)
+            compat.draw(task.configurable, counter)
 
 
 def readdress(result: Any, old: str | None, new: str) -> Any:

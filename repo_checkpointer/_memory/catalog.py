@@ -3,38 +3,66 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from .._errors import SchemaError, UsageError
-from .._json import parse_edited, pretty
-from .._storage import FileStorage
+from .._backends import FileStorage
+from .._core.errors import SchemaError, UsageError
+from .._core.json import parse_edited, pretty
+from .._core.process import user_name
+from .._core.schema import builtin_schema, schema_text
 from .._store.store import Store
-from .._validation import builtin
+from .checks import BUILT_IN, DocumentSchema
 from .document import Document
-from .place import DOCUMENTS, LOG_SUFFIX, SCHEMA_SUFFIX, Place, is_stored_name
-from .shape import BUILT_IN, Shape
+from .location import DOCUMENTS, LOG_SUFFIX, SCHEMA_SUFFIX, DocumentLocation, is_stored_name
+from .values import NOTHING
 
 LIST = "documents.json"
 
+MIGRATION_FILE = "state_migrations.py"
+_MIGRATIONS = b'''"""Steps between versions of this project's state. `repo-checkpointer migrate` runs this file.
 
-class Entry(NamedTuple):
+Pass the same objects to your program, which then upgrades older state as it reads:
+
+    RepoSaver(migrations=migrations)
+    StateManager("agent_state.json", "schemas/agent_state.schema.json", migrations=agent_state)
+"""
+
+from repo_checkpointer import Migrations
+
+migrations = Migrations()  # For the state of graphs.
+agent_state = Migrations()  # A document's steps go under the name of its file.
+task_board = Migrations()
+
+# Versions start at 1. A step takes the state as JSON and returns it. Any key may be absent.
+#
+# @migrations.up(2)
+# @agent_state.up(2)
+# def rename_blockers(state):
+#     if "blockers" in state:
+#         state["risks"] = state.pop("blockers")
+#     return state
+'''
+
+
+class CatalogEntry(NamedTuple):
     """`name` is a path from the project's folder, or `documents/...` for one that is kept in the store."""
 
     name: str
     document: Document
     schema: str | Path | None = None
 
-    def shape(self, version: int) -> Shape | None:
+    def shape(self, version: int) -> DocumentSchema | None:
         """A project's schema file describes the newest version; a store keeps one for each."""
         if self.schema is not None:
-            return Shape(self.schema, version)
+            return DocumentSchema(self.schema, version)
         place = self.document.place
         if not place.store or (data := place.storage.read(name := place.kept_schema(version))) is None:
             return None
         if type(schema := parse_edited(data, where := place.storage.describe(name))) is not dict:
             raise SchemaError(f"{where}: a schema must be a JSON object. Restore it from git.")
-        return Shape(schema)
+        return DocumentSchema(schema)
 
 
 def project_folder(store: Store) -> Path:
@@ -62,18 +90,20 @@ def names(store: Store) -> list[str]:
     return list(dict.fromkeys([*usual, *_added(store), *(f"{DOCUMENTS}/{n}" for n in stored if is_stored_name(n))]))
 
 
-def entry(store: Store, name: str) -> Entry:
+def entry(store: Store, name: str) -> CatalogEntry:
     project, schema = project_folder(store), _added(store).get(name)
     if schema is None and name.startswith(f"{DOCUMENTS}/"):
-        return Entry(name, Document(Place.in_store(store, name.removeprefix(f"{DOCUMENTS}/")), store.scanner))
+        return CatalogEntry(
+            name, Document(DocumentLocation.in_store(store, name.removeprefix(f"{DOCUMENTS}/")), store.scanner)
+        )
     if schema is None:
         stem = name.removesuffix(".json")
         schema = editable_schema(stem) if os.path.lexists(project / editable_schema(stem)) else stem
-    document = Document(Place.of_file(_inside(project, name)), store.scanner)
-    return Entry(name, document, schema if schema in BUILT_IN else _inside(project, schema))
+    document = Document(DocumentLocation.of_file(_inside(project, name)), store.scanner)
+    return CatalogEntry(name, document, schema if schema in BUILT_IN else _inside(project, schema))
 
 
-def find(store: Store, given: str) -> Entry:
+def find(store: Store, given: str) -> CatalogEntry:
     """A document by a path or by its name. A file that the store does not know of comes without a schema."""
     known = names(store) if store.check() else []
     path = Path(given).expanduser()
@@ -83,7 +113,7 @@ def find(store: Store, given: str) -> Entry:
         if place.where == str(path):
             return entry(store, name)
     if path.is_file() or (path.suffix == ".json" and path.with_suffix(LOG_SUFFIX).is_file()):
-        return Entry(given, Document(Place.of_file(path), store.scanner))
+        return CatalogEntry(given, Document(DocumentLocation.of_file(path), store.scanner))
     for name in (given, f"{given}.json", f"{DOCUMENTS}/{given}", f"{DOCUMENTS}/{given}.json"):
         if name in known:
             return entry(store, name)
@@ -98,7 +128,7 @@ def add(store: Store, path: str, schema: str) -> str:
     name, schema_name = (os.path.relpath(os.path.realpath(p), project).replace(os.sep, "/") for p in (path, schema))
     if not _inside(project, name).is_file():
         raise UsageError(f"There is no file {path}. Check the path.")
-    Shape(schema if schema in BUILT_IN else _inside(project, schema_name))
+    DocumentSchema(schema if schema in BUILT_IN else _inside(project, schema_name))
     _set(store, name, schema if schema in BUILT_IN else schema_name)
     return name
 
@@ -123,7 +153,7 @@ def _added(store: Store) -> dict[str, str]:
     if (data := store.storage.read(LIST)) is None:
         return {}
     content = parse_edited(data, where := store.storage.describe(LIST))
-    builtin("documents").check(content, where, "Mend the file, or restore it from git.")
+    builtin_schema("documents").check(content, where, "Mend the file, or restore it from git.")
     return dict(content["documents"])
 
 
@@ -132,3 +162,35 @@ def _inside(project: Path, name: str) -> Path:
     if "\0" in name or not Path(os.path.realpath(project / name)).is_relative_to(project):
         raise UsageError(f"{name!r} leads outside the project's folder, {project}. Keep documents and schemas in it.")
     return project / name
+
+
+def scaffold_project(store: Store) -> Iterator[tuple[str, bool]]:
+    """Each place, and whether it was made now."""
+    existed = store.check()
+    store.prepare()
+    yield store.storage.location, not existed
+    project = project_folder(store)
+    for name in BUILT_IN:
+        yield _make_file(project / (schema := editable_schema(name)), schema_text(name))
+        yield _make_document(store, project / f"{name}.json", project / schema)
+    yield _make_file(project / MIGRATION_FILE, _MIGRATIONS)
+
+
+def _make_file(path: Path, data: bytes) -> tuple[str, bool]:
+    is_there = path.exists() or path.is_symlink()
+    return str(path), not is_there and FileStorage(path.parent).write(path.name, data, expect=None) is not None
+
+
+def _make_document(store: Store, path: Path, schema: Path) -> tuple[str, bool]:
+    if path.exists() or path.is_symlink():
+        return str(path), False
+    document, shape = Document(DocumentLocation.of_file(path), store.scanner), DocumentSchema(schema)
+    with document.locked():
+        if (view := document.read()).state is not None:
+            return str(path), False
+        if view.logged != NOTHING:
+            raise document.missing(view)
+        blank = shape.blank(version := shape.version or 1)
+        shape.check(blank, document.where, f'Give {schema} a "default" that fits it, or make the file yourself.')
+        document.write(document.settle(view), blank, version, "change", user_name(), "Made by init.")
+    return str(path), True

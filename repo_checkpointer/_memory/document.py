@@ -12,14 +12,14 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from .._errors import ConflictError, MissingError, RepoCheckpointerError, SchemaError, UsageError
-from .._json import Json, Record, parse_edited, pretty
-from .._lines import CONFLICT_MARKERS
-from .._secrets import Scanner
-from .._storage import Stamp
-from .._store.edits import user_name
+from .._backends import Stamp
+from .._core.errors import ConflictError, MissingError, RepoCheckpointerError, SchemaError, UsageError
+from .._core.json import Json, Record, parse_edited, pretty
+from .._core.process import user_name
+from .._core.secrets import Scanner
+from .._store.lines import CONFLICT_MARKERS
 from .events import EventLog, event, merge_needed
-from .place import Place
+from .location import DocumentLocation
 from .values import NOTHING, check_size, clean, digest_of
 
 UNTOUCHED = "Nothing was written."
@@ -27,7 +27,7 @@ UNTOUCHED = "Nothing was written."
 _WRITING: set[tuple[int, str]] = set()
 
 
-class View(NamedTuple):
+class DocumentView(NamedTuple):
     """A document at one moment. `state` is `None` if there is no file, and is shared: never change it."""
 
     state: Json
@@ -62,7 +62,7 @@ def own_version(state: Json) -> int | None:
 class Document:
     """Knows nothing of the schema. Safe for threads."""
 
-    def __init__(self, place: Place, scanner: Scanner) -> None:
+    def __init__(self, place: DocumentLocation, scanner: Scanner) -> None:
         self.place, self.scanner, self.where = place, scanner, place.where
         self.log = EventLog(place)
         self._parsed: tuple[bytes | None, Json, str] = (None, None, NOTHING)
@@ -71,7 +71,7 @@ class Document:
     def way_out(self) -> str:
         return f"Mend the file, or go back to its last logged version: {self.place.command('repair', '--discard-edit')}"
 
-    def read(self) -> View:
+    def read(self) -> DocumentView:
         """Takes no lock, and writes nothing."""
         storage, name = self.place.storage, self.place.name
         if self.place.store:
@@ -79,7 +79,7 @@ class Document:
         while True:
             stamp, modified = storage.stamp(name), storage.modified(name)
             state, digest = self.parse(storage.read(name))
-            view = View(state, digest, stamp, modified, self.log.read())
+            view = DocumentView(state, digest, stamp, modified, self.log.read())
             if digest == view.logged:
                 return view
             if self._is_unfinished(view):
@@ -105,7 +105,7 @@ class Document:
             self._parsed = parsed = (data, state, digest_of(state))
         return parsed[1:]
 
-    def missing(self, view: View) -> MissingError:
+    def missing(self, view: DocumentView) -> MissingError:
         if view.logged == NOTHING:
             return MissingError(f"{self.where} does not exist. Check the path, or make it with commit() or update().")
         return MissingError(
@@ -113,11 +113,11 @@ class Document:
             f"Bring back its last logged version with: {self.place.command('repair', '--discard-edit')}"
         )
 
-    def history(self, view: View) -> Sequence[Record]:
+    def history(self, view: DocumentView) -> Sequence[Record]:
         """The lines that lead to the file, with one for an edit that is not logged yet."""
         return (*view.records, self._noticed(view, by_hand=bool(view.records))) if view.is_edited else view.records
 
-    def past(self, view: View, version: int) -> tuple[Json, int]:
+    def past(self, view: DocumentView, version: int) -> tuple[Json, int]:
         """A version of the document as it was stored, and its schema version."""
         records = self.history(view)
         if type(version) is not int or not 1 <= version <= len(records):
@@ -140,7 +140,7 @@ class Document:
         finally:
             _WRITING.remove(key)
 
-    def settle(self, view: View, *, by_hand: bool = False) -> View:
+    def settle(self, view: DocumentView, *, by_hand: bool = False) -> DocumentView:
         """Under the lock: bring the log up to the file, which the caller has found valid.
 
         A file without a log is nobody's edit, unless the caller saw it change and says so with `by_hand`.
@@ -153,7 +153,7 @@ class Document:
             return view
         return view._replace(records=self.log.read(), unfinished=None)
 
-    def write(self, view: View, state: Json, schema_version: int, kind: str, actor: str, reason: str) -> None:
+    def write(self, view: DocumentView, state: Json, schema_version: int, kind: str, actor: str, reason: str) -> None:
         """Under the lock, after `settle`: make a valid state the next version."""
         storage, name = self.place.storage, self.place.name
         check_size(len(data := pretty(state)), self.where, UNTOUCHED)
@@ -184,7 +184,7 @@ class Document:
     def _overtaken(self) -> ConflictError:
         return ConflictError(f"{self.where} was edited during this write. {UNTOUCHED} Read it again, then retry.")
 
-    def _is_unfinished(self, view: View) -> bool:
+    def _is_unfinished(self, view: DocumentView) -> bool:
         last = view.records[-1] if view.records else None
         if not last or last["base"] != view.digest or last["kind"] not in ("change", "migration"):
             return False
@@ -194,12 +194,12 @@ class Document:
         appended = self.place.storage.modified(self.place.log)
         return view.modified is None or appended is None or view.modified < appended
 
-    def _undo(self, view: View, record: Record) -> None:
+    def _undo(self, view: DocumentView, record: Record) -> None:
         version, reason = record["version"], f"Version {record['version']} never reached the file."
         new, old = (self.log.replay(records) for records in ((*view.records, record), view.records))
         self.log.append(event(version + 1, "undo", new, old, view.schema_version, record["actor"], reason))
 
-    def _noticed(self, view: View, *, by_hand: bool) -> Record:
+    def _noticed(self, view: DocumentView, *, by_hand: bool) -> Record:
         if by_hand and not self.place.is_as_committed():
             kind, actor, reason = "edit", user_name(), "Edited by hand."
         else:

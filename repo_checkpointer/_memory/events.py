@@ -7,14 +7,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from .._errors import ConflictError, CorruptionError
-from .._json import Json, Record, now
-from .._lines import CONFLICT_MARKERS, seal, unseal
-from .._storage import START
-from .._validation import builtin
-from . import patches
-from .place import Place
+import jsonpatch
+
+from .._backends import LOG_START
+from .._core.errors import ConflictError, CorruptionError
+from .._core.json import Json, Record, differences, dumps, loads, now
+from .._core.schema import builtin_schema
+from .._store.lines import CONFLICT_MARKERS, seal, unseal
+from .location import DocumentLocation
 from .values import NOTHING, digest_of
+
+PATCH_ERRORS = (jsonpatch.JsonPatchException, jsonpatch.JsonPointerException, LookupError, TypeError, ValueError)
+"""What `apply` raises for a patch that does not fit."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +35,7 @@ class Event:
 
     @classmethod
     def of(cls, record: Record) -> Event:
-        return cls(**{name: patches.copy_of(record[name]) for name in cls.__dataclass_fields__})
+        return cls(**{name: copy_of(record[name]) for name in cls.__dataclass_fields__})
 
 
 def event(version: int, kind: str, old: Json, new: Json, schema_version: int, actor: str, reason: str) -> Record:
@@ -42,7 +46,7 @@ def event(version: int, kind: str, old: Json, new: Json, schema_version: int, ac
         "at": now(),
         "actor": actor,
         "reason": reason,
-        "patch": patches.between(old, new),
+        "patch": patch_between(old, new),
         "schema_version": schema_version,
         "base": digest_of(old),
         "digest": digest_of(new),
@@ -52,11 +56,11 @@ def event(version: int, kind: str, old: Json, new: Json, schema_version: int, ac
 class EventLog:
     """Follows the log as others append to it, or git replaces it."""
 
-    def __init__(self, place: Place) -> None:
+    def __init__(self, place: DocumentLocation) -> None:
         self._place = place
         self.where = place.storage.describe(place.log)
         self._mutex = threading.Lock()
-        self._cursor = START
+        self._cursor = LOG_START
         self._records: tuple[Record, ...] = ()
 
     @property
@@ -91,22 +95,22 @@ class EventLog:
         line = self.seal(record)
         with self._mutex:
             self._cursor = self._place.storage.append(self._place.log, line, self._cursor)
-            self._records = (*records, patches.copy_of(record))
+            self._records = (*records, copy_of(record))
 
     def seal(self, record: Record) -> bytes:
-        return seal({k: v for k, v in record.items() if k != "sum"}, builtin("document_event"), self.where)
+        return seal({k: v for k, v in record.items() if k != "sum"}, builtin_schema("document_event"), self.where)
 
     def unseal(self, line: bytes, number: int) -> Record:
-        return unseal(line, builtin("document_event"), self.where, number, self.way_out, times=("at",))
+        return unseal(line, builtin_schema("document_event"), self.where, number, self.way_out, times=("at",))
 
     def replay(self, records: Sequence[Record], *, check_each: bool = False) -> Json:
         """The document after these lines, which start at the log's first."""
         state = None
         for record in records:
             try:
-                state = patches.apply(state, record["patch"])
+                state = apply_patch(state, record["patch"])
                 fits = not (check_each or record is records[-1]) or digest_of(state) == record["digest"]
-            except (*patches.MISFIT, RecursionError):
+            except (*PATCH_ERRORS, RecursionError):
                 fits = False
             if not fits:
                 raise CorruptionError(
@@ -115,8 +119,32 @@ class EventLog:
         return state
 
 
-def merge_needed(where: str, place: Place) -> ConflictError:
+def merge_needed(where: str, place: DocumentLocation) -> ConflictError:
     return ConflictError(
         f"{where}: git's conflict markers. The document was changed on two branches.\n"
         f"Resolve the conflict in the document itself, if it has one, and leave its log to: {place.command('repair')}"
     )
+
+
+def copy_of(state: Json) -> Json:
+    return loads(dumps(state))
+
+
+def apply_patch(state: Json, patch: list[Record]) -> Json:
+    """Changes `state`, and shares nothing with `patch`."""
+    return jsonpatch.apply_patch(state, copy_of(patch), in_place=True)
+
+
+def patch_between(old: Json, new: Json) -> list[Record]:
+    whole = [{"op": "replace", "path": "", "value": new}]
+    if type(old) is not type(new):
+        return whole
+    try:
+        patch: list[Record] = list(jsonpatch.make_patch(old, new))
+        # The library can take 1, 1.0 and True for the same, so put right what it passed over.
+        for path, _, value in differences(apply_patch(copy_of(old), patch), new):
+            patch.append({"op": "replace", "path": jsonpatch.JsonPointer.from_parts(path).path, "value": value})
+        exact = digest_of(apply_patch(copy_of(old), patch)) == digest_of(new)
+    except PATCH_ERRORS:
+        return whole
+    return patch if exact and len(dumps(patch)) <= len(dumps(whole)) + 1024 else whole

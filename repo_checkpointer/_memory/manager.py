@@ -13,19 +13,17 @@ from datetime import datetime
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from .._errors import ConflictError, SchemaError, UsageError
-from .._json import Json, pretty
-from .._migrations import Migrations, check_migrations, refuse_newer
-from .._secrets import Scanner
-from .._storage import Storage
+from .._backends import Storage
+from .._core.errors import ConflictError, SchemaError, UsageError
+from .._core.json import Json, pretty
+from .._core.migrations import Migrations, check_migrations, refuse_newer
+from .._core.secrets import Scanner
 from .._store.store import Store
 from .catalog import schema_copy
-from .document import UNTOUCHED, Document, View, own_version
-from .events import Event
-from .patches import copy_of
-from .place import Place
-from .rules import Rules
-from .shape import BUILT_IN, SchemaSource, Shape, converted
+from .checks import BUILT_IN, DocumentSchema, Rules, SchemaSource, converted
+from .document import UNTOUCHED, Document, DocumentView, own_version
+from .events import Event, copy_of
+from .location import DocumentLocation
 from .values import NOTHING, clean, clean_text, digest_of
 
 
@@ -60,11 +58,15 @@ class StateManager:
         if not isinstance(edit_grace, int | float) or not 0 <= edit_grace < math.inf:
             raise UsageError(f"edit_grace is a number of seconds, 0 or more, and not {edit_grace!r}.")
         name = os.fspath(path)
-        place = Place.of_file(name) if store is None else Place.in_store(Store(store), name.replace(os.sep, "/"))
+        place = (
+            DocumentLocation.of_file(name)
+            if store is None
+            else DocumentLocation.in_store(Store(store), name.replace(os.sep, "/"))
+        )
         self._document = Document(place, Scanner(secret_patterns))
         self._where, self._actor, self._edit_grace = place.where, actor, edit_grace
         self._migrations = check_migrations(migrations)
-        self._shape = Shape(schema, self._migrations.version)
+        self._shape = DocumentSchema(schema, self._migrations.version)
         self._built_in = str(schema) if schema in BUILT_IN and store is None else None
         self._version = max(self._migrations.version, self._shape.version or 1)
         self._rules = Rules(transitions, protected)
@@ -147,7 +149,7 @@ class StateManager:
         refuse_newer(stored, self._version, self._where)
         return converted(state, self._migrations, stored, self._version, self._where)
 
-    def _current(self, view: View) -> Json:
+    def _current(self, view: DocumentView) -> Json:
         state, way_out = self._upgraded(view.state, stored := view.schema_version), self._document.way_out
         if stored != self._version:
             way_out = f"That is after the steps from version {stored} to {self._version}. Mend them, or the schema."
@@ -155,12 +157,12 @@ class StateManager:
             way_out = "Mend the file. If it is the schema that has changed, add a migration."
         if self._built_in and self._shape.faults(state):
             copy = schema_copy(self._where, self._built_in)
-            if copy and not Shape(copy).faults(state):
+            if copy and not DocumentSchema(copy).faults(state):
                 way_out = f"It fits {copy}, but this program has the built-in schema. Give StateManager that path."
         self._shape.check(state, self._where, way_out)
         return state
 
-    def _begin(self) -> tuple[View, Json]:
+    def _begin(self) -> tuple[DocumentView, Json]:
         """Under the lock: log what has happened to the file. Returns it, and its state if it exists."""
         view = self._document.read()
         state = None if view.state is None else self._current(view)
@@ -175,7 +177,7 @@ class StateManager:
                 )
         return view, state
 
-    def _write(self, view: View, old: Json, new: Json, signature: tuple[str, str]) -> str:
+    def _write(self, view: DocumentView, old: Json, new: Json, signature: tuple[str, str]) -> str:
         """Returns the digest of what the file holds afterwards."""
         for fault in self._rules.faults(old, new):
             raise SchemaError(f"{self._where}: {fault.describe()}.\n{UNTOUCHED}", fault.path)

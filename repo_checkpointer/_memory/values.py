@@ -6,10 +6,10 @@ import math
 from collections.abc import Mapping
 from typing import NoReturn
 
-from .._errors import EncodingError, SchemaError
-from .._json import Json, Path, digest, dumps_sorted, format_path
-from .._limits import MAX_LINE_BYTES
-from .._secrets import Scanner
+from .._core.errors import EncodingError, SchemaError
+from .._core.json import Json, Path, digest, dumps_sorted, format_path
+from .._core.limits import MAX_LINE_BYTES
+from .._core.secrets import Scanner
 
 MAX_BYTES = MAX_LINE_BYTES // 2
 """One line of the event log must be able to hold the whole document."""

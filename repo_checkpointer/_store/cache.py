@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import base64
+import hashlib
 import zlib
+from array import array
+from bisect import bisect_left
+from collections.abc import Iterable
 
-from .._json import BAD_JSON, Json, digest, dumps, loads
-from .._storage import Storage
+from .._backends import Storage
+from .._core.json import BAD_JSON, Json, digest, dumps, loads
 
 _LAYOUT = 1
 
@@ -31,3 +36,25 @@ def write_cache(storage: Storage, name: str, content: Json) -> int:
 def _header(storage: Storage, name: str) -> bytes:
     """No schema checks a cache, so one that was written anywhere else, and came with a copy, is not read."""
     return f"{_LAYOUT} {digest(storage.describe(name).encode(errors='surrogatepass'))}\n".encode()
+
+
+class Digests:
+    """Eight bytes a name. "No" is certain; a false "yes" only costs a read of the whole log."""
+
+    def __init__(self, text: str = "") -> None:
+        self._sorted = array("Q", base64.b64decode(text))
+
+    def __contains__(self, name: str) -> bool:
+        if not self._sorted:
+            return False
+        i = bisect_left(self._sorted, number := _number(name))
+        return i < len(self._sorted) and self._sorted[i] == number
+
+    def text_with(self, names: Iterable[str]) -> str:
+        """This set and more names, in the form that the constructor takes."""
+        merged = self._sorted.tolist() + [_number(name) for name in set(names) if name not in self]
+        return base64.b64encode(array("Q", sorted(merged)).tobytes()).decode()
+
+
+def _number(name: str) -> int:
+    return int.from_bytes(hashlib.blake2b(name.encode(errors="surrogatepass"), digest_size=8).digest())

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
-from .._storage import FileStorage, Storage
+from .._backends import FileStorage, Storage
 
 # A hook inherits these, and they may be relative to another folder.
 _INHERITED = ("GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE", "GIT_PREFIX")

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import re
 
-from .._errors import CorruptionError, SchemaError, UsageError, VersionError
-from .._json import digest, parse_edited, pretty
-from .._storage import LOCAL, Storage
-from .._validation import builtin, schema_text
+from .._backends import LOCAL, Storage
+from .._core.errors import CorruptionError, SchemaError, UsageError, VersionError
+from .._core.json import digest, parse_edited, pretty
+from .._core.schema import builtin_schema, schema_text
 
 FORMAT = 1
 
@@ -95,7 +95,7 @@ def check_store(storage: Storage) -> bool:
                 f"{where}: the store has schema_version {version}, and this release reads up to {FORMAT}. "
                 "Nothing was changed. Upgrade repo-checkpointer."
             )
-        builtin("store").check(document, where)
+        builtin_schema("store").check(document, where)
     except SchemaError as error:
         raise CorruptionError(f"{error}\nRestore the file from git.") from None
     return True

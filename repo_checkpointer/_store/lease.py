@@ -10,10 +10,10 @@ from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Self
 
-from .._errors import LeaseError, UsageError
-from .._json import BAD_JSON, dumps, loads, now
-from .._storage import LOCAL, Lock, Storage
-from .._workers import in_worker, in_worker_or_undo
+from .._backends import LOCAL, Lock, Storage
+from .._core.errors import LeaseError, UsageError
+from .._core.json import BAD_JSON, dumps, loads, now
+from .._core.process import in_worker, in_worker_or_undo
 from .layout import safe_name, thread_folder
 
 if TYPE_CHECKING:

@@ -13,14 +13,14 @@ from functools import partial
 from typing import TYPE_CHECKING
 from weakref import WeakSet, WeakValueDictionary
 
-from .._errors import CorruptionError, RepoCheckpointerError
-from .._json import BAD_JSON, digest, loads, parse_edited, pretty
-from .._secrets import Scanner
-from .._storage import Storage, open_storage
-from .._validation import Schema
+from .._backends import Storage, open_storage
+from .._core.errors import CorruptionError, RepoCheckpointerError
+from .._core.json import BAD_JSON, digest, loads, parse_edited, pretty
+from .._core.schema import Schema
+from .._core.secrets import Scanner
+from .._threads.thread import SNAPSHOT_EVERY, Thread
+from .attachments import Attachments
 from .layout import LEDGER, LOG, STORE_FILE, THREADS, check_store, local, make_store, thread_folder, user_schema_name
-from .shelf import Shelf
-from .thread import SNAPSHOT_EVERY, Thread
 
 if TYPE_CHECKING:
     from .._codec import Codec
@@ -109,11 +109,11 @@ class Store:
             return None
         return Schema(parse_edited(data, self.storage.describe(name)))
 
-    def standin_codec(self, shelf: Shelf) -> Codec:
+    def standin_codec(self, attachments: Attachments) -> Codec:
         """A codec that needs none of the user's classes."""
         from .._codec import Classes, Codec
 
-        return Codec(shelf.vault, self.scanner, Classes(standins=True))
+        return Codec(attachments.vault, self.scanner, Classes(standins=True))
 
     def set_aside(self, name: str, data: bytes) -> str:
         """Keep a copy of what is about to be removed from a file. Returns where it is."""
@@ -177,3 +177,7 @@ def _close_all() -> None:
             store.close()
         except RepoCheckpointerError as error:
             _logger.warning("A snapshot in %s is behind its log: %s", store.storage.location, error)
+
+
+def folder_names(store: Store) -> list[str]:
+    return [name for name in store.storage.children(THREADS) if not name.startswith(".")]

@@ -13,10 +13,10 @@ from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointMetadata, C
 from langgraph.checkpoint.memory import InMemorySaver
 from pydantic_core import to_jsonable_python
 
-from .._errors import UsageError
-from .._langgraph import postgres_cursor, skip_sqlite_setup
-from .._saver.saver import RepoSaver
-from .._secrets import is_credential_name
+from .._core.errors import UsageError
+from .._core.secrets import is_credential_name
+from .._langgraph.compat import postgres_cursor, skip_sqlite_setup
+from .._langgraph.saver import RepoSaver
 from .serializer import flattened
 
 
@@ -38,7 +38,7 @@ def parent_of(saved: CheckpointTuple) -> str | None:
     return saved.parent_config["configurable"].get("checkpoint_id") if saved.parent_config else None
 
 
-class End:
+class SaverAdapter:
     """Any saver, through its public methods. Its latest checkpoint is the one with the highest id."""
 
     def __init__(self, saver: BaseCheckpointSaver[Any]) -> None:
@@ -73,10 +73,10 @@ class End:
         return nullcontext()
 
 
-class OurEnd(End):
+class RepoSaverAdapter(SaverAdapter):
     def __init__(self, saver: RepoSaver) -> None:
         super().__init__(saver)
-        self.store, self.book = saver._store, saver.ledger._book
+        self.store, self.call_store = saver._store, saver.ledger._call_store
 
     def thread_ids(self) -> list[str]:
         return list(self.store.thread_ids())
@@ -98,7 +98,7 @@ class OurEnd(End):
         return cast(RepoSaver, self.saver).lease(thread_id, timeout=0)
 
 
-class _MemoryEnd(End):
+class _MemoryAdapter(SaverAdapter):
     """It keeps an id as it was given, which need not be text, and reading one that it lacks adds it."""
 
     def thread_ids(self) -> list[str]:
@@ -120,7 +120,7 @@ class _MemoryEnd(End):
         return thread_id if thread_id in storage else next((n for n in storage if str(n) == thread_id), thread_id)
 
 
-class _SqlEnd(End):
+class _SqlAdapter(SaverAdapter):
     """Listing through the saver would load every value of every checkpoint."""
 
     writes_table: str
@@ -150,7 +150,7 @@ class _SqlEnd(End):
         return cast(CheckpointMetadata, to_jsonable_python(flattened(metadata), fallback=str))
 
 
-class _SqliteEnd(_SqlEnd):
+class _SqliteAdapter(_SqlAdapter):
     writes_table = "writes"
 
     def __init__(self, saver: Any, *, is_source: bool) -> None:
@@ -171,7 +171,7 @@ class _SqliteEnd(_SqlEnd):
         return "task_path" if self._has_paths else "''"
 
 
-class _PostgresEnd(_SqlEnd):
+class _PostgresAdapter(_SqlAdapter):
     writes_table = "checkpoint_writes"
 
     def __init__(self, saver: Any) -> None:
@@ -186,20 +186,20 @@ class _PostgresEnd(_SqlEnd):
             return [tuple(row.values()) for row in cursor.fetchall()]
 
 
-def end_for(saver: object, *, is_source: bool) -> End:
+def end_for(saver: object, *, is_source: bool) -> SaverAdapter:
     if not isinstance(saver, BaseCheckpointSaver):
         raise UsageError(
             f"The {'source' if is_source else 'target'} must be a checkpointer, not a {type(saver).__name__}. "
             "Pass RepoSaver(...), or what `with SqliteSaver.from_conn_string(...) as saver` gives."
         )
     if isinstance(saver, RepoSaver):
-        return OurEnd(saver)
+        return RepoSaverAdapter(saver)
     # A subclass may keep its data elsewhere.
     if type(saver) is InMemorySaver:
-        return _MemoryEnd(saver)
+        return _MemoryAdapter(saver)
     if type(saver) is _loaded("sqlite", "SqliteSaver"):
-        return _SqliteEnd(saver, is_source=is_source)
-    return _PostgresEnd(saver) if type(saver) is _loaded("postgres", "PostgresSaver") else End(saver)
+        return _SqliteAdapter(saver, is_source=is_source)
+    return _PostgresAdapter(saver) if type(saver) is _loaded("postgres", "PostgresSaver") else SaverAdapter(saver)
 
 
 def _loaded(package: str, name: str) -> object:

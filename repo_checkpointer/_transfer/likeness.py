@@ -7,7 +7,7 @@ from typing import Any
 
 from langgraph.checkpoint.serde import jsonplus as wire
 
-from .._json import digest
+from .._core.json import digest
 from .serializer import StandinSerializer, unpack
 
 _SERIALIZER = StandinSerializer()

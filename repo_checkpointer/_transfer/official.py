@@ -14,15 +14,15 @@ from urllib.parse import unquote
 
 from langgraph.checkpoint.base import BaseCheckpointSaver
 
-from .._errors import ConflictError, CorruptionError, StorageError, UsageError, VersionError, command
-from .._migrations import Migrations
-from .._saver.saver import RepoSaver
-from .._storage import open_storage, real_path
-from .._storage.table import TABLE
+from .._backends import open_storage, real_path
+from .._backends.sql import TABLE
+from .._core.errors import ConflictError, CorruptionError, StorageError, UsageError, VersionError, command
+from .._core.migrations import Migrations
+from .._langgraph.saver import RepoSaver
 from .._store.store import Store
-from .ends import End, OurEnd
+from .ends import RepoSaverAdapter, SaverAdapter
 from .serializer import StandinSerializer
-from .threads import Outcome, copy_one
+from .threads import CopyResult, copy_one
 
 Saver = BaseCheckpointSaver[Any]
 
@@ -45,14 +45,14 @@ def standin_saver(store: Store, *, private: Iterable[str] = (), state_version: i
     return saver
 
 
-def export_thread(store: Store, target: End, thread_id: str) -> Outcome:
+def export_thread(store: Store, target: SaverAdapter, thread_id: str) -> CopyResult:
     """In the state version of its latest checkpoint."""
     try:
         head = store.thread(thread_id).read(lambda history: history.latest())
     except (ConflictError, CorruptionError, VersionError) as error:
-        return Outcome(thread_id, error=error)
+        return CopyResult(thread_id, error=error)
     saver = standin_saver(store, state_version=head.state.state_version if head else 1)
-    return copy_one(OurEnd(saver), target, thread_id)
+    return copy_one(RepoSaverAdapter(saver), target, thread_id)
 
 
 def open_official(location: str, *, is_source: bool) -> AbstractContextManager[Saver]:
@@ -135,7 +135,7 @@ def _postgres(url: str, is_source: bool) -> Iterator[Saver]:
         from psycopg.conninfo import make_conninfo
         from psycopg.rows import dict_row
 
-        from .._storage.postgres.address import parse_address
+        from .._backends.postgres_url import parse_address
     except ImportError as error:
         raise _needs("postgres", error) from error
     address = parse_address(url)

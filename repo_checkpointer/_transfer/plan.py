@@ -7,13 +7,13 @@ from typing import NamedTuple, NoReturn
 
 from langgraph.checkpoint.base import CheckpointTuple
 
-from .._errors import ConflictError
-from .._history.fold import History
-from .._langgraph import RESUME
-from .ends import End, Key, OurEnd, parent_of
+from .._core.errors import ConflictError
+from .._threads.channels import RESUME
+from .._threads.history import History
+from .ends import Key, RepoSaverAdapter, SaverAdapter, parent_of
 from .likeness import alike
 from .transcripts import pointers_of
-from .writes import NO_WRITES, Task, tasks_of
+from .writes import NO_WRITES, TaskWrites, tasks_of
 
 _WAY_OUT = "Nothing of it was copied. Delete the one that you do not want, or copy into another store."
 
@@ -29,13 +29,13 @@ class Plan(NamedTuple):
     left_out: int = 0
 
 
-def fetch(end: End, thread_id: str, key: Key) -> CheckpointTuple:
+def fetch(end: SaverAdapter, thread_id: str, key: Key) -> CheckpointTuple:
     if (saved := end.get(thread_id, key)) is None:
         raise ConflictError(f"its checkpoint {key.id} was deleted during the copy. Run the copy again.")
     return saved
 
 
-def plan_for(source: End, target: End, thread_id: str, keys: list[Key]) -> Plan:
+def plan_for(source: SaverAdapter, target: SaverAdapter, thread_id: str, keys: list[Key]) -> Plan:
     if not (held := target.keys(thread_id)):
         return Plan(set(keys), set(), {}, False)
     known, present = set(keys), set(held)
@@ -62,7 +62,7 @@ def plan_for(source: End, target: End, thread_id: str, keys: list[Key]) -> Plan:
             # Only a hand edit changes a checkpoint and keeps its id.
             if _is_edited(target, thread_id, key):
                 is_ahead = True
-            elif not isinstance(target, OurEnd) or _is_edited(source, thread_id, key):
+            elif not isinstance(target, RepoSaverAdapter) or _is_edited(source, thread_id, key):
                 amended.add(key)
             else:
                 raise ConflictError(f"its checkpoint {key.id} has other values in the target. {_WAY_OUT}")
@@ -77,13 +77,15 @@ def plan_for(source: End, target: End, thread_id: str, keys: list[Key]) -> Plan:
     return Plan(missing, amended, tasks, is_ahead, left_out)
 
 
-def _missing(source: End, target: End, thread_id: str, keys: list[Key], present: set[Key]) -> tuple[set[Key], int]:
+def _missing(
+    source: SaverAdapter, target: SaverAdapter, thread_id: str, keys: list[Key], present: set[Key]
+) -> tuple[set[Key], int]:
     """A log would take an older checkpoint for the latest, so those stay out, as after a prune."""
     missing, left_out, passed = set(), set(), set()
     for key in reversed(keys):
         if key in present:
             passed.add(key.ns)
-        elif key.ns in passed and isinstance(target, OurEnd):
+        elif key.ns in passed and isinstance(target, RepoSaverAdapter):
             left_out.add(key)
         else:
             missing.add(key)
@@ -93,7 +95,7 @@ def _missing(source: End, target: End, thread_id: str, keys: list[Key], present:
     return missing, len(left_out)
 
 
-def _newer_tasks(theirs: dict[str, Task], ours: dict[str, Task], *, compare: bool) -> tuple[set[str], bool]:
+def _newer_tasks(theirs: dict[str, TaskWrites], ours: dict[str, TaskWrites], *, compare: bool) -> tuple[set[str], bool]:
     """The tasks of which the source has more, and whether the target has more of any."""
     newer, is_ahead = set(), False
     for name in theirs | ours:
@@ -108,11 +110,11 @@ def _newer_tasks(theirs: dict[str, Task], ours: dict[str, Task], *, compare: boo
     return newer, is_ahead
 
 
-def _is_replaced(there: Task, here: Task) -> bool:
+def _is_replaced(there: TaskWrites, here: TaskWrites) -> bool:
     return not all(alike(there.special[c], here.special[c]) for c in there.special.keys() & here.special.keys())
 
 
-def _answers(task: Task) -> list[object]:
+def _answers(task: TaskWrites) -> list[object]:
     """Each answer to a task's questions is added to one list."""
     answers = task.special.get(RESUME)
     return answers if type(answers) is list else []
@@ -127,8 +129,8 @@ def _same_values(theirs: CheckpointTuple, ours: CheckpointTuple) -> bool:
     return there.keys() == here.keys() and all(alike(value, here[channel]) for channel, value in there.items())
 
 
-def _is_edited(end: End, thread_id: str, key: Key) -> bool:
-    if not isinstance(end, OurEnd):
+def _is_edited(end: SaverAdapter, thread_id: str, key: Key) -> bool:
+    if not isinstance(end, RepoSaverAdapter):
         return False
     thread = end.store.thread(thread_id)
 

@@ -21,11 +21,11 @@ from langgraph.store.base import Item
 from langgraph.types import Interrupt, Send
 from pydantic import BaseModel, ValidationError
 
-from .._codec import Classes, Foreign, messages
-from .._codec.arrays import build_array
+from .._codec import Classes, UnloadedObject
+from .._codec.builtins import build_array
 from .._codec.classes import name_of
-from .._errors import CorruptionError, MissingError
-from .._langgraph import channel_types
+from .._codec.langchain import MESSAGE_BY_CLASS, channel_types
+from .._core.errors import CorruptionError, MissingError
 
 _OFFICIAL = wire.JsonPlusSerializer(allowed_msgpack_modules=None)
 _STOCK = Classes(standins=True)
@@ -40,7 +40,7 @@ def _hashable(item: Any) -> Any:
 _ADDRESSES = (getattr(ipaddress, f"IPv{v}{kind}") for v in "46" for kind in ("Address", "Interface", "Network"))
 _PLAIN = (dt.date, dt.time, dt.timedelta, dt.timezone, Decimal, UUID, ZoneInfo, deque, Interrupt, *_ADDRESSES)
 _CALLABLE: dict[str, Callable[..., Any]] = {
-    **{name_of(cls): cls for cls in (*_PLAIN, *messages.BY_CLASS)},
+    **{name_of(cls): cls for cls in (*_PLAIN, *MESSAGE_BY_CLASS)},
     **{f"{module}:PosixPath": pathlib.Path for module in ("pathlib", "pathlib._local")},
     "builtins:set": lambda items: set(map(_hashable, items)),
     "builtins:frozenset": lambda items: frozenset(map(_hashable, items)),
@@ -107,14 +107,14 @@ def _build(code: int, content: Any) -> Any:
         if known:
             return known(given)
         if _SECRET_CLASS.search(name):
-            return Foreign("secret", name, {"value": given})
-        return Foreign("enum", name, {"value": given, "flat": True})
+            return UnloadedObject("secret", name, {"value": given})
+        return UnloadedObject("enum", name, {"value": given, "flat": True})
     if code == wire.EXT_CONSTRUCTOR_POS_ARGS:
-        return known(*given) if known else Foreign("object", name, {"args": given, "flat": True})
+        return known(*given) if known else UnloadedObject("object", name, {"args": given, "flat": True})
     if not known:
         fields = given if type(given) is dict and all(type(key) is str for key in given) else {"root": given}
         tag = "dataclass" if code == wire.EXT_CONSTRUCTOR_KW_ARGS else "model"
-        return Foreign(tag, name, {"fields": fields, "flat": True})
+        return UnloadedObject(tag, name, {"fields": fields, "flat": True})
     try:
         return known(**given)
     except ValidationError:
@@ -133,7 +133,7 @@ def _lowered(value: Any) -> Any:
     cls = type(value)
     if cls is str or cls is int or value is None:
         return value
-    if cls is Foreign:
+    if cls is UnloadedObject:
         return _lowered_foreign(value)
     if cls is channel_types().DeltaSnapshot:
         return cls(_lowered(value.value))
@@ -148,7 +148,7 @@ def _lowered(value: Any) -> Any:
         return _ext(wire.EXT_CONSTRUCTOR_POS_ARGS, name_of(cls), [value.node, _lowered(value.arg), *timeout])
     if isinstance(value, Item):
         return _ext(wire.EXT_PYDANTIC_V1, name_of(cls), _lowered(value.dict()))
-    if cls in messages.BY_CLASS or cls is Interrupt or _STOCK.find(name_of(cls)):
+    if cls in MESSAGE_BY_CLASS or cls is Interrupt or _STOCK.find(name_of(cls)):
         if isinstance(value, BaseModel):
             return _model(name_of(cls), dict(value))
         if (fields := _fields_of(value)) is not None:
@@ -156,7 +156,7 @@ def _lowered(value: Any) -> Any:
     return value
 
 
-def _lowered_foreign(value: Foreign) -> Any:
+def _lowered_foreign(value: UnloadedObject) -> Any:
     parts = value.parts
     if "args" in parts:
         return _ext(wire.EXT_CONSTRUCTOR_POS_ARGS, value.name, _lowered(parts["args"]))
@@ -178,7 +178,7 @@ def _model(name: str, fields: dict[str, Any]) -> ormsgpack.Ext:
 
 def flattened(value: Any) -> Any:
     """What pydantic's `model_dump` makes of a field: its models and dataclasses become dicts."""
-    if type(value) is Foreign:
+    if type(value) is UnloadedObject:
         fields = value.parts.get("fields")
         if fields is None:
             return value
@@ -195,7 +195,7 @@ def flattened(value: Any) -> Any:
 def _key(key: Any) -> Any:
     if type(key) is tuple:
         return tuple(map(_key, key))
-    return key.parts["value"] if type(key) is Foreign and "value" in key.parts else key
+    return key.parts["value"] if type(key) is UnloadedObject and "value" in key.parts else key
 
 
 def _fields_of(value: Any) -> dict[str, Any] | None:

@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, suppress
 from typing import NoReturn
 
-from .._errors import ConflictError, CorruptionError, LeaseError, SchemaError, UsageError
-from .._ledger.book import Book
+from .._backends import LOCAL, FileStorage, Stamp, Storage
+from .._core.errors import ConflictError, CorruptionError, LeaseError, SchemaError, UsageError
+from .._ledger.call_store import CallStore
 from .._memory.document import Document
-from .._memory.place import DOCUMENTS, Place, is_stored_name
-from .._storage import LOCAL, FileStorage, Stamp, Storage
+from .._memory.location import DOCUMENTS, DocumentLocation, is_stored_name
 from .._store.layout import SNAPSHOT, STORE_FILE, THREADS, local, scaffold
 from .._store.lease import lease_holder
 from .._store.store import Store
@@ -118,7 +118,7 @@ def _check_idle(store: Store) -> None:
     for thread_id in {*store.thread_ids(), *storage.children(local(THREADS))}:
         if holder := lease_holder(storage, thread_id):
             _busy(storage, f"the thread {thread_id!r} is leased by {holder}")
-    for entry in Book(store).entries(only_open=True):
+    for entry in CallStore(store).entries(only_open=True):
         if entry.status == "running":
             _busy(storage, f"a call of {entry.record['tool']} is running")
 
@@ -148,7 +148,7 @@ def _follows_a_log(store: Store, name: str) -> bool:
             thread_id = store.thread_id_in(folder)
             return thread_id is not None and store.thread(thread_id).snapshot.edited() is None
         if name.startswith(f"{DOCUMENTS}/") and is_stored_name(inner := name.partition("/")[2]):
-            return not Document(Place.in_store(store, inner), store.scanner).read().is_edited
+            return not Document(DocumentLocation.in_store(store, inner), store.scanner).read().is_edited
     return False
 
 

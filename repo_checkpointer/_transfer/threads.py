@@ -10,17 +10,17 @@ from typing import Any, NamedTuple
 
 from langgraph.checkpoint.base import BaseCheckpointSaver, ChannelVersions, Checkpoint, CheckpointTuple
 
-from .._errors import ConflictError, EncodingError, RepoCheckpointerError, StorageError, UsageError
-from .._langgraph import channel_types
+from .._codec.langchain import channel_types
+from .._core.errors import ConflictError, EncodingError, RepoCheckpointerError, StorageError, UsageError
 from . import transcripts
 from .calls import copy_calls
-from .ends import End, Key, OurEnd, config_for, end_for, parent_of
+from .ends import Key, RepoSaverAdapter, SaverAdapter, config_for, end_for, parent_of
 from .plan import Plan, fetch, plan_for
 from .versions import NOTHING_HELD, Held, with_numbers, with_text
 from .writes import batches, paths_of, tasks_of
 
 
-class Outcome(NamedTuple):
+class CopyResult(NamedTuple):
     """How the copy of one thread went."""
 
     thread_id: str
@@ -63,8 +63,10 @@ def copy_threads(
     return added
 
 
-def chosen(source: End, target: End, thread_ids: Iterable[object] | None) -> list[str]:
-    places = {end.store.storage.location if isinstance(end, OurEnd) else id(end.saver) for end in (source, target)}
+def chosen(source: SaverAdapter, target: SaverAdapter, thread_ids: Iterable[object] | None) -> list[str]:
+    places = {
+        end.store.storage.location if isinstance(end, RepoSaverAdapter) else id(end.saver) for end in (source, target)
+    }
     if len(places) == 1:
         raise UsageError("The source and the target are the same. To copy within a saver, use its copy_thread().")
     if thread_ids is None:
@@ -76,7 +78,7 @@ def chosen(source: End, target: End, thread_ids: Iterable[object] | None) -> lis
     return names
 
 
-def copy_one(source: End, target: End, thread_id: str) -> Outcome:
+def copy_one(source: SaverAdapter, target: SaverAdapter, thread_id: str) -> CopyResult:
     """A failure of the disk or the database is raised. One that concerns this thread alone is returned."""
     job = _Copy(source, target, thread_id)
     try:
@@ -86,7 +88,7 @@ def copy_one(source: End, target: End, thread_id: str) -> Outcome:
     except RepoCheckpointerError as error:
         partial = "\nThe target has only the start of this thread. Do not resume it there." if job.is_changed else ""
         error.args = (f"Thread {thread_id!r}: {error}{partial}",)
-        return Outcome(thread_id, job.added, job.is_changed, error=error)
+        return CopyResult(thread_id, job.added, job.is_changed, error=error)
 
 
 class _Parent(NamedTuple):
@@ -100,13 +102,13 @@ class _Parent(NamedTuple):
 class _Copy:
     """Oldest first, so a copy that is cut short is the start of the thread, and the next one goes on from there."""
 
-    def __init__(self, source: End, target: End, thread_id: str) -> None:
+    def __init__(self, source: SaverAdapter, target: SaverAdapter, thread_id: str) -> None:
         self._source, self._target, self._id = source, target, thread_id
         self._first_version = target.saver.get_next_version(None, None)
         self._last = _Parent()
         self.added, self.is_changed = 0, False
 
-    def run(self) -> Outcome:
+    def run(self) -> CopyResult:
         source, target = self._source, self._target
         keys = source.keys(self._id)
         self._check_latest(keys)
@@ -119,7 +121,7 @@ class _Copy:
                     with self._refusals(key):
                         self._copy(key, plan)
         notes = self._notes(plan, calls)
-        return Outcome(self._id, self.added, self.is_changed, tuple(notes))
+        return CopyResult(self._id, self.added, self.is_changed, tuple(notes))
 
     def _notes(self, plan: Plan, calls: int) -> Iterator[str]:
         if plan.is_ahead:
@@ -134,11 +136,11 @@ class _Copy:
         for key in [key for key in keys if not key.ns][-1:]:
             saved = fetch(self._source, self._id, key)
             transcripts.check_target(saved, self._target)
-            if not isinstance(self._target, OurEnd):
+            if not isinstance(self._target, RepoSaverAdapter):
                 with self._refusals(key):
                     self._target.saver.serde.dumps_typed(saved.checkpoint["channel_values"])
         highest = {key.ns: key for key in sorted(keys)}
-        if not isinstance(self._target, OurEnd) and highest != {key.ns: key for key in keys}:
+        if not isinstance(self._target, RepoSaverAdapter) and highest != {key.ns: key for key in keys}:
             raise ConflictError(
                 "its latest checkpoint does not have the highest id, as after a merge, so the target would resume "
                 "from another. Save a new one with graph.update_state(config, None), or prune the thread first."

@@ -9,9 +9,9 @@ from uuid import NAMESPACE_OID, uuid5
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
 
-from .._errors import UsageError
-from .._langgraph import channel_types
-from .ends import End
+from .._codec.langchain import channel_types
+from .._core.errors import UsageError
+from .ends import SaverAdapter
 
 
 def pointers_of(saved: CheckpointTuple | None) -> dict[str, Any]:
@@ -19,7 +19,7 @@ def pointers_of(saved: CheckpointTuple | None) -> dict[str, Any]:
     return {channel: value for channel, value in values.items() if type(value) is channel_types().TranscriptRef}
 
 
-def check_target(saved: CheckpointTuple, target: End) -> None:
+def check_target(saved: CheckpointTuple, target: SaverAdapter) -> None:
     if (pointers := pointers_of(saved)) and not target.has_transcripts:
         raise UsageError(
             f"its channel {min(pointers)!r} is a TranscriptChannel, which {type(target.saver).__name__} cannot store. "
@@ -28,8 +28,8 @@ def check_target(saved: CheckpointTuple, target: End) -> None:
 
 
 def additions(
-    source: End,
-    target: End,
+    source: SaverAdapter,
+    target: SaverAdapter,
     saved: CheckpointTuple,
     parent: RunnableConfig,
     inherited: Mapping[str, tuple[Any, Any]],

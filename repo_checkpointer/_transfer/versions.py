@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 from langgraph.checkpoint.base import Checkpoint
 
-from .._errors import UsageError
-from .._json import digest, dumps_sorted
+from .._core.errors import UsageError
+from .._core.json import digest, dumps_sorted
 from .likeness import exact_mark
 
 

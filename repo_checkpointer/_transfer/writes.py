@@ -7,40 +7,29 @@ from typing import Any, NamedTuple
 
 from langgraph.checkpoint.base import WRITES_IDX_MAP, CheckpointTuple
 
-from .._langgraph import (
-    BRANCH,
-    CONTROL_WRITES,
-    JOIN,
-    NULL_TASK,
-    PULL,
-    PULL_PATH,
-    PUSH,
-    PUSH_PATH,
-    RESUME,
-    START,
-    task_id,
-)
-from .._saver.triggers import triggers
+from .._langgraph.compat import task_id
+from .._langgraph.save import triggers
+from .._threads.channels import BRANCH, CONTROL_WRITES, JOIN, NULL_TASK, PULL, PULL_PATH, PUSH, PUSH_PATH, RESUME, START
 from .ends import Slot
 
 Write = tuple[str, Any]
 
 
-class Task(NamedTuple):
+class TaskWrites(NamedTuple):
     """One task's writes. `special` is by channel, since a later write there replaces an earlier one."""
 
     special: dict[str, Any]
     regular: list[Write]
 
 
-NO_WRITES = Task({}, [])
+NO_WRITES = TaskWrites({}, [])
 
 
-def tasks_of(saved: CheckpointTuple) -> dict[str, Task]:
+def tasks_of(saved: CheckpointTuple) -> dict[str, TaskWrites]:
     """In the saver's order."""
-    tasks: dict[str, Task] = {}
+    tasks: dict[str, TaskWrites] = {}
     for task, channel, value in saved.pending_writes or ():
-        special, regular = tasks.setdefault(task, Task({}, []))
+        special, regular = tasks.setdefault(task, TaskWrites({}, []))
         if channel in WRITES_IDX_MAP:
             special[channel] = value
         else:
@@ -59,7 +48,7 @@ def paths_of(saved: CheckpointTuple, tasks: Sequence[str], slots: Sequence[Slot]
     return stored | dict.fromkeys(unnamed, "") if stored else {task: f"{i:010}" for i, task in enumerate(tasks)}
 
 
-def batches(task: Task, indexes: Sequence[int]) -> Iterator[list[Write]]:
+def batches(task: TaskWrites, indexes: Sequence[int]) -> Iterator[list[Write]]:
     """Calls of `put_writes` that store each write under its index, and end with the task's last word.
 
     An index is a place in a call. Special writes take up places but have indexes of their own, so one fills each gap.

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from .._errors import command
-from .._json import Record
+from .._core.errors import command
+from .._core.json import Record
+from .._core.text import inline
 from .calls import SHORT_ID
-from .text import inline
 
 
 def advice(view: Record, command_line: Callable[..., str] = command) -> list[Record]:

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from .._json import Json, Record
-from .._ledger.book import Book, Entry
-from .._ledger.journal import checkpoints_of
-from .state import shown
-from .text import PRIVATE, inline
+from .._core.json import Record
+from .._core.text import inline
+from .._ledger.call_log import call_field, checkpoints_of
+from .._ledger.call_store import CallStore, StoredCall
 
 SHORT_ID = 12
 
 
-def call_view(entry: Entry) -> Record:
+def call_view(entry: StoredCall) -> Record:
     """It has the fields of a `Call`."""
     record = entry.record
     return {
@@ -27,13 +26,9 @@ def call_view(entry: Entry) -> Record:
     }
 
 
-def call_field(record: Record, name: str) -> Json:
-    return PRIVATE if name in record.get("private", ()) else shown(record.get(name))
-
-
-def done_calls(book: Book, thread_id: str, checkpoint_id: str) -> list[Record]:
+def done_calls(call_store: CallStore, thread_id: str, checkpoint_id: str) -> list[Record]:
     """The finished calls that a root checkpoint's tasks made, in their subgraphs too."""
-    done = (entry for entry in book.entries(thread_id) if entry.status == "done")
+    done = (entry for entry in call_store.entries(thread_id) if entry.status == "done")
     return [call_view(entry) for entry in done if checkpoints_of(entry.record).get("") == checkpoint_id]
 
 

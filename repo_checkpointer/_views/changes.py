@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from itertools import zip_longest
 
-from .._history.paths import changed_paths
-from .._json import ABSENT, Json, Path, Record, format_path, same, tag_of
-from .._plain import plain
+from .._core.json import ABSENT, Json, Path, Record, format_path, same, tag_of
+from .._core.paths import changed_paths
+from .._core.tags import plain
+from .._core.text import gist, inline, shown
 from .messages import as_message, overwritten
-from .state import State, shown
-from .text import gist, inline
+from .state import State
 
 
 def changes_between(old: State, new: State) -> list[Record]:

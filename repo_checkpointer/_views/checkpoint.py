@@ -2,34 +2,35 @@
 
 from __future__ import annotations
 
-from .._errors import MissingError
-from .._history.fold import Checkpoint, History
-from .._history.status import (
+from .._core.errors import MissingError
+from .._core.json import Json, Record, tag_of
+from .._core.text import shown
+from .._ledger.call_store import CallStore
+from .._store.lease import lease_holder
+from .._threads.channels import INTERRUPT, PULL_PATH, RETURN, SENDS, START, is_state
+from .._threads.edit_warnings import edit_warnings
+from .._threads.edits import Edit
+from .._threads.history import Checkpoint, History
+from .._threads.status import (
+    delta_histories,
     metadata_field,
     node_of,
     open_sends,
     open_subgraphs,
     outputs,
-    replays,
     status_of,
     step_of,
     valueless_channels,
 )
-from .._json import Json, Record, tag_of
-from .._langgraph import INTERRUPT, PULL_PATH, RETURN, SENDS, START, is_state
-from .._ledger.book import Book
-from .._store.cautions import cautions
-from .._store.edits import Edit
-from .._store.lease import lease_holder
-from .._store.thread import Thread
+from .._threads.thread import Thread
 from .calls import call_view, done_calls
 from .changes import changes_between, written
 from .places import find_checkpoint, graph_name
-from .state import State, shown, state_of, state_view, unless_private
+from .state import State, state_of, state_view, unless_private
 from .threads import HandEdit, hand_edit
 
 
-def thread_view(book: Book, thread: Thread, name: str | None = None) -> Record:
+def thread_view(call_store: CallStore, thread: Thread, name: str | None = None) -> Record:
     """The checkpoint that `name` stands for, or the latest."""
 
     def look(history: History) -> Record:
@@ -43,18 +44,18 @@ def thread_view(book: Book, thread: Thread, name: str | None = None) -> Record:
             "latest": checkpoint is head,
             "subgraphs": [found for found in subgraphs if found["status"] != "done"],
             "pending_edit": edit_changes(history, edit) if edit else None,
-            "edit_notes": list(cautions(history, edit)) if edit else [],
+            "edit_notes": list(edit_warnings(history, edit)) if edit else [],
             "refused_edit": refusal,
             "missing": _missing(history, [checkpoint, *inner]) if checkpoint else None,
         }
 
     view: Record = {"thread_id": thread.id} | thread.read(look, whole=name is not None)
-    calls = [call_view(entry) for entry in book.entries(thread.id, only_open=True)] if view["latest"] else []
+    calls = [call_view(entry) for entry in call_store.entries(thread.id, only_open=True)] if view["latest"] else []
     is_open = view["latest"] and view["checkpoint"] and view["status"] != "done"
-    view["done_calls"] = done_calls(book, thread.id, view["checkpoint"]) if is_open else []
+    view["done_calls"] = done_calls(call_store, thread.id, view["checkpoint"]) if is_open else []
     if any(call["status"] == "in_doubt" for call in calls):
         view["status"] = "in_doubt"
-    return view | {"open_calls": calls, "leased_by": lease_holder(book.store.storage, thread.id)}
+    return view | {"open_calls": calls, "leased_by": lease_holder(call_store.store.storage, thread.id)}
 
 
 def checkpoint_view(history: History, checkpoint: Checkpoint, edit: Edit | None = None) -> Record:
@@ -152,7 +153,7 @@ def _missing(history: History, checkpoints: list[Checkpoint]) -> str | None:
     for checkpoint in checkpoints:
         values += [*checkpoint.state.values.values(), *(write.value for write in checkpoint.writes.values())]
         deltas = history.delta_channels.intersection(valueless_channels(checkpoint))
-        for channel, (seed, writes) in replays(history, checkpoint, deltas).items():
+        for channel, (seed, writes) in delta_histories(history, checkpoint, deltas).items():
             values += [write.value for write in writes] + ([seed.state.values[channel]] if seed else [])
     try:
         for value in values:

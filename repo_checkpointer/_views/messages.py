@@ -6,11 +6,10 @@ from collections.abc import Sequence
 from functools import reduce
 from operator import getitem
 
-from .._json import ABSENT, BAD_JSON, Json, Record, loads, tag_of
-from .._langgraph import REMOVE_ALL
-from .._plain import plain
-from .._store.steps import overwrite_path
-from .text import inline
+from .._core.json import ABSENT, BAD_JSON, Json, Record, loads, tag_of
+from .._core.tags import plain
+from .._core.text import inline
+from .._threads.channels import REMOVE_ALL, overwrite_path
 
 _ROLES = {"user": "human", "assistant": "ai"} | {
     role: role for role in ("human", "ai", "system", "developer", "tool", "function", "remove")

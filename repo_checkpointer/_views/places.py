@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from itertools import pairwise
 
-from .._errors import UsageError
-from .._history.fold import Checkpoint, History
-from .._history.status import step_of
+from .._core.errors import UsageError
+from .._threads.history import Checkpoint, History
+from .._threads.status import step_of
 
 # LangGraph's ids start with the time, so a whole run can share the first eight characters.
 _LEAST_LENGTH = 13
@@ -56,5 +56,5 @@ def find_checkpoint(history: History, thread_id: str, name: str | None) -> Check
         examples = ", ".join(checkpoint.id[:length] for checkpoint in found[:4]) + (", …" if len(found) > 4 else "")
         raise UsageError(f"{name!r} could be {len(found)} checkpoints of {thread_id!r}: {examples}. Name one of them.")
     what = f"step {name}" if is_step else f"checkpoint {name!r}"
-    log = history.outside.command("log", thread_id)
+    log = history.attachments.command("log", thread_id)
     raise UsageError(f"The thread {thread_id!r} has no {what}. List them with: {log}")

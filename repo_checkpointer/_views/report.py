@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from .._errors import RepoCheckpointerError
-from .._json import Record, now
-from .._ledger.book import Book
+from .._core.errors import RepoCheckpointerError
+from .._core.json import Record, now
+from .._ledger.call_store import CallStore
 from .advice import advice
 from .calls import call_view
 from .checkpoint import thread_view
@@ -17,20 +17,24 @@ from .timeline import Timeline
 Progress = Callable[[list[Any], str], Iterable[Any]]
 
 
-def report_view(book: Book, names: list[str], limit: int, progress: Progress, *, whole_store: bool) -> Record:
+def report_view(
+    call_store: CallStore, names: list[str], limit: int, progress: Progress, *, whole_store: bool
+) -> Record:
     """A row for each of these folders' threads, and details for the newest `limit`."""
-    rows = newest_first(thread_rows(book, progress(names, "Reading threads")))
+    rows = newest_first(thread_rows(call_store, progress(names, "Reading threads")))
     details = []
     for row in progress([row for row in rows if row["status"] != DAMAGED][:limit], "Reading histories"):
-        thread = book.store.thread(row["thread_id"])
+        thread = call_store.store.thread(row["thread_id"])
         try:
-            view = thread_view(book, thread)
-            calls = [call_view(entry) for entry in book.entries(thread.id)]
+            view = thread_view(call_store, thread)
+            calls = [call_view(entry) for entry in call_store.entries(thread.id)]
             details.append(view | {"how_to_go_on": advice(view), "events": Timeline(thread).news(), "calls": calls})
         except RepoCheckpointerError as error:
             row.update(damaged_row(thread.id, error))
     # A business key outlives its thread, and can be used outside any. Damage would stop this search.
-    is_searched = whole_store and book.key_ids() and not any(row["fault"] for row in rows)
+    is_searched = whole_store and call_store.key_ids() and not any(row["fault"] for row in rows)
     known = {row["thread_id"] for row in rows}
-    others = [call_view(e) for e in book.entries() if e.record.get("thread_id") not in known] if is_searched else []
+    others = (
+        [call_view(e) for e in call_store.entries() if e.record.get("thread_id") not in known] if is_searched else []
+    )
     return {"made_at": now(), "threads": rows, "details": details, "other_calls": others}

@@ -5,15 +5,15 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import NamedTuple
 
-from .._history import status
-from .._history.fold import Checkpoint, History, Line
-from .._history.values import Value
-from .._json import Json, Record, tag_of
-from .._plain import plain
-from .._store.edits import Edit
-from .._store.snapshot import channels_of
+from .._core.json import Json, Record, tag_of
+from .._core.tags import plain
+from .._core.text import OPAQUE, PRIVATE, shown
+from .._threads.edits import Edit
+from .._threads.history import Checkpoint, History, Line
+from .._threads.snapshot import channels_of
+from .._threads.status import PRIVATE_VALUE
+from .._threads.values import Value
 from .messages import conversation, replay
-from .text import OPAQUE, PRIVATE
 
 
 class State(NamedTuple):
@@ -63,12 +63,6 @@ def state_view(state: State) -> Record:
     }
 
 
-def shown(stored: Json) -> Json:
-    """A value without its tags."""
-    tag = tag_of(stored)
-    return OPAQUE if tag == "opaque" else PRIVATE if tag == "private" else plain(stored)
-
-
 def unless_private(history: History, value: Value) -> Json:
     """What is kept out of git is kept out of views, which get pasted and passed on."""
-    return status.PRIVATE if value.private else history.values.get(value)
+    return PRIVATE_VALUE if value.private else history.values.get(value)

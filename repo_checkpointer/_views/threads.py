@@ -5,19 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from .._errors import ConflictError, CorruptionError, MissingError, RepoCheckpointerError, SchemaError
-from .._history.fold import History
-from .._history.status import status_of, step_of
-from .._json import Record
-from .._ledger.book import Book
-from .._store.edits import Edit
+from .._core.errors import ConflictError, CorruptionError, MissingError, RepoCheckpointerError, SchemaError
+from .._core.json import Record
+from .._core.text import moment
+from .._ledger.call_store import CallStore
 from .._store.layout import LEDGER, LOG, SNAPSHOT, THREADS, local
 from .._store.lease import lease_holder
-from .._store.store import Store
-from .._store.thread import Thread
-from .text import moment
+from .._threads.edits import Edit
+from .._threads.history import History
+from .._threads.status import status_of, step_of
+from .._threads.thread import Thread
 
-STATUSES = ("done", "pending", "interrupted", "failed", "in_doubt")
 DAMAGED = "damaged"
 
 
@@ -35,18 +33,14 @@ def hand_edit(thread: Thread, history: History) -> HandEdit:
         return HandEdit(refusal=str(refusal))
 
 
-def folder_names(store: Store) -> list[str]:
-    return [name for name in store.storage.children(THREADS) if not name.startswith(".")]
-
-
-def thread_rows(book: Book, names: Iterable[str]) -> Iterator[Record]:
+def thread_rows(call_store: CallStore, names: Iterable[str]) -> Iterator[Record]:
     """A row for each of these folders that holds a thread. One that cannot be read is listed with its fault."""
-    store = book.store
+    store = call_store.store
     for name in names:
         folder, thread_id = f"{THREADS}/{name}", None
         try:
             if (thread_id := store.thread_id_in(folder)) is not None:
-                yield thread_row(book, store.thread(thread_id))
+                yield thread_row(call_store, store.thread(thread_id))
             elif store.storage.stamp(f"{folder}/{SNAPSHOT}"):
                 raise CorruptionError(
                     f"{store.storage.describe(f'{folder}/{LOG}')} is missing or empty. Restore it from git."
@@ -55,7 +49,7 @@ def thread_rows(book: Book, names: Iterable[str]) -> Iterator[Record]:
             yield damaged_row(name if thread_id is None else thread_id, error)
 
 
-def thread_row(book: Book, thread: Thread) -> Record:
+def thread_row(call_store: CallStore, thread: Thread) -> Record:
     def standing(history: History) -> Record:
         edit, refusal = hand_edit(thread, history)
         found: Record = {"edit": "pending" if edit else "refused" if refusal else None}
@@ -65,11 +59,13 @@ def thread_row(book: Book, thread: Thread) -> Record:
             found |= {"checkpoint": head.id, "updated_at": history.lines[-1].record.get("at", head.record["at"])}
         return found
 
-    storage = book.store.storage
+    storage = call_store.store.storage
     row = _blank(thread.id, "pending") | thread.read(standing)
     sizes, ledger = dict(storage.walk(thread.folder)), f"{thread.folder}/{LEDGER}"
     # Opening a ledger that is not there is a quarter of the work for a short thread.
-    for entry in book.entries(thread.id, only_open=True) if ledger in sizes or storage.stamp(local(ledger)) else ():
+    for entry in (
+        call_store.entries(thread.id, only_open=True) if ledger in sizes or storage.stamp(local(ledger)) else ()
+    ):
         row["updated_at"] = row["updated_at"] or entry.record["at"]
         if entry.status == "in_doubt":
             row["status"] = "in_doubt"

@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from .._history.fold import Checkpoint, History, Line
-from .._history.status import metadata_field, node_of, outputs, status_of, step_of
-from .._json import TAG, Record
-from .._langgraph import NULL_TASK, PULL_PATH, START
-from .._store.thread import Thread
+from .._core.json import TAG, Record
+from .._core.text import clip, names, prose, shown
+from .._threads.channels import NULL_TASK, PULL_PATH, START
+from .._threads.history import Checkpoint, History, Line
+from .._threads.status import metadata_field, node_of, outputs, status_of, step_of
+from .._threads.thread import Thread
 from .changes import changes_between, summary, written
 from .checkpoint import edit_changes
 from .places import graph_name, latest_branch, short_length
-from .state import State, shown, state_of, unless_private
-from .text import clip, names, prose
+from .state import State, state_of, unless_private
 from .threads import hand_edit
 
 _NO_STATE = State({}, {}, {})

@@ -9,7 +9,7 @@ from langgraph.checkpoint.base import empty_checkpoint
 from pydantic import SecretStr
 
 from repo_checkpointer import Migrations, MissingError, StateManager
-from tests.internals import Composer, FileStorage, NewWrite, loads, migrate_thread, pretty
+from tests.internals import FileStorage, LineBuilder, NewWrite, loads, migrate_thread, pretty
 from tests.support import Order, config, line_graph
 
 TOKEN = "ghp_" + "a1B2" * 9
@@ -64,7 +64,7 @@ def batch(*tasks):
             history = thread.log.history
             for task in sorted(set(tasks) - {task for task, _ in history.writes_at("", "0001")}):
                 head = {"kind": "writes", "checkpoint": "0001", "task": task, "at": "2024-01-01T00:00:00+00:00"}
-                thread.log.stage(Composer(history, None).writes(head, [NewWrite(0, "note", task)]))
+                thread.log.stage(LineBuilder(history, None).writes(head, [NewWrite(0, "note", task)]))
             thread.log.flush()
 
     return step

@@ -11,7 +11,7 @@ import pytest
 from repo_checkpointer import ConflictError, CorruptionError, StorageError
 from tests.crashes.disk import SimulatedDisk
 from tests.crashes.mutations import sealed
-from tests.internals import MAX_LINE_BYTES, START, FileStorage, appending, files, locks, logfile
+from tests.internals import LOG_START, MAX_LINE_BYTES, FileStorage, files, locks, logfile
 from tests.support import files_in
 
 NAME = "threads/t/log.jsonl"
@@ -140,7 +140,7 @@ def test_a_log_replaced_at_the_same_size_and_time_is_read_anew(storage, log, in_
 
 
 def test_a_replaced_log_is_noticed_where_times_are_whole_seconds(storage, log, monkeypatch):
-    for module in (appending, files, logfile):
+    for module in (files, logfile):
         monkeypatch.setattr(module, "stamp_of", lambda status: (status.st_ino, status.st_size, 10**9, 10**9))
     cursor = append(storage, A)
     assert storage.read_log(NAME, cursor)[:2] == ([], 2)
@@ -160,7 +160,7 @@ def test_a_longer_log_with_another_past_is_read_anew(storage, log):
 def test_an_append_to_a_log_that_came_or_went_is_a_conflict(storage, log):
     cursor = append(storage, A)
     with pytest.raises(ConflictError):
-        storage.append(NAME, B, START)
+        storage.append(NAME, B, LOG_START)
     log.unlink()
     with pytest.raises(ConflictError):
         storage.append(NAME, B, cursor)
@@ -185,7 +185,7 @@ def test_a_document_past_the_limit_is_not_read(storage, log):
 USES = {
     "read_log": lambda storage: storage.read_log(NAME),
     "first_line": lambda storage: storage.first_line(NAME),
-    "append": lambda storage: storage.append(NAME, A, START),
+    "append": lambda storage: storage.append(NAME, A, LOG_START),
     "write_log": lambda storage: storage.write_log(NAME, [A]),
     "read": lambda storage: storage.read(NAME),
     "write": lambda storage: storage.write(NAME, A),

@@ -5,7 +5,7 @@ import pytest
 from tests.crashes.disk import FAULTS, SYNCS, Killed, SimulatedDisk
 from tests.crashes.harness import Broken, Campaign
 from tests.crashes.scenarios import SCENARIOS
-from tests.internals import START, FileStorage
+from tests.internals import LOG_START, FileStorage
 
 
 @pytest.mark.parametrize("name", SCENARIOS)
@@ -55,7 +55,7 @@ def outcomes(disk, name):
 def test_the_disk_keeps_drops_tears_and_zero_fills_only_what_was_not_synced(tmp_path):
     disk = SimulatedDisk(tmp_path)
     storage = FileStorage(disk.root, disk)
-    cursor = storage.append("log.jsonl", b"one", START)
+    cursor = storage.append("log.jsonl", b"one", LOG_START)
     assert outcomes(disk, "log.jsonl") == {b"one\n"}
     disk.plan("kill", disk.position + 1)
     with pytest.raises(Killed):

@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 from repo_checkpointer import InDoubtError, RepoSaver
-from tests.internals import Place, level_at
+from tests.internals import Namespace, progress_of
 
 from ..support import config
 from .scenes import by_amount
@@ -48,7 +48,7 @@ def long_store(tmp_path_factory):
 def long(long_store, folder):
     """With a cache that is good for the copy."""
     shutil.copytree(long_store, folder)
-    with RepoSaver(folder) as saver, (journal := saver.ledger._book.of_thread("t")).locked():
+    with RepoSaver(folder) as saver, (journal := saver.ledger._call_store.of_thread("t")).locked():
         journal.write_cache()
     return folder
 
@@ -127,8 +127,8 @@ def test_an_old_doubt_survives_in_the_cache(long, effects):
 
 
 def test_a_thread_that_is_never_idle_does_not_keep_what_its_ended_runs_noted(file_saver, effects):
-    place, levels, sizes = Place(file_saver._store.storage.location, "t"), [], []
-    graph = batches(file_saver, effects, after=lambda: levels.append(level_at(place)))
+    place, levels, sizes = Namespace(file_saver._store.storage.location, "t"), [], []
+    graph = batches(file_saver, effects, after=lambda: levels.append(progress_of(place)))
     for turn in range(4):
         graph.invoke({"value": [turn, turn + 1]}, config(), durability="sync")
         sizes.append((len(levels[0].notes), len(levels[0].durable)))

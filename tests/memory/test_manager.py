@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from pydantic import SecretStr
 
 from repo_checkpointer import ConflictError, CorruptionError, MissingError, SchemaError, StateManager, UsageError
-from tests.internals import patches
+from tests.internals import patch_between
 from tests.storage.children import together
 from tests.support import files_in
 
@@ -329,12 +329,12 @@ VALUES = st.recursive(
 @settings(max_examples=150)
 @given(st.lists(VALUES, max_size=4), st.lists(VALUES, max_size=4))
 def test_a_patch_gives_exactly_the_new_value(old, new):
-    patch = json.loads(json.dumps(patches.between(old, new)))
+    patch = json.loads(json.dumps(patch_between(old, new)))
     assert exact(replay([[{"op": "replace", "path": "", "value": old}], patch])) == exact(new)
 
 
 def test_a_change_of_type_alone_is_a_small_patch():
-    assert patches.between({"a": [1, "x"]}, {"a": [True, "x"]}) == [{"op": "replace", "path": "/a/0", "value": True}]
+    assert patch_between({"a": [1, "x"]}, {"a": [True, "x"]}) == [{"op": "replace", "path": "/a/0", "value": True}]
 
 
 def board_with(tasks, **rules):

@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from repo_checkpointer import ConflictError, CorruptionError
-from tests.internals import START, Cursor, open_storage
+from tests.internals import LOG_START, Cursor, open_storage
 
 from .children import CONTEXT, child, together, wait_until
 
@@ -28,7 +28,7 @@ def add(storage, *lines, name=LOG):
 
 
 def test_a_store_that_does_not_exist_reads_as_empty_and_is_not_made(storage, tmp_path):
-    assert storage.read_log(LOG) == ([], 1, START, b"")
+    assert storage.read_log(LOG) == ([], 1, LOG_START, b"")
     for read in (storage.read, storage.stamp, storage.modified, storage.first_line):
         assert read(LOG) is None
     assert storage.children("") == storage.children("threads") == list(storage.walk("")) == []
@@ -101,7 +101,7 @@ def test_of_two_appends_at_one_cursor_the_second_is_refused(storage, other, know
 
 
 def test_lines_that_are_added_together_read_like_any_others(storage, other):
-    first = storage.append_all(LOG, [b"1", b"2"], START)
+    first = storage.append_all(LOG, [b"1", b"2"], LOG_START)
     end = storage.append_all(LOG, [b"3", b"4", b"5"], first)
     other.sync_log(LOG)
     assert other.read_log(LOG, first) == ([b"3", b"4", b"5"], 3, end, b"")

@@ -12,7 +12,7 @@ import psycopg
 import pytest
 
 from repo_checkpointer import InDoubtError, LeaseError, RepoSaver, StorageError
-from tests.internals import START, connections, open_storage
+from tests.internals import LOG_START, connections, open_storage
 
 from ..support import ROOT, Order, chat_graph, config, latest_values, line_graph, put
 from .children import CONTEXT, child, together, wait_until
@@ -101,7 +101,7 @@ def test_a_session_waits_for_the_disk_and_asks_for_keepalives_whatever_the_defau
 
 
 def test_the_hot_path_is_one_statement_each(storage, monkeypatch):
-    cursor = storage.append(LOG, b"1", START)
+    cursor = storage.append(LOG, b"1", LOG_START)
     statements, execute = [], psycopg.Cursor.execute
     monkeypatch.setattr(psycopg.Cursor, "execute", lambda *args: statements.append(args[1]) or execute(*args))
     storage.read_log(LOG, cursor)
@@ -155,7 +155,7 @@ def test_threads_that_hold_every_connection_and_wait_for_another_thread_do_not_d
 
 
 def test_a_section_that_lost_its_connection_cannot_write(storage, other, cut):
-    cursor = storage.append(LOG, b"1", START)
+    cursor = storage.append(LOG, b"1", LOG_START)
     with storage.locked("a"):
         cut()
         with other.locked("a"):

@@ -8,7 +8,7 @@ from langgraph.channels import DeltaChannel
 from langgraph.types import Command, interrupt
 
 from repo_checkpointer import RepoSaver
-from tests.internals import Store, builtin, seal, verify
+from tests.internals import Store, builtin_schema, seal, verify
 from tests.support import Order, ScriptedModel, chat_graph, config, git, line_graph
 
 TOKEN = "ghp_" + "a1B2" * 9
@@ -94,7 +94,7 @@ def change_line(path, number, change):
 def append_record(path, record):
     """A line with a true checksum, as a faulty program would write it."""
     with path.open("ab") as file:
-        file.write(seal(json.loads(json.dumps(record)), builtin("event"), "test") + b"\n")
+        file.write(seal(json.loads(json.dumps(record)), builtin_schema("event"), "test") + b"\n")
 
 
 def commit(repo, message="work"):

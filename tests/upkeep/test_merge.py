@@ -11,7 +11,7 @@ from langchain_core.messages import HumanMessage
 from langgraph.types import Command, interrupt
 
 from repo_checkpointer import ConflictError, InDoubtError, RepoSaver
-from tests.internals import Log
+from tests.internals import ThreadLog
 from tests.support import (
     Order,
     approval_graph,
@@ -138,14 +138,14 @@ def test_the_choice_can_be_made_again_after_git_recreates_the_conflict(repo, fol
 
 
 def test_a_merge_that_stops_after_the_log_can_be_run_again(folder, chat_conflict, monkeypatch):
-    replace = Log.replace
+    replace = ThreadLog.replace
 
     def dying(log, lines):
         replace(log, lines)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(Log, "replace", dying)
+        patch.setattr(ThreadLog, "replace", dying)
         assert cli(folder, "merge", "t", "--keep", "theirs").exit_code == 1
     merge(folder, "theirs")
     assert (said(folder), len(everything(folder))) == (["base", "theirs", "too"], 4 * 3)

@@ -4,10 +4,10 @@ import sys
 
 import click
 
-from ..._json import Record
+from ..._core.json import Record
+from ..._core.text import age, signature
 from ..._ledger.calls import STATUSES
 from ..._views.calls import SHORT_ID, call_view, outcome
-from ..._views.text import age, signature
 from ..context import Context, pass_context
 from ..output import echo, echo_json, json_option, spinner
 from ..page import Page, Part, status
@@ -24,7 +24,7 @@ def command(context: Context, thread_id: str | None, statuses: tuple[str, ...], 
     """List the ledger's calls, oldest first."""
     thread_id = None if thread_id is None else context.thread(thread_id).id
     with spinner("Reading the ledger"):
-        entries = context.book.entries(thread_id)
+        entries = context.call_store.entries(thread_id)
     calls = [call_view(entry) for entry in entries if not statuses or entry.status in statuses]
     if as_json:
         echo_json(calls)

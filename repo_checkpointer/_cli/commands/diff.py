@@ -2,7 +2,7 @@ from __future__ import annotations
 
 import click
 
-from ..._json import Record
+from ..._core.json import Record
 from ..._views.checkpoint import diff_view
 from ..context import Context, pass_context
 from ..output import echo, echo_json, json_option

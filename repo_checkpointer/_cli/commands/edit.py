@@ -8,16 +8,16 @@ from pathlib import Path
 
 import click
 
-from ..._errors import RepoCheckpointerError
-from ..._json import Record
-from ..._store.amend import Amendment
-from ..._store.assign import set_value, unset_value
-from ..._store.edits import Edit
+from ..._core.errors import RepoCheckpointerError
+from ..._core.json import Record
+from ..._core.text import safe
+from ..._threads.amend import Amendment, set_value, unset_value
+from ..._threads.edits import Edit
 from ..._views.calls import done_calls
 from ..._views.checkpoint import edit_changes
 from ..._views.edit import notes_on
 from ..context import Context, pass_context
-from ..output import echo, safe
+from ..output import echo
 from ..page import Page
 
 
@@ -49,7 +49,7 @@ def command(
         def describe(edit: Edit | None) -> tuple[list[Record], list[str]]:
             if not edit:
                 return [], []
-            done = done_calls(context.book, thread.id, edit.checkpoint.id)
+            done = done_calls(context.call_store, thread.id, edit.checkpoint.id)
             return thread.read(lambda h: (edit_changes(h, edit), [*notes_on(h, edit, done)]))
 
         # Described first, since afterwards the checkpoint has the new values.

@@ -37,7 +37,7 @@ def command(
     SOURCE is SqliteSaver's file, or PostgresSaver's database as postgresql://... It is only read, and your classes
     are not needed. Run it again after a kill, or to pick up what the source has added.
     """
-    from ..._transfer.ends import OurEnd, end_for
+    from ..._transfer.ends import RepoSaverAdapter, end_for
     from ..._transfer.official import open_official, standin_saver
     from ..._transfer.threads import chosen, copy_one
 
@@ -45,5 +45,5 @@ def command(
         open_official(source, is_source=True) as theirs,
         standin_saver(context.open(), private=private, state_version=state_version) as ours,
     ):
-        ends = end_for(theirs, is_source=True), OurEnd(ours)
+        ends = end_for(theirs, is_source=True), RepoSaverAdapter(ours)
         copy_and_report(chosen(*ends, thread_ids or None), partial(copy_one, *ends), "Import", as_json=as_json)

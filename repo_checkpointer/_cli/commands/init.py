@@ -4,10 +4,9 @@ import os
 
 import click
 
-from ..._memory.catalog import project_folder
-from ..._memory.scaffold import scaffold_project
-from ..._memory.shape import BUILT_IN
-from ..._storage import FileStorage
+from ..._backends import FileStorage
+from ..._memory.catalog import project_folder, scaffold_project
+from ..._memory.checks import BUILT_IN
 from ..._store.git import Git
 from ..context import Context, pass_context
 from ..output import echo

@@ -5,8 +5,8 @@ from contextlib import suppress
 
 import click
 
-from ..._json import Record
-from ..._views.text import clock
+from ..._core.json import Record
+from ..._core.text import clock
 from ..._views.timeline import Timeline, actor, headline
 from ..context import Context, pass_context
 from ..output import echo_json, json_option

@@ -6,12 +6,13 @@ import dataclasses
 
 import click
 
-from ..._json import brief
+from ..._core.json import brief
+from ..._core.text import safe
+from ..._maintenance.documents import repair_document
 from ..._memory import catalog
 from ..._memory.events import Event
-from ..._memory.repair import repair
 from ..context import Context, pass_context
-from ..output import echo, echo_json, json_option, safe
+from ..output import echo, echo_json, json_option
 
 
 @click.group("memory")
@@ -76,7 +77,7 @@ def log(context: Context, document: str, as_json: bool) -> None:
 def repair_(context: Context, document: str, discard_edit: bool, schema_version: int | None) -> None:
     """Mend an event log after a git merge or damage. What is replaced is kept, out of git."""
     entry = catalog.find(context.open(), document)
-    said = list(repair(entry.document, discard_edit=discard_edit, schema_version=schema_version))
+    said = list(repair_document(entry.document, discard_edit=discard_edit, schema_version=schema_version))
     echo("\n".join(said) or "Nothing to repair.")
 
 

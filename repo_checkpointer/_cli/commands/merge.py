@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 
 import click
 
+from ..._core.text import count, safe
 from ..._store.git import Git
-from ..._views.text import count, safe
 from ..context import Context, pass_context
 from ..output import echo, echo_json, json_option
 
 if TYPE_CHECKING:
-    from ..._upkeep.merge import Keep, Merged
+    from ..._maintenance.merge import Keep, Merged
 
 _MOST_REPEATS = 10
 
@@ -33,7 +33,7 @@ def command(context: Context, thread: str | None, keep: Keep | None, keys: bool,
     Both histories and both sides' calls are kept, and an effect that both sides had gets a warning. It never
     stages or commits.
     """
-    from ..._upkeep.merge import Merged, merge_keys, merge_thread
+    from ..._maintenance.merge import Merged, merge_keys, merge_thread
 
     if (thread is None) != (keep is None) or not (keep or keys):
         raise click.UsageError(

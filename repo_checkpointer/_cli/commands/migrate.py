@@ -4,12 +4,13 @@ from pathlib import Path
 
 import click
 
-from ..._errors import RepoCheckpointerError, UsageError
+from ..._core.errors import RepoCheckpointerError, UsageError
+from ..._core.text import safe
+from ..._maintenance.migrate import Job, plan, run_file
 from ..._memory import catalog
-from ..._memory.scaffold import MIGRATION_FILE
-from ..._upkeep.migration import Job, plan, run_file
+from ..._memory.catalog import MIGRATION_FILE
 from ..context import Context, pass_context
-from ..output import echo, echo_json, json_option, progress, safe
+from ..output import echo, echo_json, json_option, progress
 
 
 @click.command("migrate")

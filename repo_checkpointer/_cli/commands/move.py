@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import click
 
-from ..._storage import open_storage
+from ..._backends import open_storage
+from ..._core.text import count
 from ..._transfer.stores import copy_store
-from ..._views.text import count
 from ..context import Context, pass_context
 from ..output import echo, echo_json, json_option, progress
 

@@ -25,7 +25,7 @@ def command(
     It rebuilds snapshots and caches, tidies up after a crash, and salvages what precedes damage. What it removes
     is kept under .local/removed/.
     """
-    from ..._upkeep.repair import repair
+    from ..._maintenance.verify import repair
 
     if discard_edit and thread is None:
         raise click.UsageError("--discard-edit needs the THREAD whose edit is to go.")

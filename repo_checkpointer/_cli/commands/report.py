@@ -4,11 +4,11 @@ from pathlib import Path
 
 import click
 
-from ..._errors import StorageError, UsageError
-from ..._report import render_report
+from ..._core.errors import StorageError, UsageError
+from ..._core.text import count, size
+from ..._store.store import folder_names
+from ..._views.html import render_report
 from ..._views.report import report_view
-from ..._views.text import count, size
-from ..._views.threads import folder_names
 from ..context import Context, pass_context
 from ..output import echo, echo_json, fail_on_faults, json_option, progress
 
@@ -39,7 +39,7 @@ def command(context: Context, thread_id: str | None, output: str | None, limit: 
     if output and output != "-" and Path(output).resolve().is_relative_to(location):
         raise UsageError(f"{output} is inside the store. Write the report somewhere else.")
     names = folder_names(context.store) if thread_id is None else [context.thread(thread_id).folder.partition("/")[2]]
-    view = report_view(context.book, names, limit, progress, whole_store=thread_id is None)
+    view = report_view(context.call_store, names, limit, progress, whole_store=thread_id is None)
     if output is None:
         echo_json(view)
     elif output == "-":

@@ -2,14 +2,14 @@ from __future__ import annotations
 
 import click
 
-from ..._errors import SchemaError, UsageError
-from ..._json import Json, parse_edited, tag_of
-from ..._store.edits import user_name
-from ..._store.shelf import Shelf
+from ..._core.errors import SchemaError, UsageError
+from ..._core.json import Json, parse_edited, tag_of
+from ..._core.process import user_name
+from ..._core.text import inline, safe, signature
+from ..._store.attachments import Attachments
 from ..._views.calls import SHORT_ID, call_view
-from ..._views.text import inline, signature
 from ..context import Context, pass_context
-from ..output import echo, safe
+from ..output import echo
 
 
 @click.command()
@@ -33,17 +33,19 @@ def command(
     if by is not None and (not by or safe(by) != by):
         raise click.UsageError("--by takes a name, in printable characters.")
     value = None if result is None else _parse(result)
-    record = context.book.matching(prefix)[0].record
+    record = context.call_store.matching(prefix)[0].record
     if value is not None and tag_of(record["args"]) == "opaque":
         raise UsageError(
             "This call was stored with the program's own serializer, and --result would be stored in clear. "
             f"Settle it from the program: saver.ledger.resolve({record['id']!r}, happened=True, result=...)"
         )
 
-    def encode(shelf: Shelf) -> Json:
-        return None if value is None else context.store.standin_codec(shelf).encode(value, "--result", ("result",))
+    def encode(attachments: Attachments) -> Json:
+        return (
+            None if value is None else context.store.standin_codec(attachments).encode(value, "--result", ("result",))
+        )
 
-    call = call_view(context.book.resolve(record["id"], happened=happened, result=encode, by=by or user_name()))
+    call = call_view(context.call_store.resolve(record["id"], happened=happened, result=encode, by=by or user_name()))
     name = safe(f"{call['id'][:SHORT_ID]}  {signature(call['tool'], call['args'], 80)}")
     if happened:
         echo(f"{name} happened.\nA retry will not run it, and gets the result {safe(inline(call['result'], 80))}.")

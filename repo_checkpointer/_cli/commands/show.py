@@ -2,9 +2,9 @@ from __future__ import annotations
 
 import click
 
-from ..._json import Json, Record
-from ..._langgraph import END, PREVIOUS
-from ..._views import text
+from ..._core.json import Json, Record
+from ..._core.text import PREDATES, age, block, count, names, prose, signature
+from ..._threads.channels import END, PREVIOUS
 from ..._views.advice import advice
 from ..._views.calls import SHORT_ID, outcome
 from ..._views.changes import describe, sign
@@ -29,7 +29,7 @@ def command(context: Context, thread_id: str, checkpoint: str | None, full: bool
 
     CHECKPOINT is a step or the start of an id. By default it is the latest.
     """
-    view = thread_view(context.book, context.thread(thread_id), checkpoint)
+    view = thread_view(context.call_store, context.thread(thread_id), checkpoint)
     view["how_to_go_on"] = advice(view, context.command)
     if as_json:
         echo_json(view)
@@ -50,14 +50,14 @@ class _Printer:
             page.line((f"leased by {view['leased_by']}", "dim"))
         for call in view["open_calls"]:
             title = "Call in doubt" if call["status"] == "in_doubt" else "Call running"
-            page.heading(title, f"{call['id'][:SHORT_ID]}, started {text.age(call['started_at'])} ago")
-            page.paragraph((self._cut(text.signature(call["tool"], call["args"])), STYLES[call["status"]]), indent=2)
+            page.heading(title, f"{call['id'][:SHORT_ID]}, started {age(call['started_at'])} ago")
+            page.paragraph((self._cut(signature(call["tool"], call["args"])), STYLES[call["status"]]), indent=2)
             if (ending := outcome(call)) and ending != (view["error"] or {}).get("message"):
                 page.paragraph(self._cut(ending), indent=2)
         if view["done_calls"]:
             page.heading("Calls done in this step", "a resume gets their results, and does not repeat them")
         for call in self._last(view["done_calls"], "call", 2):
-            made = f"{text.signature(call['tool'], call['args'], self._width)} {outcome(call, self._width)}"
+            made = f"{signature(call['tool'], call['args'], self._width)} {outcome(call, self._width)}"
             page.paragraph(made, label=[(call["id"][:SHORT_ID], "dim"), "  "], indent=2)
         self._stop(view, 0)
         if view["refused_edit"]:
@@ -87,24 +87,24 @@ class _Printer:
             self._page.line(("no checkpoint yet", "dim"))
             return
         step = "" if view["step"] is None else f"step {view['step']}, "
-        where = f"{step}saved {text.age(view['saved_at'])} ago, checkpoint {view['checkpoint']}"
+        where = f"{step}saved {age(view['saved_at'])} ago, checkpoint {view['checkpoint']}"
         self._page.line((where, "dim"), indent=indent)
         for edit in view["edits"]:
-            self._page.line((f"edited by {edit['by']} {text.age(edit['at'])} ago", "dim"), indent=indent)
+            self._page.line((f"edited by {edit['by']} {age(edit['at'])} ago", "dim"), indent=indent)
         if view["next"]:
-            self._page.line(("next: ", "dim"), text.names(view["next"]), indent=indent)
+            self._page.line(("next: ", "dim"), names(view["next"]), indent=indent)
 
     def _stop(self, view: Record, indent: int) -> None:
         page = self._page
         if error := view["error"]:
             page.heading("Error", f"in {error['node']}", indent=indent)
-            page.paragraph((self._cut(text.prose(error["message"])), "red"), indent=indent + 2)
+            page.paragraph((self._cut(prose(error["message"])), "red"), indent=indent + 2)
         for question in view["interrupts"]:
             which = f", id {question['id']}" if len(view["interrupts"]) > 1 and "id" in question else ""
             page.heading("Question", f"from {question['node']}{which}", indent=indent)
-            page.paragraph((self._cut(text.prose(question["value"]), 4), "yellow"), indent=indent + 2)
+            page.paragraph((self._cut(prose(question["value"]), 4), "yellow"), indent=indent + 2)
             if question["predates_edit"]:
-                page.paragraph((text.PREDATES, "italic"), indent=indent + 2)
+                page.paragraph((PREDATES, "italic"), indent=indent + 2)
 
     def _state(self, view: Record, indent: int) -> None:
         page, inner = self._page, indent + 2
@@ -137,7 +137,7 @@ class _Printer:
                 page.paragraph(self._value(write), label=[("write  ", "cyan")], indent=inner)
         for name, messages in view["conversations"].items():
             which = _FUNCTIONAL.get(name, name)
-            page.heading("Conversation", f"{which}, {text.count(len(messages), 'message')}", indent=indent)
+            page.heading("Conversation", f"{which}, {count(len(messages), 'message')}", indent=indent)
             self._conversation(self._last(messages, "message", inner), inner)
         if view["writes"]:
             page.heading("Already written", "by the tasks that have finished on this checkpoint", indent=indent)
@@ -151,7 +151,7 @@ class _Printer:
             label: list[Part] = [(padded(message["role"], width), _ROLE_STYLES.get(message["role"], "bold")), "  "]
             said = f"{message['name']}: {message['text']}" if "name" in message and message["text"] else message["text"]
             parts = [(said, "red" if message.get("status") == "error" else "")] if said else []
-            parts += [(f"→ {text.signature(call['name'], call['args'])}", "magenta") for call in message["tool_calls"]]
+            parts += [(f"→ {signature(call['name'], call['args'])}", "magenta") for call in message["tool_calls"]]
             for body, style in parts or [("(empty)", "dim")]:
                 self._page.paragraph((self._cut(body), style), label=label, indent=indent)
                 label = [" " * (width + 2)]
@@ -159,15 +159,15 @@ class _Printer:
     def _last(self, items: list[Json], noun: str, indent: int) -> list[Json]:
         if self._full or len(items) <= _MESSAGES:
             return items
-        left_out = text.count(len(items) - _MESSAGES, f"earlier {noun}")
+        left_out = count(len(items) - _MESSAGES, f"earlier {noun}")
         self._page.line((f"… {left_out} (see --full)", "dim"), indent=indent)
         return items[-_MESSAGES:]
 
     def _value(self, value: Json) -> str:
-        return self._cut(text.block(value, 60))
+        return self._cut(block(value, 60))
 
     def _cut(self, body: str, times: int = 1) -> str:
         kept = "\n".join(body[: _CHARACTERS * times].split("\n")[: _LINES * times])
         if self._full or len(body) - len(kept) < 40:
             return body
-        return f"{kept}\n… {text.count(len(body) - len(kept), 'more character')} (see --full)"
+        return f"{kept}\n… {count(len(body) - len(kept), 'more character')} (see --full)"

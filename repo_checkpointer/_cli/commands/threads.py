@@ -4,9 +4,11 @@ from datetime import timedelta
 
 import click
 
-from ..._json import Record
-from ..._views import text
-from ..._views.threads import DAMAGED, STATUSES, folder_names, newest_first, remark, thread_rows
+from ..._core.json import Record
+from ..._core.text import age, names, seconds_since, size
+from ..._store.store import folder_names
+from ..._threads.status import STATUSES
+from ..._views.threads import DAMAGED, newest_first, remark, thread_rows
 from ..ages import parse_age
 from ..context import Context, pass_context
 from ..output import echo, echo_json, fail_on_faults, json_option, progress
@@ -38,7 +40,7 @@ def command(
     """
 
     def is_wanted(row: Record) -> bool:
-        seconds = text.seconds_since(row["updated_at"])
+        seconds = seconds_since(row["updated_at"])
         return row["status"] == DAMAGED or (
             (not statuses or row["status"] in statuses)
             and (older_than is None or (seconds is not None and seconds > older_than.total_seconds()))
@@ -46,7 +48,7 @@ def command(
         )
 
     names = folder_names(context.store)
-    rows = newest_first(filter(is_wanted, thread_rows(context.book, progress(names, "Reading threads"))))
+    rows = newest_first(filter(is_wanted, thread_rows(context.call_store, progress(names, "Reading threads"))))
     if as_json:
         echo_json(rows)
     elif rows:
@@ -61,6 +63,6 @@ def command(
 def _cells(row: Record) -> list[Part]:
     if row["status"] == DAMAGED:
         return [row["thread_id"], status(DAMAGED), "", "", "", ""]
-    last = " ".join(filter(None, (text.names(row["next"]), remark(row) and f"({remark(row)})")))
+    last = " ".join(filter(None, (names(row["next"]), remark(row) and f"({remark(row)})")))
     step = "" if row["step"] is None else str(row["step"])
-    return [row["thread_id"], status(row["status"]), step, text.age(row["updated_at"]), text.size(row["size"]), last]
+    return [row["thread_id"], status(row["status"]), step, age(row["updated_at"]), size(row["size"]), last]

@@ -4,9 +4,9 @@ from functools import partial
 
 import click
 
-from ..._errors import CorruptionError, VersionError
-from ..._upkeep.findings import Finding
-from ..._views.text import count
+from ..._core.errors import CorruptionError, VersionError
+from ..._core.text import count
+from ..._maintenance.findings import Finding
 from ..context import Context, pass_context
 from ..output import echo, echo_json, json_option, progress
 
@@ -22,7 +22,7 @@ def command(context: Context, thread: str | None, quiet: bool, as_json: bool) ->
     It checks schemas, checksums, bases, artifacts, ledgers, documents and hand edits, and each snapshot against a
     replay of its log. What a crash leaves behind is a note, not a fault. It writes nothing.
     """
-    from ..._upkeep.verify import verify
+    from ..._maintenance.verify import verify
 
     try:
         store = context.store

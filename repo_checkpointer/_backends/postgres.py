@@ -1,0 +1,198 @@
+"""A store in PostgreSQL, for workers on many machines. Importing this needs psycopg."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import os
+import re
+import threading
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TypeVar
+
+import psycopg
+from psycopg import errors
+
+from .._core.errors import StorageError
+from .base import Lock, check_name
+from .postgres_pool import AdvisoryLocks, Connection, Pool, cause_of, unlock
+from .postgres_url import parse_address
+from .sql import TABLE, Row, Statements, TableStorage, Values
+
+T = TypeVar("T")
+
+_NO_TABLE = (errors.UndefinedTable, errors.InvalidSchemaName)
+_MAKE_TABLE = """
+CREATE TABLE {table} (
+    name text COLLATE "C" NOT NULL, number integer NOT NULL, mark bigint NOT NULL,
+    written_at double precision NOT NULL, data bytea NOT NULL,
+    PRIMARY KEY (name, number)
+);
+CREATE OR REPLACE FUNCTION {table}() RETURNS trigger LANGUAGE plpgsql
+    AS 'BEGIN new.mark = random() * 9e18; RETURN new; END';
+CREATE TRIGGER edited BEFORE UPDATE OF data ON {table}
+    FOR EACH ROW WHEN (new.mark = old.mark) EXECUTE FUNCTION {table}()"""
+_IS_LOCKED = """
+SELECT EXISTS (
+    SELECT FROM pg_locks WHERE locktype = 'advisory' AND granted AND objsubid = 1
+    AND (classid::bigint << 32 | objid::bigint) = %s
+    AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
+)"""
+
+
+class _Section(threading.local):
+    """The connection that holds this thread's locks from `locked`."""
+
+    connection: Connection | None = None
+
+
+class PostgresStorage(TableStorage):
+    def __init__(self, url: str) -> None:
+        self._address = parse_address(url)
+        self.location, self._schema = self._address.location, self._address.schema
+        self._pool, self._section = Pool(self._address), _Section()
+        self._advisory_locks = AdvisoryLocks(self._pool)
+        _all.add(self)
+
+    def _after_fork(self) -> None:
+        self._pool, self._section = Pool(self._address), _Section()
+        self._advisory_locks.start_over(self._pool)
+
+    @contextmanager
+    def locked(self, name: str) -> Iterator[None]:
+        """The section's statements use the connection that has the lock, so none outlives it."""
+        key, section, pool = self._key("section", name), self._section, self._pool
+        outer = section.connection
+        connection = section.connection = outer or pool.take()
+        try:
+            with self._reporting(name, connection):
+                try:
+                    connection.ask("SELECT pg_advisory_lock(%s::bigint)", key)
+                except BaseException:
+                    unlock(connection, key)  # It may have been granted just as the wait was cut short.
+                    raise
+            try:
+                yield
+            finally:
+                was_held = unlock(connection, key)
+            if not was_held:
+                raise StorageError(
+                    f"{self.describe(name)}: the session did not keep its lock, as happens behind a pooler in "
+                    "transaction mode. Connect to the server itself, or use the pooler's session mode."
+                )
+        finally:
+            section.connection = outer
+            if not outer:
+                pool.give_back(connection)
+
+    def try_lock(self, name: str) -> Lock | None:
+        with self._reporting(name):
+            return self._advisory_locks.try_lock(self._key("hold", name))
+
+    def is_locked(self, name: str) -> bool:
+        if self._advisory_locks.has(key := self._key("hold", name)):
+            return True
+        with self._connection(name) as connection:
+            return bool(connection.ask(_IS_LOCKED, key))
+
+    def close(self) -> None:
+        self._pool.close()
+        self._advisory_locks.close()
+
+    def _select(self, name: str, statement: str, values: Values) -> Sequence[Row]:
+        with self._connection(name) as connection:
+            try:
+                return _Statements(connection, self._schema).rows(statement, values)
+            except _NO_TABLE:
+                return []
+
+    def _change(self, name: str, work: Callable[[Statements], T], *, several: bool = False) -> T:
+        def attempt(connection: Connection) -> T:
+            if not several:
+                return work(_Statements(connection, self._schema))
+            with connection.raw.transaction():
+                return work(_Statements(connection, self._schema))
+
+        with self._connection(name) as connection:
+            try:
+                return attempt(connection)
+            except _NO_TABLE:
+                pass
+            self._make_table(connection)
+            return attempt(connection)
+
+    def _make_table(self, connection: Connection) -> None:
+        """`IF NOT EXISTS` fails under a race, and needs the right to create even where there is nothing to do."""
+        schema = self._schema
+        with connection.raw.transaction():
+            connection.ask("SELECT pg_advisory_xact_lock(%s::bigint)", self._key("make", TABLE))
+            if not connection.ask("SELECT count(*) FROM pg_namespace WHERE nspname = %s", schema):
+                connection.raw.execute(f'CREATE SCHEMA "{schema}"')
+            tables = connection.ask("SELECT ARRAY(SELECT tablename::text FROM pg_tables WHERE schemaname = %s)", schema)
+            if TABLE not in tables:
+                connection.raw.execute(_spelled(_MAKE_TABLE, schema))
+                self._notice_other_saver(tables)
+
+    @contextmanager
+    def _connection(self, name: str) -> Iterator[Connection]:
+        pool, own = self._pool, self._section.connection
+        connection = own or pool.take()
+        try:
+            with self._reporting(name, connection):
+                yield connection
+        finally:
+            if not own:
+                pool.give_back(connection)
+
+    @contextmanager
+    def _reporting(self, name: str, connection: Connection | None = None) -> Iterator[None]:
+        try:
+            yield
+        except psycopg.Error as error:
+            cause = cause_of(error)
+            if connection.raw.closed if connection else not error.sqlstate:
+                cause = f"the connection to the server was lost ({cause})"
+                way_out = "Resume when the server is back: the saver reconnects by itself."
+            elif isinstance(error, errors.InsufficientPrivilege):
+                way_out = f"Grant this user the schema {self._schema}, or name another in the URL with ?schema=NAME."
+            else:
+                way_out = "Mend the cause on the server, then try again."
+            raise StorageError(f"{self.describe(name)}: {cause}. What was saved before is intact. {way_out}") from None
+
+    def _key(self, kind: str, name: str) -> int:
+        """Advisory locks belong to the whole database, so the schema is part of the key."""
+        text = f"{TABLE}:{self._schema}:{kind}:{check_name(name, self.location)}"
+        return int.from_bytes(hashlib.sha256(text.encode()).digest()[:8]) >> 1
+
+
+class _Statements:
+    def __init__(self, connection: Connection, schema: str) -> None:
+        self._cursor, self._schema = connection.cursor, schema
+
+    def rows(self, statement: str, values: Values) -> Sequence[Row]:
+        return self._cursor.execute(_spelled(statement, self._schema), values).fetchall()
+
+    def change(self, statement: str, values: Values) -> int:
+        return self._cursor.execute(_spelled(statement, self._schema), values).rowcount
+
+    def change_many(self, statement: str, values: Iterable[Values]) -> None:
+        self._cursor.executemany(_spelled(statement, self._schema), values)
+
+
+@functools.lru_cache(maxsize=256)
+def _spelled(statement: str, schema: str) -> str:
+    return re.sub(r":(\w+)", r"%(\1)s", statement).format(table=f'"{schema}".{TABLE}', data="data", find="strpos")
+
+
+_all: weakref.WeakSet[PostgresStorage] = weakref.WeakSet()
+
+
+def _after_fork() -> None:
+    for storage in list(_all):
+        storage._after_fork()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,191 @@
+"""Strict JSON: writing it, comparing it, and reading it as people and editors save it."""
+
+from __future__ import annotations
+
+import codecs
+import hashlib
+import json
+import math
+import re
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
+from operator import is_
+from typing import Any, TypeAlias
+
+import msgspec
+
+from .errors import SchemaError
+
+Json: TypeAlias = Any
+Record: TypeAlias = dict[str, Any]
+Path: TypeAlias = tuple[str | int, ...]
+
+TAG = "$type"
+ABSENT: Any = object()
+"""Stands where there is no value, since `None` is one."""
+
+BAD_JSON = (msgspec.DecodeError, ValueError, RecursionError)
+
+dumps = msgspec.json.Encoder().encode
+dumps_sorted = msgspec.json.Encoder(order="sorted").encode
+loads = msgspec.json.Decoder().decode
+
+
+def pretty(value: Json) -> bytes:
+    return msgspec.json.format(dumps(value), indent=2) + b"\n"
+
+
+def digest(data: bytes, length: int = 16) -> str:
+    return hashlib.sha256(data).hexdigest()[:length]
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="milliseconds")
+
+
+def tag_of(value: Json) -> Any:
+    return value.get(TAG) if type(value) is dict else None
+
+
+def same(a: Json, b: Json) -> bool:
+    """Equality that tells `1` from `True` and `1.0`, and minds the order of keys."""
+    if a is b:
+        return True
+    if type(a) is not type(b) or a != b:
+        return False
+    return type(a) in (str, int) or (type(a) is list and all(map(is_, a, b))) or dumps(a) == dumps(b)
+
+
+def walk(value: Json) -> Iterator[Json]:
+    """`value` and everything inside it."""
+    stack = [value]
+    while stack:
+        item = stack.pop()
+        yield item
+        if type(item) is dict:
+            stack.extend(item.values())
+        elif type(item) is list:
+            stack.extend(item)
+
+
+def differences(old: Json, new: Json, path: Path = ()) -> Iterator[tuple[Path, Json, Json]]:
+    """The innermost places where two values differ. A side that has none is `ABSENT`."""
+    if old is new:
+        return
+    if type(old) is type(new) is dict and tag_of(old) == tag_of(new):
+        for key in {**old, **new}:
+            yield from differences(old.get(key, ABSENT), new.get(key, ABSENT), (*path, key))
+    elif type(old) is type(new) is list:
+        for i in range(max(len(old), len(new))):
+            before, after = (side[i] if i < len(side) else ABSENT for side in (old, new))
+            yield from differences(before, after, (*path, i))
+    elif not same(old, new):
+        yield path, old, new
+
+
+def format_path(path: Iterable[str | int]) -> str:
+    """`values.messages[2].content`, with odd keys quoted."""
+    text = ""
+    for step in path:
+        if isinstance(step, str) and re.fullmatch(r"[A-Za-z_$][\w$-]*", step):
+            text += f".{step}" if text else step
+        else:
+            text += f"[{json.dumps(step)}]"
+    return text
+
+
+def brief(value: Json, width: int = 60) -> str:
+    """A value as it is quoted in a message."""
+    text = json.dumps(value, ensure_ascii=False, default=repr)
+    return text if len(text) <= width else text[: width - 1] + "…"
+
+
+def parse_edited(data: bytes, where: str) -> Json:
+    """Parse a file that a person may have saved. Any encoding of Unicode will do, but only strict JSON."""
+    text = _decode_text(data, where)
+    try:
+        value = json.loads(text, object_pairs_hook=_unique_keys, parse_constant=_finite, parse_float=_finite)
+        dumps(value)
+    except json.JSONDecodeError as error:
+        position, cause = _syntax_fault(text, error)
+    except _DuplicateKeyError:
+        position, cause = _find_duplicate(text)
+    except UnicodeEncodeError:
+        half = re.search(r"(?i)\\ud[89a-f]..", re.sub(r"(?i)\\ud[89ab]..\\ud[c-f]..", " " * 12, text))
+        position, cause = half.start() if half else 0, "half of a surrogate pair is not a character"
+    except _NotFiniteError as error:
+        position = next(m.start() for m in _TOKEN.finditer(text) if m[0] == error.args[0])
+        cause = f"{error.args[0]} is not a number that JSON can hold"
+    except (RecursionError, ValueError):
+        position, cause = 0, "it is nested too deeply, or holds a number that is too long"
+    else:
+        return value
+    line, column = text.count("\n", 0, position) + 1, position - text.rfind("\n", 0, position)
+    raise SchemaError(f"{where}, line {line}, column {column}: {cause}.")
+
+
+_TOKEN = re.compile(r'"(?:[^"\\]|\\.)*"(\s*:)?|[{}]|[-+.\w]+')
+
+
+class _DuplicateKeyError(Exception):
+    pass
+
+
+class _NotFiniteError(Exception):
+    pass
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise _NotFiniteError(text)
+    return number
+
+
+def _unique_keys(pairs: list[tuple[str, Json]]) -> Record:
+    if len(record := dict(pairs)) != len(pairs):
+        raise _DuplicateKeyError
+    return record
+
+
+def _find_duplicate(text: str) -> tuple[int, str]:
+    open_objects: list[set[str]] = []
+    for token in _TOKEN.finditer(text):
+        if token[0] == "{":
+            open_objects.append(set())
+        elif token[0] == "}":
+            open_objects.pop()
+        elif token[1]:
+            key = json.loads(token[0][: -len(token[1])])
+            if key in open_objects[-1]:
+                return token.start(), f"duplicate key {brief(key)}; keep one of the two"
+            open_objects[-1].add(key)
+    return 0, "duplicate key"
+
+
+def _decode_text(data: bytes, where: str) -> str:
+    encoding = json.detect_encoding(data)
+    try:
+        text = codecs.decode(data, encoding)
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise SchemaError(
+            f"{where}, line {line}: byte 0x{data[error.start]:02x} is not {encoding.upper()}. Save the file as UTF-8."
+        ) from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _syntax_fault(text: str, error: json.JSONDecodeError) -> tuple[int, str]:
+    before, rest = text[: error.pos].rstrip(), text[error.pos :]
+    if not text.strip():
+        return 0, "the file is empty"
+    if rest.startswith(("//", "/*", "#")):
+        return error.pos, "JSON has no comments; remove this one"
+    if before.endswith(",") and rest[:1] in ("}", "]"):
+        return len(before) - 1, "trailing comma; remove it"
+    if "trailing comma" in error.msg:
+        return error.pos, "trailing comma; remove it"
+    if rest[:1] in ("'", "\u2018", "\u201c", "\u201d"):
+        return error.pos, 'JSON text needs straight double quotes (")'
+    if rest[:1].isspace() and not rest[:1].isascii():
+        return error.pos, f"U+{ord(rest[0]):04X} looks like a space, but JSON does not allow it here"
+    return error.pos, f"not valid JSON ({error.msg.removesuffix(' at')})"

@@ -1,0 +1,104 @@
+"""Numbered steps between versions of a user's state, for documents and for graphs alike."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from .errors import UsageError, VersionError
+from .json import Json, dumps, loads
+
+Step = Callable[[Any], Any]
+
+
+class Migrations:
+    """Versions start at 1. A step takes the state as stored JSON and returns it in another version.
+
+    ```python
+    migrations = Migrations()
+
+    @migrations.up(2)
+    def rename_blockers(state):
+        if "blockers" in state:
+            state["risks"] = state.pop("blockers")
+        return state
+    ```
+
+    For a graph, a step is also given parts of the state, such as one node's write, so any key may be absent.
+    """
+
+    def __init__(self) -> None:
+        self._up: dict[int, Step] = {}
+        self._down: dict[int, Step] = {}
+
+    @property
+    def version(self) -> int:
+        """The version that this program works with: the highest that a step leads up to."""
+        return max(self._up, default=1)
+
+    def up(self, version: int) -> Callable[[Step], Step]:
+        """Register the step from `version - 1` to `version`."""
+        return _registrar(self._up, version, "up")
+
+    def down(self, version: int) -> Callable[[Step], Step]:
+        """Register the step from `version` back to `version - 1`."""
+        return _registrar(self._down, version, "down")
+
+
+def _registrar(steps: dict[int, Step], version: int, name: str) -> Callable[[Step], Step]:
+    if type(version) is not int or version < 2:
+        raise UsageError(f"Write @migrations.{name}(N) with N of 2 or more: the first version is 1.")
+
+    def register(step: Step) -> Step:
+        if steps.setdefault(version, step) is not step:
+            raise UsageError(f"There are two steps for @migrations.{name}({version}). Keep one.")
+        return step
+
+    return register
+
+
+def check_migrations(migrations: Migrations | None) -> Migrations:
+    if migrations is not None and not isinstance(migrations, Migrations):
+        raise UsageError(f"migrations= takes a Migrations object, not {migrations!r}. Import it from its file.")
+    return migrations or Migrations()
+
+
+def refuse_newer(stored: int, newest: int, where: str) -> None:
+    if stored > newest:
+        raise VersionError(
+            f"{where}: version {stored} of the state is newer than this program's, {newest}. "
+            "Run the newer program, or pass its migrations."
+        )
+
+
+def route(migrations: Migrations, stored: int, target: int, where: str) -> list[Step]:
+    """The steps between two versions. A version newer than the program's, or a gap, is refused."""
+    refuse_newer(stored, max(migrations.version, target), where)
+    up = stored <= target
+    steps = migrations._up if up else migrations._down
+    numbers = range(stored + 1, target + 1) if up else range(stored, target, -1)
+    for number in numbers:
+        if number not in steps:
+            raise VersionError(
+                f"{where}: the state has version {stored}, and a step on the way to {target} is missing. "
+                f"Add @migrations.{'up' if up else 'down'}({number})."
+            )
+    return [steps[number] for number in numbers]
+
+
+def run_steps(steps: list[Step], state: Json, where: str) -> Json:
+    """Steps work on a copy, so they may change what they are given."""
+    for step in steps:
+        name = getattr(step, "__name__", repr(step))
+        try:
+            state = step(loads(dumps(state)))
+            if state is None:
+                raise TypeError("it returned nothing")
+            if loads(dumps(state)) != state:
+                raise TypeError("it returned something that is not JSON")
+        except Exception as error:
+            raise VersionError(
+                f"{where}: the migration step {name} failed ({error!r}). Nothing was changed. "
+                "A step must return the state as JSON, and allow for keys that are absent."
+            ) from error
+    return state

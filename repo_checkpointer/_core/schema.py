@@ -1,0 +1,151 @@
+"""JSON Schema checks. `jsonschema-rs` says "valid" quickly; `jsonschema` decides the rest and explains."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping
+from functools import cache, cached_property
+from pathlib import Path as FilePath
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import jsonschema_rs
+
+from .errors import SchemaError, UsageError
+from .json import Json, Path, Record, brief, format_path, loads, parse_edited
+
+if TYPE_CHECKING:
+    from jsonschema import ValidationError
+    from jsonschema.protocols import Validator
+
+_PACKAGE = FilePath(__file__).parent.parent
+# A wheel carries the schemas inside the package; a checkout has them beside it.
+_SCHEMAS = _PACKAGE / "schemas" if (_PACKAGE / "schemas").is_dir() else _PACKAGE.parent / "schemas"
+
+
+class SchemaFault(NamedTuple):
+    """One way in which a value breaks a schema."""
+
+    path: Path
+    cause: str
+    keyword: str
+
+    def describe(self, root: Path = ()) -> str:
+        return f"{format_path((*root, *self.path)) or 'the document'} {self.cause}"
+
+
+class Schema:
+    """A compiled JSON Schema. It never fetches a `$ref` from outside itself."""
+
+    def __init__(self, document: Record) -> None:
+        self.document = document
+        try:
+            self._quick = jsonschema_rs.validator_for(document, retriever=_refuse_fetch)
+        except ValueError as error:
+            raise UsageError(
+                f"The schema cannot be used: {str(error).splitlines()[0]}. "
+                "It must be a valid JSON Schema whose every $ref points inside itself."
+            ) from None
+
+    @classmethod
+    def load(cls, source: Mapping[str, Any] | str | os.PathLike[str]) -> Schema:
+        """A user's schema, from a mapping or a file."""
+        if isinstance(source, Mapping):
+            return cls(dict(source))
+        try:
+            data = FilePath(source).read_bytes()
+        except OSError as error:
+            raise UsageError(f"Cannot read the schema {source}: {error.strerror}. Check the path.") from None
+        return cls(parse_edited(data, os.fspath(source)))
+
+    def faults(self, value: Json) -> list[SchemaFault]:
+        try:
+            if self._quick.is_valid(value):
+                return []
+        except ValueError:
+            pass  # Too deep for the quick check; the other one decides.
+        return [fault for error in self._exact.iter_errors(value) for fault in _explain(error)]
+
+    def check(self, value: Json, where: str, way_out: str = "") -> None:
+        if faults := self.faults(value):
+            raise SchemaError(f"{where}: {faults[0].describe()}.\n{way_out}".rstrip(), faults[0].path)
+
+    @cached_property
+    def _exact(self) -> Validator:
+        # Imported late: it costs more than a whole read, and valid data never needs it.
+        from jsonschema.validators import Draft202012Validator, validator_for
+        from referencing import Registry
+
+        kind = validator_for(self.document, default=Draft202012Validator)
+        validator: Validator = kind(self.document, registry=Registry())
+        return validator
+
+
+def schema_text(name: str) -> bytes:
+    """One of the schemas that ship with the package."""
+    return (_SCHEMAS / f"{name}.schema.json").read_bytes()
+
+
+@cache
+def builtin_schema(name: str) -> Schema:
+    return Schema(loads(schema_text(name)))
+
+
+def _refuse_fetch(uri: str) -> Json:
+    raise ValueError(f"{uri} is outside the schema")
+
+
+def _explain(error: ValidationError) -> Iterator[SchemaFault]:
+    path, keyword = tuple(error.absolute_path), str(error.validator)
+    wanted: Any = error.validator_value
+    found: Any = error.instance
+    if keyword == "required":
+        for name in wanted:
+            if error.message.startswith(repr(name)):
+                yield SchemaFault((*path, name), "is missing, but the schema requires it", keyword)
+    elif keyword == "additionalProperties":
+        schema: Any = error.schema
+        for name in found:
+            if name not in schema.get("properties", ()) and repr(name) in error.message:
+                yield SchemaFault((*path, name), "is not a field that the schema allows", keyword)
+    elif error.context:
+        yield _explain_choice(error)
+    else:
+        yield SchemaFault(path, f"is {brief(found)}, but the schema wants {_wish(keyword, wanted)}", keyword)
+
+
+def _explain_choice(error: ValidationError) -> SchemaFault:
+    """Explain `anyOf` and `oneOf` by the alternative that was meant: the one whose type and constants fit."""
+    branches: dict[Any, list[ValidationError]] = {}
+    for inner in error.context:
+        branches.setdefault(inner.relative_schema_path[0], []).append(inner)
+
+    def misses(errors: list[ValidationError]) -> tuple[bool, bool, int]:
+        return (
+            any(e.validator == "type" and not e.relative_path for e in errors),
+            any(e.validator in ("const", "enum") for e in errors),
+            len(errors),
+        )
+
+    closest = min(branches.values(), key=misses)
+    if misses(closest)[0]:
+        kinds = " or ".join(_wish("type", e.validator_value) for e in error.context if e.validator == "type")
+        cause = f"is {brief(error.instance)}, but the schema wants {kinds}"
+        return SchemaFault(tuple(error.absolute_path), cause, "type")
+    return next(_explain(closest[0]))
+
+
+def _wish(keyword: str, wanted: Any) -> str:
+    if keyword == "type":
+        kinds = [wanted] if isinstance(wanted, str) else wanted
+        return " or ".join(k if k == "null" else f"{'an' if k[0] in 'aio' else 'a'} {k}" for k in kinds)
+    words = {
+        "const": "{}",
+        "enum": "one of {}",
+        "pattern": "text that matches {}",
+        "minimum": "at least {}",
+        "maximum": "at most {}",
+        "exclusiveMinimum": "more than {}",
+        "exclusiveMaximum": "less than {}",
+        "None": "no value here",
+    }
+    return words.get(keyword, keyword + " {}").format(brief(wanted, 120))

@@ -1,0 +1,204 @@
+"""Finding secrets in text, and remembering the ones that were moved out of it."""
+
+from __future__ import annotations
+
+import os
+import re
+import warnings
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from .errors import UsageError
+from .json import ABSENT, Json, dumps
+
+SECRET = "$secret"
+
+_KEY_BLOCK = r"[A-Z0-9 ]{0,40}PRIVATE KEY(?: BLOCK)?-----"
+_AWS_SECRET = r"\W{1,8}?(?P<secret>[A-Za-z0-9/+]{40})"
+
+
+def _token(what: str, start: str, rest: str) -> tuple[str, str, str]:
+    """A token starts a word, or follows an escape in quoted text. Looking back only after `start` is far quicker."""
+    lead = re.escape(start)
+    return what, start, rf"{lead}(?:(?<![A-Za-z0-9]{lead})|(?<=\\[nrt]{lead})|(?<=%[0-9A-F]{{2}}{lead})){rest}"
+
+
+# (what it is, text that every match holds, pattern). If a pattern has a group `secret`, only that moves.
+_SHAPES = (
+    _token("a model provider's key", "sk-", r"[\w-]{20,}"),
+    *(_token("a Stripe key", start, r"(?:live|test)_[A-Za-z0-9]{16,}") for start in ("sk_", "rk_")),
+    _token("a Groq key", "gsk_", r"[A-Za-z0-9]{30,}"),
+    _token("an xAI key", "xai-", r"[A-Za-z0-9]{30,}"),
+    _token("a Hugging Face token", "hf_", r"[A-Za-z0-9]{30,}"),
+    _token("a LangSmith key", "lsv2_", r"[a-z]{2}_\w{20,}"),
+    *(_token("an AWS key id", start, r"[0-9A-Z]{16}(?![0-9A-Z])") for start in ("AKIA", "ASIA")),
+    *(
+        ("an AWS secret key", name, name + _AWS_SECRET)
+        for name in ("secret_access_key", "SecretAccessKey", "SECRET_ACCESS_KEY")
+    ),
+    _token("a Google API key", "AIza", r"[\w-]{35,}"),
+    _token("a Google access token", "ya29.", r"[\w.-]{20,}"),
+    ("an Azure storage key", "AccountKey=", r"AccountKey=(?P<secret>[A-Za-z0-9/+=]{40,})"),
+    *(_token("a GitHub token", f"gh{kind}_", r"[A-Za-z0-9]{30,}") for kind in "pousr"),
+    _token("a GitHub token", "github_pat_", r"\w{22,}"),
+    _token("a GitLab token", "glpat-", r"[\w-]{20,}"),
+    _token("a Slack token", "xox", r"[a-z]-[A-Za-z0-9-]{10,}"),
+    _token("a Slack token", "xapp-", r"\d-[A-Za-z0-9-]{10,}"),
+    ("a Slack webhook", "hooks.slack.com/", r"hooks\.slack\.com/services/(?P<secret>[\w/]{20,})"),
+    ("a JSON Web Token", ".eyJ", r"eyJ(?<![\w-]eyJ)[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]{8,}"),
+    ("a private key", "PRIVATE KEY", rf"(?s)-----BEGIN {_KEY_BLOCK}.*?(?:-----END {_KEY_BLOCK}|\Z)"),
+    ("a password in a URL", "://", r"://[^\s:/?#\"]{0,256}:(?P<secret>[^\s/\"]{1,512})@"),
+)
+
+_PASSWORD_ENDS = ("password", "passwd", "passphrase", "pwd", "pass")
+# "pass" and "pwd" must be words of their own: "bypass" and "OLDPWD" name no password.
+_PASSWORD_IS = r"(?i:[\w.-]{0,40}pass(?:word|wd|phrase)|(?:[\w.-]{1,40}[_.-])?(?:pwd|pass))="
+# What templates, docs and masked logs have in a password's place.
+_STAND_IN = (
+    r"[*.…•?$]++\d{0,2}|\d{1,2}|\{\d?\}|\$?\{\{?[A-Za-z_.'\"\[\]() ]+\}\}?|\$\{\w+\}|<[A-Za-z_ -]+>|\[[A-Za-z_ -]+\]"
+    r"|\$[A-Z_]+|%[A-Z_]+%|%(?:\(\w+\))?s|[A-Z_]{0,40}PASSWORD[A-Z_]{0,40}"
+    r"|(?i:\$\w{0,40}pass[a-z]{0,20}|your[_-]?password(?:[_-]here)?|x{3,}|redacted|true|false|null|none)"
+)
+_CLOSING = r"[.,:)\]>`'\\]"
+_NO_STAND_IN = rf"(?!\[secret |(?:['\"]?(?:{_STAND_IN})|{_CLOSING}){_CLOSING}*+(?:[\s&;\"]|\Z))"
+_QUOTED = r"\{(?:[^}\n]|\}\}){1,512}\}|\"[^\s\",+)][^\"\n]{0,512}\"|'[^\s',+)][^'\n]{0,512}'"
+_PASSWORD_SHAPES = (
+    ("a password in a URL", rf"[?&](?:amp;)?{_PASSWORD_IS}{_NO_STAND_IN}(?P<secret>[^\s&\"'][^\s&\"]*)"),
+    # After another setting, as JDBC, ODBC and libpq have them. One password can be the setting before the next.
+    *(
+        ("a password in a connection string", rf"{lead}(?={_PASSWORD_IS}{_NO_STAND_IN}(?P<secret>{_QUOTED}|{bare}))")
+        for lead, bare in (
+            (r"[=:](?! )[^\n;=:]*+; ?", r"[^\s;\"'](?:[^\n;\"]{0,64}+(?=;)|[^\s;\"]*)"),
+            (r"(?:host|port|dbname|user|sslmode)=[^\s,=]++ +", r"[^\s\"'][^\s\"]*"),
+        )
+    ),
+)
+# Names come in any case, so no fixed text marks them. Starting at the "=" keeps this search quick.
+_NAMES_PASSWORD = re.compile(f"=(?<=[desDES]=)(?i:{'|'.join(f'(?<={end}=)' for end in _PASSWORD_ENDS)})", re.ASCII)
+
+
+def _rarest(mark: str) -> str:
+    return next(character for character in "_-/=JKI9x" if character in mark)
+
+
+# Searching for one character is many times quicker than for several, and rules out most shapes.
+_BY_CHARACTER = {_rarest(a[1]): [b for b in _SHAPES if _rarest(b[1]) == _rarest(a[1])] for a in _SHAPES}
+_PLACEHOLDER = r"\[secret ([0-9a-f]{20}) is not on this machine\]"
+_SHORTEST = len("://:x@")
+
+
+class Found(NamedTuple):
+    start: int
+    end: int
+    what: str
+
+
+class Scanner:
+    """Finds the well-known token shapes, and a user's own patterns."""
+
+    def __init__(self, patterns: Iterable[str | re.Pattern[str]] = ()) -> None:
+        if isinstance(patterns, str | re.Pattern):
+            patterns = [patterns]
+        try:
+            self._own = [("a match of secret_patterns", re.compile(p)) for p in patterns]
+        except re.error as error:
+            raise UsageError(f"secret_patterns: {error.pattern!r} is no regular expression: {error}.") from None
+
+    def find(self, text: str) -> list[Found]:
+        """In order, with overlapping matches joined."""
+        if not self._own and (len(text) < _SHORTEST or (len(text) < 15 and "://" not in text and "=" not in text)):
+            return []
+        rules = [
+            (what, re.compile(shape, re.ASCII))
+            for character, shapes in _BY_CHARACTER.items()
+            if character in text
+            for what, mark, shape in shapes
+            if mark in text
+        ]
+        if "=" in text and _NAMES_PASSWORD.search(text):
+            rules += [(what, re.compile(shape, re.ASCII)) for what, shape in _PASSWORD_SHAPES]
+        if not rules and not self._own:
+            return []
+        matches = [
+            Found(*match.span("secret" if "secret" in rule.groupindex else 0), what)
+            for what, rule in rules + self._own
+            for match in rule.finditer(text)
+        ]
+        found: list[Found] = []
+        for match in sorted(matches):
+            if found and match.start < found[-1].end:
+                found[-1] = found[-1]._replace(end=max(match.end, found[-1].end))
+            elif match.start < match.end:
+                found.append(match)
+        return found
+
+
+class Vault:
+    """One thread's secrets. Ids are random, because a hash would give a short password away.
+
+    Naming a secret does no I/O, so values can be encoded on an event loop.
+    """
+
+    def __init__(self, load: Callable[[str], Json]) -> None:
+        self._load = load
+        self._ids: dict[bytes, str] = {}
+        self.known: dict[str, Json] = {}
+        self.missing: set[str] = set()
+
+    def name(self, secret: Json) -> str:
+        secret_id = self._ids.setdefault(dumps(secret), new_secret_id())
+        self.known[secret_id] = secret
+        return secret_id
+
+    def reveal(self, secret_id: str) -> Json:
+        """The secret, or a placeholder, with a warning, where it is not on this machine."""
+        if secret_id not in self.known:
+            if (secret := self._load(secret_id)) is ABSENT:
+                if secret_id not in self.missing:
+                    self.missing.add(secret_id)
+                    warnings.warn(
+                        f"Secret {secret_id} was kept out of git and is not on this machine, so a placeholder "
+                        "stands for it. Give the graph the secret again if it needs it.",
+                        stacklevel=2,
+                    )
+                return placeholder(secret_id)
+            self.known[secret_id] = secret
+            self._ids.setdefault(dumps(secret), secret_id)
+        return self.known[secret_id]
+
+    def placeholders(self, text: str) -> list[Found]:
+        """Those that this vault handed out. They are saved as references again, so no secret is lost."""
+        matches = re.finditer(_PLACEHOLDER, text)
+        return [Found(*match.span(), match[1]) for match in matches if match[1] in self.missing]
+
+
+def new_secret_id() -> str:
+    return os.urandom(10).hex()
+
+
+def placeholder(secret_id: str) -> str:
+    return f"[secret {secret_id} is not on this machine]"
+
+
+_CREDENTIAL = re.compile(
+    r"(^|_)(pass(word|wd|phrase)?|pwd|secrets?|token|credentials?|auth|authorization|cookies?|bearer|jwt|dsn"
+    r"|signature|connection_string|(api|access|private|secret)_?keys?)(_|$)|(_key|token|secret|password)$"
+)
+
+
+_SECRETS_KEY = re.compile(r"(?i)secret[_-]?access[_-]?key|session[_-]?token")
+_BASE64_KEY = re.compile(r"[A-Za-z0-9/+=]{40,}")
+
+
+def names_secret(key: object) -> bool:
+    """Whether a dict's key is one that AWS puts its secrets under. They have no shape that tells by itself."""
+    return type(key) is str and len(key) >= 12 and bool(_SECRETS_KEY.search(key))
+
+
+def may_be_named_secret(value: object) -> bool:
+    return type(value) is str and bool(_BASE64_KEY.fullmatch(value))
+
+
+def is_credential_name(name: str) -> bool:
+    words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|[^A-Za-z0-9]+", "_", name)
+    return bool(_CREDENTIAL.search(words.lower()))

@@ -1,0 +1,283 @@
+"""The checkpointer that users plug into a graph."""
+
+from __future__ import annotations
+
+import asyncio
+import builtins
+import heapq
+import os
+import re
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import islice
+from typing import Any, Self
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import (
+    BaseCheckpointSaver,
+    ChannelVersions,
+    Checkpoint,
+    CheckpointMetadata,
+    CheckpointTuple,
+    DeltaChannelHistory,
+)
+from langgraph.checkpoint.serde.base import SerializerProtocol
+
+from .._backends import FileStorage
+from .._codec import Classes, Codec
+from .._core.errors import UsageError
+from .._core.migrations import Migrations, check_migrations
+from .._core.process import in_worker, running_loop
+from .._core.secrets import Scanner
+from .._core.tags import plain
+from .._ledger.ledger import Ledger
+from .._maintenance.retention import Retention
+from .._store.attachments import Attachments
+from .._store.lease import Lease
+from .._store.store import Store
+from .._threads import rewrite
+from .._threads.history import Checkpoint as Stored
+from .._threads.history import History
+from .._threads.status import metadata_field
+from .compat import text_version
+from .handle import Settings
+from .load import Reading
+from .save import CheckpointSave, WritesSave
+from .state_schema import SchemaSource, StateSchema
+
+
+class RepoSaver(BaseCheckpointSaver[Any]):
+    """Keeps a graph's checkpoints in readable, validated files, for sync and async graphs.
+
+    Args:
+        location: A folder, `sqlite:///FILE` or `postgresql://...`. It is made on the first save.
+        state_schema: A JSON Schema, as a dict or a path, or a pydantic model, that root state must fit.
+        types: Classes to rebuild even if they have moved, or are not on a strict allowlist.
+        serde: A serializer of your own, such as an encrypting one. It makes values opaque.
+        private: Channels to keep out of git.
+        secret_patterns: Regular expressions for secrets, beside the well-known token shapes.
+        migrations: Steps that upgrade older state as it is read.
+    """
+
+    ledger: Ledger
+    """Guards side effects, so that a retry does not repeat them."""
+
+    retention: Retention
+    """Prunes, deletes, archives and restores threads."""
+
+    def __init__(
+        self,
+        location: str | os.PathLike[str] = ".checkpoints",
+        *,
+        state_schema: SchemaSource | None = None,
+        types: type | Iterable[type] = (),
+        serde: SerializerProtocol | None = None,
+        private: Iterable[str] = (),
+        secret_patterns: Iterable[str | re.Pattern[str]] = (),
+        migrations: Migrations | None = None,
+    ) -> None:
+        super().__init__(serde=serde)
+        self._store = store = Store(location, Scanner(secret_patterns))
+        self._settings = Settings(
+            store,
+            Classes([types] if isinstance(types, type | str) or not isinstance(types, Iterable) else types).types,
+            None if state_schema is None else StateSchema(state_schema, store.scanner),
+            frozenset(_listed(private)),
+            check_migrations(migrations),
+        )
+        self.ledger = Ledger(store, self._ledger_codec, self._settings.private)
+        self.retention = Retention(store)
+        # On an event loop, which must not wait for a disk, the first use checks instead.
+        if isinstance(store.storage, FileStorage) and not running_loop():
+            store.check()
+
+    def __repr__(self) -> str:
+        return f"RepoSaver({self._store.storage.location!r})"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await in_worker(self.close)
+
+    def close(self) -> None:
+        """Bring every snapshot up to date, and free connections. A normal exit does so too. It stays usable."""
+        self._store.close()
+
+    def lease(self, thread_id: object, *, timeout: float | None = 30.0) -> Lease:
+        """One worker at a time on a thread. Raises `LeaseError`, naming the holder, after `timeout` seconds."""
+        return Lease(self._store, str(thread_id), timeout)
+
+    def get_next_version(self, current: Any, channel: None = None) -> Any:
+        # A thread that ran under LangGraph's server has text versions, and a thread must keep to one type.
+        if isinstance(current, str):
+            return text_version(int(current.partition(".")[0]) + 1)
+        return 1 if current is None else current + 1
+
+    def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        return self._reading(config).get()
+
+    def list(
+        self,
+        config: RunnableConfig | None,
+        *,
+        filter: dict[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> Iterator[CheckpointTuple]:
+        return self._list(config, filter, before, limit, None)
+
+    def put(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        save = CheckpointSave(self._settings, self.serde, config)
+        save.encode(config, checkpoint, metadata, new_versions)
+        return save.commit()
+
+    def put_writes(
+        self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
+    ) -> None:
+        save = WritesSave(self._settings, self.serde, config)
+        save.encode(writes, task_id, task_path)
+        save.commit()
+
+    def get_delta_channel_history(
+        self, *, config: RunnableConfig, channels: Sequence[str]
+    ) -> Mapping[str, DeltaChannelHistory]:
+        return self._reading(config).delta_history(channels)
+
+    def get_transcript(self, *, config: RunnableConfig, ref: Any) -> Any:
+        return self._reading(config).transcript(ref)
+
+    def delete_thread(self, thread_id: str) -> None:
+        """Delete a thread with its calls, artifacts and secrets. Its business keys stay."""
+        rewrite.delete_thread(self._store.thread(str(thread_id)))
+
+    def delete_for_runs(self, run_ids: Sequence[str]) -> None:
+        """Delete the checkpoints that these runs made, but for those that a delta channel still needs."""
+        doomed = {str(run_id) for run_id in _listed(run_ids)}
+
+        def spared(history: History) -> builtins.list[Stored]:
+            return [c for c in history.in_order if str(plain(metadata_field(history, c, "run_id"))) not in doomed]
+
+        for thread in map(self._store.thread, self._store.thread_ids() if doomed else ()):
+            if thread.read(lambda history: len(spared(history)) < len(history.in_order), whole=True):
+                rewrite.keep_only(thread, spared)
+
+    def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
+        """Copy a thread with its calls, so that the copy repeats none of them. The target must be new."""
+        source, target = (self._store.thread(str(name)) for name in (source_thread_id, target_thread_id))
+        rewrite.copy_thread(source, target, lambda: self.ledger._call_store.copy(source.id, target.id))
+
+    def prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
+        """Keep each namespace's latest checkpoint and what a delta channel needs, or `"delete"` the threads."""
+        if strategy not in ("keep_latest", "delete", "delete_all"):
+            raise UsageError(f'The strategy for prune is "keep_latest" or "delete", not {strategy!r}.')
+        for thread_id in _listed(thread_ids):
+            thread = self._store.thread(str(thread_id))
+            if strategy == "keep_latest":
+                rewrite.keep_only(thread, lambda history: rewrite.newest(history, 1))
+            else:
+                rewrite.delete_thread(thread)
+
+    async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        return await in_worker(partial(self._reading(config).get, asyncio.get_running_loop()))
+
+    async def alist(
+        self,
+        config: RunnableConfig | None,
+        *,
+        filter: dict[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> AsyncIterator[CheckpointTuple]:
+        found = self._list(config, filter, before, limit, asyncio.get_running_loop())
+        while batch := await in_worker(lambda: tuple(islice(found, 8))):
+            for item in batch:
+                yield item
+
+    async def aput(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        save = CheckpointSave(self._settings, self.serde, config)
+        save.encode(config, checkpoint, metadata, new_versions)
+        return await in_worker(save.commit)
+
+    async def aput_writes(
+        self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
+    ) -> None:
+        save = WritesSave(self._settings, self.serde, config)
+        save.encode(writes, task_id, task_path)
+        await in_worker(save.commit)
+
+    async def aget_delta_channel_history(
+        self, *, config: RunnableConfig, channels: Sequence[str]
+    ) -> Mapping[str, DeltaChannelHistory]:
+        return await in_worker(lambda: self.get_delta_channel_history(config=config, channels=channels))
+
+    async def aget_transcript(self, *, config: RunnableConfig, ref: Any) -> Any:
+        return await in_worker(lambda: self.get_transcript(config=config, ref=ref))
+
+    async def adelete_thread(self, thread_id: str) -> None:
+        await in_worker(lambda: self.delete_thread(thread_id))
+
+    async def adelete_for_runs(self, run_ids: Sequence[str]) -> None:
+        await in_worker(lambda: self.delete_for_runs(run_ids))
+
+    async def acopy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
+        await in_worker(lambda: self.copy_thread(source_thread_id, target_thread_id))
+
+    async def aprune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
+        await in_worker(lambda: self.prune(thread_ids, strategy=strategy))
+
+    def _reading(self, config: RunnableConfig) -> Reading:
+        return Reading(self._settings, self.serde, config)
+
+    def _list(
+        self,
+        config: RunnableConfig | None,
+        wanted: dict[str, Any] | None,
+        before: RunnableConfig | None,
+        limit: int | None,
+        loop: asyncio.AbstractEventLoop | None,
+    ) -> Iterator[CheckpointTuple]:
+        configurable = (config or {}).get("configurable") or {}
+        before_id = ((before or {}).get("configurable") or {}).get("checkpoint_id")
+        if config and configurable.get("thread_id") is not None:
+            yield from self._reading(config).listed(wanted, before_id, limit, loop)
+            return
+
+        def reading(thread_id: str) -> Reading:
+            return self._reading({"configurable": {**configurable, "thread_id": thread_id}})
+
+        # Ids follow time, so they order the threads among each other. Each thread keeps its own order.
+        threads = [
+            [(checkpoint_id, ns, thread_id) for ns, checkpoint_id in reading(thread_id).keys(wanted, before_id, limit)]
+            for thread_id in self._store.thread_ids()
+        ]
+        for checkpoint_id, ns, thread_id in islice(heapq.merge(*threads, reverse=True), limit and max(limit, 0)):
+            if found := reading(thread_id).fetch(ns, checkpoint_id):
+                yield found
+
+    def _ledger_codec(self, attachments: Attachments, running: object) -> Codec:
+        """A graph runs with a copy of its saver that has the graph's own allowlist."""
+        return self._settings.codec(running.serde if isinstance(running, RepoSaver) else self.serde, attachments)
+
+
+def _listed(names: Iterable[str]) -> Iterable[str]:
+    """One name where a list was meant is not taken letter by letter."""
+    return [names] if isinstance(names, str) else names

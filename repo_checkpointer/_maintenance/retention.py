@@ -1,0 +1,232 @@
+"""`saver.retention`: keeping a store from growing without end."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager, nullcontext
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from functools import cached_property, partial
+from pathlib import Path
+
+from .._core.errors import ConflictError, CorruptionError, MissingError, SchemaError, UsageError, VersionError
+from .._ledger.call_store import CallStore
+from .._store.layout import LEDGER, THREADS, local
+from .._store.store import Store, folder_names
+from .._threads.history import History
+from .._threads.rewrite import erase, exists, ledger_lock
+from .._threads.status import STATUSES
+from .._threads.thread import Thread
+from .archive import ArchiveReader, Restoration, check_target, writing
+from .findings import Track
+from .removal import Deletion, Pruning, Removal, Spared
+from .values import TagChecker
+
+_UNREADABLE = (ConflictError, CorruptionError, MissingError, SchemaError, VersionError)
+
+
+@dataclass
+class RetentionResult:
+    """What was done or, in a dry run, would be."""
+
+    checkpoints: dict[str, int] = field(default_factory=dict)
+    """By thread: how many checkpoints went, or came back."""
+    spared: dict[str, str] = field(default_factory=dict)
+    """By thread: why it was left alone, though it was asked for."""
+    failed: dict[str, str] = field(default_factory=dict)
+    """By thread: the error that reading it gave. It was left alone too."""
+    archive: Path | None = None
+    """The archive, if one was written."""
+    archive_has_secrets: bool = False
+
+
+class Retention:
+    """Nothing is ever deleted but by these methods, and by LangGraph's own on the saver."""
+
+    def __init__(self, store: Store, track: Track = iter, kept: Callable[[str, int], None] | None = None) -> None:
+        """`kept` hears how many of a pruned thread's checkpoints stay only for a delta channel."""
+        self._store, self._track, self._kept = store, track, kept
+
+    def prune(
+        self,
+        *,
+        keep: int | None = None,
+        older_than: timedelta | None = None,
+        threads: Iterable[object] | None = None,
+        status: str | Iterable[str] = (),
+        archive: str | os.PathLike[str] | None = None,
+        force: bool = False,
+        dry_run: bool = False,
+    ) -> RetentionResult:
+        """Drop old checkpoints, with the artifacts and secrets that only they used. States and calls stay.
+
+        Args:
+            keep: How many of each thread's last checkpoints stay. The latest always does.
+            older_than: Only checkpoints older than this go.
+            threads: The ids of the threads to prune. By default, all.
+            status: Only threads with this status, or one of these.
+            archive: A new file to save the threads in first, for `restore`.
+            force: Do not spare threads that wait, have steps left, or have a call in doubt.
+            dry_run: Change nothing.
+        """
+        if keep is None and older_than is None:
+            raise UsageError("Say what prune is to keep: keep=N, older_than=timedelta(...), or both.")
+        if keep is not None and (type(keep) is not int or keep < 1):
+            raise UsageError(f"keep= is a whole number from 1 up, not {keep!r}. To keep nothing, use delete.")
+        job = Pruning(self._call_store, _cutoff(older_than), _statuses(status), force, keep or 1)
+        result = self._remove(job, threads, archive, dry_run)
+        for thread_id, number in job.for_deltas.items():
+            if self._kept and number and thread_id not in result.spared and thread_id not in result.failed:
+                self._kept(thread_id, number)
+        return result
+
+    def delete(
+        self,
+        *,
+        threads: Iterable[object] | None = None,
+        older_than: timedelta | None = None,
+        status: str | Iterable[str] = (),
+        archive: str | os.PathLike[str] | None = None,
+        force: bool = False,
+        dry_run: bool = False,
+    ) -> RetentionResult:
+        """Delete the threads that fit every filter given, with their calls, artifacts and secrets.
+
+        Business keys stay. `older_than` is the time since a thread's last save or call. The rest is as for `prune`.
+        """
+        job = Deletion(self._call_store, _cutoff(older_than), _statuses(status), force)
+        if threads is None and job.cutoff is None and not job.statuses:
+            raise UsageError("Say which threads to delete: threads=[...], older_than=timedelta(...), or status=.")
+        return self._remove(job, threads, archive, dry_run)
+
+    def restore(self, archive: str | os.PathLike[str], *, dry_run: bool = False) -> RetentionResult:
+        """Bring back what an archive holds. A thread that has gone on since keeps its state. It can be run again."""
+        result, tags = RetentionResult(), TagChecker()
+        self._store.check()
+        with closing(ArchiveReader(Path(archive).expanduser())) as reader:
+            thread_ids = reader.thread_ids()
+            # A trial first, so that a damaged archive is refused before anything is written.
+            for thread_id in () if dry_run else self._track(thread_ids):
+                Restoration(reader, self._store.thread(thread_id))
+            for thread_id in self._track(thread_ids):
+                restoration = Restoration(reader, self._store.thread(thread_id))
+                with _noting(result, thread_id):
+                    result.checkpoints[thread_id] = restoration.count() if dry_run else restoration.apply(tags)
+        return result
+
+    @cached_property
+    def _call_store(self) -> CallStore:
+        # Not the ledger's own: a call that waits for a lock of ours holds that one's mutex.
+        return CallStore(self._store)
+
+    def _remove(
+        self, job: Removal, threads: Iterable[object] | None, archive: str | os.PathLike[str] | None, dry_run: bool
+    ) -> RetentionResult:
+        result, path = RetentionResult(), None if archive is None else Path(archive).expanduser()
+        if path:
+            check_target(path, self._store.storage)
+        planned: dict[str, int] = {}
+        for thread in self._threads(threads, result):
+            with _noting(result, thread.id):
+                try:
+                    count = thread.read(partial(job.judge, thread), whole=True)
+                except _UNREADABLE:
+                    if not (isinstance(job, Deletion) and job.force) or path or job.cutoff or job.statuses:
+                        raise
+                    self._delete_unreadable(job, thread, dry_run)
+                    result.checkpoints[thread.id], count = 0, None
+                if count is not None:
+                    planned[thread.id] = count
+        if dry_run:
+            result.checkpoints |= planned
+            return result
+        archived = self._archive(job, list(planned), path, result) if path and planned else None
+        for thread_id in self._track(list(planned if archived is None else archived)):
+            thread = self._store.thread(thread_id)
+            with _noting(result, thread_id), _held(thread, calls=job.takes_calls) as history:
+                if (count := job.judge(thread, history)) is None:
+                    continue
+                thread.settle_edit()
+                if archived is not None and archived[thread_id] != _stamps(thread):
+                    raise Spared("It went on while the archive was written.")
+                job.apply(thread, history)
+                result.checkpoints[thread_id] = count
+        return result
+
+    def _archive(self, job: Removal, thread_ids: list[str], path: Path, result: RetentionResult) -> dict[str, object]:
+        """Returns what each thread's files looked like as they went in."""
+        archived = {}
+        with writing(path) as writer:
+            for thread in map(self._store.thread, self._track(thread_ids)):
+                with _noting(result, thread.id), _held(thread, calls=True) as history:
+                    if job.judge(thread, history) is not None:
+                        thread.settle_edit()
+                        writer.add(thread, history)
+                        archived[thread.id] = _stamps(thread)
+        result.archive, result.archive_has_secrets = path if writer.thread_ids else None, writer.has_secrets
+        return archived
+
+    def _delete_unreadable(self, job: Deletion, thread: Thread, dry_run: bool) -> None:
+        job.spare_if_busy(thread)
+        if not dry_run:
+            with thread.locked(refresh=False), self._store.storage.locked(ledger_lock(thread)):
+                job.spare_if_busy(thread)
+                erase(thread)
+
+    def _threads(self, named: Iterable[object] | None, result: RetentionResult) -> Iterator[Thread]:
+        store = self._store
+        if named is None:
+            for name in self._track(folder_names(store) if store.check() else []):
+                thread_id = None
+                with _noting(result, name):
+                    thread_id = store.thread_id_in(f"{THREADS}/{name}")
+                if thread_id is not None:
+                    yield store.thread(thread_id)
+            return
+        ids = [named] if isinstance(named, str) or not isinstance(named, Iterable) else named
+        for thread in map(store.thread, self._track(list(dict.fromkeys(map(str, ids))))):
+            if exists(thread):
+                yield thread
+            else:
+                result.spared[thread.id] = "There is no such thread."
+
+
+@contextmanager
+def _noting(result: RetentionResult, thread_id: str) -> Iterator[None]:
+    """One thread's trouble does not stop the others."""
+    try:
+        yield
+    except Spared as reason:
+        result.spared[thread_id] = str(reason)
+    except _UNREADABLE as error:
+        result.failed[thread_id] = str(error)
+
+
+@contextmanager
+def _held(thread: Thread, *, calls: bool) -> Iterator[History]:
+    with thread.locked(whole=True), thread.store.storage.locked(ledger_lock(thread)) if calls else nullcontext():
+        yield thread.log.history
+
+
+def _stamps(thread: Thread) -> object:
+    ledger = f"{thread.folder}/{LEDGER}"
+    return [thread.store.storage.stamp(name) for name in (thread.log.name, ledger, local(ledger))]
+
+
+def _cutoff(older_than: timedelta | None) -> datetime | None:
+    if older_than is None:
+        return None
+    if not isinstance(older_than, timedelta) or older_than < timedelta(0):
+        raise UsageError(
+            f"older_than= takes a timedelta that is not negative, as in timedelta(days=30), not {older_than!r}."
+        )
+    now = datetime.now(UTC)
+    return now - min(older_than, now - datetime.min.replace(tzinfo=UTC))
+
+
+def _statuses(status: str | Iterable[str]) -> tuple[str, ...]:
+    statuses = (status,) if isinstance(status, str) else tuple(status)
+    if unknown := [name for name in statuses if name not in STATUSES]:
+        raise UsageError(f"{unknown[0]!r} is not a status. A thread is one of: {', '.join(STATUSES)}.")
+    return statuses

@@ -1,1 +1,0 @@
-"""LangGraph's checkpointer interface on a store."""

@@ -1,0 +1,1 @@
+"""Threads: a log of checkpoints and writes, its fold, and the snapshot that people read and edit."""
