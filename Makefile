@@ -18,6 +18,7 @@ lint: .venv/dev.ready
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict
+	$(BIN)/lint-imports
 
 bench: .venv/bench.ready
 	$(BIN)/python -m benchmarks.speed $(ARGS)

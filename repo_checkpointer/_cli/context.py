@@ -14,8 +14,8 @@ import click
 from .._core.errors import DEFAULT_FOLDER, STORE_VARIABLE, CorruptionError, StorageError, UsageError, command
 from .._ledger.call_store import CallStore
 from .._store.layout import STORE_FILE, THREADS, local, thread_folder
-from .._store.store import Store, folder_names
-from .._threads.thread import Thread
+from .._store.store import Store
+from .._threads.thread import Thread, open_thread
 
 
 class Context:
@@ -43,11 +43,11 @@ class Context:
         """A thread that exists. Its folder's name will do in place of its id."""
         store, folder = self.store, thread_folder(thread_id)
         if store.storage.children(folder) or store.storage.children(local(folder)):
-            return store.thread(thread_id)
+            return open_thread(store, thread_id)
         known = list(self._readable_ids())
         for other in known:
             if thread_folder(other).rpartition("/")[2] == thread_id:
-                return store.thread(other)
+                return open_thread(store, other)
         close = [t for t in known if t.lower().startswith(thread_id.lower())] or difflib.get_close_matches(
             thread_id, known
         )
@@ -64,7 +64,7 @@ class Context:
         return command(*(("--store", self.open().storage.location) if is_needed else ()), *words)
 
     def _readable_ids(self) -> Iterator[str]:
-        for name in folder_names(self.store):
+        for name in self.store.folder_names():
             # These are only for a suggestion. `threads` and `verify` report what is damaged.
             with suppress(CorruptionError, StorageError):
                 if (thread_id := self.store.thread_id_in(f"{THREADS}/{name}")) is not None:

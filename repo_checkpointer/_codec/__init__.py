@@ -64,10 +64,10 @@ class Codec:
             return decoder.decode(value)
         except CodecFault as fault:
             full = (*path, *reversed(fault.steps))
-            message = f"{where}: {format_path(full)} {fault}."
-            raise (MissingError(message) if isinstance(fault, MissingFault) else SchemaError(message, full)) from (
-                fault.__cause__
-            )
+            cause = f"{format_path(full)} {fault}."
+            if isinstance(fault, MissingFault):
+                raise MissingError(cause, where=where, fix=fault.fix) from fault.__cause__
+            raise SchemaError(cause, full, where=where, fix=fault.fix) from fault.__cause__
         except RecursionError:
             raise SchemaError(f"{where}: {format_path(path)} is nested past the limit.", path) from None
 
@@ -82,7 +82,7 @@ class Codec:
         if type(kind) is not str or type(data) is not bytes:
             raise CodecFault('is an opaque value without its "format" or "data"')
         if self.serde is None:
-            raise MissingFault(f"was stored by another serializer ({kind}). Pass that one as RepoSaver(serde=...)")
+            raise MissingFault(f"was stored by another serializer ({kind})", "Pass that one as RepoSaver(serde=...).")
         # It would hand such a value to the official serializer, which imports what the bytes name.
         if isinstance(self.serde, EncryptedSerializer) and "+" not in kind:
             raise CodecFault(f"is not encrypted ({kind}), so this program did not write it. Restore it from git")
@@ -90,5 +90,5 @@ class Codec:
             return self.serde.loads_typed((kind, data))
         except Exception as error:
             raise MissingFault(
-                f"cannot be read by {type(self.serde).__name__} ({error}). Check the serializer and its key"
+                f"cannot be read by {type(self.serde).__name__} ({error})", "Check the serializer and its key."
             ) from error

@@ -219,7 +219,7 @@ def build_array(
     try:
         numpy = importlib.import_module("numpy")
     except ImportError:
-        raise MissingFault("is a numpy value, and numpy is not installed. Install it") from None
+        raise MissingFault("is a numpy value, and numpy is not installed", "Install it.") from None
     kind = numpy.lib.format.descr_to_dtype(dtype)
     if items is None:
         flat = numpy.frombuffer(data, kind) if data else numpy.zeros(0 if kind.itemsize else 1, kind)

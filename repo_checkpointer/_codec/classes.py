@@ -18,8 +18,9 @@ _ENCODED: WeakValueDictionary[str, type] = WeakValueDictionary()
 class CodecFault(Exception):
     """The message finishes a sentence that starts with the value's path."""
 
-    def __init__(self, cause: str) -> None:
+    def __init__(self, cause: str, fix: str = "") -> None:
         super().__init__(cause)
+        self.fix = fix
         self.steps: list[str | int] = []
 
     def at(self, step: str | int) -> CodecFault:
@@ -77,11 +78,11 @@ class Classes:
             return self.find(name.partition("[")[0])
         if cls is None:
             raise MissingFault(
-                f"is a {name}, and this program has not loaded that class. Import {module} before reading, "
-                "pass the class in RepoSaver(types=[...]), or migrate the value"
+                f"is a {name}, and this program has not loaded that class",
+                f"Import {module} before reading, pass the class in RepoSaver(types=[...]), or migrate the value.",
             )
         if not (self._allowlist is None or cls in self.types or (module, cls.__name__) in self._allowlist):
-            raise MissingFault(f"is a {name}, which is not on the allowlist. Pass it in RepoSaver(types=[...])")
+            raise MissingFault(f"is a {name}, which is not on the allowlist", "Pass it in RepoSaver(types=[...]).")
         return cls
 
     def _moved(self, qualname: str) -> type | None:

@@ -147,7 +147,7 @@ class Decoder:
         if cls is None:
             return UnloadedObject("secret", name, {"value": secret})
         if not callable(getattr(cls, "get_secret_value", None)):
-            raise MissingFault(f"was stored as a secret, which {name} is not. Migrate the value")
+            raise MissingFault(f"was stored as a secret, which {name} is not", "Migrate the value.")
         return cls(secret.encode() if cls.__name__ == "SecretBytes" and type(secret) is str else secret)
 
 

@@ -98,7 +98,7 @@ def build(tag: str, cls: Any, parts: dict[str, Any]) -> Any:
             return cls(parts["value"])
         tag, parts = _as_meant(tag, cls, parts)
     if tag_for(cls) != tag:
-        raise MissingFault(f"was stored as a {tag}, which {name_of(cls)} is not. Migrate the value")
+        raise MissingFault(f"was stored as a {tag}, which {name_of(cls)} is not", "Migrate the value.")
     if tag == "enum":
         return cls(parts["value"])
     if tag == "model":
@@ -213,12 +213,16 @@ def _complete(
 ) -> dict[str, Any]:
     """The stored fields in the class's order, with defaults for those added since."""
     for name in stored.keys() - set(names):
-        raise MissingFault(f"has a field {name!r} that {name_of(cls)} lacks. Put the field back, or migrate the value")
+        raise MissingFault(
+            f"has a field {name!r} that {name_of(cls)} lacks", "Put the field back, or migrate the value."
+        )
     fields = {}
     for name in names:
         make = _constant(stored[name]) if name in stored else default(name)
         if make is None:
-            raise MissingFault(f"lacks the field {name!r} of {name_of(cls)}. Give it a default, or migrate the value")
+            raise MissingFault(
+                f"lacks the field {name!r} of {name_of(cls)}", "Give it a default, or migrate the value."
+            )
         if (value := make()) is not ABSENT:
             fields[name] = value
     return fields

@@ -1,27 +1,43 @@
-"""Every error that the package raises."""
+"""Every error that the package raises, and the command lines that errors suggest."""
 
 from __future__ import annotations
 
+import copy
 import os
 import shlex
 from contextlib import suppress
+from typing import TypeVar
 
 STORE_VARIABLE = "REPO_CHECKPOINTER_STORE"
 DEFAULT_FOLDER = ".checkpoints"
+_PROGRAM = "repo-checkpointer"
 
 
 class RepoCheckpointerError(RuntimeError):
-    """The base of all our errors.
+    """The base of all our errors. Its message reads `where: cause fix`.
 
     It is a `RuntimeError` because LangGraph's default `RetryPolicy` does not retry those.
+
+    Attributes:
+        where: The place: a file and its line, a thread, a tool or an argument.
+        cause: What is wrong. If it names the place itself, the message does not repeat it.
+        fix: The way out.
     """
+
+    def __init__(self, *args: object, where: str = "", fix: str = "") -> None:
+        super().__init__(*args)
+        self.where = where
+        self.cause = str(self)
+        self.fix = fix
+        if where or fix:
+            self.args = (_message(self),)
 
 
 class SchemaError(RepoCheckpointerError):
     """A value or a file breaks its schema. `path` leads to the value."""
 
-    def __init__(self, message: str, path: tuple[str | int, ...] = ()) -> None:
-        super().__init__(message)
+    def __init__(self, message: str, path: tuple[str | int, ...] = (), *, where: str = "", fix: str = "") -> None:
+        super().__init__(message, where=where, fix=fix)
         self.path = path
 
 
@@ -58,17 +74,47 @@ class LeaseError(RepoCheckpointerError):
 
 
 class InDoubtError(RepoCheckpointerError):
-    """A call started, and nobody knows whether its effect happened."""
+    """A call started, and nobody knows whether its effect happened. `call_id` names it."""
 
-    def __init__(self, message: str, call_id: str = "") -> None:
-        super().__init__(message)
+    def __init__(self, message: str, call_id: str = "", *, where: str = "", fix: str = "") -> None:
+        super().__init__(message, where=where, fix=fix)
         self.call_id = call_id
+
+
+class PastLimitError(SchemaError):
+    """A stored value would decode to more than a limit allows. Users catch it as a `SchemaError`."""
+
+
+E = TypeVar("E", bound=RepoCheckpointerError)
+
+
+def summary(error: RepoCheckpointerError) -> str:
+    """An error's place and cause, for quoting it where its fix does not apply."""
+    return error.cause if error.where in error.cause else f"{error.where}: {error.cause}"
+
+
+def reworded(error: E, *, where: str | None = None, cause: str | None = None, fix: str | None = None) -> E:
+    """A copy of an error with some fields replaced, for a caller who knows the place or the way out better."""
+    new = copy.copy(error)
+    new.where = error.where if where is None else where
+    new.cause = error.cause if cause is None else cause
+    new.fix = error.fix if fix is None else fix
+    new.args = (_message(new),)
+    return new
+
+
+def _message(error: RepoCheckpointerError) -> str:
+    if not error.fix:
+        return summary(error)
+    # A command is easier to find and copy on a line of its own.
+    separator = "\n" if f"{_PROGRAM} " in error.fix or "\n" in error.fix else " "
+    return summary(error) + separator + error.fix
 
 
 def command(*words: str, store: str | None = None) -> str:
     """A command line for an error message, safe to paste into a shell. It finds the `store` at that location."""
     option = ("--store", store) if store and not _is_default(store) else ()
-    return shlex.join(("repo-checkpointer", *option, *words))
+    return shlex.join((_PROGRAM, *option, *words))
 
 
 def _is_default(location: str) -> bool:

@@ -7,7 +7,7 @@ from difflib import SequenceMatcher
 from itertools import zip_longest
 
 from .json import ABSENT, TAG, Json, Path, Record, dumps, same, tag_of
-from .tags import MESSAGE_TAGS, PAIR_TAGS, plain
+from .tags import inside
 
 _MOST_PAIRS = 1_000_000
 
@@ -18,7 +18,7 @@ def changed_paths(old: Json, new: Json, path: Path) -> Iterator[tuple[Path, Json
         return
     a, b = old, new
     if type(old) is type(new) is dict and _kind(old) == _kind(new):
-        a, b = _inside(old), _inside(new)
+        a, b = inside(old), inside(new)
     elif tag_of(old) or tag_of(new):
         a = b = None
     if type(a) is type(b) is dict:
@@ -34,16 +34,6 @@ def changed_paths(old: Json, new: Json, path: Path) -> Iterator[tuple[Path, Json
 
 def _kind(value: Record) -> Json:
     return TAG in value and (value[TAG], value.get("class"))
-
-
-def _inside(value: Record) -> Json:
-    """The parts of a stored object that have paths, or `None`."""
-    tag = value.get(TAG)
-    if tag is None or (type(tag) is str and tag in MESSAGE_TAGS):
-        return value
-    if tag in PAIR_TAGS:
-        return plain(value)
-    return value.get("fields", value.get("items"))
 
 
 def _aligned(old: list[Json], new: list[Json]) -> Iterator[tuple[int, Json, Json]]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from .errors import SchemaError
-from .json import ABSENT, TAG, Json, Record, brief
+from .json import ABSENT, TAG, Json, Record, brief, tag_of
 from .secrets import SECRET
 
 PAIR_TAGS = ("dict", "ordered_dict", "defaultdict", "counter")
@@ -36,8 +36,45 @@ def _plain(value: Json) -> Json:
     return dict(zip(value, map(_plain, value.values()), strict=True))
 
 
+def inside(value: Json) -> Json:
+    """The dict or the list that a path steps into, past any tag, or `None` if a value has no parts.
+
+    That is an object's fields, a collection's items, or a message itself. A tagged mapping gives a new dict, with
+    its keys as text. Any other result is part of the value, so changing it changes the value.
+    """
+    if type(value) is list:
+        return value
+    if type(value) is not dict:
+        return None
+    if TAG not in value or is_message(value):
+        return value
+    pairs = pairs_of(value)
+    if pairs is not None:
+        return {_key_text(key): item for key, item in pairs}
+    parts = value.get("fields", value.get("items"))
+    return parts if type(parts) in (list, dict) else None
+
+
+def is_message(value: Json) -> bool:
+    tag = tag_of(value)
+    return type(tag) is str and tag in MESSAGE_TAGS
+
+
+def pairs_of(value: Json) -> list[list[Json]] | None:
+    """The stored `[key, item]` pairs of a mapping that needed a tag, or `None` for anything else."""
+    pairs = value.get("items") if tag_of(value) in PAIR_TAGS else None
+    if type(pairs) is list and all(type(pair) is list and len(pair) == 2 for pair in pairs):
+        return pairs
+    return None
+
+
+def _key_text(key: Json) -> str:
+    key = _plain(key)
+    return key if type(key) is str else brief(key, 1000)
+
+
 def _untag(value: Record) -> Json:
-    tag, parts, items = value[TAG], value.get("parts"), value.get("items")
+    tag, parts = value[TAG], value.get("parts")
     if type(tag) is not str:
         return ABSENT
     if tag in MESSAGE_TAGS:
@@ -49,9 +86,10 @@ def _untag(value: Record) -> Json:
     if SECRET in value:
         return "[secret]"
     if tag in PAIR_TAGS:
-        if type(items) is not list or any(type(pair) is not list or len(pair) != 2 for pair in items):
+        if pairs_of(value) is None:
             return ABSENT
-        return {key if type(key) is str else brief(key, 1000): item for key, item in map(_plain, items)}
+        items = inside(value)
+        return dict(zip(items, map(_plain, items.values()), strict=True))
     if tag == "int" and type(digits := value.get("value")) is str and _DECIMAL.fullmatch(digits):
         return int(digits)
     if tag == "bytes":

@@ -12,6 +12,7 @@ from .._ledger.call_log import checkpoints_of, rank
 from .._threads.channels import START
 from .._threads.history import Checkpoint, History
 from .._threads.status import metadata_field
+from .._threads.thread import open_thread
 from .._threads.values import Value
 from .call_site import GraphTask, Request
 
@@ -57,7 +58,7 @@ class Search:
             lineage = Lineage(history, task, self._attempt.decode_opaque)
             return {record["id"]: lineage.origin_of(record) for record in untraced.records}
 
-        self._origins |= self._call_store.store.thread(task.thread_id).read(origins)
+        self._origins |= open_thread(self._call_store.store, task.thread_id).read(origins)
 
     def _traced(self, records: list[Record]) -> list[Record]:
         if untraced := [record for record in records if record["id"] not in self._origins]:
@@ -75,7 +76,7 @@ class Search:
     def _adopt(self) -> Record | None:
         """A later step that repeats a call whose outcome the graph never had is retrying it."""
         fields = self._attempt.fields
-        for record in list(self._home.awaited.values()):
+        for record in list(self._home.state.awaited.values()):
             is_same = record["args_hash"] == fields["args_hash"] and record["tool"] == self._attempt.policy.tool
             if is_same and "scope" in record and self._follows(record) and self._awaits_retry(record):
                 change = {name: fields[name] for name in _PLACE if name in fields}
@@ -100,7 +101,7 @@ class Search:
         # A verdict keeps its time.
         standing = {"status": "done", "at": record["at"]} if record["status"] == "done" else {"status": "in_doubt"}
         self._call_store.record(self._attempt.call_logs, before, change | standing)
-        return self._home.calls[record["id"]]
+        return self._home.state.calls[record["id"]]
 
 
 class CallOrigin(NamedTuple):

@@ -171,7 +171,7 @@ class GraphTask:
         else:
             # It may be a wrapper around ours, as under `langgraph dev`. Then this run has read through us.
             run = run_of(self.configurable)
-            is_ours = any(place.location == location for place in run.levels) if run else depth > 1
+            is_ours = any(place.location == location for place in run.namespaces) if run else depth > 1
         if not is_ours or not self._barrier or self.unsaved == "":
             raise UsageError(
                 f"{self._tool} did not run: it is guarded by the ledger of {location}, but this graph saves to "

@@ -1,9 +1,10 @@
-"""Reading checkpoints. JSON is gathered under the thread's mutex, and decoded outside it."""
+"""Reading checkpoints for LangGraph. JSON is gathered under the thread's mutex, and decoded outside it."""
 
 from __future__ import annotations
 
 import asyncio
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from itertools import groupby
 from typing import Any, NamedTuple, cast
 
@@ -15,183 +16,240 @@ from .._core.errors import MissingError, SchemaError
 from .._core.json import Json, Record
 from .._threads.history import Checkpoint, History, values_of
 from .._threads.lines import NewWrite
-from . import transcripts
+from .._threads.records import CheckpointRecord, TranscriptPointer
+from .._threads.transcripts import entries_of, last_entry
 from .compat import is_under_server, text_version
-from .handle import Vetting
+from .edit_check import blame_logged_edit, check_edit
+from .handle import ThreadHandle
 from .metadata import as_dict, decode_metadata, matches
-from .runs import open_namespace, run_of
+from .runs import open_namespace
 
 
-class _View(NamedTuple):
+class Query(NamedTuple):
+    """Which checkpoints `list` is to give."""
+
+    metadata: Mapping[str, Any] | None
+    before: str | None
+    limit: int | None
+
+
+class _Write(NamedTuple):
+    task: str
+    channel: str
+    json: Json
+
+
+class _Gathered(NamedTuple):
+    """All of a checkpoint as JSON, in this program's version of the state."""
+
     ns: str
-    record: Record
+    record: CheckpointRecord
     values: dict[str, Json]
     graph: Record
     metadata: Json
-    writes: list[tuple[str, str, Json]]
+    writes: list[_Write]
     edit: str | None
     """The digest of the hand edit that the values include."""
 
 
-class Reading(Vetting):
-    def get(self, loop: asyncio.AbstractEventLoop | None = None) -> CheckpointTuple | None:
-        self.settings.direct.refused.clear()
-        view = self.thread.read(lambda history: self._view(history, self._target(history)))
-        self._note_run(view, loop)
-        return self._decode(view) if view else None
+def get_checkpoint(handle: ThreadHandle, loop: asyncio.AbstractEventLoop | None = None) -> CheckpointTuple | None:
+    """The checkpoint that a config names, or else the latest. A run starts here, on `loop` if it is async."""
+    handle.direct_writer.refused.clear()
+    found = handle.thread.read(lambda history: _gather(handle, history, _target(handle, history)))
+    run = open_namespace(handle.configurable, handle.namespace, loop)
+    if run:
+        run.threads.add(handle.thread)
+        if not handle.ns:
+            run.read_root(handle.namespace, found.record["id"] if found else None, found.edit if found else None)
+    if found is None:
+        return None
+    if run:
+        if not handle.ns:
+            handle.thread.run_started()
+        # Guarded calls will count on this checkpoint, whose writer may have died before its sync.
+        handle.settings.store.storage.sync_log(handle.thread.log.name)
+        progress = run.namespaces[handle.namespace]
+        progress.saved(found.record["id"])
+        progress.wrote((write.task, write.channel) for write in found.writes)
+    return _decode(handle, found)
 
-    def fetch(self, ns: str, checkpoint_id: str) -> CheckpointTuple | None:
-        view = self.thread.read(lambda history: self._view(history, history.find(ns, checkpoint_id)))
-        return self._decode(view) if view else None
 
-    def listed(
-        self, wanted: Mapping[str, Any] | None, before: str | None, limit: int | None, loop: Any = None
-    ) -> Iterator[CheckpointTuple]:
-        # Under time travel, a subgraph finds its checkpoint with list() instead of get_tuple().
-        level = open_namespace(self.configurable, self.place, loop) if self.ns else None
-        for ns, checkpoint_id in self.keys(wanted, before, limit):
-            if found := self.fetch(ns, checkpoint_id):
-                if level:
-                    level.saved(checkpoint_id)
-                    level.wrote((task, channel) for task, channel, _ in found.pending_writes or ())
-                yield found
+def fetch_checkpoint(handle: ThreadHandle, ns: str, checkpoint_id: str) -> CheckpointTuple | None:
+    """One checkpoint of the thread, by a key that `matching_keys` gave. It may have been pruned since."""
+    found = handle.thread.read(lambda history: _gather(handle, history, history.find(ns, checkpoint_id)))
+    return _decode(handle, found) if found else None
 
-    def keys(
-        self, wanted: Mapping[str, Any] | None, before: str | None, limit: int | None
-    ) -> Iterator[tuple[str, str]]:
-        """Namespace and id of the matching checkpoints, newest first. The first few need only the log's end."""
-        ns = self.configurable.get("checkpoint_ns")
 
-        def first(history: History, count: int | None) -> list[tuple[str, str]]:
-            keys: list[tuple[str, str]] = []
-            for checkpoint in history.newest_first(ns, before):
-                if self.checkpoint_id not in (None, checkpoint.id):
-                    continue
-                if not wanted or matches(decode_metadata(self.codec, history.metadata(checkpoint), self.where), wanted):
-                    keys.append((checkpoint.ns, checkpoint.id))
-                    if len(keys) == count or (self.checkpoint_id and ns is not None):
-                        break
-            return keys
+def list_checkpoints(
+    handle: ThreadHandle, query: Query, loop: asyncio.AbstractEventLoop | None
+) -> Iterator[CheckpointTuple]:
+    """A thread's matching checkpoints, newest first. No lock is held between two of them."""
+    # Under time travel, a subgraph finds its checkpoint with list() instead of get_tuple().
+    run = open_namespace(handle.configurable, handle.namespace, loop) if handle.ns else None
+    for ns, checkpoint_id in matching_keys(handle, query):
+        found = fetch_checkpoint(handle, ns, checkpoint_id)
+        if found is None:
+            continue
+        if run:
+            progress = run.namespaces[handle.namespace]
+            progress.saved(checkpoint_id)
+            progress.wrote((task, channel) for task, channel, _ in found.pending_writes or ())
+        yield found
 
-        if limit is not None and limit <= 0:
-            return iter(())
-        return iter(self.thread.read(lambda history: first(history, limit)))
 
-    def delta_history(self, channels: Sequence[str]) -> dict[str, DeltaChannelHistory]:
-        def gather(history: History) -> tuple[dict[str, list[tuple[str, Json]]], dict[str, tuple[Json, Record | None]]]:
-            writes: dict[str, list[tuple[str, Json]]] = {channel: [] for channel in channels}
-            seeds: dict[str, tuple[Json, Record | None]] = {}
-            target = self._target(history) if channels else None
-            for ancestor in history.ancestors(target) if target else ():
-                wanted = writes.keys() - seeds.keys()
-                for task, channel, json in reversed(self._writes(history, ancestor, wanted)):
-                    writes[channel].append((task, json))
-                state, pointers = ancestor.state, ancestor.record.get("transcripts", {})
-                if self.upgrade_from(state.state_version):
-                    values = self.current(history, ancestor, values_of(history, state), state.graph)[0]
-                else:
-                    values = {
-                        channel: history.values.get(state.values[channel]) for channel in wanted & state.values.keys()
-                    }
-                seeds |= {channel: (values[channel], pointers.get(channel)) for channel in wanted & values.keys()}
-                if len(seeds) == len(writes):
+def matching_keys(handle: ThreadHandle, query: Query) -> list[tuple[str, str]]:
+    """The namespace and id of each matching checkpoint, newest first. The first few need only the log's end."""
+    ns = handle.configurable.get("checkpoint_ns")
+    names_one = handle.checkpoint_id and ns is not None
+
+    def is_wanted(history: History, checkpoint: Checkpoint) -> bool:
+        if handle.checkpoint_id not in (None, checkpoint.id):
+            return False
+        if not query.metadata:
+            return True
+        return matches(decode_metadata(handle.codec, history.metadata(checkpoint), handle.where), query.metadata)
+
+    def find(history: History) -> list[tuple[str, str]]:
+        keys = []
+        for checkpoint in history.newest_first(ns, query.before):
+            if is_wanted(history, checkpoint):
+                keys.append((checkpoint.ns, checkpoint.id))
+                if names_one or len(keys) == query.limit:
                     break
-            return writes, seeds
+        return keys
 
-        writes, seeds = self.thread.read(gather)
-        result: dict[str, DeltaChannelHistory] = {}
-        for channel, newest_first in writes.items():
-            result[channel] = {
-                "writes": [(t, channel, self.decode(channel, json)) for t, json in reversed(newest_first)]
-            }
-            if channel in seeds:
-                result[channel]["seed"] = self._value(channel, *seeds[channel])
-        return result
+    return [] if query.limit is not None and query.limit <= 0 else handle.thread.read(find)
 
-    def transcript(self, ref: Any) -> Any:
-        def gather(history: History) -> tuple[list[Json], int]:
-            entries = transcripts.entries_of(history, self.ns, ref.transcript_id, ref.head, self._target(history))
-            return entries, transcripts.last_entry(history, self.ns, ref.transcript_id)
 
-        stored, last = self.thread.read(gather)
-        types = channel_types()
-        entries = [
-            types.TranscriptEntry(seq, entry["id"], self.decode("transcript", entry["value"]))
-            for seq, entry in enumerate(stored, 1)
+def delta_history(handle: ThreadHandle, channels: Sequence[str]) -> dict[str, DeltaChannelHistory]:
+    """For each delta channel of a checkpoint: its last whole value, and the writes since."""
+    writes, seeds = handle.thread.read(lambda history: _gather_deltas(handle, history, channels))
+    result: dict[str, DeltaChannelHistory] = {channel: {"writes": []} for channel in channels}
+    for task, channel, json in reversed(writes):
+        result[channel]["writes"].append((task, channel, handle.decode(channel, json)))
+    for channel, (json, pointer) in seeds.items():
+        result[channel]["seed"] = _decode_value(handle, channel, json, pointer)
+    return result
+
+
+def get_transcript(handle: ThreadHandle, ref: Any) -> Any:
+    """The entries that a `_TranscriptRef` points at."""
+
+    def gather(history: History) -> tuple[list[Json], int]:
+        entries = entries_of(history, handle.ns, ref.transcript_id, ref.head, _target(handle, history))
+        return entries, last_entry(history, handle.ns, ref.transcript_id)
+
+    stored, last = handle.thread.read(gather)
+    types = channel_types()
+    entries = [
+        types.TranscriptEntry(seq, entry["id"], handle.decode("transcript", entry["value"]))
+        for seq, entry in enumerate(stored, 1)
+    ]
+    return types.Transcript(ref.transcript_id, entries, last > ref.head)
+
+
+def _target(handle: ThreadHandle, history: History) -> Checkpoint | None:
+    return history.find(handle.ns, handle.checkpoint_id) if handle.checkpoint_id else history.latest(handle.ns)
+
+
+def _gather(handle: ThreadHandle, history: History, checkpoint: Checkpoint | None) -> _Gathered | None:
+    """A checkpoint's JSON. The latest root checkpoint comes with a hand edit that is not in the log yet."""
+    ns = checkpoint.ns if checkpoint else handle.ns
+    is_head = checkpoint is history.latest() and not ns
+    # Also asked of a thread with no checkpoint, since a snapshot without its log is an error.
+    edit = handle.thread.pending_edit(history, partial(check_edit, handle)) if is_head else None
+    if checkpoint is None:
+        return None
+    if edit:
+        values, graph = edit.values, edit.graph
+    else:
+        values, graph = values_of(history, checkpoint.state), checkpoint.state.graph
+    values, graph = handle.upgraded(history, checkpoint, values, graph)
+    return _Gathered(
+        ns=checkpoint.ns,
+        record=checkpoint.record,
+        values=values,
+        graph=graph,
+        metadata=history.metadata(checkpoint),
+        writes=_gather_writes(handle, history, checkpoint),
+        edit=edit.digest if edit else checkpoint.state.edit_digest,
+    )
+
+
+def _gather_writes(
+    handle: ThreadHandle, history: History, checkpoint: Checkpoint, channels: set[str] | None = None
+) -> list[_Write]:
+    """A checkpoint's pending writes in LangGraph's order: all, or those to some channels."""
+    found = []
+    for (task, version), batch in groupby(checkpoint.sorted_writes(), lambda write: (write.task, write.state_version)):
+        # A migration step sees a task's writes together, and may rename their channels.
+        upgrade = handle.upgrade_from(version)
+        writes = [
+            NewWrite(write.position, write.channel, history.values.get(write.value))
+            for write in batch
+            if upgrade or channels is None or write.channel in channels
         ]
-        return types.Transcript(ref.transcript_id, entries, last > ref.head)
+        for write in upgrade.writes(writes) if upgrade else writes:
+            if channels is None or write.channel in channels:
+                found.append(_Write(task, write.channel, write.json))
+    return found
 
-    def _target(self, history: History) -> Checkpoint | None:
-        return history.find(self.ns, self.checkpoint_id) if self.checkpoint_id else history.latest(self.ns)
 
-    def _note_run(self, view: _View | None, loop: asyncio.AbstractEventLoop | None) -> None:
-        if (level := open_namespace(self.configurable, self.place, loop)) is None:
-            return
-        level.seen_edit = view.edit if view else None
-        if run := run_of(self.configurable):
-            run.seen_edit[self.place] = level.seen_edit
-            run.threads.add(self.thread)
-        if view and run:
-            if not self.ns:
-                self.thread.resumed()
-            # Guarded calls will count on this checkpoint.
-            self.settings.store.storage.sync_log(self.thread.log.name)
-            run.last_saved.setdefault(self.place, view.record["id"])
-            level.saved(view.record["id"])
-            level.wrote((task, channel) for task, channel, _ in view.writes)
+def _gather_deltas(
+    handle: ThreadHandle, history: History, channels: Sequence[str]
+) -> tuple[list[_Write], dict[str, tuple[Json, TranscriptPointer | None]]]:
+    """The writes that delta channels need, newest first, and the seed of each channel that has one."""
+    writes: list[_Write] = []
+    seeds: dict[str, tuple[Json, TranscriptPointer | None]] = {}
+    target = _target(handle, history) if channels else None
+    if target is None:
+        return writes, seeds
+    # A seed may have another name in the log, so it is this loop that says which channels have met theirs.
+    for ancestor, wanted in history.delta_ancestors(target, channels, seeded=lambda _: seeds):
+        writes += reversed(_gather_writes(handle, history, ancestor, wanted))
+        state = ancestor.state
+        if handle.upgrade_from(state.state_version):
+            values, _ = handle.upgraded(history, ancestor, values_of(history, state), state.graph)
+        else:
+            values = {channel: history.values.get(state.values[channel]) for channel in wanted & state.values.keys()}
+        pointers = ancestor.record.get("transcripts", {})
+        seeds.update({channel: (values[channel], pointers.get(channel)) for channel in wanted & values.keys()})
+    return writes, seeds
 
-    def _view(self, history: History, checkpoint: Checkpoint | None) -> _View | None:
-        is_head = checkpoint is history.latest() and not (checkpoint.ns if checkpoint else self.ns)
-        edit = self.thread.pending_edit(history, self.vet) if is_head else None
-        if checkpoint is None:
-            return None
-        state = checkpoint.state
-        values, graph = (edit.values, edit.graph) if edit else (values_of(history, state), state.graph)
-        values, graph = self.current(history, checkpoint, values, graph)
-        digest = edit.digest if edit else state.record.get("digest")
-        writes = self._writes(history, checkpoint, None)
-        return _View(checkpoint.ns, checkpoint.record, values, graph, history.metadata(checkpoint), writes, digest)
 
-    def _writes(
-        self, history: History, checkpoint: Checkpoint, channels: set[str] | None
-    ) -> list[tuple[str, str, Json]]:
-        found = []
-        for (task, version), batch in groupby(checkpoint.sorted_writes(), lambda w: (w.task, w.state_version)):
-            upgrade = self.upgrade_from(version)
-            writes = [
-                NewWrite(write.position, write.channel, history.values.get(write.value))
-                for write in batch
-                if upgrade or channels is None or write.channel in channels
-            ]
-            if upgrade:
-                writes = sorted(upgrade.writes(writes), key=lambda write: write.position)
-            found += [(task, w.channel, w.json) for w in writes if channels is None or w.channel in channels]
-        return found
+def _decode(handle: ThreadHandle, found: _Gathered) -> CheckpointTuple:
+    record, codec, where = found.record, handle.codec, handle.where
+    pointers = record.get("transcripts", {})
+    graph = _decode_bookkeeping(handle, found.graph)
+    try:
+        values = {name: _decode_value(handle, name, json, pointers.get(name)) for name, json in found.values.items()}
+    except (MissingError, SchemaError):
+        if found.edit:
+            handle.thread.read(lambda history: blame_logged_edit(handle, history, record["id"]))
+        raise
+    checkpoint = {**graph, "id": record["id"], "ts": record["at"], "channel_values": values}
+    return CheckpointTuple(
+        handle.config_of(found.ns, record["id"]),
+        cast(GraphCheckpoint, checkpoint),
+        cast(CheckpointMetadata, decode_metadata(codec, found.metadata, where)),
+        handle.config_of(found.ns, record["parent"]) if "parent" in record else None,
+        [(task, channel, codec.decode(json, where, ("writes", channel))) for task, channel, json in found.writes],
+    )
 
-    def _value(self, channel: str, json: Json, pointer: Record | None) -> Any:
-        return channel_types().TranscriptRef(pointer["id"], pointer["head"]) if pointer else self.decode(channel, json)
 
-    def _decode(self, view: _View) -> CheckpointTuple:
-        record, codec, where = view.record, self.codec, self.where
-        pointers = record.get("transcripts", {})
-        graph = as_dict(codec.decode(view.graph, where, ("graph",)), where, "graph")
-        seen = as_dict(graph.get("versions_seen", {}), where, "versions_seen")
-        for versions in (graph.get("channel_versions", {}), *seen.values()):
-            as_dict(versions, where, "record of versions")
+def _decode_bookkeeping(handle: ThreadHandle, json: Record) -> dict[str, Any]:
+    """The fields of a checkpoint that are LangGraph's own, with versions of the type that it will compare."""
+    where = handle.where
+    graph = as_dict(handle.codec.decode(json, where, ("graph",)), where, "graph")
+    seen = as_dict(graph.get("versions_seen", {}), where, "versions_seen")
+    for versions in (graph.get("channel_versions", {}), *seen.values()):
+        as_dict(versions, where, "record of versions")
         if is_under_server():
-            for versions in (graph.get("channel_versions", {}), *seen.values()):
-                versions.update({channel: text_version(n) for channel, n in versions.items() if type(n) is int})
-        try:
-            values = {c: self._value(c, json, pointers.get(c)) for c, json in view.values.items()}
-        except (MissingError, SchemaError):
-            if view.edit:
-                self.thread.read(lambda history: self.blame_logged_edit(history, record["id"]))
-            raise
-        checkpoint = {**graph, "id": record["id"], "ts": record["at"], "channel_values": values}
-        return CheckpointTuple(
-            self.config_of(view.ns, record["id"]),
-            cast(GraphCheckpoint, checkpoint),
-            cast(CheckpointMetadata, decode_metadata(codec, view.metadata, where)),
-            self.config_of(view.ns, record["parent"]) if "parent" in record else None,
-            [(task, channel, codec.decode(json, where, ("writes", channel))) for task, channel, json in view.writes],
-        )
+            versions.update({channel: text_version(n) for channel, n in versions.items() if type(n) is int})
+    return graph
+
+
+def _decode_value(handle: ThreadHandle, channel: str, json: Json, pointer: TranscriptPointer | None) -> Any:
+    if pointer:
+        return channel_types().TranscriptRef(pointer["id"], pointer["head"])
+    return handle.decode(channel, json)

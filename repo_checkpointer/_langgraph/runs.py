@@ -1,6 +1,7 @@
 """What this process knows of the graphs that are running in it. It is forgotten when they end.
 
-This is shared by all savers on a store, because `langgraph dev` makes one for each OS thread.
+Saves and reads report here, and guarded calls wait here for the checkpoint before them. It is shared by all savers on
+a store, because `langgraph dev` makes one for each OS thread.
 """
 
 from __future__ import annotations
@@ -13,57 +14,71 @@ from itertools import takewhile
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary, WeakValueDictionary, ref
 
+from .._backends import ANY
 from .._threads.channels import RETURN
+from .._threads.save import Writer
 from .compat import run_token
 
 
 class Namespace(NamedTuple):
+    """Where one graph or subgraph saves. The root graph's `ns` is empty."""
+
     location: str
     thread_id: str
     ns: str = ""
 
+    @property
+    def root(self) -> Namespace:
+        return Namespace(self.location, self.thread_id) if self.ns else self
+
 
 class NamespaceProgress:
-    """One graph or subgraph that reads and saves through us."""
+    """How far the saves of one namespace have come, over all the runs that are going there."""
 
     def __init__(self) -> None:
         self.durable: dict[Hashable, None] = {}
         """The ids of the checkpoints that are saved, and of the @tasks whose results are."""
         self.failure: str | None = None
+        """Why the last save failed, if it did."""
         self.changed = threading.Condition()
         self.loop: asyncio.AbstractEventLoop | None = None
         """The event loop that its saves need, if it runs async."""
         self.runs = 0
         self.seen_edit: str | None = None
-        """The edit that the newest run here started from, for subgraphs that cannot tell which run is theirs."""
+        """The hand edit that the newest run here started from."""
         self.notes: dict[Hashable, Any] = {}
         """The ledger's counts of calls."""
         self._joined: deque[tuple[int, ref[Run]]] = deque()
 
     def join(self, run: Run, loop: asyncio.AbstractEventLoop | None) -> None:
-        """On a busy thread a level never ends, since runs linger until collected. So it drops what predates them all.
+        """Count a new run, and drop the entries from before every run that is still alive.
 
-        A run's number, as a key, marks where its entries begin.
+        On a busy thread this object never goes, since runs linger until they are collected.
         """
         self.runs += 1
         self._joined.append((self.runs, ref(run)))
+        # A run's number, as a key, marks where its entries begin.
         self.durable[self.runs] = self.notes[self.runs] = None
         if self._joined[0][1]() is None:
             while self._joined[0][1]() is None:
                 self._joined.popleft()
+            oldest_alive = self._joined[0][0]
             for entries in (self.durable, self.notes):
-                for key in takewhile(lambda key: key != self._joined[0][0], list(entries)):
+                for key in takewhile(lambda key: key != oldest_alive, list(entries)):
                     del entries[key]
-        self.failure, self.loop = None, loop
+        self.failure = None
+        self.loop = loop
 
     def saved(self, checkpoint_id: str) -> None:
+        """This checkpoint is durable."""
         with self.changed:
+            # To the end, so that it counts among the entries of the newest run.
             self.durable.pop(checkpoint_id, None)
             self.durable[checkpoint_id] = None
             self.changed.notify_all()
 
     def wrote(self, writes: Iterable[tuple[str, str]]) -> None:
-        """These writes, by task and channel, are saved."""
+        """These writes, by task and channel, are durable."""
         for task_id, channel in writes:
             if channel == RETURN:
                 self.saved(task_id)
@@ -76,45 +91,78 @@ class NamespaceProgress:
 
 
 class Run:
-    """One call of `invoke` or `stream`."""
+    """One call of `invoke` or `stream`. It alone knows which hand edit its saves may build on."""
 
     def __init__(self) -> None:
-        self.levels: dict[Namespace, NamespaceProgress] = {}
-        self.last_saved: dict[Namespace, str] = {}
-        self.seen_edit: dict[Namespace, str | None] = {}
-        """The digest of the edit that it started from."""
-        self.overtaken: set[Namespace] = set()
-        """Where an edit was logged behind its back."""
+        self.namespaces: dict[Namespace, NamespaceProgress] = {}
+        """Those that it has read."""
         self.threads: set[object] = set()
         """Held, so that a store does not forget which placeholders of secrets it gave this run."""
-        self.refused: dict[tuple[Namespace, str], frozenset[str] | None] = {}
-        """By checkpoint: the channels whose writes the user's schema refused, or `None` for all."""
+        self._writers: dict[Namespace, Writer] = {}
+        self._has_read: set[Namespace] = set()
+
+    def writer(self, namespace: Namespace) -> Writer:
+        """What this run's saves carry to a namespace's thread."""
+        root = namespace.root
+        writer = self._writers.get(root) or self._writers.setdefault(root, Writer(is_run=True))
+        if root not in self._has_read:
+            # A subgraph may look like a run of its own. It goes by the newest run of its root graph.
+            progress = progress_of(root)
+            writer.seen_edit = progress.seen_edit if progress else ANY
+        return writer
+
+    def read_root(self, root: Namespace, checkpoint_id: str | None, edit: str | None) -> None:
+        """The run has read a root checkpoint, or found none. `edit` is the digest of the hand edit in its values."""
+        self._has_read.add(root)
+        writer = self.writer(root)
+        writer.seen_edit = self.namespaces[root].seen_edit = edit
+        writer.last_checkpoint = writer.last_checkpoint or checkpoint_id
+
+    def saved_checkpoint(self, namespace: Namespace, checkpoint_id: str) -> None:
+        if namespace in self.namespaces:
+            if not namespace.ns:
+                self.writer(namespace).last_checkpoint = checkpoint_id
+            self.namespaces[namespace].saved(checkpoint_id)
+
+    def saved_writes(self, namespace: Namespace, writes: Iterable[tuple[str, str]]) -> None:
+        if namespace in self.namespaces:
+            self.namespaces[namespace].wrote(writes)
+
+    def save_failed(self, namespace: Namespace, error: BaseException) -> None:
+        if namespace in self.namespaces:
+            self.namespaces[namespace].failed(error)
 
 
 _mutex = threading.Lock()
 _runs: WeakKeyDictionary[Any, Run] = WeakKeyDictionary()
-_levels: WeakValueDictionary[Namespace, NamespaceProgress] = WeakValueDictionary()
+_progress: WeakValueDictionary[Namespace, NamespaceProgress] = WeakValueDictionary()
 
 
 def run_of(configurable: Mapping[str, Any]) -> Run | None:
+    """The run that a config belongs to, once that has read through us."""
     token = run_token(configurable)
     return None if token is None else _runs.get(token)
 
 
-def progress_of(place: Namespace) -> NamespaceProgress | None:
-    return _levels.get(place)
+def progress_of(namespace: Namespace) -> NamespaceProgress | None:
+    """`None` unless a run that is still alive has read this namespace."""
+    return _progress.get(namespace)
 
 
 def open_namespace(
-    configurable: Mapping[str, Any], place: Namespace, loop: asyncio.AbstractEventLoop | None
-) -> NamespaceProgress | None:
-    """A run reads each namespace before it saves there, and never reads one under `checkpointer=False`."""
-    if (token := run_token(configurable)) is None:
+    configurable: Mapping[str, Any], namespace: Namespace, loop: asyncio.AbstractEventLoop | None
+) -> Run | None:
+    """Note that a config's run reads a namespace. Returns that run, or `None` if the caller is no run.
+
+    A run reads each namespace before it saves there, and never reads one under `checkpointer=False`.
+    """
+    token = run_token(configurable)
+    if token is None:
         return None
     with _mutex:
         run = _runs.setdefault(token, Run())
-        if (level := run.levels.get(place)) is None:
-            level = run.levels[place] = _levels.setdefault(place, NamespaceProgress())
-            with level.changed:
-                level.join(run, loop)
-    return level
+        if namespace not in run.namespaces:
+            progress = run.namespaces[namespace] = _progress.setdefault(namespace, NamespaceProgress())
+            with progress.changed:
+                progress.join(run, loop)
+    return run

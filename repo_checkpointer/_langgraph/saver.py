@@ -39,10 +39,19 @@ from .._threads import rewrite
 from .._threads.history import Checkpoint as Stored
 from .._threads.history import History
 from .._threads.status import metadata_field
+from .._threads.thread import open_thread
 from .compat import text_version
-from .handle import Settings
-from .load import Reading
-from .save import CheckpointSave, WritesSave
+from .handle import Settings, ThreadHandle
+from .load import (
+    Query,
+    delta_history,
+    fetch_checkpoint,
+    get_checkpoint,
+    get_transcript,
+    list_checkpoints,
+    matching_keys,
+)
+from .save import encode_checkpoint, encode_writes, save_checkpoint, save_writes
 from .state_schema import SchemaSource, StateSchema
 
 
@@ -121,7 +130,7 @@ class RepoSaver(BaseCheckpointSaver[Any]):
         return 1 if current is None else current + 1
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        return self._reading(config).get()
+        return get_checkpoint(self._handle(config))
 
     def list(
         self,
@@ -140,28 +149,28 @@ class RepoSaver(BaseCheckpointSaver[Any]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        save = CheckpointSave(self._settings, self.serde, config)
-        save.encode(config, checkpoint, metadata, new_versions)
-        return save.commit()
+        handle = self._handle(config)
+        encoded = encode_checkpoint(handle, config, checkpoint, metadata, new_versions)
+        return save_checkpoint(handle, encoded)
 
     def put_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
-        save = WritesSave(self._settings, self.serde, config)
-        save.encode(writes, task_id, task_path)
-        save.commit()
+        handle = self._handle(config)
+        record = encode_writes(handle, writes, task_id, task_path)
+        save_writes(handle, record)
 
     def get_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory]:
-        return self._reading(config).delta_history(channels)
+        return delta_history(self._handle(config), channels)
 
     def get_transcript(self, *, config: RunnableConfig, ref: Any) -> Any:
-        return self._reading(config).transcript(ref)
+        return get_transcript(self._handle(config), ref)
 
     def delete_thread(self, thread_id: str) -> None:
         """Delete a thread with its calls, artifacts and secrets. Its business keys stay."""
-        rewrite.delete_thread(self._store.thread(str(thread_id)))
+        rewrite.delete_thread(open_thread(self._store, str(thread_id)))
 
     def delete_for_runs(self, run_ids: Sequence[str]) -> None:
         """Delete the checkpoints that these runs made, but for those that a delta channel still needs."""
@@ -170,13 +179,13 @@ class RepoSaver(BaseCheckpointSaver[Any]):
         def spared(history: History) -> builtins.list[Stored]:
             return [c for c in history.in_order if str(plain(metadata_field(history, c, "run_id"))) not in doomed]
 
-        for thread in map(self._store.thread, self._store.thread_ids() if doomed else ()):
+        for thread in map(partial(open_thread, self._store), self._store.thread_ids() if doomed else ()):
             if thread.read(lambda history: len(spared(history)) < len(history.in_order), whole=True):
                 rewrite.keep_only(thread, spared)
 
     def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
         """Copy a thread with its calls, so that the copy repeats none of them. The target must be new."""
-        source, target = (self._store.thread(str(name)) for name in (source_thread_id, target_thread_id))
+        source, target = (open_thread(self._store, str(name)) for name in (source_thread_id, target_thread_id))
         rewrite.copy_thread(source, target, lambda: self.ledger._call_store.copy(source.id, target.id))
 
     def prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
@@ -184,14 +193,14 @@ class RepoSaver(BaseCheckpointSaver[Any]):
         if strategy not in ("keep_latest", "delete", "delete_all"):
             raise UsageError(f'The strategy for prune is "keep_latest" or "delete", not {strategy!r}.')
         for thread_id in _listed(thread_ids):
-            thread = self._store.thread(str(thread_id))
+            thread = open_thread(self._store, str(thread_id))
             if strategy == "keep_latest":
                 rewrite.keep_only(thread, lambda history: rewrite.newest(history, 1))
             else:
                 rewrite.delete_thread(thread)
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        return await in_worker(partial(self._reading(config).get, asyncio.get_running_loop()))
+        return await in_worker(partial(get_checkpoint, self._handle(config), asyncio.get_running_loop()))
 
     async def alist(
         self,
@@ -213,16 +222,16 @@ class RepoSaver(BaseCheckpointSaver[Any]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        save = CheckpointSave(self._settings, self.serde, config)
-        save.encode(config, checkpoint, metadata, new_versions)
-        return await in_worker(save.commit)
+        handle = self._handle(config)
+        encoded = encode_checkpoint(handle, config, checkpoint, metadata, new_versions)
+        return await in_worker(partial(save_checkpoint, handle, encoded))
 
     async def aput_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
-        save = WritesSave(self._settings, self.serde, config)
-        save.encode(writes, task_id, task_path)
-        await in_worker(save.commit)
+        handle = self._handle(config)
+        record = encode_writes(handle, writes, task_id, task_path)
+        await in_worker(partial(save_writes, handle, record))
 
     async def aget_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
@@ -244,8 +253,8 @@ class RepoSaver(BaseCheckpointSaver[Any]):
     async def aprune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
         await in_worker(lambda: self.prune(thread_ids, strategy=strategy))
 
-    def _reading(self, config: RunnableConfig) -> Reading:
-        return Reading(self._settings, self.serde, config)
+    def _handle(self, config: RunnableConfig) -> ThreadHandle:
+        return ThreadHandle(self._settings, self.serde, config)
 
     def _list(
         self,
@@ -256,21 +265,22 @@ class RepoSaver(BaseCheckpointSaver[Any]):
         loop: asyncio.AbstractEventLoop | None,
     ) -> Iterator[CheckpointTuple]:
         configurable = (config or {}).get("configurable") or {}
-        before_id = ((before or {}).get("configurable") or {}).get("checkpoint_id")
+        query = Query(wanted, ((before or {}).get("configurable") or {}).get("checkpoint_id"), limit)
         if config and configurable.get("thread_id") is not None:
-            yield from self._reading(config).listed(wanted, before_id, limit, loop)
+            yield from list_checkpoints(self._handle(config), query, loop)
             return
 
-        def reading(thread_id: str) -> Reading:
-            return self._reading({"configurable": {**configurable, "thread_id": thread_id}})
+        def handle(thread_id: str) -> ThreadHandle:
+            return self._handle({"configurable": {**configurable, "thread_id": thread_id}})
 
         # Ids follow time, so they order the threads among each other. Each thread keeps its own order.
         threads = [
-            [(checkpoint_id, ns, thread_id) for ns, checkpoint_id in reading(thread_id).keys(wanted, before_id, limit)]
+            [(checkpoint_id, ns, thread_id) for ns, checkpoint_id in matching_keys(handle(thread_id), query)]
             for thread_id in self._store.thread_ids()
         ]
         for checkpoint_id, ns, thread_id in islice(heapq.merge(*threads, reverse=True), limit and max(limit, 0)):
-            if found := reading(thread_id).fetch(ns, checkpoint_id):
+            found = fetch_checkpoint(handle(thread_id), ns, checkpoint_id)
+            if found:
                 yield found
 
     def _ledger_codec(self, attachments: Attachments, running: object) -> Codec:

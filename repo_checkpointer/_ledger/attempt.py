@@ -20,7 +20,7 @@ from .._langgraph import compat
 from .._langgraph.call_keys import Identity, hash_of, key_hash, scope_of
 from .._langgraph.call_site import RUNNING, Frame, GraphTask, InterruptOrder
 from .._langgraph.compat import is_config
-from .._store.layout import SECRETS, local
+from .._store.layout import LOG, SECRETS, local, thread_folder
 from .call_log import OPEN_STATUSES, conceal, reveal
 from .call_store import call_lock
 from .policy import Arguments, Policy
@@ -209,7 +209,7 @@ class Attempt:
     def is_thread_gone(self) -> bool:
         if not self.call_logs[-1].is_empty or not self.task or not self.task.saves_in_time:
             return False
-        return self._storage.stamp(self.call_store.store.thread(self.task.thread_id).log.name) is None
+        return self._storage.stamp(f"{thread_folder(self.task.thread_id)}/{LOG}") is None
 
     def _describe(self, arguments: Arguments) -> Record:
         try:

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
-from weakref import WeakKeyDictionary, WeakValueDictionary
+from weakref import WeakValueDictionary
 
 from .._core.errors import ConflictError, UsageError, command
 from .._core.json import Json, Record, now
 from .._store.attachments import Attachments
 from .._store.layout import KEYS, LEDGER, THREADS, local
-from .._store.store import Store
-from .._threads.rewrite import ledger_lock
-from .._threads.thread import Thread
-from .call_log import OPEN_STATUSES, CallLog, conceal, read_calls
+from .._store.store import InMemory, Store
+from .call_log import OPEN_STATUSES, CallLog, conceal
 
 if TYPE_CHECKING:
     from .attempt import Attempt
@@ -34,23 +32,16 @@ class CallStore:
 
     def __init__(self, store: Store, private: Collection[str] = ()) -> None:
         self.store, self.private = store, private
-        self._call_logs: WeakKeyDictionary[Thread, CallLog] = WeakKeyDictionary()
-        self._mutex = threading.Lock()
+        self._call_logs = InMemory(partial(CallLog.of_thread, store))
         self.held: WeakValueDictionary[str, Attempt] = WeakValueDictionary()
         """The calls that are running here. A wide fan-out need not ask the storage about each of them."""
-        store.on_close.append(self._write_caches)
+        store.on_close.append(self._closing_jobs)
 
     def of_thread(self, thread_id: str) -> CallLog:
-        thread = self.store.thread(thread_id)
-        with self._mutex:
-            if (call_log := self._call_logs.get(thread)) is None:
-                call_log = CallLog(self.store.storage, thread.folder, LEDGER, ledger_lock(thread), thread_id)
-                self._call_logs[thread] = call_log
-        return call_log
+        return self._call_logs.get(thread_id)
 
     def of_key(self, call_id: str) -> CallLog:
-        # Keys share 256 locks, so that lock files do not pile up.
-        return CallLog(self.store.storage, KEYS, f"{call_id}.jsonl", f"{KEYS}/{call_id[:2]}", None)
+        return CallLog.of_key(self.store, call_id)
 
     def key_ids(self) -> list[str]:
         storage = self.store.storage
@@ -146,7 +137,7 @@ class CallStore:
     def copy(self, source_id: str, target_id: str) -> None:
         source, target = self.of_thread(source_id), self.of_thread(target_id)
         with source.reading(whole=True):
-            records = [source.whole(record) for record in source.calls.values()]
+            records = [source.whole(record) for record in source.state.calls.values()]
         if records:
             with target.locked():
                 for record in records:
@@ -169,7 +160,7 @@ class CallStore:
 
     def _entries(self, call_log: CallLog, only_open: bool) -> list[StoredCall]:
         with call_log.reading(whole=not only_open):
-            records = list((call_log.open if only_open else call_log.calls).values())
+            records = list((call_log.state.open if only_open else call_log.state.calls).values())
         entries = []
         for listed in records:
             home, record, status = self.standing(call_log, listed)
@@ -185,17 +176,18 @@ class CallStore:
         for name in set(store.storage.children(local(THREADS))) - set(store.storage.children(THREADS)):
             where = local(f"{THREADS}/{name}/{LEDGER}")
             if line := store.storage.first_line(where):
-                (record,) = read_calls([line], 1, store.storage.describe(where), None, store.storage.location)
+                [(_, record)] = CallLog(store, where, None).parse([line])
                 found[record["thread_id"]] = None
         return list(found)
 
-    def _write_caches(self) -> None:
-        with self._mutex:
-            call_logs = [call_log for call_log in self._call_logs.values() if call_log.wants_cache]
-        for call_log in call_logs:
-            if self.store.storage.stamp(call_log.names[0]):
-                with call_log.locked():
-                    call_log.write_cache()
+    def _closing_jobs(self) -> list[Callable[[], None]]:
+        written = [log for log in self._call_logs.all() if log.was_written and log.cache_is_due(closing=True)]
+        return [partial(self._write_cache, log) for log in written]
+
+    def _write_cache(self, log: CallLog) -> None:
+        if self.store.storage.stamp(log.name):
+            with log.locked():
+                log.write_cache()
 
 
 def call_lock(call_id: str) -> str:

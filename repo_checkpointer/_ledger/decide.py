@@ -94,14 +94,11 @@ class _Judge:
         attempt, home, store = self._attempt, self._home, self._call_store.store
         if attempt.turn and not attempt.turn.take():
             return _Wait()
-        store.prepare()
         with self._call_store.locked(self._call_logs):
             if attempt.task:
                 check_lease(store.storage, attempt.task.thread_id)
                 if attempt.is_thread_gone():
                     raise ConflictError(f"{self._tool} did not run: the thread {attempt.task.thread_id!r} was deleted.")
-            if home.is_untracked:
-                store.prepare(again=True)  # A checkout may have taken the whole store away.
             record = self._by_business_key(attempt.key_id) if attempt.key_id else self._search.by_place()
             status = self._call_store.status(record) if record else None
             if record and status == "done":
@@ -156,7 +153,7 @@ class _Judge:
 
     def _doubted(self) -> Iterator[tuple[CallLog, Record]]:
         call_log = self._call_logs[-1]
-        for listed in list(call_log.open.values()):
+        for listed in list(call_log.state.open.values()):
             is_other = listed["tool"] == self._tool and listed["id"] != self._attempt.key_id
             if is_other and listed["id"] not in self._call_store.held:
                 home, record, status = self._call_store.standing(call_log, listed)

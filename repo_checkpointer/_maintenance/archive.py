@@ -16,14 +16,15 @@ from .._core.json import BAD_JSON, Record, digest, loads, now, parse_edited, pre
 from .._core.limits import MAX_VALUE_BYTES
 from .._core.schema import Schema
 from .._core.text import moment
-from .._ledger.call_log import read_calls
-from .._store.layout import ARTIFACTS, FORMAT, LEDGER, LOG, SECRETS, local, user_schema_name
+from .._ledger.call_log import CallLog
+from .._store.layout import ARTIFACTS, FORMAT, LEDGER, LOG, SECRETS, ledger_lock, local, user_schema_name
 from .._store.lease import lease_holder
 from .._threads.history import History
-from .._threads.rewrite import LogBuilder, finish_install, install, ledger_lock, rewriting
+from .._threads.records import fields_of
+from .._threads.rewrite import LogBuilder, finish_install, install, rewriting
 from .._threads.thread import Thread
 from .attachments import is_artifact
-from .calls import Calls, call_log_of, key_file, read_ledger, restore_key, standing
+from .calls import Calls, key_file, read_ledger, restore_key, standing
 from .log_merger import LogMerger
 from .sides import lines_of
 from .values import TagChecker
@@ -75,7 +76,8 @@ class ArchiveWriter:
                 self.write(name, b"".join(line + b"\n" for line in lines))
         secrets = local(f"{folder}/{SECRETS}")
         places = (f"{folder}/{ARTIFACTS}", local(f"{folder}/{ARTIFACTS}"), secrets)
-        schemas = {user_schema_name(line.record["schema"]) for line in history.lines if "schema" in line.record}
+        checkpoints = (line.record for line in history.lines if line.record["kind"] == "checkpoint")
+        schemas = {user_schema_name(record["schema"]) for record in checkpoints if "schema" in record}
         for name in [*(name for place in places for name, _ in storage.walk(place)), *sorted(schemas - self._schemas)]:
             if (data := storage.read(name)) is not None:
                 self.write(name, data)
@@ -162,7 +164,8 @@ class Restoration:
 
     def __init__(self, archive: ArchiveReader, thread: Thread) -> None:
         self._archive, self._thread, self._storage = archive, thread, thread.store.storage
-        self._ledger = f"{thread.folder}/{LEDGER}"
+        self._call_log = CallLog.of_thread(thread.store, thread.id)
+        self._ledger = self._call_log.name
         log, *ledgers = files = [(n, archive.lines(n)) for n in (thread.log.name, local(self._ledger), self._ledger)]
         if not any(lines for _, lines in files):
             raise archive.damaged(f"it names the thread {thread.id!r}, and has none of its files")
@@ -186,14 +189,14 @@ class Restoration:
             is_newer = _is_newer(self._log.history, history)
             if is_newer and history.in_order and (holder := lease_holder(storage, thread.id)):
                 raise ConflictError(f"The archive is ahead of the thread, which is leased by {holder}.")
-            with storage.locked(ledger_lock(thread)):
+            with storage.locked(ledger_lock(thread.folder)):
                 for name, data in self._files():
                     if storage.stamp(name) is None:
                         storage.write(name, data)
                         written.add(name)
                 self._check_values(tags)
                 self._add_calls()
-            current = LogBuilder.of(thread, storage.read_log(thread.log.name).lines, thread.log.attachments.where)
+            current = LogBuilder.of(thread, storage.read_log(thread.log.name).lines, thread.log.where)
             kept, other = (self._log, current) if is_newer else (current, self._log)
             merger, before = LogMerger(kept, other), len(history.in_order)
             if merger.added or is_newer:
@@ -205,7 +208,7 @@ class Restoration:
             return len(kept.history.in_order) + merger.count - before
 
     def _read_calls(self, name: str, lines: list[bytes]) -> Calls:
-        calls = dict(zip(lines, read_calls(lines, 1, name, self._thread.id), strict=True))
+        calls = {lines[number - 1]: record for number, record in self._call_log.parse(lines, where=name)}
         if any(record.get("thread_id") != self._thread.id for record in calls.values()):
             raise CorruptionError(f"{name} holds another thread's call")
         return calls
@@ -213,7 +216,7 @@ class Restoration:
     def _files(self) -> Iterator[tuple[str, bytes]]:
         """What the lines refer to. Their schemas allow only names made of hex digits."""
         archive, attachments = self._archive, self._thread.log.attachments
-        tracked = [*(line.record for line in self._log.history.lines), *self._calls[self._ledger].values()]
+        tracked = [*(fields_of(line.record) for line in self._log.history.lines), *self._calls[self._ledger].values()]
         spare = list(self._calls[local(self._ledger)].values())
         for records, place in ((tracked, str), (spare, local)):
             for name in _named(records, "artifacts"):
@@ -243,21 +246,18 @@ class Restoration:
     def _add_calls(self) -> None:
         storage = self._storage
         for name, archived in self._calls.items():
-            file = read_ledger(storage, name, self._thread.id)
+            file = read_ledger(self._call_log, name)
             if file.error:
                 raise file.error
             if archived.keys() - file.calls.keys():
                 storage.write_log(name, archived | file.calls)
-        call_log = call_log_of(storage, self._ledger)
         for record in standing(self._calls[self._ledger].values()).values():
             if "business_key" in record and storage.stamp(key_file(record["id"])) is None:
-                restore_key(storage, call_log, record)
+                restore_key(self._call_log, record)
 
     def _blame_archive(self, error: Exception) -> CorruptionError:
         """Its first line has the cause. The others are advice for a store."""
-        cause = (
-            str(error).splitlines()[0].rstrip(".").replace(self._thread.log.attachments.where, self._thread.log.name)
-        )
+        cause = str(error).splitlines()[0].rstrip(".").replace(self._thread.log.where, self._thread.log.name)
         return self._archive.damaged(cause)
 
 

@@ -7,12 +7,11 @@ from collections.abc import Collection, Iterable, Iterator
 from functools import partial
 from typing import NamedTuple, TypeAlias
 
-from .._backends import Storage
 from .._core.errors import ConflictError, CorruptionError, SchemaError, VersionError
 from .._core.json import BAD_JSON, Record, loads, now
 from .._core.schema import builtin_schema
 from .._core.text import count
-from .._ledger.call_log import OPEN_STATUSES, CallLog, rank, read_calls
+from .._ledger.call_log import OPEN_STATUSES, CallLog, rank
 from .._store.git import Git
 from .._store.layout import KEYS, local
 from .._store.lines import CONFLICT_MARKERS, seal, unseal
@@ -41,13 +40,15 @@ class LedgerFile(NamedTuple):
     error: CorruptionError | ConflictError | VersionError | None
 
 
-def read_ledger(storage: Storage, name: str, thread_id: str | None) -> LedgerFile:
+def read_ledger(log: CallLog, name: str) -> LedgerFile:
+    """One of a ledger's two copies."""
+    storage = log.store.storage
     chunk, where = storage.read_log(name), storage.describe(name)
     calls: Calls = {}
     errors: list[CorruptionError | ConflictError | VersionError] = []
     for number, line in enumerate(chunk.lines, 1):
         try:
-            for record in read_calls([line], number, where, thread_id, storage.location):
+            for _, record in log.parse([line], number, where):
                 calls[line.strip()] = record
         except (CorruptionError, ConflictError, VersionError) as error:
             errors.append(error)
@@ -69,20 +70,10 @@ def key_file(call_id: str) -> str:
     return f"{KEYS}/{call_id}.jsonl"
 
 
-def key_lock(call_id: str) -> str:
-    return f"{KEYS}/{call_id[:2]}"
-
-
-def call_log_of(storage: Storage, name: str) -> CallLog:
-    """For a ledger's attachments and for appending. The caller holds the ledger's lock."""
-    folder, _, file = name.rpartition("/")
-    return CallLog(storage, folder, file, "", None)
-
-
-def restore_key(storage: Storage, source: CallLog, record: Record) -> None:
+def restore_key(source: CallLog, record: Record) -> None:
     """Write a business key's tracked file from a thread's copy of its call."""
-    home = call_log_of(storage, key_file(record["id"]))
-    with storage.locked(key_lock(record["id"])), home.reading(whole=True):
+    home = CallLog.of_key(source.store, record["id"])
+    with home.locked(whole=True):
         home.take_over(record, source)
 
 
@@ -90,8 +81,9 @@ class LedgerCheck:
     def __init__(self, store: Store, git: Git, name: str, thread_id: str | None) -> None:
         self._store, self._storage, self._git, self._thread_id = store, store.storage, git, thread_id
         # The twin is written first, so read in this order it is never behind.
-        self.tracked = read_ledger(store.storage, name, thread_id)
-        self.twin = read_ledger(store.storage, local(name), thread_id)
+        self._log = CallLog(store, name, thread_id)
+        self.tracked = read_ledger(self._log, name)
+        self.twin = read_ledger(self._log, local(name))
         self.is_sound = not (self.tracked.error or self.twin.error)
 
     def refer(self, references: References) -> None:
@@ -114,7 +106,7 @@ class LedgerCheck:
 
     def values(self, tags: TagChecker) -> Iterator[Finding]:
         """Once the artifacts are known to be sound."""
-        call_log = call_log_of(self._storage, self.tracked.name)
+        call_log = self._log
         for record in standing(self.tracked.calls.values()).values():
             where = f"{call_log.attachments.where}, call {record['id'][:12]}"
             try:
@@ -135,9 +127,7 @@ class LedgerCheck:
                     f"{self._storage.describe(name)} is missing, so another thread could repeat {record['tool']}. "
                     "Commit it where the thread ran, or write it again with: "
                     + call_log.attachments.command("repair", self._thread_id),
-                    Remedy(
-                        f"Write {name} from the thread's ledger.", partial(restore_key, self._storage, call_log, record)
-                    ),
+                    Remedy(f"Write {name} from the thread's ledger.", partial(restore_key, call_log, record)),
                 )
 
     def _behind(self, checkpoints: Collection[str]) -> Iterator[Finding]:
@@ -212,7 +202,7 @@ def in_doubt(record: Record, event: int, reason: str) -> bytes:
 
 def _record(line: bytes) -> Record | None:
     try:
-        return unseal(line, builtin_schema("call"), "", 0, "")
+        return unseal(line, builtin_schema("call"), "", "")
     except (CorruptionError, VersionError):
         return None
 

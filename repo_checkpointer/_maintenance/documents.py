@@ -67,7 +67,7 @@ def _check_file(entry: catalog.CatalogEntry, location: str) -> Iterator[str]:
 
 def _check_log(entry: catalog.CatalogEntry) -> Iterator[str]:
     log = entry.document.log
-    log.replay(log.read(), check_each=True)
+    log.replay(log.records(), check_each=True)
     yield from ()
 
 
@@ -105,13 +105,13 @@ def repair_document(
             )
         version = own_version(state) or schema_version or _schema_version(document, found, state)
         records = found.records
-        is_whole = [line.strip() for line in lines if line.strip()] == [document.log.seal(r) for r in records]
+        is_whole = [line.strip() for line in lines if line.strip()] == [document.log.line_of(r) for r in records]
         is_marked = not records or version == records[-1]["schema_version"] or own_version(state)
         if not is_whole or (schema_version and not (records and is_marked)):
             reason = f"{found.lost} damaged or unusable lines were left out." if found.lost else "The log was mended."
             records = [*records, event(len(records) + 1, "repair", found.state, state, version, user_name(), reason)]
             kept = place.set_aside(place.log, b"".join(line + b"\n" for line in lines))
-            storage.write_log(place.log, [document.log.seal(record) for record in records])
+            storage.write_log(place.log, [document.log.line_of(record) for record in records])
             yield f"Rebuilt {document.log.where}: {len(records)} versions, {found.lost} lines left out."
             yield f"The old log is kept in {kept}"
         if discard_edit and data != pretty(state):
@@ -141,7 +141,7 @@ def _salvage(document: Document, lines: list[bytes]) -> _Salvage:
     for number, line in enumerate(lines, 1):
         if line.strip() and not line.startswith(CONFLICT_MARKERS):
             try:
-                record = document.log.unseal(line, number)
+                [(_, record)] = document.log.parse([line], number)
             except CorruptionError:
                 lost += 1
                 versions.update(map(int, re.findall(rb'"schema_version":([1-9][0-9]{0,8}),"base"', line)))

@@ -15,6 +15,7 @@ from .._core.errors import MissingError
 from .._core.json import Json, Record, digest, dumps, dumps_sorted
 from .._threads.history import Checkpoint, History, Line, values_of
 from .._threads.lines import PendingLine, writes_of
+from .._threads.records import as_thread_record, fields_of
 from .._threads.rewrite import LogBuilder
 from .._threads.status import metadata_field
 from .._threads.thread import Thread
@@ -56,7 +57,9 @@ class LogMerger:
         places = [builder.history.by_id[key].order for key in order]
         in_place = next((i for i in range(1, len(order)) if places[i] < places[i - 1]), len(order))
         moved = order[in_place:] or ([("", latest.id)] if latest else [])
-        builder.add(PendingLine({"kind": "merge", **head, "latest": [_pointer(key) for key in moved]}, {}, {}))
+        builder.add(
+            PendingLine(as_thread_record({"kind": "merge", **head, "latest": [_pointer(key) for key in moved]}))
+        )
         return builder.lines
 
     def in_order(self, thread: Thread) -> list[bytes]:
@@ -156,7 +159,7 @@ class LogMerger:
             checkpoint = self.added[key] if is_added else self._kept.by_id[key]
             for line in checkpoint.lines:
                 if line.record["kind"] != "merge":
-                    builder.take(source, line, self._moved(checkpoint, key, line.record) if is_added else {})
+                    builder.take(source, line, self._moved(checkpoint, key, fields_of(line.record)) if is_added else {})
                 elif line.record["latest"][-1] == _pointer((checkpoint.ns, checkpoint.id)):
                     # An earlier merge stays on record. The order that it made is in `keys` already.
                     builder.copy(source.history, line, {"latest": [_pointer(key)]})
@@ -168,7 +171,7 @@ class LogMerger:
             fields["parent"] = record.get("parent") and self._key(checkpoint.ns, record["parent"])[1]
             parents = self._parents(checkpoint)
             if (new := dict(self._key(*parent) for parent in parents.items())) != parents:
-                fields["metadata"] = self._other.literal(record, "metadata") | {"parents": new}
+                fields["metadata"] = self._other.literal(as_thread_record(record), "metadata") | {"parents": new}
         return {name: value for name, value in fields.items() if value != record.get(name)}
 
 

@@ -10,16 +10,18 @@ from .._core.errors import ConflictError, SchemaError
 from .._core.json import Record, now, parse_edited
 from .._core.process import user_name
 from .._core.schema import builtin_schema
+from .._ledger.call_log import CallLog
 from .._ledger.call_store import CallStore
 from .._store.git import Git
-from .._store.layout import LEDGER
+from .._store.layout import LEDGER, ledger_lock
 from .._store.store import Store
 from .._threads.edits import read_edit
-from .._threads.rewrite import LogBuilder, finish_install, ledger_lock
+from .._threads.records import fields_of
+from .._threads.rewrite import LogBuilder, finish_install
 from .._threads.snapshot import digests
-from .._threads.thread import Thread
+from .._threads.thread import Thread, open_thread
 from .attachments import find_artifact
-from .calls import has_markers, key_file, key_lock
+from .calls import has_markers, key_file
 from .findings import keep_copy
 from .log_merger import LogMerger
 from .merge_calls import LedgerMerge
@@ -53,14 +55,14 @@ def merge_keys(store: Store, call_ids: Iterable[str] | None = None, merged: Merg
     merged, git = merged or Merged(), Git(store.storage)
     for call_id in CallStore(store).key_ids() if call_ids is None else call_ids:
         if has_markers(store.storage.read_log(name := key_file(call_id)).lines):
-            with store.storage.locked(key_lock(call_id)):
+            with store.storage.locked(CallLog.of_key(store, call_id).lock_name):
                 merged.take_calls(LedgerMerge(store, git, name, None, is_merging=False))
     return merged
 
 
 def merge_thread(store: Store, thread_id: str, keep: Keep) -> Merged:
     """Keep both histories and both sides' calls. A kill half way leaves a conflict that this can resolve."""
-    thread = store.thread(thread_id)
+    thread = open_thread(store, thread_id)
     with thread.locked(refresh=False):
         return _ThreadMerge(thread, keep).run()
 
@@ -77,18 +79,18 @@ class _ThreadMerge:
         self._refusals: list[str] = []
 
     def run(self) -> Merged:
-        thread, merged, where = self._thread, self._merged, self._thread.log.attachments.where
+        thread, merged, where = self._thread, self._merged, self._thread.log.where
         sides = self._sides()
         logs = [LogBuilder.of(thread, lines, f"{where} ({name})") for name, lines in sides._asdict().items()]
         kept = Sides._fields.index(self._keep)
         if not sides[kept] and sides[1 - kept]:
             kept = 1 - kept
             merged.warnings.append(f"The side {self._keep!r} deleted the thread. The other side's history was kept.")
-        with self._storage.locked(ledger_lock(thread)):
+        with self._storage.locked(ledger_lock(thread.folder)):
             name = f"{thread.folder}/{LEDGER}"
             ledger = LedgerMerge(self._store, self._git, name, thread.id, is_merging=self._is_merging)
             self._fetch_artifacts(
-                [*ledger.calls.values(), *(line.record for log in logs for line in log.history.lines)]
+                [*ledger.calls.values(), *(fields_of(line.record) for log in logs for line in log.history.lines)]
             )
             lines = None
             if has_markers([*self._working, *lines_of(self._snapshot)]) or (all(sides) and sides.ours != sides.theirs):
@@ -142,7 +144,7 @@ class _ThreadMerge:
         try:
             builtin_schema("snapshot").check(document := parse_edited(data, where), where)
             if "-".join(digests(document)) != document["digest"] and (
-                edit := read_edit(self._thread, log.history, document, where=where, can_discard=False)
+                edit := read_edit(self._thread.snapshot, log.history, document, where=where, can_discard=False)
             ):
                 log.add(edit.to_line(log.history))
         except (ConflictError, SchemaError) as refusal:

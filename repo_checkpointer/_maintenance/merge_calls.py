@@ -8,7 +8,7 @@ from typing import NamedTuple
 from .._core.errors import CorruptionError
 from .._core.json import Record
 from .._core.text import count, inline
-from .._ledger.call_log import OPEN_STATUSES, call_field, rank, read_calls
+from .._ledger.call_log import OPEN_STATUSES, CallLog, call_field, rank
 from .._store.git import Git
 from .._store.layout import local
 from .._store.store import Store
@@ -53,12 +53,14 @@ class LedgerMerge:
         marked = from_markers(self._lines, where).without_torn_ends()
         sides = Sides(*map(lines_of, committed)).without_torn_ends() if committed else marked
 
+        log = CallLog(store, name, thread_id)
+
         def read(lines: list[bytes], side: str) -> Calls:
-            return dict(zip(lines, read_calls(lines, 1, f"{where} ({side})", thread_id), strict=True))
+            return {lines[number - 1]: record for number, record in log.parse(lines, where=f"{where} ({side})")}
 
         self._ours, self._theirs = read(sides.ours, "ours"), read(sides.theirs, "theirs")
         self.calls = read(marked.ours, "ours") | read(marked.theirs, "theirs") | self._ours | self._theirs
-        twin = read_ledger(storage, local(name), thread_id)
+        twin = read_ledger(log, local(name))
         if isinstance(twin.error, CorruptionError):
             raise twin.error
         self._known = [*self.calls.values(), *twin.calls.values()]

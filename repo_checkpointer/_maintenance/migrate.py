@@ -20,6 +20,7 @@ from .._memory.document import UNTOUCHED, DocumentView
 from .._memory.values import NOTHING, clean
 from .._store.store import Store
 from .._threads.migrate import migrate_thread
+from .._threads.thread import open_thread
 
 FOR_THREADS = "migrations"
 
@@ -82,7 +83,7 @@ def _jobs(
     documents: Collection[catalog.CatalogEntry],
 ) -> Iterator[Job]:
     def run_thread(thread_id: str, target: int, *, dry_run: bool) -> int:
-        return migrate_thread(store.thread(thread_id), sets[FOR_THREADS], target, dry_run=dry_run, serde=serde)
+        return migrate_thread(open_thread(store, thread_id), sets[FOR_THREADS], target, dry_run=dry_run, serde=serde)
 
     for entry in documents:
         target = min(limit, (migrations := sets[variable_for(entry.name)]).version)

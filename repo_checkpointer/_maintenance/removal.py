@@ -83,7 +83,7 @@ class Deletion(Removal):
 
     def _count(self, thread: Thread, history: History) -> int | None:
         if self.cutoff:
-            times = [line.record["at"] for line in history.lines if "at" in line.record]
+            times = [line.record["at"] for line in history.lines if line.record["kind"] != "thread"]
             times += (entry.record["at"] for entry in self.call_store.entries(thread.id))
             if not times or not all(map(self._is_old, times)):
                 return None

@@ -12,12 +12,12 @@ from pathlib import Path
 
 from .._core.errors import ConflictError, CorruptionError, MissingError, SchemaError, UsageError, VersionError
 from .._ledger.call_store import CallStore
-from .._store.layout import LEDGER, THREADS, local
-from .._store.store import Store, folder_names
+from .._store.layout import LEDGER, THREADS, ledger_lock, local
+from .._store.store import Store
 from .._threads.history import History
-from .._threads.rewrite import erase, exists, ledger_lock
+from .._threads.rewrite import erase, exists
 from .._threads.status import STATUSES
-from .._threads.thread import Thread
+from .._threads.thread import Thread, open_thread
 from .archive import ArchiveReader, Restoration, check_target, writing
 from .findings import Track
 from .removal import Deletion, Pruning, Removal, Spared
@@ -108,9 +108,9 @@ class Retention:
             thread_ids = reader.thread_ids()
             # A trial first, so that a damaged archive is refused before anything is written.
             for thread_id in () if dry_run else self._track(thread_ids):
-                Restoration(reader, self._store.thread(thread_id))
+                Restoration(reader, open_thread(self._store, thread_id))
             for thread_id in self._track(thread_ids):
-                restoration = Restoration(reader, self._store.thread(thread_id))
+                restoration = Restoration(reader, open_thread(self._store, thread_id))
                 with _noting(result, thread_id):
                     result.checkpoints[thread_id] = restoration.count() if dry_run else restoration.apply(tags)
         return result
@@ -143,7 +143,7 @@ class Retention:
             return result
         archived = self._archive(job, list(planned), path, result) if path and planned else None
         for thread_id in self._track(list(planned if archived is None else archived)):
-            thread = self._store.thread(thread_id)
+            thread = open_thread(self._store, thread_id)
             with _noting(result, thread_id), _held(thread, calls=job.takes_calls) as history:
                 if (count := job.judge(thread, history)) is None:
                     continue
@@ -158,7 +158,7 @@ class Retention:
         """Returns what each thread's files looked like as they went in."""
         archived = {}
         with writing(path) as writer:
-            for thread in map(self._store.thread, self._track(thread_ids)):
+            for thread in map(partial(open_thread, self._store), self._track(thread_ids)):
                 with _noting(result, thread.id), _held(thread, calls=True) as history:
                     if job.judge(thread, history) is not None:
                         thread.settle_edit()
@@ -170,22 +170,22 @@ class Retention:
     def _delete_unreadable(self, job: Deletion, thread: Thread, dry_run: bool) -> None:
         job.spare_if_busy(thread)
         if not dry_run:
-            with thread.locked(refresh=False), self._store.storage.locked(ledger_lock(thread)):
+            with thread.locked(refresh=False), self._store.storage.locked(ledger_lock(thread.folder)):
                 job.spare_if_busy(thread)
                 erase(thread)
 
     def _threads(self, named: Iterable[object] | None, result: RetentionResult) -> Iterator[Thread]:
         store = self._store
         if named is None:
-            for name in self._track(folder_names(store) if store.check() else []):
+            for name in self._track(store.folder_names() if store.check() else []):
                 thread_id = None
                 with _noting(result, name):
                     thread_id = store.thread_id_in(f"{THREADS}/{name}")
                 if thread_id is not None:
-                    yield store.thread(thread_id)
+                    yield open_thread(store, thread_id)
             return
         ids = [named] if isinstance(named, str) or not isinstance(named, Iterable) else named
-        for thread in map(store.thread, self._track(list(dict.fromkeys(map(str, ids))))):
+        for thread in map(partial(open_thread, store), self._track(list(dict.fromkeys(map(str, ids))))):
             if exists(thread):
                 yield thread
             else:
@@ -205,7 +205,7 @@ def _noting(result: RetentionResult, thread_id: str) -> Iterator[None]:
 
 @contextmanager
 def _held(thread: Thread, *, calls: bool) -> Iterator[History]:
-    with thread.locked(whole=True), thread.store.storage.locked(ledger_lock(thread)) if calls else nullcontext():
+    with thread.locked(whole=True), thread.store.storage.locked(ledger_lock(thread.folder)) if calls else nullcontext():
         yield thread.log.history
 
 

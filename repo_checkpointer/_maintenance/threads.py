@@ -16,7 +16,7 @@ from .._store.layout import ARTIFACTS, LEDGER, LOG, SECRETS, SNAPSHOT, local, th
 from .._store.store import Store
 from .._threads.edits import read_edit
 from .._threads.history import History, Line
-from .._threads.log import fold_lines, header_line, merge_needed
+from .._threads.records import fields_of
 from .._threads.snapshot import channels_of, render
 from .._threads.thread import Thread
 from .attachments import References
@@ -94,7 +94,7 @@ class _ThreadCheck:
         if damage and damage.kind == "conflict":
             return
         references = References(self._store, self._git, folder)
-        references.add(line.record for line in (history.lines if history else ()))
+        references.add(fields_of(line.record) for line in (history.lines if history else ()))
         ledger.refer(references)
         missing = list(references.missing())
         yield from missing
@@ -116,12 +116,12 @@ class _ThreadCheck:
         thread_id, where = self._thread.id, self._storage.describe(self._log)
         for number, line in enumerate(chunk.lines, 1):
             try:
-                fold_lines(history, thread_id, [line], number, where)
+                self._thread.log.fold_lines(history, [line], number)
             except VersionError as error:
                 return fault("version", error)
             except (ConflictError, CorruptionError) as error:
                 if has_markers(chunk.lines):
-                    needed = merge_needed(where, thread_id, history.attachments.command)
+                    needed = self._thread.log.conflict(where)
                     return fault("conflict", error if isinstance(error, ConflictError) else needed)
                 if history.thread_id not in (None, thread_id):
                     return fault("log", error)
@@ -158,14 +158,14 @@ class _ThreadCheck:
             secrets = self._storage.describe(local(f"{self._folder}/{SECRETS}"))
             way_out = f"The line has private values, and those may be what is damaged. Restore {secrets} from a backup."
             return fault("secret", f"{cause}\n{way_out}", cut._replace(flag=ACCEPT_LOSS))
-        repair = self._thread.log.attachments.command("repair", self._thread.id)
+        repair = self._thread.store.command("repair", self._thread.id)
         way_out = f"Restore the file from git, or keep what comes before with: {repair}"
         return fault("log", f"{cause}\n{way_out}", cut)
 
     def _unresumable(self, history: History, chunk: Chunk, lost: set[str]) -> Iterator[Finding]:
         """A lost artifact costs the end of the log only if the thread cannot go on without it."""
         assert self._thread
-        first = next((line for line in history.lines if lost.intersection(line.record.get("artifacts", ()))), None)
+        first = next((line for line in history.lines if lost.intersection(line.artifacts)), None)
         if not first or not (head := history.latest()):
             return
         try:
@@ -193,7 +193,7 @@ class _ThreadCheck:
     def _new_header(self, chunk: Chunk, number: int) -> Remedy:
         assert self._thread
         # The line goes only if it is no more than a header. Else the next pass decides about it.
-        header, line = header_line(self._thread.id)[1], chunk.lines[number - 1]
+        header, line = self._thread.log.header()[1], chunk.lines[number - 1]
         rest = chunk.lines[number - (len(line) > len(header) + 40) :]
         return Remedy(f"Write the first line of {self._log} again.", partial(self._replace, [header, *rest]))
 
@@ -208,7 +208,7 @@ class SnapshotCheck:
     def __init__(self, thread: Thread) -> None:
         self._thread, self._storage = thread, thread.store.storage
         self._name, self._where = thread.snapshot.name, thread.snapshot.where
-        self._repair = thread.log.attachments.command("repair", thread.id)
+        self._repair = thread.store.command("repair", thread.id)
         self._stamp = self._storage.stamp(self._name)
         self._data = self._storage.read(self._name)
         self._error: ConflictError | SchemaError | None = None
@@ -237,7 +237,7 @@ class SnapshotCheck:
         if self._storage.stamp(self._thread.log.name) is None:
             yield fault(
                 "log",
-                f"{self._thread.log.attachments.where} is missing, though the thread has a snapshot. "
+                f"{self._thread.log.where} is missing, though the thread has a snapshot. "
                 "Restore it from git, or remove the thread's folder to start anew.",
             )
         elif isinstance(self._error, ConflictError):
@@ -261,7 +261,7 @@ class SnapshotCheck:
 
     def _edit(self, history: History, document: Record, rebuild: Remedy, discard: Remedy) -> Finding:
         try:
-            edit = read_edit(self._thread, history, document)
+            edit = read_edit(self._thread.snapshot, history, document)
         except (ConflictError, SchemaError) as error:
             return fault("edit", error, discard)
         except MissingError:

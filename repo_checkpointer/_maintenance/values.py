@@ -10,6 +10,7 @@ from .._core.errors import MissingError, SchemaError
 from .._core.json import TAG, Json, Path, Record, tag_of
 from .._core.secrets import Scanner, Vault
 from .._threads.history import History, Line
+from .._threads.records import fields_of
 
 
 class TagChecker:
@@ -30,9 +31,9 @@ class TagChecker:
 
     def check_line(self, history: History, line: Line) -> None:
         """The values that first appear on a line."""
-        where, record = history.attachments.place(line.number), line.record
+        where, record = history.attachments.place(line.number), fields_of(line.record)
         new = [("writes", write.value) for write in line.writes]
-        new += [("values", v) for v in line.values.values() if not line.writes and v.origin.number == line.number]
+        new += [("values", v) for v in line.values.values() if not line.writes and v.context.number == line.number]
         for part, value in new:
             with suppress(MissingError):
                 json = history.values.get(value)
@@ -45,7 +46,7 @@ class TagChecker:
                 self.check(json, where, (part, value.channel), new_part)
         for name in ("metadata", "error"):
             if name in record:
-                self.check(history.literal(record, name), where, (name,))
+                self.check(history.literal(line.record, name), where, (name,))
         if "graph" in record:
             self.check(line.graph, where, ("graph",), _new_part(record["graph"], line.graph))
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from .._backends import LOCAL, Storage
 from .._core.errors import CorruptionError, RepoCheckpointerError, StorageError, VersionError
+from .._ledger.call_log import CallLog
 from .._ledger.call_store import CallStore
 from .._store.git import Git
 from .._store.layout import (
@@ -28,7 +29,7 @@ from .._store.layout import (
 from .._store.store import Store
 from .._threads.thread import Thread
 from .attachments import References
-from .calls import LedgerCheck, key_file, key_lock
+from .calls import LedgerCheck, key_file
 from .documents import check_documents
 from .findings import ACCEPT_LOSS, DISCARD_EDIT, Finding, Remedy, Track, fault, is_abandoned, leftover, note
 from .threads import check_thread, identify
@@ -88,7 +89,7 @@ def parts(store: Store, thread_id: str | None, track: Track) -> Iterator[Part]:
         yield Part(partial(list, [fault("store", error)]))
         return
     for call_id in key_ids:
-        yield Part(partial(_reported, partial(keys.check, call_id)), (key_lock(call_id),))
+        yield Part(partial(_reported, partial(keys.check, call_id)), (CallLog.of_key(store, call_id).lock_name,))
     yield Part(partial(_reported, keys.check_unused))
 
 

@@ -18,7 +18,7 @@ from .._core.json import Json, Record, parse_edited, pretty
 from .._core.process import user_name
 from .._core.secrets import Scanner
 from .._store.lines import CONFLICT_MARKERS
-from .events import EventLog, event, merge_needed
+from .events import EventLog, event
 from .location import DocumentLocation
 from .values import NOTHING, check_size, clean, digest_of
 
@@ -79,7 +79,7 @@ class Document:
         while True:
             stamp, modified = storage.stamp(name), storage.modified(name)
             state, digest = self.parse(storage.read(name))
-            view = DocumentView(state, digest, stamp, modified, self.log.read())
+            view = DocumentView(state, digest, stamp, modified, self.log.records())
             if digest == view.logged:
                 return view
             if self._is_unfinished(view):
@@ -96,7 +96,7 @@ class Document:
             check_size(len(data), self.where, self.way_out)
             for number, line in enumerate(data.split(b"\n"), 1):
                 if line.startswith(CONFLICT_MARKERS[0]):
-                    raise merge_needed(f"{self.where}, line {number}", self.place)
+                    raise self.log.conflict(f"{self.where}, line {number}")
             try:
                 state = parse_edited(data, self.where)
             except SchemaError as error:
@@ -148,10 +148,10 @@ class Document:
         if view.unfinished:
             self._undo(view, view.unfinished)
         elif view.is_edited:
-            self.log.append(self._noticed(view, by_hand=by_hand or bool(view.records)))
+            self.log.add(self._noticed(view, by_hand=by_hand or bool(view.records)))
         else:
             return view
-        return view._replace(records=self.log.read(), unfinished=None)
+        return view._replace(records=self.log.records(), unfinished=None)
 
     def write(self, view: DocumentView, state: Json, schema_version: int, kind: str, actor: str, reason: str) -> None:
         """Under the lock, after `settle`: make a valid state the next version."""
@@ -163,9 +163,9 @@ class Document:
             # The file alone says all here, so it can go first. A log without its file then proves a deletion.
             if storage.write(name, data, expect=None) is None:
                 raise self._overtaken()
-            self.log.append(record)
+            self.log.add(record)
             return
-        self.log.append(record)
+        self.log.add(record)
         if record["digest"] == view.digest:
             return
         try:
@@ -197,7 +197,7 @@ class Document:
     def _undo(self, view: DocumentView, record: Record) -> None:
         version, reason = record["version"], f"Version {record['version']} never reached the file."
         new, old = (self.log.replay(records) for records in ((*view.records, record), view.records))
-        self.log.append(event(version + 1, "undo", new, old, view.schema_version, record["actor"], reason))
+        self.log.add(event(version + 1, "undo", new, old, view.schema_version, record["actor"], reason))
 
     def _noticed(self, view: DocumentView, *, by_hand: bool) -> Record:
         if by_hand and not self.place.is_as_committed():

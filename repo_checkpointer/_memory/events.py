@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import jsonpatch
 
-from .._backends import LOG_START
 from .._core.errors import ConflictError, CorruptionError
 from .._core.json import Json, Record, differences, dumps, loads, now
 from .._core.schema import builtin_schema
-from .._store.lines import CONFLICT_MARKERS, seal, unseal
+from .._store.log import Log, Position
+from .._store.store import Store
 from .location import DocumentLocation
 from .values import NOTHING, digest_of
 
@@ -53,55 +52,55 @@ def event(version: int, kind: str, old: Json, new: Json, schema_version: int, ac
     }
 
 
-class EventLog:
-    """Follows the log as others append to it, or git replaces it."""
+class EventLog(Log[list[Record]]):
+    """A document's versions, oldest first. Its writers hold the document's lock."""
 
-    def __init__(self, place: DocumentLocation) -> None:
-        self._place = place
-        self.where = place.storage.describe(place.log)
-        self._mutex = threading.Lock()
-        self._cursor = LOG_START
-        self._records: tuple[Record, ...] = ()
+    schema = builtin_schema("document_event")
+    time_fields = ("at",)
 
-    @property
-    def way_out(self) -> str:
-        return f"Restore the log from git, or keep what can be read of it with: {self._place.command('repair')}"
+    def __init__(self, location: DocumentLocation) -> None:
+        super().__init__(location.store or _PlainFolder(location.storage), location.log)
+        self._location = location
 
-    def read(self) -> tuple[Record, ...]:
-        """Checks each line, and that it follows the one before. The records are shared: never change them."""
-        with self._mutex:
-            chunk = self._place.storage.read_log(self._place.log, self._cursor)
-            records = list(self._records) if chunk.first > 1 else []
-            for number, line in enumerate(chunk.lines, chunk.first):
-                if line.startswith(CONFLICT_MARKERS):
-                    raise merge_needed(f"{self.where}, line {number}", self._place)
-                if not line.strip():
-                    continue
-                records.append(record := self.unseal(line, number))
-                before = records[-2]["digest"] if len(records) > 1 else NOTHING
-                if (record["version"], record["base"]) != (len(records), before):
-                    raise CorruptionError(
-                        f"{self.where}, line {number}: version {record['version']} does not follow the line before. "
-                        f"Lines were removed, or two branches were joined.\n{self.way_out}"
-                    )
-            self._cursor, self._records = chunk.cursor, tuple(records)
-            return self._records
+    def start(self) -> list[Record]:
+        return []
 
-    def append(self, record: Record) -> None:
-        """The caller holds the document's lock."""
-        records = self.read()
-        if (record["version"], record["base"]) != (len(records) + 1, records[-1]["digest"] if records else NOTHING):
-            raise ConflictError(f"{self.where} was changed during a write, perhaps by git. Run again.")
-        line = self.seal(record)
-        with self._mutex:
-            self._cursor = self._place.storage.append(self._place.log, line, self._cursor)
-            self._records = (*records, copy_of(record))
+    def fold(self, state: list[Record], record: Record, position: Position) -> None:
+        if not _follows(record, state):
+            raise CorruptionError(
+                f"version {record['version']} does not follow the line before. "
+                "Lines were removed, or two branches were joined.",
+                where=f"{self.where}, line {position.number}",
+                fix=self.repair_advice(),
+            )
+        state.append(record)
 
-    def seal(self, record: Record) -> bytes:
-        return seal({k: v for k, v in record.items() if k != "sum"}, builtin_schema("document_event"), self.where)
+    def repair_advice(self) -> str:
+        return f"Restore the log from git, or keep what can be read of it with: {self._location.command('repair')}"
 
-    def unseal(self, line: bytes, number: int) -> Record:
-        return unseal(line, builtin_schema("document_event"), self.where, number, self.way_out, times=("at",))
+    def conflict(self, where: str) -> ConflictError:
+        repair = self._location.command("repair")
+        return ConflictError(
+            "git's conflict markers. The document was changed on two branches.",
+            where=where,
+            fix=f"Resolve the conflict in the document itself, if it has one, and leave its log to: {repair}",
+        )
+
+    def records(self) -> tuple[Record, ...]:
+        """The log as it is now. The records are shared: never change them."""
+        return self.read(tuple)
+
+    def add(self, record: Record) -> None:
+        """Append the next version. The caller holds the document's lock."""
+        with self.reading():
+            if not _follows(record, self.state):
+                cause = f"{self.where} was changed during a write, perhaps by git."
+                raise ConflictError(cause, where=self.where, fix="Run again.")
+            self.append(copy_of(record))
+
+    def line_of(self, record: Record) -> bytes:
+        """A record's line, with a new sum."""
+        return self.pack({key: value for key, value in record.items() if key != "sum"})[1]
 
     def replay(self, records: Sequence[Record], *, check_each: bool = False) -> Json:
         """The document after these lines, which start at the log's first."""
@@ -113,17 +112,20 @@ class EventLog:
             except (*PATCH_ERRORS, RecursionError):
                 fits = False
             if not fits:
-                raise CorruptionError(
-                    f"{self.where}: replaying the patches does not give version {record['version']}.\n{self.way_out}"
-                )
+                cause = f"replaying the patches does not give version {record['version']}."
+                raise CorruptionError(cause, where=self.where, fix=self.repair_advice())
         return state
 
 
-def merge_needed(where: str, place: DocumentLocation) -> ConflictError:
-    return ConflictError(
-        f"{where}: git's conflict markers. The document was changed on two branches.\n"
-        f"Resolve the conflict in the document itself, if it has one, and leave its log to: {place.command('repair')}"
-    )
+class _PlainFolder(Store):
+    """Stands for a user's own folder, which has no `store.json` to check."""
+
+    def check(self) -> bool:
+        return True
+
+
+def _follows(record: Record, before: list[Record]) -> bool:
+    return (record["version"], record["base"]) == (len(before) + 1, before[-1]["digest"] if before else NOTHING)
 
 
 def copy_of(state: Json) -> Json:

@@ -1,1 +1,1 @@
-"""A store and its threads, as JSON. Nothing here needs a user's classes or graph."""
+"""What every kind of stored thing shares: the layout, `Log`, attachments, leases and git."""

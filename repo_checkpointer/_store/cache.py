@@ -1,4 +1,4 @@
-"""Disposable documents under `.local/` that save reading a whole log."""
+"""Caches: disposable documents under `.local/` that save reading a whole log."""
 
 from __future__ import annotations
 
@@ -12,11 +12,12 @@ from collections.abc import Iterable
 from .._backends import Storage
 from .._core.json import BAD_JSON, Json, digest, dumps, loads
 
-_LAYOUT = 1
+# Raise it when a cache's content changes shape. A cache of another layout is not read.
+_LAYOUT = 2
 
 
 def read_cache(storage: Storage, name: str) -> Json:
-    """`None` if there is none, or if a crash garbled it: caches are not synced, and zlib's checksum tells."""
+    """A cache's content, or `None`. Caches are not synced, so a crash may garble one: zlib's checksum tells."""
     data, header = storage.read(name), _header(storage, name)
     if data is None or not data.startswith(header):
         return None
@@ -27,19 +28,22 @@ def read_cache(storage: Storage, name: str) -> Json:
 
 
 def write_cache(storage: Storage, name: str, content: Json) -> int:
-    """Returns the size of the content."""
+    """Replace a cache. Returns the size of its content."""
     data = dumps(content)
     storage.write(name, _header(storage, name) + zlib.compress(data, 1), sync=False)
     return len(data)
 
 
 def _header(storage: Storage, name: str) -> bytes:
-    """No schema checks a cache, so one that was written anywhere else, and came with a copy, is not read."""
+    """Binds a cache to its place. No schema checks a cache, so one that came with a copy of the store is not read."""
     return f"{_LAYOUT} {digest(storage.describe(name).encode(errors='surrogatepass'))}\n".encode()
 
 
 class Digests:
-    """Eight bytes a name. "No" is certain; a false "yes" only costs a read of the whole log."""
+    """A compact set of names, with which a cache answers "might this be in the lines that I left out?".
+
+    It takes eight bytes a name. "No" is certain, and a false "yes" only costs a read of the whole log.
+    """
 
     def __init__(self, text: str = "") -> None:
         self._sorted = array("Q", base64.b64decode(text))
@@ -47,7 +51,8 @@ class Digests:
     def __contains__(self, name: str) -> bool:
         if not self._sorted:
             return False
-        i = bisect_left(self._sorted, number := _number(name))
+        number = _number(name)
+        i = bisect_left(self._sorted, number)
         return i < len(self._sorted) and self._sorted[i] == number
 
     def text_with(self, names: Iterable[str]) -> str:

@@ -61,7 +61,13 @@ def safe_name(text: str) -> str:
 
 
 def thread_folder(thread_id: str) -> str:
+    """The folder of a thread's log, snapshot and ledger. It is also the name of the thread's lock."""
     return f"{THREADS}/{safe_name(thread_id)}"
+
+
+def ledger_lock(folder: str) -> str:
+    """The lock of the ledger in a thread's folder. Whoever needs the thread's lock too takes that one first."""
+    return f"{folder}/calls"
 
 
 def local(name: str) -> str:
@@ -70,34 +76,41 @@ def local(name: str) -> str:
 
 
 def user_schema_name(checksum: str) -> str:
+    """Where the copy of a user's `state_schema` with this sum is kept."""
     return f"{SCHEMAS}/state-{checksum}.schema.json"
 
 
-def check_store(storage: Storage) -> bool:
-    """Whether there is a store. Anything else but an empty place is refused, and so is a newer format."""
-    data = storage.read(STORE_FILE)
-    if data is None:
+def check_store(storage: Storage, marker: bytes | None) -> bool:
+    """Whether there is a store, given what its `store.json` holds.
+
+    Anything else but an empty place is refused, and so is a newer format.
+    """
+    if marker is None:
         others = set(storage.children("")) - _HARMLESS
         if not others:
             return False
         # Another process may have made the store meanwhile. It writes this file first.
-        if (data := storage.read(STORE_FILE)) is None:
+        marker = storage.read(STORE_FILE)
+        if marker is None:
             raise UsageError(
                 f"{storage.location} holds other files ({', '.join(sorted(others)[:3])}) and no {STORE_FILE}, "
-                "so it is not a store. Name an empty or a new folder, such as .checkpoints."
+                "so it is not a store.",
+                where=storage.location,
+                fix="Name an empty or a new folder, such as .checkpoints.",
             )
     where = storage.describe(STORE_FILE)
     try:
-        document = parse_edited(data, where)
+        document = parse_edited(marker, where)
         version = document.get("schema_version") if type(document) is dict else None
         if type(version) is int and version > FORMAT:
             raise VersionError(
-                f"{where}: the store has schema_version {version}, and this release reads up to {FORMAT}. "
-                "Nothing was changed. Upgrade repo-checkpointer."
+                f"the store has schema_version {version}, and this release reads up to {FORMAT}. Nothing was changed.",
+                where=where,
+                fix="Upgrade repo-checkpointer.",
             )
         builtin_schema("store").check(document, where)
     except SchemaError as error:
-        raise CorruptionError(f"{error}\nRestore the file from git.") from None
+        raise CorruptionError(error.cause, where=error.where, fix="Restore the file from git.") from None
     return True
 
 
@@ -109,8 +122,7 @@ def scaffold() -> dict[str, bytes]:
 
 
 def make_store(storage: Storage) -> None:
-    """Add what is missing. Racing makers write the same bytes, and a killed one is finished by the next."""
-    check_store(storage)
+    """Write the files that a store lacks. Racing makers write the same bytes, and the next finishes a killed one."""
     for name, data in scaffold().items():
         if storage.stamp(name) is None:
             storage.write(name, data)

@@ -1,4 +1,7 @@
-"""A line of any log: one JSON object that ends in a checksum of its own bytes."""
+"""The line that every log is made of: one JSON object that ends in a checksum of its own bytes.
+
+`seal` validates each line on its way in, and `unseal` on its way out.
+"""
 
 from __future__ import annotations
 
@@ -11,51 +14,59 @@ from .._core.limits import MAX_LINE_BYTES
 from .._core.schema import Schema, SchemaFault
 
 CONFLICT_MARKERS = (b"<<<<<<< ", b"||||||| ", b"=======", b">>>>>>> ")
-_SUM = b',"sum":"'
-_SUM_SIZE = len(_SUM) + 16 + 2
+
+_SUM_KEY = b',"sum":"'
+_ENDING_SIZE = len(_SUM_KEY) + 16 + len(b'"}')
 
 
 def seal(record: Record, schema: Schema, where: str, body: bytes | None = None) -> bytes:
-    """Give `record` its `sum`, validate it, and return its line. `body` is `dumps(record)`, if at hand."""
-    body = (body or dumps(record))[:-1]
-    if len(body) > MAX_LINE_BYTES - _SUM_SIZE:
-        raise EncodingError(f"{where}: one save is past the limit of {MAX_LINE_BYTES >> 20} MB for a line.")
-    record["sum"] = checksum = digest(body)
+    """Give a record its `sum`, validate it, and return its line. `body` is `dumps(record)`, if that is at hand."""
+    start = (body or dumps(record))[:-1]
+    if len(start) > MAX_LINE_BYTES - _ENDING_SIZE:
+        raise EncodingError(
+            f"one save is past the limit of {MAX_LINE_BYTES >> 20} MB for a line.",
+            where=where,
+            fix="Save less at once, or keep large content in files of its own.",
+        )
+    checksum = digest(start)
+    record["sum"] = checksum
     schema.check(record, where, "Nothing was saved.")
-    return b'%s%s%s"}' % (body, _SUM, checksum.encode())
+    return b'%s%s%s"}' % (start, _SUM_KEY, checksum.encode())
 
 
-def unseal(line: bytes, schema: Schema, where: str, number: int, way_out: str, times: Iterable[str] = ()) -> Record:
-    """The record on a line, with its checksum and its schema checked. `times` names fields that hold one."""
+def unseal(line: bytes, schema: Schema, where: str, fix: str, time_fields: Iterable[str] = ()) -> Record:
+    """The record on a line, once its checksum, its schema and the times in `time_fields` are checked."""
     line = line.strip()
-    if line[-_SUM_SIZE:] != b'%s%s"}' % (_SUM, digest(line[:-_SUM_SIZE]).encode()):
-        cause = "its checksum does not match, so it was damaged or changed by hand"
-    else:
-        try:
-            record: Record = loads(line)
-            faults = schema.faults(record) or _time_faults(record, times)
-        except RecursionError:
-            cause = "it is nested too deeply, so no saver wrote it"
-        except BAD_JSON as error:
-            cause = f"it is not valid JSON ({error})"
+    if line[-_ENDING_SIZE:] != b'%s%s"}' % (_SUM_KEY, digest(line[:-_ENDING_SIZE]).encode()):
+        cause = "its checksum does not match, so it was damaged or changed by hand."
+        raise CorruptionError(cause, where=where, fix=fix)
+    try:
+        record: Record = loads(line)
+        faults = schema.faults(record) or _time_faults(record, time_fields)
+    except RecursionError:
+        raise CorruptionError("it is nested too deeply, so no saver wrote it.", where=where, fix=fix) from None
+    except BAD_JSON as error:
+        raise CorruptionError(f"it is not valid JSON ({error}).", where=where, fix=fix) from None
+    if faults:
+        _refuse_newer(record, faults, where)
+        raise CorruptionError(f"{faults[0].describe()}.", where=where, fix=fix)
+    return record
+
+
+def _refuse_newer(record: Record, faults: list[SchemaFault], where: str) -> None:
+    """Tell a newer release's line from damage: under a sound checksum, an unknown kind or field was meant."""
+    for fault in faults:
+        if fault.path == ("kind",) and "kind" in record:
+            unknown = f"kind {brief(record['kind'])}"
+        elif fault.keyword == "additionalProperties":
+            unknown = f"field {brief(fault.path[-1])}"
         else:
-            if not faults:
-                return record
-            # The checksum holds, so a program wrote this on purpose.
-            for fault in faults:
-                if fault.keyword == "additionalProperties" or (fault.path == ("kind",) and "kind" in record):
-                    what = (
-                        f"kind {brief(record['kind'])}" if fault.path == ("kind",) else f"field {brief(fault.path[-1])}"
-                    )
-                    raise VersionError(
-                        f"{where}, line {number}: this release does not know the {what}. Upgrade repo-checkpointer."
-                    )
-            cause = faults[0].describe()
-    raise CorruptionError(f"{where}, line {number}: {cause}.\n{way_out}")
+            continue
+        raise VersionError(f"this release does not know the {unknown}.", where=where, fix="Upgrade repo-checkpointer.")
 
 
 def _time_faults(record: Record, names: Iterable[str]) -> list[SchemaFault]:
-    """A schema's pattern could not tell that there is no 31st of February."""
+    """Check times by parsing them, since a schema's pattern cannot tell that there is no 31st of February."""
     for name in names:
         try:
             datetime.fromisoformat(record[name]).timestamp()

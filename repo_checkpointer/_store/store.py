@@ -1,4 +1,4 @@
-"""A store: its threads, and keeping their snapshots from lagging."""
+"""`Store`: one location that this process has open, shared by every kind of thing that is kept there."""
 
 from __future__ import annotations
 
@@ -6,81 +6,93 @@ import atexit
 import logging
 import os
 import threading
-import time
-from collections import OrderedDict
-from collections.abc import Callable, Iterator
-from functools import partial
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Generic, TypeVar
 from weakref import WeakSet, WeakValueDictionary
 
+from cachetools import LRUCache
+
 from .._backends import Storage, open_storage
-from .._core.errors import CorruptionError, RepoCheckpointerError
+from .._core.errors import CorruptionError, RepoCheckpointerError, command
 from .._core.json import BAD_JSON, digest, loads, parse_edited, pretty
 from .._core.schema import Schema
 from .._core.secrets import Scanner
-from .._threads.thread import SNAPSHOT_EVERY, Thread
-from .attachments import Attachments
 from .layout import LEDGER, LOG, STORE_FILE, THREADS, check_store, local, make_store, thread_folder, user_schema_name
 
-if TYPE_CHECKING:
-    from .._codec import Codec
+T = TypeVar("T")
 
-_THREADS_IN_MEMORY = 128
+_LOGS_IN_MEMORY = 128
 _logger = logging.getLogger("repo_checkpointer")
 
 _OPEN: WeakSet[Store] = WeakSet()
-# Held strongly, so that a saver that was dropped still has its snapshots written at exit.
-_BEHIND: set[Store] = set()
+_PINNED: set[Store] = set()
 
 
 class Store:
-    """Making one does no I/O. It keeps a bounded number of threads in memory."""
+    """A back end, the rules for secrets, and whatever must be finished when the store closes.
+
+    Making one does no I/O. It is safe for threads, and it is closed at a normal exit.
+    """
 
     def __init__(self, location: str | os.PathLike[str] | Storage, scanner: Scanner | None = None) -> None:
         self.storage = open_storage(location)
         self.scanner = scanner or Scanner()
-        self._prepared = False
-        self._mutex = threading.Lock()
-        self._threads: WeakValueDictionary[str, Thread] = WeakValueDictionary()
-        self._recent: OrderedDict[str, Thread] = OrderedDict()
-        self._lagging: dict[str, float] = {}
+        self.on_close: list[Callable[[], Iterable[Callable[[], None]]]] = []
+        """Each gives the jobs that `close` has to do for one kind. A job that fails does not stop the others."""
+        self._is_prepared = False
+        self._sound_marker: bytes | None = None
         self._kept_schemas: set[str] = set()
-        self.on_close: list[Callable[[], None]] = []
+        self._shared: dict[Callable[[Store], Any], Any] = {}
+        self._mutex = threading.Lock()
         _OPEN.add(self)
 
     def check(self) -> bool:
         """Whether the store exists. A foreign folder or a newer format is an error."""
-        return check_store(self.storage)
+        marker = self.storage.read(STORE_FILE)
+        # This is asked each time a log is read anew, and the file hardly ever changes.
+        if marker is not None and marker == self._sound_marker:
+            return True
+        exists = check_store(self.storage, marker)
+        self._sound_marker = marker
+        return exists
 
     def prepare(self, *, again: bool = False) -> None:
         """Make the store if need be. `again` looks once more, since a checkout can take it away."""
-        if not self._prepared or (again and self.storage.stamp(STORE_FILE) is None):
+        if not self._is_prepared or (again and self.storage.stamp(STORE_FILE) is None):
+            self.check()
             make_store(self.storage)
             self._kept_schemas.clear()
-            self._prepared = True
+            self._is_prepared = True
 
-    def thread(self, thread_id: str) -> Thread:
-        with self._mutex:
-            thread = self._threads.get(thread_id)
-            if thread is None:
-                thread = self._threads[thread_id] = Thread(self, thread_id)
-            self._recent[thread_id] = thread
-            self._recent.move_to_end(thread_id)
-            if len(self._recent) > _THREADS_IN_MEMORY:
-                self._recent.popitem(last=False)
-        return thread
+    def shared(self, make: Callable[[Store], T]) -> T:
+        """The one object that `make` gives for this store. A kind keeps its open logs in such an object."""
+        if make not in self._shared:
+            with self._mutex:
+                if make not in self._shared:
+                    self._shared[make] = make(self)
+        found: T = self._shared[make]
+        return found
+
+    def command(self, *words: str) -> str:
+        """A command line that finds this store, for a message."""
+        return command(*words, store=self.storage.location)
+
+    def folder_names(self) -> list[str]:
+        """The names of the folders in `threads/`, sorted."""
+        return [name for name in self.storage.children(THREADS) if not name.startswith(".")]
 
     def thread_ids(self) -> Iterator[str]:
-        """Threads with a log or a ledger, in the order of their folders."""
+        """The threads that have a log or a ledger, in the order of their folders."""
         self.check()
-        for name in self.storage.children(THREADS):
-            if not name.startswith(".") and (thread_id := self.thread_id_in(f"{THREADS}/{name}")) is not None:
+        for name in self.folder_names():
+            thread_id = self.thread_id_in(f"{THREADS}/{name}")
+            if thread_id is not None:
                 yield thread_id
 
     def thread_id_in(self, folder: str) -> str | None:
         """The true id of the thread in a folder, or `None` if nothing was saved there."""
-        lines = (self.storage.first_line(f"{folder}/{name}") for name in (LOG, LEDGER))
-        if (line := next(filter(None, lines), None)) is None:
+        line = self.storage.first_line(f"{folder}/{LOG}") or self.storage.first_line(f"{folder}/{LEDGER}")
+        if not line:
             return None
         try:
             thread_id = loads(line)["thread_id"]
@@ -88,86 +100,86 @@ class Store:
             thread_id = None
         if type(thread_id) is str and thread_folder(thread_id) == folder:
             return thread_id
-        # Reading the thread says what is wrong with it.
-        if thread_folder(name := folder.rpartition("/")[2]) == folder:
+        # A plain id is its folder's name. Reading that thread will say what is wrong with the line.
+        name = folder.rpartition("/")[2]
+        if thread_folder(name) == folder:
             return name
         raise CorruptionError(
-            f"{self.storage.describe(f'{folder}/{LOG}')}, line 1: it does not name this folder's thread. "
-            "Restore the file from git, or give the folder its name back."
+            "it does not name this folder's thread.",
+            where=f"{self.storage.describe(f'{folder}/{LOG}')}, line 1",
+            fix="Restore the file from git, or give the folder its name back.",
         )
 
     def keep_schema(self, schema: Schema) -> str:
-        """Store a copy of a user's schema, so that an edit can be checked without the program."""
+        """Store a copy of a user's schema, so that an edit can be checked without the program. Returns its sum."""
         data = pretty(schema.document)
-        if (checksum := digest(data)) not in self._kept_schemas:
+        checksum = digest(data)
+        if checksum not in self._kept_schemas:
             self.storage.write(user_schema_name(checksum), data)
             self._kept_schemas.add(checksum)
         return checksum
 
     def user_schema(self, checksum: str | None) -> Schema | None:
-        if checksum is None or (data := self.storage.read(name := user_schema_name(checksum))) is None:
+        """The schema that `keep_schema` stored under a sum, if it is there."""
+        if checksum is None:
             return None
-        return Schema(parse_edited(data, self.storage.describe(name)))
-
-    def standin_codec(self, attachments: Attachments) -> Codec:
-        """A codec that needs none of the user's classes."""
-        from .._codec import Classes, Codec
-
-        return Codec(attachments.vault, self.scanner, Classes(standins=True))
+        name = user_schema_name(checksum)
+        data = self.storage.read(name)
+        return None if data is None else Schema(parse_edited(data, self.storage.describe(name)))
 
     def set_aside(self, name: str, data: bytes) -> str:
-        """Keep a copy of what is about to be removed from a file. Returns where it is."""
+        """Keep a copy, out of git, of what is about to be removed from a file. Returns where it is."""
         kept = local(f"removed/{name}.{digest(data, 8)}")
         self.storage.write(kept, data)
         return self.storage.describe(kept)
 
-    def lagging(self, thread: Thread) -> None:
-        if thread.id not in self._lagging:
-            with self._mutex:
-                self._lagging[thread.id] = time.monotonic()
-                _BEHIND.add(self)
+    def pin(self) -> None:
+        """Have this store closed at exit even if its owner drops it, because a job is waiting for that."""
+        _PINNED.add(self)
 
-    def caught_up(self, thread: Thread) -> None:
-        with self._mutex:
-            self._lagging.pop(thread.id, None)
-            if not self._lagging:
-                _BEHIND.discard(self)
-
-    def catch_up(self) -> None:
-        """Write snapshots that stopped short, as at a static breakpoint. Saves do this, for want of a timer."""
-        for _ in range(2):
-            with self._mutex:
-                thread_id, since = next(iter(self._lagging.items()), ("", float("inf")))
-                if time.monotonic() - since < 2 * SNAPSHOT_EVERY:
-                    return
-                del self._lagging[thread_id]
-            try:
-                self.thread(thread_id).flush(closing=False)
-            except RepoCheckpointerError as error:
-                # Another thread's trouble must not fail this save. Its own next save raises it.
-                _logger.warning("The snapshot of %r is behind its log: %s", thread_id, error)
+    def unpin(self) -> None:
+        _PINNED.discard(self)
 
     def close(self) -> None:
-        with self._mutex:
-            written = [thread.id for thread in self._recent.values() if thread.written]
-            thread_ids = dict.fromkeys([*self._lagging, *written])
+        """Do the jobs in `on_close`, and free connections. The store stays usable."""
         errors = []
-        flushes: list[Callable[[], None]] = [partial(self._flush_for_good, thread_id) for thread_id in thread_ids]
-        for finish in flushes + self.on_close:
-            try:
-                finish()
-            except RepoCheckpointerError as error:
-                errors.append(error)
+        for jobs in self.on_close:
+            for job in jobs():
+                try:
+                    job()
+                except RepoCheckpointerError as error:
+                    errors.append(error)
         self.storage.close()
-        for other in errors[1:]:
-            errors[0].add_note(str(other))
         if errors:
-            raise errors[0]
+            first, *others = errors
+            for other in others:
+                first.add_note(str(other))
+            raise first
 
-    def _flush_for_good(self, thread_id: str) -> None:
-        thread = self.thread(thread_id)
-        thread.written = False
-        thread.flush(closing=True)
+
+class InMemory(Generic[T]):
+    """Objects by id, such as open logs: the most recently used, and any other that something still holds.
+
+    So memory is bounded, and yet an id never has two objects, each with its own mutex. It is safe for threads.
+    """
+
+    def __init__(self, make: Callable[[str], T]) -> None:
+        self._make = make
+        self._mutex = threading.Lock()
+        self._alive: WeakValueDictionary[str, T] = WeakValueDictionary()
+        self._recent: LRUCache[str, T] = LRUCache(_LOGS_IN_MEMORY)
+
+    def get(self, key: str) -> T:
+        with self._mutex:
+            found = self._recent.get(key)
+            if found is None:
+                found = self._alive.get(key) or self._make(key)
+                self._alive[key] = self._recent[key] = found
+            return found
+
+    def all(self) -> list[T]:
+        with self._mutex:
+            return list(self._alive.values())
 
 
 @atexit.register
@@ -177,7 +189,3 @@ def _close_all() -> None:
             store.close()
         except RepoCheckpointerError as error:
             _logger.warning("A snapshot in %s is behind its log: %s", store.storage.location, error)
-
-
-def folder_names(store: Store) -> list[str]:
-    return [name for name in store.storage.children(THREADS) if not name.startswith(".")]

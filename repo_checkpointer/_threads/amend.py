@@ -9,7 +9,6 @@ from contextlib import suppress
 from .._core.errors import ConflictError, CorruptionError, LeaseError, MissingError, SchemaError, UsageError
 from .._core.json import (
     ABSENT,
-    TAG,
     Json,
     Path,
     Record,
@@ -24,7 +23,7 @@ from .._core.json import (
 )
 from .._core.paths import changed_paths
 from .._core.schema import builtin_schema
-from .._core.tags import PAIR_TAGS
+from .._core.tags import inside, pairs_of
 from .._core.text import suggestion
 from .._store.lease import lease_holder
 from .edits import READ_ONLY, Edit, read_edit
@@ -78,7 +77,7 @@ class Amendment:
             if thread.log.ask(self._edited_file) not in (None, self._file):
                 raise ConflictError(f"{thread.snapshot.where} was edited meanwhile, so this edit was not applied.")
             if edit := thread.log.ask(lambda history: self._read(history, document, where)):
-                thread.log.append(edit.to_line(thread.log.history))
+                thread.log.append_line(edit.to_line(thread.log.history))
             # Whatever the file held is part of this edit, even if it could not be parsed.
             thread.snapshot.stamp = stamp
             thread.write_snapshot()
@@ -111,7 +110,7 @@ class Amendment:
     def _read(self, history: History, document: Record, where: str) -> Edit | None:
         if self._file is None and pretty(document) == self.start:
             return None  # Even if the thread has moved on.
-        return read_edit(self._thread, history, document, where=where, can_discard=self._file_is_refused)
+        return read_edit(self._thread.snapshot, history, document, where=where, can_discard=self._file_is_refused)
 
     def _check_not_leased(self) -> None:
         if holder := lease_holder(self._storage, self._thread.id):
@@ -203,11 +202,11 @@ def _locate(document: Record, path: Path, *, may_add: bool, whole_pair: bool = F
         is_last = depth == len(path)
         found = _step_into(value, step, may_add=may_add and is_last, whole_pair=whole_pair and is_last)
         if found is None:
-            inside = _parts(value, step)
-            if type(inside) is dict:
-                hint = suggestion(str(step), inside)
+            parts = _parts(value, step)
+            if type(parts) is dict:
+                hint = suggestion(str(step), parts)
             else:
-                hint = f" The list has {len(inside)} items." if type(inside) is list else f" It is in {brief(value)}."
+                hint = f" The list has {len(parts)} items." if type(parts) is list else f" It is in {brief(value)}."
             raise UsageError(f"There is no value at {format_path(path[:depth])}.{hint}")
         if not is_last:
             value = found[0][found[1]]
@@ -216,30 +215,32 @@ def _locate(document: Record, path: Path, *, may_add: bool, whole_pair: bool = F
 
 
 def _step_into(value: Json, step: str | int, *, may_add: bool, whole_pair: bool) -> tuple[Json, Json] | None:
-    if tag_of(value) in PAIR_TAGS and type(pairs := value.get("items")) is list:
+    pairs = pairs_of(value)
+    if pairs is not None:
         for i, pair in enumerate(pairs):
-            if type(pair) is list and len(pair) == 2 and str(pair[0]) == str(step):
+            if str(pair[0]) == str(step):
                 return (pairs, i) if whole_pair else (pair, 1)
         if step != "items":
             if may_add:
                 pairs.append([step, None])
             return (pairs[-1], 1) if may_add else None
-    inside = _parts(value, step)
-    if type(inside) is dict and (may_add or str(step) in inside):
-        return inside, str(step)
-    if type(inside) is list and re.fullmatch(r"-?[0-9]{1,9}", str(step)):
-        index = int(step) + (len(inside) if int(step) < 0 else 0)
-        return (inside, index) if 0 <= index < len(inside) + may_add else None
+    parts = _parts(value, step)
+    if type(parts) is dict and (may_add or str(step) in parts):
+        return parts, str(step)
+    if type(parts) is list and re.fullmatch(r"-?[0-9]{1,9}", str(step)):
+        index = int(step) + (len(parts) if int(step) < 0 else 0)
+        return (parts, index) if 0 <= index < len(parts) + may_add else None
     return None
 
 
 def _parts(value: Json, step: str | int) -> Json:
     """Paths go as `show` prints values: straight to an object's fields and a tuple's items."""
-    if type(value) is dict and TAG in value:
-        for name in ("fields", "items"):
-            if name in value and (step != name or (type(value[name]) is dict and step in value[name])):
-                return value[name]
-    return value
+    parts = inside(value)
+    # A path that was copied from the file names those too.
+    is_spelled_out = tag_of(value) and step in ("fields", "items") and step in value
+    if parts is None or (is_spelled_out and not (type(value[step]) is dict and step in value[step])):
+        return value
+    return parts
 
 
 def _is_tagged_scalar(value: Json) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from .._core.json import ABSENT, Json, Path, format_path, tag_of
 from .._core.paths import changed_paths
-from .._core.tags import MESSAGE_TAGS, PAIR_TAGS, plain
+from .._core.tags import MESSAGE_TAGS, inside
 from .._core.text import suggestion
 from .edits import Edit
 from .history import History, value_on
@@ -55,14 +55,11 @@ def _odd_fields(earlier: list[Json], new: Json, channel: str) -> Iterator[str]:
 
 def _instances(value: Json, path: Path) -> Iterator[tuple[Path, str, set[str]]]:
     """The path, the class and the field names of each object of a user's class."""
-    if tag := tag_of(value):
-        if type(value.get("class")) is str and type(value.get("fields")) is dict:
-            yield path, value["class"], set(value["fields"])
-        if tag in PAIR_TAGS and type(pairs := value.get("items")) is list:
-            value = {str(plain(pair[0])): pair[-1] for pair in pairs if type(pair) is list and pair}
-        else:
-            value = value.get("fields", value.get("items", value))
-    for step, item in value.items() if type(value) is dict else enumerate(value) if type(value) is list else ():
+    if tag_of(value) and type(value.get("class")) is str and type(value.get("fields")) is dict:
+        yield path, value["class"], set(value["fields"])
+    # What has no parts on a path, such as an enum or a Send, may still hold an object.
+    parts = value if inside(value) is None else inside(value)
+    for step, item in parts.items() if type(parts) is dict else enumerate(parts) if type(parts) is list else ():
         yield from _instances(item, (*path, step))
 
 

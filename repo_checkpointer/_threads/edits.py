@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn
 
 from .._core.errors import ConflictError, CorruptionError, SchemaError
 from .._core.json import ABSENT, Json, Path, Record, differences, dumps_sorted, format_path, now, same, tag_of, walk
@@ -12,12 +12,11 @@ from .._core.tags import MESSAGE_TAGS, plain
 from .channels import START, is_state
 from .history import Checkpoint, History
 from .lines import LineBuilder, PendingLine, with_versions
+from .log import ThreadLog
+from .records import EditRecord
 from .sends import waiting_sends
-from .snapshot import channels_of, digests, render
+from .snapshot import SnapshotFile, channels_of, digests, render
 from .status import has_triggers, node_of, open_subgraphs, outputs, status_of
-
-if TYPE_CHECKING:
-    from .thread import Thread
 
 READ_ONLY = ("delta_channels", "transcripts", "opaque", "private")
 """The parts of a snapshot that hold channels which cannot be edited."""
@@ -39,13 +38,19 @@ class Edit(NamedTuple):
 
     def to_line(self, history: History) -> PendingLine:
         state = self.checkpoint.state
-        head = {"kind": "edit", "checkpoint": self.checkpoint.id, "at": now(), "by": user_name(), "digest": self.digest}
-        version = {"state_version": state.state_version} if state.state_version != 1 else {}
-        return LineBuilder(history, state).state(head | version, self.values, self.graph)
+        head = EditRecord(
+            kind="edit",
+            checkpoint=self.checkpoint.id,
+            at=now(),
+            by=user_name(),
+            digest=self.digest,
+            state_version=state.state_version,
+        )
+        return LineBuilder(history, state).state(head, self.values, self.graph)
 
 
 def read_edit(
-    thread: Thread,
+    snapshot: SnapshotFile,
     history: History,
     document: Record,
     *,
@@ -58,25 +63,27 @@ def read_edit(
     `accepted` is the digest of an edit that a run has already started from, so it is too late to object. For a copy
     of `state.json`, `where` names it, and `can_discard` says whether dropping that file's edit is a way out.
     """
-    return _EditReader(thread, history, document, where or thread.snapshot.where, can_discard).read(accepted)
+    return _EditReader(snapshot, history, document, where or snapshot.where, can_discard).read(accepted)
 
 
 class _EditReader:
-    def __init__(self, thread: Thread, history: History, document: Record, where: str, can_discard: bool) -> None:
-        self._thread, self._history, self._document, self._where = thread, history, document, where
-        self._way_out = f"\n{thread.snapshot.way_out}" if can_discard else ""
-        self._discard = thread.snapshot.discard if can_discard else None
+    def __init__(
+        self, snapshot: SnapshotFile, history: History, document: Record, where: str, can_discard: bool
+    ) -> None:
+        self._log, self._history, self._document, self._where = snapshot.log, history, document, where
+        self._way_out = f"\n{snapshot.way_out}" if can_discard else ""
+        self._discard = snapshot.discard if can_discard else None
 
     def read(self, accepted: object) -> Edit | None:
         document, history = self._document, self._history
         if (head := history.latest()) is None:
             raise ConflictError(f"{self._where} was edited, but the log has no checkpoint.{self._way_out}")
-        current = render(history, head, self._thread.log.attachments)
+        current = render(history, head, self._log.attachments)
         digest, rest = digests(document)
         made_from, rest_was = document["digest"].split("-")
         if rest != rest_was:
             self._refuse_outside(current)
-        if document["checkpoint"] == head.id and head.state.record.get("digest") == digest:
+        if document["checkpoint"] == head.id and head.state.edit_digest == digest:
             return None  # It was logged, and a crash came before the file was brought up to date.
         old = channels_of(history, head).values
         new = self._normalise(old)
@@ -125,10 +132,10 @@ class _EditReader:
     def _normalise(self, old: dict[str, Json]) -> dict[str, Json]:
         new = {}
         try:
-            typed = _aligned(self._thread.log.attachments.resolve(self._document["values"])[0], old)
+            typed = _aligned(self._log.attachments.resolve(self._document["values"])[0], old)
             for channel, json in typed.items():
                 if not same(json, old.get(channel, ABSENT)):
-                    json = recoded(self._thread, json, self._where, ("values", channel))
+                    json = recoded(self._log, json, self._where, ("values", channel))
                 new[channel] = json
         except (SchemaError, CorruptionError) as error:
             raise SchemaError(f"{error}{self._way_out}", getattr(error, "path", ())) from None
@@ -136,7 +143,7 @@ class _EditReader:
 
     def _invalid(self, path: Path, cause: str) -> NoReturn:
         path = ("values", *path)
-        raise SchemaError(f"{self._where}: {format_path(path)} {cause}.{self._way_out}", path)
+        raise SchemaError(f"{format_path(path)} {cause}.", path, where=self._where, fix=self._way_out.strip())
 
     def _check_channels(self, edit: Edit, old: dict[str, Json], current: Record) -> None:
         read_only = {channel for part in READ_ONLY for channel in current.get(part, ())}
@@ -162,7 +169,7 @@ class _EditReader:
                     break
 
     def _check_schema(self, edit: Edit, old: dict[str, Json], new: dict[str, Json]) -> None:
-        if not (schema := self._thread.store.user_schema(edit.checkpoint.record.get("schema"))):
+        if not (schema := self._log.store.user_schema(edit.checkpoint.record.get("schema"))):
             return
         # A pydantic model accepts more than its JSON Schema does, so only what the edit broke counts.
         before = schema.faults(plain(old))
@@ -229,19 +236,19 @@ class _RedactingVault(Vault):
         return placeholder(secret_id)
 
 
-def recoded(thread: Thread, json: Json, where: str, path: Path) -> Json:
+def recoded(log: ThreadLog, json: Json, where: str, path: Path) -> Json:
     """Checks each tag, and moves any new secret. It needs none of the user's classes."""
     from .._codec import Classes, Codec
 
     def through(vault: Vault) -> Json:
-        codec = Codec(vault, thread.store.scanner, Classes(standins=True))
+        codec = Codec(vault, log.store.scanner, Classes(standins=True))
         return codec.encode(codec.decode(json, where, path), where, path)
 
     try:
-        return through(_RedactingVault(thread.log.attachments.vault))
+        return through(_RedactingVault(log.attachments.vault))
     except SchemaError:
         # A placeholder is no UUID, say. The true value will do if each secret in it is found again.
-        result = through(thread.log.attachments.vault)
+        result = through(log.attachments.vault)
     if _references(result) < _references(json):
         raise SchemaError(
             f"{where}: {format_path(path)} holds a secret that only the program can recognise. Nothing was changed. "

@@ -1,23 +1,32 @@
-"""The checkpoints and writes that a thread's log comes to."""
+"""`History`: the checkpoints and writes that a thread's log folds to. It does no I/O of its own."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from .._core.errors import CorruptionError
 from .._core.json import ABSENT, Json, Record, tag_of
 from .._store.cache import Digests
+from .._store.log import NeedsFullLog
 from .changes import CHANGE_ERRORS, Source, apply_change
 from .channels import CONTROL_WRITES, DELTA_COUNTERS, is_state
+from .records import (
+    CheckpointRecord,
+    MergeRecord,
+    StateRecord,
+    ThreadRecord,
+    TranscriptPointer,
+    VoidRecord,
+    WritesRecord,
+    checkpoint_key,
+    fields_of,
+)
 from .values import AttachmentReader, LineContext, Value, Values
 
-_LARGE = 1024
-
-
-class NeedsFullLog(Exception):
-    """The answer may lie in the part of the log that was not read. Read all of it and ask again."""
+_LARGE_LINE_BYTES = 1024
+_NO_RECORD = cast(CheckpointRecord, {})
 
 
 @dataclass(slots=True, eq=False)
@@ -25,18 +34,35 @@ class Line:
     """A record and what it comes to. `values` has every channel, or for writes the first write to each."""
 
     number: int
-    record: Record
+    record: ThreadRecord
     values: dict[str, Value] = field(default_factory=dict)
     graph: Record = field(default_factory=dict)
     writes: tuple[Write, ...] = ()
 
     @property
     def state_version(self) -> int:
-        return int(self.record.get("state_version", 1))
+        """The version of the user's state that its values have."""
+        return int(fields_of(self.record).get("state_version", 1))
+
+    @property
+    def artifacts(self) -> list[str]:
+        names: list[str] = fields_of(self.record).get("artifacts", [])
+        return names
+
+    @property
+    def bases(self) -> list[str]:
+        """The sums of the earlier lines that its changes build on."""
+        record = fields_of(self.record)
+        return [checksum for checksum in (record.get("base"), *record.get("uses", ())) if checksum]
+
+    @property
+    def edit_digest(self) -> str | None:
+        """For the line of a hand edit: the digest that names the edit."""
+        return self.record["digest"] if self.record["kind"] == "edit" else None
 
 
 class Write(NamedTuple):
-    """The first three fields are LangGraph's sort order."""
+    """One pending write. The first three fields are LangGraph's sort order."""
 
     path: str
     task: str
@@ -53,12 +79,14 @@ class Checkpoint:
     ns: str
     id: str
     order: float = 0
-    record: Record = field(default_factory=dict)
-    """Its newest `checkpoint` line."""
-    state: Line = field(default_factory=lambda: Line(0, {}))
+    """Its place among the thread's checkpoints: its line's number, or just after that of a merge that moved it."""
+    record: CheckpointRecord = field(default_factory=lambda: _NO_RECORD)
+    """Its newest `checkpoint` line. It is empty until that arrives."""
+    state: Line = field(default_factory=lambda: Line(0, _NO_RECORD))
     """That line, or the edit that amended it."""
     lines: list[Line] = field(default_factory=list)
     writes: dict[tuple[str, int], Write] = field(default_factory=dict)
+    """By task and position."""
 
     @property
     def parent(self) -> str | None:
@@ -77,71 +105,58 @@ class Unread(NamedTuple):
 
 
 class History:
-    """Not safe for threads. With `unread`, it holds only the end of the log, and may raise `Incomplete`."""
+    """A thread's lines, indexed by checkpoint. It is not safe for threads.
+
+    One that came from a cache holds only the end of the log. It has `unread`, and raises `NeedsFullLog` for a
+    question that may concern the rest.
+    """
 
     def __init__(self, attachments: AttachmentReader, unread: Unread | None = None) -> None:
-        self.attachments, self.unread = attachments, unread
+        self.attachments = attachments
+        self.unread = unread
         self.values = Values(attachments)
         self.thread_id: str | None = None
         self.lines: list[Line] = []
         self.by_sum: dict[str, Line] = {}
         self.by_id: dict[tuple[str, str], Checkpoint] = {}
+        """By namespace and id, with those that have only writes so far."""
         self.in_order: list[Checkpoint] = []
         self.namespaces: dict[str, list[Checkpoint]] = {}
         self.order_of: dict[str, float] = {}
         self.artifacts: set[str] = set()
         self.delta_channels: set[str] = set()
         self.private_channels: set[str] = set()
-        self.transcripts: dict[str, dict[str, Record]] = {}
+        self.transcripts: dict[str, dict[str, TranscriptPointer]] = {}
         """By namespace and transcript id: its furthest head, and where it forked."""
         self.last_large: dict[tuple[str, str], Line] = {}
         """By kind and channel: the newest line that may be a good base for a large value."""
 
-    def add(self, record: Record, number: int, size: int = 0) -> Line:
-        """Fold in a valid record, whose line has this number and size."""
-        line, kind = Line(number, record), record["kind"]
-        if (kind == "thread") == (self.thread_id is not None):
-            raise self._damage(line, "a log has one thread line, and it comes first")
-        if kind == "thread":
-            self.thread_id = record["thread_id"]
-        elif kind == "merge":
-            self._merge(line)
-        else:
-            key = (record.get("ns", ""), record["id" if kind == "checkpoint" else "checkpoint"])
-            checkpoint = self._known(*key) or Checkpoint(*key)
-            if kind == "writes":
-                self._writes(checkpoint, line, size)
-            elif kind == "void":
-                for write in list(checkpoint.writes.values()):
-                    if write.task in record["tasks"] and write.channel not in CONTROL_WRITES:
-                        del checkpoint.writes[write.task, write.position]
-            else:
-                self._state(checkpoint, line, size)
-            checkpoint.lines.append(line)
-            self.by_id[key] = checkpoint
-        self.artifacts.update(record.get("artifacts", ()))
-        self.by_sum[record["sum"]] = line
-        self.lines.append(line)
-        return line
+    # Questions.
 
     def find(self, ns: str, checkpoint_id: str) -> Checkpoint | None:
+        """A checkpoint whose own line has arrived."""
         checkpoint = self._known(ns, checkpoint_id)
         return checkpoint if checkpoint and checkpoint.record else None
 
     def writes_at(self, ns: str, checkpoint_id: str) -> dict[tuple[str, int], Write]:
-        """Also when the checkpoint itself has not arrived."""
+        """A checkpoint's writes, also when the checkpoint itself has not arrived."""
         checkpoint = self._known(ns, checkpoint_id)
         return checkpoint.writes if checkpoint else {}
 
     def latest(self, ns: str = "") -> Checkpoint | None:
-        if checkpoints := self.namespaces.get(ns):
+        """The last checkpoint of a namespace, in the order of the log."""
+        checkpoints = self.namespaces.get(ns)
+        if checkpoints:
             return checkpoints[-1]
         if self.unread and ns in self.unread.namespaces:
             raise NeedsFullLog
         return None
 
     def newest_first(self, ns: str | None, before: str | None = None) -> Iterator[Checkpoint]:
-        """`before` is a place in the log if the thread holds that id, and else is compared with ids."""
+        """The checkpoints of a namespace, or of all.
+
+        `before` is a place in the log if the thread holds that id, and else is compared with ids.
+        """
         unread = self.unread
         limit = self.order_of.get(before) if before else None
         if before and limit is None and unread and before <= unread.id:
@@ -155,18 +170,41 @@ class History:
             raise NeedsFullLog
 
     def ancestors(self, checkpoint: Checkpoint) -> Iterator[Checkpoint]:
-        """Nearest first."""
+        """A checkpoint's parent, and so on up. It ends at a parent that is not stored, or that closes a loop."""
         seen = {checkpoint.id}
-        while (parent := checkpoint.parent) and parent not in seen and (found := self.find(checkpoint.ns, parent)):
-            seen.add(parent)
-            yield (checkpoint := found)
+        while checkpoint.parent and checkpoint.parent not in seen:
+            parent = self.find(checkpoint.ns, checkpoint.parent)
+            if parent is None:
+                return
+            seen.add(parent.id)
+            yield parent
+            checkpoint = parent
+
+    def delta_ancestors(
+        self,
+        checkpoint: Checkpoint,
+        channels: Iterable[str],
+        seeded: Callable[[Checkpoint], Collection[str]] = lambda ancestor: ancestor.state.values,
+    ) -> Iterator[tuple[Checkpoint, set[str]]]:
+        """The ancestors that delta channels are rebuilt from, nearest first, each with the channels that need it.
+
+        A channel needs the writes of each ancestor up to its seed: the nearest one that has a value for it. `seeded`
+        says which channels those are, and is asked after the ancestor has been yielded.
+        """
+        wanted = set(channels)
+        for ancestor in self.ancestors(checkpoint) if wanted else ():
+            yield ancestor, wanted
+            wanted = wanted.difference(seeded(ancestor))
+            if not wanted:
+                return
 
     def metadata(self, checkpoint: Checkpoint) -> Json:
         return self.literal(checkpoint.record, "metadata")
 
-    def literal(self, record: Record, name: str) -> Json:
-        """A field that holds a value, and so perhaps artifacts."""
-        return self.attachments.resolve(record[name])[0] if "artifacts" in record else record[name]
+    def literal(self, record: ThreadRecord, name: str) -> Json:
+        """A field that holds a whole value, with its artifacts in place."""
+        value = fields_of(record)[name]
+        return self.attachments.resolve(value)[0] if "artifacts" in record else value
 
     def _known(self, ns: str, checkpoint_id: str) -> Checkpoint | None:
         checkpoint = self.by_id.get((ns, checkpoint_id))
@@ -174,8 +212,100 @@ class History:
             raise NeedsFullLog
         return checkpoint
 
-    def _origin(self, line: Line) -> tuple[LineContext, Record]:
-        record = line.record
+    # The fold.
+
+    def add(self, record: ThreadRecord, number: int, size: int = 0) -> Line:
+        """Fold in a valid record, whose line has this number and size."""
+        line = Line(number, record)
+        if (record["kind"] == "thread") == (self.thread_id is not None):
+            raise self._damage(line, "a log has one thread line, and it comes first")
+        if record["kind"] == "thread":
+            self.thread_id = record["thread_id"]
+        elif record["kind"] == "merge":
+            self._add_merge(line, record)
+        else:
+            key = checkpoint_key(record)
+            checkpoint = self._known(*key) or Checkpoint(*key)
+            if record["kind"] == "writes":
+                self._add_writes(checkpoint, line, record, size)
+            elif record["kind"] == "void":
+                _drop_outputs(checkpoint, record)
+            else:
+                self._add_state(checkpoint, line, record, size)
+            checkpoint.lines.append(line)
+            self.by_id[key] = checkpoint
+            self.artifacts.update(record.get("artifacts", ()))
+        self.by_sum[record["sum"]] = line
+        self.lines.append(line)
+        return line
+
+    def _add_state(self, checkpoint: Checkpoint, line: Line, record: StateRecord, size: int) -> None:
+        context, base_graph = self._context(line, record)
+        change = record.get("values", {})
+        line.values = context.bases[None].copy()
+        try:
+            for channel in change.get("remove", ()):
+                del line.values[channel]
+            line.graph = apply_change(record.get("graph", {}), base_graph, _no_source)
+            _check_graph(line.graph)
+        except CHANGE_ERRORS as error:
+            raise self._damage(line, f"its changes do not fit its base ({error!r})") from None
+        for part, derived in (("set", False), ("change", True)):
+            for channel, stored in change.get(part, {}).items():
+                line.values[channel] = self._note(Value(channel, stored, context, derived=derived), line, size)
+
+        own_record = record if record["kind"] == "checkpoint" else checkpoint.record
+        for channel, pointer in own_record.get("transcripts", {}).items():
+            if channel not in line.values or type(pointer["head"]) is not int:
+                raise self._damage(line, f"its transcript {channel!r} has no entries to point at")
+        if record["kind"] == "checkpoint":
+            self._place(checkpoint, record, line.number)
+        elif not checkpoint.record:
+            raise self._damage(line, "it edits a checkpoint that is not before it")
+        checkpoint.state = line
+
+    def _place(self, checkpoint: Checkpoint, record: CheckpointRecord, number: int) -> None:
+        """Give a checkpoint its own line. An id that is put twice keeps its first place."""
+        if not checkpoint.record:
+            checkpoint.order = self.order_of[checkpoint.id] = number
+            self.in_order.append(checkpoint)
+            self.namespaces.setdefault(checkpoint.ns, []).append(checkpoint)
+        checkpoint.record = record
+        metadata = record["metadata"]
+        counters = metadata.get(DELTA_COUNTERS) if type(metadata) is dict else None
+        if type(counters) is dict:
+            self.delta_channels.update(counters)
+        for pointer in record.get("transcripts", {}).values():
+            known = self.transcripts.setdefault(checkpoint.ns, {})
+            if pointer["head"] >= known.get(pointer["id"], pointer)["head"]:
+                known[pointer["id"]] = pointer
+
+    def _add_writes(self, checkpoint: Checkpoint, line: Line, record: WritesRecord, size: int) -> None:
+        context, _ = self._context(line, record)
+        task, path, version = record["task"], record.get("path", ""), line.state_version
+        writes = []
+        for place, item in enumerate(record["writes"]):
+            channel, derived, position = item["channel"], "change" in item, item.get("index", place)
+            value = Value(channel, item["change" if derived else "value"], context, derived=derived)
+            line.values.setdefault(channel, self._note(value, line, size))
+            write = Write(path, task, position, channel, value, version)
+            writes.append(write)
+            # From position 0 up the first write wins. LangGraph's own channels, below that, are overwritten.
+            if position < 0 or (task, position) not in checkpoint.writes:
+                checkpoint.writes[task, position] = write
+        line.writes = tuple(writes)
+
+    def _add_merge(self, line: Line, record: MergeRecord) -> None:
+        keys = dict.fromkeys((pointer.get("ns", ""), pointer["id"]) for pointer in record["latest"])
+        moved = [self.by_id[key] for key in keys if key in self.by_id and self.by_id[key].record]
+        for i, checkpoint in enumerate(moved):
+            checkpoint.order = self.order_of[checkpoint.id] = line.number + i / len(moved)
+            checkpoint.lines.append(line)
+            self.namespaces[checkpoint.ns] = sorted(self.namespaces[checkpoint.ns], key=_order)
+        self.in_order = sorted(self.in_order, key=_order)
+
+    def _context(self, line: Line, record: StateRecord | WritesRecord) -> tuple[LineContext, Record]:
+        """What a line's changes build on: the values of its bases, and its own base's bookkeeping."""
         bases: dict[str | None, dict[str, Value]] = {None: {}}
         graph: Record = {}
         if "base" in record:
@@ -186,89 +316,46 @@ class History:
         return LineContext(line.number, bases, "artifacts" in record), graph
 
     def _base(self, line: Line, checksum: str) -> Line:
-        if base := self.by_sum.get(checksum):
-            return base
+        if checksum in self.by_sum:
+            return self.by_sum[checksum]
         if self.unread:
             raise NeedsFullLog
         raise self._damage(line, f"it builds on the line with the sum {checksum}, which is not before it")
 
-    def _state(self, checkpoint: Checkpoint, line: Line, size: int) -> None:
-        record = line.record
-        origin, graph = self._origin(line)
-        change = record.get("values", {})
-        line.values = values = origin.bases[None].copy()
-        try:
-            for channel in change.get("remove", ()):
-                del values[channel]
-            line.graph = apply_change(record.get("graph", {}), graph, _no_source)
-            _check_graph(line.graph)
-        except CHANGE_ERRORS as error:
-            raise self._damage(line, f"its changes do not fit its base ({error!r})") from None
-        for part, derived in (("set", False), ("change", True)):
-            for channel, stored in change.get(part, {}).items():
-                values[channel] = self._value(line, channel, stored, origin, derived, size)
-        for channel, pointer in (record if "id" in record else checkpoint.record).get("transcripts", {}).items():
-            if channel not in values or type(pointer["head"]) is not int:
-                raise self._damage(line, f"its transcript {channel!r} has no entries to point at")
-        if record["kind"] == "checkpoint":
-            self._place(checkpoint, line)
-        elif not checkpoint.record:
-            raise self._damage(line, "it edits a checkpoint that is not before it")
-        checkpoint.state = line
-
-    def _place(self, checkpoint: Checkpoint, line: Line) -> None:
-        if not checkpoint.record:
-            checkpoint.order = self.order_of[checkpoint.id] = line.number
-            self.in_order.append(checkpoint)
-            self.namespaces.setdefault(checkpoint.ns, []).append(checkpoint)
-        checkpoint.record = record = line.record
-        if type(metadata := record["metadata"]) is dict and type(counters := metadata.get(DELTA_COUNTERS)) is dict:
-            self.delta_channels.update(counters)
-        for pointer in record.get("transcripts", {}).values():
-            known = self.transcripts.setdefault(checkpoint.ns, {})
-            if pointer["head"] >= known.get(pointer["id"], pointer)["head"]:
-                known[pointer["id"]] = pointer
-
-    def _writes(self, checkpoint: Checkpoint, line: Line, size: int) -> None:
-        record, origin = line.record, self._origin(line)[0]
-        task, path, version = record["task"], record.get("path", ""), line.state_version
-        writes = []
-        for place, item in enumerate(record["writes"]):
-            channel, derived, position = item["channel"], "change" in item, item.get("index", place)
-            value = self._value(line, channel, item["change" if derived else "value"], origin, derived, size)
-            line.values.setdefault(channel, value)
-            writes.append(write := Write(path, task, position, channel, value, version))
-            if position < 0 or (task, position) not in checkpoint.writes:
-                checkpoint.writes[task, position] = write
-        line.writes = tuple(writes)
-
-    def _value(self, line: Line, channel: str, stored: Json, origin: LineContext, derived: bool, size: int) -> Value:
-        value = Value(channel, stored, origin, derived=derived)
-        if value.private and is_state(channel):
-            self.private_channels.add(channel)
-        if is_seed := not derived and tag_of(stored) == "delta_snapshot":
-            self.delta_channels.add(channel)
-        if derived or is_seed or origin.has_artifacts or size > _LARGE:
-            self.last_large[line.record["kind"], channel] = line
+    def _note(self, value: Value, line: Line, size: int) -> Value:
+        """Learn what a new value shows about its channel."""
+        if value.private and is_state(value.channel):
+            self.private_channels.add(value.channel)
+        is_seed = not value.derived and tag_of(value.stored) == "delta_snapshot"
+        if is_seed:
+            self.delta_channels.add(value.channel)
+        if value.derived or is_seed or value.context.has_artifacts or size > _LARGE_LINE_BYTES:
+            self.last_large[line.record["kind"], value.channel] = line
         return value
 
-    def _merge(self, line: Line) -> None:
-        keys = dict.fromkeys((item.get("ns", ""), item["id"]) for item in line.record["latest"])
-        moved = [found for key in keys if (found := self.by_id.get(key)) and found.record]
-        for i, checkpoint in enumerate(moved):
-            checkpoint.order = self.order_of[checkpoint.id] = line.number + i / len(moved)
-            checkpoint.lines.append(line)
-            self.namespaces[checkpoint.ns] = sorted(self.namespaces[checkpoint.ns], key=_order)
-        self.in_order = sorted(self.in_order, key=_order)
-
     def _damage(self, line: Line, cause: str) -> CorruptionError:
-        return CorruptionError(
-            f"{self.attachments.place(line.number)}: {cause}.\n"
-            f"Restore the file from git, or keep what comes before with: {self.attachments.command('repair')}"
-        )
+        fix = f"Restore the file from git, or keep what comes before with: {self.attachments.command('repair')}"
+        return CorruptionError(f"{cause}.", where=self.attachments.place(line.number), fix=fix)
+
+
+def values_of(history: History, line: Line) -> dict[str, Json]:
+    """The value of each channel on a line. The JSON is shared: never change it."""
+    return {channel: history.values.get(value) for channel, value in line.values.items()}
+
+
+def value_on(history: History, line: Line, channel: str) -> Json:
+    """One channel's value on a line, or `ABSENT`."""
+    return history.values.get(line.values[channel]) if channel in line.values else ABSENT
+
+
+def _drop_outputs(checkpoint: Checkpoint, record: VoidRecord) -> None:
+    for write in list(checkpoint.writes.values()):
+        if write.task in record["tasks"] and write.channel not in CONTROL_WRITES:
+            del checkpoint.writes[write.task, write.position]
 
 
 def _no_source(source: Source) -> Json:
+    """LangGraph's bookkeeping never takes anything from another channel."""
     raise KeyError(source)
 
 
@@ -280,11 +367,3 @@ def _check_graph(graph: Record) -> None:
     for name in ("channel_versions", "versions_seen"):
         if type(graph.get(name, {})) is not dict:
             raise TypeError(f"{name} is not an object")
-
-
-def values_of(history: History, line: Line) -> dict[str, Json]:
-    return {channel: history.values.get(value) for channel, value in line.values.items()}
-
-
-def value_on(history: History, line: Line, channel: str) -> Json:
-    return history.values.get(line.values[channel]) if channel in line.values else ABSENT

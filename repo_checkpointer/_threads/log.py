@@ -1,198 +1,167 @@
-"""One thread's log: following it as others append, and appending to it."""
+"""A thread's log, `state.events.jsonl`, which folds to a `History`."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import TypeVar
+from collections.abc import Callable
+from contextlib import suppress
 
-from .._backends import Chunk, Cursor, Storage
+from .._backends import LOCAL
 from .._core.errors import ConflictError, CorruptionError, MissingError
-from .._core.json import Record
+from .._core.json import BAD_JSON, Json, Record, dumps, loads
 from .._core.schema import builtin_schema
-from .._store.attachments import Attachments
-from .._store.cache import read_cache, write_cache
-from .._store.layout import LOG, local, thread_folder
-from .._store.lines import CONFLICT_MARKERS, seal, unseal
-from .changes import CHANGE_ERRORS
-from .history import History, Line, NeedsFullLog
+from .._store.layout import LOG, local, safe_name, thread_folder
+from .._store.lines import seal
+from .._store.log import Log, Position, thread_conflict
+from .._store.store import Store
+from .history import History, Line
 from .lines import PendingLine
+from .records import as_thread_record, fields_of
 from .window import from_window, take_window
 
-T = TypeVar("T")
+_MOST_DELETED_IDS = 2048
+# What a value with artifacts is taken to weigh in the cache of recent values, until it is read back.
+_ASSUMED_ARTIFACT_BYTES = 16 << 20
 
-_CACHE_FROM_LINES = 64
-_CACHE_EVERY_LINES = 512
 
+class ThreadLog(Log[History]):
+    """The checkpoints and writes of one thread. Its cache holds the end of the history, which resuming needs."""
 
-class ThreadLog:
-    """Not safe for threads. `on_restart` is called before the log is read anew, as after a checkout."""
+    schema = builtin_schema("event")
+    value_fields = ("metadata", "error")
 
-    def __init__(self, storage: Storage, thread_id: str, on_restart: Callable[[], object]) -> None:
-        self._storage, self.thread_id, self._on_restart = storage, thread_id, on_restart
+    def __init__(self, store: Store, thread_id: str) -> None:
+        self.thread_id = thread_id
         folder = thread_folder(thread_id)
-        self.name, self.cache_name = f"{folder}/{LOG}", local(f"{folder}/history.cache")
-        self.attachments = Attachments(storage, folder, self.name)
-        self.history = History(self.attachments)
-        self._cursor: Cursor | None = None
-        self._staged: list[bytes] = []
-        self._cache_size = self._bytes_since_cache = self._lines_since_cache = 0
+        super().__init__(store, f"{folder}/{LOG}", lock=folder, cache=local(f"{folder}/history.cache"))
+        self.restarts = 0
+        """How often the log was read anew. Line numbers from before a restart mean nothing after it."""
+        self._tombstone = f"{LOCAL}/deleted/{safe_name(thread_id)}.json"
+        self._deleted: frozenset[str] | None = None
 
     @property
-    def is_current(self) -> bool:
-        """False after a failure, until the next refresh."""
-        return self._cursor is not None
+    def history(self) -> History:
+        return self.state
 
-    def forget(self) -> None:
-        self._cursor, self._staged = None, []
+    def start(self) -> History:
+        return History(self.attachments)
 
-    def refresh(self, *, whole: bool = False) -> None:
-        # Lines that were staged and never flushed are in the history, but not in the log.
-        cursor = None if self._staged else self._cursor
-        self.forget()
-        if cursor is None or (whole and self.history.unread):
-            self._on_restart()
-            chunk = (None if whole else self._read_cache()) or self._storage.read_log(self.name)
-        else:
-            chunk = self._storage.read_log(self.name, cursor)
-            if chunk.first == 1 and chunk.cursor != cursor:
-                self._on_restart()
-        try:
-            self._fold(chunk)
-        except NeedsFullLog:
-            self._fold(chunk := self._storage.read_log(self.name))
-        self._cursor = chunk.cursor
-
-    def ask(self, question: Callable[[History], T]) -> T:
-        """Answer from the end of the log if that is enough, and else from all of it."""
-        try:
-            try:
-                return question(self.history)
-            except NeedsFullLog:
-                self.flush()
-                self.refresh(whole=True)
-                return question(self.history)
-        except RecursionError:
+    def fold(self, state: History, record: Record, position: Position) -> None:
+        state.add(as_thread_record(record), position.number, position.size)
+        if state.thread_id != self.thread_id:
             raise CorruptionError(
-                f"{self.attachments.where}: a value is nested past the limit. Restore the thread's files from git."
-            ) from None
+                f"{self.where} is the log of the thread {state.thread_id!r}, not of {self.thread_id!r}.",
+                where=self.where,
+                fix="Give the folder its name back. To copy a thread, use saver.copy_thread().",
+            )
 
-    def append(self, pending: PendingLine) -> None:
-        """The caller holds the thread's lock, and has refreshed under it."""
-        self.stage(pending)
+    def repair_advice(self) -> str:
+        repair = self.store.command("repair", self.thread_id)
+        return f"Restore the file from git, or keep what comes before with: {repair}"
+
+    def conflict(self, where: str) -> ConflictError:
+        return thread_conflict(self.store, where, self.thread_id)
+
+    def map_values(self, record: Record, convert: Callable[[Json], Json]) -> Record:
+        new = super().map_values(record, convert)
+        if "values" in record:
+            new["values"] = _map_change(record["values"], convert)
+        if "writes" in record:
+            new["writes"] = [_map_piece(write, convert) for write in record["writes"]]
+        return new
+
+    def summarize(self, state: History) -> Json:
+        if not state.in_order:
+            return None
+        try:
+            return take_window(state, lambda json: self.attachments.shrink(json, state.artifacts))
+        except MissingError:
+            return None  # A private channel is on another machine, so nobody resumes here.
+
+    def resume(self, summary: Json) -> History:
+        return from_window(summary, self.attachments)
+
+    def is_partial(self, state: History) -> bool:
+        return state.unread is not None
+
+    def restarting(self) -> None:
+        self.restarts += 1
+        self._deleted = None
+        super().restarting()
+
+    def stage_line(self, pending: PendingLine) -> Line:
+        """Inside `locked`: validate a line and fold it in, after the header if the log is new. `flush` must follow."""
+        # Packed before the header is staged, so that a refused first save leaves no log.
+        stored, data = self.pack(fields_of(pending.record), pending.private)
+        if self.state.thread_id is None:
+            self.stage(*self.header())
+        self.stage(stored, data)
+        line = self.state.lines[-1]
+        keep_encoded(self.state, line, pending)
+        return line
+
+    def append_line(self, pending: PendingLine) -> None:
+        """Inside `locked`: make one line durable."""
+        self.stage_line(pending)
         self.flush()
 
-    def stage(self, pending: PendingLine) -> Line:
-        """Fold a line in, so that the next can build on it. `flush` must follow, under the same lock."""
-        record, line = self.attachments.pack(pending.record, builtin_schema("event"), pending.private)
-        if self.history.thread_id is None:
-            self._stage(*header_line(self.thread_id))
-        folded = self._stage(record, line)
-        adopt(self.history, folded, pending)
-        return folded
+    def header(self) -> tuple[Record, bytes]:
+        """The first line of this log, which names its thread: as a record, and as bytes."""
+        record = {"kind": "thread", "thread_id": self.thread_id}
+        return record, seal(record, self.schema, f"thread {self.thread_id!r}")
 
-    def flush(self) -> None:
-        """Make the staged lines durable, with one sync."""
-        if self._staged:
-            cursor, lines = self._cursor, self._staged
-            assert cursor is not None
-            self.forget()
-            self._cursor = self._storage.append_all(self.name, lines, cursor)
+    def was_deleted(self, checkpoint_id: str) -> bool:
+        """Inside `locked`: whether a checkpoint went with this thread when it was deleted."""
+        if self._deleted is None:
+            try:
+                self._deleted = frozenset(self._read_tombstone())
+            except (TypeError, *BAD_JSON):
+                where = self._storage.describe(self._tombstone)
+                raise CorruptionError(f"{where} is damaged.", where=where, fix="Remove it.") from None
+        return checkpoint_id in self._deleted
 
-    def replace(self, lines: Iterable[bytes]) -> None:
-        self.forget()
-        self._storage.delete(self.cache_name)
-        self._storage.write_log(self.name, lines)
-        self.refresh(whole=True)
+    def mark_deleted(self, checkpoint_ids: list[str]) -> None:
+        """Remember a deleted thread's last checkpoints, so that a run that is still going cannot bring it back."""
+        earlier: list[str] = []
+        # Runs from before an earlier deletion may still be going too.
+        with suppress(TypeError, *BAD_JSON):
+            earlier = list(map(str, self._read_tombstone()))
+        ids = list(dict.fromkeys(checkpoint_ids + earlier))[:_MOST_DELETED_IDS]
+        self._storage.write(self._tombstone, dumps(ids))
+        self._deleted = None
 
-    def cache_is_due(self, *, closing: bool = False) -> bool:
-        if self._cursor is None or self._cursor.lines < _CACHE_FROM_LINES:
-            return False
-        if closing:
-            return self._lines_since_cache > 0
-        # Waiting for as many bytes as the cache holds keeps its cost in step with the log's.
-        return self._lines_since_cache >= _CACHE_EVERY_LINES and self._bytes_since_cache >= self._cache_size
-
-    def write_cache(self) -> None:
-        """Also lets go of the older history, so a long run does not grow in memory."""
-        history = self.history
-        self._bytes_since_cache = self._lines_since_cache = 0
-        if not history.in_order:
-            return
-        try:
-            window = take_window(history, lambda json: self.attachments.shrink(json, history.artifacts))
-        except MissingError:
-            return  # A private channel is on another machine, so nobody resumes here.
-        self._cache_size = write_cache(self._storage, self.cache_name, [self._cursor, window])
-        self.history = from_window(window, self.attachments)
-
-    def _stage(self, record: Record, line: bytes) -> Line:
-        assert self._cursor is not None
-        try:
-            folded = self.history.add(record, self._cursor.lines + len(self._staged) + 1, len(line))
-        except BaseException:
-            self.forget()
-            raise
-        self._staged.append(line)
-        self._lines_since_cache += 1
-        self._bytes_since_cache += len(line)
-        return folded
-
-    def _read_cache(self) -> Chunk | None:
-        if (content := read_cache(self._storage, self.cache_name)) is None:
-            return None
-        try:
-            (lines, mark), window = content
-            chunk = self._storage.read_log(self.name, Cursor(lines, tuple(mark)), recheck=True)
-            if chunk.first > 1:
-                self.history = from_window(window, self.attachments)
-                self._bytes_since_cache = self._lines_since_cache = 0
-        except CHANGE_ERRORS:
-            return None
-        return chunk
-
-    def _fold(self, chunk: Chunk) -> None:
-        if chunk.first == 1:
-            self.history = History(self.attachments)
-            self._bytes_since_cache = self._lines_since_cache = self._cache_size = 0
-        if chunk.lines:
-            fold_lines(self.history, self.thread_id, chunk.lines, chunk.first, self.attachments.where)
-            self._lines_since_cache += len(chunk.lines)
-            self._bytes_since_cache += sum(map(len, chunk.lines))
+    def _read_tombstone(self) -> Json:
+        return loads(self._storage.read(self._tombstone) or b"[]")
 
 
-def fold_lines(history: History, thread_id: str, lines: Sequence[bytes], first: int, where: str) -> None:
-    schema, attachments = builtin_schema("event"), history.attachments
-    way_out = f"Restore the file from git, or keep what comes before with: {attachments.command('repair', thread_id)}"
-    for number, line in enumerate(lines, first):
-        if line.startswith(CONFLICT_MARKERS):
-            raise merge_needed(f"{where}, line {number}", thread_id, attachments.command)
-        if line.strip():
-            history.add(unseal(line, schema, where, number, way_out), number, len(line))
-            if history.thread_id != thread_id:
-                raise CorruptionError(
-                    f"{where} is the log of the thread {history.thread_id!r}, not of {thread_id!r}. "
-                    "Give the folder its name back. To copy a thread, use saver.copy_thread()."
-                )
-
-
-def merge_needed(where: str, thread_id: str, command_line: Callable[..., str]) -> ConflictError:
-    merge = command_line("merge", thread_id, "--keep", "ours")
-    return ConflictError(
-        f"{where}: git's conflict markers. The thread went on differently on two branches.\n"
-        f"Keep both histories, and say which is the latest: {merge} (or theirs)"
-    )
-
-
-def header_line(thread_id: str) -> tuple[Record, bytes]:
-    record = {"kind": "thread", "thread_id": thread_id}
-    return record, seal(record, builtin_schema("event"), f"thread {thread_id!r}")
-
-
-def adopt(history: History, line: Line, pending: PendingLine) -> None:
-    """Keep the encoder's own JSON as the values, so that the next save can compare items by identity."""
+def keep_encoded(history: History, line: Line, pending: PendingLine) -> None:
+    """Keep the encoder's own JSON as a new line's values, so that the next save can compare items by identity."""
     if isinstance(pending.values, dict):
         pairs = [(line.values[channel], json) for channel, json in pending.values.items()]
     else:
         pairs = [(write.value, new.json) for write, new in zip(line.writes, pending.values, strict=True)]
     for value, json in pairs:
-        history.values.keep(value, json, (16 << 20) if value.origin.has_artifacts else 0)
+        history.values.keep(value, json, _ASSUMED_ARTIFACT_BYTES if value.context.has_artifacts else 0)
+
+
+def _map_change(change: Record, convert: Callable[[Json], Json]) -> Record:
+    """A copy of a change in which each whole value that it brings has gone through `convert`."""
+    new = dict(change)
+    if "add" in change:
+        new["add"] = convert(change["add"])
+    if "items" in change:
+        new["items"] = [_map_piece(piece, convert) for piece in change["items"]]
+    if "set" in change:
+        new["set"] = {key: convert(value) for key, value in change["set"].items()}
+    if "change" in change:
+        new["change"] = {key: _map_change(inner, convert) for key, inner in change["change"].items()}
+    return new
+
+
+def _map_piece(piece: Record, convert: Callable[[Json], Json]) -> Record:
+    """The same for a write, or for one piece of a list."""
+    new = dict(piece)
+    for key in piece.keys() & {"value", "add"}:
+        new[key] = convert(piece[key])
+    if "change" in piece:
+        new["change"] = _map_change(piece["change"], convert)
+    return new

@@ -14,6 +14,7 @@ from .channels import DELTA_COUNTERS, is_state
 from .edits import recoded
 from .history import Checkpoint, History, Line, values_of
 from .lines import NewWrite, writes_of
+from .records import fields_of
 from .rewrite import LogBuilder, install, rewriting
 from .snapshot import render
 from .thread import Thread
@@ -70,7 +71,7 @@ def _check_not_leased(thread: Thread) -> None:
 class _Rewriter:
     def __init__(self, thread: Thread, migrations: Migrations, target: int, serde: SerializerProtocol | None) -> None:
         self._thread, self._migrations, self._target, self._serde = thread, migrations, target, serde
-        self._where = thread.log.attachments.where
+        self._where = thread.log.where
         self._upgrades: dict[int, Upgrade] = {}
 
     def is_done(self, line: Line) -> bool:
@@ -104,7 +105,7 @@ class _Rewriter:
         return self._upgrades[version]
 
     def _state(self, history: History, line: Line) -> tuple[dict[str, Json], Record, Renames]:
-        record, old = line.record, values_of(history, line)
+        record, old = fields_of(line.record), values_of(history, line)
         checkpoint = history.by_id[record.get("ns", ""), record.get("id") or record["checkpoint"]]
         # An edit may have amended the checkpoint since, and each line is upgraded as it stands.
         as_of_line = Checkpoint(checkpoint.ns, checkpoint.id, record=checkpoint.record, state=line)
@@ -119,7 +120,7 @@ class _Rewriter:
         )
 
     def _writes(self, history: History, line: Line, builder: LogBuilder | None) -> list[NewWrite]:
-        record, old = line.record, writes_of(history, line)
+        record, old = fields_of(line.record), writes_of(history, line)
         key = (record.get("ns", ""), record["checkpoint"])
         stored = [*history.writes_at(*key), *(builder.history.writes_at(*key) if builder else ())]
         writes = self._upgrade(line).writes(old, {position for task, position in stored if task == record["task"]})
@@ -133,7 +134,7 @@ class _Rewriter:
             return json
         where, path = f"{self._where}, after the migration steps", ("values", channel)
         if not opaque:
-            return recoded(self._thread, json, where, path)
+            return recoded(self._thread.log, json, where, path)
         return self._codec.encode(self._codec.decode(json, where, path), where, path)
 
     def _decode_opaque(self, json: Json) -> Json:

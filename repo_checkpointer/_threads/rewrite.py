@@ -10,21 +10,18 @@ from .._core.json import BAD_JSON, Json, Record, loads
 from .._core.schema import builtin_schema
 from .._store.attachments import unused_attachments
 from .._store.git import Git
-from .._store.layout import ARTIFACTS, LEDGER, SECRETS, local
+from .._store.layout import ARTIFACTS, LEDGER, SECRETS, ledger_lock, local
 from .._store.lines import CONFLICT_MARKERS, unseal
 from .history import Checkpoint, History, Line, values_of
 from .lines import LineBuilder, NewWrite, PendingLine, base_for, writes_of
-from .log import adopt, fold_lines, header_line
+from .log import keep_encoded
+from .records import as_thread_record, fields_of
 from .status import valueless_channels
 from .thread import Thread
 
 _MOST_TOMBSTONE_IDS = 512
 
 _STORAGE_FIELDS = ("base", "uses", "values", "graph", "writes", "artifacts", "secrets", "sum")
-
-
-def ledger_lock(thread: Thread) -> str:
-    return f"{thread.folder}/calls"
 
 
 @contextmanager
@@ -62,7 +59,7 @@ def finish_install(thread: Thread, *, pruning: bool = False, only_secrets: Colle
     storage, secrets = thread.store.storage, local(f"{thread.folder}/{SECRETS}/")
     if thread.snapshot.edited() is None:
         thread.write_snapshot()
-    with storage.locked(ledger_lock(thread)):
+    with storage.locked(ledger_lock(thread.folder)):
         for name in orphans(thread, thread.log.history, pruning=pruning):
             if only_secrets is None or name in only_secrets or not name.startswith(secrets):
                 storage.delete(name)
@@ -83,12 +80,12 @@ def with_delta_ancestors(history: History, wanted: Iterable[Checkpoint]) -> set[
     for checkpoint in wanted:
         kept.add(checkpoint)
         channels = deltas.intersection(valueless_channels(checkpoint))
-        for ancestor in history.ancestors(checkpoint):
-            if not (channels := channels - covered.setdefault(ancestor, set())):
+        for ancestor, wanted_here in history.delta_ancestors(checkpoint, channels):
+            # An earlier walk has gone on from here for these channels.
+            if wanted_here <= covered.setdefault(ancestor, set()):
                 break
             kept.add(ancestor)
-            covered[ancestor] |= channels
-            channels = channels - ancestor.state.values.keys()
+            covered[ancestor] |= wanted_here
     return kept
 
 
@@ -138,7 +135,7 @@ def exists(thread: Thread) -> bool:
 def delete_thread(thread: Thread) -> None:
     """Its calls, artifacts and secrets go too. A damaged thread can be deleted."""
     if exists(thread):
-        with thread.locked(refresh=False), thread.store.storage.locked(ledger_lock(thread)):
+        with thread.locked(refresh=False), thread.store.storage.locked(ledger_lock(thread.folder)):
             erase(thread)
 
 
@@ -153,13 +150,13 @@ def erase(thread: Thread) -> None:
         if len(ids) >= _MOST_TOMBSTONE_IDS:
             break
     if ids:
-        thread.mark_deleted(list(ids))
+        thread.log.mark_deleted(list(ids))
     thread.log.forget()
     # What repairs set aside goes first, so that after a kill the thread is still there to be deleted again.
     for folder in (local(f"removed/{thread.folder}"), local(f"removed/local/{thread.folder}"), thread.folder):
         storage.delete(folder)
     storage.delete(local(thread.folder))
-    thread.store.caught_up(thread)
+    thread.schedule.settled()
 
 
 def copy_thread(source: Thread, target: Thread, copy_calls: Callable[[], None]) -> None:
@@ -184,7 +181,7 @@ def copy_thread(source: Thread, target: Thread, copy_calls: Callable[[], None]) 
                     copied.add(f"{new}/{name}")
         copy_calls()
         lines = [line for line in storage.read_log(source.log.name).lines if line.strip()]
-        target.log.replace([header_line(target.id)[1], *lines[1:]])
+        target.log.replace([target.log.header()[1], *lines[1:]])
         finish_install(target, only_secrets=copied)
 
 
@@ -192,10 +189,10 @@ class LogBuilder:
     """Each line is compared anew with those before it."""
 
     def __init__(self, thread: Thread) -> None:
-        self._attachments = thread.log.attachments
-        self.history = History(self._attachments)
-        header, line = header_line(thread.id)
-        self.history.add(header, 1)
+        self._log = thread.log
+        self.history = thread.log.start()
+        header, line = thread.log.header()
+        self.history.add(as_thread_record(header), 1)
         self.lines = [line]
 
     @classmethod
@@ -203,19 +200,17 @@ class LogBuilder:
         """Starts from a whole log of the thread, byte for byte. `where` names that log in errors."""
         builder = cls(thread)
         if kept := [line.strip() for line in lines if line.strip()]:
-            builder.history, builder.lines = History(builder._attachments), kept
-            fold_lines(builder.history, thread.id, kept, 1, where)
+            builder.history, builder.lines = thread.log.start(), kept
+            thread.log.fold_lines(builder.history, kept, where=where)
         return builder
 
     def take(self, source: LogBuilder, line: Line, fields: Record) -> None:
         """As `copy`, but a line that needs no change keeps its bytes, so its private values need not be here."""
-        record = line.record
-        bases = (record.get("base"), *record.get("uses", ()))
-        if fields or any(checksum and checksum not in self.history.by_sum for checksum in bases):
+        if fields or any(checksum not in self.history.by_sum for checksum in line.bases):
             self.copy(source.history, line, fields)
         else:
             self.lines.append(data := source.lines[line.number - 1])
-            self.history.add(record, len(self.lines), len(data))
+            self.history.add(line.record, len(self.lines), len(data))
 
     def copy(
         self,
@@ -231,32 +226,32 @@ class LogBuilder:
         record, kind = line.record, line.record["kind"]
         if kind == "thread":
             return
-        head = {key: source.literal(record, key) for key in record if key not in _STORAGE_FIELDS} | (fields or {})
-        head = {key: value for key, value in head.items() if value is not None}
-        follows = head.get("parent" if kind == "checkpoint" else "checkpoint")
-        line_builder = LineBuilder(
-            self.history, base_for(self.history, head.get("ns", ""), follows), {*source.private_channels, *private}
-        )
-        if kind == "writes":
+        own = {key: source.literal(record, key) for key in record if key not in _STORAGE_FIELDS}
+        kept = {key: value for key, value in (own | (fields or {})).items() if value is not None}
+        follows = kept.get("parent" if kind == "checkpoint" else "checkpoint")
+        base = base_for(self.history, kept.get("ns", ""), follows)
+        line_builder = LineBuilder(self.history, base, {*source.private_channels, *private})
+        head = as_thread_record(kept)
+        if head["kind"] == "writes":
             self.add(line_builder.writes(head, writes_of(source, line) if writes is None else writes))
-        elif kind in ("checkpoint", "edit"):
+        elif head["kind"] == "checkpoint" or head["kind"] == "edit":
             self.add(line_builder.state(head, *(state or (values_of(source, line), line.graph))))
         else:
-            self.add(PendingLine(head, {}, {}))
+            self.add(PendingLine(head))
 
     def add(self, pending: PendingLine) -> None:
-        record, line = self._attachments.pack(pending.record, builtin_schema("event"), pending.private)
+        record, line = self._log.pack(fields_of(pending.record), pending.private)
         self.lines.append(line)
-        adopt(self.history, self.history.add(record, len(self.lines), len(line)), pending)
+        keep_encoded(self.history, self.history.add(as_thread_record(record), len(self.lines), len(line)), pending)
 
 
 def orphans(thread: Thread, history: History, *, pruning: bool = False) -> list[str]:
     """What is `unused` by a thread's whole history and its ledger."""
     storage, folder = thread.store.storage, thread.folder
-    records = [line.record for line in history.lines]
+    records = [fields_of(line.record) for line in history.lines]
     for name in (f"{folder}/{LEDGER}", local(f"{folder}/{LEDGER}")):
-        where, way_out = storage.describe(name), f"See: {thread.log.attachments.command('verify')}"
+        where, way_out = storage.describe(name), f"See: {thread.store.command('verify')}"
         for number, line in enumerate(storage.read_log(name).lines, 1):
             if line.strip() and not line.startswith(CONFLICT_MARKERS):
-                records.append(unseal(line, builtin_schema("call"), where, number, way_out))
+                records.append(unseal(line, builtin_schema("call"), f"{where}, line {number}", way_out))
     return unused_attachments(storage, Git(storage), folder, records, pruning=pruning)

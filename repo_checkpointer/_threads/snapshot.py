@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import NamedTuple
 
-from .._backends import Stamp, Storage
-from .._core.errors import SchemaError, command
+from .._backends import Stamp
+from .._core.errors import SchemaError, reworded
 from .._core.json import BAD_JSON, Json, Record, digest, dumps_sorted, loads, parse_edited, pretty, tag_of
 from .._core.schema import builtin_schema
 from .._store.attachments import Attachments
@@ -14,7 +13,8 @@ from .._store.layout import SCHEMAS, SNAPSHOT, thread_folder
 from .._store.lines import CONFLICT_MARKERS
 from .channels import is_state
 from .history import Checkpoint, History
-from .log import merge_needed
+from .log import ThreadLog
+from .records import fields_of
 from .status import delta_histories, status_of, step_of, transcript_in, valueless_channels
 
 
@@ -77,7 +77,7 @@ def render(history: History, checkpoint: Checkpoint, attachments: Attachments) -
         "interrupts": status.interrupts,
         "error": status.error,
         **channels._asdict(),
-        "state_version": checkpoint.state.record.get("state_version"),
+        "state_version": fields_of(checkpoint.state.record).get("state_version"),
         "checkpoint": checkpoint.id,
     }
     document = {key: value for key, value in document.items() if value or key in _ALWAYS}
@@ -104,22 +104,27 @@ def _check(document: Json, where: str) -> None:
 class SnapshotFile:
     """Watches the file, and never replaces what a person wrote there. Not safe for threads."""
 
-    def __init__(self, storage: Storage, thread_id: str) -> None:
-        self._storage, self._thread_id = storage, thread_id
-        self.name = f"{thread_folder(thread_id)}/{SNAPSHOT}"
-        self.where = storage.describe(self.name)
-        self._command = partial(command, store=storage.location)
+    def __init__(self, log: ThreadLog) -> None:
+        self.log = log
+        self._storage = log.store.storage
+        self.name = f"{thread_folder(log.thread_id)}/{SNAPSHOT}"
+        self.where = self._storage.describe(self.name)
         self.stamp: Stamp | None = None
         self._digest: str | None = None
         self._edited: Record | None = None
 
     @property
     def discard(self) -> str:
-        return self._command("repair", self._thread_id, "--discard-edit")
+        return self.log.store.command("repair", self.log.thread_id, "--discard-edit")
 
     @property
     def way_out(self) -> str:
         return f"Mend the file, or drop the edit with: {self.discard}"
+
+    def current(self, history: History) -> Record | None:
+        """What the file should show, or `None` if the thread has no checkpoint."""
+        head = history.latest()
+        return render(history, head, self.log.attachments) if head else None
 
     def edited(self) -> Record | None:
         """The file's content if a person changed it. A file that cannot be understood is an error."""
@@ -166,9 +171,9 @@ class SnapshotFile:
             if not is_ours:
                 for number, line in enumerate(data.split(b"\n"), 1):
                     if line.startswith(CONFLICT_MARKERS[0]):
-                        raise merge_needed(f"{self.where}, line {number}", self._thread_id, self._command)
+                        raise self.log.conflict(f"{self.where}, line {number}")
                 document = parse_edited(data, self.where)
             _check(document, self.where)
         except SchemaError as error:
-            raise SchemaError(f"{error}\n{self.way_out}", error.path) from None
+            raise reworded(error, fix=f"{error.fix}\n{self.way_out}".lstrip()) from None
         return document

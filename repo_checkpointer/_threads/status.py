@@ -75,7 +75,7 @@ def status_of(history: History, checkpoint: Checkpoint) -> ThreadStatus:
         if line.record["kind"] == "void":
             refusal = line.record
             newest.update(dict.fromkeys(refusal["tasks"], ()))
-        elif line.writes and line.record["task"] != NULL_TASK:
+        elif line.record["kind"] == "writes" and line.writes and line.record["task"] != NULL_TASK:
             newest[line.record["task"]], refusal = line.writes, None
 
     interrupts: dict[str, Record] = {}
@@ -124,15 +124,11 @@ def delta_histories(history: History, checkpoint: Checkpoint, channels: Iterable
     """Walks the ancestors once for all the channels."""
     newest_first: dict[str, list[Write]] = {channel: [] for channel in channels}
     seeds: dict[str, Checkpoint] = {}
-    for ancestor in history.ancestors(checkpoint) if newest_first else ():
+    for ancestor, wanted in history.delta_ancestors(checkpoint, newest_first):
         for write in reversed(ancestor.sorted_writes()):
-            if write.channel in newest_first and write.channel not in seeds:
+            if write.channel in wanted:
                 newest_first[write.channel].append(write)
-        for channel in newest_first:
-            if channel in ancestor.state.values:
-                seeds.setdefault(channel, ancestor)
-        if len(seeds) == len(newest_first):
-            break
+        seeds.update(dict.fromkeys(wanted & ancestor.state.values.keys(), ancestor))
     return {channel: DeltaHistory(seeds.get(channel), writes[::-1]) for channel, writes in newest_first.items()}
 
 

@@ -1,138 +1,179 @@
-"""One thread: its log, its snapshot, and the lock around both."""
+"""`Thread`: one thread's log and snapshot, kept in step under one lock. Every save goes through `Thread.append`."""
 
 from __future__ import annotations
 
 import contextvars
 import logging
 import threading
-import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from functools import cached_property
-from typing import TYPE_CHECKING, TypeAlias, TypeVar
+from contextlib import contextmanager
+from functools import partial
+from typing import TypeAlias, TypeVar
 
-from .._backends import ANY, LOCAL
-from .._core.errors import ConflictError, CorruptionError, MissingError, SchemaError, StorageError, UsageError
-from .._core.json import BAD_JSON, dumps, loads
-from .._store.layout import safe_name, thread_folder
+from .._backends import ANY
+from .._core.errors import (
+    ConflictError,
+    CorruptionError,
+    MissingError,
+    RepoCheckpointerError,
+    SchemaError,
+    StorageError,
+    UsageError,
+)
+from .._store.layout import thread_folder
 from .._store.lease import check_lease
-from .channels import ERROR, INTERRUPT, PULL_PATH, START
+from .._store.store import InMemory, Store
 from .edit_warnings import edit_warnings
 from .edits import Edit, read_edit
-from .history import Checkpoint, History, Line
+from .history import History, Line
 from .log import ThreadLog
-from .snapshot import SnapshotFile, render
-from .status import has_triggers, metadata_field
-
-if TYPE_CHECKING:
-    from .._codec import EncodeCache
-    from .._store.store import Store
-    from .lines import PendingLine
+from .save import NewRecord, Writer, ends_its_step, lines_for
+from .schedule import Backlog, SnapshotSchedule
+from .snapshot import SnapshotFile
 
 T = TypeVar("T")
-Vet = Callable[[Edit], None]
-"""A program's own check of an edit, with its classes and its schema."""
-
-SNAPSHOT_EVERY = 1.0
-_MOST_DELETED_IDS = 2048
-_REFUSALS = (ConflictError, MissingError, SchemaError)
-_logger = logging.getLogger("repo_checkpointer")
+EditCheck: TypeAlias = Callable[[History, Edit], None]
+"""A program's own check of a hand edit, with its classes and its schema. It raises to refuse the edit."""
 
 _LARGEST_BATCH = 64
-_BATCH_WAIT = 0.002
+_BATCH_WAIT_SECONDS = 0.002
+_logger = logging.getLogger("repo_checkpointer")
 
-Take: TypeAlias = Callable[["Save | None"], Iterator["Save"]]
-"""Hands out the waiting saves, oldest first, or only the one that it is given."""
+
+def open_thread(store: Store, thread_id: str) -> Thread:
+    """The store's one object for a thread, which need not exist. This does no I/O."""
+    return store.shared(_OpenThreads).get(thread_id)
+
+
+class _QueuedSave:
+    """A record that waits to be appended, by its own caller or by whoever gets the thread's mutex first."""
+
+    def __init__(self, record: NewRecord, writer: Writer) -> None:
+        self.record = record
+        self.writer = writer
+        self.context = contextvars.copy_context()  # It tells which lease the caller holds.
+        self.error: Exception | None = None
+        self.pending = threading.Lock()
+        """Held until the save is over, so that its caller can wait for that."""
+        self.pending.acquire()
 
 
 class Thread:
-    """Making one does no I/O. Use `log` and `snapshot` only inside `read` or `locked`."""
+    """A thread of a store. Get one with `open_thread`. Use `log` and `snapshot` only inside `read` or `locked`."""
 
     def __init__(self, store: Store, thread_id: str) -> None:
-        try:
-            thread_id.encode()
-        except UnicodeEncodeError:
-            raise UsageError(
-                f"The thread id {thread_id!r} holds half a surrogate pair. Use whole characters."
-            ) from None
-        self.store, self.id = store, thread_id
+        _check_id(thread_id)
+        self.store = store
+        self.id = thread_id
         self.folder = thread_folder(thread_id)
-        self.log = ThreadLog(store.storage, thread_id, self._restart)
-        self.snapshot = SnapshotFile(store.storage, thread_id)
-        self._mutex = threading.RLock()
-        self._queue = SaveQueue(self._mutex)
-        self._tombstone = f"{LOCAL}/deleted/{safe_name(thread_id)}.json"
-        self._deleted: frozenset[str] | None = None
-        self._snapshot_at = time.monotonic()
-        self._resumed_after = 0
-        self._warned = self._cautioned = ""
-        self.written = False
-
-    @cached_property
-    def cache(self) -> EncodeCache:
-        from .._codec import EncodeCache
-
-        return EncodeCache()
+        self.log = ThreadLog(store, thread_id)
+        self.snapshot = SnapshotFile(self.log)
+        self.schedule = SnapshotSchedule(self.log)
+        self._queue: list[_QueuedSave] = []
+        self._has_reported_refusal = False
+        self._warned_of_edit = ""
 
     def read(self, question: Callable[[History], T], *, whole: bool = False) -> T:
-        """Ask about the log as it is now. This takes no lock in the store, and writes nothing."""
-        with self._mutex:
-            self.log.refresh(whole=whole)
-            return self.log.ask(question)
-
-    def pending_edit(self, history: History, vet: Vet | None = None, accepted: object = None) -> Edit | None:
-        """An edit of `state.json` that is not in the log yet. One that cannot apply is an error."""
-        document = self.snapshot.edited()
-        if self.snapshot.stamp and not history.lines and self.store.storage.stamp(self.log.name) is None:
-            raise CorruptionError(
-                f"{self.log.attachments.where} is missing, though the thread has a snapshot. "
-                "Restore it from git, or remove the thread's folder to start anew."
-            )
-        edit = document and read_edit(self, history, document, accepted=accepted)
-        if edit and vet and edit.digest != accepted:
-            vet(edit)
-            self._caution(history, edit)
-        return edit or None
+        """Ask about the history as it is now. This takes no lock in the store, and writes nothing."""
+        return self.log.read(question, whole=whole)
 
     @contextmanager
     def locked(self, *, refresh: bool = True, whole: bool = False) -> Iterator[None]:
-        """The right to write. Not re-entrant. Without `refresh`, a damaged log is no obstacle."""
-        store = self.store
-        with self._mutex:
-            store.prepare()
-            with store.storage.locked(self.folder):
-                check_lease(store.storage, self.id)
-                if refresh:
-                    self.log.refresh(whole=whole)
-                    if not self.log.history.thread_id:
-                        store.prepare(again=True)
-                yield
+        """Hold the right to write, as `Log.locked` does. A worker that has lost its lease is refused."""
+        with self.log.locked(refresh=refresh, whole=whole):
+            check_lease(self.store.storage, self.id)
+            yield
 
-    def settle_edit(self, vet: Vet | None = None) -> Edit | None:
-        """Under the lock: log a pending edit, and bring the snapshot up to date."""
-        edit = self.log.ask(lambda history: self.pending_edit(history, vet))
-        if edit:
-            self.log.ask(lambda history: self._caution(history, edit))
-            self.log.append(edit.to_line(self.log.history))
-        self.write_snapshot()
-        return edit
+    # Saving.
 
-    def save(self, save: Save, *, wait_for_batch: bool = False) -> None:
-        """Append what a save makes of the history. `wait_for_batch` waits a moment for one to share a sync with."""
-        self._queue.make(save, self._save_batch, wait_for_batch=wait_for_batch)
-        self.store.catch_up()
+    def append(self, record: NewRecord, writer: Writer, check_edit: EditCheck | None = None) -> None:
+        """Make a record durable. Saves that arrive together share one lock and one sync."""
+        save = _QueuedSave(record, writer)
+        self._queue.append(save)
+        try:
+            # A step's last writes wait a moment, so that the checkpoint after them can take them along.
+            may_wait = ends_its_step(record, writer, self.log.history)
+            if not (may_wait and save.pending.acquire(timeout=_BATCH_WAIT_SECONDS)):
+                with self.log.mutex:
+                    while save.pending.locked():
+                        self._save_batch(save, check_edit)
+        except BaseException:
+            with self.log.mutex:
+                if save in self._queue:
+                    self._queue.remove(save)
+            raise
+        if save.error:
+            raise save.error
+        _write_overdue_snapshots(self.store)
+
+    def _save_batch(self, own: _QueuedSave, check_edit: EditCheck | None) -> None:
+        """Append the oldest saves in the queue, and tell their callers how it went."""
+        batch: list[_QueuedSave] = []
+        try:
+            with self.locked():
+                owns_snapshot = self._take_edit(own.writer.seen_edit, check_edit)
+                lines: list[Line] = []
+                # What becomes of an edit depends on who saves, so while there is one each save goes by itself.
+                while self._queue and len(batch) < (_LARGEST_BATCH if owns_snapshot else 1):
+                    save = self._queue[0] if owns_snapshot else own
+                    self._queue.remove(save)
+                    batch.append(save)
+                    lines += self._stage(save, is_own=save is own)
+                self.log.flush()
+                if lines:
+                    self._follow_up(lines[0], owns_snapshot)
+        except BaseException as error:
+            for save in batch:
+                save.error = save.error or StorageError(
+                    f"A save that shared its sync with this one failed: {error}",
+                    where=self.log.where,
+                    fix="Mend that, then resume.",
+                )
+            raise
+        finally:
+            for save in batch:
+                save.pending.release()
+
+    def _stage(self, save: _QueuedSave, *, is_own: bool) -> list[Line]:
+        """Work out a save's lines, validate them and fold them in. A refusal is its own caller's alone."""
+        try:
+            if not is_own:
+                save.context.run(check_lease, self.store.storage, self.id)
+            pending_lines = self.log.ask(partial(lines_for, save.record, save.writer, self.log))
+            return [self.log.stage_line(pending) for pending in pending_lines]
+        except Exception as error:
+            save.error = error
+            if not self.log.is_current:
+                raise  # The lines that were staged before are lost too.
+            return []
+
+    def _follow_up(self, first_new: Line, owns_snapshot: bool) -> None:
+        """After a save: write the snapshot and the cache if they are due."""
+        is_due = partial(self.schedule.is_due, first_new=first_new, has_snapshot=bool(self.snapshot.stamp))
+        if owns_snapshot and self.log.ask(is_due):
+            self.write_snapshot()
+        else:
+            self.schedule.put_off()
+        if self.log.cache_is_due():
+            self.log.write_cache()
+
+    # The snapshot.
+
+    def run_started(self) -> None:
+        """A run has read the latest root checkpoint, and goes on from it."""
+        with self.log.mutex:
+            self.schedule.run_started()
 
     def write_snapshot(self) -> None:
-        """Under the lock, once any edit in the file has been dealt with."""
-        self._snapshot_at = time.monotonic()
-        attachments = self.log.attachments
-        document = self.log.ask(lambda history: (head := history.latest()) and render(history, head, attachments))
+        """Under the lock, once any edit in the file has been dealt with: make the file show the latest checkpoint."""
+        self.schedule.writing()
+        document = self.log.ask(self.snapshot.current)
         if not document or self.snapshot.replace(document):
-            self.store.caught_up(self)
+            self.schedule.settled()
 
     def flush(self, *, closing: bool) -> None:
-        """Bring the snapshot up to date, unless it was edited. When closing, the cache too."""
-        self.store.caught_up(self)
+        """Bring the snapshot up to date, unless it was edited. When `closing`, the cache too."""
+        self.schedule.settled()
         if self.store.storage.stamp(self.log.name) is None:
             return
         with self.locked():
@@ -141,164 +182,110 @@ class Thread:
             if closing and self.log.cache_is_due(closing=True):
                 self.log.write_cache()
 
-    def was_deleted(self, checkpoint_id: str) -> bool:
-        """Under the lock: whether a checkpoint went with this thread when it was deleted."""
-        if self._deleted is None:
-            try:
-                self._deleted = frozenset(loads(self.store.storage.read(self._tombstone) or b"[]"))
-            except (TypeError, *BAD_JSON):
-                where = self.store.storage.describe(self._tombstone)
-                raise CorruptionError(f"{where} is damaged. Remove it.") from None
-        return checkpoint_id in self._deleted
+    # Hand edits.
 
-    def mark_deleted(self, checkpoint_ids: list[str]) -> None:
-        """Runs from before an earlier deletion may still be going, so its ids stay too, after the new ones."""
-        earlier: list[str] = []
-        with suppress(TypeError, *BAD_JSON):
-            earlier = list(map(str, loads(self.store.storage.read(self._tombstone) or b"[]")))
-        ids = list(dict.fromkeys(checkpoint_ids + earlier))[:_MOST_DELETED_IDS]
-        self.store.storage.write(self._tombstone, dumps(ids))
-        self._deleted = None
+    def pending_edit(self, history: History, check: EditCheck | None = None, accepted: object = None) -> Edit | None:
+        """The edit of `state.json` that is not in the log yet, if any. One that cannot apply is an error.
 
-    def resumed(self) -> None:
-        """A run starts, so the questions and errors in the log no longer mean that one is about to end."""
-        with self._mutex:
-            lines = self.log.history.lines
-            self._resumed_after = lines[-1].number if lines else 0
+        `accepted` is the digest of an edit that a run has already started from, so that it is too late to object.
+        """
+        document = self.snapshot.edited()
+        if self.snapshot.stamp and not history.lines and self.store.storage.stamp(self.log.name) is None:
+            raise self.missing_log()
+        edit = read_edit(self.snapshot, history, document, accepted=accepted) if document else None
+        if edit and check and edit.digest != accepted:
+            check(history, edit)
+            self._warn_of(history, edit)
+        return edit
 
-    def _caution(self, history: History, edit: Edit) -> None:
-        """Once for each edit: whoever typed it into the file has had no other word of it."""
-        if edit.digest != self._cautioned:
-            if notes := list(edit_warnings(history, edit)):
-                _logger.warning("%s: the edit applies, but check it.\n%s", self.snapshot.where, "\n".join(notes))
-            self._cautioned = edit.digest
-
-    def _restart(self) -> None:
-        self._deleted, self._resumed_after = None, 0
-        self.store.check()
-
-    def _save_batch(self, own: Save, take: Take) -> None:
-        log, lines = self.log, []
-        with self.locked():
-            may_replace = self._take_edit(own.seen, own.vet)
-            # What becomes of an edit depends on who saves, so while there is one each goes by itself.
-            for save in take(None if may_replace else own):
-                try:
-                    if save is not own:
-                        save.context.run(check_lease, self.store.storage, self.id)
-                    if pending := log.ask(save.compose):
-                        lines.append(log.stage(pending))
-                except Exception as error:
-                    # A refusal is its caller's alone.
-                    save.error = error
-                    if not log.is_current:
-                        raise
-            log.flush()
-            if lines:
-                self._after_save(lines, may_replace)
-
-    def _after_save(self, lines: list[Line], may_replace: bool) -> None:
-        self.written = True
-        if may_replace and self.log.ask(lambda history: self._snapshot_is_due(history, lines)):
-            self.write_snapshot()
-        else:
-            self.store.lagging(self)
-        if self.log.cache_is_due():
-            self.log.write_cache()
-
-    def _take_edit(self, seen: object, vet: Vet | None) -> bool:
-        """Log an edit that the writer knows of. Returns whether the snapshot may be replaced."""
-        try:
-            edit = self.log.ask(lambda history: self.pending_edit(history, vet, seen))
-            if edit and seen is not ANY and edit.digest != seen:
-                raise ConflictError(f"{self.snapshot.where} has an edit that the running graph has not read.")
-        except _REFUSALS as refusal:
-            # The run's work must still be saved. The next read of the thread raises this.
-            if self.snapshot.where not in self._warned:
-                self._warned = str(refusal)
-                _logger.warning("%s\nThe file is left as it is, and no longer follows the run.", refusal)
-            return False
-        self._warned = ""
+    def settle_edit(self) -> Edit | None:
+        """Under the lock: log a pending edit, and bring the snapshot up to date."""
+        edit = self.log.ask(self.pending_edit)
         if edit:
-            self.log.append(edit.to_line(self.log.history))
+            self.log.ask(lambda history: self._warn_of(history, edit))
+            self.log.append_line(edit.to_line(self.log.history))
+        self.write_snapshot()
+        return edit
+
+    def missing_log(self) -> CorruptionError:
+        """The error for a snapshot that has no log beside it."""
+        return CorruptionError(
+            f"{self.log.where} is missing, though the thread has a snapshot.",
+            where=self.log.where,
+            fix="Restore it from git, or remove the thread's folder to start anew.",
+        )
+
+    def _take_edit(self, seen: object, check: EditCheck | None) -> bool:
+        """Log a hand edit that the writer has `seen`. Returns False if the file holds another, which must stay."""
+        try:
+            edit = self.log.ask(lambda history: self.pending_edit(history, check, seen))
+        except (ConflictError, MissingError, SchemaError) as refusal:
+            # The run's work must still be saved. The next read of the thread raises this.
+            self._report_once(str(refusal))
+            return False
+        if edit and seen is not ANY and edit.digest != seen:
+            self._report_once(f"{self.snapshot.where} has an edit that the running graph has not read.")
+            return False
+        self._has_reported_refusal = False
+        if edit:
+            self.log.append_line(edit.to_line(self.log.history))
         # An edit that is logged already must leave the file too, or it would pass for a stale one after this save.
         if self.snapshot.is_edited:
             self.write_snapshot()
         return True
 
-    def _snapshot_is_due(self, history: History, lines: list[Line]) -> bool:
-        if (head := history.latest()) is None:
-            return False
-        is_time = not self.snapshot.stamp or time.monotonic() - self._snapshot_at >= SNAPSHOT_EVERY
-        # The input is about to become values. A snapshot from before that would stand for a second, or after a kill.
-        if is_time and not _is_taking_input(head):
-            return True
-        if head.lines[-1].number < lines[0].number:
-            return False
-        if not has_triggers(head) or metadata_field(history, head, "source") == "update":
-            return True
-        return any(
-            earlier.record["kind"] == "void" or any(write.channel in (ERROR, INTERRUPT) for write in earlier.writes)
-            for earlier in head.lines
-            if earlier.number > self._resumed_after
-        )
+    def _report_once(self, refusal: str) -> None:
+        if not self._has_reported_refusal:
+            self._has_reported_refusal = True
+            _logger.warning("%s\nThe file is left as it is, and no longer follows the run.", refusal)
+
+    def _warn_of(self, history: History, edit: Edit) -> None:
+        """Log an edit's likely slips, once: whoever typed it into the file has had no other word of them."""
+        if edit.digest == self._warned_of_edit:
+            return
+        warnings = list(edit_warnings(history, edit))
+        if warnings:
+            _logger.warning("%s: the edit applies, but check it.\n%s", self.snapshot.where, "\n".join(warnings))
+        self._warned_of_edit = edit.digest
 
 
-def _is_taking_input(head: Checkpoint) -> bool:
-    """The functional API runs its tasks on the input checkpoint, and is past this once one of them has written."""
-    return head.record.get("next") == [START] and all(w.path in ("", PULL_PATH + START) for w in head.writes.values())
+class _OpenThreads(InMemory[Thread]):
+    """The threads that a store has in memory. When it closes, those that were saved to are flushed."""
+
+    def __init__(self, store: Store) -> None:
+        super().__init__(partial(Thread, store))
+        self._store = store
+        store.on_close.append(self._closing_jobs)
+
+    def _closing_jobs(self) -> list[Callable[[], None]]:
+        written = [thread.id for thread in self.all() if thread.log.was_written]
+        thread_ids = dict.fromkeys(self._store.shared(Backlog).thread_ids() + written)
+        return [partial(self._close, thread_id) for thread_id in thread_ids]
+
+    def _close(self, thread_id: str) -> None:
+        thread = self.get(thread_id)
+        thread.log.was_written = False
+        thread.flush(closing=True)
 
 
-class Save:
-    """One line to come.
-
-    A run passes as `seen` the digest of the edit that it started from, or `None`, and other callers pass `ANY`.
-    Any other edit was made behind the run's back: logging it would bury it under checkpoints that lack it.
-    """
-
-    def __init__(self, compose: Callable[[History], PendingLine | None], seen: object, vet: Vet | None) -> None:
-        self.compose, self.seen, self.vet = compose, seen, vet
-        self.context = contextvars.copy_context()
-        self.error: Exception | None = None
-        self.over = threading.Lock()
-        self.over.acquire()
-
-
-class SaveQueue:
-    def __init__(self, mutex: threading.RLock) -> None:
-        self._mutex = mutex
-        self._waiting: list[Save] = []
-
-    def make(self, save: Save, lead: Callable[[Save, Take], None], *, wait_for_batch: bool) -> None:
-        """Return once `save` is durable, through another caller's `lead` or this one's."""
-        self._waiting.append(save)
+def _write_overdue_snapshots(store: Store) -> None:
+    """Each save does this for up to two other threads, since we run no timer."""
+    for _ in range(2):
+        thread_id = store.shared(Backlog).pop_overdue()
+        if thread_id is None:
+            return
         try:
-            if not (wait_for_batch and save.over.acquire(timeout=_BATCH_WAIT)):
-                with self._mutex:
-                    while save.over.locked():
-                        self._lead(save, lead)
-        except BaseException:
-            with self._mutex:
-                if save in self._waiting:
-                    self._waiting.remove(save)
-            raise
-        if save.error:
-            raise save.error
+            open_thread(store, thread_id).flush(closing=False)
+        except RepoCheckpointerError as error:
+            # Another thread's trouble must not fail this save. Its own next save raises it.
+            _logger.warning("The snapshot of %r is behind its log: %s", thread_id, error)
 
-    def _lead(self, own: Save, lead: Callable[[Save, Take], None]) -> None:
-        taken: list[Save] = []
 
-        def take(only: Save | None) -> Iterator[Save]:
-            while self._waiting and len(taken) < (1 if only else _LARGEST_BATCH):
-                taken.append(self._waiting.pop(self._waiting.index(only) if only else 0))
-                yield taken[-1]
-
-        try:
-            lead(own, take)
-        except BaseException as error:
-            for save in taken:
-                save.error = save.error or StorageError(f"A save that shared its sync with this one failed: {error}")
-            raise
-        finally:
-            for save in taken:
-                save.over.release()
+def _check_id(thread_id: str) -> None:
+    try:
+        thread_id.encode()
+    except UnicodeEncodeError:
+        where = f"thread id {thread_id!r}"
+        raise UsageError(
+            f"The {where} holds half a surrogate pair.", where=where, fix="Use whole characters."
+        ) from None

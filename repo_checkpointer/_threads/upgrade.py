@@ -12,6 +12,7 @@ from .._core.migrations import Migrations, Step, route, run_steps
 from .channels import DELTA_COUNTERS, NO_WRITES, SENDS, START, TOOL_CALL_WITH_STATE, is_state, overwrite_path
 from .history import Checkpoint, History, Line
 from .lines import NewWrite, with_versions
+from .records import fields_of
 from .status import metadata_field, valueless_channels
 from .values import Value
 
@@ -89,7 +90,7 @@ class Upgrade:
         hidden = {channel for channel, value in stored if value.private}
         if not hidden:
             return set()
-        transcripts = line.record.get("transcripts", ())
+        transcripts = fields_of(line.record).get("transcripts", ())
         state = {
             c: self._decode_opaque(history.values.get(v)) for c, v in stored if is_state(c) and c not in transcripts
         }
@@ -103,14 +104,12 @@ class Upgrade:
         return ABSENT
 
     def _earlier(self, history: History, checkpoint: Checkpoint, channel: str) -> Iterator[Value]:
-        for ancestor in history.ancestors(checkpoint):
+        for ancestor, _ in history.delta_ancestors(checkpoint, [channel]):
             for write in ancestor.writes.values():
                 if (write.channel, write.state_version) == (channel, self._stored):
                     yield write.value
-            if channel in ancestor.state.values:
-                if ancestor.state.state_version == self._stored:
-                    yield ancestor.state.values[channel]
-                return
+            if channel in ancestor.state.values and ancestor.state.state_version == self._stored:
+                yield ancestor.state.values[channel]
 
     def _check_transcript(self, channel: str) -> None:
         if channel not in self._steps.renamed_to(channel):

@@ -38,12 +38,12 @@ class LineContext(NamedTuple):
 class Value:
     """One channel's value on one line. `stored` is the value itself, or with `derived` a change."""
 
-    __slots__ = ("channel", "depth", "derived", "json", "origin", "private", "stored", "weight")
+    __slots__ = ("channel", "context", "depth", "derived", "json", "private", "stored", "weight")
 
-    def __init__(self, channel: str, stored: Json, origin: LineContext, *, derived: bool) -> None:
-        self.channel, self.stored, self.origin, self.derived = channel, stored, origin, derived
+    def __init__(self, channel: str, stored: Json, context: LineContext, *, derived: bool) -> None:
+        self.channel, self.stored, self.context, self.derived = channel, stored, context, derived
         self.private = derived and "private" in stored
-        self.json = ABSENT if derived or origin.has_artifacts else stored
+        self.json = ABSENT if derived or context.has_artifacts else stored
         self.depth = 0
         self.weight = 0
         """No less than what its JSON weighs, once that was needed."""
@@ -84,7 +84,7 @@ class Values:
     def keep(self, value: Value, json: Json, size: int = 0) -> None:
         """Remember what a value comes to. `size` is that of its artifacts."""
         value.json = json
-        if not (value.derived or value.origin.has_artifacts):
+        if not (value.derived or value.context.has_artifacts):
             return
         if value.depth and value.depth % _WAYPOINT_EVERY == 0 and not size:
             return
@@ -101,12 +101,12 @@ class Values:
             hidden = self._attachments.private(stored["private"], value.channel)
             derived = "change" in hidden
             stored = hidden["change" if derived else "value"]
-        elif value.origin.has_artifacts:
+        elif value.context.has_artifacts:
             stored, size = self._attachments.resolve(stored)
         wanted: dict[Source, Value] = {}
         uses: list[Source] = []
         if derived:
-            bases = value.origin.bases
+            bases = value.context.bases
             try:
                 if "from" not in stored and value.channel in bases[None]:
                     uses.append((None, value.channel))
@@ -131,7 +131,7 @@ class Values:
 
     def _misfit(self, value: Value, error: Exception) -> CorruptionError:
         return CorruptionError(
-            f"{self._attachments.place(value.origin.number)}: the change to {value.channel!r} does not fit its base "
+            f"{self._attachments.place(value.context.number)}: the change to {value.channel!r} does not fit its base "
             f"({error!r:.200}). Restore the file from git, or run: {self._attachments.command('repair')}"
         )
 

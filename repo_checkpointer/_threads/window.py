@@ -6,7 +6,9 @@ from collections.abc import Callable
 
 from .._core.json import Json, Record
 from .._store.cache import Digests
-from .history import Checkpoint, History, Line, NeedsFullLog, Unread
+from .._store.log import NeedsFullLog
+from .history import Checkpoint, History, Line, Unread
+from .records import as_thread_record
 from .status import subgraphs, valueless_channels
 from .values import AttachmentReader, LineContext, Value
 
@@ -18,9 +20,7 @@ def take_window(history: History, shrink: Callable[[Json], Json]) -> Record:
     kept, dropped = _choose(history)
     lines = sorted({line for checkpoint in kept for line in checkpoint.lines}, key=lambda line: line.number)
     inside = {line.record["sum"] for line in lines}
-    wanted = {
-        checksum for line in lines for checksum in (line.record.get("base"), *line.record.get("uses", ())) if checksum
-    }
+    wanted = {checksum for line in lines for checksum in line.bases}
     pool: dict[Value, int] = {}
     seeds = {
         checksum: {
@@ -42,7 +42,7 @@ def take_window(history: History, shrink: Callable[[Json], Json]) -> Record:
         "thread_id": history.thread_id,
         "lines": [[line.number, line.record] for line in lines],
         "seeds": seeds,
-        "pool": [[v.channel, v.origin.number, v.private, stored(v)] for v in pool],
+        "pool": [[v.channel, v.context.number, v.private, stored(v)] for v in pool],
         "unread": [
             max([unread.order, *(checkpoint.order for checkpoint in dropped)]),
             max([unread.id, *(checkpoint.id for checkpoint in dropped)]),
@@ -70,7 +70,7 @@ def from_window(window: Record, attachments: AttachmentReader) -> History:
         pool[-1].private = private
     for checksum, seed in window["seeds"].items():
         values = {channel: pool[i] for channel, i in seed["values"].items()}
-        history.by_sum[checksum] = Line(0, {"sum": checksum}, values, seed["graph"])
+        history.by_sum[checksum] = Line(0, as_thread_record({"sum": checksum}), values, seed["graph"])
     for number, record in window["lines"]:
         history.add(record, number)
     order, checkpoint_id, namespaces = window["unread"]
@@ -107,10 +107,8 @@ def _delta_ancestors(history: History, checkpoint: Checkpoint) -> list[Checkpoin
     channels = history.delta_channels.intersection(valueless_channels(checkpoint))
     found = []
     try:
-        for ancestor in history.ancestors(checkpoint) if channels else ():
+        for ancestor, _ in history.delta_ancestors(checkpoint, channels):
             found.append(ancestor)
-            if not (channels := channels - ancestor.state.values.keys()):
-                break
     except NeedsFullLog:
         pass  # Whoever needs the rest will read the whole log.
     return found

@@ -12,7 +12,7 @@ def copy_calls(source: SaverAdapter, target: SaverAdapter, thread_id: str) -> in
     if not isinstance(source, RepoSaverAdapter):
         return 0
     with (listing := source.call_store.of_thread(thread_id)).reading(whole=True):
-        listed = list(listing.calls.values())
+        listed = list(listing.state.calls.values())
     calls = [source.call_store.standing(listing, record) for record in listed]
     for _, record, status in calls:
         if status == "running":

@@ -17,6 +17,7 @@ from .._core.errors import UsageError
 from .._core.secrets import is_credential_name
 from .._langgraph.compat import postgres_cursor, skip_sqlite_setup
 from .._langgraph.saver import RepoSaver
+from .._threads.thread import open_thread
 from .serializer import flattened
 
 
@@ -82,12 +83,12 @@ class RepoSaverAdapter(SaverAdapter):
         return list(self.store.thread_ids())
 
     def keys(self, thread_id: str) -> list[Key]:
-        return self.store.thread(thread_id).read(
+        return open_thread(self.store, thread_id).read(
             lambda history: [Key(c.ns, c.id) for c in history.in_order], whole=True
         )
 
     def slots(self, thread_id: str, key: Key) -> Sequence[Slot]:
-        return self.store.thread(thread_id).read(
+        return open_thread(self.store, thread_id).read(
             lambda history: [(w.task, w.position, w.path) for w in history.writes_at(*key).values()]
         )
 

@@ -20,6 +20,7 @@ from .._core.errors import ConflictError, CorruptionError, StorageError, UsageEr
 from .._core.migrations import Migrations
 from .._langgraph.saver import RepoSaver
 from .._store.store import Store
+from .._threads.thread import open_thread
 from .ends import RepoSaverAdapter, SaverAdapter
 from .serializer import StandinSerializer
 from .threads import CopyResult, copy_one
@@ -48,7 +49,7 @@ def standin_saver(store: Store, *, private: Iterable[str] = (), state_version: i
 def export_thread(store: Store, target: SaverAdapter, thread_id: str) -> CopyResult:
     """In the state version of its latest checkpoint."""
     try:
-        head = store.thread(thread_id).read(lambda history: history.latest())
+        head = open_thread(store, thread_id).read(lambda history: history.latest())
     except (ConflictError, CorruptionError, VersionError) as error:
         return CopyResult(thread_id, error=error)
     saver = standin_saver(store, state_version=head.state.state_version if head else 1)

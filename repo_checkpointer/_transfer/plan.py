@@ -10,6 +10,7 @@ from langgraph.checkpoint.base import CheckpointTuple
 from .._core.errors import ConflictError
 from .._threads.channels import RESUME
 from .._threads.history import History
+from .._threads.thread import open_thread
 from .ends import Key, RepoSaverAdapter, SaverAdapter, parent_of
 from .likeness import alike
 from .transcripts import pointers_of
@@ -132,7 +133,7 @@ def _same_values(theirs: CheckpointTuple, ours: CheckpointTuple) -> bool:
 def _is_edited(end: SaverAdapter, thread_id: str, key: Key) -> bool:
     if not isinstance(end, RepoSaverAdapter):
         return False
-    thread = end.store.thread(thread_id)
+    thread = open_thread(end.store, thread_id)
 
     def is_edited(history: History) -> bool:
         checkpoint = history.find(*key)

@@ -16,6 +16,7 @@ from .._memory.location import DOCUMENTS, DocumentLocation, is_stored_name
 from .._store.layout import SNAPSHOT, STORE_FILE, THREADS, local, scaffold
 from .._store.lease import lease_holder
 from .._store.store import Store
+from .._threads.thread import open_thread
 
 Location = str | os.PathLike[str] | Storage
 Content = bytes | list[bytes] | None
@@ -110,7 +111,7 @@ def _check_source(store: Store) -> None:
     """Damage and git's conflict markers are mended where the files and their history are."""
     _check_idle(store)
     for thread_id in store.thread_ids():
-        store.thread(thread_id).read(lambda history: None, whole=True)
+        open_thread(store, thread_id).read(lambda history: None, whole=True)
 
 
 def _check_idle(store: Store) -> None:
@@ -146,7 +147,7 @@ def _follows_a_log(store: Store, name: str) -> bool:
     with suppress(ConflictError, SchemaError):
         if last == SNAPSHOT and name.startswith(f"{THREADS}/"):
             thread_id = store.thread_id_in(folder)
-            return thread_id is not None and store.thread(thread_id).snapshot.edited() is None
+            return thread_id is not None and open_thread(store, thread_id).snapshot.edited() is None
         if name.startswith(f"{DOCUMENTS}/") and is_stored_name(inner := name.partition("/")[2]):
             return not Document(DocumentLocation.in_store(store, inner), store.scanner).read().is_edited
     return False

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from langgraph.checkpoint.base import WRITES_IDX_MAP, CheckpointTuple
 
 from .._langgraph.compat import task_id
-from .._langgraph.save import triggers
+from .._langgraph.triggers import triggers
 from .._threads.channels import BRANCH, CONTROL_WRITES, JOIN, NULL_TASK, PULL, PULL_PATH, PUSH, PUSH_PATH, RESUME, START
 from .ends import Slot
 
@@ -71,11 +71,11 @@ def _recovered(saved: CheckpointTuple) -> dict[str, str]:
         return {}
     due, ns = triggers(checkpoint), saved.config["configurable"].get("checkpoint_ns", "")
     paths = {}
-    for node in due.get("next", ()):
+    for node in due.next:
         joins = [c for c in checkpoint["channel_versions"] if c.startswith(JOIN) and c.endswith(f":{node}")]
         channels = [START] if node == START else sorted([BRANCH + node, *joins])
         paths[task_id(checkpoint, ns, step + 1, node, PULL, *channels)] = PULL_PATH + node
-    for i, node in enumerate(due.get("sends", ())):
+    for i, node in enumerate(due.sends):
         paths[task_id(checkpoint, ns, step + 1, node, PUSH, str(i))] = f"{PUSH_PATH}{i:010}, {False:010}"
     return paths
 

@@ -11,6 +11,7 @@ from .._threads.channels import INTERRUPT, PULL_PATH, RETURN, SENDS, START, is_s
 from .._threads.edit_warnings import edit_warnings
 from .._threads.edits import Edit
 from .._threads.history import Checkpoint, History
+from .._threads.records import fields_of
 from .._threads.status import (
     delta_histories,
     metadata_field,
@@ -100,7 +101,7 @@ def checkpoint_view(history: History, checkpoint: Checkpoint, edit: Edit | None 
             if is_state(write.channel)
             for change in written(write.channel, unless_private(history, write.value))
         ],
-        "edits": [{"by": line.record["by"], "at": line.record["at"]} for line in edits],
+        "edits": [{name: fields_of(line.record)[name] for name in ("by", "at")} for line in edits],
     }
 
 

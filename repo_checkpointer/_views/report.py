@@ -8,6 +8,7 @@ from typing import Any
 from .._core.errors import RepoCheckpointerError
 from .._core.json import Record, now
 from .._ledger.call_store import CallStore
+from .._threads.thread import open_thread
 from .advice import advice
 from .calls import call_view
 from .checkpoint import thread_view
@@ -24,7 +25,7 @@ def report_view(
     rows = newest_first(thread_rows(call_store, progress(names, "Reading threads")))
     details = []
     for row in progress([row for row in rows if row["status"] != DAMAGED][:limit], "Reading histories"):
-        thread = call_store.store.thread(row["thread_id"])
+        thread = open_thread(call_store.store, row["thread_id"])
         try:
             view = thread_view(call_store, thread)
             calls = [call_view(entry) for entry in call_store.entries(thread.id)]

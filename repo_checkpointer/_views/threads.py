@@ -14,7 +14,7 @@ from .._store.lease import lease_holder
 from .._threads.edits import Edit
 from .._threads.history import History
 from .._threads.status import status_of, step_of
-from .._threads.thread import Thread
+from .._threads.thread import Thread, open_thread
 
 DAMAGED = "damaged"
 
@@ -40,7 +40,7 @@ def thread_rows(call_store: CallStore, names: Iterable[str]) -> Iterator[Record]
         folder, thread_id = f"{THREADS}/{name}", None
         try:
             if (thread_id := store.thread_id_in(folder)) is not None:
-                yield thread_row(call_store, store.thread(thread_id))
+                yield thread_row(call_store, open_thread(store, thread_id))
             elif store.storage.stamp(f"{folder}/{SNAPSHOT}"):
                 raise CorruptionError(
                     f"{store.storage.describe(f'{folder}/{LOG}')} is missing or empty. Restore it from git."

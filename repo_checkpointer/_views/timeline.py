@@ -9,6 +9,7 @@ from .._core.json import TAG, Record
 from .._core.text import clip, names, prose, shown
 from .._threads.channels import NULL_TASK, PULL_PATH, START
 from .._threads.history import Checkpoint, History, Line
+from .._threads.records import fields_of
 from .._threads.status import metadata_field, node_of, outputs, status_of, step_of
 from .._threads.thread import Thread
 from .changes import changes_between, summary, written
@@ -58,12 +59,12 @@ class Timeline:
             root = parents.get("") if checkpoint.ns and type(parents) is dict else checkpoint.id
             place = _place(history, checkpoint, length) | {"on_latest_branch": type(root) is str and root in branch}
             for event in _events(history, checkpoint, line, is_fork):
-                events.append({"kind": event["kind"], "at": line.record["at"]} | place | event)
+                events.append({"kind": event["kind"], "at": fields_of(line.record)["at"]} | place | event)
         return events
 
     def _unseen(self, history: History, lines: list[Line]) -> Iterator[tuple[Checkpoint, Line, bool]]:
         for line in lines:
-            record, kind = line.record, line.record["kind"]
+            record, kind = fields_of(line.record), line.record["kind"]
             if kind in ("thread", "merge"):
                 latest = (history.find("", item["id"]) for item in record.get("latest", ()) if "ns" not in item)
                 checkpoint = next(latest, None) or (history.latest() if kind == "merge" else None)
@@ -78,8 +79,12 @@ class Timeline:
                 # A task's writes can reach the log before the checkpoint that it ran on.
                 batch += [early for early in checkpoint.lines if early.number < line.number and early.writes]
             for item in batch:
-                when = () if item.record["kind"] == "checkpoint" else (item.record["at"], item.record.get("task"))
-                key = (item.record["kind"], checkpoint.ns, checkpoint.id, item.record.get("digest"), *when)
+                when = (
+                    ()
+                    if item.record["kind"] == "checkpoint"
+                    else (fields_of(item.record)["at"], fields_of(item.record).get("task"))
+                )
+                key = (item.record["kind"], checkpoint.ns, checkpoint.id, fields_of(item.record).get("digest"), *when)
                 if key not in self._seen:
                     self._seen.add(key)
                     yield checkpoint, item, is_fork
@@ -150,7 +155,7 @@ def _place(history: History, checkpoint: Checkpoint, length: int) -> Record:
 
 
 def _events(history: History, checkpoint: Checkpoint, line: Line, is_fork: bool) -> Iterator[Record]:
-    record = line.record
+    record = fields_of(line.record)
     if record["kind"] == "checkpoint":
         yield _step(history, checkpoint, is_fork)
     elif record["kind"] == "merge":
@@ -208,7 +213,9 @@ def _nodes(parent: Checkpoint | None, line: Line, by_writes: bool) -> dict[str, 
                 nodes[name] = nodes.get(name, 0) + 1
     # Writes are not always kept, but LangGraph notes what each node has seen.
     before = parent.state.graph.get("versions_seen", {}) if parent else {}
-    for name, seen in line.graph.get("versions_seen", {}).items() if parent or not line.record.get("parent") else ():
+    for name, seen in (
+        line.graph.get("versions_seen", {}).items() if parent or not fields_of(line.record).get("parent") else ()
+    ):
         if seen and seen != before.get(name) and (name == START or not name.startswith("__")):
             nodes.setdefault(name, 1)
     return nodes

@@ -18,7 +18,7 @@ from pydantic import AnyUrl, SecretStr
 from repo_checkpointer import ConflictError, LeaseError, RepoSaver
 from tests.cli import stories
 from tests.cli.stories import data, error, out, squeezed
-from tests.internals import Amendment, Store, set_value
+from tests.internals import Amendment, Store, open_thread, set_value
 from tests.support import (
     Order,
     cli,
@@ -198,7 +198,7 @@ def test_a_dry_run_and_an_edit_that_changes_nothing_write_nothing(file_saver, fo
 def test_a_leased_thread_is_refused_also_when_the_lease_is_taken_meanwhile(saver, location):
     graph = stories.interrupted(saver)
     store = Store(location)
-    amendment = Amendment(store.thread("order"))
+    amendment = Amendment(open_thread(store, "order"))
     set_value(document := amendment.parse(amendment.start, "copy"), "amount=5")
     with saver.lease("order"):
         assert "is leased by process" in error(location, "edit", "order", "--set", "amount=5")
@@ -227,7 +227,7 @@ def test_an_edit_in_the_file_is_taken_along(file_saver, folder):
 )
 def test_nothing_that_happened_while_the_editor_was_open_is_overwritten(file_saver, folder, meanwhile, cause):
     graph = stories.interrupted(file_saver)
-    amendment = Amendment(Store(folder).thread("order"))
+    amendment = Amendment(open_thread(Store(folder), "order"))
     set_value(document := amendment.parse(amendment.start, "copy"), "amount=5")
     meanwhile(folder, graph)
     before = files_in(folder)

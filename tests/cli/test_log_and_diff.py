@@ -14,7 +14,7 @@ from langgraph.types import Command, Send
 from repo_checkpointer import RepoSaver, SchemaError
 from tests.cli import stories
 from tests.cli.stories import data, out, squeezed
-from tests.internals import Store, Timeline
+from tests.internals import Store, Timeline, open_thread
 from tests.support import Order, config, edit_snapshot, git, line_graph, put
 
 
@@ -120,7 +120,7 @@ def test_a_deep_agents_steps_show_what_they_wrote(file_saver, folder):
 
 def test_a_question_that_reaches_the_log_before_its_checkpoint_comes_after_it(file_saver, folder):
     first = put(file_saver, {"n": 1}, id="a")
-    timeline = Timeline(Store(folder).thread("t"))
+    timeline = Timeline(open_thread(Store(folder), "t"))
     file_saver.put_writes(config(checkpoint_id="b"), [("__interrupt__", ["Sure?"])], "task", "~__pregel_pull, ask")
     assert [event["checkpoint"] for event in timeline.news()] == ["a"]
     put(file_saver, {"n": 2}, id="b", parent=first)

@@ -15,7 +15,7 @@ from tests.crashes import corpus
 from tests.crashes.harness import abandon
 from tests.crashes.mutations import any_key, resealed, spoil_bytes, spoil_json, spoil_lines, unsealed
 from tests.crashes.scenarios import MIGRATIONS, manager_of
-from tests.internals import digest, migrate_thread, repair, verify
+from tests.internals import digest, migrate_thread, open_thread, repair, verify
 from tests.support import cli, config, files_in, put
 
 LOG = "threads/t/state.events.jsonl"
@@ -122,7 +122,7 @@ WRITES = {
     "resolve": _settle,
     "prune": lambda saver, thread_id: saver.prune([thread_id]),
     "copy": lambda saver, thread_id: saver.copy_thread(thread_id, "copy"),
-    "migrate": lambda saver, thread_id: migrate_thread(saver._store.thread(thread_id), MIGRATIONS, 2),
+    "migrate": lambda saver, thread_id: migrate_thread(open_thread(saver._store, thread_id), MIGRATIONS, 2),
     "repair": lambda saver, thread_id: repair(saver._store, thread_id, discard_edit=True, accept_loss=True),
     "delete": lambda saver, thread_id: saver.delete_thread(thread_id),
     "document": _read_document,

@@ -12,9 +12,8 @@ from unittest.mock import patch
 from repo_checkpointer import RepoSaver, StorageError
 from tests.crashes.disk import FAULTS, Killed, QuickDisk, SimulatedDisk
 from tests.crashes.scenarios import SCENARIOS, manager_of
-from tests.internals import FileStorage, Store, repair, verify
+from tests.internals import FileStorage, Store, open_thread, repair, schedule, verify
 from tests.internals import store as stores
-from tests.internals import thread as threads
 from tests.support import config
 
 # verify rightly objects to a secret that a person typed, until the snapshot is replaced.
@@ -113,7 +112,7 @@ class _Saver(RepoSaver):
 
 def abandon(saver):
     """A program that crashed writes no snapshot at exit."""
-    stores._BEHIND.discard(saver._store)
+    saver._store.unpin()
     stores._OPEN.discard(saver._store)
 
 
@@ -123,7 +122,9 @@ def view_of(saver, *, settled=False):
     for thread_id in store.thread_ids():
         if latest := saver.get_tuple(config(thread_id)):
             history = [_without_ids(found) for found in saver.list(config(thread_id))]
-            versions = store.thread(thread_id).read(lambda h: [c.state.state_version for c in h.in_order], whole=True)
+            versions = open_thread(store, thread_id).read(
+                lambda h: [c.state.state_version for c in h.in_order], whole=True
+            )
             view[thread_id] = {"latest": _without_ids(latest), "history": history, "versions": versions}
     if store.storage.stamp("documents/notes.json"):
         manager = manager_of(store.storage)
@@ -254,8 +255,7 @@ class Campaign:
         # A snapshot that is due by the clock would make runs differ.
         with (
             tempfile.TemporaryDirectory() as base,
-            patch.object(threads, "SNAPSHOT_EVERY", math.inf),
-            patch.object(stores, "SNAPSHOT_EVERY", math.inf),
+            patch.object(schedule, "SNAPSHOT_EVERY", math.inf),
         ):
             run = Recording(self.scenario, SimulatedDisk(base, self._without))
             try:

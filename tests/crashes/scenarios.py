@@ -9,7 +9,7 @@ from langgraph.checkpoint.base import empty_checkpoint
 from pydantic import SecretStr
 
 from repo_checkpointer import Migrations, MissingError, StateManager
-from tests.internals import FileStorage, LineBuilder, NewWrite, loads, migrate_thread, pretty
+from tests.internals import FileStorage, LineBuilder, NewWrite, loads, migrate_thread, open_thread, pretty
 from tests.support import Order, config, line_graph
 
 TOKEN = "ghp_" + "a1B2" * 9
@@ -59,12 +59,12 @@ def batch(*tasks):
     """Writes that share one sync, as those of tasks that finish together do."""
 
     def step(world):
-        thread = world.saver._store.thread("t")
+        thread = open_thread(world.saver._store, "t")
         with thread.locked():
             history = thread.log.history
             for task in sorted(set(tasks) - {task for task, _ in history.writes_at("", "0001")}):
                 head = {"kind": "writes", "checkpoint": "0001", "task": task, "at": "2024-01-01T00:00:00+00:00"}
-                thread.log.stage(LineBuilder(history, None).writes(head, [NewWrite(0, "note", task)]))
+                thread.log.stage_line(LineBuilder(history, None).writes(head, [NewWrite(0, "note", task)]))
             thread.log.flush()
 
     return step
@@ -184,7 +184,7 @@ def copy(world):
 
 
 def migrate(world):
-    return migrate_thread(world.saver._store.thread("t"), MIGRATIONS, 2) > 0
+    return migrate_thread(open_thread(world.saver._store, "t"), MIGRATIONS, 2) > 0
 
 
 def manager_of(storage):

@@ -145,8 +145,8 @@ async def test_a_cancelled_call_is_in_doubt(saver, effects):
 async def test_a_call_that_is_cancelled_before_its_body_is_not_in_doubt(file_saver, effects, monkeypatch):
     refund = file_saver.ledger.once(refund_function(effects, ASYNC), key=lambda amount: amount)
     storage, writing, cancelled = file_saver._store.storage, threading.Event(), threading.Event()
-    append = storage.append
-    monkeypatch.setattr(storage, "append", lambda *args: (writing.set(), cancelled.wait(60), append(*args))[-1])
+    append = storage.append_all
+    monkeypatch.setattr(storage, "append_all", lambda *args: (writing.set(), cancelled.wait(60), append(*args))[-1])
     call = asyncio.create_task(refund(5))
     await asyncio.to_thread(writing.wait, 60)
     call.cancel()

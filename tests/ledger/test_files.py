@@ -175,14 +175,14 @@ def test_a_damaged_ledger_stops_the_call_and_names_the_line(file_saver, folder, 
 )
 def test_after_a_disk_fails_at_any_line_the_thread_lists_what_to_settle(file_saver, effects, monkeypatch, key, failing):
     storage, numbers = file_saver._store.storage, iter(range(100))
-    append = storage.append
+    append = storage.append_all
 
-    def flaky(name, line, at):
+    def flaky(name, lines, at):
         if not name.endswith("state.events.jsonl") and next(numbers) == failing:
             raise StorageError("No space left on device")
-        return append(name, line, at)
+        return append(name, lines, at)
 
-    monkeypatch.setattr(storage, "append", flaky)
+    monkeypatch.setattr(storage, "append_all", flaky)
     graph = scenes.build(scenes.plain_node, file_saver, effects, SYNC, {"key": key})
     with pytest.raises(StorageError):
         graph.invoke({}, config())

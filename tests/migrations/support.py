@@ -1,7 +1,7 @@
 """Steps and migration files that the tests share."""
 
 from repo_checkpointer import Migrations
-from tests.internals import Store, migrate_thread
+from tests.internals import Store, migrate_thread, open_thread
 
 RENAME_FILE = """
 from repo_checkpointer import Migrations
@@ -44,6 +44,6 @@ def rename_with_default(state):
 def migrate(location, migrations, target=None, **options):
     store = Store(location)
     try:
-        return migrate_thread(store.thread("t"), migrations, target or migrations.version, **options)
+        return migrate_thread(open_thread(store, "t"), migrations, target or migrations.version, **options)
     finally:
         store.close()

@@ -13,7 +13,7 @@ from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.checkpoint.memory import InMemorySaver
 
 from repo_checkpointer import RepoSaver
-from tests.internals import log, window
+from tests.internals import ThreadLog, window
 from tests.support import config
 
 threads = st.sampled_from(["a", "a", "a", "B/"])
@@ -130,7 +130,7 @@ class Savers(RuleBasedStateMachine):
 @pytest.mark.parametrize("small_cache", [False, True])
 def test_the_saver_agrees_with_the_in_memory_saver(monkeypatch, small_cache):
     if small_cache:
-        monkeypatch.setattr(log, "_CACHE_FROM_LINES", 3)
-        monkeypatch.setattr(log, "_CACHE_EVERY_LINES", 3)
+        monkeypatch.setattr(ThreadLog, "cache_from_lines", 3)
+        monkeypatch.setattr(ThreadLog, "cache_every_lines", 3)
         monkeypatch.setattr(window, "_RECENT", 1)
     run_state_machine_as_test(Savers, settings=settings(max_examples=25, stateful_step_count=25))

@@ -11,7 +11,7 @@ from langgraph.graph import START, StateGraph
 from langgraph.types import Command, Send, interrupt
 
 from repo_checkpointer import ConflictError, RepoSaver, SchemaError
-from tests.internals import thread
+from tests.internals import schedule, snapshot
 from tests.support import Order, cli, config, edit_snapshot, line_graph, read_snapshot
 
 
@@ -98,9 +98,9 @@ def test_a_missing_channel_is_said_to_repeat_the_whole_step(folder):
 
 
 def test_tasks_after_an_answer_do_not_each_write_the_snapshot(file_saver, folder, monkeypatch):
-    renders, render = [], thread.render
-    monkeypatch.setattr(thread, "SNAPSHOT_EVERY", 1e9)
-    monkeypatch.setattr(thread, "render", lambda *args: renders.append(1) or render(*args))
+    renders, render = [], snapshot.render
+    monkeypatch.setattr(schedule, "SNAPSHOT_EVERY", 1e9)
+    monkeypatch.setattr(snapshot, "render", lambda *args: renders.append(1) or render(*args))
     double = task(lambda n: 2 * n, name="double")
 
     @entrypoint(checkpointer=file_saver)

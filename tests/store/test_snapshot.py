@@ -7,7 +7,7 @@ import pytest
 from langgraph.graph import START, StateGraph
 from langgraph.types import Send, interrupt
 
-from tests.internals import store, thread
+from tests.internals import open_thread, schedule
 from tests.saver.test_graphs import Notes, delta_graph
 from tests.support import ROOT, Order, approval_graph, config, line_graph, put, read_snapshot, snapshot_path
 
@@ -59,17 +59,17 @@ def test_a_delta_channel_is_shown_as_seed_and_writes(file_saver, folder):
 
 
 def test_a_long_run_keeps_the_snapshot_moving(file_saver, folder, monkeypatch):
-    monkeypatch.setattr(thread, "SNAPSHOT_EVERY", 0)
+    monkeypatch.setattr(schedule, "SNAPSHOT_EVERY", 0)
     nodes = [("a", lambda state: {"amount": 1}), ("b", lambda state: {"note": read_snapshot(folder)["values"]})]
     assert line_graph(Order, file_saver, *nodes).invoke({}, config(), durability="sync")["note"] == {"amount": 1}
 
 
 def test_a_snapshot_left_at_a_breakpoint_is_written_by_a_later_save_of_any_thread(file_saver, folder, monkeypatch):
-    monkeypatch.setattr(thread, "SNAPSHOT_EVERY", 1e9)
+    monkeypatch.setattr(schedule, "SNAPSHOT_EVERY", 1e9)
     nodes = ("a", lambda state: {"amount": 1}), ("b", lambda state: None)
     line_graph(Order, file_saver, *nodes, interrupt_before=["b"]).invoke({}, config(), durability="sync")
     assert read_snapshot(folder)["values"] == {}
-    monkeypatch.setattr(store, "SNAPSHOT_EVERY", 0)
+    monkeypatch.setattr(schedule, "SNAPSHOT_EVERY", 0)
     put(file_saver, {}, "other")
     assert read_snapshot(folder)["values"] == {"amount": 1}
 
@@ -93,9 +93,9 @@ gc.collect()
 def test_the_first_snapshot_of_a_run_has_its_input_among_the_values(file_saver, folder, monkeypatch, is_new):
     """What a kill in the first node leaves."""
     graph = line_graph(Order, file_saver, ("look", lambda state: {"note": read_snapshot(folder)}))
-    monkeypatch.setattr(thread, "SNAPSHOT_EVERY", 1000)
+    monkeypatch.setattr(schedule, "SNAPSHOT_EVERY", 1000)
     if not is_new:
         graph.invoke({"amount": 1}, config(), durability="sync")
-        file_saver._store.thread("t")._snapshot_at -= 1000
+        open_thread(file_saver._store, "t").schedule._written_at -= 1000
     seen = graph.invoke({"amount": 40}, config(), durability="sync")["note"]
     assert (seen["values"]["amount"], seen["next"]) == (40, ["look"])

@@ -6,7 +6,6 @@ import click
 
 from ..._core.errors import StorageError, UsageError
 from ..._core.text import count, size
-from ..._store.store import folder_names
 from ..._views.html import render_report
 from ..._views.report import report_view
 from ..context import Context, pass_context
@@ -38,7 +37,7 @@ def command(context: Context, thread_id: str | None, output: str | None, limit: 
     location = context.store.storage.location
     if output and output != "-" and Path(output).resolve().is_relative_to(location):
         raise UsageError(f"{output} is inside the store. Write the report somewhere else.")
-    names = folder_names(context.store) if thread_id is None else [context.thread(thread_id).folder.partition("/")[2]]
+    names = context.store.folder_names() if thread_id is None else [context.thread(thread_id).folder.partition("/")[2]]
     view = report_view(context.call_store, names, limit, progress, whole_store=thread_id is None)
     if output is None:
         echo_json(view)

@@ -1,5 +1,7 @@
 from __future__ import annotations
 
+from typing import Any
+
 import click
 
 from ..._core.errors import SchemaError, UsageError
@@ -7,6 +9,7 @@ from ..._core.json import Json, parse_edited, tag_of
 from ..._core.process import user_name
 from ..._core.text import inline, safe, signature
 from ..._store.attachments import Attachments
+from ..._store.store import Store
 from ..._views.calls import SHORT_ID, call_view
 from ..context import Context, pass_context
 from ..output import echo
@@ -41,9 +44,7 @@ def command(
         )
 
     def encode(attachments: Attachments) -> Json:
-        return (
-            None if value is None else context.store.standin_codec(attachments).encode(value, "--result", ("result",))
-        )
+        return None if value is None else _codec(context.store, attachments).encode(value, "--result", ("result",))
 
     call = call_view(context.call_store.resolve(record["id"], happened=happened, result=encode, by=by or user_name()))
     name = safe(f"{call['id'][:SHORT_ID]}  {signature(call['tool'], call['args'], 80)}")
@@ -58,3 +59,10 @@ def _parse(result: str) -> Json:
         return parse_edited(result.encode(errors="surrogateescape"), "--result")
     except SchemaError as error:
         raise UsageError(f"""{error}\nText needs JSON's quotes inside the shell's: --result '"refunded"'""") from None
+
+
+def _codec(store: Store, attachments: Attachments) -> Any:
+    """A codec that needs none of the user's classes."""
+    from ..._codec import Classes, Codec
+
+    return Codec(attachments.vault, store.scanner, Classes(standins=True))

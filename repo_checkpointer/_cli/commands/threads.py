@@ -6,7 +6,6 @@ import click
 
 from ..._core.json import Record
 from ..._core.text import age, names, seconds_since, size
-from ..._store.store import folder_names
 from ..._threads.status import STATUSES
 from ..._views.threads import DAMAGED, newest_first, remark, thread_rows
 from ..ages import parse_age
@@ -47,7 +46,7 @@ def command(
             and (newer_than is None or (seconds is not None and seconds <= newer_than.total_seconds()))
         )
 
-    names = folder_names(context.store)
+    names = context.store.folder_names()
     rows = newest_first(filter(is_wanted, thread_rows(context.call_store, progress(names, "Reading threads"))))
     if as_json:
         echo_json(rows)

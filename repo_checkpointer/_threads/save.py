@@ -1,0 +1,231 @@
+"""What can be saved to a thread, and the lines that each comes to.
+
+An adapter encodes a save into one of the frozen records here, and hands it to `Thread.append`. Under the thread's
+lock, `lines_for` then compares it with the history.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import takewhile
+from typing import TypeAlias
+
+from .._backends import ANY
+from .._core.errors import ConflictError
+from .._core.json import Json, Record, now
+from .._core.process import user_name
+from .._core.schema import Schema
+from .channels import CONTROL_WRITES, ERROR, INTERRUPT, PULL_PATH, SENDS
+from .history import History
+from .lines import LineBuilder, NewWrite, PendingLine, base_for
+from .log import ThreadLog
+from .records import CheckpointRecord, EditRecord, MergeRecord, VoidRecord, WritesRecord
+from .status import outputs
+from .transcripts import TranscriptWrite, transcript_values
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class NewCheckpoint:
+    """A checkpoint with its whole values. Most fields are those of its line."""
+
+    ns: str
+    id: str
+    parent: str | None
+    at: str
+    metadata: Json
+    next: list[str]
+    sends: list[str]
+    state_version: int
+    values: dict[str, Json]
+    graph: Record
+    private: frozenset[str]
+    """The channels that must stay out of git."""
+    transcripts: Mapping[str, TranscriptWrite]
+    schema: Schema | None
+    """The user's schema, to be kept in the store for checking edits."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class NewWrites:
+    """What one task wrote. Its checkpoint may not have arrived yet."""
+
+    ns: str
+    checkpoint: str
+    task: str
+    path: str
+    at: str
+    state_version: int
+    writes: Sequence[NewWrite]
+    private: frozenset[str]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Refusal:
+    """The user's schema refused the state after a root checkpoint, so the writes that led there are void.
+
+    Else each resume would replay them, even once their node is mended.
+    """
+
+    checkpoint: str
+    channels: frozenset[str] | None
+    """The channels at fault, or `None` if no one channel is."""
+    error: Json
+
+
+NewRecord: TypeAlias = NewCheckpoint | NewWrites | Refusal
+
+
+@dataclass(eq=False)
+class Writer:
+    """What one run of a graph knows of a thread, carried from each of its saves to the next."""
+
+    is_run: bool = False
+    """False for a caller that is no run, such as `update_state`."""
+    seen_edit: object = ANY
+    """The digest of the hand edit that the run started from, or `None`. A caller that is no run accepts `ANY`.
+
+    Any other edit was made behind the run's back, and must not be buried under checkpoints that lack it.
+    """
+    is_overtaken: bool = False
+    """Whether such an edit is in the log, so that this run's checkpoints are a fork."""
+    last_checkpoint: str | None = None
+    """The newest root checkpoint that it read or saved."""
+    refused: dict[str, frozenset[str] | None] = field(default_factory=dict)
+    """The channels of each `Refusal`, by its checkpoint, since more writes to them may be on their way."""
+
+
+def lines_for(record: NewRecord, writer: Writer, log: ThreadLog, history: History) -> list[PendingLine]:
+    """Under the thread's lock: the lines to append for a record. A save that would undo something is refused."""
+    if isinstance(record, NewCheckpoint):
+        _check_not_deleted(record.ns, record.parent, writer, log, history)
+        return _checkpoint_lines(record, writer, log, history)
+    if isinstance(record, NewWrites):
+        _check_not_deleted(record.ns, record.checkpoint, writer, log, history)
+        return _writes_lines(record, writer, history)
+    _check_not_deleted("", record.checkpoint, writer, log, history)
+    return _void_lines(record, writer, history)
+
+
+def ends_its_step(record: NewRecord, writer: Writer, history: History) -> bool:
+    """Whether a checkpoint is about to follow these writes, and could share their sync.
+
+    Only speed depends on the answer, so this may be asked without a lock.
+    """
+    if not writer.is_run or not isinstance(record, NewWrites):
+        return False
+    checkpoints = history.namespaces.get(record.ns)
+    if not checkpoints or checkpoints[-1].id != record.checkpoint:
+        return False
+    latest = checkpoints[-1].record
+    if "sends" in latest or [record.path] != [PULL_PATH + node for node in latest.get("next", ())]:
+        return False
+    # LangGraph holds a checkpoint back until the writes to a delta channel are saved.
+    channels = {write.channel for write in record.writes}
+    return channels.isdisjoint((ERROR, INTERRUPT)) and channels.isdisjoint(history.delta_channels)
+
+
+def _checkpoint_lines(new: NewCheckpoint, writer: Writer, log: ThreadLog, history: History) -> list[PendingLine]:
+    history.find(new.ns, new.id)  # An id that is put twice keeps its place, so that place must be in memory.
+    record = CheckpointRecord(
+        kind="checkpoint",
+        id=new.id,
+        ns=new.ns,
+        parent=new.parent or "",
+        at=new.at,
+        metadata=new.metadata,
+        next=new.next,
+        sends=new.sends,
+        state_version=new.state_version,
+    )
+    values = new.values
+    if new.transcripts:
+        entries, record["transcripts"] = transcript_values(history, new.ns, new.id, new.parent, new.transcripts)
+        values = values | entries
+    if new.schema:
+        record["schema"] = log.store.keep_schema(new.schema)
+    line = LineBuilder(history, base_for(history, new.ns, new.parent), new.private).state(record, values, new.graph)
+
+    is_late = not new.ns and (writer.is_overtaken or _unseen_edits(new.parent, writer, history))
+    edited = history.latest() if is_late else None
+    if edited is None:
+        return [line]
+    # Nothing stops a run that saves in the background or at its exit, so its work is kept, but behind the edit.
+    writer.is_overtaken = True
+    merge = MergeRecord(kind="merge", at=now(), by=user_name(), kept="edit", latest=[{"id": edited.id}])
+    return [line, PendingLine(merge)]
+
+
+def _writes_lines(new: NewWrites, writer: Writer, history: History) -> list[PendingLine]:
+    # At a position from 0 up the first write wins. LangGraph's own channels, at those below, are overwritten.
+    stored = history.writes_at(new.ns, new.checkpoint)
+    writes = [write for write in new.writes if write.position < 0 or (new.task, write.position) not in stored]
+    if not new.ns:
+        channels = [write.channel for write in writes]
+        if new.checkpoint in writer.refused and _is_refused(channels, writer.refused[new.checkpoint]):
+            writes = [write for write in writes if write.channel in CONTROL_WRITES]
+        _check_buries_no_edit(writes, _unseen_edits(new.checkpoint, writer, history), history)
+    if not writes:
+        return []
+    record = WritesRecord(
+        kind="writes",
+        checkpoint=new.checkpoint,
+        ns=new.ns,
+        task=new.task,
+        path=new.path,
+        at=new.at,
+        state_version=new.state_version,
+    )
+    return [LineBuilder(history, base_for(history, new.ns, new.checkpoint), new.private).writes(record, writes)]
+
+
+def _void_lines(refusal: Refusal, writer: Writer, history: History) -> list[PendingLine]:
+    checkpoint = history.find("", refusal.checkpoint)
+    if checkpoint is None:
+        return []
+    writer.refused[refusal.checkpoint] = refusal.channels
+    tasks = sorted({write.task for write in outputs(checkpoint) if _is_refused([write.channel], refusal.channels)})
+    return [PendingLine(VoidRecord(kind="void", checkpoint=checkpoint.id, at=now(), tasks=tasks, error=refusal.error))]
+
+
+def _is_refused(written: Collection[str], refused: frozenset[str] | None) -> bool:
+    return refused is None or not refused.isdisjoint(written)
+
+
+def _unseen_edits(checkpoint_id: str | None, writer: Writer, history: History) -> list[EditRecord]:
+    """The edits of a root checkpoint that were logged after the writer's run read it, newest first."""
+    if writer.seen_edit is ANY or not checkpoint_id:
+        return []
+    checkpoint = history.find("", checkpoint_id)
+    if not checkpoint or checkpoint.state.record["kind"] != "edit":
+        return []
+    edits = (line.record for line in reversed(checkpoint.lines) if line.record["kind"] == "edit")
+    return list(takewhile(lambda edit: edit["digest"] != writer.seen_edit, edits))
+
+
+def _check_buries_no_edit(writes: list[NewWrite], edits: list[EditRecord], history: History) -> None:
+    if not edits:
+        return
+    edited = {channel for edit in edits for part in edit.get("values", {}).values() for channel in part}
+    # A Send may hold a copy of the old value.
+    buried = {write.channel for write in writes} & {SENDS, *edited}
+    if buried:
+        what = "a Send" if buried == {SENDS} else f"a write to {min(buried - {SENDS})!r}"
+        raise ConflictError(
+            f"The thread {history.thread_id!r} was edited while this run was going. A task finished with {what}, "
+            "which could undo the edit, so its result was not applied.",
+            where=f"thread {history.thread_id!r}",
+            fix="Resuming goes on from the edit, and runs that task again, but for guarded calls.",
+        )
+
+
+def _check_not_deleted(ns: str, follows: str | None, writer: Writer, log: ThreadLog, history: History) -> None:
+    """Refuse a save that follows a checkpoint which went with its thread, or whose run had saved such a one."""
+    for namespace, checkpoint_id in ((ns, follows), ("", writer.last_checkpoint)):
+        if checkpoint_id and log.was_deleted(checkpoint_id) and not history.find(namespace, checkpoint_id):
+            raise ConflictError(
+                f"The thread {log.thread_id!r} was deleted while this run was going, so its save was refused "
+                "and the thread stays deleted.",
+                where=f"thread {log.thread_id!r}",
+                fix="To use the id again, start a new run.",
+            )

@@ -1,0 +1,111 @@
+"""When a thread's snapshot is written.
+
+Writing it at every save would cost more than the save. So it is written when the run stops, and otherwise about
+once a second. One that was put off waits in the store's `Backlog` for a later save, or for the store to close.
+"""
+
+from __future__ import annotations
+
+import threading
+import time
+
+from .._store.store import Store
+from .channels import ERROR, INTERRUPT, PULL_PATH, START
+from .history import Checkpoint, History, Line
+from .log import ThreadLog
+from .status import has_triggers, metadata_field
+
+SNAPSHOT_EVERY = 1.0
+
+
+class Backlog:
+    """The threads of a store whose snapshots are behind their logs, oldest first. It is safe for threads."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._mutex = threading.Lock()
+        self._since: dict[str, float] = {}
+
+    def add(self, thread_id: str) -> None:
+        if thread_id not in self._since:
+            with self._mutex:
+                self._since[thread_id] = time.monotonic()
+                self._store.pin()
+
+    def discard(self, thread_id: str) -> None:
+        with self._mutex:
+            self._since.pop(thread_id, None)
+            if not self._since:
+                self._store.unpin()
+
+    def thread_ids(self) -> list[str]:
+        with self._mutex:
+            return list(self._since)
+
+    def pop_overdue(self) -> str | None:
+        """A thread that has had time for another save and made none, as at a static breakpoint."""
+        with self._mutex:
+            for thread_id, since in self._since.items():
+                if time.monotonic() - since < 2 * SNAPSHOT_EVERY:
+                    return None
+                del self._since[thread_id]
+                return thread_id
+        return None
+
+
+class SnapshotSchedule:
+    """Decides whether a save is followed by the snapshot, for one thread. Use it under the log's mutex."""
+
+    def __init__(self, log: ThreadLog) -> None:
+        self._log = log
+        self._backlog = log.store.shared(Backlog)
+        self._written_at = time.monotonic()
+        self._run_started = (log.restarts, 0)
+
+    def run_started(self) -> None:
+        """A run starts, so the questions and errors in the log so far no longer mean that one is about to end."""
+        lines = self._log.history.lines
+        self._run_started = (self._log.restarts, lines[-1].number if lines else 0)
+
+    def is_due(self, history: History, first_new: Line, *, has_snapshot: bool) -> bool:
+        """Whether to write the snapshot now that `first_new` and the lines after it are saved."""
+        head = history.latest()
+        if head is None:
+            return False
+        is_time = not has_snapshot or time.monotonic() - self._written_at >= SNAPSHOT_EVERY
+        # The input is about to become values. A snapshot from before that would stand for a second, or after a kill.
+        if is_time and not _is_taking_input(head):
+            return True
+        has_changed = head.lines[-1].number >= first_new.number
+        return has_changed and self._has_stopped(history, head)
+
+    def writing(self) -> None:
+        """The snapshot is being written, so its second starts anew."""
+        self._written_at = time.monotonic()
+
+    def put_off(self) -> None:
+        """The snapshot is behind the log."""
+        self._backlog.add(self._log.thread_id)
+
+    def settled(self) -> None:
+        """Nothing is left to do for the snapshot."""
+        self._backlog.discard(self._log.thread_id)
+
+    def _has_stopped(self, history: History, head: Checkpoint) -> bool:
+        """Whether no save is likely to follow: the run is done, asks or has failed, or this was `update_state`."""
+        if not has_triggers(head) or metadata_field(history, head, "source") == "update":
+            return True
+        restarts, number = self._run_started
+        started_after = number if restarts == self._log.restarts else 0
+        return any(_stops_a_run(line) for line in head.lines if line.number > started_after)
+
+
+def _stops_a_run(line: Line) -> bool:
+    return line.record["kind"] == "void" or any(write.channel in (ERROR, INTERRUPT) for write in line.writes)
+
+
+def _is_taking_input(head: Checkpoint) -> bool:
+    """The functional API runs its tasks on the input checkpoint, and is past this once one of them has written."""
+    if head.record.get("next") != [START]:
+        return False
+    return all(write.path in ("", PULL_PATH + START) for write in head.writes.values())
