@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import importlib
 import io
-import pkgutil
 import re
 import sys
 from typing import Any
@@ -14,21 +13,34 @@ import click
 
 from .._core.errors import STORE_VARIABLE, RepoCheckpointerError
 from .._core.text import safe
-from . import commands
 from .context import Context
-from .notices import printing_warnings
+from .output import printing_warnings
+
+# The module that has each command, as `<name>_command`.
+_MODULES = {
+    **dict.fromkeys(("threads", "show"), "threads"),
+    **dict.fromkeys(("log", "diff"), "history"),
+    **dict.fromkeys(("calls", "resolve"), "calls"),
+    **dict.fromkeys(("init", "memory"), "memory"),
+    **dict.fromkeys(("verify", "repair", "merge", "migrate"), "maintenance"),
+    **dict.fromkeys(("prune", "delete", "restore"), "retention"),
+    **dict.fromkeys(("import", "export", "move"), "transfer"),
+    "edit": "edit",
+    "report": "report",
+}
 
 
 class _Commands(click.Group):
     """Imports only the command that is run, and turns our errors into a message and an exit status."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return sorted(_modules())
+        return sorted(_MODULES)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _modules():
+        if cmd_name not in _MODULES:
             return None
-        command: click.Command = importlib.import_module(f"{commands.__name__}.{_modules()[cmd_name]}").command
+        module = importlib.import_module(f"{__name__}.{_MODULES[cmd_name]}")
+        command: click.Command = getattr(module, f"{cmd_name}_command")
         return command
 
     def resolve_command(
@@ -47,10 +59,6 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except RepoCheckpointerError as error:
             raise click.ClickException(safe(str(error), lines=True)) from None
-
-
-def _modules() -> dict[str, str]:
-    return {module.name.rstrip("_"): module.name for module in pkgutil.iter_modules(commands.__path__)}
 
 
 @click.group(cls=_Commands)

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import difflib
 import os
+import re
 from collections.abc import Iterator
 from contextlib import suppress
+from datetime import timedelta
 from functools import cached_property
 from pathlib import Path
 
@@ -16,6 +18,8 @@ from .._ledger.call_store import CallStore
 from .._store.layout import STORE_FILE, THREADS, local, thread_folder
 from .._store.store import Store
 from .._threads.thread import Thread, open_thread
+
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
 class Context:
@@ -86,3 +90,12 @@ def _nearest_store() -> Path | None:
         if (folder / STORE_FILE).is_file() and (folder / "schemas" / "event.schema.json").is_file():
             return folder
     return None
+
+
+def parse_age(ctx: click.Context, param: click.Parameter, text: str | None) -> timedelta | None:
+    """A callback for an option."""
+    if text is None:
+        return None
+    if not (match := re.fullmatch(r"([0-9]{1,8}(?:\.[0-9]+)?) ?([smhdw])", text.strip())):
+        raise click.BadParameter(f"{text!r} is not an age. Give a number and s, m, h, d or w, as in 90m or 7d.")
+    return timedelta(**{_UNITS[match[2]]: float(match[1])})

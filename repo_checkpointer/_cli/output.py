@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import json
+import logging
+import re
 import sys
+import warnings
+from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TYPE_CHECKING, TypeVar
 
 import click
 
 from .._core.json import Json
-from .._core.text import UNSAFE
+from .._core.text import UNSAFE, count
 from .._core.text import safe as safe
 
 if TYPE_CHECKING:
@@ -21,6 +25,8 @@ T = TypeVar("T")
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 dry_run_option = click.option("--dry-run", is_flag=True, help="Say what would be done, and change nothing.")
+
+_ID = re.compile(r"\b[0-9a-f]{20}\b")
 
 
 def echo(text: str, *, err: bool = False) -> None:
@@ -64,3 +70,33 @@ def fail_on_faults(faults: Iterable[str | None]) -> None:
         echo(f"Error: {fault}", err=True)
     if found:
         raise click.exceptions.Exit(1)
+
+
+class _Notices(logging.Handler):
+    """Warnings that differ only in a secret's id are printed once, and then counted."""
+
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self.times: Counter[str] = Counter()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.show(record.getMessage())
+
+    def show(self, message: Warning | str, *_: object, **__: object) -> None:
+        self.times[kind := _ID.sub("", str(message))] += 1
+        if self.times[kind] == 1:
+            echo(f"warning: {message}", err=True)
+
+
+@contextmanager
+def printing_warnings() -> Iterator[None]:
+    notices, logger = _Notices(), logging.getLogger("repo_checkpointer")
+    logger.addHandler(notices)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = notices.show
+            yield
+    finally:
+        logger.removeHandler(notices)
+        if rest := notices.times.total() - len(notices.times):
+            echo(f"warning: Left out {count(rest, 'more warning')} of the same kind.", err=True)

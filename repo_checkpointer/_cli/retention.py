@@ -1,4 +1,4 @@
-"""What the commands `prune`, `delete` and `restore` share."""
+"""`prune`, `delete` and `restore`: keeping a store from growing without end."""
 
 from __future__ import annotations
 
@@ -10,12 +10,14 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from .._core.text import count, safe
+from .._maintenance.retention import Retention
 from .._store.store import Store
 from .._threads.status import STATUSES
+from .context import Context, parse_age, pass_context
 from .output import dry_run_option, echo, echo_json, json_option, progress
 
 if TYPE_CHECKING:
-    from .._maintenance.retention import Retention, RetentionResult
+    from .._maintenance.retention import RetentionResult
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -72,3 +74,56 @@ def report(result: RetentionResult, verb: str, *, dry_run: bool, as_json: bool, 
         )
     if result.failed or (named and result.spared):
         raise click.exceptions.Exit(1)
+
+
+@click.command("prune")
+@click.option("--keep", metavar="N", type=click.IntRange(min=1), help="Keep each thread's last N checkpoints.")
+@click.option(
+    "--older-than", metavar="AGE", callback=parse_age, help="Drop only checkpoints older than this, as in 30d."
+)
+@removal_options
+@pass_context
+def prune_command(context: Context, /, threads: tuple[str, ...], as_json: bool, **options: Any) -> None:
+    """Drop old checkpoints, of every thread or of each THREAD.
+
+    A thread keeps its latest state and its calls. Threads that wait for a person, have steps left, are leased or
+    have a call in doubt are spared.
+    """
+    if options["keep"] is None and options["older_than"] is None:
+        raise click.UsageError("Say what to keep: --keep N, --older-than AGE, or both.")
+    named = [context.thread(name).id for name in threads]
+    result = retention_of(context.store, "Pruning").prune(threads=named or None, **options)
+    report(result, "prune", dry_run=options["dry_run"], as_json=as_json, named=bool(named))
+
+
+@click.command("delete")
+@click.option("--older-than", metavar="AGE", callback=parse_age, help="Only threads last used before then, as in 90d.")
+@removal_options
+@pass_context
+def delete_command(context: Context, /, threads: tuple[str, ...], as_json: bool, **options: Any) -> None:
+    """Delete whole threads, by name, age or status.
+
+    Their calls, artifacts and secrets go too, and their business keys stay. Threads that wait for a person, have
+    steps left, are leased or have a call in doubt are spared.
+    """
+    if not threads and options["older_than"] is None and not options["status"]:
+        raise click.UsageError("Say which threads to delete: THREAD, --older-than AGE, or --status.")
+    named = [context.thread(name).id for name in threads]
+    result = retention_of(context.store, "Deleting").delete(threads=named or None, **options)
+    report(result, "delete", dry_run=options["dry_run"], as_json=as_json, named=bool(named))
+
+
+@click.command("restore")
+@click.argument("archive")
+@dry_run_option
+@json_option
+@pass_context
+def restore_command(context: Context, archive: str, dry_run: bool, as_json: bool) -> None:
+    """Bring back what prune or delete saved in ARCHIVE.
+
+    A thread that has gone on since keeps its state, and gets its older history back. It is safe to run again.
+    """
+    result = retention_of(context.open() if context.given else context.store, "Restoring").restore(
+        archive, dry_run=dry_run
+    )
+    report(result, "restore", dry_run=dry_run, as_json=as_json)

@@ -1,3 +1,5 @@
+"""`edit`: changing a thread's values."""
+
 from __future__ import annotations
 
 import os
@@ -8,17 +10,17 @@ from pathlib import Path
 
 import click
 
-from ..._core.errors import RepoCheckpointerError
-from ..._core.json import Record
-from ..._core.text import safe
-from ..._threads.amend import Amendment, set_value, unset_value
-from ..._threads.edits import Edit
-from ..._views.calls import done_calls
-from ..._views.checkpoint import edit_changes
-from ..._views.edit import notes_on
-from ..context import Context, pass_context
-from ..output import echo
-from ..page import Page
+from .._core.errors import RepoCheckpointerError
+from .._core.json import Record
+from .._core.text import safe
+from .._threads.amend import Amendment, set_value, unset_value
+from .._threads.edits import Edit
+from .._views.calls import done_calls
+from .._views.checkpoint import edit_changes
+from .._views.edit import notes_on
+from .context import Context, pass_context
+from .output import echo
+from .page import Page
 
 
 @click.command()
@@ -34,7 +36,7 @@ from ..page import Page
 )
 @click.option("--dry-run", is_flag=True, help="Check the edit and show it, but change nothing.")
 @pass_context
-def command(
+def edit_command(
     context: Context, thread_id: str, sets: tuple[str, ...], unsets: tuple[str, ...], file: Path | None, dry_run: bool
 ) -> None:
     """Change values in a thread's latest checkpoint.

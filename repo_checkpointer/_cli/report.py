@@ -1,15 +1,17 @@
+"""`report`: the HTML page."""
+
 from __future__ import annotations
 
 from pathlib import Path
 
 import click
 
-from ..._core.errors import StorageError, UsageError
-from ..._core.text import count, size
-from ..._views.html import render_report
-from ..._views.report import report_view
-from ..context import Context, pass_context
-from ..output import echo, echo_json, fail_on_faults, json_option, progress
+from .._core.errors import StorageError, UsageError
+from .._core.text import count, size
+from .._views.html import render_report
+from .._views.report import report_view
+from .context import Context, pass_context
+from .output import echo, echo_json, fail_on_faults, json_option, progress
 
 
 @click.command()
@@ -27,7 +29,7 @@ from ..output import echo, echo_json, fail_on_faults, json_option, progress
 )
 @json_option
 @pass_context
-def command(context: Context, thread_id: str | None, output: str | None, limit: int, as_json: bool) -> None:
+def report_command(context: Context, thread_id: str | None, output: str | None, limit: int, as_json: bool) -> None:
     """Write one self-contained HTML page about a thread, or about all.
 
     It has the timeline, each step's changes, the conversation and the ledger. --json prints its data instead.

@@ -1,26 +1,46 @@
-"""`memory`: the documents of `StateManager`."""
+"""`init` and `memory`: a project's documents."""
 
 from __future__ import annotations
 
 import dataclasses
+import os
 
 import click
 
-from ..._core.json import brief
-from ..._core.text import safe
-from ..._maintenance.documents import repair_document
-from ..._memory import catalog
-from ..._memory.events import Event
-from ..context import Context, pass_context
-from ..output import echo, echo_json, json_option
+from .._backends import FileStorage
+from .._core.json import brief
+from .._core.text import safe
+from .._maintenance.documents import repair_document
+from .._memory import catalog
+from .._memory.catalog import project_folder, scaffold_project
+from .._memory.checks import BUILT_IN
+from .._memory.events import Event
+from .._store.git import Git
+from .context import Context, pass_context
+from .output import echo, echo_json, json_option
+
+
+@click.command("init")
+@pass_context
+def init_command(context: Context) -> None:
+    """Make the store, the two documents, their schemas and a migration file.
+
+    They go in the folder that holds the store, or with a database in this one. What is there already is kept.
+    """
+    here = os.getcwd() + os.sep
+    for place, is_new in scaffold_project(context.open()):
+        echo(f"{'made' if is_new else 'kept'}  {place.removeprefix(here)}")
+    git = Git(FileStorage(project_folder(context.open())))
+    for name in git.ignored([f"{name}.events.jsonl" for name in BUILT_IN]):
+        echo(f"git ignores {name}, which must travel with its document. Add !*.events.jsonl to .gitignore.", err=True)
 
 
 @click.group("memory")
-def command() -> None:
+def memory_command() -> None:
     """Read and mend the documents of StateManager."""
 
 
-@command.command("list")
+@memory_command.command("list")
 @json_option
 @pass_context
 def list_(context: Context, as_json: bool) -> None:
@@ -35,7 +55,7 @@ def list_(context: Context, as_json: bool) -> None:
         echo(safe(entry.name))
 
 
-@command.command("show")
+@memory_command.command("show")
 @click.argument("document")
 @click.option("--version", type=int, metavar="N", help="A past version, as `memory log` numbers them.")
 @json_option
@@ -49,7 +69,7 @@ def show(context: Context, document: str, version: int | None, as_json: bool) ->
     echo_json(view.state if version is None else found.past(view, version)[0])
 
 
-@command.command("log")
+@memory_command.command("log")
 @click.argument("document")
 @json_option
 @pass_context
@@ -67,7 +87,7 @@ def log(context: Context, document: str, as_json: bool) -> None:
             echo(safe(f"    {step['op']} {step['path'] or '(all)'} {detail}".rstrip()))
 
 
-@command.command("repair")
+@memory_command.command("repair")
 @click.argument("document")
 @click.option("--discard-edit", is_flag=True, help="Put the last logged version back in the file.")
 @click.option(
@@ -81,7 +101,7 @@ def repair_(context: Context, document: str, discard_edit: bool, schema_version:
     echo("\n".join(said) or "Nothing to repair.")
 
 
-@command.command("add")
+@memory_command.command("add")
 @click.argument("path")
 @click.option("--schema", required=True, help="A JSON Schema file, or agent_state or task_board.")
 @pass_context
@@ -90,7 +110,7 @@ def add(context: Context, path: str, schema: str) -> None:
     echo(f"Added {safe(catalog.add(context.store, path, schema))}.")
 
 
-@command.command("forget")
+@memory_command.command("forget")
 @click.argument("path")
 @pass_context
 def forget(context: Context, path: str) -> None:
