@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import atexit
 import logging
 import os
 import threading
@@ -15,6 +14,7 @@ from cachetools import LRUCache
 from .._backends import Storage, open_storage
 from .._core.errors import CorruptionError, RepoCheckpointerError, command
 from .._core.json import BAD_JSON, digest, loads, parse_edited, pretty
+from .._core.process import at_exit
 from .._core.schema import Schema
 from .._core.secrets import Scanner
 from .layout import LEDGER, LOG, STORE_FILE, THREADS, check_store, local, make_store, thread_folder, user_schema_name
@@ -182,10 +182,12 @@ class InMemory(Generic[T]):
             return list(self._alive.values())
 
 
-@atexit.register
 def _close_all() -> None:
     for store in list(_OPEN):
         try:
             store.close()
         except RepoCheckpointerError as error:
             _logger.warning("A snapshot in %s is behind its log: %s", store.storage.location, error)
+
+
+at_exit(_close_all)
