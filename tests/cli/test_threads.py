@@ -5,8 +5,8 @@ import pytest
 from tests.cli import stories
 from tests.cli.stories import data, error, out, squeezed
 from tests.internals import FileStorage
+from tests.maintenance.support import ledger_path, paying_graph
 from tests.support import cli, config, edit_snapshot, files_in, log_path, put, snapshot_path
-from tests.upkeep.support import ledger_path, paying_graph
 
 
 def statuses(rows):
