@@ -24,6 +24,12 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 TEMP = re.compile(r"\.[0-9a-f]{12}\.tmp")
+# What Finder and Explorer leave in a folder that they show, or at the top of a drive. It is no part of a store.
+_DESKTOP_FILE = re.compile(
+    r"\.DS_Store|\._.*|\.localized|Icon\r|\.Spotlight-V100|\.Trashes|\.fseventsd|\.TemporaryItems"
+    r"|Thumbs\.db|ehthumbs\.db|desktop\.ini|\$RECYCLE\.BIN|System Volume Information",
+    re.IGNORECASE | re.DOTALL,
+)
 # File times tick coarsely. Dating our own write back makes an edit in the same tick show.
 _BACKDATE_NS = 20_000_000
 
@@ -198,7 +204,7 @@ class FileStorage(Storage):
                     self._disk.remove_folder(entry.path)
 
     def children(self, folder: str) -> list[str]:
-        return [name for name in self._names(folder) if not TEMP.fullmatch(name)]
+        return [name for name in self._names(folder) if not (TEMP.fullmatch(name) or _DESKTOP_FILE.fullmatch(name))]
 
     def leftovers(self, folder: str) -> list[str]:
         return [f"{folder}/{name}".lstrip("/") for name in self._names(folder) if TEMP.fullmatch(name)]

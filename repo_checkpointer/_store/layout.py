@@ -22,7 +22,7 @@ ARTIFACTS = "artifacts"
 SECRETS = "secrets"
 
 _PLAIN_NAME = re.compile(r"(?!(?:con|prn|aux|nul|com\d|lpt\d)\Z)[a-z0-9][a-z0-9_-]{0,63}")
-_HARMLESS = {LOCAL, ".DS_Store", ".gitkeep", "lost+found"}
+_HARMLESS = {LOCAL, ".gitkeep", "lost+found"}
 
 _FILES = {
     ".gitignore": b"""# Patterns of the enclosing project, such as *.jsonl or build/, must not hide a thread.

@@ -8,11 +8,11 @@ from random import Random
 import portalocker
 import pytest
 
-from repo_checkpointer import ConflictError, CorruptionError, StorageError
+from repo_checkpointer import ConflictError, CorruptionError, RepoSaver, StorageError
 from tests.crashes.disk import SimulatedDisk
 from tests.crashes.mutations import sealed
 from tests.internals import LOG_START, MAX_LINE_BYTES, FileStorage, files, locks, logfile
-from tests.support import files_in
+from tests.support import cli, files_in, latest_values, put
 
 NAME = "threads/t/log.jsonl"
 A, B, C = (sealed(f'{{"text":"{text}"}}'.encode()) for text in ("a", "b\u2028\u00e9", "c"))
@@ -250,6 +250,53 @@ def test_a_stray_file_is_no_folder_to_read_and_is_not_overwritten(storage, folde
     with pytest.raises(CorruptionError, match="threads/t is a file"):
         append(storage, A)
     assert files_in(folder) == {"threads/t": b"notes"}
+
+
+DESKTOP_FILES = [".DS_Store", "._store.json", ".localized", "Icon\r", "Thumbs.db", "ehthumbs.db", "Desktop.INI"]
+DESKTOP_FOLDERS = [
+    ".Spotlight-V100",
+    ".Trashes",
+    ".fseventsd",
+    ".TemporaryItems",
+    "$RECYCLE.BIN",
+    "System Volume Information",
+]
+
+
+def open_in_finder_and_explorer(folder):
+    for name in [*DESKTOP_FILES, *(f"{inner}/file" for inner in DESKTOP_FOLDERS)]:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(b"\0\5\26\7")
+
+
+def test_what_finder_and_explorer_leave_is_not_listed_but_similar_names_are(storage, folder):
+    similar = [".DS_Store.json", "Icon", "_a.json", "a._b", "desktop.ini.json", "thumbs-db"]
+    for name in similar:
+        storage.write(f"a/{name}", b"1")
+    open_in_finder_and_explorer(folder)
+    open_in_finder_and_explorer(folder / "a")
+    assert (storage.children(""), storage.children("a"), storage.leftovers("a")) == (["a"], similar, [])
+    assert list(storage.walk("")) == [(f"a/{name}", 1) for name in similar]
+
+
+def test_a_folder_with_only_what_finder_and_explorer_leave_counts_as_empty(folder):
+    open_in_finder_and_explorer(folder)
+    put(RepoSaver(folder), {"a": 1})
+    assert latest_values(RepoSaver(folder)) == {"a": 1}
+
+
+def test_what_finder_and_explorer_leave_is_no_key_and_no_thread(folder):
+    with RepoSaver(folder) as saver:
+        put(saver, {"a": 1})
+        saver.ledger.once(lambda order: "refunded", key=lambda order: order, name="refund")("A-17")
+    commands = (["threads", "--json"], ["calls", "--json"], ["verify"])
+    before = [cli(folder, *words).output for words in commands]
+    (key,) = folder.glob("keys/*.jsonl")
+    key.with_name(f"._{key.name}").write_bytes(b"\0\5\26\7 Mac OS X\n\n{}\n")
+    for place in ("keys", "threads", "threads/t", ".local/threads"):
+        open_in_finder_and_explorer(folder / place)
+    assert [cli(folder, *words).output for words in commands] == before
+    assert cli(folder, "verify").exit_code == 0
 
 
 def test_a_deletion_takes_along_what_an_interrupted_one_left(storage, log, folder):
