@@ -59,6 +59,15 @@ def test_a_refused_edit_names_the_file_the_value_and_the_command(folder):
     assert caught.value.fix.endswith("repair t --discard-edit")
 
 
+def test_a_slip_in_edited_json_has_its_line_and_column_and_keeps_its_advice_in_the_cause(folder):
+    folder.mkdir()
+    (folder / "store.json").write_text('{\n  "schema_version": 1,\n}')
+    with pytest.raises(CorruptionError) as caught:
+        RepoSaver(folder).get_tuple(config())
+    assert caught.value.where == f"{folder / 'store.json'}, line 2, column 22"
+    assert (caught.value.cause, caught.value.fix) == ("trailing comma; remove it.", "Restore the file from git.")
+
+
 @pytest.mark.parametrize("package", sorted(path.name for path in (ROOT / "repo_checkpointer").glob("_[a-z]*")))
 def test_no_error_is_raised_without_a_place_and_a_fix(package):
     names = {kind.__name__ for kind in ERRORS} | {"PastLimitError"}

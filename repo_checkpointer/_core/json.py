@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from operator import is_
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import msgspec
 
@@ -101,30 +101,44 @@ def brief(value: Json, width: int = 60) -> str:
 
 
 def parse_edited(data: bytes, where: str) -> Json:
-    """Parse a file that a person may have saved. Any encoding of Unicode will do, but only strict JSON."""
+    """Parse a file that a person may have saved. Any encoding of Unicode will do, but only strict JSON.
+
+    Raises:
+        SchemaError: Its `where` adds the line and the column. Advice on the particular slip is part of its
+            `cause`, so a caller may replace its `fix`.
+    """
     text = _decode_text(data, where)
     try:
         value = json.loads(text, object_pairs_hook=_unique_keys, parse_constant=_finite, parse_float=_finite)
-        dumps(value)
+        dumps(value)  # Unlike `json.loads`, this refuses half of a surrogate pair.
     except json.JSONDecodeError as error:
-        position, cause = _syntax_fault(text, error)
+        slip = _explain_syntax(text, error)
     except _DuplicateKeyError:
-        position, cause = _find_duplicate(text)
+        slip = _find_duplicate_key(text)
     except UnicodeEncodeError:
-        half = re.search(r"(?i)\\ud[89a-f]..", re.sub(r"(?i)\\ud[89ab]..\\ud[c-f]..", " " * 12, text))
-        position, cause = half.start() if half else 0, "half of a surrogate pair is not a character"
+        slip = _find_lone_surrogate(text)
     except _NotFiniteError as error:
-        position = next(m.start() for m in _TOKEN.finditer(text) if m[0] == error.args[0])
-        cause = f"{error.args[0]} is not a number that JSON can hold"
+        slip = _find_number(text, error.args[0])
     except (RecursionError, ValueError):
-        position, cause = 0, "it is nested too deeply, or holds a number that is too long"
+        slip = _Slip(0, "it is nested too deeply, or holds a number that is too long")
     else:
         return value
-    line, column = text.count("\n", 0, position) + 1, position - text.rfind("\n", 0, position)
-    raise SchemaError(f"{where}, line {line}, column {column}: {cause}.")
+    line = text.count("\n", 0, slip.position) + 1
+    column = slip.position - text.rfind("\n", 0, slip.position)
+    raise SchemaError(f"{slip.cause}.", where=f"{where}, line {line}, column {column}", fix=_MEND)
 
 
-_TOKEN = re.compile(r'"(?:[^"\\]|\\.)*"(\s*:)?|[{}]|[-+.\w]+')
+_MEND = "Mend it, then try again."
+# A string, with the colon that makes it a key; a brace; or a bare word or number.
+_TOKEN = re.compile(r'(?P<string>"(?:[^"\\]|\\.)*")(?P<colon>\s*:)?|[{}]|[-+.\w]+')
+_WRONG_QUOTES = ("'", "\u2018", "\u201c", "\u201d")
+
+
+class _Slip(NamedTuple):
+    """A mistake in edited text, and the index of the character where it is."""
+
+    position: int
+    cause: str
 
 
 class _DuplicateKeyError(Exception):
@@ -135,57 +149,79 @@ class _NotFiniteError(Exception):
     pass
 
 
-def _finite(text: str) -> float:
-    if not math.isfinite(number := float(text)):
-        raise _NotFiniteError(text)
-    return number
-
-
-def _unique_keys(pairs: list[tuple[str, Json]]) -> Record:
-    if len(record := dict(pairs)) != len(pairs):
-        raise _DuplicateKeyError
-    return record
-
-
-def _find_duplicate(text: str) -> tuple[int, str]:
-    open_objects: list[set[str]] = []
-    for token in _TOKEN.finditer(text):
-        if token[0] == "{":
-            open_objects.append(set())
-        elif token[0] == "}":
-            open_objects.pop()
-        elif token[1]:
-            key = json.loads(token[0][: -len(token[1])])
-            if key in open_objects[-1]:
-                return token.start(), f"duplicate key {brief(key)}; keep one of the two"
-            open_objects[-1].add(key)
-    return 0, "duplicate key"
-
-
 def _decode_text(data: bytes, where: str) -> str:
+    """The text of a file in any encoding of Unicode, with its line endings as line feeds."""
     encoding = json.detect_encoding(data)
     try:
         text = codecs.decode(data, encoding)
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise SchemaError(
-            f"{where}, line {line}: byte 0x{data[error.start]:02x} is not {encoding.upper()}. Save the file as UTF-8."
+            f"byte 0x{data[error.start]:02x} is not {encoding.upper()}. Save the file as UTF-8.",
+            where=f"{where}, line {line}",
+            fix=_MEND,
         ) from None
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _syntax_fault(text: str, error: json.JSONDecodeError) -> tuple[int, str]:
-    before, rest = text[: error.pos].rstrip(), text[error.pos :]
+def _finite(text: str) -> float:
+    number = float(text)
+    if not math.isfinite(number):
+        raise _NotFiniteError(text)
+    return number
+
+
+def _unique_keys(pairs: list[tuple[str, Json]]) -> Record:
+    record = dict(pairs)
+    if len(record) != len(pairs):
+        raise _DuplicateKeyError
+    return record
+
+
+# The parser's hooks are not told where in the text they are, so the next three look for the place afterwards.
+
+
+def _find_duplicate_key(text: str) -> _Slip:
+    open_objects: list[set[str]] = []
+    for token in _TOKEN.finditer(text):
+        if token[0] == "{":
+            open_objects.append(set())
+        elif token[0] == "}":
+            open_objects.pop()
+        elif token["colon"]:
+            key = json.loads(token["string"])
+            if key in open_objects[-1]:
+                return _Slip(token.start(), f"duplicate key {brief(key)}; keep one of the two")
+            open_objects[-1].add(key)
+    return _Slip(0, "duplicate key")
+
+
+def _find_lone_surrogate(text: str) -> _Slip:
+    without_pairs = re.sub(r"(?i)\\ud[89ab]..\\ud[c-f]..", lambda pair: " " * len(pair[0]), text)
+    half = re.search(r"(?i)\\ud[89a-f]..", without_pairs)
+    return _Slip(half.start() if half else 0, "half of a surrogate pair is not a character")
+
+
+def _find_number(text: str, number: str) -> _Slip:
+    position = next(token.start() for token in _TOKEN.finditer(text) if token[0] == number)
+    return _Slip(position, f"{number} is not a number that JSON can hold")
+
+
+def _explain_syntax(text: str, error: json.JSONDecodeError) -> _Slip:
+    """Name the slips that people often make, for which the parser's own words are little help."""
+    before = text[: error.pos].rstrip()
+    rest = text[error.pos :]
+    character = rest[:1]
     if not text.strip():
-        return 0, "the file is empty"
+        return _Slip(0, "the file is empty")
     if rest.startswith(("//", "/*", "#")):
-        return error.pos, "JSON has no comments; remove this one"
-    if before.endswith(",") and rest[:1] in ("}", "]"):
-        return len(before) - 1, "trailing comma; remove it"
-    if "trailing comma" in error.msg:
-        return error.pos, "trailing comma; remove it"
-    if rest[:1] in ("'", "\u2018", "\u201c", "\u201d"):
-        return error.pos, 'JSON text needs straight double quotes (")'
-    if rest[:1].isspace() and not rest[:1].isascii():
-        return error.pos, f"U+{ord(rest[0]):04X} looks like a space, but JSON does not allow it here"
-    return error.pos, f"not valid JSON ({error.msg.removesuffix(' at')})"
+        return _Slip(error.pos, "JSON has no comments; remove this one")
+    if before.endswith(",") and character in ("}", "]"):
+        return _Slip(len(before) - 1, "trailing comma; remove it")
+    if "trailing comma" in error.msg:  # Python 3.13 and later point at the comma themselves.
+        return _Slip(error.pos, "trailing comma; remove it")
+    if character in _WRONG_QUOTES:
+        return _Slip(error.pos, 'JSON text needs straight double quotes (")')
+    if character.isspace() and not character.isascii():
+        return _Slip(error.pos, f"U+{ord(character):04X} looks like a space, but JSON does not allow it here")
+    return _Slip(error.pos, f"not valid JSON ({error.msg.removesuffix(' at')})")

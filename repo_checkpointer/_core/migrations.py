@@ -12,7 +12,9 @@ Step = Callable[[Any], Any]
 
 
 class Migrations:
-    """Versions start at 1. A step takes the state as stored JSON and returns it in another version.
+    """The steps that bring stored state to the shape that your program now expects.
+
+    Versions start at 1. A step takes the state as stored JSON and returns it in another version.
 
     ```python
     migrations = Migrations()
@@ -37,57 +39,80 @@ class Migrations:
         return max(self._up, default=1)
 
     def up(self, version: int) -> Callable[[Step], Step]:
-        """Register the step from `version - 1` to `version`."""
+        """Register the step from `version - 1` to `version`. Use it as a decorator, as in the class's example.
+
+        Raises:
+            UsageError: `version` is not a whole number of 2 or more, or it has another step already.
+        """
         return _registrar(self._up, version, "up")
 
     def down(self, version: int) -> Callable[[Step], Step]:
-        """Register the step from `version` back to `version - 1`."""
+        """Register the step from `version` back to `version - 1`. It is used, and refused, as `up` is."""
         return _registrar(self._down, version, "down")
 
 
-def _registrar(steps: dict[int, Step], version: int, name: str) -> Callable[[Step], Step]:
+def _registrar(steps: dict[int, Step], version: int, direction: str) -> Callable[[Step], Step]:
+    """The decorator that puts a step into `steps`."""
+    where = f"@migrations.{direction}({version!r})"
     if type(version) is not int or version < 2:
-        raise UsageError(f"Write @migrations.{name}(N) with N of 2 or more: the first version is 1.")
+        raise UsageError(
+            "there is no such step.",
+            where=where,
+            fix=f"Write @migrations.{direction}(N) with N of 2 or more: the first version is 1.",
+        )
 
     def register(step: Step) -> Step:
         if steps.setdefault(version, step) is not step:
-            raise UsageError(f"There are two steps for @migrations.{name}({version}). Keep one.")
+            raise UsageError(f"There are two steps for {where}.", where=where, fix="Keep one.")
         return step
 
     return register
 
 
 def check_migrations(migrations: Migrations | None) -> Migrations:
+    """A user's `migrations=` argument, where `None` means no steps."""
     if migrations is not None and not isinstance(migrations, Migrations):
-        raise UsageError(f"migrations= takes a Migrations object, not {migrations!r}. Import it from its file.")
+        raise UsageError(
+            f"migrations= takes a Migrations object, not {migrations!r}.",
+            where="migrations=",
+            fix="Import it from its file.",
+        )
     return migrations or Migrations()
 
 
 def refuse_newer(stored: int, newest: int, where: str) -> None:
+    """Raise `VersionError` if a state's version is past the newest that this program knows."""
     if stored > newest:
         raise VersionError(
-            f"{where}: version {stored} of the state is newer than this program's, {newest}. "
-            "Run the newer program, or pass its migrations."
+            f"version {stored} of the state is newer than this program's, {newest}.",
+            where=where,
+            fix="Run the newer program, or pass its migrations.",
         )
 
 
 def route(migrations: Migrations, stored: int, target: int, where: str) -> list[Step]:
     """The steps between two versions. A version newer than the program's, or a gap, is refused."""
     refuse_newer(stored, max(migrations.version, target), where)
-    up = stored <= target
-    steps = migrations._up if up else migrations._down
-    numbers = range(stored + 1, target + 1) if up else range(stored, target, -1)
+    if stored <= target:
+        direction = "up"
+        steps = migrations._up
+        numbers = range(stored + 1, target + 1)
+    else:
+        direction = "down"
+        steps = migrations._down
+        numbers = range(stored, target, -1)
     for number in numbers:
         if number not in steps:
             raise VersionError(
-                f"{where}: the state has version {stored}, and a step on the way to {target} is missing. "
-                f"Add @migrations.{'up' if up else 'down'}({number})."
+                f"the state has version {stored}, and a step on the way to {target} is missing.",
+                where=where,
+                fix=f"Add @migrations.{direction}({number}).",
             )
     return [steps[number] for number in numbers]
 
 
 def run_steps(steps: list[Step], state: Json, where: str) -> Json:
-    """Steps work on a copy, so they may change what they are given."""
+    """Take a state through steps. Each works on a copy, so it may change what it is given."""
     for step in steps:
         name = getattr(step, "__name__", repr(step))
         try:
@@ -98,7 +123,8 @@ def run_steps(steps: list[Step], state: Json, where: str) -> Json:
                 raise TypeError("it returned something that is not JSON")
         except Exception as error:
             raise VersionError(
-                f"{where}: the migration step {name} failed ({error!r}). Nothing was changed. "
-                "A step must return the state as JSON, and allow for keys that are absent."
+                f"the migration step {name} failed ({error!r}). Nothing was changed.",
+                where=where,
+                fix="A step must return the state as JSON, and allow for keys that are absent.",
             ) from error
     return state

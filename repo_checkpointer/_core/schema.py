@@ -42,8 +42,9 @@ class Schema:
             self._quick = jsonschema_rs.validator_for(document, retriever=_refuse_fetch)
         except ValueError as error:
             raise UsageError(
-                f"The schema cannot be used: {str(error).splitlines()[0]}. "
-                "It must be a valid JSON Schema whose every $ref points inside itself."
+                f"The schema cannot be used: {str(error).splitlines()[0]}.",
+                where="The schema",
+                fix="It must be a valid JSON Schema whose every $ref points inside itself.",
             ) from None
 
     @classmethod
@@ -54,7 +55,9 @@ class Schema:
         try:
             data = FilePath(source).read_bytes()
         except OSError as error:
-            raise UsageError(f"Cannot read the schema {source}: {error.strerror}. Check the path.") from None
+            raise UsageError(
+                f"Cannot read the schema {source}: {error.strerror}.", where=str(source), fix="Check the path."
+            ) from None
         return cls(parse_edited(data, os.fspath(source)))
 
     def faults(self, value: Json) -> list[SchemaFault]:
@@ -65,9 +68,12 @@ class Schema:
             pass  # Too deep for the quick check; the other one decides.
         return [fault for error in self._exact.iter_errors(value) for fault in _explain(error)]
 
-    def check(self, value: Json, where: str, way_out: str = "") -> None:
-        if faults := self.faults(value):
-            raise SchemaError(f"{where}: {faults[0].describe()}.\n{way_out}".rstrip(), faults[0].path)
+    def check(self, value: Json, where: str, fix: str = "") -> None:
+        """Raise a `SchemaError` for the first way in which a value breaks the schema."""
+        faults = self.faults(value)
+        if faults:
+            first = faults[0]
+            raise SchemaError(f"{first.describe()}.", first.path, where=where, fix=fix or "Make it fit the schema.")
 
     @cached_property
     def _exact(self) -> Validator:

@@ -102,7 +102,11 @@ class Scanner:
         try:
             self._own = [("a match of secret_patterns", re.compile(p)) for p in patterns]
         except re.error as error:
-            raise UsageError(f"secret_patterns: {error.pattern!r} is no regular expression: {error}.") from None
+            raise UsageError(
+                f"{error.pattern!r} is no regular expression: {error}.",
+                where="secret_patterns",
+                fix="Mend it, or pass plain text through re.escape().",
+            ) from None
 
     def find(self, text: str) -> list[Found]:
         """In order, with overlapping matches joined."""

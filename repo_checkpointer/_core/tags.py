@@ -21,7 +21,9 @@ def plain(value: Json) -> Json:
     try:
         return _plain(value)
     except RecursionError:
-        raise SchemaError("A stored value is nested past the limit. Restore its file from git.") from None
+        raise SchemaError(
+            "A stored value is nested past the limit.", where="A stored value", fix="Restore its file from git."
+        ) from None
 
 
 def _plain(value: Json) -> Json:
