@@ -11,6 +11,7 @@ HOMES = {
     "Decoder": "_codec.decode:Decoder",
     "Classes": "_codec:Classes",
     "Codec": "_codec:Codec",
+    "PastLimitError": "_core.errors:PastLimitError",
     "ITEM_WEIGHT": "_threads.changes:ITEM_WEIGHT",
     "apply_change": "_threads.changes:apply_change",
     "weigh": "_threads.changes:weigh",

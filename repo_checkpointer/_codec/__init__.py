@@ -1,27 +1,37 @@
-"""Python values to strict JSON and back, with their types."""
+"""Python values to strict JSON and back, with their types.
+
+A value that JSON lacks becomes an object with a `"$type"` tag. `encode` and `decode` walk the values, and find each
+tag in `registry`: the standard library's come from `builtins`, and the frameworks' from `langchain`. An instance of a
+user's class is taken apart by `objects`, and `classes` finds the class again without importing what a file names.
+"""
 
 from __future__ import annotations
 
 import base64
 from typing import Any
 
-from langgraph.checkpoint.serde.base import SerializerProtocol
-from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
-
-from .._core.errors import EncodingError, MissingError, SchemaError
+from .._core.errors import EncodingError, MissingError, PastLimitError, SchemaError
 from .._core.json import TAG, Json, Path, format_path, tag_of
 from .._core.limits import MAX_NESTING
 from .._core.secrets import Scanner, Vault
+from . import registry
+from .base import RESTORE, CodecFault, MissingFault, PastLimitFault, Serializer
 from .cache import EncodeCache
-from .classes import Classes, CodecFault, MissingFault, UnloadedObject
+from .classes import Classes, UnloadedObject
 from .decode import Decoder
 from .encode import Encoder
 
-__all__ = ["Classes", "Codec", "EncodeCache", "UnloadedObject"]
+__all__ = ["Classes", "Codec", "EncodeCache", "Serializer", "UnloadedObject"]
+
+_PATH_STEPS_SHOWN = 12
 
 
 class Codec:
-    """Encodes for one thread. With a `serde`, values are opaque: that serializer's bytes, stored whole."""
+    """Encodes and decodes the values of one log, whose secrets are kept in `vault`.
+
+    With a `serde`, values are opaque: that serializer's bytes, stored whole.
+    In each method, `where` and `path` say where the value is, for errors.
+    """
 
     def __init__(
         self,
@@ -29,13 +39,16 @@ class Codec:
         scanner: Scanner,
         classes: Classes,
         cache: EncodeCache | None = None,
-        serde: SerializerProtocol | None = None,
+        serde: Serializer | None = None,
     ) -> None:
-        self._vault, self._scanner, self._classes = vault, scanner, classes
+        self._vault = vault
+        self._scanner = scanner
+        self._classes = classes
         self._cache = cache or EncodeCache()
         self.serde = serde
 
     def encode(self, value: Any, where: str, path: Path) -> Json:
+        """A value as it is stored. Raises `EncodingError`, or the serializer's own error, if it cannot be."""
         if self.serde is None:
             return self.encode_clear(value, where, path)
         try:
@@ -51,25 +64,33 @@ class Codec:
         try:
             return Encoder(self._vault, self._scanner, self._classes, self._cache).encode(value, 0)
         except CodecFault as fault:
-            full, cause = (*path, *reversed(fault.steps)), str(fault)
+            path = (*path, *reversed(fault.steps))
+            cause = fault.cause
+            fix = fault.fix
         except RecursionError:
-            full, cause = path, f"is nested too deeply (the limit is {MAX_NESTING} levels), or holds itself"
-        raise EncodingError(f"{where}: {format_path(full[:12])} {cause}. Nothing was saved.", full)
+            cause = f"is nested too deeply (the limit is {MAX_NESTING} levels), or holds itself"
+            fix = "Store a flatter value."
+        shown = format_path(path[:_PATH_STEPS_SHOWN])
+        raise EncodingError(f"{shown} {cause}.", path, where=where, fix=f"{fix} Nothing was saved.")
 
     def decode(self, value: Json, where: str, path: Path) -> Any:
+        """The Python value that stored JSON stands for.
+
+        Raises:
+            MissingError: This program lacks a class, a package or the serializer.
+            PastLimitError: The value has too many items, or is nested too deeply.
+            SchemaError: A tag is malformed.
+        """
         decoder = Decoder(self._vault, self._classes, self._cache)
         try:
             if tag_of(value) == "opaque":
-                return self._open(value, decoder)
+                return self._deserialize(value, decoder)
             return decoder.decode(value)
         except CodecFault as fault:
-            full = (*path, *reversed(fault.steps))
-            cause = f"{format_path(full)} {fault}."
-            if isinstance(fault, MissingFault):
-                raise MissingError(cause, where=where, fix=fault.fix) from fault.__cause__
-            raise SchemaError(cause, full, where=where, fix=fault.fix) from fault.__cause__
+            raise _decoding_error(fault, where, path) from fault.__cause__
         except RecursionError:
-            raise SchemaError(f"{where}: {format_path(path)} is nested past the limit.", path) from None
+            cause = f"{format_path(path)} is nested past the limit."
+            raise PastLimitError(cause, path, where=where, fix=RESTORE) from None
 
     def decode_opaque(self, value: Json, where: str) -> Json:
         """A value as it would be stored without the user's serializer."""
@@ -77,18 +98,28 @@ class Codec:
             return value
         return self.encode_clear(self.decode(value, where, ("values",)), where, ("values",))
 
-    def _open(self, value: Json, decoder: Decoder) -> Any:
-        kind, data = value.get("format"), decoder.decode(value.get("data"))
+    def _deserialize(self, value: Json, decoder: Decoder) -> Any:
+        """Read an opaque value with the user's serializer."""
+        kind = value.get("format")
+        data = decoder.decode(value.get("data"))
         if type(kind) is not str or type(data) is not bytes:
-            raise CodecFault('is an opaque value without its "format" or "data"')
+            raise CodecFault('is an opaque value without its "format" or "data"', RESTORE)
         if self.serde is None:
             raise MissingFault(f"was stored by another serializer ({kind})", "Pass that one as RepoSaver(serde=...).")
-        # It would hand such a value to the official serializer, which imports what the bytes name.
-        if isinstance(self.serde, EncryptedSerializer) and "+" not in kind:
-            raise CodecFault(f"is not encrypted ({kind}), so this program did not write it. Restore it from git")
+        registry.check_opaque(self.serde, kind)
         try:
             return self.serde.loads_typed((kind, data))
         except Exception as error:
             raise MissingFault(
                 f"cannot be read by {type(self.serde).__name__} ({error})", "Check the serializer and its key."
             ) from error
+
+
+def _decoding_error(fault: CodecFault, where: str, path: Path) -> MissingError | SchemaError:
+    path = (*path, *reversed(fault.steps))
+    cause = f"{format_path(path)} {fault.cause}."
+    if isinstance(fault, MissingFault):
+        return MissingError(cause, where=where, fix=fault.fix)
+    if isinstance(fault, PastLimitFault):
+        return PastLimitError(cause, path, where=where, fix=fault.fix)
+    return SchemaError(cause, path, where=where, fix=fault.fix)

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
-from .classes import CodecFault, MissingFault
+from .base import CodecFault, MissingFault, TagCodec
 
 _FACTORIES: dict[str | None, Any] = {None: None} | {
     cls.__name__: cls for cls in (list, dict, set, int, float, str, bool, tuple, deque, Counter, Decimal)
@@ -26,28 +26,19 @@ _FACTORIES: dict[str | None, Any] = {None: None} | {
 _READABLE_ITEMS = 1024
 
 
-class Leaf(NamedTuple):
-    """`parts` gives the tag's keys as Python values, and `build` takes them back as keyword arguments."""
-
-    tag: str
-    cls: type
-    parts: Callable[[Any], dict[str, Any]]
-    build: Callable[..., Any]
-
-
-def _as_text(tag: str, cls: type, parse: Callable[[str], Any] | None = None) -> Leaf:
+def _as_text(tag: str, cls: type, parse: Callable[[str], Any] | None = None) -> TagCodec:
     def build(value: str) -> Any:
         return (parse or cls)(_typed(value, str))
 
-    return Leaf(tag, cls, lambda value: {"value": str(value)}, build)
+    return TagCodec(tag, cls, lambda value: {"value": str(value)}, build)
 
 
-def _as_items(tag: str, cls: type) -> Leaf:
-    return Leaf(tag, cls, lambda value: {"items": list(value)}, lambda items: cls(_typed(items, list)))
+def _as_items(tag: str, cls: type) -> TagCodec:
+    return TagCodec(tag, cls, lambda value: {"items": list(value)}, lambda items: cls(_typed(items, list)))
 
 
-def _as_pairs(tag: str, cls: type) -> Leaf:
-    return Leaf(tag, cls, lambda value: {"items": _pairs(value)}, lambda items: cls(_from_pairs(items)))
+def _as_pairs(tag: str, cls: type) -> TagCodec:
+    return TagCodec(tag, cls, lambda value: {"items": _pairs(value)}, lambda items: cls(_from_pairs(items)))
 
 
 class Verbatim(NamedTuple):
@@ -96,14 +87,14 @@ def _zone_parts(zone: dt.timezone) -> dict[str, Any]:
 
 def _zone_key(zone: ZoneInfo) -> dict[str, Any]:
     if zone.key is None:
-        raise CodecFault("has a time zone that was read from a file. Use ZoneInfo(key)")
+        raise CodecFault("has a time zone that was read from a file", "Use ZoneInfo(key).")
     return {"value": zone.key}
 
 
 def _defaultdict_parts(value: defaultdict[Any, Any]) -> dict[str, Any]:
     name = getattr(value.default_factory, "__name__", None)
     if _FACTORIES.get(name) is not value.default_factory:
-        raise CodecFault("is a defaultdict whose factory is a function, and no file may name one. Store dict(value)")
+        raise CodecFault("is a defaultdict whose factory is a function, and no file may name one", "Store dict(value).")
     return {"factory": name, "items": _pairs(value)}
 
 
@@ -117,8 +108,8 @@ def _fraction(value: str) -> Fraction:
     return Fraction(int(top), int(bottom or 1))
 
 
-_LEAVES = (
-    Leaf("int", int, _int_text, lambda value: int(value, 0)),
+BUILTINS = (
+    TagCodec("int", int, _int_text, lambda value: int(value, 0)),
     _as_text("float", float),
     _as_text("complex", complex),
     _as_text("decimal", Decimal),
@@ -134,68 +125,66 @@ _LEAVES = (
     _as_text("ipv6_address", ipaddress.IPv6Address),
     _as_text("ipv6_interface", ipaddress.IPv6Interface),
     _as_text("ipv6_network", ipaddress.IPv6Network),
-    Leaf(
+    TagCodec(
         "bytes",
         bytes,
         lambda v: {"base64": Verbatim(b64encode(v).decode())},
         lambda base64: b64decode(base64, validate=True),
     ),
-    Leaf("bytearray", bytearray, lambda v: {"value": bytes(v)}, lambda value: bytearray(_typed(value, bytes))),
-    Leaf("memoryview", memoryview, lambda v: {"value": bytes(v)}, lambda value: memoryview(value)),
+    TagCodec("bytearray", bytearray, lambda v: {"value": bytes(v)}, lambda value: bytearray(_typed(value, bytes))),
+    TagCodec("memoryview", memoryview, lambda v: {"value": bytes(v)}, lambda value: memoryview(value)),
     _as_items("tuple", tuple),
     _as_items("set", set),
     _as_items("frozenset", frozenset),
     _as_pairs("dict", dict),
     _as_pairs("ordered_dict", OrderedDict),
     _as_pairs("counter", Counter),
-    Leaf(
+    TagCodec(
         "defaultdict",
         defaultdict,
         _defaultdict_parts,
         lambda factory, items: defaultdict(_FACTORIES[factory], _from_pairs(items)),
     ),
-    Leaf(
+    TagCodec(
         "deque",
         deque,
         lambda v: {"maxlen": v.maxlen, "items": list(v)},
         lambda items, maxlen=None: deque(_typed(items, list), maxlen),
     ),
-    Leaf(
+    TagCodec(
         "range",
         range,
         lambda v: {"start": v.start, "stop": v.stop, "step": v.step},
         lambda start, stop, step: range(start, stop, step),
     ),
-    Leaf("datetime", dt.datetime, _moment_parts, _moment(dt.datetime)),
-    Leaf("time", dt.time, _moment_parts, _moment(dt.time)),
-    Leaf(
+    TagCodec("datetime", dt.datetime, _moment_parts, _moment(dt.datetime)),
+    TagCodec("time", dt.time, _moment_parts, _moment(dt.time)),
+    TagCodec(
         "timedelta",
         dt.timedelta,
         lambda v: {"days": v.days, "seconds": v.seconds, "microseconds": v.microseconds},
         dt.timedelta,
     ),
-    Leaf("timezone", dt.timezone, _zone_parts, dt.timezone),
-    Leaf("zoneinfo", ZoneInfo, _zone_key, lambda value: ZoneInfo(value)),
-    Leaf(
+    TagCodec("timezone", dt.timezone, _zone_parts, dt.timezone),
+    TagCodec("zoneinfo", ZoneInfo, _zone_key, lambda value: ZoneInfo(value)),
+    TagCodec(
         "regex",
         re.Pattern,
         lambda v: {"value": v.pattern, "flags": v.flags},
         lambda value, flags: re.compile(value, flags & ~re.DEBUG),
     ),
 )
-BUILTIN_BY_CLASS = {leaf.cls: leaf for leaf in _LEAVES}
-BUILTIN_BY_TAG = {leaf.tag: leaf for leaf in _LEAVES}
 
 
 def array_parts(numpy: Any, value: Any) -> tuple[str, dict[str, Any]]:
     if isinstance(value, numpy.ndarray) and type(value) is not numpy.ndarray:
         raise CodecFault(
-            f"is a {type(value).__name__}, which would come back a plain array. Store numpy.asarray(value)"
+            f"is a {type(value).__name__}, which would come back a plain array", "Store numpy.asarray(value)."
         )
     array = numpy.asarray(value)
     dtype = array.dtype
     if dtype.hasobject and dtype.kind != "O":
-        raise CodecFault(f"has the dtype {dtype}, which holds pointers. Convert it with astype()")
+        raise CodecFault(f"has the dtype {dtype}, which holds pointers", "Convert it with astype().")
     parts: dict[str, Any] = {"dtype": numpy.lib.format.dtype_to_descr(dtype)}
     is_number = dtype.kind in "biuf" and dtype.itemsize <= 8
     if isinstance(value, numpy.generic):

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from .._core.json import TAG, Json
-from .langchain import build_model
+from .base import build_model
 
 _MOST_WORDS = 512
 _MOST_CHARACTERS = 16 << 20

@@ -5,31 +5,15 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 from weakref import WeakValueDictionary
 
 from .._core.errors import UsageError
+from .base import MissingFault, name_of
+from .registry import stock_class
 
 # Classes made inside a function can be found in no module.
 _ENCODED: WeakValueDictionary[str, type] = WeakValueDictionary()
-
-
-class CodecFault(Exception):
-    """The message finishes a sentence that starts with the value's path."""
-
-    def __init__(self, cause: str, fix: str = "") -> None:
-        super().__init__(cause)
-        self.fix = fix
-        self.steps: list[str | int] = []
-
-    def at(self, step: str | int) -> CodecFault:
-        self.steps.append(step)
-        return self
-
-
-class MissingFault(CodecFault):
-    """The value is sound, but this program lacks what it takes to rebuild it."""
 
 
 @dataclass(frozen=True)
@@ -42,10 +26,6 @@ class UnloadedObject:
 
     def __hash__(self) -> int:
         return hash((self.tag, self.name))
-
-
-def name_of(cls: type) -> str:
-    return f"{cls.__module__}:{cls.__qualname__}"
 
 
 class Classes:
@@ -68,7 +48,7 @@ class Classes:
 
     def find(self, name: str) -> type | None:
         """The class, or `None` if a stand-in is wanted."""
-        if cls := self._given.get(name) or _stock().get(name):
+        if cls := self._given.get(name) or stock_class(name):
             return cls
         if self._standins:
             return None
@@ -119,16 +99,3 @@ def _nested(module: str, qualname: str) -> type | None:
 def _only(classes: Iterable[type]) -> type | None:
     matches = list(classes)
     return matches[0] if len(matches) == 1 else None
-
-
-@cache
-def _stock() -> dict[str, type]:
-    from langchain_core.documents import Document
-    from langchain_core.messages import BaseMessage, BaseMessageChunk
-    from langgraph import types
-    from langgraph.store.base import GetOp, Item, SearchItem
-    from pydantic import Secret, SecretBytes, SecretStr
-
-    graph = (types.Command, types.Overwrite, types.PregelTask, types.StateSnapshot, types.TimeoutPolicy)
-    others = (Document, BaseMessage, BaseMessageChunk, GetOp, Item, SearchItem, Secret, SecretBytes, SecretStr)
-    return {name_of(cls): cls for cls in (*graph, *others)}

@@ -6,27 +6,20 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from langgraph.types import Interrupt, Send
-
 from .._core.errors import RepoCheckpointerError
 from .._core.json import TAG, Json, Record, brief
 from .._core.limits import MAX_ITEMS
 from .._core.secrets import SECRET, Vault
 from .._core.tags import PAIR_TAGS
-from . import objects
-from .builtins import BUILTIN_BY_TAG, build_array, build_scalar
+from . import objects, registry
+from .base import RESTORE, CodecFault, MessageKind, MissingFault, PastLimitFault, build_model
+from .builtins import build_array, build_scalar
 from .cache import EncodeCache
-from .classes import Classes, CodecFault, MissingFault, UnloadedObject
-from .langchain import MESSAGE_BY_TAG, MessageKind, build_model, channel_types
+from .classes import Classes, UnloadedObject
+from .registry import CODEC_BY_TAG, MESSAGE_BY_TAG, PACKAGE_BY_TAG
 
 _OBJECT_TAGS = ("enum", "model", "dataclass", "namedtuple", "subclass", "object")
-_BUILDERS: dict[str, Callable[..., Any]] = {tag: leaf.build for tag, leaf in BUILTIN_BY_TAG.items()} | {
-    "send": lambda node, arg, timeout=None: Send(node, arg, timeout=timeout),
-    "interrupt": lambda value, id, **rest: Interrupt(value, id, **rest),
-    "delta_snapshot": lambda value: channel_types().DeltaSnapshot(value),
-    "ndarray": build_array,
-    "numpy": build_scalar,
-}
+_NUMPY_BUILDERS: dict[str, Callable[..., Any]] = {"ndarray": build_array, "numpy": build_scalar}
 _CONTAINERS = (list, dict)
 _PART_TYPES = {"items": list, "shape": list, "unset": list, "fields": dict, "private": dict, "attributes": dict}
 _BYTES_AN_ITEM = 64
@@ -51,8 +44,12 @@ class Decoder:
             return self._fields(value)
         tag = value[TAG]
         if type(tag) is not str:
-            raise CodecFault(f'has {brief(tag)} as its "{TAG}", which must be text')
-        if kind := MESSAGE_BY_TAG.get(tag):
+            raise CodecFault(f'has {brief(tag)} as its "{TAG}", which must be text', RESTORE)
+        kind = MESSAGE_BY_TAG.get(tag)
+        if kind is None and tag in PACKAGE_BY_TAG:
+            registry.load(PACKAGE_BY_TAG[tag])
+            kind = MESSAGE_BY_TAG.get(tag)
+        if kind:
             return self._message(kind, value)
         try:
             return self._tagged(tag, value)
@@ -60,7 +57,7 @@ class Decoder:
             raise
         except Exception as error:
             # Builders are given whatever the file holds, and each has its own way to object.
-            raise CodecFault(f"is not a valid {brief(tag)} value: {brief(value)} ({error})") from error
+            raise CodecFault(f"is not a valid {brief(tag)} value: {brief(value)} ({error})", RESTORE) from error
 
     def _list(self, value: list[Json]) -> list[Any]:
         known, decode = self._cache.decoded.get, self.decode
@@ -88,9 +85,9 @@ class Decoder:
         del given[TAG]
         names = set(given)
         if not kind.required <= names:
-            raise CodecFault(f"is a message without its {min(kind.required - names)!r}")
+            raise CodecFault(f"is a message without its {min(kind.required - names)!r}", RESTORE)
         fields = kind.defaults.copy()
-        for name, make in kind.fresh:
+        for name, make in kind.factories:
             fields[name] = make()
         fields.update(given)
         extra = {}
@@ -108,16 +105,18 @@ class Decoder:
         parts = self._fields(value)
         del parts[TAG]
         _check_parts(tag, parts)
-        if tag in _BUILDERS:
-            built = _BUILDERS[tag](**parts)
-            if tag in ("ndarray", "numpy"):
-                # A wide dtype pads each item.
-                self._count_bytes(getattr(built, "nbytes", 0))
+        if tag in CODEC_BY_TAG:
+            return CODEC_BY_TAG[tag].build(**parts)
+        if tag in _NUMPY_BUILDERS:
+            built = _NUMPY_BUILDERS[tag](**parts)
+            # A wide dtype pads each item.
+            self._count_bytes(getattr(built, "nbytes", 0))
             return built
         if tag not in _OBJECT_TAGS:
             raise CodecFault(
                 f'has the unknown "{TAG}" {brief(tag)}. A dict of your own with that key is written '
-                f'{{"{TAG}": "dict", "items": [[key, value], ...]}}'
+                f'{{"{TAG}": "dict", "items": [[key, value], ...]}}',
+                RESTORE,
             )
         name = parts.pop("class")
         cls = self._classes.find(str.__str__(name))
@@ -164,4 +163,4 @@ def _check_parts(tag: str, parts: dict[str, Any]) -> None:
 
 
 def _too_large() -> CodecFault:
-    return CodecFault(f"is past the limit of {MAX_ITEMS:,} items in one value")
+    return PastLimitFault(f"is past the limit of {MAX_ITEMS:,} items in one value", RESTORE)

@@ -9,16 +9,15 @@ import re
 import sys
 from typing import Any, NamedTuple
 
-from langgraph.types import Interrupt, Send
-
 from .._core.json import TAG, Json, Record, dumps
 from .._core.limits import MAX_ITEMS, MAX_NESTING, MAX_VALUE_BYTES
 from .._core.secrets import SECRET, Scanner, Vault, may_be_named_secret, names_secret
-from . import objects
-from .builtins import BUILTIN_BY_CLASS, Verbatim, array_parts
+from . import objects, registry
+from .base import CodecFault, MessageKind
+from .builtins import Verbatim, array_parts
 from .cache import CachedItem, EncodeCache, fingerprint
-from .classes import Classes, CodecFault, UnloadedObject
-from .langchain import MESSAGE_BY_CLASS, MessageKind, channel_types
+from .classes import Classes, UnloadedObject
+from .registry import CODEC_BY_CLASS, MESSAGE_BY_CLASS, REFUSALS
 
 _SURROGATE = re.compile("([\ud800-\udfff])")
 _MEMO_DICTS_FROM = 8
@@ -55,7 +54,11 @@ class Encoder:
             return self._list(value, depth + 1)
         if cls is dict and TAG not in value and (fields := self._fields(value, depth + 1)) is not None:
             return fields
-        if (kind := MESSAGE_BY_CLASS.get(cls)) and (message := self._message(kind, value, depth + 1)):
+        kind = MESSAGE_BY_CLASS.get(cls)
+        if kind is None and cls not in CODEC_BY_CLASS:
+            registry.load_for_class(cls)
+            kind = MESSAGE_BY_CLASS.get(cls)
+        if kind and (message := self._message(kind, value, depth + 1)):
             return message
         self._tagged += 1
         return self._other(value, depth)
@@ -74,7 +77,7 @@ class Encoder:
 
     def _scan(self, text: str) -> Json:
         if len(text) > MAX_VALUE_BYTES:
-            raise CodecFault(f"is past the limit of {MAX_VALUE_BYTES >> 20} MB for one value. Store a path to it")
+            raise CodecFault(f"is past the limit of {MAX_VALUE_BYTES >> 20} MB for one value", "Store a path to it.")
         vault = self._vault
         secrets = self._scanner.find(text) if vault else []
         if vault and vault.missing and (kept := vault.placeholders(text)):
@@ -97,7 +100,7 @@ class Encoder:
     def _count(self, size: int) -> None:
         self._values += size
         if self._values > MAX_ITEMS:
-            raise CodecFault(f"is past the limit of {MAX_ITEMS:,} items in one value. Store a path to it")
+            raise CodecFault(f"is past the limit of {MAX_ITEMS:,} items in one value", "Store a path to it.")
 
     def _list(self, value: list[Any], depth: int) -> list[Json]:
         self._count(len(value))
@@ -190,7 +193,7 @@ class Encoder:
         else:
             tag, parts = self._take_apart(value, depth)
         if tag == "bytes" and len(value) > MAX_VALUE_BYTES:
-            raise CodecFault(f"is past the limit of {MAX_VALUE_BYTES >> 20} MB for one value. Store a path to it")
+            raise CodecFault(f"is past the limit of {MAX_VALUE_BYTES >> 20} MB for one value", "Store a path to it.")
         if tag in ("dict", "ordered_dict", "defaultdict"):
             parts["items"] = [[key, self._under(key, item)] for key, item in parts["items"]]
         encoded = {TAG: tag}
@@ -206,26 +209,19 @@ class Encoder:
         return encoded
 
     def _take_apart(self, value: Any, depth: int) -> tuple[str, dict[str, Any]]:
-        cls, special = type(value), channel_types()
-        if leaf := BUILTIN_BY_CLASS.get(cls):
-            return leaf.tag, leaf.parts(value)
-        if cls is Send:
-            return "send", _without_none({"node": value.node, "arg": value.arg}, timeout=value.timeout)
-        if cls is Interrupt:
-            schema = getattr(value, "response_schema", None)
-            return "interrupt", _without_none({"value": value.value, "id": value.id}, response_schema=schema)
-        if cls is special.DeltaSnapshot:
-            return "delta_snapshot", {"value": value.value}
+        cls = type(value)
+        if codec := CODEC_BY_CLASS.get(cls):
+            return codec.tag, codec.parts(value)
         if cls is UnloadedObject:
             return value.tag, {"class": value.name, **value.parts}
-        if cls is special.TranscriptWrite:
-            raise CodecFault("is a transcript write, which only a checkpoint's channel can hold")
+        if cls in REFUSALS:
+            raise CodecFault(*REFUSALS[cls])
         if tag := objects.tag_for(cls):
             parts = objects.parts_of(tag, value, lambda item: self._can_encode(item, depth + 1))
             return tag, {"class": self._classes.remember(cls), **parts}
         raise CodecFault(
-            f"is a {cls.__module__}.{cls.__qualname__}, which cannot be stored. Use plain data, a dataclass "
-            "or a pydantic model, or pass a serializer as RepoSaver(serde=...)"
+            f"is a {cls.__module__}.{cls.__qualname__}, which cannot be stored",
+            "Use plain data, a dataclass or a pydantic model, or pass a serializer as RepoSaver(serde=...).",
         )
 
     def _can_encode(self, value: Any, depth: int) -> bool:
@@ -246,7 +242,3 @@ class Encoder:
 def _split_surrogates(text: str) -> list[Json]:
     """JSON readers disagree about lone surrogates, so they are stored as numbers."""
     return [ord(piece) if i % 2 else piece for i, piece in enumerate(_SURROGATE.split(text)) if piece]
-
-
-def _without_none(parts: dict[str, Any], **optional: Any) -> dict[str, Any]:
-    return parts | {name: value for name, value in optional.items() if value is not None}

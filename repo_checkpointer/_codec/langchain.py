@@ -1,53 +1,88 @@
-"""LangChain's messages, which get short tags of their own and leave out their defaults."""
+"""How LangChain's and LangGraph's values are stored. This is the only part of the codec that imports either.
+
+Each function imports what it needs, so a program that uses only messages loads no LangGraph.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import cache
 from types import SimpleNamespace
 from typing import Any
 
-from langchain_core import messages
-from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic import TypeAdapter, ValidationError
 
 from .._core.json import brief
 from .._core.schema import SchemaFault
-
-# The slots' own setters: a long chat builds thousands of messages at each turn.
-_set_fields, _set_given, _set_extra, _set_private = (
-    vars(BaseModel)[name].__set__
-    for name in ("__dict__", "__pydantic_fields_set__", "__pydantic_extra__", "__pydantic_private__")
-)
+from .base import CodecFault, Extension, MessageKind, Serializer, TagCodec
 
 
-class MessageKind:
-    def __init__(self, tag: str, cls: type[BaseModel]) -> None:
-        self.tag, self.cls = tag, cls
-        fields = cls.model_fields
-        self.required = frozenset(name for name, field in fields.items() if field.is_required())
-        self.defaults = {
-            name: None if name in self.required else field.get_default(call_default_factory=True)
-            for name, field in fields.items()
-        }
-        # Each message needs its own empty lists and dicts.
-        self.fresh: list[tuple[str, Callable[[], Any]]] = [
-            (name, type(value)) for name, value in self.defaults.items() if type(value) in (list, dict)
-        ]
+def langchain_extension() -> Extension:
+    """Messages and documents."""
+    from langchain_core.documents import Document
+    from langchain_core.messages import BaseMessage, BaseMessageChunk
+
+    return Extension(messages=list(message_kinds().values()), stock_classes=(Document, BaseMessage, BaseMessageChunk))
 
 
-def build_model(cls: type[Any], fields: dict[str, Any], given: set[str], extra: dict[str, Any] | None) -> Any:
-    """A pydantic model with exactly these fields. No validator runs."""
-    model = object.__new__(cls)
-    _set_fields(model, fields)
-    _set_given(model, given)
-    _set_extra(model, extra)
-    _set_private(model, None)
-    return model
+def langgraph_extension() -> Extension:
+    """The values that steer a graph, and what its channels and its store hand out."""
+    from langgraph import types
+    from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
+    from langgraph.store.base import GetOp, Item, SearchItem
+
+    def check_encrypted(serde: Serializer, kind: str) -> None:
+        # It would hand such a value to the official serializer, which imports what the bytes name.
+        if "+" not in kind and isinstance(serde, EncryptedSerializer):
+            raise CodecFault(f"is not encrypted ({kind}), so this program did not write it", "Restore it from git.")
+
+    def build_send(node: str, arg: Any, timeout: Any = None) -> Any:
+        return types.Send(node, arg, timeout=timeout)
+
+    def build_interrupt(value: Any, id: str, **rest: Any) -> Any:
+        return types.Interrupt(value, id, **rest)
+
+    snapshot = channel_types().DeltaSnapshot
+    return Extension(
+        tags=(
+            TagCodec("send", types.Send, _send_parts, build_send),
+            TagCodec("interrupt", types.Interrupt, _interrupt_parts, build_interrupt),
+            TagCodec("delta_snapshot", snapshot, lambda delta: {"value": delta.value}, lambda value: snapshot(value)),
+        ),
+        stock_classes=(
+            *(types.Command, types.Overwrite, types.PregelTask, types.StateSnapshot, types.TimeoutPolicy),
+            *(GetOp, Item, SearchItem),
+        ),
+        refusals={
+            channel_types().TranscriptWrite: (
+                "is a transcript write, which only a checkpoint's channel can hold",
+                "Store its entries instead.",
+            )
+        },
+        opaque_checks=(check_encrypted,),
+    )
 
 
-MESSAGE_BY_TAG = {
-    kind.tag: kind
-    for kind in (
+def _send_parts(send: Any) -> dict[str, Any]:
+    parts = {"node": send.node, "arg": send.arg}
+    if send.timeout is not None:
+        parts["timeout"] = send.timeout
+    return parts
+
+
+def _interrupt_parts(interrupt: Any) -> dict[str, Any]:
+    parts = {"value": interrupt.value, "id": interrupt.id}
+    schema = getattr(interrupt, "response_schema", None)  # Older releases lack it.
+    if schema is not None:
+        parts["response_schema"] = schema
+    return parts
+
+
+@cache
+def message_kinds() -> dict[str, MessageKind]:
+    """LangChain's own classes of messages, by tag. A subclass of one is stored as any other pydantic model."""
+    from langchain_core import messages
+
+    kinds = (
         MessageKind("human", messages.HumanMessage),
         MessageKind("ai", messages.AIMessage),
         MessageKind("system", messages.SystemMessage),
@@ -62,26 +97,29 @@ MESSAGE_BY_TAG = {
         MessageKind("chat_chunk", messages.ChatMessageChunk),
         MessageKind("function_chunk", messages.FunctionMessageChunk),
     )
-}
-MESSAGE_BY_CLASS: dict[type, MessageKind] = {kind.cls: kind for kind in MESSAGE_BY_TAG.values()}
+    return {kind.tag: kind for kind in kinds}
 
 
 def message_fault(tag: str, fields: dict[str, Any]) -> SchemaFault | None:
     """What is wrong with a message's fields, if anything."""
-    cls: Any = MESSAGE_BY_TAG[tag].cls
+    cls: Any = message_kinds()[tag].cls
     for name, value in fields.items():
-        if name in cls.model_fields and name != "type":
-            try:
-                TypeAdapter(cls.model_fields[name].annotation).validate_python(value, strict=True)
-            except ValidationError as error:
-                wish = error.errors()[0]["msg"].removeprefix("Input ").lower()
-                return SchemaFault((name,), f"is {brief(value)}, which a message cannot hold there ({wish})", "type")
+        if name not in cls.model_fields or name == "type":
+            continue
+        try:
+            TypeAdapter(cls.model_fields[name].annotation).validate_python(value, strict=True)
+        except ValidationError as error:
+            wanted = error.errors()[0]["msg"].removeprefix("Input ").lower()
+            return SchemaFault((name,), f"is {brief(value)}, which a message cannot hold there ({wanted})", "type")
     return None
 
 
 @cache
 def channel_types() -> SimpleNamespace:
-    """The values that delta and transcript channels hand to a saver. Older releases lack transcripts."""
+    """The classes of the values that delta and transcript channels hand to a saver.
+
+    Older releases of LangGraph lack transcripts. There, a class that no value has stands in for each.
+    """
     from langgraph.checkpoint import base
     from langgraph.checkpoint.serde import types
 

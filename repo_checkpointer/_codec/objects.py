@@ -20,8 +20,7 @@ from pydantic import AnyUrl, BaseModel
 from pydantic_core import PydanticUndefined
 
 from .._core.json import ABSENT
-from .classes import CodecFault, MissingFault, name_of
-from .langchain import build_model
+from .base import CodecFault, MissingFault, build_model, name_of
 
 _set = object.__setattr__
 
@@ -72,7 +71,7 @@ def parts_of(tag: str, value: Any, can_encode: Callable[[Any], bool]) -> dict[st
         return {"fields": attributes}
     if tag == "subclass":
         if getattr(value, "default_factory", None) or getattr(value, "maxlen", None):
-            raise CodecFault(f"is a {cls.__name__}, whose settings cannot be stored. Store the plain collection")
+            raise CodecFault(f"is a {cls.__name__}, whose settings cannot be stored", "Store the plain collection.")
         base = _base_of(cls)
         parts = {"value": _new_time(base, base, value) if base in _TIMES else base(value)}
         if _is_struct(cls):
@@ -81,7 +80,7 @@ def parts_of(tag: str, value: Any, can_encode: Callable[[Any], bool]) -> dict[st
             _build_subclass(cls, base() if base in _MUTABLE else parts["value"], attributes)
         except TypeError:
             raise CodecFault(
-                f"is a {name_of(cls)}, which could not be rebuilt. Store a plain {base.__name__}"
+                f"is a {name_of(cls)}, which could not be rebuilt", f"Store a plain {base.__name__}."
             ) from None
     else:
         names = [field.name for field in dataclasses.fields(value)]

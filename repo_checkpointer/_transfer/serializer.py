@@ -22,13 +22,14 @@ from langgraph.types import Interrupt, Send
 from pydantic import BaseModel, ValidationError
 
 from .._codec import Classes, UnloadedObject
+from .._codec.base import name_of
 from .._codec.builtins import build_array
-from .._codec.classes import name_of
-from .._codec.langchain import MESSAGE_BY_CLASS, channel_types
+from .._codec.langchain import channel_types, message_kinds
 from .._core.errors import CorruptionError, MissingError
 
 _OFFICIAL = wire.JsonPlusSerializer(allowed_msgpack_modules=None)
 _STOCK = Classes(standins=True)
+_MESSAGE_CLASSES = frozenset(kind.cls for kind in message_kinds().values())
 _SECRET_CLASS = re.compile(r"Secret(?:Str|Bytes)$|:Secret(?:\[|$)")
 _OWN_WAY = "Copy it in your program, with copy_threads() and a saver that has your serializer"
 
@@ -40,7 +41,7 @@ def _hashable(item: Any) -> Any:
 _ADDRESSES = (getattr(ipaddress, f"IPv{v}{kind}") for v in "46" for kind in ("Address", "Interface", "Network"))
 _PLAIN = (dt.date, dt.time, dt.timedelta, dt.timezone, Decimal, UUID, ZoneInfo, deque, Interrupt, *_ADDRESSES)
 _CALLABLE: dict[str, Callable[..., Any]] = {
-    **{name_of(cls): cls for cls in (*_PLAIN, *MESSAGE_BY_CLASS)},
+    **{name_of(cls): cls for cls in (*_PLAIN, *_MESSAGE_CLASSES)},
     **{f"{module}:PosixPath": pathlib.Path for module in ("pathlib", "pathlib._local")},
     "builtins:set": lambda items: set(map(_hashable, items)),
     "builtins:frozenset": lambda items: frozenset(map(_hashable, items)),
@@ -148,7 +149,7 @@ def _lowered(value: Any) -> Any:
         return _ext(wire.EXT_CONSTRUCTOR_POS_ARGS, name_of(cls), [value.node, _lowered(value.arg), *timeout])
     if isinstance(value, Item):
         return _ext(wire.EXT_PYDANTIC_V1, name_of(cls), _lowered(value.dict()))
-    if cls in MESSAGE_BY_CLASS or cls is Interrupt or _STOCK.find(name_of(cls)):
+    if cls in _MESSAGE_CLASSES or cls is Interrupt or _STOCK.find(name_of(cls)):
         if isinstance(value, BaseModel):
             return _model(name_of(cls), dict(value))
         if (fields := _fields_of(value)) is not None:

@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field
 
 from repo_checkpointer import EncodingError, MissingError, RepoSaver, SchemaError, UsageError
 from tests.codec import kinds
-from tests.internals import ABSENT, Classes, Codec, Scanner, Vault
+from tests.internals import ABSENT, Classes, Codec, PastLimitError, Scanner, Vault
 from tests.support import ROOT, config, latest_values, put
 
 
@@ -202,3 +202,10 @@ def test_one_class_will_do_for_types(folder, value):
     assert latest_values(strict) == {"x": value}
     with pytest.raises(UsageError, match="types= takes classes"):
         RepoSaver(folder, types=value)
+
+
+def test_a_stored_value_past_a_limit_has_an_error_of_its_own():
+    with pytest.raises(PastLimitError, match=r"file: values\.x is nested past the limit"):
+        decode(nested(5000))
+    with pytest.raises(PastLimitError, match=r"file: values\.x\[\d+\] is past the limit of 16,777,216 items"):
+        decode([[None] * ((32 << 20) + 1)])

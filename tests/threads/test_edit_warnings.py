@@ -11,8 +11,8 @@ from pydantic import BaseModel
 
 from repo_checkpointer import ConflictError, MissingError, RepoSaver, SchemaError
 from tests.cli.stories import error, out, squeezed
-from tests.threads.test_edits import YES, assert_refused, replace_text, run_the_command_in
 from tests.support import Order, approval_graph, calls_then_answers, config, edit_snapshot, latest_values, put
+from tests.threads.test_edits import YES, assert_refused, replace_text, run_the_command_in
 
 
 def sending(saver, args):
