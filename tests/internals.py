@@ -30,7 +30,7 @@ HOMES = {
     "seal": "_store.lines:seal",
     "check_documents": "_maintenance.documents:check_documents",
     "patch_between": "_memory.events:patch_between",
-    "draw": "_views.html:draw",
+    "draw": "_views.report:draw",
     "Namespace": "_langgraph.runs:Namespace",
     "progress_of": "_langgraph.runs:progress_of",
     "Scanner": "_core.secrets:Scanner",

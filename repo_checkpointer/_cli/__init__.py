@@ -1,4 +1,7 @@
-"""The `repo-checkpointer` command."""
+"""The `repo-checkpointer` command. A command's docstring is its `--help` text.
+
+`--help` loads every command's module, so a command imports what is slow to load, such as LangGraph, when it runs.
+"""
 
 from __future__ import annotations
 
@@ -46,8 +49,9 @@ class _Commands(click.Group):
     def resolve_command(
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
+        """Find the command to run, and let it take negative numbers as arguments."""
         name, command, rest = super().resolve_command(ctx, args)
-        # The step -1, or a chat's id such as -1001, is an argument and no option.
+        # Such as the step -1, or a chat's id such as -1001.
         if command and any(re.fullmatch(r"-[0-9]+", word) for word in rest):
             command = copy.copy(command)
             command.context_settings = {**command.context_settings, "ignore_unknown_options": True}

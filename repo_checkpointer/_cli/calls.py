@@ -1,23 +1,28 @@
-"""`calls` and `resolve`: the ledger."""
+"""`calls` and `resolve`: listing the ledger's calls, and settling one that is in doubt."""
 
 from __future__ import annotations
 
 import sys
-from typing import Any
+from typing import TYPE_CHECKING
 
 import click
 
-from .._core.errors import SchemaError, UsageError
-from .._core.json import Json, Record, parse_edited, tag_of
+from .._core.errors import SchemaError, UsageError, reworded
+from .._core.json import Json, parse_edited, tag_of
 from .._core.process import user_name
 from .._core.text import age, inline, safe, signature
 from .._ledger.calls import STATUSES
 from .._store.attachments import Attachments
 from .._store.store import Store
-from .._views.calls import SHORT_ID, call_view, outcome
+from .._views.calls import SHORT_ID, CallView, call_view, outcome
 from .context import Context, pass_context
 from .output import echo, echo_json, json_option, spinner
 from .page import Page, Part, status
+
+if TYPE_CHECKING:
+    from .._codec import Codec
+
+_VALUE_WIDTH = 80
 
 
 @click.command()
@@ -35,10 +40,14 @@ def calls_command(context: Context, thread_id: str | None, statuses: tuple[str, 
     calls = [call_view(entry) for entry in entries if not statuses or entry.status in statuses]
     if as_json:
         echo_json(calls)
-        return
-    if not calls:
+    elif calls:
+        _print_calls(context, calls)
+    else:
         echo("No call matches." if entries else "No call is recorded.", err=True)
-        return
+
+
+def _print_calls(context: Context, calls: list[CallView]) -> None:
+    """The table and, for a person at a terminal, how to settle what is in doubt."""
     page = Page()
     page.table(("CALL", "STATUS", "AGE", "THREAD", "TOOL AND OUTCOME"), [*map(_cells, calls)], right=("AGE",))
     if sys.stdout.isatty() and any(call["status"] == "in_doubt" for call in calls):
@@ -47,8 +56,8 @@ def calls_command(context: Context, thread_id: str | None, statuses: tuple[str, 
             page.line((f"{context.command('resolve', 'CALL')} {verdict}", "cyan"), indent=2)
 
 
-def _cells(call: Record) -> list[Part]:
-    what = f"{signature(call['tool'], call['args'], 80)}  {outcome(call, 80)}"
+def _cells(call: CallView) -> list[Part]:
+    what = f"{signature(call['tool'], call['args'], _VALUE_WIDTH)}  {outcome(call, _VALUE_WIDTH)}"
     return [
         (call["id"][:SHORT_ID], "yellow"),
         status(call["status"]),
@@ -78,33 +87,36 @@ def resolve_command(
         raise click.UsageError("A call that did not happen has no --result.")
     if by is not None and (not by or safe(by) != by):
         raise click.UsageError("--by takes a name, in printable characters.")
-    value = None if result is None else _parse(result)
+    value = None if result is None else _parse_result(result)
     record = context.call_store.matching(prefix)[0].record
     if value is not None and tag_of(record["args"]) == "opaque":
         raise UsageError(
-            "This call was stored with the program's own serializer, and --result would be stored in clear. "
-            f"Settle it from the program: saver.ledger.resolve({record['id']!r}, happened=True, result=...)"
+            "This call was stored with the program's own serializer, and --result would be stored in clear.",
+            where="--result",
+            fix=f"Settle it from the program: saver.ledger.resolve({record['id']!r}, happened=True, result=...)",
         )
 
     def encode(attachments: Attachments) -> Json:
         return None if value is None else _codec(context.store, attachments).encode(value, "--result", ("result",))
 
-    call = call_view(context.call_store.resolve(record["id"], happened=happened, result=encode, by=by or user_name()))
-    name = safe(f"{call['id'][:SHORT_ID]}  {signature(call['tool'], call['args'], 80)}")
+    settled = context.call_store.resolve(record["id"], happened=happened, result=encode, by=by or user_name())
+    call = call_view(settled)
+    name = safe(f"{call['id'][:SHORT_ID]}  {signature(call['tool'], call['args'], _VALUE_WIDTH)}")
     if happened:
-        echo(f"{name} happened.\nA retry will not run it, and gets the result {safe(inline(call['result'], 80))}.")
+        returned = safe(inline(call["result"], _VALUE_WIDTH))
+        echo(f"{name} happened.\nA retry will not run it, and gets the result {returned}.")
     else:
         echo(f"{name} did not happen.\nA retry will run it.")
 
 
-def _parse(result: str) -> Json:
+def _parse_result(result: str) -> Json:
     try:
         return parse_edited(result.encode(errors="surrogateescape"), "--result")
     except SchemaError as error:
-        raise UsageError(f"""{error}\nText needs JSON's quotes inside the shell's: --result '"refunded"'""") from None
+        raise reworded(error, fix="""Text needs JSON's quotes inside the shell's: --result '"refunded"'""") from None
 
 
-def _codec(store: Store, attachments: Attachments) -> Any:
+def _codec(store: Store, attachments: Attachments) -> Codec:
     """A codec that needs none of the user's classes."""
     from .._codec import Classes, Codec
 

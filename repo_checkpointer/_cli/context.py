@@ -1,4 +1,4 @@
-"""Finding the store and the thread that a command is about."""
+"""What a command's arguments stand for: the store, a thread, an age."""
 
 from __future__ import annotations
 
@@ -20,24 +20,38 @@ from .._store.store import Store
 from .._threads.thread import Thread, open_thread
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+_MOST_SUGGESTIONS = 3
 
 
 class Context:
+    """The store that a command works on, which is opened on first use. `given` is what `--store` named."""
+
     def __init__(self, location: str | None) -> None:
         self.given = location
         self._opened: Store | None = None
 
     def open(self) -> Store:
         """The store, which need not exist yet."""
-        self._opened = self._opened or Store(self.given or _nearest_store() or DEFAULT_FOLDER)
+        if self._opened is None:
+            self._opened = Store(self.given or _nearest_store() or DEFAULT_FOLDER)
         return self._opened
+
+    def close(self) -> None:
+        if self._opened:
+            self._opened.close()
 
     @cached_property
     def store(self) -> Store:
-        if not self.open().check():
-            where = f"at {self.open().storage.location}" if self.given else "in this folder or above it"
-            raise UsageError(f"There is no store {where}. Name one with --store, or make one with: {command('init')}")
-        return self.open()
+        """The store, which must exist."""
+        store = self.open()
+        if store.check():
+            return store
+        where = store.storage.location if self.given else "this folder"
+        raise UsageError(
+            f"There is no store at {where}." if self.given else f"There is no store in {where} or above it.",
+            where=where,
+            fix=f"Name one with --store, or make one with: {command('init')}",
+        )
 
     @cached_property
     def call_store(self) -> CallStore:
@@ -45,44 +59,49 @@ class Context:
 
     def thread(self, thread_id: str) -> Thread:
         """A thread that exists. Its folder's name will do in place of its id."""
-        store, folder = self.store, thread_folder(thread_id)
+        store = self.store
+        folder = thread_folder(thread_id)
         if store.storage.children(folder) or store.storage.children(local(folder)):
             return open_thread(store, thread_id)
         known = list(self._readable_ids())
         for other in known:
             if thread_folder(other).rpartition("/")[2] == thread_id:
                 return open_thread(store, other)
-        close = [t for t in known if t.lower().startswith(thread_id.lower())] or difflib.get_close_matches(
-            thread_id, known
-        )
-        hint = (
-            f"Did you mean {' or '.join(map(repr, close[:3]))}?"
-            if close
-            else f"List them with: {self.command('threads')}"
-        )
-        raise UsageError(f"There is no thread {thread_id!r}. {hint}")
+        where = f"thread {thread_id!r}"
+        raise UsageError(f"There is no {where}.", where=where, fix=self._suggestion(thread_id, known))
 
     def command(self, *words: str) -> str:
-        """A command line that finds this store when it is pasted into the same shell."""
-        is_needed = self.given and self.given != os.environ.get(STORE_VARIABLE)
-        return command(*(("--store", self.open().storage.location) if is_needed else ()), *words)
+        """A command line that finds this store when it is pasted into the same shell.
+
+        It has `--store` if the person typed that. `Store.command` cannot know, so it names any store but the default,
+        even one that was found above this folder.
+        """
+        if self.given and self.given != os.environ.get(STORE_VARIABLE):
+            return command("--store", self.open().storage.location, *words)
+        return command(*words)
+
+    def _suggestion(self, thread_id: str, known: list[str]) -> str:
+        """The threads that may have been meant, or else how to list all."""
+        close = [other for other in known if other.lower().startswith(thread_id.lower())]
+        close = close or difflib.get_close_matches(thread_id, known)
+        if not close:
+            return f"List them with: {self.command('threads')}"
+        return f"Did you mean {' or '.join(map(repr, close[:_MOST_SUGGESTIONS]))}?"
 
     def _readable_ids(self) -> Iterator[str]:
         for name in self.store.folder_names():
             # These are only for a suggestion. `threads` and `verify` report what is damaged.
             with suppress(CorruptionError, StorageError):
-                if (thread_id := self.store.thread_id_in(f"{THREADS}/{name}")) is not None:
+                thread_id = self.store.thread_id_in(f"{THREADS}/{name}")
+                if thread_id is not None:
                     yield thread_id
-
-    def close(self) -> None:
-        if self._opened:
-            self._opened.close()
 
 
 pass_context = click.make_pass_decorator(Context)
 
 
 def _nearest_store() -> Path | None:
+    """The store in the current folder or above it, or the one that the current folder is inside."""
     here = Path.cwd()
     for folder in (here, *here.parents):
         if (folder / DEFAULT_FOLDER / STORE_FILE).is_file():
@@ -93,9 +112,11 @@ def _nearest_store() -> Path | None:
 
 
 def parse_age(ctx: click.Context, param: click.Parameter, text: str | None) -> timedelta | None:
-    """A callback for an option."""
+    """An option's callback that reads an age, such as `90m` or `7d`."""
     if text is None:
         return None
-    if not (match := re.fullmatch(r"([0-9]{1,8}(?:\.[0-9]+)?) ?([smhdw])", text.strip())):
+    match = re.fullmatch(r"([0-9]{1,8}(?:\.[0-9]+)?) ?([smhdw])", text.strip())
+    if not match:
         raise click.BadParameter(f"{text!r} is not an age. Give a number and s, m, h, d or w, as in 90m or 7d.")
-    return timedelta(**{_UNITS[match[2]]: float(match[1])})
+    number, unit = match.groups()
+    return timedelta(**{_UNITS[unit]: float(number)})

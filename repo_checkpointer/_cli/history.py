@@ -1,4 +1,4 @@
-"""`log` and `diff`: what happened in a thread."""
+"""`log` and `diff`: what happened in a thread, and how two of its checkpoints differ."""
 
 from __future__ import annotations
 
@@ -7,15 +7,17 @@ from contextlib import suppress
 
 import click
 
-from .._core.json import Record
 from .._core.text import clock
-from .._views.checkpoint import diff_view
-from .._views.timeline import Timeline, actor, headline
+from .._views.history import DiffView, StepPointer, diff_view
+from .._views.timeline import ThreadEvent, Timeline, actor, headline
 from .context import Context, pass_context
 from .output import echo, echo_json, json_option
-from .page import Page, padded
+from .page import Page, Part, padded
 
 _POLL_SECONDS = 0.2
+_TIME_WIDTH = 10
+_WIDEST_ACTOR = 24
+_DIFF_VALUE_WIDTH = 300
 _MARK_STYLES = {"checkpoint": "bold blue", "error": "bold red", "refused_edit": "bold red", "interrupt": "bold yellow"}
 
 
@@ -39,56 +41,64 @@ def log_command(
     if as_json and not follow:
         echo_json(events)
         return
-    printer = _print_json if as_json else _LogPrinter(timeline).print
-    printer(events)
+    print_events = _print_json if as_json else _LogPrinter(timeline).print
+    print_events(events)
     with suppress(KeyboardInterrupt):
         while follow:
             time.sleep(_POLL_SECONDS)
-            printer(timeline.news())
+            print_events(timeline.news())
 
 
-def _print_json(events: list[Record]) -> None:
+def _print_json(events: list[ThreadEvent]) -> None:
     for event in events:
         echo_json(event, one_line=True)
 
 
 class _LogPrinter:
-    """Columns only ever widen, so that lines stay aligned while following."""
+    """Prints events, one a line. Columns only ever widen, so that lines stay aligned while following."""
 
     def __init__(self, timeline: Timeline) -> None:
-        self._page, self._timeline = Page(), timeline
-        self._id = self._step = self._actor = 0
+        self._page = Page()
+        self._timeline = timeline
+        self._id_width = 0
+        self._step_width = 2
+        self._actor_width = 0
         self._day = ""
 
-    def print(self, events: list[Record]) -> None:
+    def print(self, events: list[ThreadEvent]) -> None:
         for event in events:
-            self._id = max(self._id, len(event["short_id"]))
-            self._step = max(self._step, len(str(event["step"])), 2)
-            self._actor = min(max(self._actor, len(actor(event))), 24)
+            self._id_width = max(self._id_width, len(event["short_id"]))
+            self._step_width = max(self._step_width, len(str(event["step"])))
+            self._actor_width = min(max(self._actor_width, len(actor(event))), _WIDEST_ACTOR)
         # The latest needs a mark only where it is not the last, as after a merge.
         steps = [event for event in events if event["kind"] == "checkpoint" and not event["ns"]]
-        buried = next((event for event in steps[:-1] if event["checkpoint"] == self._timeline.latest), None)
+        latest = next((event for event in steps[:-1] if event["checkpoint"] == self._timeline.latest), None)
         for event in events:
-            self._line(event, is_latest=event is buried)
+            self._line(event, mark_as_latest=event is latest)
 
-    def _line(self, event: Record, *, is_latest: bool) -> None:
-        day, _, hour = clock(event["at"]).rpartition(" ") if event["at"] else ("", "", "")
+    def _line(self, event: ThreadEvent, *, mark_as_latest: bool) -> None:
+        """An event's line, under the date if it is the first of its day."""
+        when = clock(event["at"]) if event["at"] else ""
+        day, _, time_of_day = when.rpartition(" ")
         if day and day != self._day:
             self._day = day
             self._page.line((f"{day} (UTC)", "bold"))
         is_checkpoint = event["kind"] == "checkpoint"
+        short_id = event["short_id"] if is_checkpoint else ""
         step = str(event["step"]) if is_checkpoint and event["step"] is not None else ""
-        mark, did = headline(event)
-        if is_latest:
+        mark, text = headline(event)
+        if mark_as_latest:
             mark = f"latest, {mark}" if mark else "latest"
-        plain = "" if event["on_latest_branch"] else "dim"
+        if mark:
+            mark += ": " if text else " "
+        faded = "" if event["on_latest_branch"] else "dim"
         self._page.line(
-            (padded(hour, 10), "dim"),
-            (padded(event["short_id"] if is_checkpoint else "", self._id + 2), plain or "yellow"),
-            (f"{step:>{self._step}}  ", "dim" if event["ns"] else plain or "bold"),
-            (padded(actor(event), self._actor) + "  ", plain or "cyan"),
-            (mark and f"{mark}{':' if did else ''} ", _MARK_STYLES.get(event["kind"], "bold magenta")),
-            (did, plain),
+            (padded(time_of_day, _TIME_WIDTH), "dim"),
+            (padded(short_id, self._id_width + 2), faded or "yellow"),
+            (f"{step:>{self._step_width}}  ", "dim" if event["ns"] or faded else "bold"),
+            (padded(actor(event), self._actor_width) + "  ", faded or "cyan"),
+            (mark, _MARK_STYLES.get(event["kind"], "bold magenta")),
+            (text, faded),
             cut=True,
         )
 
@@ -108,12 +118,16 @@ def diff_command(context: Context, thread_id: str, a: str | None, b: str | None,
     view = diff_view(context.thread(thread_id), a, b)
     if as_json:
         echo_json(view)
-        return
+    else:
+        _print_diff(view, full=full)
+
+
+def _print_diff(view: DiffView, *, full: bool) -> None:
     page = Page()
     page.line(*_side("from", view["from"]))
     page.line(*_side("to  ", view["to"]))
     page.line()
-    page.changes(view["changes"], None if full else 300)
+    page.changes(view["changes"], None if full else _DIFF_VALUE_WIDTH)
     if not view["changes"]:
         page.line("No other value differs." if view["not_compared"] else "No value differs.")
     if view["not_compared"]:
@@ -124,7 +138,8 @@ def diff_command(context: Context, thread_id: str, a: str | None, b: str | None,
         echo(f"A hand edit is refused, and so left out: {view['refused_edit']}", err=True)
 
 
-def _side(word: str, side: Record | None) -> list[tuple[str, str]]:
+def _side(word: str, side: StepPointer | None) -> list[Part]:
+    """The line that names one of the two checkpoints."""
     if side is None:
         return [(f"{word}  ", "dim"), ("an empty state", "bold")]
     step = "" if side["step"] is None else f"step {side['step']}  "

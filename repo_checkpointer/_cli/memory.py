@@ -1,4 +1,4 @@
-"""`init` and `memory`: a project's documents."""
+"""`init` and `memory`: setting a project up, and reading and mending its documents."""
 
 from __future__ import annotations
 
@@ -8,9 +8,8 @@ import os
 import click
 
 from .._backends import FileStorage
-from .._core.json import brief
+from .._core.json import Record, brief
 from .._core.text import safe
-from .._maintenance.documents import repair_document
 from .._memory import catalog
 from .._memory.catalog import project_folder, scaffold_project
 from .._memory.checks import BUILT_IN
@@ -28,8 +27,8 @@ def init_command(context: Context) -> None:
     They go in the folder that holds the store, or with a database in this one. What is there already is kept.
     """
     here = os.getcwd() + os.sep
-    for place, is_new in scaffold_project(context.open()):
-        echo(f"{'made' if is_new else 'kept'}  {place.removeprefix(here)}")
+    for path, is_new in scaffold_project(context.open()):
+        echo(f"{'made' if is_new else 'kept'}  {path.removeprefix(here)}")
     git = Git(FileStorage(project_folder(context.open())))
     for name in git.ignored([f"{name}.events.jsonl" for name in BUILT_IN]):
         echo(f"git ignores {name}, which must travel with its document. Add !*.events.jsonl to .gitignore.", err=True)
@@ -43,12 +42,15 @@ def memory_command() -> None:
 @memory_command.command("list")
 @json_option
 @pass_context
-def list_(context: Context, as_json: bool) -> None:
+def memory_list(context: Context, as_json: bool) -> None:
     """List the documents that verify and migrate cover."""
     entries = [catalog.entry(context.store, name) for name in catalog.names(context.store)]
     if as_json:
         echo_json(
-            [{"name": e.name, "location": e.document.where, "schema": e.schema and str(e.schema)} for e in entries]
+            [
+                {"name": entry.name, "location": entry.document.where, "schema": entry.schema and str(entry.schema)}
+                for entry in entries
+            ]
         )
         return
     for entry in entries:
@@ -60,7 +62,7 @@ def list_(context: Context, as_json: bool) -> None:
 @click.option("--version", type=int, metavar="N", help="A past version, as `memory log` numbers them.")
 @json_option
 @pass_context
-def show(context: Context, document: str, version: int | None, as_json: bool) -> None:
+def memory_show(context: Context, document: str, version: int | None, as_json: bool) -> None:
     """Print a document as it is stored. The output is JSON either way."""
     found = catalog.find(context.open(), document).document
     view = found.read()
@@ -73,7 +75,7 @@ def show(context: Context, document: str, version: int | None, as_json: bool) ->
 @click.argument("document")
 @json_option
 @pass_context
-def log(context: Context, document: str, as_json: bool) -> None:
+def memory_log(context: Context, document: str, as_json: bool) -> None:
     """Show who changed what and why, oldest first."""
     found = catalog.find(context.open(), document).document
     events = [Event.of(record) for record in found.history(found.read())]
@@ -82,9 +84,15 @@ def log(context: Context, document: str, as_json: bool) -> None:
         return
     for event in events:
         echo(safe(f"{event.version}  {event.at}  {event.kind} by {event.actor}  {event.reason}".rstrip()))
-        for step in event.patch:
-            detail = brief(step["value"]) if "value" in step else f"from {step['from']}" if "from" in step else ""
-            echo(safe(f"    {step['op']} {step['path'] or '(all)'} {detail}".rstrip()))
+        for operation in event.patch:
+            echo(safe(f"    {operation['op']} {operation['path'] or '(all)'} {_operand(operation)}".rstrip()))
+
+
+def _operand(operation: Record) -> str:
+    """What an operation of a JSON Patch puts at its path, if anything."""
+    if "value" in operation:
+        return brief(operation["value"])
+    return f"from {operation['from']}" if "from" in operation else ""
 
 
 @memory_command.command("repair")
@@ -94,18 +102,20 @@ def log(context: Context, document: str, as_json: bool) -> None:
     "--schema-version", type=click.IntRange(1), metavar="N", help="The version of a file that has no field for it."
 )
 @pass_context
-def repair_(context: Context, document: str, discard_edit: bool, schema_version: int | None) -> None:
+def memory_repair(context: Context, document: str, discard_edit: bool, schema_version: int | None) -> None:
     """Mend an event log after a git merge or damage. What is replaced is kept, out of git."""
+    from .._maintenance.documents import repair_document
+
     entry = catalog.find(context.open(), document)
-    said = list(repair_document(entry.document, discard_edit=discard_edit, schema_version=schema_version))
-    echo("\n".join(said) or "Nothing to repair.")
+    steps = list(repair_document(entry.document, discard_edit=discard_edit, schema_version=schema_version))
+    echo("\n".join(steps) or "Nothing to repair.")
 
 
 @memory_command.command("add")
 @click.argument("path")
 @click.option("--schema", required=True, help="A JSON Schema file, or agent_state or task_board.")
 @pass_context
-def add(context: Context, path: str, schema: str) -> None:
+def memory_add(context: Context, path: str, schema: str) -> None:
     """Have verify and migrate cover a document of your own."""
     echo(f"Added {safe(catalog.add(context.store, path, schema))}.")
 
@@ -113,6 +123,6 @@ def add(context: Context, path: str, schema: str) -> None:
 @memory_command.command("forget")
 @click.argument("path")
 @pass_context
-def forget(context: Context, path: str) -> None:
+def memory_forget(context: Context, path: str) -> None:
     """Undo `memory add`. The file stays."""
     echo(f"Forgot {safe(catalog.forget(context.store, path))}.")

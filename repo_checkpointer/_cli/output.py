@@ -1,4 +1,4 @@
-"""Printing. Stored text never acts as markup or as terminal escapes."""
+"""Printing text, JSON, progress and warnings. Stored text never acts as markup or as terminal escapes."""
 
 from __future__ import annotations
 
@@ -15,8 +15,7 @@ from typing import TYPE_CHECKING, TypeVar
 import click
 
 from .._core.json import Json
-from .._core.text import UNSAFE, count
-from .._core.text import safe as safe
+from .._core.text import UNSAFE, count, safe
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -26,30 +25,33 @@ T = TypeVar("T")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 dry_run_option = click.option("--dry-run", is_flag=True, help="Say what would be done, and change nothing.")
 
-_ID = re.compile(r"\b[0-9a-f]{20}\b")
+_SECRET_ID = re.compile(r"\b[0-9a-f]{20}\b")
+_PIPE_WIDTH = 10_000  # So wide that rich folds nothing.
 
 
 def echo(text: str, *, err: bool = False) -> None:
+    """Print lines of text, with their control characters escaped."""
     click.echo(safe(text, lines=True), err=err)
 
 
 def echo_json(value: Json, *, one_line: bool = False) -> None:
+    """Print a value. Characters that a terminal would act on get JSON's own escapes."""
     text = json.dumps(value, ensure_ascii=False, indent=None if one_line else 2)
-    # As bytes, because JSON is UTF-8 whatever the locale.
-    click.echo(UNSAFE.sub(lambda m: m[0] if m[0] == "\n" else f"\\u{ord(m[0]):04x}", text).encode())
+    text = UNSAFE.sub(lambda match: "\n" if match[0] == "\n" else f"\\u{ord(match[0]):04x}", text)
+    click.echo(text.encode())  # As bytes, because JSON is UTF-8 whatever the locale.
 
 
 def console(*, stderr: bool = False) -> Console:
-    """Markup is off. Pass stored text through `safe`, and style it with `rich.text.Text`."""
+    """A rich console with markup off. Pass stored text through `safe`, and style it with `rich.text.Text`."""
     from rich.console import Console
 
     is_terminal = (sys.stderr if stderr else sys.stdout).isatty()
-    width = None if is_terminal else 10_000
+    width = None if is_terminal else _PIPE_WIDTH
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False, force_jupyter=False, width=width)
 
 
 def progress(items: Iterable[T], label: str, total: int | None = None) -> Iterator[T]:
-    """A bar on a terminal's standard error, and nothing in a pipe."""
+    """Go through `items` with a bar on a terminal's standard error. A pipe gets nothing."""
     if not sys.stderr.isatty():
         yield from items
         return
@@ -64,7 +66,7 @@ def spinner(label: str) -> AbstractContextManager[object]:
 
 
 def fail_on_faults(faults: Iterable[str | None]) -> None:
-    """For a command that has carried on past damage."""
+    """End a command that has carried on past damage: print each fault, and exit with 1 if there is any."""
     found = [fault for fault in faults if fault]
     for fault in found:
         echo(f"Error: {fault}", err=True)
@@ -72,8 +74,8 @@ def fail_on_faults(faults: Iterable[str | None]) -> None:
         raise click.exceptions.Exit(1)
 
 
-class _Notices(logging.Handler):
-    """Warnings that differ only in a secret's id are printed once, and then counted."""
+class _WarningPrinter(logging.Handler):
+    """Prints warnings. Those that differ only in a secret's id are printed once, and then counted."""
 
     def __init__(self) -> None:
         super().__init__(logging.WARNING)
@@ -83,20 +85,25 @@ class _Notices(logging.Handler):
         self.show(record.getMessage())
 
     def show(self, message: Warning | str, *_: object, **__: object) -> None:
-        self.times[kind := _ID.sub("", str(message))] += 1
+        """Takes the arguments of `warnings.showwarning`."""
+        kind = _SECRET_ID.sub("", str(message))
+        self.times[kind] += 1
         if self.times[kind] == 1:
             echo(f"warning: {message}", err=True)
 
 
 @contextmanager
 def printing_warnings() -> Iterator[None]:
-    notices, logger = _Notices(), logging.getLogger("repo_checkpointer")
-    logger.addHandler(notices)
+    """Print what the package logs and what Python warns of on standard error."""
+    printer = _WarningPrinter()
+    logger = logging.getLogger("repo_checkpointer")
+    logger.addHandler(printer)
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = notices.show
+            warnings.showwarning = printer.show
             yield
     finally:
-        logger.removeHandler(notices)
-        if rest := notices.times.total() - len(notices.times):
-            echo(f"warning: Left out {count(rest, 'more warning')} of the same kind.", err=True)
+        logger.removeHandler(printer)
+        left_out = printer.times.total() - len(printer.times)
+        if left_out:
+            echo(f"warning: Left out {count(left_out, 'more warning')} of the same kind.", err=True)

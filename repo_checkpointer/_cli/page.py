@@ -9,14 +9,14 @@ from typing import TypeAlias
 from rich.cells import cell_len
 from rich.text import Text
 
-from .._core.json import Record
 from .._core.text import safe
-from .._views.changes import describe, sign
+from .._views.state import ChangeView, describe, sign
 from .output import console, echo
 
 Part: TypeAlias = str | tuple[str, str]
 """Text, or text and its style."""
 
+# By the status of a thread or a call, and by the sign of a change.
 STYLES = {
     "done": "green",
     "pending": "blue",
@@ -31,20 +31,24 @@ STYLES = {
     "~": "yellow",
 }
 _GAP = "  "
+_NARROWEST_PARAGRAPH = 20
+_WIDEST_COLUMN = 48  # One very long id must not push every other row off the screen.
+_HANGING_INDENT = 4
 
 
 class Page:
-    """Every piece of text passes through `safe` here."""
+    """Standard output, as lines, paragraphs and tables. Every piece of text passes through `safe` here."""
 
     def __init__(self) -> None:
         self._console = console()
         self.width = self._console.width if self._console.file.isatty() else None
+        """The terminal's, and `None` in a pipe."""
         self._is_plain = not (self.width or self._console.is_terminal)
 
     def line(self, *parts: Part, indent: int = 0, cut: bool = False) -> None:
         """One line. Unless it is `cut`, the terminal folds it, so a command can still be copied."""
         if self._is_plain:
-            # Many times quicker, which counts at ten thousand lines.
+            # Many times quicker than rich, which counts at ten thousand lines.
             echo((" " * indent + "".join(_styled(part)[0] for part in parts)).rstrip())
             return
         text = _text((" " * indent, *parts))
@@ -54,45 +58,61 @@ class Page:
         self._console.print(text, soft_wrap=True)
 
     def heading(self, title: str, aside: str = "", *, indent: int = 0) -> None:
+        """An empty line and a title, with a dim remark beside it."""
         self.line()
         self.line((title, "bold"), (f"{_GAP}{aside}", "dim"), indent=indent)
 
     def paragraph(self, body: Part, *, label: Sequence[Part] = (), indent: int = 0) -> None:
         """Text of many lines, each of which starts to the right of the label."""
-        first = _text((" " * indent, *label))
-        if label and self.width and first.cell_len > self.width * 2 / 3:
-            self.paragraph((first.plain.strip(), _styled(label[0])[1]), indent=indent)
-            first = Text(" " * (indent + 4))
-        margin = first.cell_len
+        prefix = _text((" " * indent, *label))
+        if label and self.width and prefix.cell_len > self.width * 2 / 3:
+            # The label leaves too little room, so it goes above the text.
+            self.paragraph((prefix.plain.strip(), _styled(label[0])[1]), indent=indent)
+            prefix = Text(" " * (indent + _HANGING_INDENT))
+        margin = prefix.cell_len
         content, style = (body, "") if isinstance(body, str) else body
         text = Text(safe(content.replace("\r\n", "\n"), lines=True).expandtabs(4), style)
-        lines = text.wrap(self._console, max(self.width - margin, 20)) if self.width else text.split(allow_blank=True)
+        if self.width:
+            lines = text.wrap(self._console, max(self.width - margin, _NARROWEST_PARAGRAPH))
+        else:
+            lines = text.split(allow_blank=True)
         for line in lines:
-            whole = Text.assemble(first, line)
+            whole = Text.assemble(prefix, line)
             whole.rstrip()
             self._console.print(whole, soft_wrap=True)
-            first = Text(" " * margin)
+            prefix = Text(" " * margin)
 
     def table(self, header: Sequence[str], rows: Sequence[Sequence[Part]], *, right: Collection[str] = ()) -> None:
-        """Nothing is cut: the last column folds, or goes below its row."""
-        cells = [[_styled(cell) for cell in row] for row in ([(name, "dim") for name in header], *rows)]
-        # One very long id must not push every other row off the screen.
-        widths = [min(max(cell_len(row[i][0]) for row in cells), 48) for i in range(len(header))]
+        """Aligned columns, with those named in `right` set flush right. Nothing is cut."""
+        # Not `rich.table`: a narrow terminal stays readable because the last column can go below its row, and a
+        # pipe gets its rows without rich, which is many times quicker.
+        titles = [(name, "dim") for name in header]
+        cells = [[_styled(cell) for cell in row] for row in (titles, *rows)]
+        widths = [min(max(cell_len(row[i][0]) for row in cells), _WIDEST_COLUMN) for i in range(len(header))]
         for row in cells:
-            parts: list[Part] = []
+            aligned: list[Part] = []
             for name, cell, width in zip(header[:-1], row, widths, strict=False):
                 fill = " " * (width - cell_len(cell[0]))
-                parts += [fill, cell, _GAP] if name in right else [cell, fill, _GAP]
-            room = self.width - _text(parts).cell_len if self.width else math.inf
-            if not row[-1][0] or cell_len(row[-1][0]) <= room:
-                self.line(*parts, row[-1])
-            elif self.width and room >= self.width / 3:
-                self.paragraph(row[-1], label=parts)
-            else:
-                self.line(*parts)
-                self.paragraph(row[-1], indent=4)
+                aligned += [fill, cell, _GAP] if name in right else [cell, fill, _GAP]
+            self._row(aligned, row[-1])
 
-    def changes(self, changes: Iterable[Record], width: int | None, *, indent: int = 0) -> None:
+    def _row(self, aligned: list[Part], last: tuple[str, str]) -> None:
+        """A table's row. A last cell that does not fit folds in its column or, if that is narrow, goes below."""
+        text = last[0]
+        room = self.width - _text(aligned).cell_len if self.width else math.inf
+        if not text or cell_len(text) <= room:
+            self.line(*aligned, last)
+        elif self.width and room >= self.width / 3:
+            self.paragraph(last, label=aligned)
+        else:
+            self.line(*aligned)
+            self.paragraph(last, indent=_HANGING_INDENT)
+
+    def note(self, text: str, *, indent: int = 0) -> None:
+        self.paragraph(text, label=[("Note: ", "bold yellow")], indent=indent)
+
+    def changes(self, changes: Iterable[ChangeView], width: int | None, *, indent: int = 0) -> None:
+        """Each change with its sign and its path, and its values cut to `width`."""
         for change in changes:
             mark = sign(change)
             label: list[Part] = [(f"{mark} {change['path']}", STYLES[mark]), _GAP]
@@ -100,14 +120,18 @@ class Page:
 
 
 def status(name: str) -> Part:
+    """A status in its colour."""
     return name, STYLES.get(name, "")
 
 
 def padded(text: str, width: int) -> str:
-    return (text := safe(text)) + " " * (width - cell_len(text))
+    """Text that fills `width` cells of a terminal, once it is escaped."""
+    text = safe(text)
+    return text + " " * (width - cell_len(text))
 
 
 def _styled(part: Part) -> tuple[str, str]:
+    """A part's escaped text, and its style."""
     return (safe(part), "") if isinstance(part, str) else (safe(part[0]), part[1])
 
 

@@ -1,4 +1,4 @@
-"""`report`: the HTML page."""
+"""`report`: writing the HTML page about a store."""
 
 from __future__ import annotations
 
@@ -8,8 +8,7 @@ import click
 
 from .._core.errors import StorageError, UsageError
 from .._core.text import count, size
-from .._views.html import render_report
-from .._views.report import report_view
+from .._views.report import ReportView, render_report, report_view
 from .context import Context, pass_context
 from .output import echo, echo_json, fail_on_faults, json_option, progress
 
@@ -38,17 +37,25 @@ def report_command(context: Context, thread_id: str | None, output: str | None, 
         raise click.UsageError("Pass either -o FILE or --json.")
     location = context.store.storage.location
     if output and output != "-" and Path(output).resolve().is_relative_to(location):
-        raise UsageError(f"{output} is inside the store. Write the report somewhere else.")
-    names = context.store.folder_names() if thread_id is None else [context.thread(thread_id).folder.partition("/")[2]]
-    view = report_view(context.call_store, names, limit, progress, whole_store=thread_id is None)
+        raise UsageError(f"{output} is inside the store.", where=output, fix="Write the report somewhere else.")
+    if thread_id is None:
+        folder_names = context.store.folder_names()
+    else:
+        folder_names = [context.thread(thread_id).folder.partition("/")[2]]
+    view = report_view(context.call_store, folder_names, limit, progress, whole_store=thread_id is None)
     if output is None:
         echo_json(view)
     elif output == "-":
         click.echo(render_report(view).encode(), nl=False)
     else:
-        try:
-            written = Path(output).write_bytes(render_report(view).encode())
-        except OSError as error:
-            raise StorageError(f"{output}: {error.strerror}. Name a file that can be written.") from error
-        echo(f"Wrote {output} ({count(len(view['threads']), 'thread')}, {size(written)}).")
+        _write_page(view, output)
     fail_on_faults(row["fault"] for row in view["threads"])
+
+
+def _write_page(view: ReportView, output: str) -> None:
+    try:
+        written = Path(output).write_bytes(render_report(view).encode())
+    except OSError as error:
+        cause = f"{output}: {error.strerror}."
+        raise StorageError(cause, where=output, fix="Name a file that can be written.") from error
+    echo(f"Wrote {output} ({count(len(view['threads']), 'thread')}, {size(written)}).")

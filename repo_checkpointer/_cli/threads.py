@@ -1,25 +1,38 @@
-"""`threads` and `show`: where threads stand."""
+"""`threads` and `show`: where all threads stand, and one of them in full."""
 
 from __future__ import annotations
 
 from datetime import timedelta
+from typing import TypeVar
 
 import click
 
-from .._core.json import Json, Record
+from .._core.json import Json
 from .._core.text import PREDATES, age, block, count, names, prose, seconds_since, signature, size
 from .._threads.channels import END, PREVIOUS
 from .._threads.status import STATUSES
-from .._views.advice import advice
 from .._views.calls import SHORT_ID, outcome
-from .._views.changes import describe, sign
-from .._views.checkpoint import thread_view
-from .._views.threads import DAMAGED, newest_first, remark, thread_rows
+from .._views.checkpoint import CheckpointView, ThreadView, thread_view
+from .._views.messages import MessageView
+from .._views.state import describe, sign
+from .._views.threads import DAMAGED, ThreadRow, newest_first, remark, thread_rows
 from .context import Context, parse_age, pass_context
 from .output import echo, echo_json, fail_on_faults, json_option, progress
 from .page import STYLES, Page, Part, padded, status
 
-_MESSAGES, _LINES, _CHARACTERS = 20, 12, 800
+T = TypeVar("T")
+
+# What `show` keeps without `--full`: of a list, of a text, and of a value inside a line.
+_MOST_ITEMS = 20
+_MOST_LINES = 12
+_MOST_CHARACTERS = 800
+_INLINE_WIDTH = 120
+_SMALLEST_CUT = 40  # Less is not worth the line that says so.
+
+_BLOCK_WIDTH = 60
+_WIDEST_CHANNEL = 24
+_WIDEST_ROLE = 12
+# The titles of the channels that the functional API keeps its values in.
 _FUNCTIONAL = {END: "Last result", PREVIOUS: "Kept for the next run"}
 _ROLE_STYLES = {"human": "bold cyan", "ai": "bold green", "tool": "bold magenta"}
 
@@ -48,33 +61,43 @@ def threads_command(
     A thread that cannot be read is listed as damaged, whatever the filters, and the exit status is 1.
     """
 
-    def is_wanted(row: Record) -> bool:
-        seconds = seconds_since(row["updated_at"])
-        return row["status"] == DAMAGED or (
-            (not statuses or row["status"] in statuses)
-            and (older_than is None or (seconds is not None and seconds > older_than.total_seconds()))
-            and (newer_than is None or (seconds is not None and seconds <= newer_than.total_seconds()))
-        )
+    def is_wanted(row: ThreadRow) -> bool:
+        if row["status"] == DAMAGED:
+            return True
+        if statuses and row["status"] not in statuses:
+            return False
+        return _is_within(row, older_than, newer_than)
 
-    names = context.store.folder_names()
-    rows = newest_first(filter(is_wanted, thread_rows(context.call_store, progress(names, "Reading threads"))))
+    folder_names = context.store.folder_names()
+    all_rows = thread_rows(context.call_store, progress(folder_names, "Reading threads"))
+    rows = newest_first(filter(is_wanted, all_rows))
     if as_json:
         echo_json(rows)
     elif rows:
-        Page().table(
-            ("THREAD", "STATUS", "STEP", "AGE", "SIZE", "NEXT"), [*map(_cells, rows)], right=("STEP", "AGE", "SIZE")
-        )
+        header = ("THREAD", "STATUS", "STEP", "AGE", "SIZE", "NEXT")
+        Page().table(header, [_cells(row) for row in rows], right=("STEP", "AGE", "SIZE"))
     else:
-        echo("No thread matches." if names else "The store has no threads yet.", err=True)
+        echo("No thread matches." if folder_names else "The store has no threads yet.", err=True)
     fail_on_faults(row["fault"] for row in rows)
 
 
-def _cells(row: Record) -> list[Part]:
+def _is_within(row: ThreadRow, older_than: timedelta | None, newer_than: timedelta | None) -> bool:
+    """Whether a thread's last save is within the bounds that are given. An unknown time is within none."""
+    seconds = seconds_since(row["updated_at"])
+    if seconds is None:
+        return older_than is None and newer_than is None
+    if older_than is not None and seconds <= older_than.total_seconds():
+        return False
+    return newer_than is None or seconds <= newer_than.total_seconds()
+
+
+def _cells(row: ThreadRow) -> list[Part]:
     if row["status"] == DAMAGED:
         return [row["thread_id"], status(DAMAGED), "", "", "", ""]
-    last = " ".join(filter(None, (names(row["next"]), remark(row) and f"({remark(row)})")))
     step = "" if row["step"] is None else str(row["step"])
-    return [row["thread_id"], status(row["status"]), step, age(row["updated_at"]), size(row["size"]), last]
+    aside = f"({remark(row)})" if remark(row) else ""
+    upcoming = " ".join(filter(None, (names(row["next"]), aside)))
+    return [row["thread_id"], status(row["status"]), step, age(row["updated_at"]), size(row["size"] or 0), upcoming]
 
 
 @click.command()
@@ -88,37 +111,59 @@ def show_command(context: Context, thread_id: str, checkpoint: str | None, full:
 
     CHECKPOINT is a step or the start of an id. By default it is the latest.
     """
-    view = thread_view(context.call_store, context.thread(thread_id), checkpoint)
-    view["how_to_go_on"] = advice(view, context.command)
+    view = thread_view(context.call_store, context.thread(thread_id), checkpoint, context.command)
     if as_json:
         echo_json(view)
     else:
-        _CheckpointPrinter(full).thread(view)
+        _ThreadPrinter(full=full).print(view)
 
 
-class _CheckpointPrinter:
-    def __init__(self, full: bool) -> None:
-        self._page, self._full = Page(), full
-        self._width = None if full else 120
+class _ThreadPrinter:
+    """Prints what `show` found, section by section. A section with nothing in it is left out."""
 
-    def thread(self, view: Record) -> None:
+    def __init__(self, *, full: bool) -> None:
+        self._page = Page()
+        self._full = full
+        self._width = None if full else _INLINE_WIDTH
+
+    def print(self, view: ThreadView) -> None:
         page = self._page
         page.line((view["thread_id"], "bold"), "  ", status(view["status"] if view["latest"] else "earlier checkpoint"))
-        self._place(view, 0)
+        self._position(view, 0)
         if view["leased_by"]:
             page.line((f"leased by {view['leased_by']}", "dim"))
+        self._calls(view)
+        self._why_stopped(view, 0)
+        self._hand_edit(view)
+        self._contents(view, 0)
+        for subgraph in view["subgraphs"]:
+            page.line()
+            page.line((f"Open subgraph {subgraph['graph']}", "bold"), "  ", status(subgraph["status"]))
+            self._position(subgraph, 2)
+            self._why_stopped(subgraph, 2)
+            self._contents(subgraph, 2)
+        self._advice(view)
+
+    # The sections of a thread.
+
+    def _calls(self, view: ThreadView) -> None:
+        page = self._page
+        error_message = view["error"]["message"] if view["error"] else None
         for call in view["open_calls"]:
             title = "Call in doubt" if call["status"] == "in_doubt" else "Call running"
             page.heading(title, f"{call['id'][:SHORT_ID]}, started {age(call['started_at'])} ago")
             page.paragraph((self._cut(signature(call["tool"], call["args"])), STYLES[call["status"]]), indent=2)
-            if (ending := outcome(call)) and ending != (view["error"] or {}).get("message"):
+            ending = outcome(call)
+            if ending and ending != error_message:
                 page.paragraph(self._cut(ending), indent=2)
         if view["done_calls"]:
             page.heading("Calls done in this step", "a resume gets their results, and does not repeat them")
         for call in self._last(view["done_calls"], "call", 2):
             made = f"{signature(call['tool'], call['args'], self._width)} {outcome(call, self._width)}"
             page.paragraph(made, label=[(call["id"][:SHORT_ID], "dim"), "  "], indent=2)
-        self._stop(view, 0)
+
+    def _hand_edit(self, view: ThreadView) -> None:
+        page = self._page
         if view["refused_edit"]:
             page.heading("Hand edit refused", "the thread cannot resume until it is mended")
             page.paragraph((view["refused_edit"], "red"), indent=2)
@@ -126,107 +171,134 @@ class _CheckpointPrinter:
             page.heading("Hand edit", "in the values below; the next save logs it")
             page.changes(view["pending_edit"], self._width, indent=2)
         for note in view["edit_notes"]:
-            page.paragraph(note, label=[("Note: ", "bold yellow")], indent=2)
-        self._state(view, 0)
-        for inner in view["subgraphs"]:
-            page.line()
-            page.line((f"Open subgraph {inner['graph']}", "bold"), "  ", status(inner["status"]))
-            self._place(inner, 2)
-            self._stop(inner, 2)
-            self._state(inner, 2)
-        if view["how_to_go_on"]:
-            page.heading("How to go on")
-        for step in view["how_to_go_on"]:
-            page.paragraph(step["text"], indent=2)
-            for code in step["code"]:
-                page.line((code, "cyan"), indent=4)
+            page.note(note, indent=2)
 
-    def _place(self, view: Record, indent: int) -> None:
+    def _advice(self, view: ThreadView) -> None:
+        if view["how_to_go_on"]:
+            self._page.heading("How to go on")
+        for step in view["how_to_go_on"]:
+            self._page.paragraph(step["text"], indent=2)
+            for code in step["code"]:
+                self._page.line((code, "cyan"), indent=4)
+
+    # The sections of a checkpoint, which may be a subgraph's.
+
+    def _position(self, view: CheckpointView, indent: int) -> None:
+        """Which checkpoint this is, who edited it, and what runs next."""
+        page = self._page
         if view["checkpoint"] is None:
-            self._page.line(("no checkpoint yet", "dim"))
+            page.line(("no checkpoint yet", "dim"))
             return
         step = "" if view["step"] is None else f"step {view['step']}, "
-        where = f"{step}saved {age(view['saved_at'])} ago, checkpoint {view['checkpoint']}"
-        self._page.line((where, "dim"), indent=indent)
+        page.line((f"{step}saved {age(view['saved_at'])} ago, checkpoint {view['checkpoint']}", "dim"), indent=indent)
         for edit in view["edits"]:
-            self._page.line((f"edited by {edit['by']} {age(edit['at'])} ago", "dim"), indent=indent)
+            page.line((f"edited by {edit['by']} {age(edit['at'])} ago", "dim"), indent=indent)
         if view["next"]:
-            self._page.line(("next: ", "dim"), names(view["next"]), indent=indent)
+            page.line(("next: ", "dim"), names(view["next"]), indent=indent)
 
-    def _stop(self, view: Record, indent: int) -> None:
+    def _why_stopped(self, view: CheckpointView, indent: int) -> None:
         page = self._page
-        if error := view["error"]:
+        error = view["error"]
+        if error:
             page.heading("Error", f"in {error['node']}", indent=indent)
             page.paragraph((self._cut(prose(error["message"])), "red"), indent=indent + 2)
         for question in view["interrupts"]:
             which = f", id {question['id']}" if len(view["interrupts"]) > 1 and "id" in question else ""
             page.heading("Question", f"from {question['node']}{which}", indent=indent)
-            page.paragraph((self._cut(prose(question["value"]), 4), "yellow"), indent=indent + 2)
+            page.paragraph((self._cut(prose(question["value"]), room=4), "yellow"), indent=indent + 2)
             if question["predates_edit"]:
                 page.paragraph((PREDATES, "italic"), indent=indent + 2)
 
-    def _state(self, view: Record, indent: int) -> None:
-        page, inner = self._page, indent + 2
+    def _contents(self, view: CheckpointView, indent: int) -> None:
+        self._step_under_way(view, indent)
+        self._values(view, indent)
+        self._delta_channels(view, indent)
+        for name, messages in view["conversations"].items():
+            which = _FUNCTIONAL.get(name, name)
+            self._page.heading("Conversation", f"{which}, {count(len(messages), 'message')}", indent=indent)
+            self._messages(self._last(messages, "message", indent + 2), indent + 2)
+        self._writes(view, indent)
+
+    def _step_under_way(self, view: CheckpointView, indent: int) -> None:
+        """What the next tasks get beside the values: the input, Sends, and the results of `@task`s."""
+        page = self._page
         if view["input"] is not None:
             page.heading("Input", indent=indent)
-            page.paragraph(self._value(view["input"]), indent=inner)
+            self._value(view["input"], indent + 2)
         if view["sends"]:
             page.heading("Pending Sends", "each node gets this argument in place of the values", indent=indent)
-        for send in self._last(view["sends"], "Send", inner):
-            page.paragraph(self._value(send["arg"]), label=[(send["node"], "cyan"), "  "], indent=inner)
+        for send in self._last(view["sends"], "Send", indent + 2):
+            self._value(send["arg"], indent + 2, (send["node"], "cyan"), "  ")
         if view["task_results"]:
             page.heading("Finished tasks", "what each @task returned; a resume does not run it again", indent=indent)
-        for result in self._last(view["task_results"], "task", inner):
-            page.paragraph(self._value(result), indent=inner)
+        for result in self._last(view["task_results"], "task", indent + 2):
+            self._value(result, indent + 2)
+
+    def _values(self, view: CheckpointView, indent: int) -> None:
+        """The channels that are no conversation."""
         values = {name: value for name, value in view["values"].items() if name not in view["conversations"]}
         for name, title in _FUNCTIONAL.items():
             if name in values:
-                page.heading(title, indent=indent)
-                page.paragraph(self._value(values.pop(name)), indent=inner)
+                self._page.heading(title, indent=indent)
+                self._value(values.pop(name), indent + 2)
         if values:
-            page.heading("Values", indent=indent)
-            width = min(max(map(len, values)), 24)
+            self._page.heading("Values", indent=indent)
+            width = min(max(map(len, values)), _WIDEST_CHANNEL)
             for name, value in values.items():
-                page.paragraph(self._value(value), label=[(padded(name, width), "cyan"), "  "], indent=inner)
-        for name, parts in view["delta_channels"].items():
-            page.heading(f"Delta channel {name}", "its reducer makes the value from these", indent=indent)
-            if "seed" in parts:
-                page.paragraph(self._value(parts["seed"]), label=[("seed   ", "cyan")], indent=inner)
-            for write in self._last(parts["writes"], "write", inner):
-                page.paragraph(self._value(write), label=[("write  ", "cyan")], indent=inner)
-        for name, messages in view["conversations"].items():
-            which = _FUNCTIONAL.get(name, name)
-            page.heading("Conversation", f"{which}, {count(len(messages), 'message')}", indent=indent)
-            self._conversation(self._last(messages, "message", inner), inner)
-        if view["writes"]:
-            page.heading("Already written", "by the tasks that have finished on this checkpoint", indent=indent)
-        for write in self._last(view["writes"], "write", inner):
-            label: list[Part] = [(f"{write['node']}  ", "cyan"), f"{sign(write)} {write['path']}  "]
-            page.paragraph(describe(write, self._width), label=label, indent=inner)
+                self._value(value, indent + 2, (padded(name, width), "cyan"), "  ")
 
-    def _conversation(self, messages: list[Record], indent: int) -> None:
-        width = min(max(len(message["role"]) for message in messages), 12)
+    def _delta_channels(self, view: CheckpointView, indent: int) -> None:
+        for name, parts in view["delta_channels"].items():
+            self._page.heading(f"Delta channel {name}", "its reducer makes the value from these", indent=indent)
+            if "seed" in parts:
+                self._value(parts["seed"], indent + 2, ("seed   ", "cyan"))
+            for write in self._last(parts["writes"], "write", indent + 2):
+                self._value(write, indent + 2, ("write  ", "cyan"))
+
+    def _messages(self, messages: list[MessageView], indent: int) -> None:
+        width = min(max(len(message["role"]) for message in messages), _WIDEST_ROLE)
         for message in messages:
             label: list[Part] = [(padded(message["role"], width), _ROLE_STYLES.get(message["role"], "bold")), "  "]
-            said = f"{message['name']}: {message['text']}" if "name" in message and message["text"] else message["text"]
-            parts = [(said, "red" if message.get("status") == "error" else "")] if said else []
-            parts += [(f"→ {signature(call['name'], call['args'])}", "magenta") for call in message["tool_calls"]]
-            for body, style in parts or [("(empty)", "dim")]:
+            for body, style in _paragraphs(message):
                 self._page.paragraph((self._cut(body), style), label=label, indent=indent)
                 label = [" " * (width + 2)]
 
-    def _last(self, items: list[Json], noun: str, indent: int) -> list[Json]:
-        if self._full or len(items) <= _MESSAGES:
+    def _writes(self, view: CheckpointView, indent: int) -> None:
+        if view["writes"]:
+            self._page.heading("Already written", "by the tasks that have finished on this checkpoint", indent=indent)
+        for write in self._last(view["writes"], "write", indent + 2):
+            label: list[Part] = [(f"{write['node']}  ", "cyan"), f"{sign(write)} {write['path']}  "]
+            self._page.paragraph(describe(write, self._width), label=label, indent=indent + 2)
+
+    # Shortening.
+
+    def _value(self, value: Json, indent: int, *label: Part) -> None:
+        self._page.paragraph(self._cut(block(value, _BLOCK_WIDTH)), label=label, indent=indent)
+
+    def _last(self, items: list[T], noun: str, indent: int) -> list[T]:
+        """The items to print. If those are not all, this prints how many are left out."""
+        if self._full or len(items) <= _MOST_ITEMS:
             return items
-        left_out = count(len(items) - _MESSAGES, f"earlier {noun}")
+        left_out = count(len(items) - _MOST_ITEMS, f"earlier {noun}")
         self._page.line((f"… {left_out} (see --full)", "dim"), indent=indent)
-        return items[-_MESSAGES:]
+        return items[-_MOST_ITEMS:]
 
-    def _value(self, value: Json) -> str:
-        return self._cut(block(value, 60))
-
-    def _cut(self, body: str, times: int = 1) -> str:
-        kept = "\n".join(body[: _CHARACTERS * times].split("\n")[: _LINES * times])
-        if self._full or len(body) - len(kept) < 40:
+    def _cut(self, body: str, *, room: int = 1) -> str:
+        """The start of a long text, and how much is left out. `room` multiplies the limits."""
+        lines = body[: _MOST_CHARACTERS * room].split("\n")
+        kept = "\n".join(lines[: _MOST_LINES * room])
+        left_out = len(body) - len(kept)
+        if self._full or left_out < _SMALLEST_CUT:
             return body
-        return f"{kept}\n… {count(len(body) - len(kept), 'more character')} (see --full)"
+        return f"{kept}\n… {count(left_out, 'more character')} (see --full)"
+
+
+def _paragraphs(message: MessageView) -> list[tuple[str, str]]:
+    """A message's text and each of its tool calls, with their styles."""
+    paragraphs = []
+    if message["text"]:
+        text = f"{message['name']}: {message['text']}" if "name" in message else message["text"]
+        paragraphs.append((text, "red" if message.get("status") == "error" else ""))
+    for call in message["tool_calls"]:
+        paragraphs.append((f"→ {signature(call['name'], call['args'])}", "magenta"))
+    return paragraphs or [("(empty)", "dim")]

@@ -1,24 +1,46 @@
-"""The ledger's calls."""
+"""The ledger's calls, as `calls`, `show` and the report list them."""
 
 from __future__ import annotations
 
-from .._core.json import Record
+from typing import TypedDict
+
+from .._core.json import Json
 from .._core.text import inline
 from .._ledger.call_log import call_field, checkpoints_of
 from .._ledger.call_store import CallStore, StoredCall
 
 SHORT_ID = 12
+"""How many characters of a call's id are printed."""
 
 
-def call_view(entry: StoredCall) -> Record:
-    """It has the fields of a `Call`."""
+class CallView(TypedDict):
+    """The fields of a `Call`, as JSON."""
+
+    id: str
+    thread_id: str | None
+    tool: str
+    status: str
+    args: Json
+    result: Json
+    error: Json
+    business_key: Json
+    attempts: int
+    started_at: str
+    updated_at: str
+    settled_by: str | None
+
+
+def call_view(entry: StoredCall) -> CallView:
     record = entry.record
     return {
         "id": record["id"],
         "thread_id": record.get("thread_id"),
         "tool": record["tool"],
         "status": entry.status,
-        **{name: call_field(record, name) for name in ("args", "result", "error", "business_key")},
+        "args": call_field(record, "args"),
+        "result": call_field(record, "result"),
+        "error": call_field(record, "error"),
+        "business_key": call_field(record, "business_key"),
         "attempts": record["attempt"],
         "started_at": record["started_at"],
         "updated_at": record["at"],
@@ -26,21 +48,27 @@ def call_view(entry: StoredCall) -> Record:
     }
 
 
-def done_calls(call_store: CallStore, thread_id: str, checkpoint_id: str) -> list[Record]:
+def done_calls(call_store: CallStore, thread_id: str, checkpoint_id: str) -> list[CallView]:
     """The finished calls that a root checkpoint's tasks made, in their subgraphs too."""
     done = (entry for entry in call_store.entries(thread_id) if entry.status == "done")
     return [call_view(entry) for entry in done if checkpoints_of(entry.record).get("") == checkpoint_id]
 
 
-def outcome(call: Record, width: int | None = None) -> str:
-    """How a call ended, on one line."""
-    if call["status"] == "done":
+def outcome(call: CallView, width: int | None = None) -> str:
+    """How a call ended, on one line. It is empty while there is nothing to tell."""
+    status, error = call["status"], call["error"]
+    if status == "done":
         text = f"→ {inline(call['result'], width)}"
-    elif call["status"] == "failed" and call["settled_by"]:
+    elif status == "failed" and call["settled_by"]:
         text = "did not happen"
-    elif call["error"] is not None:
-        text = inline(call["error"], width) if type(call["error"]) is not str else call["error"][:width]
+    elif type(error) is str:
+        text = error[:width]
+    elif error is not None:
+        text = inline(error, width)
+    elif status == "in_doubt":
+        text = "its process died"
     else:
-        text = "its process died" if call["status"] == "in_doubt" else ""
-    is_settled = call["settled_by"] and call["status"] in ("done", "failed")
-    return f"{text} (settled by {call['settled_by']})" if is_settled else text
+        text = ""
+    if call["settled_by"] and status in ("done", "failed"):
+        text += f" (settled by {call['settled_by']})"
+    return text

@@ -1,18 +1,21 @@
-"""One checkpoint in full: why the run stopped there, and what it holds."""
+"""One checkpoint in full: why the run stopped there, what it holds, and how to go on."""
 
 from __future__ import annotations
 
-from .._core.errors import MissingError
+from collections.abc import Callable
+from typing import TypedDict
+
+from .._core.errors import MissingError, command
 from .._core.json import Json, Record, tag_of
-from .._core.text import shown
+from .._core.text import inline, shown
 from .._ledger.call_store import CallStore
 from .._store.lease import lease_holder
 from .._threads.channels import INTERRUPT, PULL_PATH, RETURN, SENDS, START, is_state
 from .._threads.edit_warnings import edit_warnings
 from .._threads.edits import Edit
 from .._threads.history import Checkpoint, History
-from .._threads.records import fields_of
 from .._threads.status import (
+    ThreadStatus,
     delta_histories,
     metadata_field,
     node_of,
@@ -24,59 +27,123 @@ from .._threads.status import (
     valueless_channels,
 )
 from .._threads.thread import Thread
-from .calls import call_view, done_calls
-from .changes import changes_between, written
-from .places import find_checkpoint, graph_name
-from .state import State, state_of, state_view, unless_private
+from .calls import SHORT_ID, CallView, call_view, done_calls
+from .history import find_checkpoint, graph_name
+from .state import EMPTY_STATE, ChangeView, StateView, edit_changes, state_of, state_view, unless_private, written
 from .threads import HandEdit, hand_edit
 
 
-def thread_view(call_store: CallStore, thread: Thread, name: str | None = None) -> Record:
-    """The checkpoint that `name` stands for, or the latest."""
+class SendView(TypedDict):
+    """A `Send` whose task has not finished."""
 
-    def look(history: History) -> Record:
-        head = history.latest()
-        checkpoint = head if name is None else find_checkpoint(history, thread.id, name)
-        edit, refusal = hand_edit(thread, history) if checkpoint is head else HandEdit()
-        view = checkpoint_view(history, checkpoint, edit) if checkpoint else _no_checkpoint()
-        inner = open_subgraphs(history, head) if head and checkpoint is head else []
-        subgraphs = [checkpoint_view(history, found) for found in inner]
-        return view | {
-            "latest": checkpoint is head,
-            "subgraphs": [found for found in subgraphs if found["status"] != "done"],
-            "pending_edit": edit_changes(history, edit) if edit else None,
-            "edit_notes": list(edit_warnings(history, edit)) if edit else [],
-            "refused_edit": refusal,
-            "missing": _missing(history, [checkpoint, *inner]) if checkpoint else None,
-        }
+    node: str
+    arg: Json
 
-    view: Record = {"thread_id": thread.id} | thread.read(look, whole=name is not None)
-    calls = [call_view(entry) for entry in call_store.entries(thread.id, only_open=True)] if view["latest"] else []
-    is_open = view["latest"] and view["checkpoint"] and view["status"] != "done"
-    view["done_calls"] = done_calls(call_store, thread.id, view["checkpoint"]) if is_open else []
-    if any(call["status"] == "in_doubt" for call in calls):
+
+class WriteView(ChangeView):
+    """What a finished task wrote, which the next checkpoint will take in."""
+
+    node: str
+
+
+class EditView(TypedDict):
+    """Who edited a checkpoint by hand, and when."""
+
+    by: str
+    at: str
+
+
+class CheckpointView(StateView):
+    """A checkpoint of the root graph or of a subgraph. `checkpoint` is `None` in a thread that has none yet."""
+
+    status: str
+    step: int | None
+    checkpoint: str | None
+    parent: str | None
+    ns: str
+    graph: str
+    saved_at: str | None
+    source: Json
+    next: list[str]
+    sends: list[SendView]
+    task_results: list[Json]
+    interrupts: list[Record]
+    error: Record | None
+    input: Json
+    writes: list[WriteView]
+    edits: list[EditView]
+
+
+class Advice(TypedDict):
+    """One thing to do, and the lines of code or the commands that do it."""
+
+    text: str
+    code: list[str]
+
+
+class ThreadView(CheckpointView):
+    """What `show` prints: a checkpoint and, if it is the latest, all else that bears on a resume."""
+
+    thread_id: str
+    latest: bool
+    subgraphs: list[CheckpointView]
+    pending_edit: list[ChangeView] | None
+    edit_notes: list[str]
+    refused_edit: str | None
+    missing: str | None
+    """Why it cannot resume on this machine."""
+    done_calls: list[CallView]
+    open_calls: list[CallView]
+    leased_by: str | None
+    how_to_go_on: list[Advice]
+
+
+def thread_view(
+    call_store: CallStore, thread: Thread, name: str | None = None, command_line: Callable[..., str] = command
+) -> ThreadView:
+    """The checkpoint that `name` stands for, or the latest. `command_line` writes the commands in its advice."""
+    view = thread.read(lambda history: _view_from_log(thread, history, name), whole=name is not None)
+    if view["latest"]:
+        view["open_calls"] = [call_view(entry) for entry in call_store.entries(thread.id, only_open=True)]
+        if view["checkpoint"] and view["status"] != "done":
+            view["done_calls"] = done_calls(call_store, thread.id, view["checkpoint"])
+    if any(call["status"] == "in_doubt" for call in view["open_calls"]):
         view["status"] = "in_doubt"
-    return view | {"open_calls": calls, "leased_by": lease_holder(call_store.store.storage, thread.id)}
+    view["leased_by"] = lease_holder(call_store.store.storage, thread.id)
+    view["how_to_go_on"] = _advice(view, command_line)
+    return view
 
 
-def checkpoint_view(history: History, checkpoint: Checkpoint, edit: Edit | None = None) -> Record:
-    status, record = status_of(history, checkpoint), checkpoint.record
-    edits = [line for line in checkpoint.lines if line.record["kind"] == "edit"]
-    asked_on = {
-        node_of(checkpoint, write.path): line.number
-        for line in checkpoint.lines
-        for write in line.writes
-        if write.channel == INTERRUPT
+def _view_from_log(thread: Thread, history: History, name: str | None) -> ThreadView:
+    """A thread's view, as yet without its calls, its lease and the advice."""
+    head = history.latest()
+    checkpoint = head if name is None else find_checkpoint(thread, history, name)
+    is_latest = checkpoint is head
+    edit, refusal = hand_edit(thread, history) if is_latest else HandEdit()
+    own = _checkpoint_view(history, checkpoint, edit) if checkpoint else _no_checkpoint()
+    inner = open_subgraphs(history, head) if head and is_latest else []
+    subgraphs = [_checkpoint_view(history, found) for found in inner]
+    return {
+        "thread_id": thread.id,
+        **own,
+        "latest": is_latest,
+        "subgraphs": [subgraph for subgraph in subgraphs if subgraph["status"] != "done"],
+        "pending_edit": edit_changes(history, edit) if edit else None,
+        "edit_notes": list(edit_warnings(history, edit)) if edit else [],
+        "refused_edit": refusal,
+        "missing": _missing(history, [checkpoint, *inner]) if checkpoint else None,
+        "done_calls": [],
+        "open_calls": [],
+        "leased_by": None,
+        "how_to_go_on": [],
     }
-    interrupts = [
-        question
-        | {
-            "value": shown(question["value"]),
-            "predates_edit": bool(edit or (edits and edits[-1].number > asked_on[question["node"]])),
-        }
-        for question in status.interrupts
-    ]
-    waiting = checkpoint.state.values.get(START)
+
+
+def _checkpoint_view(history: History, checkpoint: Checkpoint, edit: Edit | None = None) -> CheckpointView:
+    status = status_of(history, checkpoint)
+    waiting_input = checkpoint.state.values.get(START)
+    results = [write.value for write in outputs(checkpoint) if write.channel == RETURN]
+    records = [line.record for line in checkpoint.lines]
     return {
         "status": status.status,
         "step": step_of(history, checkpoint),
@@ -84,78 +151,99 @@ def checkpoint_view(history: History, checkpoint: Checkpoint, edit: Edit | None 
         "parent": checkpoint.parent,
         "ns": checkpoint.ns,
         "graph": graph_name(checkpoint.ns),
-        "saved_at": record["at"],
+        "saved_at": checkpoint.record["at"],
         "source": shown(metadata_field(history, checkpoint, "source")),
         "next": [_entrypoint(checkpoint) if node == START else node for node in status.next],
         "sends": _sends(history, checkpoint),
-        "task_results": [
-            shown(unless_private(history, write.value)) for write in outputs(checkpoint) if write.channel == RETURN
-        ],
-        "interrupts": interrupts,
-        "error": status.error and status.error | {"message": shown(status.error["message"])},
-        "input": shown(unless_private(history, waiting)) if waiting else None,
+        "task_results": [shown(unless_private(history, result)) for result in results],
+        "interrupts": _questions(checkpoint, status, has_pending_edit=bool(edit)),
+        "error": {**status.error, "message": shown(status.error["message"])} if status.error else None,
+        "input": shown(unless_private(history, waiting_input)) if waiting_input else None,
         **state_view(state_of(history, checkpoint, edit=edit)),
-        "writes": [
-            {"node": node_of(checkpoint, write.path), **change}
-            for write in outputs(checkpoint)
-            if is_state(write.channel)
-            for change in written(write.channel, unless_private(history, write.value))
-        ],
-        "edits": [{name: fields_of(line.record)[name] for name in ("by", "at")} for line in edits],
+        "writes": _writes(history, checkpoint),
+        "edits": [{"by": record["by"], "at": record["at"]} for record in records if record["kind"] == "edit"],
     }
 
 
-def edit_changes(history: History, edit: Edit) -> list[Record]:
-    before, after = (state_of(history, edit.checkpoint, edit=side, deltas=False) for side in (None, edit))
-    return changes_between(before, after)
-
-
-def diff_view(thread: Thread, first: str | None, second: str | None) -> Record:
-    """From `first` to `second`. The second is by default the latest, and the first that one's parent."""
-
-    def look(history: History) -> Record:
-        new = find_checkpoint(history, thread.id, second)
-        old = history.find(new.ns, new.parent or "") if first is None else find_checkpoint(history, thread.id, first)
-        edit, refusal = hand_edit(thread, history) if history.latest() in (old, new) else HandEdit()
-        before, after = (state_of(history, side, edit=edit) if side else State({}, {}, {}) for side in (old, new))
-        return {
-            "thread_id": thread.id,
-            "from": old and {"checkpoint": old.id, "step": step_of(history, old)},
-            "to": {"checkpoint": new.id, "step": step_of(history, new)},
-            "changes": changes_between(before, after),
-            "not_compared": list(before.hidden | after.hidden) if old is not new else [],
-            "includes_pending_edit": bool(edit),
-            "refused_edit": refusal,
-        }
-
-    return thread.read(look, whole=True)
+def _no_checkpoint() -> CheckpointView:
+    """The view of a thread that has calls and no checkpoint, as after a kill under `durability="exit"`."""
+    return {
+        "status": "pending",
+        "step": None,
+        "checkpoint": None,
+        "parent": None,
+        "saved_at": None,
+        "source": None,
+        "error": None,
+        "input": None,
+        "ns": "",
+        "graph": "",
+        "next": [],
+        "sends": [],
+        "task_results": [],
+        "interrupts": [],
+        "writes": [],
+        "edits": [],
+        **state_view(EMPTY_STATE),
+    }
 
 
 def _entrypoint(checkpoint: Checkpoint) -> str:
-    """The functional API runs on the input checkpoint, and only the paths of its writes have the function's name."""
-    paths = (write.path for write in checkpoint.sorted_writes() if PULL_PATH in write.path)
-    return next((path.partition(PULL_PATH)[2].partition(", ")[0] for path in paths), START)
+    """The name of the functional API's function. It runs on the input checkpoint, and only its writes name it."""
+    for write in checkpoint.sorted_writes():
+        if PULL_PATH in write.path:
+            return write.path.partition(PULL_PATH)[2].partition(", ")[0]
+    return START
 
 
-def _sends(history: History, checkpoint: Checkpoint) -> list[Record]:
+def _sends(history: History, checkpoint: Checkpoint) -> list[SendView]:
+    """The Sends that are still to run. If they are private or opaque, that mark stands for each one's argument."""
     value = checkpoint.state.values.get(SENDS)
     stored = unless_private(history, value) if value else None
-    found = []
+    sends: list[SendView] = []
     for i in open_sends(checkpoint):
         send: Json = stored[i] if type(stored) is list and i < len(stored) else stored
         arg = send.get("arg") if tag_of(send) == "send" else send
-        found.append({"node": checkpoint.record["sends"][i], "arg": shown(arg)})
-    return found
+        sends.append({"node": checkpoint.record["sends"][i], "arg": shown(arg)})
+    return sends
+
+
+def _questions(checkpoint: Checkpoint, status: ThreadStatus, *, has_pending_edit: bool) -> list[Record]:
+    """The open interrupts, each with whether the values were edited after it was last asked."""
+    edited_on = [line.number for line in checkpoint.lines if line.record["kind"] == "edit"]
+    asked_on = {
+        node_of(checkpoint, write.path): line.number
+        for line in checkpoint.lines
+        for write in line.writes
+        if write.channel == INTERRUPT
+    }
+    questions = []
+    for question in status.interrupts:
+        predates_edit = has_pending_edit or bool(edited_on and edited_on[-1] > asked_on[question["node"]])
+        questions.append({**question, "value": shown(question["value"]), "predates_edit": predates_edit})
+    return questions
+
+
+def _writes(history: History, checkpoint: Checkpoint) -> list[WriteView]:
+    return [
+        {"node": node_of(checkpoint, write.path), **change}
+        for write in outputs(checkpoint)
+        if is_state(write.channel)
+        for change in written(write.channel, unless_private(history, write.value))
+    ]
 
 
 def _missing(history: History, checkpoints: list[Checkpoint]) -> str | None:
     """Why a resume would fail on this machine for want of a private value."""
     values = []
     for checkpoint in checkpoints:
-        values += [*checkpoint.state.values.values(), *(write.value for write in checkpoint.writes.values())]
+        values += list(checkpoint.state.values.values())
+        values += [write.value for write in checkpoint.writes.values()]
         deltas = history.delta_channels.intersection(valueless_channels(checkpoint))
         for channel, (seed, writes) in delta_histories(history, checkpoint, deltas).items():
-            values += [write.value for write in writes] + ([seed.state.values[channel]] if seed else [])
+            values += [write.value for write in writes]
+            if seed:
+                values.append(seed.state.values[channel])
     try:
         for value in values:
             if value.private:
@@ -165,12 +253,54 @@ def _missing(history: History, checkpoints: list[Checkpoint]) -> str | None:
     return None
 
 
-def _no_checkpoint() -> Record:
-    """A thread can have calls and no checkpoint, after a kill under `durability="exit"`."""
-    return {
-        "status": "pending",
-        **dict.fromkeys(("step", "checkpoint", "parent", "saved_at", "source", "error", "input")),
-        **dict.fromkeys(("ns", "graph"), ""),
-        **{name: [] for name in ("next", "sends", "task_results", "interrupts", "writes", "edits")},
-        **state_view(State({}, {}, {})),
-    }
+# How to go on.
+
+
+def _advice(view: ThreadView, command_line: Callable[..., str]) -> list[Advice]:
+    """The things to do, in order: clear what blocks the thread, then run it."""
+    thread_id = view["thread_id"]
+    if view["leased_by"] and view["latest"] and view["status"] == "pending":
+        return [Advice(text="A worker has it. Watch it run:", code=[command_line("log", thread_id, "--follow")])]
+    steps = []
+    if view["refused_edit"]:
+        code = [command_line("edit", thread_id), command_line("repair", thread_id, "--discard-edit")]
+        steps.append(Advice(text="Mend the hand edit, or drop it:", code=code))
+    for call in view["open_calls"]:
+        if call["status"] == "in_doubt":
+            resolve = command_line("resolve", call["id"][:SHORT_ID])
+            code = [f"{resolve} --happened [--result JSON]", f"{resolve} --did-not-happen"]
+            steps.append(Advice(text=f"Find out whether {call['tool']} happened, and say so:", code=code))
+    if view["missing"]:
+        steps.append(Advice(text=view["missing"], code=[]))
+    elif not view["ns"]:
+        steps.append(_how_to_run(view))
+    return steps
+
+
+def _how_to_run(view: ThreadView) -> Advice:
+    """The call of `graph.invoke` that goes on from a root checkpoint."""
+    configurable: Record = {"thread_id": view["thread_id"]}
+    if not view["latest"]:
+        configurable["checkpoint_id"] = view["checkpoint"]
+
+    def invoke(text: str, argument: str) -> Advice:
+        config = f"config = {inline({'configurable': configurable})}"
+        return Advice(text=text, code=[config, f"graph.invoke({argument}, config)"])
+
+    questions = view["interrupts"]
+    if not view["latest"]:
+        return invoke("To run again from here, as a fork:", "None")
+    if view["checkpoint"] is None:
+        return invoke("Nothing was saved, so send the input again:", "inputs")
+    if view["status"] == "done":
+        return invoke("The run is over. New input starts another, from this state:", "inputs")
+    if len(questions) > 1 and all("id" in question for question in questions):
+        answers = ", ".join(f"{inline(question['id'])}: ..." for question in questions)
+        return invoke("Answer the questions, each by its id:", f"Command(resume={{{answers}}})")
+    if questions:
+        return invoke("Answer the question:", "Command(resume=...)")
+    if view["status"] == "failed":
+        return invoke("Mend the cause, then resume. Finished work is not done again:", "None")
+    if view["status"] == "pending":
+        return invoke("If no worker is running it, resume:", "None")
+    return invoke("Resume:", "None")

@@ -1,90 +1,125 @@
-"""Reading stored values as a conversation."""
+"""Reading stored values as a conversation, in whichever form LangGraph accepts a message."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import reduce
 from operator import getitem
+from typing import NotRequired, TypedDict
 
 from .._core.json import ABSENT, BAD_JSON, Json, Record, loads, tag_of
 from .._core.tags import plain
 from .._core.text import inline
 from .._threads.channels import REMOVE_ALL, overwrite_path
 
+# LangChain's word for each role that we know.
 _ROLES = {"user": "human", "assistant": "ai"} | {
     role: role for role in ("human", "ai", "system", "developer", "tool", "function", "remove")
 }
 
 
-def as_message(stored: Json, channel: str = "") -> Record | None:
-    """A LangChain message, a dict with a role, or a (role, text) tuple. `None` for anything else."""
+class ToolCallView(TypedDict):
+    """A tool call that a model asked for."""
+
+    name: str
+    args: Json
+    id: Json
+
+
+class MessageView(TypedDict):
+    """A message in one shape, whatever its stored form. The role `remove` asks to drop the message with that `id`."""
+
+    role: str
+    text: str
+    tool_calls: list[ToolCallView]
+    name: NotRequired[str]
+    id: NotRequired[str]
+    tool_call_id: NotRequired[str]
+    status: NotRequired[str]
+
+
+def as_message(stored: Json, channel: str = "") -> MessageView | None:
+    """Read a LangChain message, a dict with a role, or a (role, text) tuple. `None` for anything else."""
     if type(stored) not in (dict, list):
         return None
     value = plain(stored)
     # A pair that is a mere list could be any data, so there the channel's name must vouch for it.
     if type(value) is list and len(value) == 2 and (tag_of(stored) == "tuple" or "messages" in channel):
         value = {"role": value[0], "content": value[1]}
-    if type(value) is not dict or not (role := _role(value)):
+    if type(value) is not dict:
         return None
-    if value.keys().isdisjoint(("content", "tool_calls")) and role != "remove":
+    role = _role(value)
+    has_body = "content" in value or "tool_calls" in value
+    if not role or not (has_body or role == "remove"):
         return None
     calls = [*_items(value.get("tool_calls")), *_items(value.get("invalid_tool_calls"))]
-    details = {key: value[key] for key in ("name", "id", "tool_call_id", "status") if type(value.get(key)) is str}
-    return {
+    message: MessageView = {
         "role": role,
         "text": _text(value.get("content"), has_calls=bool(calls)),
         "tool_calls": [_tool_call(call) for call in calls],
-        **details,
     }
+    for key in ("name", "id", "tool_call_id", "status"):
+        if type(value.get(key)) is str:
+            message[key] = value[key]
+    return message
 
 
-def conversation(stored: Json, channel: str = "") -> list[Record] | None:
-    """`None` unless the value is a list of messages. Among messages, bare text is the human's."""
+def conversation(stored: Json, channel: str = "") -> list[MessageView] | None:
+    """A channel's value as messages. `None` unless it is a list of them, and more than a list of texts."""
     if type(stored) is not list:
         return None
     messages = []
     for item in stored:
-        if (message := as_message(_spoken(item), channel)) is None:
+        message = _as_turn(item, channel)
+        if message is None:
             return None
         messages.append(message)
-    return messages if any(not _is_text(item) for item in stored) else None
+    return None if all(map(_is_text, stored)) else messages
 
 
-def replay(seed: Json, writes: Sequence[Json], channel: str) -> list[Json] | None:
+def reduce_messages(seed: Json, writes: Sequence[Json], channel: str) -> list[Json] | None:
     """What LangGraph's message reducers make of a delta channel. `None` if it holds anything but messages."""
-    kept: dict[object, Json] = {}
+    by_id: dict[object, Json] = {}
     has_messages = False
     for write in (seed or [], *writes):
-        if (whole := overwritten(write)) is not ABSENT:
-            kept, write = {}, whole or []
+        replacement = overwritten(write)
+        if replacement is not ABSENT:
+            by_id.clear()
+            write = replacement or []
         for item in write if type(write) is list else [write]:
-            if (message := as_message(_spoken(item), channel)) is None:
+            message = _as_turn(item, channel)
+            if message is None:
                 return None
             has_messages = has_messages or not _is_text(item)
             if message["role"] != "remove":
-                kept[message.get("id") or object()] = item
+                by_id[message.get("id") or object()] = item  # One without an id replaces no other.
             elif message.get("id") == REMOVE_ALL:
-                kept = {}
+                by_id.clear()
             else:
-                kept.pop(message.get("id"), None)
-    return list(kept.values()) if has_messages else None
+                by_id.pop(message.get("id"), None)
+    return list(by_id.values()) if has_messages else None
 
 
 def overwritten(write: Json) -> Json:
     """The value inside an `Overwrite`, or `ABSENT`."""
-    return reduce(getitem, path, write) if (path := overwrite_path(write)) else ABSENT
+    path = overwrite_path(write)
+    return reduce(getitem, path, write) if path else ABSENT
+
+
+def _as_turn(stored: Json, channel: str) -> MessageView | None:
+    """Read an item of a list of messages. There, bare text is the human's."""
+    return as_message({"role": "user", "content": stored} if _is_text(stored) else stored, channel)
 
 
 def _is_text(stored: Json) -> bool:
     return type(stored) is str or tag_of(stored) == "str"
 
 
-def _spoken(stored: Json) -> Json:
-    return {"role": "user", "content": stored} if _is_text(stored) else stored
-
-
 def _role(value: Record) -> str | None:
-    kind, role = str(value.get("type")).removesuffix("_chunk"), value.get("role")
+    """The role that a message's `type` or `role` names. Only a `ChatMessage` may have one of its own making."""
+    kind = str(value.get("type")).removesuffix("_chunk")
+    role = value.get("role")
     if kind == "chat" and type(role) is str:
         return _ROLES.get(role, role)
     return _ROLES.get(kind) or _ROLES.get(str(role))
@@ -95,6 +130,7 @@ def _items(value: Json) -> list[Json]:
 
 
 def _text(content: Json, *, has_calls: bool) -> str:
+    """A message's content as text. A block that has none is named by its type, as in `[image]`."""
     parts = []
     for part in content if type(content) is list else [content or ""]:
         if type(part) is str:
@@ -109,14 +145,15 @@ def _text(content: Json, *, has_calls: bool) -> str:
     return "\n".join(parts)
 
 
-def _tool_call(call: Json) -> Record:
+def _tool_call(call: Json) -> ToolCallView:
+    """Read a tool call in LangChain's form, or in OpenAI's, whose arguments are JSON text."""
     if type(call) is not dict:
         return {"name": "?", "args": call, "id": None}
-    name, args = call.get("name"), call.get("args", {})
-    if type(function := call.get("function")) is dict:
-        name, args = function.get("name"), function.get("arguments", {})
-        try:
-            args = loads(args) if type(args) is str else args
-        except BAD_JSON:
-            args = str(args)
-    return {"name": str(name), "args": args, "id": call.get("id")}
+    function = call.get("function")
+    if type(function) is not dict:
+        return {"name": str(call.get("name")), "args": call.get("args", {}), "id": call.get("id")}
+    args = function.get("arguments", {})
+    if type(args) is str:
+        with suppress(*BAD_JSON):
+            args = loads(args)
+    return {"name": str(function.get("name")), "args": args, "id": call.get("id")}

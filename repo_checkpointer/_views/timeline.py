@@ -1,221 +1,390 @@
-"""What happened in a thread, in the order of its log."""
+"""What happened in a thread, as events in the order of its log."""
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Literal, NamedTuple, TypeAlias, TypedDict
 
-from .._core.json import TAG, Record
+from .._core.json import TAG, Json
 from .._core.text import clip, names, prose, shown
 from .._threads.channels import NULL_TASK, PULL_PATH, START
 from .._threads.history import Checkpoint, History, Line
-from .._threads.records import fields_of
+from .._threads.records import ThreadRecord, checkpoint_key
 from .._threads.status import metadata_field, node_of, outputs, status_of, step_of
 from .._threads.thread import Thread
-from .changes import changes_between, summary, written
-from .checkpoint import edit_changes
-from .places import graph_name, latest_branch, short_length
-from .state import State, state_of, unless_private
+from .history import StepPointer, graph_name, latest_branch, short_id_length, step_pointer
+from .state import EMPTY_STATE, ChangeView, changes_between, edit_changes, state_of, summarize, unless_private, written
 from .threads import hand_edit
 
-_NO_STATE = State({}, {}, {})
+# Who made a checkpoint that no node made, by the `source` in its metadata.
 _SOURCES = {"input": "(input)", "update": "(update_state)", "fork": "(copy)"}
 
 
-class Timeline:
-    """Gives each event once, also if the log is rewritten or checked out anew between two looks.
+class _EventBase(TypedDict):
+    """When an event happened, and on which checkpoint. What is not in the log yet has no time."""
 
-    An event's `kind` is checkpoint, interrupt, error, edit, merge, pending_edit or refused_edit.
-    """
+    at: str | None
+    step: int | None
+    checkpoint: str
+    short_id: str
+    ns: str
+    graph: str
+    on_latest_branch: bool
+
+
+class CheckpointEvent(_EventBase):
+    """A checkpoint was saved. `nodes` says how often each node ran to make it."""
+
+    kind: Literal["checkpoint"]
+    parent: str | None
+    source: Json
+    nodes: dict[str, int]
+    forked_from: StepPointer | None
+    changes: list[ChangeView]
+
+
+class InterruptEvent(_EventBase):
+    kind: Literal["interrupt"]
+    node: str
+    value: Json
+
+
+class ErrorEvent(_EventBase):
+    kind: Literal["error"]
+    node: str
+    message: Json
+
+
+class MergeEvent(_EventBase):
+    kind: Literal["merge"]
+    by: str
+    kept: str
+
+
+class EditEvent(_EventBase):
+    kind: Literal["edit"]
+    by: str
+    changes: list[ChangeView]
+
+
+class PendingEditEvent(_EventBase):
+    """`state.json` has an edit that the next save will log."""
+
+    kind: Literal["pending_edit"]
+    changes: list[ChangeView]
+
+
+class RefusedEditEvent(_EventBase):
+    """`state.json` has an edit that cannot apply."""
+
+    kind: Literal["refused_edit"]
+    message: str
+
+
+ThreadEvent: TypeAlias = (
+    CheckpointEvent | InterruptEvent | ErrorEvent | MergeEvent | EditEvent | PendingEditEvent | RefusedEditEvent
+)
+
+
+class _NewLine(NamedTuple):
+    """A line whose events have not been given yet, with the checkpoint that they are shown on."""
+
+    checkpoint: Checkpoint
+    line: Line
+    is_fork: bool
+
+
+class Timeline:
+    """Follows a thread. It gives each event once, also if the log is rewritten or checked out anew between reads."""
 
     def __init__(self, thread: Thread, *, subgraphs: bool = True) -> None:
-        self._thread, self._subgraphs = thread, subgraphs
+        self._thread = thread
+        self._with_subgraphs = subgraphs
         self._history: History | None = None
-        self._position = 0
-        self._seen: set[tuple[object, ...]] = set()
-        self._continued: set[tuple[str, str | None]] = set()
-        self._hand_edit: object = None
+        self._lines_read = 0
+        self._seen: set[tuple[str | None, ...]] = set()
+        self._parents: set[tuple[str, str | None]] = set()
+        """The namespace and id of each checkpoint that has a child, so that another child is a fork."""
+        self._hand_edit: str | None = None
+        """The digest of the pending edit, or why it was refused, as of the last read."""
         self.latest: str | None = None
-        """The id of the latest checkpoint, as of the last look."""
+        """The id of the latest checkpoint, as of the last read."""
 
-    def news(self, last: int | None = None) -> list[Record]:
-        """The events since the last look, from the `last` so many checkpoints on."""
+    def news(self, last: int | None = None) -> list[ThreadEvent]:
+        """The events since the last call, from the `last` so many checkpoints on."""
         return self._thread.read(lambda history: self._logged(history, last) + self._unlogged(history), whole=True)
 
-    def _logged(self, history: History, last: int | None) -> list[Record]:
-        if history is not self._history:
-            self._history, self._position, self._continued = history, 0, set()
-        lines, self._position = history.lines[self._position :], len(history.lines)
-        found = [item for item in self._unseen(history, lines) if self._subgraphs or not item[0].ns]
-        self.latest = head.id if (head := history.latest()) else None
+    def _logged(self, history: History, last: int | None) -> list[ThreadEvent]:
+        """The new events in the log."""
+        new_lines = [new for new in self._new_lines(history) if self._with_subgraphs or not new.checkpoint.ns]
+        head = history.latest()
+        self.latest = head.id if head else None
         if last is not None:
-            found = _newest(found, last)
-        if not found:
+            new_lines = _newest(new_lines, last)
+        if not new_lines:
             return []
-        length, branch = short_length(history), {checkpoint.id for checkpoint in latest_branch(history)}
-        events = []
-        for checkpoint, line, is_fork in found:
-            parents = metadata_field(history, checkpoint, "parents")
-            root = parents.get("") if checkpoint.ns and type(parents) is dict else checkpoint.id
-            place = _place(history, checkpoint, length) | {"on_latest_branch": type(root) is str and root in branch}
-            for event in _events(history, checkpoint, line, is_fork):
-                events.append({"kind": event["kind"], "at": fields_of(line.record)["at"]} | place | event)
+        id_length = short_id_length(history)
+        branch = {checkpoint.id for checkpoint in latest_branch(history)}
+        events: list[ThreadEvent] = []
+        for new in new_lines:
+            record = new.line.record
+            assert record["kind"] != "thread"
+            on_latest_branch = _root_id(history, new.checkpoint) in branch
+            base = _event_base(history, new.checkpoint, record["at"], id_length, on_latest_branch=on_latest_branch)
+            events += _events(history, new, base)
         return events
 
-    def _unseen(self, history: History, lines: list[Line]) -> Iterator[tuple[Checkpoint, Line, bool]]:
+    def _new_lines(self, history: History) -> Iterator[_NewLine]:
+        """The lines that were not seen before, each no sooner than its checkpoint."""
+        if history is not self._history:
+            # The log was read anew, so only `_seen` still tells what has been given.
+            self._history = history
+            self._lines_read = 0
+            self._parents = set()
+        lines = history.lines[self._lines_read :]
+        self._lines_read = len(history.lines)
         for line in lines:
-            record, kind = fields_of(line.record), line.record["kind"]
-            if kind in ("thread", "merge"):
-                latest = (history.find("", item["id"]) for item in record.get("latest", ()) if "ns" not in item)
-                checkpoint = next(latest, None) or (history.latest() if kind == "merge" else None)
-            else:
-                checkpoint = history.find(record.get("ns", ""), record["id" if kind == "checkpoint" else "checkpoint"])
-            if not checkpoint or (kind != "checkpoint" and line.number < _arrival(checkpoint)):
+            checkpoint = _checkpoint_of(history, line.record)
+            if checkpoint is None:
                 continue
-            is_fork, batch = False, [line]
-            if kind == "checkpoint":
-                is_fork = bool(checkpoint.parent) and (checkpoint.ns, checkpoint.parent) in self._continued
-                self._continued.add((checkpoint.ns, checkpoint.parent))
+            if line.record["kind"] == "checkpoint":
+                parent = (checkpoint.ns, checkpoint.parent)
+                is_fork = bool(checkpoint.parent) and parent in self._parents
+                self._parents.add(parent)
                 # A task's writes can reach the log before the checkpoint that it ran on.
-                batch += [early for early in checkpoint.lines if early.number < line.number and early.writes]
-            for item in batch:
-                when = (
-                    ()
-                    if item.record["kind"] == "checkpoint"
-                    else (fields_of(item.record)["at"], fields_of(item.record).get("task"))
-                )
-                key = (item.record["kind"], checkpoint.ns, checkpoint.id, fields_of(item.record).get("digest"), *when)
-                if key not in self._seen:
-                    self._seen.add(key)
-                    yield checkpoint, item, is_fork
+                early = [other for other in checkpoint.lines if other.number < line.number and other.writes]
+                yield from self._unseen(checkpoint, [line, *early], is_fork=is_fork)
+            elif line.number >= _arrival(checkpoint):
+                yield from self._unseen(checkpoint, [line], is_fork=False)
 
-    def _unlogged(self, history: History) -> list[Record]:
+    def _unseen(self, checkpoint: Checkpoint, lines: list[Line], *, is_fork: bool) -> Iterator[_NewLine]:
+        for line in lines:
+            key = (checkpoint.ns, checkpoint.id, *_identity(line.record))
+            if key not in self._seen:
+                self._seen.add(key)
+                yield _NewLine(checkpoint, line, is_fork)
+
+    def _unlogged(self, history: History) -> list[ThreadEvent]:
+        """The event of a hand edit that is only in `state.json`, if it is new since the last read."""
         edit, refusal = hand_edit(self._thread, history)
-        known, self._hand_edit = self._hand_edit, edit.digest if edit else refusal
-        if known == self._hand_edit or not self._hand_edit or not (head := history.latest()):
+        known = self._hand_edit
+        self._hand_edit = edit.digest if edit else refusal
+        head = history.latest()
+        if head is None or not self._hand_edit or self._hand_edit == known:
             return []
-        place = {"at": None} | _place(history, head, short_length(history)) | {"on_latest_branch": True}
+        base = _event_base(history, head, None, short_id_length(history), on_latest_branch=True)
         if edit:
-            return [{"kind": "pending_edit"} | place | {"changes": edit_changes(history, edit)}]
-        return [{"kind": "refused_edit"} | place | {"message": refusal}]
+            return [{"kind": "pending_edit", **base, "changes": edit_changes(history, edit)}]
+        return [{"kind": "refused_edit", **base, "message": self._hand_edit}]
 
 
-def actor(event: Record) -> str:
-    """Who or what an event is the work of."""
-    if event["kind"] == "checkpoint":
-        name = names(event["nodes"]) or _SOURCES.get(str(event["source"]), "(step)")
-    elif "node" in event:
-        name = event["node"]
-    else:
-        name = "(merge)" if event["kind"] == "merge" else "(hand edit)"
-    return f"{event['graph']}/{name}" if event["graph"] else name
+# Which lines to show.
 
 
-def headline(event: Record, width: int = 60) -> tuple[str, str]:
-    """What sets an event apart, if anything does, and what it did."""
-    kind, did = event["kind"], summary(event.get("changes", []), width)
-    if kind == "checkpoint":
-        fork = event["forked_from"]
-        return f"fork from step {fork['step']}" if fork else "", did
-    if kind in ("edit", "pending_edit"):
-        return f"by {event['by']}" if kind == "edit" else "not logged yet", did
-    if kind == "merge":
-        return f"by {event['by']}", f"{event['kept']} became the latest"
-    text = prose(event["value" if kind == "interrupt" else "message"])
-    mark = {"interrupt": "asked", "error": "failed", "refused_edit": "refused"}[kind]
-    return mark, clip(" ".join(text.split()), 4 * width)
-
-
-def _newest(found: list[tuple[Checkpoint, Line, bool]], last: int) -> list[tuple[Checkpoint, Line, bool]]:
-    """By the history's order: a merge appends the side that was not kept, so the log does not end with the latest."""
-    starts = {checkpoint: i for i, (checkpoint, line, _) in enumerate(found) if line.record["kind"] == "checkpoint"}
-    if last >= len(starts):
-        return found
-    newest = set(sorted(starts, key=lambda checkpoint: checkpoint.order)[-last:])
-    start = min(starts[checkpoint] for checkpoint in newest)
-    return [
-        (checkpoint, line, is_fork)
-        for checkpoint, line, is_fork in found[start:]
-        if checkpoint in newest or starts.get(checkpoint, -1) < start or line.record["kind"] == "merge"
-    ]
+def _checkpoint_of(history: History, record: ThreadRecord) -> Checkpoint | None:
+    """The checkpoint that a line is shown on. For a merge, that is the first root checkpoint that it moved."""
+    if record["kind"] == "thread":
+        return None
+    if record["kind"] == "merge":
+        moved = (history.find("", pointer["id"]) for pointer in record["latest"] if "ns" not in pointer)
+        return next(moved, None) or history.latest()
+    return history.find(*checkpoint_key(record))
 
 
 def _arrival(checkpoint: Checkpoint) -> int:
+    """The number of the line that first saved a checkpoint."""
     return next(line.number for line in checkpoint.lines if line.record["kind"] == "checkpoint")
 
 
-def _place(history: History, checkpoint: Checkpoint, length: int) -> Record:
+def _identity(record: ThreadRecord) -> tuple[str, ...]:
+    """What tells a line from the others of its checkpoint, and stays when the log is rewritten."""
+    if record["kind"] == "writes":
+        return record["kind"], record["at"], record["task"]
+    if record["kind"] == "edit":
+        return record["kind"], record["at"], record["digest"]
+    if record["kind"] == "void" or record["kind"] == "merge":
+        return record["kind"], record["at"]
+    return (record["kind"],)
+
+
+def _newest(lines: list[_NewLine], last: int) -> list[_NewLine]:
+    """The lines from the `last` so many checkpoints on.
+
+    They go by the history's order: a merge appends the side that was not kept, so the log does not end with the latest.
+    """
+    starts = {new.checkpoint: i for i, new in enumerate(lines) if new.line.record["kind"] == "checkpoint"}
+    if last >= len(starts):
+        return lines
+    newest = set(sorted(starts, key=lambda checkpoint: checkpoint.order)[-last:])
+    start = min(starts[checkpoint] for checkpoint in newest)
+    return [
+        new
+        for new in lines[start:]
+        if new.checkpoint in newest or starts.get(new.checkpoint, -1) < start or new.line.record["kind"] == "merge"
+    ]
+
+
+# From lines to events.
+
+
+def _root_id(history: History, checkpoint: Checkpoint) -> str | None:
+    """The id of the root checkpoint that a subgraph's checkpoint ran under, or else its own."""
+    parents = metadata_field(history, checkpoint, "parents")
+    if not checkpoint.ns or type(parents) is not dict:
+        return checkpoint.id
+    root = parents.get("")
+    return root if type(root) is str else None
+
+
+def _event_base(
+    history: History, checkpoint: Checkpoint, at: str | None, id_length: int, *, on_latest_branch: bool
+) -> _EventBase:
     return {
+        "at": at,
         "step": step_of(history, checkpoint),
         "checkpoint": checkpoint.id,
-        "short_id": checkpoint.id[:length],
+        "short_id": checkpoint.id[:id_length],
         "ns": checkpoint.ns,
         "graph": graph_name(checkpoint.ns),
+        "on_latest_branch": on_latest_branch,
     }
 
 
-def _events(history: History, checkpoint: Checkpoint, line: Line, is_fork: bool) -> Iterator[Record]:
-    record = fields_of(line.record)
+def _events(history: History, new: _NewLine, base: _EventBase) -> Iterator[ThreadEvent]:
+    """The events in one line. A task's ordinary writes are none: they show in the next checkpoint's changes."""
+    checkpoint, line, is_fork = new
+    record = line.record
     if record["kind"] == "checkpoint":
-        yield _step(history, checkpoint, is_fork)
+        yield _checkpoint_event(history, checkpoint, base, is_fork=is_fork)
     elif record["kind"] == "merge":
-        yield {"kind": "merge", "by": record["by"], "kept": record["kept"]}
+        yield {"kind": "merge", **base, "by": record["by"], "kept": record["kept"]}
     elif record["kind"] == "edit":
         earlier = [other for other in checkpoint.lines if other.graph and other.number < line.number]
-        old, new = (state_of(history, checkpoint, side, deltas=False) for side in ((earlier or [line])[-1], line))
-        yield {"kind": "edit", "by": record["by"], "changes": changes_between(old, new)}
+        before = state_of(history, checkpoint, earlier[-1] if earlier else line, deltas=False)
+        after = state_of(history, checkpoint, line, deltas=False)
+        yield {"kind": "edit", **base, "by": record["by"], "changes": changes_between(before, after)}
     else:
         # The status that this line alone would give.
         status = status_of(history, replace(checkpoint, lines=[line], writes={}))
         if status.error:
-            yield {"kind": "error", "node": status.error["node"], "message": shown(status.error["message"])}
+            yield {"kind": "error", **base, "node": status.error["node"], "message": shown(status.error["message"])}
         for question in status.interrupts:
-            yield {"kind": "interrupt", "node": question["node"], "value": shown(question["value"])}
+            yield {"kind": "interrupt", **base, "node": question["node"], "value": shown(question["value"])}
 
 
-def _step(history: History, checkpoint: Checkpoint, is_fork: bool) -> Record:
+def _checkpoint_event(history: History, checkpoint: Checkpoint, base: _EventBase, *, is_fork: bool) -> CheckpointEvent:
+    """A checkpoint as it was saved, before any edit, beside its parent."""
     line = next(line for line in checkpoint.lines if line.record is checkpoint.record)
     parent = history.find(checkpoint.ns, checkpoint.parent or "")
     source = shown(metadata_field(history, checkpoint, "source"))
-    done = outputs(parent) if parent else []
-    step, parent_step = step_of(history, checkpoint), step_of(history, parent) if parent else None
-    follows = parent_step is not None and step == parent_step + 1
-    # After a plain step, the writes say what became of the delta channels, and replaying them all is slow.
-    by_writes = follows and (source == "loop" or (source == "input" and not done))
-    old = state_of(history, parent, deltas=not by_writes) if parent else _NO_STATE
-    new = state_of(history, checkpoint, line, deltas=not by_writes)
-    changes = changes_between(old, new)
-    for write in done if by_writes else ():
-        if write.channel in history.delta_channels and write.channel not in new.hidden:
-            changes += written(write.channel, unless_private(history, write.value))
-    before, after = (graph.get("channel_versions", {}) for graph in (parent.state.graph if parent else {}, line.graph))
-    for channel, mark in new.hidden.items():
-        if before.get(channel) != after.get(channel):
-            changes += written(channel, {TAG: mark.strip("[]")})
+    is_plain = parent is not None and _is_plain_step(history, parent, base["step"], source)
+    nodes: dict[str, int] = {}
+    if source == "loop":
+        if parent and is_plain:
+            nodes.update(_nodes_that_wrote(parent))
+        # Writes are not always kept, but LangGraph notes what each node has seen.
+        if parent or not checkpoint.parent:
+            for name in _nodes_that_read(parent, line):
+                nodes.setdefault(name, 1)
     return {
         "kind": "checkpoint",
+        **base,
         "parent": checkpoint.parent,
         "source": source,
-        "nodes": _nodes(parent, line, by_writes) if source == "loop" else {},
-        "forked_from": {"checkpoint": parent.id, "step": parent_step} if parent and is_fork else None,
-        "changes": changes,
+        "nodes": nodes,
+        "forked_from": step_pointer(history, parent) if parent and is_fork else None,
+        "changes": _step_changes(history, parent, checkpoint, line, is_plain=is_plain),
     }
 
 
-def _nodes(parent: Checkpoint | None, line: Line, by_writes: bool) -> dict[str, int]:
-    """How often each node ran between a checkpoint and its child."""
-    nodes: dict[str, int] = {}
-    if parent and by_writes:
-        for task, path in {write.task: write.path for write in outputs(parent)}.items():
-            # A task without a path is an update, and one below another task is a @task.
-            if task != NULL_TASK and path and (path.startswith(PULL_PATH) or PULL_PATH not in path):
-                name = node_of(parent, path)
-                nodes[name] = nodes.get(name, 0) + 1
-    # Writes are not always kept, but LangGraph notes what each node has seen.
+def _is_plain_step(history: History, parent: Checkpoint, step: int | None, source: Json) -> bool:
+    """Whether a checkpoint is one step after its parent, and the parent's writes are all that happened between."""
+    parent_step = step_of(history, parent)
+    if parent_step is None or step != parent_step + 1:
+        return False
+    return bool(source == "loop" or (source == "input" and not outputs(parent)))
+
+
+def _step_changes(
+    history: History, parent: Checkpoint | None, checkpoint: Checkpoint, line: Line, *, is_plain: bool
+) -> list[ChangeView]:
+    """How the state in a checkpoint's `line` differs from its parent's."""
+    # After a plain step, the writes say what became of the delta channels, and replaying them all is slow.
+    before = state_of(history, parent, deltas=not is_plain) if parent else EMPTY_STATE
+    after = state_of(history, checkpoint, line, deltas=not is_plain)
+    changes = changes_between(before, after)
+    if parent and is_plain:
+        for write in outputs(parent):
+            if write.channel in history.delta_channels and write.channel not in after.hidden:
+                changes += written(write.channel, unless_private(history, write.value))
+    # A hidden channel cannot be compared, but its version says whether it was written.
+    old_versions = parent.state.graph.get("channel_versions", {}) if parent else {}
+    new_versions = line.graph.get("channel_versions", {})
+    for channel, mark in after.hidden.items():
+        if old_versions.get(channel) != new_versions.get(channel):
+            changes += written(channel, {TAG: mark.strip("[]")})
+    return changes
+
+
+def _nodes_that_wrote(checkpoint: Checkpoint) -> Counter[str]:
+    """How many tasks of each node finished on a checkpoint."""
+    paths = {write.task: write.path for write in outputs(checkpoint)}
+    # A task without a path is an update, and one below another task is a @task.
+    return Counter(
+        node_of(checkpoint, path)
+        for task, path in paths.items()
+        if task != NULL_TASK and path and (path.startswith(PULL_PATH) or PULL_PATH not in path)
+    )
+
+
+def _nodes_that_read(parent: Checkpoint | None, line: Line) -> Iterator[str]:
+    """The nodes that have seen newer versions by a checkpoint's `line` than by its parent."""
     before = parent.state.graph.get("versions_seen", {}) if parent else {}
-    for name, seen in (
-        line.graph.get("versions_seen", {}).items() if parent or not fields_of(line.record).get("parent") else ()
-    ):
+    for name, seen in line.graph.get("versions_seen", {}).items():
         if seen and seen != before.get(name) and (name == START or not name.startswith("__")):
-            nodes.setdefault(name, 1)
-    return nodes
+            yield name
+
+
+# Events in words.
+
+
+class Headline(NamedTuple):
+    """An event on one line: what sets it apart, if anything does, and what it did."""
+
+    mark: str
+    text: str
+
+
+def actor(event: ThreadEvent) -> str:
+    """Who or what an event is the work of."""
+    if event["kind"] == "checkpoint":
+        name = names(event["nodes"]) or _SOURCES.get(str(event["source"]), "(step)")
+    elif event["kind"] == "interrupt" or event["kind"] == "error":
+        name = event["node"]
+    elif event["kind"] == "merge":
+        name = "(merge)"
+    else:
+        name = "(hand edit)"
+    return f"{event['graph']}/{name}" if event["graph"] else name
+
+
+def headline(event: ThreadEvent, width: int = 60) -> Headline:
+    """`width` is for each changed value. A question or an error gets four times as much."""
+
+    def quoted(value: Json) -> str:
+        return clip(" ".join(prose(value).split()), 4 * width)
+
+    if event["kind"] == "checkpoint":
+        fork = event["forked_from"]
+        return Headline(f"fork from step {fork['step']}" if fork else "", summarize(event["changes"], width))
+    if event["kind"] == "edit":
+        return Headline(f"by {event['by']}", summarize(event["changes"], width))
+    if event["kind"] == "pending_edit":
+        return Headline("not logged yet", summarize(event["changes"], width))
+    if event["kind"] == "merge":
+        return Headline(f"by {event['by']}", f"{event['kept']} became the latest")
+    if event["kind"] == "interrupt":
+        return Headline("asked", quoted(event["value"]))
+    return Headline("failed" if event["kind"] == "error" else "refused", quoted(event["message"]))
