@@ -1,5 +1,6 @@
 """A LangGraph checkpointer that keeps runs in readable, validated files, and never repeats a side effect.
 
+`RepoSaver` is the checkpointer. Its `Ledger`, which guards the side effects, also works alone in any program.
 Only the names in `__all__` are public.
 """
 
@@ -21,12 +22,14 @@ from ._core.errors import (
     UsageError,
     VersionError,
 )
+from ._ledger import ADAPTERS as _ADAPTERS
 
 if TYPE_CHECKING:
     from ._core.migrations import Migrations
     from ._langgraph.memory_tools import memory_tools
     from ._langgraph.saver import RepoSaver
     from ._ledger.calls import Call, Outcome
+    from ._ledger.ledger import Ledger
     from ._memory.manager import StateManager
     from ._transfer.stores import copy_store
     from ._transfer.threads import copy_threads
@@ -38,6 +41,7 @@ __all__ = [
     "EncodingError",
     "InDoubtError",
     "LeaseError",
+    "Ledger",
     "Migrations",
     "MissingError",
     "Outcome",
@@ -56,6 +60,7 @@ __all__ = [
 # Imported on first use: LangGraph takes most of a second to load, and the command line does without it.
 _HOMES = {
     "Call": "_ledger.calls",
+    "Ledger": "_ledger.ledger",
     "Migrations": "_core.migrations",
     "Outcome": "_ledger.calls",
     "RepoSaver": "_langgraph.saver",
@@ -65,12 +70,17 @@ _HOMES = {
     "memory_tools": "_langgraph.memory_tools",
 }
 
+# The ledger loads a framework's adapter once the program has imported that framework, and never before.
+_ADAPTERS["langchain_core"] = f"{__name__}._langgraph.tools:LangChainAdapter"
+_ADAPTERS["langgraph"] = f"{__name__}._langgraph.call_site:LangGraphAdapter"
+
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
         if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        globals()[name] = found = getattr(import_module(f".{_HOMES[name]}", __name__), name)
+        found = getattr(import_module(f".{_HOMES[name]}", __name__), name)
+        globals()[name] = found
         return found
 
     def __dir__() -> list[str]:

@@ -93,6 +93,7 @@ def test_the_public_names_are_the_promised_ones():
     ]
     others = [
         "Call",
+        "Ledger",
         "Migrations",
         "Outcome",
         "RepoSaver",

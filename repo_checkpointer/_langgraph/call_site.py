@@ -1,256 +1,233 @@
-"""The graph's task that a guarded call runs in, and the barrier that waits for its checkpoints."""
+"""The ledger's adapter for LangGraph, and the places from which a guarded call can be made in a graph.
+
+Place                                       Site          A call is known by
+A graph that saves to the ledger's store    GraphSite     its business key, or else its place (call_search.py)
+Any other graph                             TaskSite      its business key
+No graph                                    OutsideGraph  its business key
+"""
 
 from __future__ import annotations
 
-import asyncio
-import re
-import threading
-import time
-from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
-from contextvars import ContextVar
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+import dataclasses
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, cast
+from weakref import WeakKeyDictionary
 
-from langchain_core.messages import AIMessage, HumanMessage, ToolCall, ToolMessage
-from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
+from langgraph.checkpoint.serde.base import maybe_add_typed_methods
+from langgraph.errors import GraphInterrupt
+from langgraph.prebuilt import ToolRuntime
+from langgraph.runtime import Runtime
+from langgraph.store.base import BaseStore
 
-from .._core.errors import StorageError, UsageError
-from .._core.process import running_loop
+from .._core.errors import UsageError
+from .._ledger.adapter import Adapter
+from .._ledger.call_log import CallRecord, Consumed
+from .._ledger.call_site import RUNNING, CallIdentity, CallSite, PlainSite, needs_key
+from .._ledger.encoding import Serialization
+from .._ledger.pending import PendingCall
 from .._ledger.policy import Policy
+from .._store.layout import LOG, thread_folder
+from .._store.store import Store
 from . import compat
-from .compat import CHECKPOINTER_KEY, DURABILITY_KEY, RUNTIME_KEY
-from .runs import Namespace, NamespaceProgress, progress_of, run_of
-from .tools import serving
+from .barrier import Barrier, barrier_of
+from .call_keys import scope_of
+from .call_search import GraphIdentity
+from .handle import serialization_of
+from .questions import InterruptOrder, consume
+from .saver import RepoSaver
+from .task import GraphTask, OuterCall, node_names
 
-_mutex = threading.Lock()
+_NO_CHECKPOINTER = "it is outside a graph with a checkpointer"
 
-
-class Frame(NamedTuple):
-    """A guarded call whose body is running. The calls that it makes itself are counted in its `notes`."""
-
-    id: str
-    ns: str | None
-    notes: dict[Hashable, Any]
-
-
-RUNNING: ContextVar[tuple[Frame, ...]] = ContextVar("guarded_calls", default=())
-"""The guarded calls that this code runs inside, outermost first."""
+_notes_by_run: WeakKeyDictionary[Any, dict[Hashable, Any]] = WeakKeyDictionary()
+"""For the runs that save elsewhere, and so have no `NamespaceProgress` to keep their notes."""
 
 
-class Request(NamedTuple):
-    """A model's tool call, as the graph's state has it."""
+class OutsideGraph(PlainSite):
+    """No graph's task is in sight, in a program that has LangGraph."""
 
-    channel: str
-    message_id: str | None
-    repeats: int
-    """How many earlier messages have that id, as when a cached reply comes twice."""
-    call_id: str
-    tool: str
-    answers: int
-    before: list[ToolCall]
-    after: list[ToolCall]
-    conversation: Sequence[Any]
+    def identify(self, call: PendingCall) -> CallIdentity:
+        advice = (
+            "If a node runs it in a thread, use LangChain's ContextThreadPoolExecutor or asyncio.to_thread(), "
+            "which take the graph along."
+        )
+        raise needs_key(call.policy.tool, _NO_CHECKPOINTER, advice)
 
-    def was_put_aside(self, call_id: object) -> bool:
-        """Whether a person has spoken since the newest answer to another call."""
-        spoke = False
-        for message in reversed(self.conversation):
-            if isinstance(message, ToolMessage) and message.tool_call_id == call_id:
-                return spoke
-            spoke = spoke or isinstance(message, HumanMessage)
-        return False
+    def is_pause(self, error: BaseException) -> bool:
+        return isinstance(error, GraphInterrupt)
 
 
-class GraphTask:
-    def __init__(self, config: RunnableConfig, location: str, tool: str) -> None:
-        self.config, self._tool = config, tool
-        self.configurable = configurable = config["configurable"]
-        self.thread_id = str(configurable.get("thread_id"))
-        self.ns: str = configurable["checkpoint_ns"]
-        self.saves_in_time = configurable.get(DURABILITY_KEY) != "exit"
-        self.serving = serving(config)
-        self.tool_call_id = self.serving.call_id
-        info = configurable[RUNTIME_KEY].execution_info
-        self.execution: tuple[Hashable, ...] = (self.ns, info.node_attempt, info.node_first_attempt_time)
-        """Tells this attempt at the task from any other."""
+class TaskSite(PlainSite):
+    """A task of any graph. It keeps the task's questions, subgraphs and `@task`s in step when a call is replayed."""
 
-        self._barrier: list[tuple[NamespaceProgress, str]] = []
-        self.unsaved: str | None = None
-        """The outermost namespace under `checkpointer=False`. Its ids are new after each crash."""
-        self.checkpoints: dict[str, str] = {}
-        """By namespace: the saved checkpoints that this task runs on, outermost first."""
-        levels: Mapping[str, str] = configurable.get("checkpoint_map") or {}
-        for ns, checkpoint_id in _enclosing(levels, self.ns):
-            # A @task repeats its entrypoint's checkpoint.
-            if any(checkpoint_id == known for _, known in self._barrier):
-                continue
-            if level := progress_of(Namespace(location, self.thread_id, ns)):
-                self._barrier.append((level, checkpoint_id))
-                if self.unsaved is None:
-                    self.level, self.checkpoints[ns] = level, checkpoint_id
-            elif self.unsaved is None and (not ns or self.ns.startswith(ns + "|")):
-                self.unsaved = ns
-        self._check_saver(location, len(levels))
-        # What an earlier @task returned is part of the decision, and is in no checkpoint.
-        if self.unsaved is None:
-            self._barrier += [(self.level, task_id) for task_id in compat.returned_tasks(configurable)]
+    def __init__(self, task: GraphTask, policy: Policy, scope: str) -> None:
+        self.task = task
+        self.tool_call_id = task.tool_call_id
+        self.conversation = task.request.channel if task.request else None
+        self.inner_notes: dict[Hashable, Any] = {}
+        """Where the calls that the body makes itself are counted."""
+        self._policy = policy
+        self._scope = scope
+        self._order: InterruptOrder | None = None
+        self._taken: dict[str, list[int]] = {}
+        """By counter: the numbers that the body has drawn from the task."""
 
-        self.outer = RUNNING.get()[-1] if RUNNING.get() else None
-        self.is_inside = self.outer is not None and self.outer.ns == self.ns
-        """Whether a guarded call's body makes this call, with no task between them."""
-        self.notes = self.outer.notes if self.outer and self.is_inside else self.level.notes
-        self.request = self._request() if self.tool_call_id else None
+    def identify(self, call: PendingCall) -> CallIdentity:
+        location = call.call_store.store.storage.location
+        saver = self.task.configurable.get(compat.CHECKPOINTER_KEY)
+        reason = f"this graph saves to {saver!r}, not to the ledger's store" if saver else _NO_CHECKPOINTER
+        raise needs_key(self._policy.tool, reason, f"Or compile the graph with RepoSaver({location!r}).")
 
-    @classmethod
-    def current(cls, location: str, tool: str) -> GraphTask | None:
-        """`None` outside a graph, and in a graph with no checkpointer."""
+    def begin(self) -> None:
+        if self._policy.asks_first:
+            self._order = InterruptOrder(self.task, self._policy)
+
+    def take_turn(self) -> bool:
+        return self._order is None or self._order.take_turn()
+
+    def prepare_replay(self, call: PendingCall, record: CallRecord) -> Callable[[], None]:
+        by_scope = record.get("used", {})
+        used = by_scope.get(self._scope, {})
+        if not used and by_scope and not call.key_id:
+            # A fork has a new scope, but its task numbers its questions as the first did.
+            *_, used = by_scope.values()
+        answers = call.decode(used.get("answers", []), "answers")
+        return partial(consume, self.task, used, answers, self._policy.tool)
+
+    @contextmanager
+    def running(self) -> Iterator[Callable[[Any], Any]]:
+        token = var_child_runnable_config.set(self._watched(self.task.config))
+        try:
+            # The arguments too, since a config that the body passes on wins over the one in the context.
+            yield self._watched
+        finally:
+            var_child_runnable_config.reset(token)
+
+    def is_pause(self, error: BaseException) -> bool:
+        return isinstance(error, GraphInterrupt)
+
+    def consumed(self, call: PendingCall, record: CallRecord) -> CallRecord:
+        if not self._taken:
+            return {}
+        used = cast(Consumed, {counter: len(numbers) for counter, numbers in self._taken.items()})
+        given = compat.answers_given(self.task.configurable)
+        answers = [given[number] for number in self._taken.get("interrupts", ()) if number < len(given)]
+        if answers:
+            used["answers"] = call.encode(answers, "answers")
+        others = {scope: taken for scope, taken in record.get("used", {}).items() if scope != self._scope}
+        return {"used": others | {self._scope: used}}
+
+    def end(self, error: BaseException | None) -> None:
+        if self._order:
+            self._order.end(self._taken.get("interrupts", []), is_asking=isinstance(error, GraphInterrupt))
+
+    def skip_advice(self) -> str:
+        node = node_names(self.task.ns).partition("|")[0]
+        return f"give the node's result yourself, with graph.update_state(config, values, as_node={node!r})"
+
+    def _watched(self, value: Any) -> Any:
+        """The task's config, also inside a `ToolRuntime`, made to note what is drawn through it. Else the value."""
+        if isinstance(value, ToolRuntime):
+            return dataclasses.replace(value, config=self._watched(value.config))
+        if not compat.is_config(value) or value["configurable"].get("checkpoint_ns") != self.task.ns:
+            return value
+        return {**value, "configurable": compat.with_counters_watched(value["configurable"], self._taken)}
+
+
+class GraphSite(TaskSite):
+    """A task of a graph that saves to the ledger's store. A call here has a thread, and waits for its checkpoints."""
+
+    def __init__(self, task: GraphTask, policy: Policy, barrier: Barrier, store: Store) -> None:
+        # Without a business key, the model's id counts only if the state has the request that it names.
+        call_id = task.tool_call_id if policy.key is not None or task.request else None
+        super().__init__(task, policy, scope_of(task, barrier.unsaved, call_id))
+        self.thread_id = barrier.thread_id
+        saver = task.configurable[compat.CHECKPOINTER_KEY]
+        self.encoding = saver._ledger_encoding() if isinstance(saver, RepoSaver) else None
+        self._barrier = barrier
+        self._store = store
+
+    def describe(self) -> CallRecord:
+        *parents, (ns, checkpoint_id) = self._barrier.checkpoints.items()
+        fields: CallRecord = {"thread_id": self._barrier.thread_id, "checkpoint": checkpoint_id}
+        if ns:
+            fields["ns"] = ns
+            fields["parents"] = dict(parents)
+        return fields
+
+    def identify(self, call: PendingCall) -> CallIdentity:
+        if not self._barrier.saves_in_time:
+            raise needs_key(self._policy.tool, 'durability="exit" saves nothing in time')
+        return GraphIdentity(call, self, self.task, self._barrier, self._scope)
+
+    def wait(self) -> None:
+        self._barrier.wait(self._policy.tool, self._policy.timeout)
+
+    async def wait_async(self) -> None:
+        await self._barrier.wait_async(self._policy.tool, self._policy.timeout)
+
+    def is_thread_gone(self) -> bool:
+        log = f"{thread_folder(self._barrier.thread_id)}/{LOG}"
+        return self._barrier.saves_in_time and self._store.storage.stamp(log) is None
+
+
+class LangGraphAdapter(Adapter):
+    """Finds the task that a guarded call runs in, and knows the arguments that LangGraph injects."""
+
+    outside = OutsideGraph
+
+    def serialization(self, serde: Any) -> Serialization | None:
+        if not (hasattr(serde, "dumps_typed") or hasattr(serde, "dumps")):
+            return None
+        return serialization_of(maybe_add_typed_methods(serde))
+
+    def check_target(self, target: object) -> None:
+        if compat.is_task_function(target):
+            cause = "A @task returns before its work is done."
+            raise UsageError(cause, where="@task", fix="Put @task above @ledger.once, not below it.")
+
+    def is_injected_value(self, value: object) -> bool:
+        return isinstance(value, (BaseStore, Runtime, ToolRuntime)) or compat.is_config(value)
+
+    def call_site(self, policy: Policy, store: Store) -> CallSite | None:
         config = var_child_runnable_config.get() or {}
         configurable = config.get("configurable") or {}
-        in_task = getattr(configurable.get(RUNTIME_KEY), "execution_info", None) and "checkpoint_ns" in configurable
-        return cls(config, location, tool) if in_task and configurable.get(CHECKPOINTER_KEY) else None
-
-    @property
-    def is_sent(self) -> bool:
-        return compat.is_sent(self.config)
-
-    def wait(self, timeout: float) -> None:
-        """Until the decision to call is durable. Else a crash would ask the model again, with new ids."""
-        deadline = time.monotonic() + timeout
-        while level := self._pending(deadline, timeout):
-            if level.loop is not None and level.loop is running_loop():
-                raise UsageError(
-                    f"{self._tool} is sync and was called on the event loop, where it would block the very save that "
-                    "it waits for. It did not run. Make it async, or call it with `await asyncio.to_thread(...)`."
-                )
-            with level.changed:
-                if self._pending(deadline, timeout) is level:
-                    level.changed.wait(0.05)
-
-    async def await_(self, timeout: float) -> None:
-        deadline, pause = time.monotonic() + timeout, 0.0002
-        while self._pending(deadline, timeout):
-            await asyncio.sleep(pause)
-            pause = min(pause * 1.5, 0.02)
-
-    def _request(self) -> Request | None:
-        """The tool call being served, if the newest `AIMessage` in the state has exactly one with its id."""
-        call_id = str(self.tool_call_id)
-        for channel, value in compat.channel_values(self.configurable):
-            answers, older = 0, reversed(value if isinstance(value, list | tuple) else ())
-            for message in older:
-                if isinstance(message, AIMessage):
-                    calls = message.tool_calls
-                    found = [i for i, call in enumerate(calls) if call["id"] == call_id]
-                    if len(found) != 1:
-                        break
-                    repeats = sum(getattr(other, "id", None) == message.id for other in older)
-                    before, (call, *after) = calls[: found[0]], calls[found[0] :]
-                    return Request(channel, message.id, repeats, call_id, call["name"], answers, before, after, value)
-                answers += isinstance(message, ToolMessage) and message.tool_call_id == call_id
+        execution = compat.execution_of(configurable)
+        if execution is None:
+            return None
+        location = store.storage.location
+        saver = configurable.get(compat.CHECKPOINTER_KEY)
+        barrier = barrier_of(configurable, location) if saver else None
+        if barrier:
+            return GraphSite(
+                GraphTask(config, execution, _outer_call(), barrier.progress.notes), policy, barrier, store
+            )
+        if not policy.needs_own_store:
+            task = GraphTask(config, execution, _outer_call(), _notes_of_run(configurable))
+            return TaskSite(task, policy, scope_of(task, None, task.tool_call_id))
+        if saver:
+            raise UsageError(
+                f"{policy.tool} did not run: it is guarded by the ledger of {location}, but this graph saves to "
+                f"{saver!r}.",
+                where=policy.tool,
+                fix="Compile the graph with the saver whose ledger guards its tools.",
+            )
         return None
 
-    def _pending(self, deadline: float, timeout: float) -> NamespaceProgress | None:
-        waiting = [level for level, needed in self._barrier if needed not in level.durable]
-        if not waiting or not self.saves_in_time:
-            return None
-        for level in waiting:
-            if level.failure:
-                raise StorageError(f"{self._tool} did not run, because a save before it failed. {level.failure}")
-        if time.monotonic() > deadline:
-            raise StorageError(
-                f"{self._tool} did not run: the checkpoint before it was not saved in {timeout:g} s. "
-                "Look for a failed or stuck save and resume, or raise once(timeout=...)."
-            )
-        return waiting[0]
 
-    def _check_saver(self, location: str, depth: int) -> None:
-        saver = self.configurable[CHECKPOINTER_KEY]
-        if store := getattr(saver, "_store", None):
-            is_ours = getattr(getattr(store, "storage", None), "location", location) == location
-        else:
-            # It may be a wrapper around ours, as under `langgraph dev`. Then this run has read through us.
-            run = run_of(self.configurable)
-            is_ours = any(place.location == location for place in run.namespaces) if run else depth > 1
-        if not is_ours or not self._barrier or self.unsaved == "":
-            raise UsageError(
-                f"{self._tool} did not run: it is guarded by the ledger of {location}, but this graph saves to "
-                f"{saver!r}. Compile the graph with the saver whose ledger guards its tools."
-            )
+def _outer_call() -> OuterCall | None:
+    running = RUNNING.get()
+    if not running:
+        return None
+    call_id, site = running[-1]
+    if isinstance(site, TaskSite):
+        return OuterCall(call_id, site.task.ns, site.inner_notes)
+    return OuterCall(call_id, None, {})
 
 
-def node_names(ns: str) -> str:
-    """A namespace without its task ids and counters."""
-    return "|".join(part.partition(":")[0] for part in ns.split("|") if not part.isdigit())
-
-
-def task_of(ns: str) -> str:
-    """The namespace of the task that started a subgraph."""
-    return re.sub(r"(\|\d+)+$", "", ns)
-
-
-def _enclosing(levels: Mapping[str, str], inner: str) -> Iterator[tuple[str, str]]:
-    """The levels around a task, outermost first. Time travel can leave other subgraphs in the map.
-
-    One that matches only by its node names counts, unless another of those names matches by its task ids too.
-    """
-    exact = {ns for ns in levels if not ns or inner.startswith(ns + "|")}
-    taken = {node_names(ns) for ns in exact}
-    for ns in sorted(levels, key=len):
-        names = node_names(ns)
-        if ns in exact or (names not in taken and node_names(inner).startswith(names + "|")):
-            yield ns, levels[ns]
-
-
-@dataclass
-class _Queue:
-    waiting: list[InterruptOrder] = field(default_factory=list)
-    arrived: set[str | None] = field(default_factory=set)
-    holder: InterruptOrder | None = None
-    asked_by: dict[int, int] = field(default_factory=dict)
-    """By a question's number in the task: the position of the call that asked it."""
-
-
-class InterruptOrder:
-    """The order is that of the model's message, or else that of arrival. `askers` names the tools that ask."""
-
-    def __init__(self, task: GraphTask, askers: Collection[str], policy: Policy) -> None:
-        self._task, self._tool = task, policy.tool
-        # A Send has a task, and so answers, of its own.
-        request = None if task.is_sent else task.request
-        before = request.before if request else []
-        self._may_be_overtaken = not request or any(call["name"] not in askers for call in request.after)
-        self._expected = {call["id"] for call in before if call["name"] in askers}
-        self._position = len(before)
-        self._grace_ends = time.monotonic() + policy.grace
-        with _mutex:
-            self._queue: _Queue = task.notes.setdefault((*task.execution, "turns"), _Queue())
-            self._queue.waiting.append(self)
-            self._queue.arrived.add(task.tool_call_id)
-
-    def take(self) -> bool:
-        queue = self._queue
-        with _mutex:
-            is_next = queue.holder is None and min(queue.waiting, key=lambda turn: turn._position) is self
-            if is_next and (self._expected <= queue.arrived or time.monotonic() > self._grace_ends):
-                queue.holder = self
-            return queue.holder is self
-
-    def end(self, numbers: list[int], *, is_asking: bool) -> None:
-        """`numbers` are those of its questions. The last must not be shown if another would get its answer."""
-        queue = self._queue
-        with _mutex:
-            queue.asked_by.update(dict.fromkeys(numbers, self._position))
-            queue.waiting.remove(self)
-            if queue.holder is self:
-                queue.holder = None
-        next_answered = len(compat.answers_given(self._task.configurable))
-        if not (is_asking and numbers and next_answered < numbers[-1]):
-            return
-        position = queue.asked_by.get(next_answered)
-        if self._may_be_overtaken if position is None else position > self._position:
-            raise UsageError(
-                f"{self._tool} did not act: something beside it in the same task asked a question first, and would "
-                "get the answer to this one. Guard each tool that calls interrupt() with once(asks_first=True), "
-                "above @tool, so that they take turns. Then resume with graph.invoke(None, config)."
-            ) from None
+def _notes_of_run(configurable: Mapping[str, Any]) -> dict[Hashable, Any]:
+    token = compat.run_token(configurable)
+    return {} if token is None else _notes_by_run.setdefault(token, {})

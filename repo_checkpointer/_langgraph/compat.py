@@ -8,7 +8,7 @@ from __future__ import annotations
 import dataclasses
 import inspect
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -80,6 +80,14 @@ def channel_values(configurable: Mapping[str, Any]) -> Iterator[tuple[str, Any]]
             yield name, channel.get()
 
 
+def execution_of(configurable: Mapping[str, Any]) -> tuple[Hashable, ...] | None:
+    """What tells the running attempt at a task from any other. `None` if the config is no task's."""
+    info = getattr(configurable.get(RUNTIME_KEY), "execution_info", None)
+    if not info or "checkpoint_ns" not in configurable:
+        return None
+    return configurable["checkpoint_ns"], info.node_attempt, info.node_first_attempt_time
+
+
 def is_sent(config: Mapping[str, Any]) -> bool:
     """Whether the running task was started by a `Send`."""
     return "__pregel_push" in (config.get("metadata") or {}).get("langgraph_path", ())
@@ -102,12 +110,14 @@ def is_task_function(target: object) -> bool:
 
 
 def is_injected(annotation: Any) -> bool:
+    """Whether an annotation marks a tool's parameter that the model does not fill."""
     from langchain_core.tools.base import _is_injected_arg_type
 
     return _is_injected_arg_type(annotation)
 
 
 def is_injected_call_id(annotation: Any) -> bool:
+    """Whether an annotation marks the parameter that gets the model's id for the call."""
     from langchain_core.tools.base import InjectedToolCallId, _is_injected_arg_type
 
     return _is_injected_arg_type(annotation, InjectedToolCallId)
@@ -115,11 +125,13 @@ def is_injected_call_id(annotation: Any) -> bool:
 
 def with_counters_watched(configurable: Mapping[str, Any], taken: dict[str, list[int]]) -> dict[str, Any]:
     """A task's `configurable` that notes in `taken` each number drawn from its counters."""
-    scratchpad, call = configurable[_SCRATCHPAD_KEY], configurable[_CALL_KEY]
+    scratchpad = configurable[_SCRATCHPAD_KEY]
+    call = configurable[_CALL_KEY]
 
     def watch(name: str, counter: Callable[[], int]) -> Callable[[], int]:
         def draw() -> int:
-            taken.setdefault(name, []).append(number := counter())
+            number = counter()
+            taken.setdefault(name, []).append(number)
             return number
 
         return draw
@@ -135,10 +147,12 @@ def with_counters_watched(configurable: Mapping[str, Any], taken: dict[str, list
 
 
 def answers_given(configurable: Mapping[str, Any]) -> list[Any]:
+    """The answers that the running task has for its questions, in order."""
     return list(configurable[_SCRATCHPAD_KEY].resume)
 
 
 def draw(configurable: Mapping[str, Any], counter: str) -> int:
+    """Take the next number from one of a task's `COUNTERS`."""
     number: int = getattr(configurable[_SCRATCHPAD_KEY], COUNTERS[counter])()
     return number
 
@@ -155,4 +169,8 @@ def consume_interrupt(configurable: Mapping[str, Any], recorded: Any) -> Any:
 
 
 def is_config(value: Any) -> bool:
-    return type(value) is dict and type(inner := value.get("configurable")) is dict and RUNTIME_KEY in inner
+    """Whether a value is the config of a running graph."""
+    if type(value) is not dict:
+        return False
+    configurable = value.get("configurable")
+    return type(configurable) is dict and RUNTIME_KEY in configurable

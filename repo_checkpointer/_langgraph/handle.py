@@ -15,6 +15,7 @@ from .._core.errors import UsageError
 from .._core.json import Json, Record, tag_of
 from .._core.migrations import Migrations
 from .._core.schema import SchemaFault
+from .._ledger.encoding import Serialization
 from .._store.attachments import Attachments
 from .._store.store import Store
 from .._threads.channels import is_state
@@ -25,6 +26,11 @@ from .._threads.upgrade import Upgrade
 from .compat import allowlist, is_stock_serde
 from .runs import Namespace
 from .state_schema import StateSchema
+
+
+def serialization_of(serde: SerializerProtocol) -> Serialization:
+    """Our codec takes the place of LangGraph's stock serializer, and keeps its allowlist. Any other stays."""
+    return Serialization(None, allowlist(serde)) if is_stock_serde(serde) else Serialization(serde)
 
 
 @dataclass
@@ -52,10 +58,10 @@ class Settings:
     _threads: WeakKeyDictionary[Thread, _PerThread] = field(default_factory=WeakKeyDictionary, init=False)
 
     def codec(self, serde: SerializerProtocol, attachments: Attachments, cache: EncodeCache | None = None) -> Codec:
-        """A codec for one folder's secrets. Ours takes the place of LangGraph's stock serializer, but no other's."""
-        is_stock = is_stock_serde(serde)
-        classes = Classes(self.types, allowlist(serde) if is_stock else None, standins=self.standins)
-        return Codec(attachments.vault, self.store.scanner, classes, cache, None if is_stock else serde)
+        """A codec for one folder's secrets."""
+        serialization = serialization_of(serde)
+        classes = Classes(self.types, serialization.allowlist, standins=self.standins)
+        return Codec(attachments.vault, self.store.scanner, classes, cache, serialization.serde)
 
     def kept_for(self, thread: Thread) -> _PerThread:
         return self._threads.get(thread) or self._threads.setdefault(thread, _PerThread())

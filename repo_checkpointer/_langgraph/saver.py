@@ -24,15 +24,14 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from .._backends import FileStorage
-from .._codec import Classes, Codec
 from .._core.errors import UsageError
 from .._core.migrations import Migrations, check_migrations
 from .._core.process import in_worker, running_loop
-from .._core.secrets import Scanner
 from .._core.tags import plain
+from .._ledger.adapter import catch_up
+from .._ledger.encoding import Encoding
 from .._ledger.ledger import Ledger
 from .._maintenance.retention import Retention
-from .._store.attachments import Attachments
 from .._store.lease import Lease
 from .._store.store import Store
 from .._threads import rewrite
@@ -41,7 +40,7 @@ from .._threads.history import History
 from .._threads.status import metadata_field
 from .._threads.thread import open_thread
 from .compat import text_version
-from .handle import Settings, ThreadHandle
+from .handle import Settings, ThreadHandle, serialization_of
 from .load import (
     Query,
     delta_history,
@@ -86,16 +85,19 @@ class RepoSaver(BaseCheckpointSaver[Any]):
         migrations: Migrations | None = None,
     ) -> None:
         super().__init__(serde=serde)
-        self._store = store = Store(location, Scanner(secret_patterns))
+        self._encoding = Encoding.from_options(types, private, secret_patterns)
+        self._store = store = Store(location, self._encoding.scanner)
         self._settings = Settings(
             store,
-            Classes([types] if isinstance(types, type | str) or not isinstance(types, Iterable) else types).types,
+            self._encoding.types,
             None if state_schema is None else StateSchema(state_schema, store.scanner),
-            frozenset(_listed(private)),
+            self._encoding.private,
             check_migrations(migrations),
         )
-        self.ledger = Ledger(store, self._ledger_codec, self._settings.private)
+        self.ledger = Ledger._of_saver(store, self._ledger_encoding)
         self.retention = Retention(store)
+        # A standalone ledger may have guarded this graph's tools before LangChain was imported.
+        catch_up()
         # On an event loop, which must not wait for a disk, the first use checks instead.
         if isinstance(store.storage, FileStorage) and not running_loop():
             store.check()
@@ -191,7 +193,8 @@ class RepoSaver(BaseCheckpointSaver[Any]):
     def prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
         """Keep each namespace's latest checkpoint and what a delta channel needs, or `"delete"` the threads."""
         if strategy not in ("keep_latest", "delete", "delete_all"):
-            raise UsageError(f'The strategy for prune is "keep_latest" or "delete", not {strategy!r}.')
+            cause = f'The strategy for prune is "keep_latest" or "delete", not {strategy!r}.'
+            raise UsageError(cause, where="strategy", fix="Pass one of those.")
         for thread_id in _listed(thread_ids):
             thread = open_thread(self._store, str(thread_id))
             if strategy == "keep_latest":
@@ -283,9 +286,9 @@ class RepoSaver(BaseCheckpointSaver[Any]):
             if found:
                 yield found
 
-    def _ledger_codec(self, attachments: Attachments, running: object) -> Codec:
-        """A graph runs with a copy of its saver that has the graph's own allowlist."""
-        return self._settings.codec(running.serde if isinstance(running, RepoSaver) else self.serde, attachments)
+    def _ledger_encoding(self, run: Encoding | None = None) -> Encoding:
+        """The options for a call's values. A graph runs with a copy of its saver that has the graph's own allowlist."""
+        return self._encoding._replace(serialization=run.serialization if run else serialization_of(self.serde))
 
 
 def _listed(names: Iterable[str]) -> Iterable[str]:

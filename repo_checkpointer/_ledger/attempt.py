@@ -1,253 +1,331 @@
-"""One entry into a guarded function: what identifies it, and the lines that it adds to the ledger."""
+"""`Attempt`: one entry into a guarded function. It decides whether the body runs, and records how that ended."""
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, NamedTuple, Self, TypeAlias, cast
 
-from langchain_core.runnables.config import var_child_runnable_config
-from langgraph.errors import GraphInterrupt
-from langgraph.prebuilt import ToolRuntime
-
-from .._backends import Lock
-from .._core.errors import EncodingError, MissingError, UsageError
-from .._core.json import ABSENT, Json, Record, dumps, dumps_sorted, now
+from .._core.errors import ConflictError, InDoubtError, MissingError, UsageError, command
+from .._core.json import ABSENT, Record, now
 from .._core.process import running_loop
-from .._core.secrets import SECRET
-from .._langgraph import compat
-from .._langgraph.call_keys import Identity, hash_of, key_hash, scope_of
-from .._langgraph.call_site import RUNNING, Frame, GraphTask, InterruptOrder
-from .._langgraph.compat import is_config
-from .._store.layout import LOG, SECRETS, local, thread_folder
-from .call_log import OPEN_STATUSES, conceal, reveal
-from .call_store import call_lock
-from .policy import Arguments, Policy
-from .replay import Replay, consume, readdress
+from .._store.layout import SECRETS, local
+from .._store.lease import check_lease
+from .call_log import OPEN_STATUSES, CallLog, CallRecord, reveal
+from .call_site import RUNNING, CallSite, NeedsUnlock, RunningCall
+from .call_store import SHORT_ID, HeldCall, StoredCall
+from .calls import Call, Outcome
+from .pending import PendingCall, key_hash, quoted
 
-if TYPE_CHECKING:
-    from .ledger import Ledger
+_ASKED_UNANNOUNCED = "It called interrupt(). If it always asks before it acts, guard it with once(asks_first=True)."
 
-_IN_THREADS = (
-    " If a node runs it in a thread, use LangChain's ContextThreadPoolExecutor or asyncio.to_thread(), "
-    "which take the graph along."
-)
+
+class RunBody:
+    """The body is to run: `started` is durable, and the call's lock is held."""
+
+
+class Replay(NamedTuple):
+    """The call is done already, and this is what it returned."""
+
+    result: Any
+    tool_call_id: str | None
+    """The model's id for the call that made the result."""
+    consume: Callable[[], None]
+    """Takes from the run what the body took."""
+
+
+class Wait:
+    """Another attempt at the call is running, or a call beside it is due first. Decide again after a pause."""
+
+
+class Ask(NamedTuple):
+    """The user's `in_doubt` function is to be asked about a call. Pass its answer to `settle`, and decide again."""
+
+    function: Callable[[Call], Any]
+    call: Call
+    record: CallRecord
+    is_own: bool
+    """Whether the attempt is a retry of that call, and not just blocked by it."""
+
+
+Decision: TypeAlias = RunBody | Replay | Wait | Ask
 
 
 class Attempt:
-    """Use it with `with`. Only `start`, `replay`, `has_args_of`, `finish` and `abandon` do I/O."""
+    """Use it with `with`: `decide` until the answer is `RunBody` or `Replay`, and after the body, `finish`.
 
-    def __init__(self, ledger: Ledger, policy: Policy, arguments: Arguments) -> None:
-        self.ledger, self.call_store, self.policy = ledger, ledger._call_store, policy
-        self._storage, tool = self.call_store.store.storage, policy.tool
-        self.task = task = GraphTask.current(self._storage.location, tool)
-        if policy.key is None and not (task and task.saves_in_time):
-            cause = 'durability="exit" saves nothing in time' if task else "it is outside a graph with a checkpointer"
-            raise UsageError(
-                f"{tool} did not run: {cause}, so a retry could not be told from a new call. "
-                f"Give it a business key, as in once(key=lambda order_id, **_: order_id).{'' if task else _IN_THREADS}"
-            )
-        self.key_id = None if policy.key is None else ledger._key_id(tool, arguments.key)
-        if any(frame.id == self.key_id for frame in RUNNING.get()):
-            raise UsageError(f"{tool} calls itself with its own business key, and would wait for ever.")
-        self.call_logs = self.call_store.call_logs(task.thread_id if task else None, self.key_id)
-        self.saver = task.configurable[compat.CHECKPOINTER_KEY] if task else None
-        self._attachments = self.call_logs[0].attachments
-        self._codec, self._where = ledger._codec(self._attachments, self.saver), f"The call of {tool}"
-        self._tool_call_id = (task and task.tool_call_id) or arguments.tool_call_id
-        self.fields = self._describe(arguments)
+    Only `decide`, `settle`, `finish` and `abandon` do I/O. None of them waits for another call, so they cannot starve
+    the threads that do the saves.
+    """
 
-        self.identity = None
-        if task and not self.key_id:
-            self.identity = Identity(task, policy, self._args, self.fields["args_hash"])
-            self._scope = self.identity.scope
-            self.fields |= {"keys": self.identity.keys, "scope": self._scope}
-        else:
-            self._scope = scope_of(task, task.tool_call_id) if task else ""
-        self.turn = InterruptOrder(task, ledger._askers, policy) if task and policy.asks_first else None
-        self._record: Record = {}
-        self._lock: Lock | None = None
-        self._taken: dict[str, list[int]] = {}
+    def __init__(self, call: PendingCall, site: CallSite) -> None:
+        self.site = site
+        self.tool = call.policy.tool
+        self.tool_call_id = site.tool_call_id or call.tool_call_id
+        self._call = call
+        self._call_store = call.call_store
+        self._loop = running_loop()
+        if any(outer.id == call.key_id for outer in RUNNING.get()):
+            cause = f"{self.tool} calls itself with its own business key, and would wait for ever."
+            raise UsageError(cause, where=self.tool, fix="Give the inner call another key, or leave it unguarded.")
+
+        self._fields = call.describe(site.conversation, self.tool_call_id) | site.describe()
+        if self.tool_call_id:
+            self._fields["tool_call_id"] = call.encode(self.tool_call_id, "tool_call_id")
+        self._identity = None if call.key_id else site.identify(call)
+        if self._identity:
+            self._fields["keys"] = self._identity.keys
+            self._fields["scope"] = self._identity.scope
+
+        self._started: CallRecord = {}
+        self._held: HeldCall | None = None
         self._was_in_doubt = False
-        self.loop = running_loop()
 
     def __enter__(self) -> Self:
+        self.site.begin()
         return self
 
     def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
-        if error is not None and self.identity:
-            self.identity.give_back()
-        if self.turn:
-            self.turn.end(self._taken.get("interrupts", []), is_asking=isinstance(error, GraphInterrupt))
+        if error is not None and self._identity:
+            self._identity.give_back()
+        self.site.end(error)
 
-    def start(self, before: Record) -> bool:
-        """With the call_logs locked: take the call's lock and make `started` durable. False if another has it."""
-        call_id = before.get("id") or self.key_id or key_hash(self.fields["thread_id"], self.fields["keys"][0])
-        if not (lock := self._storage.try_lock(call_lock(call_id))):
-            return False
-        self._was_in_doubt = before.get("status") in OPEN_STATUSES
-        head = {"kind": "call", "id": call_id, "tool": self.policy.tool, "status": "started"}
-        kept = {name: before[name] for name in ("event", "used") if name in before}
-        keys = list(dict.fromkeys([*before.get("keys", ()), *self.fields["keys"]]))
-        fields = head | self.fields | {"keys": keys, "started_at": now(), "attempt": before.get("attempt", 0) + 1}
-        try:
-            self._record = self.call_store.record(self.call_logs, fields | kept, {"status": "started"})
-        except BaseException:
-            lock.release()
-            raise
-        self._lock, self.call_store.held[call_id] = lock, self
-        return True
+    # Before the body.
 
-    def replay(self, record: Record) -> Replay:
-        if (result := reveal(record, "result", self._attachments.vault)) is ABSENT:
-            raise MissingError(
-                f"{self.policy.tool} has already run, and did not run again. Its result concerns a private channel, "
-                f"so it was kept out of git, and it is not on this machine. Resume where the call ran, or copy "
-                f"{local(self._attachments.folder)}/{SECRETS}/ from there."
+    def decide(self) -> Decision:
+        """Look at the ledger once, and say what is to happen next."""
+        while self.site.take_turn():
+            try:
+                with self._call_store.locked(self._call.call_logs):
+                    return self._decide_locked()
+            except NeedsUnlock as needed:
+                needed.work()
+        return Wait()
+
+    def settle(self, ask: Ask, outcome: object) -> None:
+        """Record what the `in_doubt` function answered. Raises `InDoubtError` if the doubt remains."""
+        if isinstance(outcome, Outcome):
+            name = getattr(ask.function, "__name__", type(ask.function).__name__)
+            encoding = self._call.encoding
+            result = encoding.result_encoder(outcome.result)
+            self._call_store.settle(ask.record, outcome.happened, result, f"{name}()", encoding.private)
+            return
+        if outcome is not None:
+            raise UsageError(
+                f"The in_doubt function of {self.tool} returned a {type(outcome).__name__}.",
+                where=self.tool,
+                fix="It must return Outcome(happened=..., result=...), or None if it cannot tell. "
+                "The call stays in doubt.",
             )
-        by_scope: dict[str, Record] = record.get("used", {})
-        # A fork has a new scope, but its task numbers its questions as the first did.
-        used = by_scope.get(self._scope) or (next(reversed(by_scope.values()), {}) if self.identity else {})
+        # The function may have called ledger.resolve() itself.
+        still_open = self._call_store.entries(ask.record.get("thread_id"), only_open=True)
+        if any(
+            (entry.record["id"], entry.record["event"]) == (ask.call.id, ask.record["event"]) for entry in still_open
+        ):
+            raise self._in_doubt_error(ask.record, is_own=ask.is_own)
+
+    def _decide_locked(self) -> Decision:
+        self._check_thread()
+        record = self._identity.find() if self._identity else self._find_by_business_key()
+        status = self._call_store.status(record) if record else None
+        if record and status == "done":
+            return self._replay(record)
+        if record and status == "running":
+            self._check_may_wait_for(record)
+            return Wait()
+
+        if self._call.policy.in_doubt != "retry":
+            if record and status == "in_doubt":
+                return self._ask_about(self._call.home, record, is_own=True)
+            # A model retries with new ids and arguments, so a doubt blocks its tool on the whole thread.
+            other = self._other_call_in_doubt()
+            if other:
+                return self._ask_about(*other, is_own=False)
+
+        if not record and self._identity and not self._identity.may_be_new(self._fields):
+            return Wait()
+        return self._start(record or {})
+
+    def _check_thread(self) -> None:
+        """No call starts for a worker that has lost its lease, or on a thread that was deleted."""
+        thread_id = self.site.thread_id
+        if thread_id is None:
+            return
+        check_lease(self._call_store.store.storage, thread_id)
+        if self._is_thread_gone():
+            cause = f"{self.tool} did not run: the thread {thread_id!r} was deleted."
+            raise ConflictError(cause, where=self.tool, fix="If the call is still wanted, start a new run.")
+
+    def _is_thread_gone(self) -> bool:
+        return self._call.call_logs[-1].is_empty and self.site.is_thread_gone()
+
+    def _find_by_business_key(self) -> CallRecord | None:
+        call = self._call
+        assert call.key_id
+        record = self._call_store.recover(call.call_logs, call.key_id)
+        if record and not call.has_args_of(record):
+            raise ConflictError(
+                f"{self.tool} did not run: its business key {quoted(self._fields['business_key'])} was used with the "
+                f"arguments {quoted(call.home.whole(record)['args'])}, and now with {quoted(self._fields['args'])}.",
+                where=self.tool,
+                fix="Send the same arguments, or use a new key.",
+            )
+        return record
+
+    def _replay(self, record: CallRecord) -> Replay:
+        call = self._call
+        call.home.heal(record)
+        record = call.home.whole(record)
+        attachments = call.home.attachments
+        result = reveal(record, "result", attachments.vault)
+        if result is ABSENT:
+            raise MissingError(
+                f"{self.tool} has already run, and did not run again. Its result concerns a private channel, "
+                "so it was kept out of git, and it is not on this machine.",
+                where=self.tool,
+                fix=f"Resume where the call ran, or copy {local(attachments.folder)}/{SECRETS}/ from there.",
+            )
         return Replay(
-            self._decode(result, "result"),
-            used,
-            self._decode(used.get("answers", []), "answers"),
-            self._decode(record.get("tool_call_id"), "tool_call_id"),
+            result=call.decode(result, "result"),
+            tool_call_id=call.decode(record.get("tool_call_id"), "tool_call_id"),
+            consume=self.site.prepare_replay(call, record),
         )
 
-    def replayed(self, replay: Replay) -> Any:
-        if self.task and replay.used:
-            consume(self.task, replay.used, replay.answers, self.policy.tool)
-        if self._tool_call_id:
-            readdress(replay.result, replay.tool_call_id, self._tool_call_id)
-        return replay.result
+    def _check_may_wait_for(self, running: CallRecord) -> None:
+        held = self._call_store.held.get(running["id"])
+        if held and held.loop and held.loop is running_loop():
+            raise blocks_the_loop(self.tool, "the running call that it must wait for")
 
-    def decode_opaque(self, json: Json) -> Json:
-        return self._codec.decode_opaque(json, self._where)
+    def _other_call_in_doubt(self) -> tuple[CallLog, CallRecord] | None:
+        """A call of this tool on this thread that is in doubt, with the log that counts for it."""
+        call_log = self._call.call_logs[-1]
+        for listed in call_log.open_calls():
+            is_other = listed["tool"] == self.tool and listed["id"] != self._call.key_id
+            if is_other and listed["id"] not in self._call_store.held:
+                home, record, status = self._call_store.standing(call_log, listed)
+                if status == "in_doubt":
+                    return home, record
+        return None
 
-    @property
-    def has_secrets(self) -> bool:
-        return SECRET.encode() in dumps(self._args)
+    def _ask_about(self, home: CallLog, doubted: CallRecord, *, is_own: bool) -> Ask:
+        """Raises `InDoubtError` if there is no function to ask."""
+        record = home.whole(doubted)
+        function = self._call.policy.in_doubt
+        if isinstance(function, str):
+            raise self._in_doubt_error(record, is_own=is_own)
+        call = self._call.encoding.decode_call(StoredCall(cast(Record, record), "in_doubt", home.attachments))
+        return Ask(function, call, record, is_own)
 
-    def has_args_of(self, record: Record) -> bool:
-        if record["args_hash"] != self.fields["args_hash"]:
-            return False
-        if not self.has_secrets:
-            return True
-        # The hash leaves secrets out, so those are compared where this machine has them.
-        stored = reveal(self.call_logs[0].whole(record), "args", self._attachments.vault)
-        args = None if stored is ABSENT else self._decode(stored, "args")
-        again = self._codec.encode_clear(args, self._where, ("args",))
-        return bool(self._attachments.vault.missing) or dumps_sorted(again) == dumps_sorted(self._args)
+    def _in_doubt_error(self, record: CallRecord, *, is_own: bool) -> InDoubtError:
+        ending = f"ended with {quoted(record['error'])}" if "error" in record else "its outcome was never recorded"
+        resolve = command("--store", self._call_store.store.storage.location, "resolve", record["id"][:SHORT_ID])
+        fix = [
+            "Find out, settle it with one of these, and resume:",
+            f"  {resolve} --happened [--result JSON]",
+            f"  {resolve} --did-not-happen",
+        ]
+        if not is_own:
+            fix.append(
+                f"That blocks {self.tool}({quoted(self._fields['args'])}), which counts as another call, and runs on "
+                "resume whatever the verdict. If it only retries the first, and that happened, take it out before: "
+                f"{self.site.skip_advice()}."
+            )
+        return InDoubtError(
+            f"{record['tool']}({quoted(record['args'])}) started at {record['started_at']} and {ending}, so "
+            "nobody knows whether it happened.",
+            record["id"],
+            where=record["tool"],
+            fix="\n".join(fix),
+        )
+
+    def _start(self, before: CallRecord) -> RunBody | Wait:
+        """Take the call's lock, and make `started` durable. `before` is the line of any earlier attempt."""
+        fields = self._fields
+        call_id = before.get("id") or self._call.key_id or key_hash(fields["thread_id"], fields["keys"][0])
+        started: CallRecord = {"kind": "call", "id": call_id, "tool": self.tool, "status": "started"}
+        started |= fields
+        started["keys"] = list(dict.fromkeys([*before.get("keys", ()), *fields["keys"]]))
+        started["started_at"] = now()
+        started["attempt"] = before.get("attempt", 0) + 1
+        if "event" in before:
+            started["event"] = before["event"]
+        if "used" in before:
+            started["used"] = before["used"]
+
+        held = self._call_store.try_hold(call_id, self._loop)
+        if held is None:
+            return Wait()
+        try:
+            self._started = self._call.record(started, {"status": "started"})
+        except BaseException:
+            self._call_store.release(held)
+            raise
+        self._held = held
+        self._was_in_doubt = before.get("status") in OPEN_STATUSES
+        return RunBody()
+
+    # The body.
 
     @contextmanager
     def running(self) -> Iterator[Callable[[Any], Any]]:
-        """Around the body: it can read its key, and what it takes from its task is noted.
+        """Around the body, so that it can read its key. Each argument goes through the function that this yields."""
+        with self.site.running() as pass_on:
+            token = RUNNING.set((*RUNNING.get(), RunningCall(self._started["id"], self.site)))
+            try:
+                yield pass_on
+            finally:
+                RUNNING.reset(token)
 
-        Each argument goes through the function that this yields, since a config that is passed on wins over ours.
-        """
-        task = self.task
+    # After the body. The first three give a change for `finish`.
 
-        def watched(value: Any) -> Any:
-            if isinstance(value, ToolRuntime):
-                return dataclasses.replace(value, config=watched(value.config))
-            if not task or not is_config(value) or value["configurable"].get("checkpoint_ns") != task.ns:
-                return value
-            return {**value, "configurable": compat.with_counters_watched(value["configurable"], self._taken)}
+    def returned(self, result: Any) -> CallRecord:
+        change: CallRecord = {"status": "done", "result": self._call.encode(result, "result")}
+        return change | self.site.consumed(self._call, self._started)
 
-        running = RUNNING.set((*RUNNING.get(), Frame(self._record["id"], task.ns if task else None, {})))
-        config = var_child_runnable_config.set(watched(task.config)) if task else None
-        try:
-            yield watched
-        finally:
-            RUNNING.reset(running)
-            if config:
-                var_child_runnable_config.reset(config)
-
-    def returned(self, result: Any) -> Record:
-        return {"status": "done", "result": self._encode(result, "result"), **self._used()}
-
-    def raised(self, error: BaseException) -> Record:
-        if not isinstance(error, GraphInterrupt):
-            status, text = "failed" if isinstance(error, self.policy.retry_on) else "in_doubt", repr(error)
-        elif self.policy.asks_first:
-            return {"status": "suspended", **self._used()}
+    def raised(self, error: BaseException) -> CallRecord:
+        policy = self._call.policy
+        change: CallRecord
+        if not self.site.is_pause(error):
+            change = {"status": "failed" if isinstance(error, policy.retry_on) else "in_doubt"}
+            change["error"] = self._call.encode(repr(error), "error")
+        elif policy.asks_first:
+            change = {"status": "suspended"}
         else:
-            status = "in_doubt"
-            text = "It called interrupt(). If it always asks before it acts, guard it with once(asks_first=True)."
-        return {"status": status, "error": self._encode(text, "error"), **self._used()}
+            change = {"status": "in_doubt", "error": self._call.encode(_ASKED_UNANNOUNCED, "error")}
+        return change | self.site.consumed(self._call, self._started)
 
-    def unstorable(self, failure: BaseException) -> Record:
-        return {"status": "in_doubt", "error": self._encode(repr(failure), "error")}
+    def unstorable(self, failure: BaseException) -> CallRecord:
+        """The body ran, but `returned` or `raised` failed."""
+        return {"status": "in_doubt", "error": self._call.encode(repr(failure), "error")}
 
-    def finish(self, change: Record) -> None:
-        """Record the outcome, even without a lease: what happened is true whoever has the thread now."""
-        assert self._lock
+    def finish(self, change: CallRecord) -> None:
+        """Record the outcome, and free the call. It needs no lease: what happened is true whoever has the thread."""
+        assert self._held
+        call, started = self._call, self._started
         # That this attempt did nothing says nothing about the one before it.
         if self._was_in_doubt and change["status"] != "done":
             change = change | {"status": "in_doubt"}
         try:
-            with self.call_store.locked(self.call_logs):
-                if not self.key_id and self.is_thread_gone():
+            with self._call_store.locked(call.call_logs):
+                if not call.key_id and self._is_thread_gone():
                     return
-                stored = self.call_logs[0].get(self._record["id"]) or self._record
+                stored = call.home.get(started["id"]) or started
                 # If this attempt lost its lock and another began, only an effect is news.
-                if change["status"] == "done" or stored["attempt"] == self._record["attempt"]:
-                    self.call_store.record(
-                        self.call_logs, self._record | {k: stored[k] for k in ("keys", "event")}, change
-                    )
+                if change["status"] == "done" or stored["attempt"] == started["attempt"]:
+                    call.record(started | {"keys": stored["keys"], "event": stored["event"]}, change)
         finally:
-            self.call_store.held.pop(self._record["id"], None)
-            self._lock.release()
+            self._call_store.release(self._held)
 
-    def abandon(self, _decision: object) -> None:
+    def abandon(self) -> None:
         """The caller was cancelled before the body began, so nothing new happened."""
-        if self._lock:
+        if self._held:
             self.finish({"status": "failed"})
 
-    def is_thread_gone(self) -> bool:
-        if not self.call_logs[-1].is_empty or not self.task or not self.task.saves_in_time:
-            return False
-        return self._storage.stamp(f"{thread_folder(self.task.thread_id)}/{LOG}") is None
 
-    def _describe(self, arguments: Arguments) -> Record:
-        try:
-            self._args = self._codec.encode_clear(arguments.visible, self._where, ("args",))
-        except EncodingError as error:
-            raise EncodingError(
-                f"{error}\n{self.policy.tool} did not run. If that argument is no part of the request, as a client "
-                "is not, annotate it with Annotated[..., InjectedToolArg].",
-                error.path,
-            ) from None
-        task, private = self.task, self.call_store.private
-        args = self._encode(arguments.visible, "args") if self._codec.serde else self._args
-        # A model's tool call and its answer are part of the conversation.
-        channel = task.request.channel if task and task.request else "messages" if self._tool_call_id else None
-        fields = conceal({}, {"args": args}, self._attachments.vault, private, all_of=channel in private)
-        fields["args_hash"] = hash_of(self._args)
-        if self.key_id:
-            fields |= {"business_key": self._encode(arguments.key, "key"), "keys": [self.key_id]}
-        if task:
-            *parents, (ns, checkpoint_id) = task.checkpoints.items()
-            fields |= {"thread_id": task.thread_id, "checkpoint": checkpoint_id}
-            fields |= {"ns": ns, "parents": dict(parents)} if ns else {}
-        if self._tool_call_id:
-            fields["tool_call_id"] = self._encode(self._tool_call_id, "tool_call_id")
-        return fields
-
-    def _used(self) -> Record:
-        if not self._taken or not self.task:
-            return {}
-        used: Record = {name: len(numbers) for name, numbers in self._taken.items()}
-        given = compat.answers_given(self.task.configurable)
-        if answers := [given[i] for i in self._taken.get("interrupts", ()) if i < len(given)]:
-            used["answers"] = self._encode(answers, "answers")
-        others = {scope: taken for scope, taken in self._record.get("used", {}).items() if scope != self._scope}
-        return {"used": others | {self._scope: used}}
-
-    def _encode(self, value: Any, name: str) -> Json:
-        return self._codec.encode(value, self._where, (name,))
-
-    def _decode(self, json: Json, name: str) -> Any:
-        return self._codec.decode(json, self._where, (name,))
+def blocks_the_loop(tool: str, awaited: str) -> UsageError:
+    """The refusal of a sync call that would wait on an event loop for something which needs that loop."""
+    return UsageError(
+        f"{tool} is sync and was called on the event loop, where it would block {awaited}. It did not run.",
+        where=tool,
+        fix="Make it async, or call it with `await asyncio.to_thread(...)`.",
+    )

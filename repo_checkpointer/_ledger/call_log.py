@@ -1,9 +1,13 @@
-"""A ledger file, with its twin under `.local/`: git can rewind a tracked file, but not an email."""
+"""`CallLog`: one file of the ledger, and the lines in it.
+
+Each file has a twin under `.local/`: git can rewind a tracked file, but not an email.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import Any, Final, Literal, TypedDict, TypeVar, cast
 
 from .._core.errors import ConflictError
 from .._core.json import ABSENT, TAG, Json, Record, dumps, loads, tag_of, walk
@@ -17,29 +21,87 @@ from .._store.store import Store
 
 OPEN_STATUSES = ("started", "in_doubt")
 _STORAGE_FIELDS = ("artifacts", "secrets", "sum")
-_FIELDS = ("args", "result", "error")
+_CONCEALABLE_FIELDS: Final = ("args", "result", "error")
 _CALLS_IN_CACHE = 32
 
 
-def rank(record: Record) -> tuple[bool, int, bool, str]:
+class Consumed(TypedDict, total=False):
+    """What a call's body took from its run, and a replay takes again: how many of each, and the encoded answers."""
+
+    interrupts: int
+    subgraphs: int
+    tasks: int
+    answers: Json
+
+
+class CallRecord(TypedDict, total=False):
+    """A line of the ledger, or some of its fields. A line holds the whole state of a call after one event.
+
+    `schemas/call.schema.json` explains each field, and says which ones a line must have.
+    """
+
+    kind: Literal["call"]
+    id: str
+    tool: str
+    status: Literal["started", "done", "failed", "suspended", "in_doubt"]
+    attempt: int
+    event: int
+    started_at: str
+    at: str
+    settled_by: str
+    unclaimed: Literal[True]
+
+    # The user's values.
+    args: Json
+    result: Json
+    error: Json
+    business_key: Json
+    private: list[str]
+
+    # What a retry finds it by.
+    keys: list[str]
+    args_hash: str
+    scope: str
+
+    # Its place.
+    thread_id: str
+    checkpoint: str
+    ns: str
+    parents: dict[str, str]
+    tool_call_id: Json
+    used: dict[str, Consumed]
+
+    # Added as it is stored.
+    artifacts: list[str]
+    secrets: list[str]
+    sum: str
+
+
+AnyRecord = TypeVar("AnyRecord", bound=Mapping[str, Any])
+"""A `CallRecord`, or the plain `Record` that it is to code which treats all kinds of log alike."""
+
+
+def rank(record: Mapping[str, Any]) -> tuple[bool, int, bool, str]:
     """Orders a call's lines, of which the highest counts. An effect that happened on any branch has happened."""
     return record["status"] == "done", record["event"], record["status"] in OPEN_STATUSES, record["at"]
 
 
-def checkpoints_of(record: Record) -> dict[str, str]:
+def checkpoints_of(record: Mapping[str, Any]) -> dict[str, str]:
     """By namespace: the checkpoints that a call's task ran on."""
     return {**record.get("parents", {}), record.get("ns", ""): record.get("checkpoint", "")}
 
 
 class CallIndex:
-    """What a ledger folds to: the line that counts for each call, by its id, its keys and its scope.
+    """What a `CallLog` folds to: the line that counts for each call, by its names: its id, its keys and its scope.
 
-    One that came from a cache lacks the older settled calls, and has their names in `unread`.
+    One that came from a cache lacks the older settled calls, and has their names in `unread`. A question about one
+    of those raises `NeedsFullLog`.
     """
 
     def __init__(self) -> None:
         self.calls: dict[str, Record] = {}
         self.open: dict[str, Record] = {}
+        """The calls that are running or in doubt."""
         self.awaited: dict[str, Record] = {}
         """The calls whose outcome no run has had: the open ones, and those that were settled since."""
         self.present: set[tuple[str, int]] = set()
@@ -48,18 +110,25 @@ class CallIndex:
         self._by_name: dict[str, dict[str, None]] = {}
 
     def add(self, record: Record, copy: int) -> None:
+        """Take in a line from one copy of the log."""
         call_id = record["id"]
         if call_id not in self.calls:
             self._need_all_if_among([call_id])  # Its earlier lines may outrank this one.
         self.present.add((record["sum"], copy))
         for name in _names(record):
             self._by_name.setdefault(name, {})[call_id] = None
-        if call_id not in self.calls or rank(record) > rank(self.calls[call_id]):
-            self.calls[call_id] = self.open[call_id] = self.awaited[call_id] = record
-            if record["status"] not in OPEN_STATUSES:
-                del self.open[call_id]
-                if "unclaimed" not in record:
-                    del self.awaited[call_id]
+        if call_id in self.calls and rank(record) <= rank(self.calls[call_id]):
+            return
+        self.calls[call_id] = record
+        is_open = record["status"] in OPEN_STATUSES
+        if is_open:
+            self.open[call_id] = record
+        else:
+            self.open.pop(call_id, None)
+        if is_open or "unclaimed" in record:
+            self.awaited[call_id] = record
+        else:
+            self.awaited.pop(call_id, None)
 
     def get(self, call_id: str) -> Record | None:
         if call_id not in self.calls:
@@ -76,7 +145,8 @@ class CallIndex:
         self._need_all_if_among([scope])
         return [self.calls[call_id] for call_id in self._by_name.get(scope, ())]
 
-    def copies_with(self, record: Record) -> list[int]:
+    def copies_with(self, record: Mapping[str, Any]) -> list[int]:
+        """The copies of the log that have this very line."""
         return [copy for copy in (TRACKED, TWIN) if (record["sum"], copy) in self.present]
 
     def _need_all_if_among(self, names: Sequence[str]) -> None:
@@ -127,12 +197,14 @@ class CallLog(Log[CallIndex]):
         return ConflictError("git's conflict markers. Two branches used the same business key.", where=where, fix=fix)
 
     def summarize(self, state: CallIndex) -> Json:
+        """The newest calls and the awaited ones in full, and of the others only digests of their names."""
         older = list(state.calls.values())[:-_CALLS_IN_CACHE]
         dropped = {record["id"]: record for record in older if record["id"] not in state.awaited}
         kept = (record for record in state.calls.values() if record["id"] not in dropped)
+        dropped_names = (name for record in dropped.values() for name in _names(record))
         return {
             "calls": [[record, state.copies_with(record)] for record in kept],
-            "unread": (state.unread or Digests()).text_with(name for old in dropped.values() for name in _names(old)),
+            "unread": (state.unread or Digests()).text_with(dropped_names),
         }
 
     def resume(self, summary: Json) -> CallIndex:
@@ -148,6 +220,7 @@ class CallLog(Log[CallIndex]):
 
     @contextmanager
     def locked(self, *, refresh: bool = True, whole: bool = False) -> Iterator[None]:
+        """As for any log. On the way out it writes the cache, if that is due."""
         with super().locked(refresh=refresh, whole=whole):
             yield
             if self.was_written and self.cache_is_due():
@@ -157,63 +230,84 @@ class CallLog(Log[CallIndex]):
     def is_empty(self) -> bool:
         return not self.state.calls and self.state.unread is None
 
-    def get(self, call_id: str) -> Record | None:
+    def get(self, call_id: str) -> CallRecord | None:
         """The line that counts for a call."""
-        return self.ask(lambda index: index.get(call_id))
+        return cast("CallRecord | None", self.ask(lambda index: index.get(call_id)))
 
-    def find(self, keys: Sequence[str]) -> list[Record]:
+    def find(self, keys: Sequence[str]) -> list[CallRecord]:
         """The calls that have any of these keys. The first is a call's own, and the others may be those of several."""
-        return self.ask(lambda index: index.find(keys))
+        return cast("list[CallRecord]", self.ask(lambda index: index.find(keys)))
 
-    def in_scope(self, scope: str) -> list[Record]:
-        return self.ask(lambda index: index.in_scope(scope))
+    def in_scope(self, scope: str) -> list[CallRecord]:
+        """The calls that were made from one place."""
+        return cast("list[CallRecord]", self.ask(lambda index: index.in_scope(scope)))
 
-    def whole(self, record: Record) -> Record:
+    def open_calls(self) -> list[CallRecord]:
+        """The calls that are running or in doubt."""
+        return cast("list[CallRecord]", list(self.state.open.values()))
+
+    def awaited_calls(self) -> list[CallRecord]:
+        """The open calls, and those that were settled as having happened and that no retry has claimed."""
+        return cast("list[CallRecord]", list(self.state.awaited.values()))
+
+    def whole(self, record: AnyRecord) -> AnyRecord:
         """A call's fields with its artifacts in place, ready to be the start of its next line."""
         fields = {key: value for key, value in record.items() if key not in _STORAGE_FIELDS}
         if "artifacts" in record:
-            return self.map_values(fields, lambda value: self.attachments.resolve(value)[0])
-        return fields
+            fields = self.map_values(fields, lambda value: self.attachments.resolve(value)[0])
+        return cast(AnyRecord, fields)
 
-    def append(self, record: Record) -> Record:
+    def append(self, record: Mapping[str, Any]) -> Record:
         self.get(record["id"])  # The fold needs the call's earlier lines, which a cache may have left out.
-        return super().append(record)
+        return super().append(cast(Record, record))
 
-    def take_over(self, record: Record, source: CallLog) -> Record:
-        """Add another ledger's line, with the artifacts and secrets that it needs."""
+    def take_over(self, record: AnyRecord, source: CallLog) -> AnyRecord:
+        """Add another log's line, with the artifacts and secrets that it needs."""
         vault = source.attachments.vault
         for secret_id in record.get("secrets", ()):
             secret = vault.reveal(secret_id)
             if secret_id in vault.known:
                 self.attachments.vault.known[secret_id] = secret
-        return self.append(source.whole(record))
+        return cast(AnyRecord, self.append(source.whole(record)))
 
-    def heal(self, record: Record) -> None:
+    def heal(self, record: CallRecord) -> None:
         """Put a call back in the file that git rewound, or tell the twin of one that was pulled."""
         lacking = [copy for copy in (TRACKED, TWIN) if copy not in self.state.copies_with(record)]
         if lacking:
-            self.stage(*self.pack(self.whole(record)), copies=lacking)
+            stored, line = self.pack(dict(self.whole(record)))
+            self.stage(stored, line, copies=lacking)
             self.flush()
 
 
 def _names(record: Record) -> list[str]:
-    return [record["id"], *record["keys"], *([record["scope"]] if "scope" in record else ())]
+    """All that a call is looked up by."""
+    names = [record["id"], *record["keys"]]
+    if "scope" in record:
+        names.append(record["scope"])
+    return names
 
 
-def conceal(before: Record, change: Record, vault: Vault, channels: Collection[str], *, all_of: bool = False) -> Record:
-    """`before` with `change` applied. What follows from private arguments is private too."""
+def conceal(
+    before: CallRecord, change: CallRecord, vault: Vault, channels: Collection[str], *, all_of: bool = False
+) -> CallRecord:
+    """`before` with `change` applied, in which each value that concerns a private channel has become a secret.
+
+    What follows from private arguments is private too. With `all_of`, every value in the change is.
+    """
     fields = before | change
     if not channels and "private" not in before:
         return fields
     hidden = set(fields.pop("private", ())) - change.keys()
-    for name in _FIELDS:
+    for name in _CONCEALABLE_FIELDS:
         if name in change and (all_of or "args" in hidden or _concerns(change[name], channels)):
             fields[name] = _hide(change[name], vault)
             hidden.add(name)
-    return fields | {"private": sorted(hidden)} if hidden else fields
+    if hidden:
+        fields["private"] = sorted(hidden)
+    return fields
 
 
-def reveal(record: Record, name: str, vault: Vault) -> Json:
+def reveal(record: Mapping[str, Any], name: str, vault: Vault) -> Json:
     """A field as it was encoded, or `ABSENT` if it is private and not on this machine."""
     if name not in record.get("private", ()):
         return record.get(name)
@@ -223,7 +317,7 @@ def reveal(record: Record, name: str, vault: Vault) -> Json:
 
 
 def _concerns(value: Json, channels: Collection[str]) -> bool:
-    """An update names its channel as a key, or first in a pair. An opaque value may hold anything."""
+    """Whether a value names a channel, as an update does in a key or a pair. An opaque value may hold anything."""
     if tag_of(value) == "opaque":
         return bool(channels)
     data = dumps(value)
@@ -231,11 +325,13 @@ def _concerns(value: Json, channels: Collection[str]) -> bool:
 
 
 def _hide(value: Json, vault: Vault) -> Record:
+    """What stands in a line for a value that was made a secret as a whole."""
     # The secrets inside are named too, so that they are stored and kept.
     inner = {item[SECRET] for item in walk(value) if type(item) is dict and type(item.get(SECRET)) is str}
     secret_ids = [vault.name(dumps(value).decode()), *sorted(inner & vault.known.keys())]
     return {"private": {TAG: "str", "parts": [{SECRET: secret_id} for secret_id in secret_ids]}}
 
 
-def call_field(record: Record, name: str) -> Json:
+def call_field(record: Mapping[str, Any], name: str) -> Json:
+    """One of a call's values as people are shown it."""
     return PRIVATE if name in record.get("private", ()) else shown(record.get(name))

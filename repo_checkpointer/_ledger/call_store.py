@@ -1,22 +1,25 @@
-"""All the calls of a store, as JSON: listing, settling and copying them. This needs no user's classes."""
+"""`CallStore`: all the calls of a store. It lists, records, settles and copies them as JSON, with no user's classes."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator
+import asyncio
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any, NamedTuple, cast
 from weakref import WeakValueDictionary
 
-from .._core.errors import ConflictError, UsageError, command
+from .._backends import Lock
+from .._core.errors import ConflictError, UsageError
 from .._core.json import Json, Record, now
 from .._store.attachments import Attachments
 from .._store.layout import KEYS, LEDGER, THREADS, local
 from .._store.store import InMemory, Store
-from .call_log import OPEN_STATUSES, CallLog, conceal
+from .call_log import OPEN_STATUSES, AnyRecord, CallLog, CallRecord, conceal
 
-if TYPE_CHECKING:
-    from .attempt import Attempt
+SHORT_ID = 12
+"""How much of a call's id a message shows."""
 
 
 class StoredCall(NamedTuple):
@@ -27,13 +30,26 @@ class StoredCall(NamedTuple):
     attachments: Attachments
 
 
-class CallStore:
-    """A call with a business key lives in `keys/`. Its thread's ledger has a copy, for people and for blocking."""
+@dataclass
+class HeldCall:
+    """The lock of a call that is running in this process. It is freed if the process dies, which leaves a doubt."""
 
-    def __init__(self, store: Store, private: Collection[str] = ()) -> None:
-        self.store, self.private = store, private
+    id: str
+    lock: Lock
+    loop: asyncio.AbstractEventLoop | None
+    """The event loop that the call needs in order to end, if any."""
+
+
+class CallStore:
+    """The logs of a store's calls: one for each thread, and one for each business key.
+
+    A call with a business key lives in `keys/`. Its thread's log has a copy, for people and for blocking.
+    """
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
         self._call_logs = InMemory(partial(CallLog.of_thread, store))
-        self.held: WeakValueDictionary[str, Attempt] = WeakValueDictionary()
+        self.held: WeakValueDictionary[str, HeldCall] = WeakValueDictionary()
         """The calls that are running here. A wide fan-out need not ask the storage about each of them."""
         store.on_close.append(self._closing_jobs)
 
@@ -44,17 +60,19 @@ class CallStore:
         return CallLog.of_key(self.store, call_id)
 
     def key_ids(self) -> list[str]:
+        """The ids of the calls that have a business key, also those that only `.local/` still knows."""
         storage = self.store.storage
         names = {*storage.children(KEYS), *storage.children(local(KEYS))}
         return sorted(name.removesuffix(".jsonl") for name in names if name.endswith(".jsonl"))
 
-    def status(self, record: Record) -> str:
+    def status(self, record: Mapping[str, Any]) -> str:
+        """A call's status for people. One that has started is running while its lock is held, and else in doubt."""
         if record["status"] != "started":
             return str(record["status"])
         return "running" if self.store.storage.is_locked(call_lock(record["id"])) else "in_doubt"
 
     def entries(self, thread_id: str | None = None, *, only_open: bool = False) -> list[StoredCall]:
-        """Oldest first. Without a thread: every call, also those whose thread is gone but whose key stays."""
+        """A thread's calls, oldest first. Without one: all, also those whose thread is gone but whose key stays."""
         self.store.check()
         found: list[StoredCall] = []
         for name in self._thread_ids() if thread_id is None else [thread_id]:
@@ -62,7 +80,8 @@ class CallStore:
         if thread_id is None:
             listed = {entry.record["id"] for entry in found}
             for call_id in self.key_ids():
-                found += self._entries(self.of_key(call_id), only_open) if call_id not in listed else ()
+                if call_id not in listed:
+                    found += self._entries(self.of_key(call_id), only_open)
         return sorted(found, key=lambda entry: str(entry.record["started_at"]))
 
     def matching(self, prefix: str) -> list[StoredCall]:
@@ -71,58 +90,105 @@ class CallStore:
         ids = sorted({entry.record["id"] for entry in found})
         if len(ids) != 1:
             cause = f"{len(ids)} calls have an id that starts with" if ids else "No call has the id"
-            listing = command("calls", store=self.store.storage.location)
-            raise UsageError(f"{cause} {prefix!r}. List them with: {listing}")
+            fix = f"List them with: {self.store.command('calls')}"
+            raise UsageError(f"{cause} {prefix!r}.", where=repr(prefix), fix=fix)
         return found
 
-    def resolve(self, prefix: str, *, happened: bool, result: Callable[[Attachments], Json], by: str) -> StoredCall:
-        """Settle a call in doubt, in every copy of its thread. `result` encodes what the call returned."""
+    def resolve(
+        self,
+        prefix: str,
+        *,
+        happened: bool,
+        result: Callable[[Attachments], Json],
+        by: str,
+        private: Collection[str] = (),
+    ) -> StoredCall:
+        """Settle a call in doubt, in every copy of its thread.
+
+        `result` encodes what the call returned, and `private` names the channels to keep out of git.
+        """
         found = self.matching(prefix)
         call_id = found[0].record["id"]
-        settled = [entry for entry in found if self.settle(entry.record, happened, result, by)]
+        settled = [entry for entry in found if self.settle(entry.record, happened, result, by, private)]
         if not settled:
-            raise ConflictError(f"The call {call_id[:12]} is {found[0].status}, not in doubt, so it was left as it is.")
-        # After a crash, a call with a business key may be in keys/ and not yet in its thread's ledger.
+            raise ConflictError(
+                f"The call {call_id[:SHORT_ID]} is {found[0].status}, not in doubt, so it was left as it is.",
+                where=f"call {call_id[:SHORT_ID]}",
+                fix=f"List the calls in doubt with: {self.store.command('calls', '--status', 'in_doubt')}",
+            )
+        # After a crash, a call with a business key may be in keys/ and not yet in its thread's log.
         mine = (entry for entry in self.entries(settled[0].record.get("thread_id")) if entry.record["id"] == call_id)
         return next(mine, None) or self.matching(call_id)[0]
 
-    def settle(self, doubted: Record, happened: bool, result: Callable[[Attachments], Json], by: str) -> bool:
-        """False if the call is no longer the attempt in doubt that the verdict is about."""
+    def settle(
+        self,
+        doubted: Mapping[str, Any],
+        happened: bool,
+        result: Callable[[Attachments], Json],
+        by: str,
+        private: Collection[str],
+    ) -> bool:
+        """Record a verdict. False if the call is no longer the attempt in doubt that the verdict is about."""
         self.store.prepare(again=True)
         call_logs = self.call_logs(doubted.get("thread_id"), doubted["id"] if "business_key" in doubted else None)
         with self.locked(call_logs):
             record = self.recover(call_logs, doubted["id"])
             if not record or record["attempt"] != doubted["attempt"] or self.status(record) != "in_doubt":
                 return False
-            verdict: Record = {"status": "failed"}
+            home = call_logs[0]
+            verdict: CallRecord = {"status": "failed"}
             if happened:
-                verdict = {"status": "done", "result": result(call_logs[0].attachments)}
-                verdict |= {"unclaimed": True} if "scope" in record else {}
-            self.record(call_logs, call_logs[0].whole(record), verdict | {"settled_by": by})
+                verdict = {"status": "done", "result": result(home.attachments)}
+                if "scope" in record:
+                    verdict["unclaimed"] = True
+            verdict["settled_by"] = by
+            self.record(call_logs, home.whole(record), verdict, private)
             return True
 
     def call_logs(self, thread_id: str | None, key_id: str | None) -> list[CallLog]:
-        """The call_logs that a call is written to, the one that counts first."""
-        return ([self.of_key(key_id)] if key_id else []) + ([] if thread_id is None else [self.of_thread(thread_id)])
+        """The logs that a call is written to, the one that counts first."""
+        call_logs = [self.of_key(key_id)] if key_id else []
+        if thread_id is not None:
+            call_logs.append(self.of_thread(thread_id))
+        return call_logs
 
     @contextmanager
     def locked(self, call_logs: list[CallLog]) -> Iterator[None]:
+        """Hold the right to append to a call's logs. The thread's lock is always taken before the key's."""
         with ExitStack() as stack:
             for call_log in reversed(call_logs):
                 stack.enter_context(call_log.locked())
             yield
 
-    def recover(self, call_logs: list[CallLog], call_id: str) -> Record | None:
+    def try_hold(self, call_id: str, loop: asyncio.AbstractEventLoop | None) -> HeldCall | None:
+        """Take the lock that says a call is running. `None` if another attempt has it."""
+        lock = self.store.storage.try_lock(call_lock(call_id))
+        if lock is None:
+            return None
+        held = self.held[call_id] = HeldCall(call_id, lock, loop)
+        return held
+
+    def release(self, held: HeldCall) -> None:
+        self.held.pop(held.id, None)
+        held.lock.release()
+
+    def recover(self, call_logs: list[CallLog], call_id: str) -> CallRecord | None:
         """A call's record. If a kill or a partial commit left it out of `keys/`, its thread's copy brings it back."""
         home, thread = call_logs[0], call_logs[-1]
-        if not (record := home.get(call_id)) and (copy := thread.get(call_id)):
-            return home.take_over(copy, thread)
-        return record
+        record = home.get(call_id)
+        if record:
+            return record
+        copy = thread.get(call_id)
+        return home.take_over(copy, thread) if copy else None
 
-    def record(self, call_logs: list[CallLog], before: Record, change: Record) -> Record:
+    def record(
+        self, call_logs: list[CallLog], before: CallRecord, change: CallRecord, private: Collection[str]
+    ) -> CallRecord:
+        """Inside `locked`: make `before`, with `change` applied, a call's next line in each of its logs."""
         home = call_logs[0]
-        fields = conceal(before, change, home.attachments.vault, self.private)
-        fields |= {"at": change.get("at") or now(), "event": before.get("event", 0) + 1}
+        fields = conceal(before, change, home.attachments.vault, private)
+        fields["at"] = change.get("at") or now()
+        fields["event"] = before.get("event", 0) + 1
         # The thread hears of a start first and of an end last, so that it lists each call that a kill leaves in doubt.
         is_start = change["status"] == "started"
         for call_log in reversed(call_logs) if is_start else call_logs:
@@ -131,10 +197,11 @@ class CallStore:
             # A key outlives its thread, and settling it must not bring that thread back.
             elif is_start or call_log.get(fields["id"]):
                 call_log.attachments.vault.known.update(home.attachments.vault.known)
-                call_log.append(fields | {"thread_id": call_log.thread_id})
+                call_log.append({**fields, "thread_id": call_log.thread_id})
         return fields
 
     def copy(self, source_id: str, target_id: str) -> None:
+        """Give one thread the calls of another, whose attachments it has already."""
         source, target = self.of_thread(source_id), self.of_thread(target_id)
         with source.reading(whole=True):
             records = [source.whole(record) for record in source.state.calls.values()]
@@ -143,12 +210,16 @@ class CallStore:
                 for record in records:
                     target.append(record | {"thread_id": target_id})
 
-    def standing(self, call_log: CallLog, record: Record) -> tuple[CallLog, Record, str]:
-        """For a call that a call_log lists: the call_log that counts, its record there, and its status."""
+    def standing(self, call_log: CallLog, listed: AnyRecord) -> tuple[CallLog, AnyRecord, str]:
+        """For a call that a log lists: the log that counts, the call's record there, and its status."""
+        record = cast(CallRecord, listed)
         if "business_key" in record and call_log.thread_id is not None:
-            with (home := self.of_key(record["id"])).reading():
-                if found := home.get(record["id"]):
-                    call_log, record = home, found
+            home = self.of_key(record["id"])
+            with home.reading():
+                found = home.get(record["id"])
+            if found:
+                call_log = home
+                record = found
         # It may have finished, and freed its lock, since the file was read.
         while (status := self.status(record)) == "in_doubt" and record["status"] == "started":
             with call_log.reading():
@@ -156,9 +227,10 @@ class CallStore:
             if newest["sum"] == record["sum"]:
                 break
             record = newest
-        return call_log, record, status
+        return call_log, cast(AnyRecord, record), status
 
     def _entries(self, call_log: CallLog, only_open: bool) -> list[StoredCall]:
+        """The calls that one log lists, each as it stands in the log that counts."""
         with call_log.reading(whole=not only_open):
             records = list((call_log.state.open if only_open else call_log.state.calls).values())
         entries = []
@@ -170,25 +242,28 @@ class CallStore:
         return entries
 
     def _thread_ids(self) -> list[str]:
-        """A thread that a checkout took away still has its calls under `.local/`."""
+        """The threads that may have calls. One that a checkout took away still has them under `.local/`."""
         store = self.store
         found = dict.fromkeys(store.thread_ids())
         for name in set(store.storage.children(local(THREADS))) - set(store.storage.children(THREADS)):
             where = local(f"{THREADS}/{name}/{LEDGER}")
-            if line := store.storage.first_line(where):
+            line = store.storage.first_line(where)
+            if line:
                 [(_, record)] = CallLog(store, where, None).parse([line])
                 found[record["thread_id"]] = None
         return list(found)
 
     def _closing_jobs(self) -> list[Callable[[], None]]:
+        """Write the caches that are behind, so that the next process need not read those logs whole."""
         written = [log for log in self._call_logs.all() if log.was_written and log.cache_is_due(closing=True)]
         return [partial(self._write_cache, log) for log in written]
 
     def _write_cache(self, log: CallLog) -> None:
-        if self.store.storage.stamp(log.name):
+        if self.store.storage.stamp(log.name):  # Its thread may have been deleted.
             with log.locked():
                 log.write_cache()
 
 
 def call_lock(call_id: str) -> str:
+    """The name of the lock that is held while a call runs."""
     return f"calls/{call_id}"

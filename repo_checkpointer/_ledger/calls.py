@@ -1,20 +1,36 @@
-"""What programs see of a call."""
+"""What programs see of a call. Stored values may name these classes, so they stay in this module."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, get_args
 
 from .._core.errors import UsageError
 
 Status: TypeAlias = Literal["running", "done", "failed", "suspended", "in_doubt"]
-STATUSES = ("running", "done", "failed", "suspended", "in_doubt")
+STATUSES: tuple[str, ...] = get_args(Status)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Call:
-    """A recorded call. Its `id` is also the key that it gave to a provider."""
+    """A recorded call of a guarded function, as `Ledger.calls` lists it and an `in_doubt=` function gets it.
+
+    Attributes:
+        id: What `Ledger.resolve` takes. It is also what `Ledger.current_key` gave the call's body.
+        thread_id: The thread of this store that made the call, if one did.
+        tool: The function's name in the ledger.
+        args: Its arguments by name, without `self` and injected ones.
+        status: `"running"`, `"done"`, `"failed"` (nothing happened), `"suspended"` (it asked a question before it
+            acted) or `"in_doubt"`.
+        result: What it returned, once it is done.
+        error: The `repr` of what it raised.
+        business_key: What its `key=` function gave, if it has one.
+        attempts: How often its body was entered.
+        started_at: When the latest attempt started.
+        updated_at: When its status was recorded.
+        settled_by: Who settled it when it was in doubt. They did so at `updated_at`.
+    """
 
     id: str
     thread_id: str | None
@@ -28,12 +44,24 @@ class Call:
     started_at: datetime
     updated_at: datetime
     settled_by: str | None
-    """Who settled the call when it was in doubt. They did so at `updated_at`."""
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """What an `in_doubt=` function found out. If the effect happened, `result` is what the call returns."""
+    """What an `in_doubt=` function found out about a call.
+
+    Args:
+        happened: Whether the effect happened. If not, the call runs again.
+        result: If it happened, what the call returns.
+
+    Raises:
+        UsageError: `happened` is not a bool, or a call that did not happen is given a result.
+
+    Example:
+        def ask_the_bank(call: Call) -> Outcome:
+            receipt = bank.find(call.id)
+            return Outcome(happened=receipt is not None, result=receipt)
+    """
 
     happened: bool
     result: Any = None
@@ -41,4 +69,8 @@ class Outcome:
     def __post_init__(self) -> None:
         # An answer such as None or "no" from a lookup must not pass for a verdict.
         if type(self.happened) is not bool or (self.result is not None and not self.happened):
-            raise UsageError("Pass happened=True, with the call's result if it has one, or happened=False with none.")
+            raise UsageError(
+                "this is no verdict.",
+                where="happened=",
+                fix="Pass happened=True, with the call's result if it has one, or happened=False with none.",
+            )

@@ -1,95 +1,142 @@
-"""Wrapping functions and tools so that each entry goes through the ledger."""
+"""`Guard`: the wrapper around a function, sync or async, that sends each entry through an `Attempt`."""
 
 from __future__ import annotations
 
 import asyncio
 import functools
 import inspect
+import time
+import typing
 from collections.abc import Callable, Collection
-from typing import TYPE_CHECKING, Any
-
-from langchain_core.tools import BaseTool, StructuredTool, Tool
+from dataclasses import dataclass
+from typing import Any
 
 from .._core.errors import RepoCheckpointerError, UsageError
-from .._core.json import Record
-from .._core.process import in_worker
-from .._langgraph.tools import follow_tool_calls
-from .attempt import Attempt
-from .decide import decide, decide_async
-from .policy import Parameters, Policy
-from .replay import Replay
-
-if TYPE_CHECKING:
-    from .ledger import Ledger
+from .._core.process import in_worker, in_worker_or_undo, pauses, running_loop, submit
+from .adapter import Adapter, adapters, current_site
+from .attempt import Ask, Attempt, Replay, RunBody
+from .call_log import CallRecord
+from .call_store import CallStore
+from .encoding import Encoding
+from .pending import PendingCall
+from .policy import Arguments, Policy
 
 _GUARDED = "__repo_checkpointer_guarded__"
+_FIRST_PAUSE = 0.002
+_LONGEST_PAUSE = 0.1
+
+# A sink for output, as LangGraph's StreamWriter is. One can write this hint without a framework, so it is no
+# adapter's: a call's hash must not depend on what the program had imported.
+_OUTPUT_SINK = Callable[[Any], None]
 
 
-def guard_function(
-    ledger: Ledger, function: Callable[..., Any], policy: Policy, *, hidden: Collection[str] = (), pair: bool = False
-) -> Callable[..., Any]:
-    """With `pair` the function returns (content, artifact), which a result given by hand may not be."""
-    if getattr(function, _GUARDED, None) is function:
-        raise UsageError(f"{policy.tool} is guarded already. Guard it once.")
-    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
-        raise UsageError(
-            f"{policy.tool} is a generator, so it has no one result to replay. Guard what it calls instead."
-        )
-    parameters = Parameters(function, policy, hidden)
-    follow_tool_calls()
+@dataclass(frozen=True)
+class Guard:
+    """Wraps the functions of one target of `Ledger.once`. A tool may have two, a sync and an async one."""
 
-    def replayed(attempt: Attempt, replay: Replay) -> Any:
-        result = attempt.replayed(replay)
-        if pair and type(result) is not tuple:
-            return tuple(result) if type(result) is list and len(result) == 2 else (result, None)
-        return result
+    call_store: CallStore
+    encoding_in: Callable[[Encoding | None], Encoding]
+    """The ledger's options, given those of the run that makes a call."""
+    policy: Policy
 
-    @functools.wraps(function)
-    def guarded(*args: Any, **kwargs: Any) -> Any:
-        with Attempt(ledger, policy, parameters.sort(args, kwargs)) as attempt:
-            if replay := decide(attempt):
-                return replayed(attempt, replay)
-            ending = _Ending(attempt)
-            with ending, attempt.running() as watched:
-                ending.result = function(*map(watched, args), **{n: watched(v) for n, v in kwargs.items()})
-                _check_is_over(policy.tool, ending.result)
-            ending.record()
-            return ending.outcome()
+    def wrap(
+        self,
+        function: Callable[..., Any],
+        *,
+        hidden: Collection[str] = (),
+        reshape: Callable[[Any], Any] | None = None,
+    ) -> Callable[..., Any]:
+        """The guarded function. `GuardFunction` explains the options."""
+        tool = self.policy.tool
+        _check_can_wrap(tool, function)
+        parameters = _Parameters(function, self.policy, hidden)
 
-    @functools.wraps(function)
-    async def guarded_async(*args: Any, **kwargs: Any) -> Any:
-        with Attempt(ledger, policy, parameters.sort(args, kwargs)) as attempt:
-            if replay := await decide_async(attempt):
-                return replayed(attempt, replay)
-            ending = _Ending(attempt)
-            with ending, attempt.running() as watched:
-                ending.result = await function(*map(watched, args), **{n: watched(v) for n, v in kwargs.items()})
-            # Shielded, so that a cancellation now does not turn a known result into a doubt.
-            await asyncio.shield(in_worker(ending.record))
-            return ending.outcome()
+        @functools.wraps(function)
+        def guarded(*args: Any, **kwargs: Any) -> Any:
+            with self._attempt(parameters, args, kwargs) as attempt:
+                decision = _decide(attempt)
+                if isinstance(decision, Replay):
+                    return _replayed(attempt, decision, reshape)
+                ending = _Ending(attempt)
+                with ending, attempt.running() as pass_on:
+                    ending.result = _invoke(function, args, kwargs, pass_on)
+                    _check_is_over(tool, ending.result)
+                ending.record()
+                return ending.outcome()
 
-    is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
-    wrapper = guarded_async if is_async else guarded
-    setattr(wrapper, _GUARDED, wrapper)
-    return wrapper
+        @functools.wraps(function)
+        async def guarded_async(*args: Any, **kwargs: Any) -> Any:
+            with self._attempt(parameters, args, kwargs) as attempt:
+                decision = await _decide_async(attempt)
+                if isinstance(decision, Replay):
+                    return _replayed(attempt, decision, reshape)
+                ending = _Ending(attempt)
+                with ending, attempt.running() as pass_on:
+                    ending.result = await _invoke(function, args, kwargs, pass_on)
+                # Shielded, so that a cancellation now does not turn a known result into a doubt.
+                await asyncio.shield(in_worker(ending.record))
+                return ending.outcome()
+
+        is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
+        wrapper = guarded_async if is_async else guarded
+        # Not just True: a decorator above the guard copies this attribute, and may itself be guarded.
+        setattr(wrapper, _GUARDED, wrapper)
+        return wrapper
+
+    def _attempt(self, parameters: _Parameters, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Attempt:
+        loaded = adapters()
+        arguments = parameters.sort(args, kwargs, loaded)
+        site = current_site(loaded, self.policy, self.call_store.store)
+        call = PendingCall(self.call_store, self.encoding_in(site.encoding), self.policy, arguments, site.thread_id)
+        return Attempt(call, site)
 
 
-def guard_tool(ledger: Ledger, tool: BaseTool, policy: Policy) -> BaseTool:
-    """A copy of the tool whose own function is guarded, below any handler that would hide its errors."""
-    is_model = not isinstance(tool.args_schema, dict) and not isinstance(tool, Tool)
-    hidden = _field_names(tool.get_input_schema()) - _field_names(tool.tool_call_schema) if is_model else set()
-    guard = functools.partial(
-        guard_function, ledger, policy=policy, hidden=hidden, pair=tool.response_format == "content_and_artifact"
-    )
-    cls = type(tool)
-    if cls._run in (StructuredTool._run, Tool._run) and cls._arun in (StructuredTool._arun, Tool._arun):
-        return tool.model_copy(update={n: guard(f) for n in ("func", "coroutine") if (f := getattr(tool, n))})
-    # These are bound to the original, so an `_arun` that calls `_run` does not meet the guard twice.
-    copy = tool.model_copy()
-    vars(copy)["_run"] = guard(tool._run)
-    if cls._arun is not BaseTool._arun:
-        vars(copy)["_arun"] = guard(tool._arun)
-    return copy
+def _decide(attempt: Attempt) -> RunBody | Replay:
+    """Wait, and ask about doubts, until it is clear whether the body runs."""
+    attempt.site.wait()
+    back_off = pauses(_FIRST_PAUSE, _LONGEST_PAUSE)
+    while not isinstance(decision := attempt.decide(), RunBody | Replay):
+        if isinstance(decision, Ask):
+            outcome = decision.function(decision.call)
+            if inspect.iscoroutine(outcome):
+                run = functools.partial(asyncio.run, outcome)
+                outcome = submit(run).result() if running_loop() else run()
+            attempt.settle(decision, outcome)
+        else:
+            time.sleep(next(back_off))
+    return decision
+
+
+async def _decide_async(attempt: Attempt) -> RunBody | Replay:
+    """As `_decide`, with all I/O off the event loop."""
+    await attempt.site.wait_async()
+    back_off = pauses(_FIRST_PAUSE, _LONGEST_PAUSE)
+    while True:
+        decision = await in_worker_or_undo(attempt.decide, lambda _: attempt.abandon())
+        if isinstance(decision, RunBody | Replay):
+            return decision
+        if isinstance(decision, Ask):
+            outcome = await asyncio.to_thread(decision.function, decision.call)
+            if inspect.isawaitable(outcome):
+                outcome = await outcome
+            await in_worker(functools.partial(attempt.settle, decision, outcome))
+        else:
+            await asyncio.sleep(next(back_off))
+
+
+def _replayed(attempt: Attempt, replay: Replay, reshape: Callable[[Any], Any] | None) -> Any:
+    """Make a skipped call look to its caller as if it had run. Returns its result."""
+    replay.consume()
+    if attempt.tool_call_id:
+        for adapter in adapters():
+            adapter.readdress(replay.result, replay.tool_call_id, attempt.tool_call_id)
+    return reshape(replay.result) if reshape else replay.result
+
+
+def _invoke(
+    function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], pass_on: Callable[[Any], Any]
+) -> Any:
+    return function(*map(pass_on, args), **{name: pass_on(value) for name, value in kwargs.items()})
 
 
 class _Ending:
@@ -99,7 +146,7 @@ class _Ending:
         self._attempt = attempt
         self.result: Any = None
         self._error: BaseException | None = None
-        self._change: Record = {"status": "in_doubt"}
+        self._change: CallRecord = {"status": "in_doubt"}
 
     def __enter__(self) -> None:
         pass
@@ -110,33 +157,120 @@ class _Ending:
             self._change = self._attempt.returned(self.result) if error is None else self._attempt.raised(error)
         except BaseException as failure:
             self._error = error or failure
-            self._error.add_note(
-                f"{self._attempt.policy.tool} ran, but its outcome cannot be stored, so it is in doubt."
-            )
+            self._error.add_note(f"{self._attempt.tool} ran, but its outcome cannot be stored, so it is in doubt.")
             self._change = self._attempt.unstorable(failure)
         return True
 
     def record(self) -> None:
+        """Store the outcome. Should that fail, the body's own error still comes first."""
         try:
             self._attempt.finish(self._change)
         except RepoCheckpointerError as failure:
             self._error = self._error or failure
-            self._error.add_note(f"{self._attempt.policy.tool} ran, but its outcome was not recorded: {failure}")
+            self._error.add_note(f"{self._attempt.tool} ran, but its outcome was not recorded: {failure}")
 
     def outcome(self) -> Any:
+        """Return or raise, as the body did."""
         if self._error:
             raise self._error
         return self.result
 
 
+def _check_can_wrap(tool: str, function: Callable[..., Any]) -> None:
+    if getattr(function, _GUARDED, None) is function:
+        raise UsageError(f"{tool} is guarded already.", where=tool, fix="Guard it once.")
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        cause = f"{tool} is a generator, so it has no one result to replay."
+        raise UsageError(cause, where=tool, fix="Guard what it calls instead.")
+
+
 def _check_is_over(tool: str, result: Any) -> None:
+    """A sync wrapper around an async function returns before the effect, which would then be unguarded."""
     if inspect.iscoroutine(result):
         result.close()
         raise UsageError(
-            f"{tool} is sync but returned a coroutine, which was closed and not run. Put ledger.once directly on the "
-            "async function, below any decorator. The call is in doubt: settle it, and resume."
+            f"{tool} is sync but returned a coroutine, which was closed and not run.",
+            where=tool,
+            fix="Put ledger.once directly on the async function, below any decorator. "
+            "The call is in doubt: settle it, and resume.",
         )
 
 
-def _field_names(model: Any) -> set[str]:
-    return set(model.model_fields if hasattr(model, "model_fields") else model.__fields__)
+class _Parameters:
+    """A function's signature. It sorts each call's arguments into the request and what is injected."""
+
+    def __init__(self, function: Callable[..., Any], policy: Policy, hidden: Collection[str]) -> None:
+        self._policy = policy
+        self._signature = inspect.signature(function)
+        self._hidden = set(hidden)
+        self._call_id_name = ""
+        loaded = adapters()
+        for name, hint in _hints(function, self._signature).items():
+            if hint == _OUTPUT_SINK or any(adapter.is_injected_hint(hint) for adapter in loaded):
+                self._hidden.add(name)
+            if not self._call_id_name and any(adapter.is_call_id_hint(hint) for adapter in loaded):
+                self._call_id_name = name
+
+        is_method = "." in getattr(function, "__qualname__", "").rpartition("<locals>.")[2]
+        first = next(iter(self._signature.parameters), "")
+        if is_method and first in ("self", "cls"):
+            self._hidden.add(first)
+        self._kwargs_name = _kwargs_name(self._signature)
+
+        self._key_takes: Collection[str] | None = None
+        """The names that the key function takes, or `None` if it takes any."""
+        if policy.key:
+            key_signature = inspect.signature(policy.key)
+            if not _kwargs_name(key_signature):
+                self._key_takes = set(key_signature.parameters)
+
+    def sort(self, args: tuple[Any, ...], kwargs: dict[str, Any], loaded: list[Adapter]) -> Arguments:
+        bound = self._signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        given = bound.arguments
+        given.update(given.pop(self._kwargs_name, ()))
+        visible = {
+            name: value
+            for name, value in given.items()
+            if name not in self._hidden and not any(adapter.is_injected_value(value) for adapter in loaded)
+        }
+        return Arguments(visible, self._business_key(given), given.get(self._call_id_name))
+
+    def _business_key(self, given: dict[str, Any]) -> object:
+        tool, key_function = self._policy.tool, self._policy.key
+        if key_function is None:
+            return None
+        taken = {name: value for name, value in given.items() if self._key_takes is None or name in self._key_takes}
+        try:
+            key = key_function(**taken)
+        except TypeError as error:
+            raise UsageError(
+                f"{tool} did not run: its key function failed ({error}).",
+                where=tool,
+                fix=f"It is called with the tool's arguments by name: {', '.join(given)}.",
+            ) from error
+        if key is None or key == "":
+            raise UsageError(
+                f"{tool} did not run: its key function returned {key!r}, which names nothing.",
+                where=tool,
+                fix="Have it return the id of what the call acts on, such as an order's.",
+            )
+        return key
+
+
+def _kwargs_name(signature: inspect.Signature) -> str:
+    """The name of the `**` parameter, or an empty one."""
+    return next((p.name for p in signature.parameters.values() if p.kind is p.VAR_KEYWORD), "")
+
+
+def _hints(function: Callable[..., Any], signature: inspect.Signature) -> dict[str, Any]:
+    """Each parameter's annotation, resolved alone: a name that only type checkers see must not hide the others."""
+    scope = getattr(inspect.unwrap(getattr(function, "func", function)), "__globals__", {})
+    hints = {}
+    for name, parameter in signature.parameters.items():
+        holder = type("Holder", (), {"__annotations__": {name: parameter.annotation}})
+        try:
+            hints[name] = typing.get_type_hints(holder, scope, {}, include_extras=True)[name]
+        except (NameError, TypeError, SyntaxError):
+            hints[name] = parameter.annotation
+    return hints

@@ -1,39 +1,38 @@
-"""`saver.ledger`."""
+"""`Ledger`: the public face of guarding, listing and settling calls."""
 
 from __future__ import annotations
 
 import inspect
+import os
+import re
 from collections.abc import Callable, Iterable
-from datetime import datetime
-from typing import Any, Literal, TypeAlias, TypedDict, TypeVar, Unpack, cast, overload
-from uuid import UUID
+from functools import partial
+from typing import Any, Self, TypedDict, TypeVar, Unpack, overload
+from weakref import WeakValueDictionary
 
-from langchain_core.tools import BaseTool
-
-from .._codec import Codec
-from .._core.errors import UsageError
-from .._core.json import ABSENT, Json, dumps
-from .._core.process import user_name
-from .._core.secrets import SECRET
-from .._langgraph.call_keys import key_hash
-from .._langgraph.call_site import RUNNING
-from .._langgraph.compat import is_task_function
-from .._store.attachments import Attachments
+from .._backends import FileStorage
+from .._codec import Serializer
+from .._core.errors import DEFAULT_FOLDER, UsageError
+from .._core.process import in_worker, running_loop, user_name
 from .._store.store import Store
-from .call_log import reveal
-from .call_store import CallStore, StoredCall
-from .calls import Call, Outcome, Status
-from .guard import guard_function, guard_tool
-from .policy import Policy
+from .adapter import Adapter, adapters, adapters_for_new_guard
+from .call_site import RUNNING
+from .call_store import CallStore
+from .calls import Call, Outcome
+from .encoding import Encoding, Serialization
+from .guard import Guard
+from .policy import ExceptionTypes, InDoubt, Policy, check_options, exception_types
 
 T = TypeVar("T")
-ExceptionTypes: TypeAlias = type[BaseException] | Iterable[type[BaseException]]
+
+# By location, since tools that take turns in one task may be guarded by several ledgers on the store.
+_ASKERS: WeakValueDictionary[str, set[str]] = WeakValueDictionary()
 
 
-class _Options(TypedDict, total=False):
+class _OnceOptions(TypedDict, total=False):
     key: Callable[..., object] | None
     retry_on: ExceptionTypes
-    in_doubt: Literal["raise", "retry"] | Callable[[Call], Any]
+    in_doubt: InDoubt
     asks_first: bool
     name: str | None
     timeout: float
@@ -41,20 +40,91 @@ class _Options(TypedDict, total=False):
 
 
 class Ledger:
-    """Records each guarded call before it runs, and replays its result when LangGraph runs a node again."""
+    """Records each guarded call before it runs, so that a retry gets its result and does not repeat its effect.
+
+    It works in any program, and imports no framework. There each call needs a business key. In a graph whose
+    `RepoSaver` has the same location, a call is also known by its place in the run, and that saver's options apply
+    beside these. `saver.ledger` is a `Ledger` with the saver's store and options.
+
+    Args:
+        location: A folder, `sqlite:///FILE` or `postgresql://...`. It is made on the first call.
+        types: Classes to rebuild even if they have moved, or are not on a strict allowlist.
+        serde: A serializer of your own, with `dumps_typed` and `loads_typed`, such as an encrypting one. It makes
+            values opaque.
+        private: Names of channels or fields. Arguments or a result that have one are kept out of git.
+        secret_patterns: Regular expressions for secrets, beside the well-known token shapes.
+
+    Raises:
+        UsageError: An option cannot work, or the location is no store.
+        VersionError: The store has a newer format than this program reads.
+
+    Example:
+        ledger = Ledger(".checkpoints")
+
+        @ledger.once(key=lambda order_id, **_: order_id)
+        def refund(order_id: str, euros: int) -> str:
+            return bank.pay(order_id, euros)
+
+        refund("order-17", 40)
+        refund("order-17", 40)  # Returns the first result, in this process or any later one.
+    """
 
     def __init__(
-        self, store: Store, codec: Callable[[Attachments, object], Codec], private: frozenset[str] = frozenset()
+        self,
+        location: str | os.PathLike[str] = DEFAULT_FOLDER,
+        *,
+        types: type | Iterable[type] = (),
+        serde: Serializer | None = None,
+        private: Iterable[str] = (),
+        secret_patterns: Iterable[str | re.Pattern[str]] = (),
     ) -> None:
-        self._call_store, self._codec = CallStore(store, private), codec
-        self._askers: set[str] = set()
-        self._keyed_in: dict[str, str] = {}
+        encoding = Encoding.from_options(types, private, secret_patterns)._replace(serialization=_serialization(serde))
+        store = Store(location, encoding.scanner)
+        self._set_up(store, encoding.joined, needs_own_store=False)
+        # On an event loop, which must not wait for a disk, the first use checks instead.
+        if isinstance(store.storage, FileStorage) and not running_loop():
+            store.check()
+
+    @classmethod
+    def _of_saver(cls, store: Store, encoding_in: Callable[[Encoding | None], Encoding]) -> Self:
+        """The ledger that shares a saver's open store. It refuses a run that saves elsewhere."""
+        ledger = cls.__new__(cls)
+        ledger._set_up(store, encoding_in, needs_own_store=True)
+        return ledger
+
+    def _set_up(
+        self, store: Store, encoding_in: Callable[[Encoding | None], Encoding], *, needs_own_store: bool
+    ) -> None:
+        self._call_store = CallStore(store)
+        self._encoding_in = encoding_in
+        self._needs_own_store = needs_own_store
+        self._askers = _ASKERS.setdefault(store.storage.location, set())
+        self._keyed_modules: dict[str, str] = {}
+
+    def __repr__(self) -> str:
+        return f"Ledger({self._call_store.store.storage.location!r})"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await in_worker(self.close)
+
+    def close(self) -> None:
+        """Free connections, as `with` and a normal exit do. No record depends on it, and the ledger stays usable."""
+        self._call_store.store.close()
 
     @overload
-    def once(self, target: None = None, **options: Unpack[_Options]) -> Callable[[T], T]: ...
+    def once(self, target: None = None, **options: Unpack[_OnceOptions]) -> Callable[[T], T]: ...
 
     @overload
-    def once(self, target: T, **options: Unpack[_Options]) -> T: ...
+    def once(self, target: T, **options: Unpack[_OnceOptions]) -> T: ...
 
     def once(
         self,
@@ -62,17 +132,18 @@ class Ledger:
         *,
         key: Callable[..., object] | None = None,
         retry_on: ExceptionTypes = (),
-        in_doubt: Literal["raise", "retry"] | Callable[[Call], Any] = "raise",
+        in_doubt: InDoubt = "raise",
         asks_first: bool = False,
         name: str | None = None,
         timeout: float = 60.0,
         grace: float = 3.0,
     ) -> Any:
-        """Guard a function, a method, a tool or a list of them. Use it bare, or with arguments.
+        """Guard a function, a method, a tool or a list of them, sync or async. Use it bare, or with arguments.
 
         Args:
             target: What to guard. It keeps its name, signature, schema and docstring.
             key: Gives a business key from the arguments, by name. That key holds across threads, and outlives them.
+                A call needs one unless it is made in a graph that saves to this ledger's store.
             retry_on: Exceptions which prove that nothing happened. After any other, the call is in doubt.
             in_doubt: For a call in doubt: `"raise"` an `InDoubtError`, `"retry"` it with the same key, or a
                 function that takes the `Call`, asks the outside world, and returns an `Outcome` or `None`.
@@ -80,115 +151,174 @@ class Ledger:
             name: The tool's name in the ledger, if not its own.
             timeout: Seconds to wait for the checkpoint before the call to be saved.
             grace: Seconds to wait for a call that the task makes side by side with this one, and that is due first.
-        """
-        errors = tuple(retry_on) if isinstance(retry_on, Iterable) else (retry_on,)
-        if not all(isinstance(error, type) and issubclass(error, BaseException) for error in errors):
-            raise UsageError(f"retry_on= takes exception classes, not {retry_on!r}.")
-        if in_doubt not in ("raise", "retry") and not callable(in_doubt):
-            raise UsageError(f'in_doubt= is "raise", "retry" or a function, not {in_doubt!r}.')
-        if key is not None and not callable(key):
-            raise UsageError(
-                f"key= takes a function of the arguments, as in lambda order_id, **_: order_id, not {key!r}."
-            )
-        for option, seconds in (("timeout", timeout), ("grace", grace)):
-            if not isinstance(seconds, int | float) or not seconds > 0:
-                raise UsageError(f"{option}= is a number of seconds above 0, not {seconds!r}.")
 
-        def guard(item: Any) -> Any:
-            if isinstance(item, list | tuple):
-                if name and len(item) > 1:
-                    raise UsageError("name= would give several tools one name. Guard them one by one.")
-                return type(item)(map(guard, item))
-            if isinstance(item, staticmethod | classmethod):
-                return type(item)(guard(item.__func__))
-            _check_target(item)
-            is_tool, tool = isinstance(item, BaseTool), name or _name_of(item)
-            names = frozenset((tool, item.name if is_tool else getattr(item, "__name__", tool)))
-            policy = Policy(tool, names, is_tool, key, errors, in_doubt, asks_first, timeout, grace)
-            if key and not name and inspect.isroutine(item):
-                self._claim_name(policy.tool, item.__module__)
-            if asks_first:
-                self._askers |= names
-            return guard_tool(self, item, policy) if is_tool else guard_function(self, item, policy)
+        Returns:
+            The guarded target, or without one, a decorator. In the place of its body, a guarded function may raise
+            `InDoubtError`, `ConflictError` for a key with other arguments, or `UsageError` for a missing key.
+
+        Raises:
+            UsageError: The target cannot be guarded, or an option cannot work.
+
+        Example:
+            @ledger.once(key=lambda order_id, **_: order_id, retry_on=ConnectionRefusedError)
+            async def refund(order_id: str, euros: int) -> str:
+                return await bank.pay(order_id, euros)
+        """
+        errors = exception_types(retry_on)
+        check_options(key=key, in_doubt=in_doubt, timeout=timeout, grace=grace)
+        make_policy = partial(
+            Policy,
+            askers=self._askers,
+            needs_own_store=self._needs_own_store,
+            key=key,
+            retry_on=errors,
+            in_doubt=in_doubt,
+            asks_first=asks_first,
+            timeout=timeout,
+            grace=grace,
+        )
+
+        def guard(target: Any) -> Any:
+            return self._guard(target, name, make_policy)
 
         return guard if target is None else guard(target)
 
     def current_key(self) -> str:
-        """Inside a guarded call: its id. Every attempt gets the same, so pass it to a provider that deduplicates."""
-        if not (running := RUNNING.get()):
-            raise UsageError("current_key() works only inside a function that ledger.once guards.")
+        """The id of the guarded call that is running. It is the same in every attempt, for a provider to deduplicate.
+
+        Raises:
+            UsageError: No guarded call is running.
+
+        Example:
+            @ledger.once(key=lambda order_id, **_: order_id, in_doubt="retry")
+            def refund(order_id: str, euros: int) -> str:
+                return bank.pay(order_id, euros, idempotency_key=ledger.current_key())
+        """
+        running = RUNNING.get()
+        if not running:
+            cause = "current_key() works only inside a function that ledger.once guards."
+            raise UsageError(cause, where="current_key()", fix="Call it in that function's body.")
         return running[-1].id
 
     def calls(self, thread_id: object = None) -> list[Call]:
-        """The recorded calls of one thread, or of all, oldest first."""
-        return [self._call(entry) for entry in self._call_store.entries(None if thread_id is None else str(thread_id))]
+        """The recorded calls, oldest first.
+
+        Args:
+            thread_id: List only the calls of this thread. By default, all of the store's.
+
+        Raises:
+            MissingError: A value needs a class or a serializer that this ledger lacks.
+
+        Example:
+            doubts = [call for call in ledger.calls() if call.status == "in_doubt"]
+        """
+        stored = self._call_store.entries(None if thread_id is None else str(thread_id))
+        return list(map(self._encoding_in(None).decode_call, stored))
 
     def resolve(self, call_id: str, *, happened: bool, result: Any = None, by: str | None = None) -> Call:
         """Settle a call in doubt. If it happened, a retry returns `result`; if not, a retry runs it.
 
-        `by` is recorded with the time. It defaults to the name of the user who runs this process.
+        Args:
+            call_id: The call's id, or enough of its start to tell it from all others.
+            happened: Whether the effect happened. A wrong verdict repeats or loses it.
+            result: What the call would have returned.
+            by: Who says so. It is recorded with the time, and defaults to the user who runs this process.
+
+        Returns:
+            The settled call.
+
+        Raises:
+            UsageError: The id names no call or several, or a call that did not happen is given a result.
+            ConflictError: The call is not in doubt.
+
+        Example:
+            try:
+                refund("order-17", 40)
+            except InDoubtError as error:
+                receipt = bank.find("order-17")
+                ledger.resolve(error.call_id, happened=receipt is not None, result=receipt)
         """
-        encoder = self._encoder(Outcome(happened, result).result)
-        return self._call(self._call_store.resolve(call_id, happened=happened, result=encoder, by=by or user_name()))
+        verdict = Outcome(happened, result)
+        encoding = self._encoding_in(None)
+        settled = self._call_store.resolve(
+            call_id,
+            happened=verdict.happened,
+            result=encoding.result_encoder(verdict.result),
+            by=by or user_name(),
+            private=encoding.private,
+        )
+        return encoding.decode_call(settled)
+
+    def _guard(self, target: Any, name: str | None, make_policy: Callable[..., Policy]) -> Any:
+        """The guarded form of any target of `once`."""
+        if isinstance(target, list | tuple):
+            if name and len(target) > 1:
+                cause = "name= would give several tools one name."
+                raise UsageError(cause, where="name=", fix="Guard them one by one.")
+            return type(target)(self._guard(item, name, make_policy) for item in target)
+        if isinstance(target, staticmethod | classmethod):
+            return type(target)(self._guard(target.__func__, name, make_policy))
+
+        adapter, own_name = _examine(target)
+        tool = name or (own_name if adapter else _function_name(target))
+        policy = make_policy(tool=tool, names=frozenset((tool, own_name or tool)), is_tool=adapter is not None)
+        if policy.key and not name and inspect.isroutine(target):
+            self._claim_name(tool, target.__module__)
+        if policy.asks_first:
+            self._askers |= policy.names
+        guard = Guard(self._call_store, self._encoding_in, policy)
+        return adapter.guard_tool(target, guard.wrap) if adapter else guard.wrap(target)
 
     def _claim_name(self, tool: str, module: str) -> None:
-        if (other := self._keyed_in.setdefault(tool, module)) != module:
+        """Refuse a second function with business keys under the same name, if it comes from another module."""
+        other = self._keyed_modules.setdefault(tool, module)
+        if other != module:
             raise UsageError(
                 f"{other}.{tool} and {module}.{tool} would share their business keys, so one would stand in for the "
-                "other. Give one of them its own name: once(..., name=...)."
+                "other.",
+                where=tool,
+                fix="Give one of them its own name: once(..., name=...).",
             )
 
-    def _encoder(self, result: Any) -> Callable[[Attachments], Json]:
-        return lambda attachments: self._codec(attachments, None).encode(result, "The settled call", ("result",))
 
-    def _key_id(self, tool: str, key: object) -> str:
-        """`17` and `"17"` are one key: a model or a web form may send either."""
-        codec = self._codec(self._call_store.of_key("none").attachments, None)
-        json = codec.encode_clear(
-            str(key) if type(key) is int or isinstance(key, UUID) else key, f"The call of {tool}", ("key",)
+def _examine(target: Any) -> tuple[Adapter | None, str]:
+    """Check that something can be guarded. Returns the adapter whose tool it is, if any, and its own name."""
+    for adapter in adapters_for_new_guard():
+        adapter.check_target(target)
+        name = adapter.tool_name(target)
+        if name is not None:
+            return adapter, name
+    if not callable(target) or inspect.isclass(target):
+        raise UsageError(
+            f"ledger.once guards a function, a method, a tool or a list of them, not {target!r}.",
+            where="ledger.once",
+            fix="Pass the function that has the effect, and any options by name.",
         )
-        if SECRET.encode() in dumps(json):
-            raise UsageError(
-                f"{tool} did not run: its business key holds a secret, and keys go into git. Use an id instead."
-            )
-        return key_hash("business", tool, json)
-
-    def _call(self, entry: StoredCall, saver: object = None) -> Call:
-        record, codec = entry.record, self._codec(entry.attachments, saver)
-
-        def field(name: str) -> Any:
-            json = reveal(record, name, entry.attachments.vault)
-            return codec.decode(record[name] if json is ABSENT else json, entry.attachments.where, (name,))
-
-        return Call(
-            id=record["id"],
-            thread_id=record.get("thread_id"),
-            tool=record["tool"],
-            args=field("args"),
-            status=cast(Status, entry.status),
-            result=field("result"),
-            error=field("error"),
-            business_key=field("business_key"),
-            attempts=record["attempt"],
-            started_at=datetime.fromisoformat(record["started_at"]),
-            updated_at=datetime.fromisoformat(record["at"]),
-            settled_by=record.get("settled_by"),
-        )
+    return None, getattr(target, "__name__", "")
 
 
-def _check_target(target: Any) -> None:
-    if is_task_function(target):
-        raise UsageError("A @task returns before its work is done. Put @task above @ledger.once, not below it.")
-    if not isinstance(target, BaseTool) and (not callable(target) or inspect.isclass(target)):
-        raise UsageError(f"ledger.once guards a function, a method, a tool or a list of them, not {target!r}.")
-
-
-def _name_of(target: Any) -> str:
-    if isinstance(target, BaseTool):
-        return target.name
-    # A method has its class in its name, since two classes may each have a send().
-    name = getattr(target, "__name__", "<")
-    qualified = getattr(target, "__qualname__", name).rpartition("<locals>.")[2]
+def _function_name(function: Any) -> str:
+    """A function's name in the ledger. A method has its class in it, since two classes may each have a `send`."""
+    name = getattr(function, "__name__", "<")
     if name.startswith("<"):
-        raise UsageError(f"{target!r} has no name to be known by in the ledger. Give it one: once(..., name='refund').")
+        cause = f"{function!r} has no name to be known by in the ledger."
+        raise UsageError(cause, where=repr(function), fix="Give it one: once(..., name='refund').")
+    qualified = getattr(function, "__qualname__", name).rpartition("<locals>.")[2]
     return qualified if qualified.endswith(f".{name}") else name
+
+
+def _serialization(serde: Serializer | None) -> Serialization:
+    """What the option `serde=` comes to."""
+    if serde is None:
+        return Serialization()
+    for adapter in adapters():
+        found = adapter.serialization(serde)
+        if found is not None:
+            return found
+    if not (hasattr(serde, "dumps_typed") and hasattr(serde, "loads_typed")):
+        raise UsageError(
+            f"serde= takes a serializer, and {serde!r} is not one.",
+            where="serde=",
+            fix="It needs dumps_typed(value), which returns a format's name and bytes, and loads_typed(that pair).",
+        )
+    return Serialization(serde)

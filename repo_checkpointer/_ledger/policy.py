@@ -1,108 +1,78 @@
-"""What a guard was told about the thing that it guards."""
+"""What a guard is told: the options of `Ledger.once`, and the arguments of each call."""
 
 from __future__ import annotations
 
-import inspect
-import typing
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
-
-from langchain_core.callbacks import BaseCallbackManager
-from langchain_core.callbacks.manager import BaseRunManager
-from langchain_core.runnables import RunnableConfig
-from langgraph.prebuilt import ToolRuntime
-from langgraph.runtime import Runtime
-from langgraph.store.base import BaseStore
-from langgraph.types import StreamWriter
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from .._core.errors import UsageError
-from .._langgraph.compat import is_config, is_injected, is_injected_call_id
 from .calls import Call
 
-_INJECTED = (BaseCallbackManager, BaseRunManager, BaseStore, Runtime, ToolRuntime)
+ExceptionTypes: TypeAlias = type[BaseException] | Iterable[type[BaseException]]
+InDoubt: TypeAlias = Literal["raise", "retry"] | Callable[[Call], Any]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Policy:
+    """How one function or tool is guarded. `Ledger.once` documents the options."""
+
     tool: str
     """Its name in the ledger."""
     names: frozenset[str]
     """What a model may call it: that, or its own name."""
     is_tool: bool
-    """Whether it is a LangChain tool, and so a run of its own each time it is called."""
+    """Whether it is a framework's tool object, and so a run of its own each time it is called."""
+    askers: Collection[str]
+    """The names of all tools with `asks_first` on this store. It grows as more are guarded."""
+    needs_own_store: bool
+    """Whether a run that saves elsewhere is refused, as it is by the ledger of a saver."""
     key: Callable[..., object] | None
     retry_on: tuple[type[BaseException], ...]
-    in_doubt: Literal["raise", "retry"] | Callable[[Call], Any]
+    in_doubt: InDoubt
     asks_first: bool
     timeout: float
     grace: float
 
 
 class Arguments(NamedTuple):
+    """The arguments of one call."""
+
     visible: dict[str, Any]
+    """By name, those that make up the request: not `self`, and none that a framework injects."""
     key: object
+    """What the `key=` function made of them."""
     tool_call_id: str | None
+    """The model's id for the call, if it was injected as an argument."""
 
 
-class Parameters:
-    """Sorts a call's arguments into those that the model sees and those that are injected."""
-
-    def __init__(self, function: Callable[..., Any], policy: Policy, hidden: Collection[str]) -> None:
-        self._policy = policy
-        self._signature = inspect.signature(function)
-        hints = _hints(function, self._signature)
-        self._hidden = {*hidden} | {
-            name for name, hint in hints.items() if hint is RunnableConfig or hint == StreamWriter or is_injected(hint)
-        }
-        is_method = "." in getattr(function, "__qualname__", "").rpartition("<locals>.")[2]
-        if is_method and (first := next(iter(self._signature.parameters), None)) in ("self", "cls"):
-            self._hidden.add(str(first))
-        self._call_id = next((name for name, hint in hints.items() if is_injected_call_id(hint)), "")
-        self._rest = next((p.name for p in self._signature.parameters.values() if p.kind is p.VAR_KEYWORD), "")
-        self._key_takes = None
-        if policy.key:
-            wanted = inspect.signature(policy.key).parameters.values()
-            if all(p.kind is not p.VAR_KEYWORD for p in wanted):
-                self._key_takes = {p.name for p in wanted}
-
-    def sort(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
-        bound = self._signature.bind(*args, **kwargs)
-        bound.apply_defaults()
-        given = bound.arguments
-        given.update(given.pop(self._rest, ()))
-        visible = {
-            name: value
-            for name, value in given.items()
-            if name not in self._hidden and not isinstance(value, _INJECTED) and not is_config(value)
-        }
-        return Arguments(visible, self._key(given), given.get(self._call_id))
-
-    def _key(self, given: dict[str, Any]) -> object:
-        if (key := self._policy.key) is None:
-            return None
-        try:
-            value = key(**{n: v for n, v in given.items() if self._key_takes is None or n in self._key_takes})
-        except TypeError as error:
-            raise UsageError(
-                f"{self._policy.tool} did not run: its key function failed ({error}). "
-                f"It is called with the tool's arguments by name: {', '.join(given)}."
-            ) from error
-        if value is None or value == "":
-            raise UsageError(
-                f"{self._policy.tool} did not run: its key function returned {value!r}, which names nothing."
-            )
-        return value
+def exception_types(retry_on: ExceptionTypes) -> tuple[type[BaseException], ...]:
+    """The option `retry_on=`, checked, in the form that `isinstance` takes."""
+    types = tuple(retry_on) if isinstance(retry_on, Iterable) else (retry_on,)
+    if not all(isinstance(error, type) and issubclass(error, BaseException) for error in types):
+        raise UsageError(
+            f"retry_on= takes exception classes, not {retry_on!r}.",
+            where="retry_on=",
+            fix="Pass one, or a tuple of them, as in retry_on=ConnectionRefusedError.",
+        )
+    return types
 
 
-def _hints(function: Callable[..., Any], signature: inspect.Signature) -> dict[str, Any]:
-    """Resolved one by one, since a name that exists only for type checkers must not hide the others."""
-    scope = getattr(inspect.unwrap(getattr(function, "func", function)), "__globals__", {})
-    hints = {}
-    for name, parameter in signature.parameters.items():
-        holder = type("Holder", (), {"__annotations__": {name: parameter.annotation}})
-        try:
-            hints[name] = typing.get_type_hints(holder, scope, {}, include_extras=True)[name]
-        except (NameError, TypeError, SyntaxError):
-            hints[name] = parameter.annotation
-    return hints
+def check_options(*, key: object, in_doubt: object, timeout: object, grace: object) -> None:
+    """Refuse an option that cannot work when the function is guarded, and not at its first call."""
+    if in_doubt not in ("raise", "retry") and not callable(in_doubt):
+        raise UsageError(
+            f'in_doubt= is "raise", "retry" or a function, not {in_doubt!r}.',
+            where="in_doubt=",
+            fix="Leave it out to have a call in doubt raise an error.",
+        )
+    if key is not None and not callable(key):
+        raise UsageError(
+            f"key= takes a function of the arguments, not {key!r}.",
+            where="key=",
+            fix="Write one, as in lambda order_id, **_: order_id.",
+        )
+    for option, seconds in (("timeout=", timeout), ("grace=", grace)):
+        if not isinstance(seconds, int | float) or not seconds > 0:
+            cause = f"{option} is a number of seconds above 0, not {seconds!r}."
+            raise UsageError(cause, where=option, fix="Leave it out for the default.")

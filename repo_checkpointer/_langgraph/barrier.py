@@ -1,0 +1,137 @@
+"""The saves that a guarded call waits for. Without the wait, a crash would ask the model again, with new ids."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from .._core.errors import StorageError
+from .._core.process import pauses, running_loop
+from .._ledger.attempt import blocks_the_loop
+from . import compat
+from .runs import Namespace, NamespaceProgress, progress_of, run_of
+from .task import node_names
+
+_SECONDS_BETWEEN_LOOKS = 0.05
+# A coroutine cannot wait on a thread's condition, so it polls. Most saves take less than a millisecond.
+_FIRST_PAUSE = 0.0002
+_LONGEST_PAUSE = 0.02
+_PAUSE_FACTOR = 1.5
+
+
+class _Save(NamedTuple):
+    """The save of a checkpoint, or of a `@task`'s result."""
+
+    progress: NamespaceProgress
+    id: str
+
+
+class Barrier(NamedTuple):
+    """The checkpoints that a task runs on, in a graph that saves to the ledger's store."""
+
+    thread_id: str
+    checkpoints: dict[str, str]
+    """By namespace, outermost first: the checkpoints around the task, as far as `unsaved`."""
+    unsaved: str | None
+    """The outermost namespace under `checkpointer=False`. Its ids are new after each crash."""
+    progress: NamespaceProgress
+    """That of the innermost namespace in `checkpoints`."""
+    saves: list[_Save]
+    saves_in_time: bool
+    """False under `durability="exit"`, where there is nothing to wait for."""
+
+    def wait(self, tool: str, timeout: float) -> None:
+        """Until all the saves are durable. Raises `StorageError` if one fails, or after `timeout` seconds."""
+        deadline = time.monotonic() + timeout
+        while progress := self._pending(tool, timeout, deadline):
+            if progress.loop is not None and progress.loop is running_loop():
+                raise blocks_the_loop(tool, "the very save that it waits for")
+            with progress.changed:
+                if self._pending(tool, timeout, deadline) is progress:
+                    progress.changed.wait(_SECONDS_BETWEEN_LOOKS)
+
+    async def wait_async(self, tool: str, timeout: float) -> None:
+        deadline = time.monotonic() + timeout
+        back_off = pauses(_FIRST_PAUSE, _LONGEST_PAUSE, _PAUSE_FACTOR)
+        while self._pending(tool, timeout, deadline):
+            await asyncio.sleep(next(back_off))
+
+    def _pending(self, tool: str, timeout: float, deadline: float) -> NamespaceProgress | None:
+        """The outermost namespace with a save that is still to come."""
+        waiting = [save.progress for save in self.saves if save.id not in save.progress.durable]
+        if not waiting or not self.saves_in_time:
+            return None
+        failure = next(filter(None, (progress.failure for progress in waiting)), None)
+        if failure:
+            cause = f"{tool} did not run, because a save before it failed. {failure}"
+            raise StorageError(cause, where=tool, fix="Resume once that save can succeed.")
+        if time.monotonic() > deadline:
+            raise StorageError(
+                f"{tool} did not run: the checkpoint before it was not saved in {timeout:g} s.",
+                where=tool,
+                fix="Look for a failed or stuck save and resume, or raise once(timeout=...).",
+            )
+        return waiting[0]
+
+
+def barrier_of(configurable: Mapping[str, Any], location: str) -> Barrier | None:
+    """The barrier of the task with this config. `None` unless its root graph saves to the store at `location`."""
+    checkpoint_map: Mapping[str, str] = configurable.get("checkpoint_map") or {}
+    if not _saves_to(configurable, location, is_subgraph=len(checkpoint_map) > 1):
+        return None
+    thread_id = str(configurable.get("thread_id"))
+    task_ns = configurable["checkpoint_ns"]
+    saves: list[_Save] = []
+    checkpoints: dict[str, str] = {}
+    unsaved = None
+    innermost = None
+    for ns, checkpoint_id in _enclosing(checkpoint_map, task_ns):
+        # A @task repeats its entrypoint's checkpoint.
+        if any(checkpoint_id == save.id for save in saves):
+            continue
+        progress = progress_of(Namespace(location, thread_id, ns))
+        if progress:
+            saves.append(_Save(progress, checkpoint_id))
+            if unsaved is None:
+                checkpoints[ns] = checkpoint_id
+                innermost = progress
+        elif unsaved is None and _contains(ns, task_ns):
+            unsaved = ns
+    if innermost is None or unsaved == "":
+        return None
+    # What an earlier @task returned is part of the decision, and is in no checkpoint.
+    if unsaved is None:
+        saves += [_Save(innermost, task_id) for task_id in compat.returned_tasks(configurable)]
+    saves_in_time = configurable.get(compat.DURABILITY_KEY) != "exit"
+    return Barrier(thread_id, checkpoints, unsaved, innermost, saves, saves_in_time)
+
+
+def _saves_to(configurable: Mapping[str, Any], location: str, *, is_subgraph: bool) -> bool:
+    """False if the task's saver is known to save elsewhere."""
+    store = getattr(configurable[compat.CHECKPOINTER_KEY], "_store", None)
+    if store:
+        return getattr(getattr(store, "storage", None), "location", location) == location
+    # It may be a wrapper around ours, as under `langgraph dev`. Then this run has read through us.
+    run = run_of(configurable)
+    if run is None:
+        return is_subgraph  # One under `checkpointer=False` reads nothing.
+    return any(namespace.location == location for namespace in run.namespaces)
+
+
+def _enclosing(checkpoint_map: Mapping[str, str], task_ns: str) -> Iterator[tuple[str, str]]:
+    """The namespaces around a task with their checkpoints, outermost first. Time travel can leave others in the map.
+
+    One that matches only by its node names counts, unless another of those names matches by its task ids too.
+    """
+    exact = {ns for ns in checkpoint_map if _contains(ns, task_ns)}
+    taken = {node_names(ns) for ns in exact}
+    for ns in sorted(checkpoint_map, key=len):
+        names = node_names(ns)
+        if ns in exact or (names not in taken and node_names(task_ns).startswith(names + "|")):
+            yield ns, checkpoint_map[ns]
+
+
+def _contains(ns: str, task_ns: str) -> bool:
+    return not ns or task_ns.startswith(ns + "|")

@@ -1,0 +1,152 @@
+"""A call that is about to be made: its encoded arguments, its business key, and the logs that it belongs in.
+
+The hashes that this module makes are stored, and a retry is found by them. They must never change.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+from uuid import UUID
+
+from .._core.errors import EncodingError, UsageError, reworded
+from .._core.json import ABSENT, TAG, Json, Record, brief, digest, dumps, dumps_sorted, tag_of
+from .._core.secrets import SECRET
+from .._core.tags import plain
+from .call_log import CallRecord, conceal, reveal
+from .call_store import CallStore
+from .encoding import Encoding
+from .policy import Arguments, Policy
+
+_KEY_LENGTH = 32
+_WIDTH_IN_MESSAGES = 200
+
+
+class PendingCall:
+    """What is asked for, whatever place it is asked from. Making one does no I/O.
+
+    Attributes:
+        args: The visible arguments, encoded without the user's serializer, so that they can be compared.
+        key_id: The hash of its business key, which is also its id. `None` if it has no key.
+        call_logs: The logs that its lines go to.
+        home: The one of those that counts: its business key's, or else its thread's.
+    """
+
+    def __init__(
+        self, call_store: CallStore, encoding: Encoding, policy: Policy, arguments: Arguments, thread_id: str | None
+    ) -> None:
+        self.call_store = call_store
+        self.encoding = encoding
+        self.policy = policy
+        self.tool_call_id = arguments.tool_call_id
+        self._arguments = arguments
+        self._where = f"The call of {policy.tool}"
+        self.key_id = None if policy.key is None else self._hash_business_key(arguments.key)
+        self.call_logs = call_store.call_logs(thread_id, self.key_id)
+        # With neither a thread nor a key the call will be refused, but its arguments need some folder's codec.
+        self.home = self.call_logs[0] if self.call_logs else call_store.of_key("none")
+        self._codec = encoding.codec(self.home.attachments)
+        self.args = self._encode_args()
+        self.args_hash = hash_of(self.args)
+
+    def describe(self, conversation: str | None, tool_call_id: str | None) -> CallRecord:
+        """The fields that record the request. If a model made it, `conversation` is the channel that has it."""
+        # A model's call and its answer are part of a conversation, even where nobody can say of which.
+        if conversation is None and tool_call_id:
+            conversation = "messages"
+        args = self.encode(self._arguments.visible, "args") if self._codec.serde else self.args
+        private = self.encoding.private
+        fields = conceal({}, {"args": args}, self.home.attachments.vault, private, all_of=conversation in private)
+        fields["args_hash"] = self.args_hash
+        if self.key_id:
+            fields["business_key"] = self.encode(self._arguments.key, "key")
+            fields["keys"] = [self.key_id]
+        return fields
+
+    @property
+    def has_secrets(self) -> bool:
+        return SECRET.encode() in dumps(self.args)
+
+    def has_args_of(self, record: CallRecord) -> bool:
+        """Whether a recorded call was made with these arguments."""
+        if record["args_hash"] != self.args_hash:
+            return False
+        if not self.has_secrets:
+            return True
+        # The hash leaves secrets out, so those are compared where this machine has them.
+        vault = self.home.attachments.vault
+        stored = reveal(self.home.whole(record), "args", vault)
+        args = None if stored is ABSENT else self.decode(stored, "args")
+        again = self._codec.encode_clear(args, self._where, ("args",))
+        return bool(vault.missing) or dumps_sorted(again) == dumps_sorted(self.args)
+
+    def record(self, before: CallRecord, change: CallRecord) -> CallRecord:
+        """With the logs locked: make `before`, with `change` applied, the call's next line."""
+        return self.call_store.record(self.call_logs, before, change, self.encoding.private)
+
+    def encode(self, value: Any, field: str) -> Json:
+        return self._codec.encode(value, self._where, (field,))
+
+    def decode(self, json: Json, field: str) -> Any:
+        return self._codec.decode(json, self._where, (field,))
+
+    def decode_opaque(self, json: Json) -> Json:
+        """A value as it would be stored without the user's serializer."""
+        return self._codec.decode_opaque(json, self._where)
+
+    def _encode_args(self) -> Record:
+        try:
+            args: Record = self._codec.encode_clear(self._arguments.visible, self._where, ("args",))
+        except EncodingError as error:
+            advice = (
+                f"{self.policy.tool} did not run. If that argument is no part of the request, as a client is not, "
+                "keep it on self or in a closure, or annotate it with LangChain's Annotated[..., InjectedToolArg]."
+            )
+            raise reworded(error, fix=f"{error.fix}\n{advice}".lstrip()) from None
+        return args
+
+    def _hash_business_key(self, key: object) -> str:
+        # 17 and "17" are one key: a model or a web form may send either.
+        if type(key) is int or isinstance(key, UUID):
+            key = str(key)
+        # The key's own log is not known yet. Any will do, since a key with a secret is refused.
+        codec = self.encoding.codec(self.call_store.of_key("none").attachments)
+        json = codec.encode_clear(key, self._where, ("key",))
+        tool = self.policy.tool
+        if SECRET.encode() in dumps(json):
+            cause = f"{tool} did not run: its business key holds a secret, and keys go into git."
+            raise UsageError(cause, where=tool, fix="Use an id instead.")
+        return key_hash("business", tool, json)
+
+
+def quoted(json: Json) -> str:
+    """A stored value, shortened for a message."""
+    return "[opaque]" if tag_of(json) == "opaque" else brief(plain(json), _WIDTH_IN_MESSAGES)
+
+
+def key_hash(*parts: Json) -> str:
+    """The hash that serves as a call's id, as one of its keys, or as a scope."""
+    return digest(dumps_sorted(parts), _KEY_LENGTH)
+
+
+def hash_of(args: Json) -> str:
+    """The hash of encoded arguments. It leaves secrets out: it goes into git, and a retry may have a new credential."""
+    return digest(dumps_sorted(_canonical(args)))
+
+
+def _canonical(json: Json) -> Json:
+    """An encoded value without its secrets, and without what may differ between equal values."""
+    if type(json) is list:
+        return [_canonical(item) for item in json]
+    if type(json) is not dict:
+        return json
+    tag = tag_of(json)
+    if tag == "secret":
+        return {TAG: "secret"}
+    if tag == "str":
+        return {TAG: "str", "parts": [SECRET if type(part) is dict else part for part in json["parts"]]}
+    fields = {key: _canonical(item) for key, item in json.items()}
+    if tag in ("dict", "set", "frozenset"):
+        fields["items"].sort(key=dumps)
+    elif tag == "model":
+        fields.pop("unset", None)
+    return fields
