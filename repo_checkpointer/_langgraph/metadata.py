@@ -10,62 +10,81 @@ from langgraph.checkpoint.base import CheckpointMetadata, get_checkpoint_metadat
 
 from .._codec import Codec
 from .._core.errors import CorruptionError
-from .._core.json import Json
+from .._core.json import Json, tag_of
 from .._core.secrets import is_credential_name
 from .._threads.channels import DELTA_COUNTERS
 
+_PATH = ("metadata",)
 _OPAQUE = "$opaque"
-# These stay readable beside a user's serializer: they hold nothing of the user's, and the store needs them.
+"""The key for the part of the metadata that went through a user's serializer."""
 _BOOKKEEPING = ("source", "step", "parents", "run_id", DELTA_COUNTERS)
+"""These stay readable beside a user's serializer: they hold nothing of the user's, and the store needs them."""
 
 
 def encode_metadata(codec: Codec, config: RunnableConfig, given: CheckpointMetadata, where: str) -> Json:
-    """LangGraph copies every scalar of a config into metadata, credentials included. Those are left out."""
+    """The metadata to store with a checkpoint: what was `given`, and the config's scalars other than credentials."""
     metadata = {
         key: _with_lists(value)
         for key, value in get_checkpoint_metadata(config, given).items()
-        if key in _BOOKKEEPING or not (is_credential_name(key) and (key not in given or _is_in(config, key)))
+        if key in _BOOKKEEPING or not _is_config_credential(key, config, given)
     }
-    own = {key: metadata.pop(key) for key in list(metadata) if key not in _BOOKKEEPING} if codec.serde else {}
-    json = codec.encode_clear(metadata, where, ("metadata",))
-    return json | {_OPAQUE: codec.encode(own, where, ("metadata",))} if own else json
+    if not codec.serde:
+        return codec.encode_clear(metadata, where, _PATH)
+    bookkeeping = {key: value for key, value in metadata.items() if key in _BOOKKEEPING}
+    user_part = {key: value for key, value in metadata.items() if key not in _BOOKKEEPING}
+    stored = codec.encode_clear(bookkeeping, where, _PATH)
+    if user_part:
+        return stored | {_OPAQUE: codec.encode(user_part, where, _PATH)}
+    return stored
 
 
-def _is_in(config: RunnableConfig, key: str) -> bool:
-    """LangGraph's server copies a config into the metadata before it calls us."""
+def _is_config_credential(key: str, config: RunnableConfig, given: CheckpointMetadata) -> bool:
+    """Whether a key is a credential that is there only because LangGraph copies every scalar of a config."""
+    if not is_credential_name(key):
+        return False
+    if key not in given:
+        return True
+    # LangGraph's server copies a config into the metadata before it calls us.
     return key in (config.get("metadata") or ()) or key in (config.get("configurable") or ())
 
 
 def decode_metadata(codec: Codec, json: Json, where: str) -> dict[str, Any]:
-    own = {}
-    if type(json) is dict and type(opaque := json.get(_OPAQUE)) is dict and opaque.get("$type") == "opaque":
+    """The metadata that `encode_metadata` stored, with its two parts joined again."""
+    user_part = {}
+    if type(json) is dict and tag_of(json.get(_OPAQUE)) == "opaque":
+        user_part = codec.decode(json[_OPAQUE], where, _PATH)
         json = {key: value for key, value in json.items() if key != _OPAQUE}
-        own = codec.decode(opaque, where, ("metadata",))
-    return {**as_dict(codec.decode(json, where, ("metadata",)), where, "metadata"), **as_dict(own, where, "metadata")}
+    clear_part = codec.decode(json, where, _PATH)
+    return {**as_dict(clear_part, where, "metadata"), **as_dict(user_part, where, "metadata")}
 
 
 def as_dict(value: Any, where: str, name: str) -> dict[str, Any]:
+    """A decoded part of a checkpoint, which is damaged unless it is a dict. `name` says which part."""
     if not isinstance(value, dict):
-        raise CorruptionError(f"{where}: a checkpoint's {name} is not an object. Restore the file from git.")
+        raise CorruptionError(f"a checkpoint's {name} is not an object.", where=where, fix="Restore the file from git.")
     return value
 
 
 def matches(metadata: Mapping[str, Any], wanted: Mapping[str, Any]) -> bool:
-    return all(_alike(metadata.get(key), _with_lists(value)) for key, value in wanted.items())
+    """Whether metadata passes the `filter` of a listing. A missing key counts as `None`."""
+    return all(_strictly_equal(metadata.get(key), _with_lists(value)) for key, value in wanted.items())
 
 
-def _alike(a: Any, b: Any) -> bool:
+def _strictly_equal(a: Any, b: Any) -> bool:
+    """Equality that tells `1` from `True` and `1.0` at any depth. The order of keys does not count."""
     if type(a) is not type(b):
         return False
     if type(a) is dict:
-        return a.keys() == b.keys() and all(_alike(a[key], b[key]) for key in a)
+        return a.keys() == b.keys() and all(_strictly_equal(a[key], b[key]) for key in a)
     if type(a) is list:
-        return len(a) == len(b) and all(map(_alike, a, b))
+        return len(a) == len(b) and all(map(_strictly_equal, a, b))
     return bool(a == b)
 
 
 def _with_lists(value: Any) -> Any:
-    """Other savers give tuples in metadata back as lists, and LangGraph counts on it."""
+    """A value with lists for its tuples. Other savers give metadata back that way, and LangGraph counts on it."""
     if type(value) in (tuple, list):
         return [_with_lists(item) for item in value]
-    return {key: _with_lists(item) for key, item in value.items()} if type(value) is dict else value
+    if type(value) is dict:
+        return {key: _with_lists(item) for key, item in value.items()}
+    return value

@@ -1,4 +1,4 @@
-"""Checking root state against the user's schema."""
+"""A saver's `state_schema=`: checking a root graph's state against it, and the copy of it that the store keeps."""
 
 from __future__ import annotations
 
@@ -9,15 +9,17 @@ from typing import Any, TypeAlias
 from pydantic import BaseModel, PydanticUserError, ValidationError
 
 from .._core.errors import UsageError
-from .._core.json import Json, brief, walk
+from .._core.json import Json, Path, brief, walk
 from .._core.schema import Schema, SchemaFault
 from .._core.secrets import Scanner
 from .._core.tags import plain
 
 SchemaSource: TypeAlias = Mapping[str, Any] | str | os.PathLike[str] | type[BaseModel]
 
+# Keywords of JSON Schema, by what they hold.
 _SAMPLES = ("default", "examples")
-_REMARKS = ("title", "description", "$comment")
+_ANNOTATIONS = (*_SAMPLES, "title", "description", "$comment")
+_LITERALS = ("const", "enum")
 _BY_NAME = (
     "properties",
     "patternProperties",
@@ -30,62 +32,102 @@ _BY_NAME = (
 
 
 class StateSchema:
+    """The user's rules for a graph's state, given as a JSON Schema or as a pydantic model.
+
+    Attributes:
+        kept: The JSON Schema for the store to keep, by which an edit is checked without the program. It is `None` if
+            a model has none, or if it would put a secret in git.
+    """
+
     def __init__(self, source: SchemaSource, scanner: Scanner) -> None:
-        self._model: type[BaseModel] | None = None
-        self.json: Schema | None = None
+        self._rules: Schema | type[BaseModel]
         if isinstance(source, Mapping | str | os.PathLike):
-            self.json = Schema.load(source)
+            self._rules = Schema.load(source)
+            self.kept = _fit_for_git(self._rules, scanner, keep_samples=True)
         elif isinstance(source, type) and issubclass(source, BaseModel):
-            self._model = source
-            try:
-                self.json = Schema(source.model_json_schema(by_alias=False))
-            except (PydanticUserError, UsageError):
-                self.json = None  # The model holds types that JSON Schema cannot describe; it still checks saves.
+            self._rules = source
+            schema = _schema_of(source)
+            # A model's defaults may come from the environment, and be secrets of no known shape.
+            self.kept = _fit_for_git(schema, scanner, keep_samples=False) if schema else None
         else:
             raise UsageError(
-                f"state_schema= takes a JSON Schema, as a dict or a path, or a pydantic model, and not {source!r}."
+                f"state_schema= takes a JSON Schema, as a dict or a path, or a pydantic model, and not {source!r}.",
+                where="state_schema=",
+                fix="Pass one of those, or leave it out.",
             )
-        self.kept = self.json and _fit_for_git(self.json, scanner, is_model=self._model is not None)
-        """What is kept in the store, to check edits without the program."""
 
     def faults(
         self, values: dict[str, Json], decode: Callable[[str, Json], Any], *, done: bool, unseen: Collection[str]
     ) -> list[SchemaFault]:
-        """A channel may be missing until the run is `done`, and always if its value is `unseen`."""
-        if self._model:
-            faults = _model_faults(self._model, values, decode)
+        """The ways in which a state breaks the rules.
+
+        Args:
+            values: The encoded value of each channel.
+            decode: Makes a Python value from a channel's name and its encoded value, for a model to check.
+            done: Whether the run has ended. Until then, a required channel may be missing.
+            unseen: Channels whose values are not at hand, which may always be missing.
+        """
+        if isinstance(self._rules, Schema):
+            faults = self._rules.faults(plain(values))
         else:
-            assert self.json
-            faults = self.json.faults(plain(values))
-        return [
-            fault
-            for fault in faults
-            if not (fault.keyword == "required" and len(fault.path) == 1 and (not done or fault.path[0] in unseen))
-        ]
+            faults = _model_faults(self._rules, values, decode)
+        return [fault for fault in faults if not _is_excused(fault, done, unseen)]
 
 
-def _fit_for_git(schema: Schema, scanner: Scanner, *, is_model: bool) -> Schema | None:
-    """Without a model's defaults, or any remark that holds a secret. `None` if a rule itself holds one."""
+def _is_excused(fault: SchemaFault, done: bool, unseen: Collection[str]) -> bool:
+    is_missing_channel = fault.keyword == "required" and len(fault.path) == 1
+    return is_missing_channel and (not done or fault.path[0] in unseen)
 
-    def has_secret(json: Json) -> bool:
-        texts = (text for item in walk(json) for text in (item if type(item) is dict else [item]))
-        return any(type(text) is str and scanner.find(text) for text in texts)
 
-    def stripped(part: Json) -> Json:
-        if type(part) is not dict:
-            return list(map(stripped, part)) if type(part) is list else part
-        kept = {}
-        for key, item in part.items():
-            if key in _BY_NAME and type(item) is dict:
-                kept[key] = {name: stripped(inner) for name, inner in item.items()}
-            elif key not in _SAMPLES + _REMARKS:
-                kept[key] = item if key in ("const", "enum") else stripped(item)
-            elif not ((is_model and key in _SAMPLES) or has_secret(item)):
-                kept[key] = item
-        return kept
+# The copy for the store.
 
-    document = stripped(schema.document)
-    return None if has_secret(document) else schema if document == schema.document else Schema(document)
+
+def _schema_of(model: type[BaseModel]) -> Schema | None:
+    """A model's JSON Schema, or `None` if it holds types that JSON Schema cannot describe."""
+    try:
+        return Schema(model.model_json_schema(by_alias=False))
+    except (PydanticUserError, UsageError):
+        return None
+
+
+def _fit_for_git(schema: Schema, scanner: Scanner, *, keep_samples: bool) -> Schema | None:
+    """A schema without the annotations that hold a secret, or `None` if a rule itself holds one."""
+    document = _stripped(schema.document, scanner, keep_samples)
+    if _has_secret(document, scanner):
+        return None
+    return schema if document == schema.document else Schema(document)
+
+
+def _stripped(part: Json, scanner: Scanner, keep_samples: bool) -> Json:
+    """A part of a schema, less the annotations that hold a secret. Without `keep_samples`, all samples go too."""
+    if type(part) is list:
+        return [_stripped(item, scanner, keep_samples) for item in part]
+    if type(part) is not dict:
+        return part
+    kept = {}
+    for keyword, value in part.items():
+        if keyword in _BY_NAME and type(value) is dict:
+            # These keys are the user's names, so a field called "default" is no annotation.
+            kept[keyword] = {name: _stripped(inner, scanner, keep_samples) for name, inner in value.items()}
+        elif keyword in _LITERALS:
+            kept[keyword] = value
+        elif keyword not in _ANNOTATIONS:
+            kept[keyword] = _stripped(value, scanner, keep_samples)
+        elif (keep_samples or keyword not in _SAMPLES) and not _has_secret(value, scanner):
+            kept[keyword] = value
+    return kept
+
+
+def _has_secret(json: Json, scanner: Scanner) -> bool:
+    """Whether any string or key in a value holds a secret."""
+    for item in walk(json):
+        texts = item.keys() if type(item) is dict else [item]
+        if any(type(text) is str and scanner.find(text) for text in texts):
+            return True
+    return False
+
+
+# Checking with a model.
 
 
 def _model_faults(
@@ -95,20 +137,25 @@ def _model_faults(
         # On copies, so that a validator cannot change the running graph's state.
         model.model_validate({channel: decode(channel, json) for channel, json in values.items()}, by_name=True)
     except ValidationError as error:
-        return [_fault(model, values, item["type"], item["loc"], item["msg"]) for item in error.errors()]
+        return [_as_fault(detail, model.__name__, values) for detail in error.errors()]
     return []
 
 
-def _fault(
-    model: type, values: dict[str, Json], kind: str, location: tuple[str | int, ...], message: str
-) -> SchemaFault:
-    if kind == "missing":
-        return SchemaFault(location, f"is missing, but {model.__name__} requires it", "required")
-    # Pydantic's location also has the names of a union's members, which are no part of the path.
-    found: Json = plain(values)
+def _as_fault(detail: Mapping[str, Any], model_name: str, values: dict[str, Json]) -> SchemaFault:
+    """One of pydantic's errors, worded as a JSON Schema's would be."""
+    if detail["type"] == "missing":
+        return SchemaFault(detail["loc"], f"is missing, but {model_name} requires it", "required")
+    path, value = _follow(detail["loc"], plain(values))
+    return SchemaFault(path, f"is {brief(value)}, which {model_name} refuses: {detail['msg']}", detail["type"])
+
+
+def _follow(location: Path, value: Json) -> tuple[Path, Json]:
+    """The path that pydantic's location means, and the value there. The location also names the members of unions."""
     path = []
     for step in location:
-        if step in (found if type(found) is dict else range(len(found)) if type(found) is list else ()):
-            found = found[step]
+        is_key = type(value) is dict and step in value
+        is_index = type(value) is list and step in range(len(value))
+        if is_key or is_index:
+            value = value[step]
             path.append(step)
-    return SchemaFault(tuple(path), f"is {brief(found)}, which {model.__name__} refuses: {message}", kind)
+    return tuple(path), value
