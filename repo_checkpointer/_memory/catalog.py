@@ -1,4 +1,8 @@
-"""The documents that the command line knows of."""
+"""A project's documents as the command line knows them: which there are, their schemas, and what `init` makes.
+
+They are of three kinds: the two built-in ones in the project's folder, other files that `memory add` has listed, and
+those kept in the store.
+"""
 
 from __future__ import annotations
 
@@ -19,9 +23,10 @@ from .location import DOCUMENTS, LOG_SUFFIX, SCHEMA_SUFFIX, DocumentLocation, is
 from .values import NOTHING
 
 LIST = "documents.json"
+"""The file in a store that lists the added documents, each with its schema."""
 
 MIGRATION_FILE = "state_migrations.py"
-_MIGRATIONS = b'''"""Steps between versions of this project's state. `repo-checkpointer migrate` runs this file.
+_MIGRATION_TEMPLATE = b'''"""Steps between versions of this project's state. `repo-checkpointer migrate` runs this file.
 
 Pass the same objects to your program, which then upgrades older state as it reads:
 
@@ -47,22 +52,34 @@ task_board = Migrations()
 
 
 class CatalogEntry(NamedTuple):
-    """`name` is a path from the project's folder, or `documents/...` for one that is kept in the store."""
+    """A document, and where its schema is.
+
+    Attributes:
+        name: A path from the project's folder, or `documents/...` for one that is kept in the store.
+        schema: A built-in schema's name, or a path. `None` if the store keeps the schema, or none is known.
+    """
 
     name: str
     document: Document
     schema: str | Path | None = None
 
     def shape(self, version: int) -> DocumentSchema | None:
-        """A project's schema file describes the newest version; a store keeps one for each."""
+        """The schema for a version, if one is known. A store keeps one for each; a project has only the newest."""
         if self.schema is not None:
             return DocumentSchema(self.schema, version)
-        place = self.document.place
-        if not place.store or (data := place.storage.read(name := place.kept_schema(version))) is None:
+        location = self.document.place
+        name = location.kept_schema(version)
+        data = location.storage.read(name) if location.is_in_store else None
+        if data is None:
             return None
-        if type(schema := parse_edited(data, where := place.storage.describe(name))) is not dict:
-            raise SchemaError(f"{where}: a schema must be a JSON object. Restore it from git.")
+        where = location.storage.describe(name)
+        schema = parse_edited(data, where)
+        if type(schema) is not dict:
+            raise SchemaError("a schema must be a JSON object.", where=where, fix="Restore it from git.")
         return DocumentSchema(schema)
+
+
+# Finding documents.
 
 
 def project_folder(store: Store) -> Path:
@@ -70,127 +87,181 @@ def project_folder(store: Store) -> Path:
     return Path(store.storage.location).parent if isinstance(store.storage, FileStorage) else Path.cwd().resolve()
 
 
-def editable_schema(name: str) -> str:
-    return f"schemas/{name}{SCHEMA_SUFFIX}"
+def names(store: Store) -> list[str]:
+    """The name of each document: the built-in ones, those that were added, then those in the store."""
+    return list(dict.fromkeys([*_built_in_names(store), *_added(store), *_stored_names(store)]))
+
+
+def entry(store: Store, name: str) -> CatalogEntry:
+    """The document that has one of `names`."""
+    project = project_folder(store)
+    schema = _added(store).get(name)
+    if schema is None and name.startswith(f"{DOCUMENTS}/"):
+        location = DocumentLocation.in_store(store, name.removeprefix(f"{DOCUMENTS}/"))
+        return CatalogEntry(name, Document(location, store.scanner))
+    if schema is None:
+        built_in = name.removesuffix(".json")
+        copy = _editable_schema(built_in)
+        schema = copy if os.path.lexists(project / copy) else built_in
+    document = _file_document(store, _inside(project, name))
+    return CatalogEntry(name, document, schema if schema in BUILT_IN else _inside(project, schema))
+
+
+def find(store: Store, given: str) -> CatalogEntry:
+    """The document that a person means by a path or a name. A file that is not in the catalog has no schema."""
+    known = names(store) if store.check() else []
+    path = Path(given).expanduser()
+    path = path.parent.resolve() / path.name
+    for name in known:
+        candidate = entry(store, name)
+        if candidate.document.where == str(path):
+            return candidate
+    if path.is_file() or (path.suffix == ".json" and path.with_suffix(LOG_SUFFIX).is_file()):
+        return CatalogEntry(given, _file_document(store, path))
+    for name in (given, f"{given}.json", f"{DOCUMENTS}/{given}", f"{DOCUMENTS}/{given}.json"):
+        if name in known:
+            return entry(store, name)
+    where = f"document {given!r}"
+    fix = f"Give its path, or one of: {', '.join(known)}." if known else "Give its path."
+    raise UsageError(f"There is no {where}.", where=where, fix=fix)
 
 
 def schema_copy(path: str | os.PathLike[str], name: str) -> Path | None:
     """The copy of a built-in schema that `verify` holds this file to, if `init` made one."""
     file = Path(path).expanduser()
-    copy = file.parent / editable_schema(name)
+    copy = file.parent / _editable_schema(name)
     return copy if file.name == f"{name}.json" and os.path.lexists(copy) else None
 
 
-def names(store: Store) -> list[str]:
-    """The two built-in documents if they are there, those that were added, and those in the store."""
+def _built_in_names(store: Store) -> Iterator[str]:
+    """The built-in documents that have a file or a log in the project's folder."""
     project = project_folder(store)
-    usual = [f"{n}.json" for n in BUILT_IN if any(os.path.lexists(project / f"{n}{e}") for e in (".json", LOG_SUFFIX))]
-    inner = (name.removeprefix(f"{DOCUMENTS}/") for name, _ in store.storage.walk(DOCUMENTS))
-    stored = (name.removesuffix(LOG_SUFFIX) + ".json" if name.endswith(LOG_SUFFIX) else name for name in inner)
-    return list(dict.fromkeys([*usual, *_added(store), *(f"{DOCUMENTS}/{n}" for n in stored if is_stored_name(n))]))
+    for name in BUILT_IN:
+        if os.path.lexists(project / f"{name}.json") or os.path.lexists(project / f"{name}{LOG_SUFFIX}"):
+            yield f"{name}.json"
 
 
-def entry(store: Store, name: str) -> CatalogEntry:
-    project, schema = project_folder(store), _added(store).get(name)
-    if schema is None and name.startswith(f"{DOCUMENTS}/"):
-        return CatalogEntry(
-            name, Document(DocumentLocation.in_store(store, name.removeprefix(f"{DOCUMENTS}/")), store.scanner)
-        )
-    if schema is None:
-        stem = name.removesuffix(".json")
-        schema = editable_schema(stem) if os.path.lexists(project / editable_schema(stem)) else stem
-    document = Document(DocumentLocation.of_file(_inside(project, name)), store.scanner)
-    return CatalogEntry(name, document, schema if schema in BUILT_IN else _inside(project, schema))
+def _stored_names(store: Store) -> Iterator[str]:
+    """The documents in the store, each once for its file and once for its log, since either may be missing."""
+    for name, _ in store.storage.walk(DOCUMENTS):
+        inner = name.removeprefix(f"{DOCUMENTS}/")
+        if inner.endswith(LOG_SUFFIX):
+            inner = inner.removesuffix(LOG_SUFFIX) + ".json"
+        if is_stored_name(inner):
+            yield f"{DOCUMENTS}/{inner}"
 
 
-def find(store: Store, given: str) -> CatalogEntry:
-    """A document by a path or by its name. A file that the store does not know of comes without a schema."""
-    known = names(store) if store.check() else []
-    path = Path(given).expanduser()
-    path = path.parent.resolve() / path.name
-    for name in known:
-        place = entry(store, name).document.place
-        if place.where == str(path):
-            return entry(store, name)
-    if path.is_file() or (path.suffix == ".json" and path.with_suffix(LOG_SUFFIX).is_file()):
-        return CatalogEntry(given, Document(DocumentLocation.of_file(path), store.scanner))
-    for name in (given, f"{given}.json", f"{DOCUMENTS}/{given}", f"{DOCUMENTS}/{given}.json"):
-        if name in known:
-            return entry(store, name)
-    raise UsageError(
-        f"There is no document {given!r}. Give its path" + (f", or one of: {', '.join(known)}." if known else ".")
-    )
+def _editable_schema(name: str) -> str:
+    """Where `init` puts its copy of a built-in schema, from the project's folder."""
+    return f"schemas/{name}{SCHEMA_SUFFIX}"
+
+
+def _file_document(store: Store, path: Path) -> Document:
+    return Document(DocumentLocation.of_file(path), store.scanner)
+
+
+def _inside(project: Path, name: str) -> Path:
+    """The path for a name, which must stay in the project: the list travels through git, so anyone may write it."""
+    if "\0" in name or not Path(os.path.realpath(project / name)).is_relative_to(project):
+        cause = f"{name!r} leads outside the project's folder, {project}."
+        raise UsageError(cause, where=repr(name), fix="Keep documents and schemas in it.")
+    return project / name
+
+
+# The list of added documents.
 
 
 def add(store: Store, path: str, schema: str) -> str:
-    """Have `verify` and `migrate` cover a file. Returns its name."""
+    """Have `verify` and `migrate` cover a file, under a built-in schema or one at a path. Returns the file's name."""
     project = project_folder(store)
-    name, schema_name = (os.path.relpath(os.path.realpath(p), project).replace(os.sep, "/") for p in (path, schema))
+    name = _name_in(project, path)
     if not _inside(project, name).is_file():
-        raise UsageError(f"There is no file {path}. Check the path.")
-    DocumentSchema(schema if schema in BUILT_IN else _inside(project, schema_name))
-    _set(store, name, schema if schema in BUILT_IN else schema_name)
+        raise UsageError(f"There is no file {path}.", where=path, fix="Check the path.")
+    if schema not in BUILT_IN:
+        schema = _name_in(project, schema)
+        DocumentSchema(_inside(project, schema))  # Refuses a schema that cannot be used.
+    _set_added(store, name, schema)
     return name
 
 
 def forget(store: Store, path: str) -> str:
-    """Undo `add`. The file stays."""
-    name = os.path.relpath(os.path.realpath(path), project_folder(store)).replace(os.sep, "/")
-    if (name := name if name in _added(store) else path) not in _added(store):
-        raise UsageError(f"{path} is not among the documents that were added: {', '.join(_added(store)) or 'none'}.")
-    _set(store, name, None)
-    return name
+    """Undo `add`, given the file's path or its name. The file stays. Returns its name."""
+    added = _added(store)
+    for name in (_name_in(project_folder(store), path), path):
+        if name in added:
+            _set_added(store, name, None)
+            return name
+    cause = f"{path} is not among the documents that were added: {', '.join(added) or 'none'}."
+    raise UsageError(cause, where=path, fix="Check the path.")
 
 
-def _set(store: Store, name: str, schema: str | None) -> None:
-    store.prepare()
-    with store.storage.locked(LIST):
-        documents = {key: value for key, value in (_added(store) | {name: schema}).items() if value}
-        store.storage.write(LIST, pretty({"documents": dict(sorted(documents.items()))}))
+def _name_in(project: Path, path: str) -> str:
+    """A path as the list holds it: from the project's folder, and with forward slashes."""
+    return os.path.relpath(os.path.realpath(path), project).replace(os.sep, "/")
 
 
 def _added(store: Store) -> dict[str, str]:
-    if (data := store.storage.read(LIST)) is None:
+    """The schema of each added document, by the document's name."""
+    data = store.storage.read(LIST)
+    if data is None:
         return {}
-    content = parse_edited(data, where := store.storage.describe(LIST))
+    where = store.storage.describe(LIST)
+    content = parse_edited(data, where)
     builtin_schema("documents").check(content, where, "Mend the file, or restore it from git.")
     return dict(content["documents"])
 
 
-def _inside(project: Path, name: str) -> Path:
-    """The list travels through git, so it must not be able to point at just any file."""
-    if "\0" in name or not Path(os.path.realpath(project / name)).is_relative_to(project):
-        raise UsageError(f"{name!r} leads outside the project's folder, {project}. Keep documents and schemas in it.")
-    return project / name
+def _set_added(store: Store, name: str, schema: str | None) -> None:
+    """Put a document on the list, or without a `schema` take it off."""
+    store.prepare()
+    with store.storage.locked(LIST):
+        changed = _added(store) | {name: schema}
+        documents = {key: changed[key] for key in sorted(changed) if changed[key]}
+        store.storage.write(LIST, pretty({"documents": documents}))
+
+
+# A new project.
 
 
 def scaffold_project(store: Store) -> Iterator[tuple[str, bool]]:
-    """Each place, and whether it was made now."""
+    """Make the store, the built-in documents, their schemas and a migration file. Whatever exists is kept.
+
+    Yields where each is, and whether it was made now.
+    """
     existed = store.check()
     store.prepare()
     yield store.storage.location, not existed
     project = project_folder(store)
     for name in BUILT_IN:
-        yield _make_file(project / (schema := editable_schema(name)), schema_text(name))
-        yield _make_document(store, project / f"{name}.json", project / schema)
-    yield _make_file(project / MIGRATION_FILE, _MIGRATIONS)
+        schema = project / _editable_schema(name)
+        yield str(schema), _make_file(schema, schema_text(name))
+        document = project / f"{name}.json"
+        yield str(document), _make_document(store, document, schema)
+    migrations = project / MIGRATION_FILE
+    yield str(migrations), _make_file(migrations, _MIGRATION_TEMPLATE)
 
 
-def _make_file(path: Path, data: bytes) -> tuple[str, bool]:
-    is_there = path.exists() or path.is_symlink()
-    return str(path), not is_there and FileStorage(path.parent).write(path.name, data, expect=None) is not None
-
-
-def _make_document(store: Store, path: Path, schema: Path) -> tuple[str, bool]:
+def _make_file(path: Path, data: bytes) -> bool:
+    """Write a file unless something has its name. Returns whether it was written."""
     if path.exists() or path.is_symlink():
-        return str(path), False
-    document, shape = Document(DocumentLocation.of_file(path), store.scanner), DocumentSchema(schema)
+        return False
+    return FileStorage(path.parent).write(path.name, data, expect=None) is not None
+
+
+def _make_document(store: Store, path: Path, schema_path: Path) -> bool:
+    """Write a blank document and its log, unless something has its name. Returns whether it was written."""
+    if path.exists() or path.is_symlink():
+        return False
+    document = _file_document(store, path)
+    schema = DocumentSchema(schema_path)
     with document.locked():
-        if (view := document.read()).state is not None:
-            return str(path), False
+        view = document.read()
+        if view.state is not None:
+            return False
         if view.logged != NOTHING:
             raise document.missing(view)
-        blank = shape.blank(version := shape.version or 1)
-        shape.check(blank, document.where, f'Give {schema} a "default" that fits it, or make the file yourself.')
+        version = schema.version or 1
+        blank = schema.blank(version)
+        schema.check(blank, document.where, f'Give {schema_path} a "default" that fits it, or make the file yourself.')
         document.write(document.settle(view), blank, version, "change", user_name(), "Made by init.")
-    return str(path), True
+    return True

@@ -2,6 +2,12 @@
 
 The file is the truth, since people and other programs read and edit it. A write appends its line first, and counts
 once the file is replaced. A last line that never reached the file is left out by readers, and undone by the next write.
+
+Every writer takes the same steps:
+
+    with document.locked():
+        view = document.settle(document.read())
+        document.write(view, state, schema_version, "change", actor, reason)
 """
 
 from __future__ import annotations
@@ -10,202 +16,261 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from .._backends import Stamp
-from .._core.errors import ConflictError, MissingError, RepoCheckpointerError, SchemaError, UsageError
-from .._core.json import Json, Record, parse_edited, pretty
+from .._core.errors import ConflictError, MissingError, RepoCheckpointerError, SchemaError, UsageError, reworded
+from .._core.json import Json, parse_edited, pretty
 from .._core.process import user_name
 from .._core.secrets import Scanner
 from .._store.lines import CONFLICT_MARKERS
-from .events import EventLog, event
+from .events import EventLog, EventRecord, event
 from .location import DocumentLocation
 from .values import NOTHING, check_size, clean, digest_of
 
 UNTOUCHED = "Nothing was written."
 
-_WRITING: set[tuple[int, str]] = set()
+_HELD_LOCKS: set[tuple[int, str]] = set()
+"""The thread and the document of each lock that this process holds. A thread would wait for its own for ever."""
 
 
 class DocumentView(NamedTuple):
-    """A document at one moment. `state` is `None` if there is no file, and is shared: never change it."""
+    """A document and its log at one moment.
+
+    Attributes:
+        state: What the file holds, or `None` if there is no file. It is shared: never change it.
+        digest: The digest of `state`.
+        stamp: The file's stamp, by which a write tells whether it has been saved since.
+        modified: When the file was last saved.
+        records: The lines of the log, less `unfinished`.
+        unfinished: A last line that has not reached the file.
+    """
 
     state: Json
     digest: str
     stamp: Stamp | None
     modified: float | None
-    records: tuple[Record, ...]
-    unfinished: Record | None = None
-    """A last line that has not reached the file. It is not among `records`."""
+    records: tuple[EventRecord, ...]
+    unfinished: EventRecord | None = None
 
     @property
     def logged(self) -> str:
+        """The digest of the last version in the log."""
         return self.records[-1]["digest"] if self.records else NOTHING
 
     @property
     def is_edited(self) -> bool:
+        """Whether the file holds something other than the last version in the log."""
         return self.state is not None and self.digest != self.logged
 
     @property
     def schema_version(self) -> int:
-        """The file's own, or else the log's. git may have brought back an earlier version of the file alone."""
-        same = (record for record in reversed(self.records) if record["digest"] == self.digest)
-        record = next(same, self.records[-1] if self.records else None)
-        return own_version(self.state) or (record["schema_version"] if record else 1)
+        """The version of the schema that the file follows: by its own field, or else by the log."""
+        stated = own_version(self.state)
+        if stated:
+            return stated
+        # git may have brought back an earlier version of the file alone.
+        for record in reversed(self.records):
+            if record["digest"] == self.digest:
+                return record["schema_version"]
+        return self.records[-1]["schema_version"] if self.records else 1
 
 
 def own_version(state: Json) -> int | None:
+    """A document's `schema_version` field, if it has a sound one. An array never has."""
     version = state.get("schema_version") if type(state) is dict else None
     return version if type(version) is int and version >= 1 else None
 
 
 class Document:
-    """Knows nothing of the schema. Safe for threads."""
+    """Reads and writes one document with its log. It leaves the schema to its caller, and is safe for threads."""
 
     def __init__(self, place: DocumentLocation, scanner: Scanner) -> None:
-        self.place, self.scanner, self.where = place, scanner, place.where
+        self.place = place
+        self.scanner = scanner
+        self.where = place.where
         self.log = EventLog(place)
-        self._parsed: tuple[bytes | None, Json, str] = (None, None, NOTHING)
+        self._last_parsed: tuple[bytes, tuple[Json, str]] | None = None
+        """The bytes that `parse` last accepted, and its answer."""
 
-    @property
-    def way_out(self) -> str:
-        return f"Mend the file, or go back to its last logged version: {self.place.command('repair', '--discard-edit')}"
+    # Reading.
 
     def read(self) -> DocumentView:
-        """Takes no lock, and writes nothing."""
-        storage, name = self.place.storage, self.place.name
-        if self.place.store:
-            self.place.store.check()
+        """The file and the log as they are now. This takes no lock, and writes nothing."""
+        storage = self.place.storage
+        name = self.place.name
+        self.place.store.check()
         while True:
-            stamp, modified = storage.stamp(name), storage.modified(name)
+            stamp = storage.stamp(name)
+            modified = storage.modified(name)
             state, digest = self.parse(storage.read(name))
             view = DocumentView(state, digest, stamp, modified, self.log.records())
             if digest == view.logged:
                 return view
-            if self._is_unfinished(view):
+            if self._ends_unfinished(view):
                 view = view._replace(records=view.records[:-1], unfinished=view.records[-1])
-            # File and log may differ only because a writer got between the two reads.
+            # File and log may differ only because a writer got between the two reads. If so, read again.
             if storage.stamp(name) == stamp:
                 return view
 
     def parse(self, data: bytes | None) -> tuple[Json, str]:
-        """The state in a file's bytes, and its digest."""
+        """The state in a file's bytes, and its digest. `None` stands for no file."""
         if data is None:
             return None, NOTHING
-        if (parsed := self._parsed)[0] != data:
-            check_size(len(data), self.where, self.way_out)
-            for number, line in enumerate(data.split(b"\n"), 1):
-                if line.startswith(CONFLICT_MARKERS[0]):
-                    raise self.log.conflict(f"{self.where}, line {number}")
-            try:
-                state = parse_edited(data, self.where)
-            except SchemaError as error:
-                raise SchemaError(f"{error}\n{self.way_out}") from None
-            state = clean(state, self.scanner, self.where, self.way_out)
-            self._parsed = parsed = (data, state, digest_of(state))
-        return parsed[1:]
+        last = self._last_parsed
+        if last and last[0] == data:
+            return last[1]
+        state = self._decode(data)
+        parsed = (state, digest_of(state))
+        self._last_parsed = (data, parsed)
+        return parsed
 
-    def missing(self, view: DocumentView) -> MissingError:
-        if view.logged == NOTHING:
-            return MissingError(f"{self.where} does not exist. Check the path, or make it with commit() or update().")
-        return MissingError(
-            f"{self.where} is missing, though it has an event log. "
-            f"Bring back its last logged version with: {self.place.command('repair', '--discard-edit')}"
-        )
-
-    def history(self, view: DocumentView) -> Sequence[Record]:
+    def history(self, view: DocumentView) -> Sequence[EventRecord]:
         """The lines that lead to the file, with one for an edit that is not logged yet."""
-        return (*view.records, self._noticed(view, by_hand=bool(view.records))) if view.is_edited else view.records
+        if view.is_edited:
+            return (*view.records, self._record_of_edit(view))
+        return view.records
 
     def past(self, view: DocumentView, version: int) -> tuple[Json, int]:
         """A version of the document as it was stored, and its schema version."""
         records = self.history(view)
         if type(version) is not int or not 1 <= version <= len(records):
-            has = f"Its versions are 1 to {len(records)}" if records else "It has none yet"
-            raise UsageError(f"{self.where} has no version {version!r}. {has}.")
-        if (state := self.log.replay(records[:version])) is None:
-            raise MissingError(f"{self.where} did not exist at version {version}. Choose another.")
+            fix = f"Its versions are 1 to {len(records)}." if records else "It has none yet."
+            raise UsageError(f"{self.where} has no version {version!r}.", where=self.where, fix=fix)
+        state = self.log.replay(records[:version])
+        if state is None:
+            cause = f"{self.where} did not exist at version {version}."
+            raise MissingError(cause, where=self.where, fix="Choose another.")
         return state, records[version - 1]["schema_version"]
+
+    def missing(self, view: DocumentView) -> MissingError:
+        """The error for a view without a file."""
+        if view.logged == NOTHING:
+            fix = "Check the path, or make it with commit() or update()."
+            return MissingError(f"{self.where} does not exist.", where=self.where, fix=fix)
+        fix = f"Bring back its last logged version with: {self.place.command('repair', '--discard-edit')}"
+        return MissingError(f"{self.where} is missing, though it has an event log.", where=self.where, fix=fix)
+
+    def edit_advice(self) -> str:
+        """The way out of an edit that is refused."""
+        return f"Mend the file, or go back to its last logged version: {self.place.command('repair', '--discard-edit')}"
+
+    def _decode(self, data: bytes) -> Json:
+        """The state in a file that a person may have saved, if a document may hold it."""
+        fix = self.edit_advice()
+        check_size(len(data), self.where, fix)
+        for number, line in enumerate(data.split(b"\n"), 1):
+            if line.startswith(CONFLICT_MARKERS[0]):
+                raise self.log.conflict(f"{self.where}, line {number}")
+        try:
+            state = parse_edited(data, self.where)
+        except SchemaError as error:
+            raise reworded(error, fix=fix) from None
+        return clean(state, self.scanner, self.where, fix)
+
+    def _ends_unfinished(self, view: DocumentView) -> bool:
+        """Whether the last line is a write that stopped, or is still on its way, between the log and the file."""
+        if not view.records:
+            return False
+        last = view.records[-1]
+        if last["base"] != view.digest or last["kind"] not in ("change", "migration"):
+            return False
+        if view.state is None:
+            # At schema version 1, a first write makes the file before the line. So that file was deleted.
+            return last["schema_version"] > 1
+        # A file saved after the line is a person taking the change back.
+        appended = self.place.storage.modified(self.place.log)
+        return view.modified is None or appended is None or view.modified < appended
+
+    def _record_of_edit(self, view: DocumentView, *, saw_change: bool = False) -> EventRecord:
+        """The line that would bring the log up to the file. It is dated when the file was saved."""
+        if (view.records or saw_change) and not self.place.is_as_committed():
+            kind = "edit"
+            actor = user_name()
+            reason = "Edited by hand."
+        else:
+            kind = "found"
+            actor = "unknown"
+            reason = "Came through git." if view.records else "Was there already."
+        old = self.log.replay(view.records)
+        record = event(len(view.records) + 1, kind, old, view.state, view.schema_version, actor, reason)
+        if view.modified is not None:
+            record["at"] = datetime.fromtimestamp(view.modified, UTC).isoformat(timespec="milliseconds")
+        return cast(EventRecord, record)
+
+    # Writing.
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        if (key := (threading.get_ident(), self.where)) in _WRITING:
-            raise UsageError(f"{self.where} is written from inside its own update(). Return the new state instead.")
-        if self.place.store:
-            self.place.store.prepare(again=True)
-        _WRITING.add(key)
+        """Hold the right to write the file and the log. It makes the store if need be, and is not re-entrant."""
+        held = (threading.get_ident(), self.where)
+        if held in _HELD_LOCKS:
+            cause = f"{self.where} is written from inside its own update()."
+            raise UsageError(cause, where=self.where, fix="Return the new state instead.")
+        self.place.store.prepare(again=True)
+        _HELD_LOCKS.add(held)
         try:
-            with self.place.side.locked(self.place.log):
+            with self.place.side.storage.locked(self.place.log):
                 yield
         finally:
-            _WRITING.remove(key)
+            _HELD_LOCKS.remove(held)
 
     def settle(self, view: DocumentView, *, by_hand: bool = False) -> DocumentView:
-        """Under the lock: bring the log up to the file, which the caller has found valid.
+        """Under the lock: bring the log up to the file, which the caller has found valid. Returns the new view.
 
         A file without a log is nobody's edit, unless the caller saw it change and says so with `by_hand`.
         """
         if view.unfinished:
             self._undo(view, view.unfinished)
         elif view.is_edited:
-            self.log.add(self._noticed(view, by_hand=by_hand or bool(view.records)))
+            self.log.add(self._record_of_edit(view, saw_change=by_hand))
         else:
             return view
         return view._replace(records=self.log.records(), unfinished=None)
 
     def write(self, view: DocumentView, state: Json, schema_version: int, kind: str, actor: str, reason: str) -> None:
-        """Under the lock, after `settle`: make a valid state the next version."""
-        storage, name = self.place.storage, self.place.name
-        check_size(len(data := pretty(state)), self.where, UNTOUCHED)
+        """Under the lock, after `settle`: make a valid state the next version.
+
+        People take no lock. If one has saved the file since `view`, the edit stays, and this raises `ConflictError`.
+        """
+        data = pretty(state)
+        check_size(len(data), self.where, UNTOUCHED)
         old = view.state if view.state is not None else self.log.replay(view.records)
         record = event(len(view.records) + 1, kind, old, state, schema_version, actor, reason)
         if view.state is None and not view.records and schema_version == 1:
             # The file alone says all here, so it can go first. A log without its file then proves a deletion.
-            if storage.write(name, data, expect=None) is None:
-                raise self._overtaken()
+            if self.place.storage.write(self.place.name, data, expect=None) is None:
+                raise self._edited_meanwhile()
             self.log.add(record)
             return
-        self.log.add(record)
-        if record["digest"] == view.digest:
-            return
+        logged = self.log.add(record)
+        if logged["digest"] != view.digest:
+            self._replace_file(view, data, logged)
+
+    def _replace_file(self, view: DocumentView, data: bytes, record: EventRecord) -> None:
+        """Finish the write that `record` began. If the file does not take it, undo the record."""
+        storage = self.place.storage
         try:
-            written = storage.write(name, data, expect=view.stamp)
+            written = storage.write(self.place.name, data, expect=view.stamp)
         except BaseException as error:
             try:
-                if storage.stamp(name) == view.stamp:
+                if storage.stamp(self.place.name) == view.stamp:
                     self._undo(view, record)
             except RepoCheckpointerError as second:
                 error.add_note(f"The next write will mark this one as undone in the log, which failed now: {second}")
             raise
         if written is None:
             self._undo(view, record)
-            raise self._overtaken()
+            raise self._edited_meanwhile()
 
-    def _overtaken(self) -> ConflictError:
-        return ConflictError(f"{self.where} was edited during this write. {UNTOUCHED} Read it again, then retry.")
+    def _undo(self, view: DocumentView, record: EventRecord) -> None:
+        """Follow a line that never reached the file with one that leads back."""
+        abandoned = self.log.replay((*view.records, record))
+        restored = self.log.replay(view.records)
+        version = record["version"]
+        reason = f"Version {version} never reached the file."
+        self.log.add(event(version + 1, "undo", abandoned, restored, view.schema_version, record["actor"], reason))
 
-    def _is_unfinished(self, view: DocumentView) -> bool:
-        last = view.records[-1] if view.records else None
-        if not last or last["base"] != view.digest or last["kind"] not in ("change", "migration"):
-            return False
-        if view.state is None:
-            return bool(last["schema_version"] > 1)
-        # A file saved after the line is a person taking the change back.
-        appended = self.place.storage.modified(self.place.log)
-        return view.modified is None or appended is None or view.modified < appended
-
-    def _undo(self, view: DocumentView, record: Record) -> None:
-        version, reason = record["version"], f"Version {record['version']} never reached the file."
-        new, old = (self.log.replay(records) for records in ((*view.records, record), view.records))
-        self.log.add(event(version + 1, "undo", new, old, view.schema_version, record["actor"], reason))
-
-    def _noticed(self, view: DocumentView, *, by_hand: bool) -> Record:
-        if by_hand and not self.place.is_as_committed():
-            kind, actor, reason = "edit", user_name(), "Edited by hand."
-        else:
-            kind, actor, reason = "found", "unknown", "Came through git." if view.records else "Was there already."
-        old = self.log.replay(view.records)
-        record = event(len(view.records) + 1, kind, old, view.state, view.schema_version, actor, reason)
-        if view.modified is not None:
-            record["at"] = datetime.fromtimestamp(view.modified, UTC).isoformat(timespec="milliseconds")
-        return record
+    def _edited_meanwhile(self) -> ConflictError:
+        cause = f"{self.where} was edited during this write. {UNTOUCHED}"
+        return ConflictError(cause, where=self.where, fix="Read it again, then retry.")

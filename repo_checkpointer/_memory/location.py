@@ -1,4 +1,4 @@
-"""Where a document lives: in an ordinary folder, or in a store."""
+"""Where a document lives: in a store, or in an ordinary folder that is made to look like one."""
 
 from __future__ import annotations
 
@@ -14,80 +14,83 @@ from .._store.layout import local
 from .._store.store import Store
 
 DOCUMENTS = "documents"
+"""The folder in a store that holds its documents."""
 LOG_SUFFIX = ".events.jsonl"
 SCHEMA_SUFFIX = ".schema.json"
-SIDE_FOLDER = ".repo-checkpointer"
+
+_SIDE_FOLDER = ".repo-checkpointer"
 """Beside an ordinary file, for its lock and for copies set aside. git sees nothing of it."""
-
 _STORED_NAME = re.compile(r"(\w[\w.-]{0,99}/)*\w[\w.-]{0,99}(?<!\.schema)\.json", re.ASCII)
-
-
-class _Folder(FileStorage):
-    """A user's own folder. A `.local` there may be theirs, as it is in a home folder, so ours is elsewhere."""
-
-    def __init__(self, folder: str) -> None:
-        super().__init__(folder)
-        self.side = FileStorage(os.path.join(self.location, SIDE_FOLDER))
-        if self.side.location != os.path.join(self.location, SIDE_FOLDER):
-            raise UsageError(f"{self.describe(SIDE_FOLDER)} is a link, and could lead anywhere. Remove it.")
-
-    def write(self, name: str, data: bytes, *, expect: Stamp | None = ANY, sync: bool = True) -> Stamp | None:
-        write = self.side.write if name.startswith(f"{LOCAL}/") else super().write
-        return write(name, data, expect=expect, sync=sync)
-
-    def _temp_path(self, folder: str, name: str) -> str:
-        """Where git cannot see what a kill leaves. A name's writer holds its lock, so it may reuse the place."""
-        self.side.delete(temp := local(f"{digest(os.fsencode(name))}.next"))
-        return self.side.describe(temp)
 
 
 @dataclass(frozen=True)
 class DocumentLocation:
-    """Making one writes nothing. `side` has the lock and what is set aside."""
+    """The files that belong to one document, and the back end that has them. Making one writes nothing.
 
-    storage: Storage
-    side: Storage
+    Attributes:
+        store: Has the document and its log. For an ordinary file, it stands for the file's folder.
+        side: Has what git must not see: the lock, and copies set aside. A real store is its own side.
+        name: The document's name in `store`.
+    """
+
+    store: Store
+    side: Store
     name: str
-    store: Store | None = None
 
     @classmethod
     def of_file(cls, path: str | os.PathLike[str]) -> DocumentLocation:
+        """The location of an ordinary file, which need not exist."""
         folder, name = os.path.split(os.path.expanduser(path))
         if not name or name.endswith(".jsonl") or os.path.isdir(os.path.join(folder, name)):
-            raise UsageError(f"{os.fspath(path)!r} cannot be a document. Name a JSON file, such as agent_state.json.")
-        storage = _Folder(folder)
-        return cls(storage, storage.side, name)
+            where = repr(os.fspath(path))
+            fix = "Name a JSON file, such as agent_state.json."
+            raise UsageError(f"{where} cannot be a document.", where=where, fix=fix)
+        storage = _UserFolderStorage(folder)
+        return cls(_PlainFolder(storage), _PlainFolder(storage.side), name)
 
     @classmethod
     def in_store(cls, store: Store, name: str) -> DocumentLocation:
+        """The location of `documents/<name>` in a store."""
         if not is_stored_name(name):
             raise UsageError(
-                f"{name!r} cannot name a document in a store. Use a relative name of letters, digits, - and _ "
-                "that ends in .json, such as agent_state.json or team/board.json."
+                f"{name!r} cannot name a document in a store.",
+                where=repr(name),
+                fix="Use a relative name of letters, digits, - and _ that ends in .json, "
+                "such as agent_state.json or team/board.json.",
             )
-        return cls(store.storage, store.storage, f"{DOCUMENTS}/{name}", store)
+        return cls(store, store, f"{DOCUMENTS}/{name}")
+
+    @property
+    def is_in_store(self) -> bool:
+        return not isinstance(self.store, _PlainFolder)
+
+    @property
+    def storage(self) -> Storage:
+        return self.store.storage
 
     @property
     def where(self) -> str:
+        """The document as messages name it."""
         return self.storage.describe(self.name)
 
     @property
     def log(self) -> str:
+        """The name of the event log."""
         return self.name.removesuffix(".json") + LOG_SUFFIX
 
     def kept_schema(self, version: int) -> str:
-        """A store has a copy of each version's schema, so that it can be checked without the program."""
+        """The name of a store's copy of a version's schema, by which the document is checked without the program."""
         return f"{self.name.removesuffix('.json')}.v{version}{SCHEMA_SUFFIX}"
 
-    def command(self, action: str, *more: str) -> str:
-        if self.store:
-            return command("--store", self.storage.location, "memory", action, self.name, *more)
-        return command("memory", action, self.where, *more)
+    def command(self, action: str, *options: str) -> str:
+        """A `memory` command line for this document, for a message. It names even the default store."""
+        if self.is_in_store:
+            return command("--store", self.storage.location, "memory", action, self.name, *options)
+        return command("memory", action, self.where, *options)
 
     def set_aside(self, name: str, data: bytes) -> str:
         """Keep a copy, out of git, of what is about to be replaced. Returns where it is."""
-        self.side.write(kept := local(f"removed/{name}.{digest(data, 8)}"), data)
-        return self.side.describe(kept)
+        return self.side.set_aside(name, data)
 
     def is_as_committed(self) -> bool:
         """Whether git holds the file as it is. A clone or a checkout gives it a new time, with nobody at work on it."""
@@ -95,4 +98,39 @@ class DocumentLocation:
 
 
 def is_stored_name(name: str) -> bool:
+    """Whether a name under `documents/` can be a document's, and is not that of a log or a kept schema."""
     return bool(_STORED_NAME.fullmatch(name))
+
+
+class _PlainFolder(Store):
+    """An ordinary folder in the role of a store. It has no `store.json` to check, and must not get one."""
+
+    def check(self) -> bool:
+        return True
+
+    def prepare(self, *, again: bool = False) -> None:
+        pass
+
+
+class _UserFolderStorage(FileStorage):
+    """The files in a user's own folder. A `.local` there may be theirs, as in a home folder, so ours is in `side`."""
+
+    def __init__(self, folder: str) -> None:
+        super().__init__(folder)
+        side_path = os.path.join(self.location, _SIDE_FOLDER)
+        self.side = FileStorage(side_path)
+        if self.side.location != side_path:
+            where = self.describe(_SIDE_FOLDER)
+            raise UsageError(f"{where} is a link, and could lead anywhere.", where=where, fix="Remove it.")
+
+    def write(self, name: str, data: bytes, *, expect: Stamp | None = ANY, sync: bool = True) -> Stamp | None:
+        if name.startswith(f"{LOCAL}/"):
+            return self.side.write(name, data, expect=expect, sync=sync)
+        return super().write(name, data, expect=expect, sync=sync)
+
+    def _temp_path(self, folder: str, name: str) -> str:
+        """A path in `side`, where git cannot see what a kill leaves."""
+        temp = local(f"{digest(os.fsencode(name))}.next")
+        # Whoever writes a name holds its lock, so a file that is there already is a leftover.
+        self.side.delete(temp)
+        return self.side.describe(temp)

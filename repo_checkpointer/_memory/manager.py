@@ -1,4 +1,4 @@
-"""One validated JSON document that programs and people share."""
+"""`StateManager`: one validated JSON document that programs and people share."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from .._backends import Storage
@@ -26,9 +26,19 @@ from .events import Event, copy_of
 from .location import DocumentLocation
 from .values import NOTHING, clean, clean_text, digest_of
 
+_MEND_AND_RETRY = f"{UNTOUCHED} Mend that, then retry."
+
 
 class StateManager:
-    """A JSON document under a schema, with an event log beside it. Safe for threads and for processes.
+    """Looks after one JSON document: checks it against a schema, and logs every change in a file beside it.
+
+    It is safe for threads and for processes, and people may edit the file by hand. Making one writes nothing.
+
+    ```python
+    state = StateManager("agent_state.json", "agent_state", actor="builder")
+    state.update({"next_action": "Write the tests"}, reason="Picked up T-001")
+    assert state.load()["next_action"] == "Write the tests"
+    ```
 
     Args:
         path: The file, or with `store` the document's name there.
@@ -40,6 +50,13 @@ class StateManager:
         protected: Names of fields that this manager may not write, at any depth.
         edit_grace: For how many seconds after a person's edit writes are refused.
         secret_patterns: Regular expressions for secrets, beside the well-known token shapes.
+
+    Raises:
+        UsageError: An argument cannot work, such as a schema that is invalid or cannot be read.
+        SchemaError: The schema's file is not JSON.
+
+    A method that reads or writes can also raise `CorruptionError` for a damaged log, `ConflictError` for git's
+    conflict markers, `VersionError` for a version that this program cannot read, and `StorageError`.
     """
 
     def __init__(
@@ -56,162 +73,328 @@ class StateManager:
         secret_patterns: Iterable[str | re.Pattern[str]] = (),
     ) -> None:
         if not isinstance(edit_grace, int | float) or not 0 <= edit_grace < math.inf:
-            raise UsageError(f"edit_grace is a number of seconds, 0 or more, and not {edit_grace!r}.")
+            cause = f"edit_grace is a number of seconds, 0 or more, and not {edit_grace!r}."
+            raise UsageError(cause, where="edit_grace", fix="Pass such a number, or leave it out.")
         name = os.fspath(path)
-        place = (
-            DocumentLocation.of_file(name)
-            if store is None
-            else DocumentLocation.in_store(Store(store), name.replace(os.sep, "/"))
-        )
-        self._document = Document(place, Scanner(secret_patterns))
-        self._where, self._actor, self._edit_grace = place.where, actor, edit_grace
+        if store is None:
+            location = DocumentLocation.of_file(name)
+        else:
+            location = DocumentLocation.in_store(Store(store), name.replace(os.sep, "/"))
+        self._document = Document(location, Scanner(secret_patterns))
+        self._where = location.where
+        self._actor = actor
+        self._edit_grace = edit_grace
         self._migrations = check_migrations(migrations)
-        self._shape = DocumentSchema(schema, self._migrations.version)
-        self._built_in = str(schema) if schema in BUILT_IN and store is None else None
-        self._version = max(self._migrations.version, self._shape.version or 1)
+        self._schema = DocumentSchema(schema, self._migrations.version)
+        self._built_in_name = str(schema) if schema in BUILT_IN else None
+        self._schema_version = max(self._migrations.version, self._schema.version or 1)
         self._rules = Rules(transitions, protected)
-        self._seen = _Seen()
+        self._seen = _SeenVersions()
 
     def __repr__(self) -> str:
         return f"StateManager({self._where!r})"
 
     def load(self, *, version: int | None = None) -> Any:
-        """The document, validated, or a past `version` of it. An older schema version is upgraded. Writes nothing."""
+        """Read the document, upgraded to this program's schema version. This takes no lock, and writes nothing.
+
+        ```python
+        current = state.load()
+        first = state.load(version=1)
+        ```
+
+        Args:
+            version: A past version, as `history` numbers them. It is upgraded, but not checked against the schema.
+
+        Returns:
+            A dict or a list, which is the caller's own to change.
+
+        Raises:
+            MissingError: The file does not exist, or did not at that version.
+            SchemaError: The file is not JSON, breaks the schema or holds a secret.
+            UsageError: There is no such version.
+        """
         view = self._document.read()
         if version is not None:
-            return self._upgraded(*self._document.past(view, version))
+            past, stored = self._document.past(view, version)
+            return self._upgraded(past, stored)
         if view.state is None:
             raise self._document.missing(view)
-        return self._seen.note(view.digest, self._current(view))
+        state = self._checked_file(view)
+        self._seen.note(view.digest, state)
+        return state
 
     def history(self) -> list[Event]:
-        """Every version, oldest first. The last is the file as it is now."""
+        """List every version, oldest first. The last is the file as it is now, even if that edit is not logged yet.
+
+        ```python
+        for event in state.history():
+            print(event.version, event.at, event.actor, event.reason)
+        ```
+
+        Raises:
+            SchemaError: The file is not JSON, or holds a secret.
+        """
         return [Event.of(record) for record in self._document.history(self._document.read())]
 
     def commit(self, state: Any, *, actor: str | None = None, reason: str = "") -> None:
-        """Replace the document. If it has changed since the caller last saw it, that is a `ConflictError`."""
-        signature, new = self._signature(actor, reason), self._valid(state)
+        """Replace the document, provided that nobody has changed it since the caller last saw it.
+
+        The caller sees a version through `load`, `update` or `commit`. Threads and asyncio tasks that share a manager
+        are separate callers, and one that has seen no version counts as having seen the manager's newest.
+
+        ```python
+        tasks = board.load()
+        tasks[0]["status"] = "done"
+        board.commit(tasks, reason="The tests pass")
+        ```
+
+        Args:
+            state: The whole new document: a dict or a list of plain JSON values.
+            actor: Whom the event log names. By default, the manager's actor.
+            reason: Why, for the event log.
+
+        Raises:
+            ConflictError: The caller has not seen the current version, or a person has just edited the file.
+            SchemaError: The state breaks the schema or a rule, holds a secret, is not plain JSON or is past a limit.
+                Or the file holds an invalid edit, which is never overwritten.
+        """
+        attribution = self._attribution(actor, reason)
+        new = self._checked_input(state)
         with self._document.locked():
-            view, old = self._begin()
-            if view.state is not None and (seen := self._seen.digest(state)) != view.digest:
-                last = view.records[-1]
-                since = "since it was loaded" if seen else "and it has not been loaded"
-                raise ConflictError(
-                    f"{self._where} was written by {last['actor']} (version {last['version']}) {since}. {UNTOUCHED}\n"
-                    "Call load() and make the change again, or use update(), which does both under a lock."
-                )
-            self._seen.note(self._write(view, old, new, signature), state)
+            view, old = self._begin_write()
+            self._refuse_unseen(view, state)
+            digest = self._write(view, old, new, attribution)
+            self._seen.note(digest, state)
 
     def update(
         self, change: Mapping[str, Any] | Callable[[Any], Any], *, actor: str | None = None, reason: str = ""
     ) -> Any:
-        """Set some fields, or apply a function from state to state, under the lock. Returns the new state."""
+        """Read, change and write the document under one lock, so that racing writers lose nothing.
+
+        The first update starts from the schema's `"default"`, or else from an empty object or array.
+
+        ```python
+        state.update({"active_task_id": "T-001"}, reason="Picked up T-001")
+        state.update(lambda now: now | {"touched_files": [*now["touched_files"], "app.py"]})
+        ```
+
+        Args:
+            change: Top-level fields to set, or a function that takes a copy of the state and returns the new one.
+            actor: Whom the event log names. By default, the manager's actor.
+            reason: Why, for the event log.
+
+        Returns:
+            The new state, which is the caller's own to change.
+
+        Raises:
+            ConflictError: A person has just edited the file.
+            MissingError: The file was deleted, but its event log is still there.
+            SchemaError: As for `commit`.
+            UsageError: The function returns `None` or writes this document itself, or fields are set on an array.
+        """
         if not (isinstance(change, Mapping) or callable(change)):
-            raise UsageError("update() takes a mapping of fields, or a function. To replace it all, use commit().")
-        signature = self._signature(actor, reason)
+            cause = "update() takes a mapping of fields, or a function."
+            raise UsageError(cause, where="update()", fix="To replace it all, use commit().")
+        attribution = self._attribution(actor, reason)
         with self._document.locked():
-            view, old = self._begin()
-            if old is None and view.logged != NOTHING:
-                raise self._document.missing(view)
-            old = self._shape.blank(self._version) if old is None else old
-            new = self._valid(self._changed(copy_of(old), change))
-            return self._seen.note(self._write(view, old, new, signature), new)
+            view, old = self._begin_write()
+            if old is None:
+                if view.logged != NOTHING:
+                    raise self._document.missing(view)
+                old = self._schema.blank(self._schema_version)
+            new = self._checked_input(self._apply(change, copy_of(old)))
+            digest = self._write(view, old, new, attribution)
+            self._seen.note(digest, new)
+            return new
 
     def close(self) -> None:
-        """Free a database's idle connections. The manager stays usable."""
+        """Free a database's idle connections. The manager stays usable.
+
+        ```python
+        with contextlib.closing(StateManager("notes.json", {}, store="sqlite:///store.db")) as notes:
+            notes.update({"n": 1})
+        ```
+        """
         self._document.place.storage.close()
 
-    def _changed(self, state: Json, change: Mapping[str, Any] | Callable[[Any], Any]) -> object:
-        if not isinstance(change, Mapping):
-            if (new := change(state)) is None:
-                raise UsageError(f"{self._where}: the function given to update() must return the state. {UNTOUCHED}")
-            return new
-        if type(state) is not dict:
-            raise UsageError(f"{self._where} is an array, so it has no fields to set. Give update() a function.")
-        return {**state, **change}
+    # Checking what is stored.
 
-    def _signature(self, actor: str | None, reason: str) -> tuple[str, str]:
-        context = (self._document.scanner, self._where, UNTOUCHED)
-        return clean_text("actor", actor or self._actor, *context), clean_text("reason", reason, *context)
+    def _upgraded(self, state: Json, stored: int) -> Json:
+        """A copy of a state that has the schema version `stored`, at this program's version."""
+        refuse_newer(stored, self._schema_version, self._where)
+        return converted(state, self._migrations, stored, self._schema_version, self._where)
 
-    def _valid(self, state: object) -> Json:
-        new = clean(state, self._document.scanner, self._where, UNTOUCHED)
-        self._shape.check(new, self._where, UNTOUCHED)
-        if (version := own_version(new)) not in (None, self._version):
+    def _checked_file(self, view: DocumentView) -> Json:
+        """A copy of the file's state, upgraded and valid."""
+        state = self._upgraded(view.state, view.schema_version)
+        if self._schema.faults(state):
+            self._schema.check(state, self._where, self._advice_for_invalid(view, state))
+        return state
+
+    def _advice_for_invalid(self, view: DocumentView, state: Json) -> str:
+        """The way out of a file that breaks the schema, which depends on how that came about."""
+        if self._built_in_name and not self._document.place.is_in_store:
+            copy = schema_copy(self._where, self._built_in_name)
+            if copy and not DocumentSchema(copy).faults(state):
+                return f"It fits {copy}, but this program has the built-in schema. Give StateManager that path."
+        if view.schema_version != self._schema_version:
+            steps = f"the steps from version {view.schema_version} to {self._schema_version}"
+            return f"That is after {steps}. Mend them, or the schema."
+        if view.is_edited and view.records:
+            return self._document.edit_advice()
+        return "Mend the file. If it is the schema that has changed, add a migration."
+
+    # Checking what the caller gives.
+
+    def _attribution(self, actor: str | None, reason: str) -> _Attribution:
+        """A write's actor and reason, once they are found fit for the log."""
+        scanner = self._document.scanner
+        return _Attribution(
+            actor=clean_text("actor", actor or self._actor, scanner, self._where, _MEND_AND_RETRY),
+            reason=clean_text("reason", reason, scanner, self._where, _MEND_AND_RETRY),
+        )
+
+    def _apply(self, change: Mapping[str, Any] | Callable[[Any], Any], state: Json) -> object:
+        """The state that `update`'s argument asks for. It is not checked yet."""
+        if isinstance(change, Mapping):
+            if type(state) is not dict:
+                cause = f"{self._where} is an array, so it has no fields to set."
+                raise UsageError(cause, where=self._where, fix="Give update() a function.")
+            return {**state, **change}
+        new = change(state)
+        if new is None:
+            cause = "the function given to update() must return the state."
+            raise UsageError(cause, where=self._where, fix=_MEND_AND_RETRY)
+        return new
+
+    def _checked_input(self, state: object) -> Json:
+        """A plain and valid copy of a state that is to be written."""
+        new = clean(state, self._document.scanner, self._where, _MEND_AND_RETRY)
+        self._schema.check(new, self._where, _MEND_AND_RETRY)
+        version = own_version(new)
+        if version not in (None, self._schema_version):
             raise SchemaError(
-                f"{self._where}: schema_version is {version}, but this program works with {self._version}. "
-                f"Only a migration changes it.\n{UNTOUCHED}",
+                f"schema_version is {version}, but this program works with {self._schema_version}. "
+                "Only a migration changes it.",
                 ("schema_version",),
+                where=self._where,
+                fix=_MEND_AND_RETRY,
             )
         return new
 
-    def _upgraded(self, state: Json, stored: int) -> Json:
-        refuse_newer(stored, self._version, self._where)
-        return converted(state, self._migrations, stored, self._version, self._where)
+    # Writing, under the lock.
 
-    def _current(self, view: DocumentView) -> Json:
-        state, way_out = self._upgraded(view.state, stored := view.schema_version), self._document.way_out
-        if stored != self._version:
-            way_out = f"That is after the steps from version {stored} to {self._version}. Mend them, or the schema."
-        elif not (view.is_edited and view.records):
-            way_out = "Mend the file. If it is the schema that has changed, add a migration."
-        if self._built_in and self._shape.faults(state):
-            copy = schema_copy(self._where, self._built_in)
-            if copy and not DocumentSchema(copy).faults(state):
-                way_out = f"It fits {copy}, but this program has the built-in schema. Give StateManager that path."
-        self._shape.check(state, self._where, way_out)
-        return state
-
-    def _begin(self) -> tuple[DocumentView, Json]:
-        """Under the lock: log what has happened to the file. Returns it, and its state if it exists."""
+    def _begin_write(self) -> tuple[DocumentView, Json]:
+        """Log what has happened to the file. Returns the view to write over, and its state, or `None` if no file."""
         view = self._document.read()
-        state = None if view.state is None else self._current(view)
-        view = self._document.settle(view, by_hand=self._seen.latest not in (None, view.digest))
-        if view.records and view.records[-1]["kind"] == "edit":
-            age = time.time() - datetime.fromisoformat(view.records[-1]["at"]).timestamp()
-            # Another machine's clock may be ahead, but a date far in the future must not block writes until then.
-            if abs(age) < self._edit_grace:
-                raise ConflictError(
-                    f"{self._where} was edited by a person {max(age, 0):.1f} seconds ago, who may not have finished. "
-                    f"{UNTOUCHED}\nWait {math.ceil(self._edit_grace - age)} seconds, read it again, then retry."
-                )
+        state = None if view.state is None else self._checked_file(view)
+        saw_change = self._seen.latest not in (None, view.digest)
+        view = self._document.settle(view, by_hand=saw_change)
+        self._refuse_after_edit(view)
         return view, state
 
-    def _write(self, view: DocumentView, old: Json, new: Json, signature: tuple[str, str]) -> str:
-        """Returns the digest of what the file holds afterwards."""
-        for fault in self._rules.faults(old, new):
-            raise SchemaError(f"{self._where}: {fault.describe()}.\n{UNTOUCHED}", fault.path)
-        if (digest := digest_of(new)) != view.digest or view.schema_version != self._version:
-            place = self._document.place
-            if place.store:
-                name, schema = place.kept_schema(self._version), pretty(self._shape.document)
-                if place.storage.read(name) != schema:
-                    place.storage.write(name, schema)
-            self._document.write(view, new, self._version, "change", *signature)
+    def _refuse_after_edit(self, view: DocumentView) -> None:
+        """Raise if the last version is a person's, and less than `edit_grace` seconds old."""
+        if not view.records or view.records[-1]["kind"] != "edit":
+            return
+        age = time.time() - datetime.fromisoformat(view.records[-1]["at"]).timestamp()
+        # Another machine's clock may be ahead, but a date far in the future must not block writes until then.
+        if abs(age) < self._edit_grace:
+            raise ConflictError(
+                f"{self._where} was edited by a person {max(age, 0):.1f} seconds ago, who may not have finished. "
+                f"{UNTOUCHED}",
+                where=self._where,
+                fix=f"Wait {math.ceil(self._edit_grace - age)} seconds, read it again, then retry.",
+            )
+
+    def _refuse_unseen(self, view: DocumentView, state: object) -> None:
+        """Raise if committing `state` would overwrite a version that it was not made from."""
+        if view.state is None:
+            return
+        base = self._seen.base_of(state)
+        if base != view.digest:
+            last = view.records[-1]
+            since = "since it was loaded" if base else "and it has not been loaded"
+            raise ConflictError(
+                f"{self._where} was written by {last['actor']} (version {last['version']}) {since}. {UNTOUCHED}",
+                where=self._where,
+                fix="Call load() and make the change again, or use update(), which does both under a lock.",
+            )
+
+    def _write(self, view: DocumentView, old: Json, new: Json, attribution: _Attribution) -> str:
+        """Make `new` the next version, if the rules allow it and it is a change. Returns its digest."""
+        self._rules.check(old, new, self._where)
+        digest = digest_of(new)
+        if digest != view.digest or view.schema_version != self._schema_version:
+            self._keep_schema()
+            self._document.write(view, new, self._schema_version, "change", attribution.actor, attribution.reason)
         return digest
 
+    def _keep_schema(self) -> None:
+        """Give a store a copy of the schema, so that `verify` can check the document without this program."""
+        location = self._document.place
+        if location.is_in_store:
+            name = location.kept_schema(self._schema_version)
+            data = pretty(self._schema.document)
+            if location.storage.read(name) != data:
+                location.storage.write(name, data)
 
-class _Seen:
+
+class Constraints(NamedTuple):
+    """What a manager asks of a write, for an adapter that offers its document to a model."""
+
+    schema: DocumentSchema
+    schema_version: int
+    protected: tuple[str, ...]
+
+
+def constraints_of(manager: StateManager) -> Constraints:
+    """All that adapters may know beyond a manager's public methods. As a method, it would be public too."""
+    return Constraints(manager._schema, manager._schema_version, manager._rules.protected)
+
+
+class _Attribution(NamedTuple):
+    """Who makes a write, and why."""
+
+    actor: str
+    reason: str
+
+
+class _SeenVersion(NamedTuple):
+    """A version's digest, and the very object that a caller has for it."""
+
+    digest: str
+    state: object
+
+
+class _SeenVersions:
     """The version that each thread or task last saw, so that those which share a manager cannot undo each other."""
 
     def __init__(self) -> None:
         self._mutex = threading.Lock()
-        self._callers: WeakKeyDictionary[object, tuple[str, object]] = WeakKeyDictionary()
+        self._by_caller: WeakKeyDictionary[object, _SeenVersion] = WeakKeyDictionary()
         self.latest: str | None = None
+        """The digest of the last version that any caller saw."""
 
-    def note(self, digest: str, state: Json) -> Json:
+    def note(self, digest: str, state: object) -> None:
+        """Record that the current caller has seen a version."""
         with self._mutex:
-            self._callers[_caller()], self.latest = (digest, state), digest
-        return state
+            self._by_caller[_caller()] = _SeenVersion(digest, state)
+            self.latest = digest
 
-    def digest(self, state: object) -> str | None:
-        """The version that `state` was made from. A pool may load on one thread and commit on another."""
+    def base_of(self, state: object) -> str | None:
+        """The digest of the version that `state` was made from, or `None` if none has been seen."""
         with self._mutex:
-            mine = self._callers.get(_caller(), (self.latest, None))
-            return next((digest for digest, given in (mine, *self._callers.values()) if given is state), mine[0])
+            own = self._by_caller.get(_caller())
+            # A pool may load on one thread and commit on another, so the object says more than the caller does.
+            for seen in (own, *self._by_caller.values()):
+                if seen and seen.state is state:
+                    return seen.digest
+            return own.digest if own else self.latest
 
 
 def _caller() -> object:
+    """The asyncio task that is running, or else the thread."""
     try:
         return asyncio.current_task() or threading.current_thread()
     except RuntimeError:

@@ -11,16 +11,19 @@ from .._core.json import Json, Path, digest, dumps_sorted, format_path
 from .._core.limits import MAX_LINE_BYTES
 from .._core.secrets import Scanner
 
-MAX_BYTES = MAX_LINE_BYTES // 2
+_MAX_BYTES = MAX_LINE_BYTES // 2
 """One line of the event log must be able to hold the whole document."""
-MAX_DEPTH = 64
-MAX_VALUES = 250_000
+_MAX_DEPTH = 64
+_MAX_VALUES = 250_000
 _MAX_INT_BITS = 4096
-_MAX_NOTE = 10_000
+_MAX_TEXT_LENGTH = 10_000
+"""For an event's actor or reason."""
+_STEPS_SHOWN = 4
+"""How much of the path to a value that is nested too deeply goes into the error."""
 
 
 def digest_of(state: Json) -> str:
-    """Layout and the order of keys do not count; `1`, `1.0` and `true` differ."""
+    """A document's fingerprint. Layout and the order of keys do not count; `1`, `1.0` and `true` differ."""
     return digest(dumps_sorted(state))
 
 
@@ -28,40 +31,48 @@ NOTHING = digest_of(None)
 """The digest of a document that does not exist."""
 
 
-def check_size(size: int, where: str, way_out: str) -> None:
-    if size > MAX_BYTES:
+def check_size(size: int, where: str, fix: str) -> None:
+    """Refuse a document of too many bytes."""
+    if size > _MAX_BYTES:
         raise EncodingError(
-            f"{where}: the document is past the limit of {MAX_BYTES >> 20} MB. Keep large content in files of its "
-            f"own, and their paths here.\n{way_out}"
+            f"the document is past the limit of {_MAX_BYTES >> 20} MB.",
+            where=where,
+            fix=f"Keep large content in files of its own, and their paths here.\n{fix}",
         )
 
 
-def clean(state: object, scanner: Scanner, where: str, way_out: str) -> Json:
-    """A copy made of plain JSON types. What would not come back the same is refused, and so is a secret."""
+def clean(state: object, scanner: Scanner, where: str, fix: str) -> Json:
+    """A copy of a document in plain JSON types. What would not come back the same is refused, and so is a secret."""
     if not isinstance(state, Mapping | list):
-        raise EncodingError(f"{where}: a document is an object or an array, not {type(state).__name__}.\n{way_out}")
-    return _Cleaner(scanner, where, way_out).visit(state, ())
+        raise EncodingError(f"a document is an object or an array, not {type(state).__name__}.", where=where, fix=fix)
+    return _Cleaner(scanner, where, fix).visit(state, ())
 
 
-def clean_text(name: str, text: str, scanner: Scanner, where: str, way_out: str) -> str:
-    """The same for an event's actor or reason."""
+def clean_text(name: str, text: str, scanner: Scanner, where: str, fix: str) -> str:
+    """As `clean`, for an event's actor or reason. `name` says which."""
     if not isinstance(text, str):
-        raise EncodingError(f"{where}: the {name} must be text, not {type(text).__name__}.\n{way_out}")
-    if len(text) > _MAX_NOTE:
-        raise EncodingError(f"{where}: the {name} is past the limit of {_MAX_NOTE:,} characters.\n{way_out}")
-    return _Cleaner(scanner, where, way_out).text(text, (name,))
+        raise EncodingError(f"the {name} must be text, not {type(text).__name__}.", where=where, fix=fix)
+    if len(text) > _MAX_TEXT_LENGTH:
+        raise EncodingError(f"the {name} is past the limit of {_MAX_TEXT_LENGTH:,} characters.", where=where, fix=fix)
+    return _Cleaner(scanner, where, fix).text(text, (name,))
 
 
 class _Cleaner:
-    def __init__(self, scanner: Scanner, where: str, way_out: str) -> None:
-        self._scanner, self._where, self._way_out = scanner, where, way_out
-        self._open: set[int] = set()
-        self._values = self._size = 0
+    """One walk over a value, which copies it and counts it against the limits."""
+
+    def __init__(self, scanner: Scanner, where: str, fix: str) -> None:
+        self._scanner = scanner
+        self._where = where
+        self._fix = fix
+        self._ancestor_ids: set[int] = set()
+        self._value_count = 0
+        self._text_bytes = 0
 
     def visit(self, value: object, path: Path) -> Json:
-        self._values += 1
-        if self._values > MAX_VALUES:
-            self._refuse((), f"is past the limit of {MAX_VALUES:,} values")
+        """A plain copy of any value. A subclass, such as an enum's member, becomes its base type."""
+        self._value_count += 1
+        if self._value_count > _MAX_VALUES:
+            self._refuse((), f"is past the limit of {_MAX_VALUES:,} values")
         if value is None or type(value) is bool:
             return value
         if isinstance(value, str):
@@ -81,29 +92,30 @@ class _Cleaner:
         self._refuse(path, f"is a {type(value).__name__}; use text, a number, a bool, None, a list or a dict")
 
     def text(self, value: str, path: Path, verb: str = "holds") -> str:
-        text = str.__str__(value)
+        """A plain copy of a string or a key. In an error, `verb` joins the path to what was found."""
+        text = str.__str__(value)  # Not `str()`, which a subclass can override.
         try:
-            self._size += len(text.encode())
+            self._text_bytes += len(text.encode())
         except UnicodeEncodeError:
             self._refuse(path, f"{verb} half of a surrogate pair, which is not a character")
-        check_size(self._size, self._where, self._way_out)
-        found = self._scanner.find(text)
+        check_size(self._text_bytes, self._where, self._fix)
+        secrets = self._scanner.find(text)
         # Some keys are known only by the name that they stand under.
-        if not found and path and "key" in str(path[-1]).lower():
-            found = self._scanner.find(f"{path[-1]}={text}")
-        if found:
-            self._refuse_secret(path, f"{verb} {found[0].what}")
+        if not secrets and path and "key" in str(path[-1]).lower():
+            secrets = self._scanner.find(f"{path[-1]}={text}")
+        if secrets:
+            self._refuse_secret(path, f"{verb} {secrets[0].what}")
         return text
 
     def _container(self, value: Mapping[object, object] | list[object], path: Path) -> Json:
-        if id(value) in self._open:
+        if id(value) in self._ancestor_ids:
             self._refuse(path, "contains itself, and JSON cannot hold a cycle")
-        if len(path) >= MAX_DEPTH:
-            self._refuse(path[:4], f"is nested past the limit of {MAX_DEPTH} levels")
-        self._open.add(id(value))
+        if len(path) >= _MAX_DEPTH:
+            self._refuse(path[:_STEPS_SHOWN], f"is nested past the limit of {_MAX_DEPTH} levels")
+        self._ancestor_ids.add(id(value))
         copy: Json
         if isinstance(value, list):
-            copy = [self.visit(item, (*path, i)) for i, item in enumerate(value)]
+            copy = [self.visit(item, (*path, index)) for index, item in enumerate(value)]
         else:
             copy = {}
             for key, item in value.items():
@@ -111,11 +123,16 @@ class _Cleaner:
                     self._refuse(path, f"has a key of the type {type(key).__name__}, and JSON keys are text")
                 name = self.text(key, path, "has a key with")
                 copy[name] = self.visit(item, (*path, name))
-        self._open.remove(id(value))
+        self._ancestor_ids.remove(id(value))
         return copy
 
-    def _refuse(self, path: Path, cause: str, error: type[SchemaError] = EncodingError) -> NoReturn:
-        raise error(f"{self._where}: {format_path(path) or 'the document'} {cause}.\n{self._way_out}", path)
+    def _refuse(self, path: Path, fault: str) -> NoReturn:
+        raise EncodingError(f"{_subject(path)} {fault}.", path, where=self._where, fix=self._fix)
 
-    def _refuse_secret(self, path: Path, cause: str) -> NoReturn:
-        self._refuse(path, f"{cause}, and secrets must stay out of git. Say where it is kept instead", SchemaError)
+    def _refuse_secret(self, path: Path, fault: str) -> NoReturn:
+        cause = f"{_subject(path)} {fault}, and secrets must stay out of git."
+        raise SchemaError(cause, path, where=self._where, fix=f"Say where it is kept instead.\n{self._fix}")
+
+
+def _subject(path: Path) -> str:
+    return format_path(path) or "the document"
