@@ -47,7 +47,7 @@ class StateSchema:
         elif isinstance(source, type) and issubclass(source, BaseModel):
             self._rules = source
             schema = _schema_of(source)
-            # A model's defaults may come from the environment, and be secrets of no known shape.
+            # A model's defaults are computed by the program, so they could be secrets of no known shape.
             self.kept = _fit_for_git(schema, scanner, keep_samples=False) if schema else None
         else:
             raise UsageError(

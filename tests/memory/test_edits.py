@@ -311,3 +311,12 @@ def test_a_kill_between_the_two_writes_leaves_a_log_that_gives_the_file(project,
     new = manager.update({"blockers": ["next"]})
     assert new["next_action"] != "lost"
     assert (replay_file(), kinds(manager)[-3:]) == (new, ["change", "undo", "change"])
+
+
+def test_a_syntax_error_has_its_line_as_its_place_and_the_repair_as_its_fix(state):
+    STATE.write_text('{"a": 1,}')
+    with pytest.raises(SchemaError) as caught:
+        state.load()
+    assert caught.value.where == f"{STATE.resolve()}, line 1, column 8"
+    assert caught.value.cause == "trailing comma; remove it."
+    assert caught.value.fix.endswith("--discard-edit")

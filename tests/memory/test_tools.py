@@ -157,3 +157,16 @@ def test_the_example_hands_a_task_on_through_the_files(project):
     board = StateManager("task_board.json", "task_board")
     assert [event.actor for event in board.history()] == ["planner", "builder", "reviewer"]
     assert (board.load()[0]["status"], Path("greeting.txt").read_text()) == ("done", "hello")
+
+
+def test_a_manager_imports_no_framework_and_the_tools_no_langgraph():
+    program = """
+import sys
+from repo_checkpointer import StateManager
+StateManager("notes.json", {}).update({"n": 1})
+assert not [name for name in sys.modules if name.startswith("lang")]
+from repo_checkpointer import memory_tools
+memory_tools()
+assert "langgraph" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
