@@ -60,6 +60,7 @@ HOMES = {
     "snapshot": "_threads.snapshot",
     "Thread": "_threads.thread:Thread",
     "open_official": "_transfer.official:open_official",
+    "StandinSerializer": "_transfer.serializer:StandinSerializer",
     "repair": "_maintenance.verify:repair",
     "Retention": "_maintenance.retention:Retention",
     "verify": "_maintenance.verify:verify",

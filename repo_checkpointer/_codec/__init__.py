@@ -2,7 +2,7 @@
 
 A value that JSON lacks becomes an object with a `"$type"` tag. `encode` and `decode` walk the values, and find each
 tag in `registry`: the standard library's come from `builtins`, and the frameworks' from `langchain`. An instance of a
-user's class is taken apart by `objects`, and `classes` finds the class again without importing what a file names.
+user's class is taken apart by `objects` and put together by `rebuild`, once `classes` has found the class.
 """
 
 from __future__ import annotations
@@ -62,7 +62,7 @@ class Codec:
     def encode_clear(self, value: Any, where: str, path: Path) -> Json:
         """Encode without the user's serializer."""
         try:
-            return Encoder(self._vault, self._scanner, self._classes, self._cache).encode(value, 0)
+            return Encoder(self._vault, self._scanner, self._cache).encode(value, 0)
         except CodecFault as fault:
             path = (*path, *reversed(fault.steps))
             cause = fault.cause

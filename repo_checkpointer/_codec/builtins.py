@@ -1,4 +1,7 @@
-"""The standard library's types: a tag each, with a way in and a way out."""
+"""How the standard library's types and numpy's values are stored: a tag each, with a way in and a way out.
+
+A builder is given whatever a file holds, so it checks what its class would accept too readily.
+"""
 
 from __future__ import annotations
 
@@ -19,14 +22,27 @@ from zoneinfo import ZoneInfo
 
 from .base import CodecFault, MissingFault, TagCodec
 
+# The only factories that a stored defaultdict may have, by name.
 _FACTORIES: dict[str | None, Any] = {None: None} | {
     cls.__name__: cls for cls in (list, dict, set, int, float, str, bool, tuple, deque, Counter, Decimal)
 }
 
-_READABLE_ITEMS = 1024
+# Python refuses to convert very long numbers to and from decimal, so longer ones are in hex.
+_MAX_DECIMAL_BITS = 1999
+# An array with more numbers than this is stored as bytes.
+_MAX_READABLE_ITEMS = 1024
+_MAX_ARRAY_BYTES = 1 << 30
+
+
+class Verbatim(NamedTuple):
+    """Text of our own making, which is not searched for secrets."""
+
+    text: str
 
 
 def _as_text(tag: str, cls: type, parse: Callable[[str], Any] | None = None) -> TagCodec:
+    """For a class that is stored as its `str()`, and read by `parse` or else by the class itself."""
+
     def build(value: str) -> Any:
         return (parse or cls)(_typed(value, str))
 
@@ -41,12 +57,6 @@ def _as_pairs(tag: str, cls: type) -> TagCodec:
     return TagCodec(tag, cls, lambda value: {"items": _pairs(value)}, lambda items: cls(_from_pairs(items)))
 
 
-class Verbatim(NamedTuple):
-    """Text of our own making, which is not searched for secrets."""
-
-    text: str
-
-
 def _typed(value: Any, cls: type) -> Any:
     if type(value) is not cls:
         raise TypeError(f"expected a {cls.__name__}")
@@ -58,21 +68,27 @@ def _pairs(mapping: Any) -> list[list[Any]]:
 
 
 def _from_pairs(items: list[list[Any]]) -> dict[Any, Any]:
-    if len(mapping := dict(map(tuple, _typed(items, list)))) != len(items):
+    mapping = dict(map(tuple, _typed(items, list)))
+    if len(mapping) != len(items):
         raise ValueError("a key stands twice")
     return mapping
 
 
 def _moment_parts(value: dt.datetime | dt.time) -> dict[str, Any]:
+    """ISO text, with the zone and the fold where that text alone would lose them.
+
+    Any other library's zone is kept as the offset that it has at this moment, as the official serializer does.
+    """
     parts: dict[str, Any] = {"value": value.isoformat()}
     zone = value.tzinfo
-    if type(zone) is ZoneInfo or (type(zone) is dt.timezone and len(_zone_parts(zone)) > 1):
+    if type(zone) is ZoneInfo or (type(zone) is dt.timezone and "name" in _timezone_parts(zone)):
         parts["zone"] = zone
-    # Any other library's zone is kept as the offset that it has at this moment, as the official serializer does.
-    return parts | ({"fold": 1} if value.fold else {})
+    if value.fold:
+        parts["fold"] = 1
+    return parts
 
 
-def _moment(cls: type[dt.datetime] | type[dt.time]) -> Callable[..., Any]:
+def _moment_builder(cls: type[dt.datetime] | type[dt.time]) -> Callable[..., Any]:
     def build(value: str, zone: dt.tzinfo | None = None, fold: int = 0) -> Any:
         moment = cls.fromisoformat(value)
         return moment.replace(tzinfo=zone or moment.tzinfo, fold=fold)
@@ -80,12 +96,16 @@ def _moment(cls: type[dt.datetime] | type[dt.time]) -> Callable[..., Any]:
     return build
 
 
-def _zone_parts(zone: dt.timezone) -> dict[str, Any]:
-    offset, name = zone.utcoffset(None), zone.tzname(None)
-    return {"offset": offset} | ({} if name == dt.timezone(offset).tzname(None) else {"name": name})
+def _timezone_parts(zone: dt.timezone) -> dict[str, Any]:
+    """The offset, and the name if that is not the one which the offset gives."""
+    offset = zone.utcoffset(None)
+    name = zone.tzname(None)
+    if name == dt.timezone(offset).tzname(None):
+        return {"offset": offset}
+    return {"offset": offset, "name": name}
 
 
-def _zone_key(zone: ZoneInfo) -> dict[str, Any]:
+def _zoneinfo_parts(zone: ZoneInfo) -> dict[str, Any]:
     if zone.key is None:
         raise CodecFault("has a time zone that was read from a file", "Use ZoneInfo(key).")
     return {"value": zone.key}
@@ -98,18 +118,18 @@ def _defaultdict_parts(value: defaultdict[Any, Any]) -> dict[str, Any]:
     return {"factory": name, "items": _pairs(value)}
 
 
-def _int_text(value: int) -> dict[str, Any]:
-    # Python refuses to convert very long numbers to and from decimal.
-    return {"value": Verbatim(str(value) if value.bit_length() < 2000 else hex(value))}
+def _int_parts(value: int) -> dict[str, Any]:
+    return {"value": Verbatim(str(value) if value.bit_length() <= _MAX_DECIMAL_BITS else hex(value))}
 
 
 def _fraction(value: str) -> Fraction:
-    top, _, bottom = value.partition("/")
-    return Fraction(int(top), int(bottom or 1))
+    # Not Fraction(value), which would work out an exponent of any size.
+    numerator, _, denominator = value.partition("/")
+    return Fraction(int(numerator), int(denominator or 1))
 
 
 BUILTINS = (
-    TagCodec("int", int, _int_text, lambda value: int(value, 0)),
+    TagCodec("int", int, _int_parts, lambda value: int(value, 0)),
     _as_text("float", float),
     _as_text("complex", complex),
     _as_text("decimal", Decimal),
@@ -157,16 +177,16 @@ BUILTINS = (
         lambda v: {"start": v.start, "stop": v.stop, "step": v.step},
         lambda start, stop, step: range(start, stop, step),
     ),
-    TagCodec("datetime", dt.datetime, _moment_parts, _moment(dt.datetime)),
-    TagCodec("time", dt.time, _moment_parts, _moment(dt.time)),
+    TagCodec("datetime", dt.datetime, _moment_parts, _moment_builder(dt.datetime)),
+    TagCodec("time", dt.time, _moment_parts, _moment_builder(dt.time)),
     TagCodec(
         "timedelta",
         dt.timedelta,
         lambda v: {"days": v.days, "seconds": v.seconds, "microseconds": v.microseconds},
         dt.timedelta,
     ),
-    TagCodec("timezone", dt.timezone, _zone_parts, dt.timezone),
-    TagCodec("zoneinfo", ZoneInfo, _zone_key, lambda value: ZoneInfo(value)),
+    TagCodec("timezone", dt.timezone, _timezone_parts, dt.timezone),
+    TagCodec("zoneinfo", ZoneInfo, _zoneinfo_parts, lambda value: ZoneInfo(value)),
     TagCodec(
         "regex",
         re.Pattern,
@@ -177,6 +197,7 @@ BUILTINS = (
 
 
 def array_parts(numpy: Any, value: Any) -> tuple[str, dict[str, Any]]:
+    """The tag and the parts of a numpy array or scalar."""
     if isinstance(value, numpy.ndarray) and type(value) is not numpy.ndarray:
         raise CodecFault(
             f"is a {type(value).__name__}, which would come back a plain array", "Store numpy.asarray(value)."
@@ -186,6 +207,7 @@ def array_parts(numpy: Any, value: Any) -> tuple[str, dict[str, Any]]:
     if dtype.hasobject and dtype.kind != "O":
         raise CodecFault(f"has the dtype {dtype}, which holds pointers", "Convert it with astype().")
     parts: dict[str, Any] = {"dtype": numpy.lib.format.dtype_to_descr(dtype)}
+    # Booleans, integers and floats that Python's own hold exactly.
     is_number = dtype.kind in "biuf" and dtype.itemsize <= 8
     if isinstance(value, numpy.generic):
         return "numpy", parts | {"value": array.item() if is_number else array.tobytes()}
@@ -193,18 +215,21 @@ def array_parts(numpy: Any, value: Any) -> tuple[str, dict[str, Any]]:
     if array.flags.f_contiguous and not array.flags.c_contiguous:
         parts["order"] = "F"
     # Text stays text, so that it is searched for secrets.
-    if dtype.kind in "OU" or (is_number and array.size <= _READABLE_ITEMS):
+    if dtype.kind in "OU" or (is_number and array.size <= _MAX_READABLE_ITEMS):
         return "ndarray", parts | {"items": array.ravel().tolist()}
     return "ndarray", parts | {"data": array.tobytes()}
 
 
 def build_scalar(dtype: Any, value: Any) -> Any:
-    return (build_array(dtype, [], data=value) if type(value) is bytes else build_array(dtype, [], [value]))[()]
+    """A numpy scalar, from its number or its bytes."""
+    array = build_array(dtype, [], data=value) if type(value) is bytes else build_array(dtype, [], [value])
+    return array[()]
 
 
 def build_array(
     dtype: Any, shape: list[int], items: list[Any] | None = None, data: bytes = b"", order: str = "C"
 ) -> Any:
+    """A numpy array, from its `items` or else from its bytes."""
     try:
         numpy = importlib.import_module("numpy")
     except ImportError:
@@ -212,7 +237,7 @@ def build_array(
     kind = numpy.lib.format.descr_to_dtype(dtype)
     if items is None:
         flat = numpy.frombuffer(data, kind) if data else numpy.zeros(0 if kind.itemsize else 1, kind)
-    elif len(items) != math.prod(shape) or len(items) * kind.itemsize > 1 << 30:
+    elif len(items) != math.prod(shape) or len(items) * kind.itemsize > _MAX_ARRAY_BYTES:
         raise ValueError("the items do not fit the shape")
     else:
         flat = numpy.empty(len(items), kind)

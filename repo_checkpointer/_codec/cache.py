@@ -1,4 +1,4 @@
-"""Remembers the JSON of list items, so that a long chat is not encoded and decoded anew at each step."""
+"""Remembers the JSON of list items and of text, so that a long chat is not encoded and decoded anew at each step."""
 
 from __future__ import annotations
 
@@ -10,8 +10,14 @@ from typing import Any
 from .._core.json import TAG, Json
 from .base import build_model
 
-_MOST_WORDS = 512
-_MOST_CHARACTERS = 16 << 20
+MARSHAL_VERSION = 2
+"""The last whose output does not depend on reference counts."""
+
+_MAX_WORDS = 512
+_MAX_CHARACTERS = 16 << 20
+# Items are kept for this many lists as long as the longest, and some more for when all lists are short.
+_LISTS_KEPT = 4
+_SPARE_ITEMS = 256
 
 
 def fingerprint(fields: dict[Any, Any]) -> bytes | None:
@@ -20,8 +26,7 @@ def fingerprint(fields: dict[Any, Any]) -> bytes | None:
     `None` unless all of it is of exact built-in types. These bytes never reach a file.
     """
     try:
-        # Version 2 is the last whose output does not depend on reference counts.
-        return marshal.dumps(fields, 2)
+        return marshal.dumps(fields, MARSHAL_VERSION)
     except ValueError:
         return None
 
@@ -29,51 +34,61 @@ def fingerprint(fields: dict[Any, Any]) -> bytes | None:
 class CachedItem:
     """A message or a dict of untagged content, with its JSON. Copying it is several times quicker than decoding."""
 
-    __slots__ = ("cls", "containers", "fields", "given", "json")
+    __slots__ = ("_containers", "_fields", "_given", "cls", "json")
 
     def __init__(self, cls: type, fields: dict[str, Any], json: Json) -> None:
-        self.cls, self.json, self.given = cls, json, json.keys() - {TAG}
-        self.fields = fields.copy()
-        self.containers: list[tuple[str, Callable[[], Any]]] = []
-        for name, value in self.fields.items():
+        self.cls = cls
+        self.json = json
+        self._given = json.keys() - {TAG}
+        self._fields = fields.copy()
+        # Each copy needs lists and dicts of its own, so these are kept as ways to make them.
+        self._containers: list[tuple[str, Callable[[], Any]]] = []
+        for name, value in self._fields.items():
             if type(value) in (list, dict):
-                self.containers.append(
-                    (name, partial(marshal.loads, marshal.dumps(value, 2)) if value else type(value))
-                )
-                self.fields[name] = None
+                make = partial(marshal.loads, marshal.dumps(value, MARSHAL_VERSION)) if value else type(value)
+                self._containers.append((name, make))
+                self._fields[name] = None
 
     def copy(self) -> Any:
-        fields = self.fields.copy()
-        for name, make in self.containers:
+        """A new message or dict, as decoding the JSON would give."""
+        fields = self._fields.copy()
+        for name, make in self._containers:
             fields[name] = make()
-        return fields if self.cls is dict else build_model(self.cls, fields, self.given.copy(), {})
+        return fields if self.cls is dict else build_model(self.cls, fields, self._given.copy(), {})
 
 
 class EncodeCache:
-    """Safe to share between threads: a race costs a miss."""
+    """What the codec has already worked out for one thread's values.
+
+    These are plain dicts that are emptied when full, and not `cachetools`: they are read for every item, and
+    Python threads share them without a lock. A race costs a miss.
+    """
 
     def __init__(self) -> None:
-        self.encoded: dict[bytes, CachedItem] = {}
-        # By the identity of the JSON, which the entry keeps alive.
-        self.decoded: dict[int, CachedItem] = {}
-        self._longest = 0
+        self.by_fingerprint: dict[bytes, CachedItem] = {}
+        self.by_json_id: dict[int, CachedItem] = {}
+        """The same items, by the identity of their JSON, which each keeps alive."""
         self.plain_words: set[str] = set()
         """Keys and other short texts that hold no secret."""
         self.long_texts: dict[str, Json] = {}
+        """Texts that take long to search for secrets, with their JSON."""
+        self._longest_list = 0
 
     def add_word(self, word: str) -> None:
-        if len(self.plain_words) >= _MOST_WORDS:
+        if len(self.plain_words) >= _MAX_WORDS:
             self.plain_words.clear()
         self.plain_words.add(word)
 
     def add_long_text(self, text: str, json: Json) -> None:
-        if sum(map(len, list(self.long_texts))) > max(_MOST_CHARACTERS, 2 * len(text)):
+        held = sum(map(len, list(self.long_texts)))
+        if held > max(_MAX_CHARACTERS, 2 * len(text)):
             self.long_texts.clear()
         self.long_texts[text] = json
 
-    def add(self, mark: bytes, template: CachedItem, list_length: int) -> None:
-        self._longest = max(self._longest, list_length)
-        if len(self.decoded) > 4 * self._longest + 256:
-            self.encoded.clear()
-            self.decoded.clear()
-        self.encoded[mark] = self.decoded[id(template.json)] = template
+    def add_item(self, fingerprint: bytes, item: CachedItem, list_length: int) -> None:
+        """Keep an item of a list. The cache grows with the lists, so that no chat is too long for it."""
+        self._longest_list = max(self._longest_list, list_length)
+        if len(self.by_json_id) > _LISTS_KEPT * self._longest_list + _SPARE_ITEMS:
+            self.by_fingerprint.clear()
+            self.by_json_id.clear()
+        self.by_fingerprint[fingerprint] = self.by_json_id[id(item.json)] = item

@@ -1,4 +1,4 @@
-"""Errors inside the codec. They gather their path on the way out."""
+"""Naming a user's class in a file, and finding it again without importing what the file names."""
 
 from __future__ import annotations
 
@@ -12,7 +12,14 @@ from .._core.errors import UsageError
 from .base import MissingFault, name_of
 from .registry import stock_class
 
-# Classes made inside a function can be found in no module.
+# Our own public classes that are stored under another name than they have. A node may return one, and call keys
+# hash the stored name, so that never changes when the class moves.
+_STORED_NAMES = {
+    "repo_checkpointer._maintenance.retention:RetentionResult": "repo_checkpointer._upkeep.retention:RetentionResult",
+}
+_CURRENT_NAMES = {stored: current for current, stored in _STORED_NAMES.items()}
+
+# The classes that this process has encoded. One that was made inside a function can be found in no module.
 _ENCODED: WeakValueDictionary[str, type] = WeakValueDictionary()
 
 
@@ -28,8 +35,26 @@ class UnloadedObject:
         return hash((self.tag, self.name))
 
 
+def remember(cls: type) -> str:
+    """The name to store for a class. From now on, this process can find the class by it."""
+    name = name_of(cls)
+    _ENCODED[name] = cls
+    return _STORED_NAMES.get(name, name)
+
+
+def current_name(stored_name: str) -> str:
+    """The name under which a stored class can be imported."""
+    return _CURRENT_NAMES.get(stored_name, stored_name)
+
+
 class Classes:
-    """The classes that may be rebuilt. With `standins`, a user's class decodes to a `Foreign`."""
+    """The classes that may be rebuilt.
+
+    Args:
+        types: Classes that the user named. They are always allowed, and are found even if they have moved.
+        allowlist: The only other classes that are allowed, as `(module, name)`. `None` allows any that is loaded.
+        standins: Decode each instance of a user's class to an `UnloadedObject`, for code that runs without them.
+    """
 
     def __init__(
         self, types: Iterable[type] = (), allowlist: frozenset[tuple[str, ...]] | None = None, *, standins: bool = False
@@ -37,33 +62,37 @@ class Classes:
         self.types = tuple(types)
         for cls in self.types:
             if not isinstance(cls, type):
-                raise UsageError(f"types= takes classes, and {cls!r} is not one.")
+                raise UsageError(
+                    f"types= takes classes, and {cls!r} is not one.", where="types=", fix="Pass the class itself."
+                )
         self._given = {name_of(cls): cls for cls in self.types}
         self._allowlist = allowlist
         self._standins = standins
 
-    def remember(self, cls: type) -> str:
-        _ENCODED[name := name_of(cls)] = cls
-        return name
-
-    def find(self, name: str) -> type | None:
-        """The class, or `None` if a stand-in is wanted."""
-        if cls := self._given.get(name) or stock_class(name):
+    def find(self, stored_name: str) -> type | None:
+        """The class of this name, or `None` if a stand-in is wanted. Raises `MissingFault` if neither will do."""
+        name = current_name(stored_name)
+        cls = self._given.get(name) or stock_class(name)
+        if cls:
             return cls
         if self._standins:
             return None
         module, _, qualname = name.partition(":")
-        cls = _loaded(module, qualname) or _ENCODED.get(name) or self._moved(qualname) or _nested(module, qualname)
+        cls = _in_module(module, qualname) or _ENCODED.get(name) or self._moved(qualname) or _nested(module, qualname)
         if cls is None and "[" in qualname:
+            # A generic model whose parameters this program has not used, such as `Page[int]`.
             return self.find(name.partition("[")[0])
         if cls is None:
             raise MissingFault(
                 f"is a {name}, and this program has not loaded that class",
                 f"Import {module} before reading, pass the class in RepoSaver(types=[...]), or migrate the value.",
             )
-        if not (self._allowlist is None or cls in self.types or (module, cls.__name__) in self._allowlist):
+        if not self._allows(cls, module) and not self._allows(cls, stored_name.partition(":")[0]):
             raise MissingFault(f"is a {name}, which is not on the allowlist", "Pass it in RepoSaver(types=[...]).")
         return cls
+
+    def _allows(self, cls: type, module: str) -> bool:
+        return self._allowlist is None or cls in self.types or (module, cls.__name__) in self._allowlist
 
     def _moved(self, qualname: str) -> type | None:
         """A class in `types=` that was stored from another module, such as `__main__`."""
@@ -71,16 +100,25 @@ class Classes:
         return _only(cls for cls in self.types if cls.__name__ == short)
 
 
-def _loaded(module: str, qualname: str) -> type | None:
-    # vars(), because getattr() lets a lazy module import something.
+def _in_module(module: str, qualname: str) -> type | None:
+    """A class of a module that is already loaded."""
     found: Any = sys.modules.get(module)
     for part in qualname.split("."):
+        # vars(), because getattr() lets a lazy module import something.
         found = vars(found).get(part) if hasattr(found, "__dict__") else None
     return found if isinstance(found, type) else None
 
 
 def _nested(module: str, qualname: str) -> type | None:
     """A class inside a function or a class. Other savers store only the last part of its name."""
+    return _only(
+        cls
+        for cls in _all_classes()
+        if qualname in (cls.__qualname__, cls.__name__) and getattr(cls, "__module__", None) == module
+    )
+
+
+def _all_classes() -> Iterable[type]:
     found: dict[int, type] = {}
     stack: list[type] = [object]
     while stack:
@@ -89,13 +127,10 @@ def _nested(module: str, qualname: str) -> type | None:
             if id(cls) not in found:
                 found[id(cls)] = cls
                 stack.append(cls)
-    return _only(
-        cls
-        for cls in found.values()
-        if qualname in (cls.__qualname__, cls.__name__) and getattr(cls, "__module__", None) == module
-    )
+    return found.values()
 
 
 def _only(classes: Iterable[type]) -> type | None:
+    """The one class among these. To pick from several would be a guess."""
     matches = list(classes)
     return matches[0] if len(matches) == 1 else None

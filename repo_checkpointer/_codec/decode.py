@@ -1,4 +1,4 @@
-"""JSON to Python. Every call returns fresh objects, because LangGraph changes them in place."""
+"""JSON to Python values. Every call returns fresh objects, because LangGraph changes them in place."""
 
 from __future__ import annotations
 
@@ -11,32 +11,45 @@ from .._core.json import TAG, Json, Record, brief
 from .._core.limits import MAX_ITEMS
 from .._core.secrets import SECRET, Vault
 from .._core.tags import PAIR_TAGS
-from . import objects, registry
+from . import registry
 from .base import RESTORE, CodecFault, MessageKind, MissingFault, PastLimitFault, build_model
 from .builtins import build_array, build_scalar
 from .cache import EncodeCache
 from .classes import Classes, UnloadedObject
+from .rebuild import rebuild
 from .registry import CODEC_BY_TAG, MESSAGE_BY_TAG, PACKAGE_BY_TAG
 
 _OBJECT_TAGS = ("enum", "model", "dataclass", "namedtuple", "subclass", "object")
 _NUMPY_BUILDERS: dict[str, Callable[..., Any]] = {"ndarray": build_array, "numpy": build_scalar}
 _CONTAINERS = (list, dict)
 _PART_TYPES = {"items": list, "shape": list, "unset": list, "fields": dict, "private": dict, "attributes": dict}
-_BYTES_AN_ITEM = 64
+_SECRET_ID = re.compile(r"[0-9a-f]{20}")
+# Changes can share one value many times over, so a small file can describe a huge one. This is twice the
+# encoder's limit, since tags' own keys and the bytes of text count here too.
+_MAX_DECODED_ITEMS = 2 * MAX_ITEMS
+_BYTES_PER_ITEM = 64
+_MAX_DIMENSIONS = 64
 
 
 class Decoder:
+    """Decodes one value.
+
+    The methods that call each other are kept few, because each takes a stack frame for every level of nesting.
+    """
+
     def __init__(self, vault: Vault, classes: Classes, cache: EncodeCache) -> None:
-        self._vault, self._classes, self._cache = vault, classes, cache
-        self._values = 0
+        self._vault = vault
+        self._classes = classes
+        self._cache = cache
+        self._item_count = 0
         self._in_secret = False
 
     def decode(self, value: Json) -> Any:
+        """The Python value that JSON stands for. Raises a `CodecFault` if there is none."""
         if type(value) not in _CONTAINERS:
             return value
-        # Changes can share one value many times over, so a small file can describe a huge one.
-        self._values += len(value)
-        if self._values > 2 * MAX_ITEMS:
+        self._item_count += len(value)
+        if self._item_count > _MAX_DECODED_ITEMS:
             raise _too_large()
         if type(value) is list:
             return self._list(value)
@@ -60,12 +73,14 @@ class Decoder:
             raise CodecFault(f"is not a valid {brief(tag)} value: {brief(value)} ({error})", RESTORE) from error
 
     def _list(self, value: list[Json]) -> list[Any]:
-        known, decode = self._cache.decoded.get, self.decode
+        """A list's items. This loop is most of the cost of reading a long chat, so it has its names in locals."""
+        cached = self._cache.by_json_id.get
+        decode = self.decode
         items: list[Any] = []
         try:
             for item in value:
-                template = known(id(item))
-                items.append(template.copy() if template else decode(item))
+                hit = cached(id(item))
+                items.append(hit.copy() if hit else decode(item))
         except CodecFault as fault:
             raise fault.at(len(items)) from fault.__cause__
         return items
@@ -81,6 +96,7 @@ class Decoder:
         return fields
 
     def _message(self, kind: MessageKind, value: Record) -> Any:
+        """A message, with the defaults that were left out. Fields that its class lacks become its extras."""
         given = self._fields(value)
         del given[TAG]
         names = set(given)
@@ -96,7 +112,9 @@ class Decoder:
         return build_model(kind.cls, fields, names, extra)
 
     def _tagged(self, tag: str, value: Record) -> Any:
+        """The value under any tag but a message's. A malformed one may raise any error."""
         if tag == "str":
+            # list.__iter__ refuses anything but a list.
             pieces = [self._piece(part) for part in list.__iter__(value["parts"])]
             self._count_bytes(sum(map(len, pieces)))
             return "".join(pieces)
@@ -119,19 +137,25 @@ class Decoder:
                 RESTORE,
             )
         name = parts.pop("class")
-        cls = self._classes.find(str.__str__(name))
-        return UnloadedObject(tag, name, parts) if cls is None else objects.build(tag, cls, parts)
+        cls = self._classes.find(str.__str__(name))  # That refuses anything but text.
+        return UnloadedObject(tag, name, parts) if cls is None else rebuild(tag, cls, parts)
 
     def _count_bytes(self, size: int) -> None:
-        self._values += size // _BYTES_AN_ITEM
-        if self._values > 2 * MAX_ITEMS:
+        self._item_count += size // _BYTES_PER_ITEM
+        if self._item_count > _MAX_DECODED_ITEMS:
             raise _too_large()
 
     def _piece(self, part: Json) -> Any:
-        return part if type(part) is str else chr(part) if type(part) is int else self._reveal(part)
+        """One piece of a text: text, the number of a lone surrogate, or a reference to a secret."""
+        if type(part) is str:
+            return part
+        if type(part) is int:
+            return chr(part)
+        return self._reveal(part)
 
     def _reveal(self, reference: Record) -> Any:
-        if not re.fullmatch(r"[0-9a-f]{20}", reference[SECRET]):
+        """The secret that a reference names, or its placeholder."""
+        if not _SECRET_ID.fullmatch(reference[SECRET]):
             raise ValueError("that is no secret's id")
         if self._in_secret:
             raise ValueError("a secret holds no other")
@@ -142,23 +166,29 @@ class Decoder:
             self._in_secret = False
 
     def _secret(self, name: str, secret: Any) -> Any:
+        """A secret in the class that held it, such as `SecretStr`."""
         cls: Any = self._classes.find(name)
         if cls is None:
             return UnloadedObject("secret", name, {"value": secret})
         if not callable(getattr(cls, "get_secret_value", None)):
             raise MissingFault(f"was stored as a secret, which {name} is not", "Migrate the value.")
-        return cls(secret.encode() if cls.__name__ == "SecretBytes" and type(secret) is str else secret)
+        if cls.__name__ == "SecretBytes" and type(secret) is str:
+            secret = secret.encode()  # A placeholder is text.
+        return cls(secret)
 
 
 def _check_parts(tag: str, parts: dict[str, Any]) -> None:
-    """Builders loop over these, and a `range` in a list's place would keep them busy for ever."""
+    """Refuse parts of the wrong type.
+
+    Builders loop over them, and a `range` in a list's place would keep them busy for ever.
+    """
     for name in parts.keys() & _PART_TYPES.keys():
         if type(parts[name]) is not _PART_TYPES[name]:
             raise TypeError(f"{name} must be a {_PART_TYPES[name].__name__}")
     if tag in PAIR_TAGS and any(type(pair) is not list for pair in parts["items"]):
         raise TypeError("each item must be a list of a key and a value")
     shape = parts.get("shape", ())
-    if len(shape) > 64 or any(type(length) is not int for length in shape):
+    if len(shape) > _MAX_DIMENSIONS or any(type(length) is not int for length in shape):
         raise TypeError("the shape must be a few whole numbers")
 
 

@@ -1,4 +1,4 @@
-"""Python to JSON."""
+"""Python values to JSON, with their secrets moved to the vault."""
 
 from __future__ import annotations
 
@@ -11,77 +11,99 @@ from typing import Any, NamedTuple
 
 from .._core.json import TAG, Json, Record, dumps
 from .._core.limits import MAX_ITEMS, MAX_NESTING, MAX_VALUE_BYTES
-from .._core.secrets import SECRET, Scanner, Vault, may_be_named_secret, names_secret
+from .._core.secrets import SECRET, Found, Scanner, Vault, may_be_named_secret, names_secret
 from . import objects, registry
-from .base import CodecFault, MessageKind
+from .base import CodecFault, MessageKind, PastLimitFault
 from .builtins import Verbatim, array_parts
-from .cache import CachedItem, EncodeCache, fingerprint
-from .classes import Classes, UnloadedObject
+from .cache import MARSHAL_VERSION, CachedItem, EncodeCache, fingerprint
+from .classes import UnloadedObject, remember
 from .registry import CODEC_BY_CLASS, MESSAGE_BY_CLASS, REFUSALS
 
 _SURROGATE = re.compile("([\ud800-\udfff])")
-_MEMO_DICTS_FROM = 8
-_SMALL = 1 << 30
-_WORD = 40
-_LONG_TEXT = 16 << 10
+# Numbers outside this range get a tag, since few JSON readers could hold them.
+_MIN_INT = -(1 << 63)
+_MAX_INT = (1 << 64) - 1
+# Within this, Python compares numbers at its quickest.
+_SMALL_INT = 1 << 30
+_MAX_WORD_LENGTH = 40
+_MIN_LONG_TEXT = 16 << 10
+# The dicts of a shorter list are not worth caching.
+_MIN_CACHED_LIST = 8
 
 
-class _Named(NamedTuple):
+class _NamedSecret(NamedTuple):
     """Text that the key above it shows to be a secret."""
 
     text: str
 
 
 class Encoder:
-    """Encodes one value. Containers are copied before they are walked, since a node may be changing them."""
+    """Encodes one value. Without a `vault`, secrets stay in it.
 
-    def __init__(self, vault: Vault | None, scanner: Scanner, classes: Classes, cache: EncodeCache) -> None:
-        self._vault, self._scanner, self._classes, self._cache = vault, scanner, classes, cache
-        self._tagged = 0
-        self._values = 0
+    Containers are copied before they are walked, since a node may be changing them. The methods that call each
+    other are kept few, because each takes a stack frame for every level of nesting.
+    """
+
+    def __init__(self, vault: Vault | None, scanner: Scanner, cache: EncodeCache) -> None:
+        self._vault = vault
+        self._scanner = scanner
+        self._cache = cache
+        self._tagged_count = 0
+        self._item_count = 0
 
     def encode(self, value: Any, depth: int) -> Json:
+        """The JSON of a value that is `depth` containers deep. Past the limit, this raises `RecursionError`."""
         cls = type(value)
         if cls is str:
             return self._text(value)
         if value is None or cls is bool:
             return value
-        if (cls is int and -(1 << 63) <= value < 1 << 64) or (cls is float and math.isfinite(value)):
+        if (cls is int and _MIN_INT <= value <= _MAX_INT) or (cls is float and math.isfinite(value)):
             return value
         if depth >= MAX_NESTING:
             raise RecursionError
         if cls is list:
             return self._list(value, depth + 1)
-        if cls is dict and TAG not in value and (fields := self._fields(value, depth + 1)) is not None:
-            return fields
+        if cls is dict and TAG not in value:
+            fields = self._fields(value, depth + 1)
+            if fields is not None:
+                return fields
         kind = MESSAGE_BY_CLASS.get(cls)
         if kind is None and cls not in CODEC_BY_CLASS:
             registry.load_for_class(cls)
             kind = MESSAGE_BY_CLASS.get(cls)
-        if kind and (message := self._message(kind, value, depth + 1)):
-            return message
-        self._tagged += 1
-        return self._other(value, depth)
+        if kind:
+            message = self._message(kind, value, depth + 1)
+            if message:
+                return message
+        self._tagged_count += 1
+        return self._tagged(value, depth)
 
     def _text(self, text: str) -> Json:
-        if len(text) <= _WORD:
+        """As `_scan`, but remembering short texts, which recur, and long ones, which are slow."""
+        if len(text) <= _MAX_WORD_LENGTH:
             if text in self._cache.plain_words:
                 return text
-            if (json := self._scan(text)) is text and not names_secret(text):
-                self._cache.add_word(text)
-        elif len(text) < _LONG_TEXT:
             json = self._scan(text)
-        elif (json := self._cache.long_texts.get(text)) is None:
-            self._cache.add_long_text(text, json := self._scan(text))
+            if json is text and not names_secret(text):
+                self._cache.add_word(text)
+            return json
+        if len(text) < _MIN_LONG_TEXT:
+            return self._scan(text)
+        json = self._cache.long_texts.get(text)
+        if json is None:
+            json = self._scan(text)
+            self._cache.add_long_text(text, json)
         return json
 
     def _scan(self, text: str) -> Json:
+        """The text itself, or its pieces under a tag if it holds a secret or a lone surrogate."""
         if len(text) > MAX_VALUE_BYTES:
-            raise CodecFault(f"is past the limit of {MAX_VALUE_BYTES >> 20} MB for one value", "Store a path to it.")
+            raise _too_many_bytes()
         vault = self._vault
         secrets = self._scanner.find(text) if vault else []
-        if vault and vault.missing and (kept := vault.placeholders(text)):
-            secrets = sorted(kept + [s for s in secrets if all(s.end <= k.start or k.end <= s.start for k in kept)])
+        if vault and vault.missing:
+            secrets = _with_placeholders(secrets, vault.placeholders(text))
         if not secrets and (text.isascii() or not _SURROGATE.search(text)):
             return text
         parts: list[Json] = []
@@ -94,74 +116,85 @@ class Encoder:
         return {TAG: "str", "parts": parts + _split_surrogates(text[position:])}
 
     def _hide(self, secret: Any) -> str:
+        """Put a secret in the vault, and return its id."""
         assert self._vault
-        return self._vault.name(Encoder(None, self._scanner, self._classes, EncodeCache()).encode(secret, 0))
+        return self._vault.name(Encoder(None, self._scanner, EncodeCache()).encode(secret, 0))
 
-    def _count(self, size: int) -> None:
-        self._values += size
-        if self._values > MAX_ITEMS:
-            raise CodecFault(f"is past the limit of {MAX_ITEMS:,} items in one value", "Store a path to it.")
+    def _count(self, items: int) -> None:
+        self._item_count += items
+        if self._item_count > MAX_ITEMS:
+            raise PastLimitFault(f"is past the limit of {MAX_ITEMS:,} items in one value", "Store a path to it.")
 
     def _list(self, value: list[Any], depth: int) -> list[Json]:
+        """A list's JSON, in which unchanged messages and dicts come from the cache.
+
+        This loop is most of the cost of saving a long chat, so it has its names in locals and `fingerprint` inlined.
+        """
         self._count(len(value))
-        known, is_message, mark_of = self._cache.encoded, MESSAGE_BY_CLASS, marshal.dumps
-        memo_dicts = len(value) >= _MEMO_DICTS_FROM
+        cached = self._cache.by_fingerprint
+        message_classes = MESSAGE_BY_CLASS
+        to_bytes = marshal.dumps
+        caches_dicts = len(value) >= _MIN_CACHED_LIST
         items: list[Json] = []
         try:
             for item in value[:]:
                 cls = type(item)
-                if cls in is_message and not item.__pydantic_extra__:
+                if cls in message_classes and not item.__pydantic_extra__:
                     fields = item.__dict__
-                elif cls is dict and memo_dicts:
+                elif cls is dict and caches_dicts:
                     fields = item
                 else:
                     items.append(self.encode(item, depth))
                     continue
-                # fingerprint(), inlined: this loop is most of the cost of saving a long chat.
                 try:
-                    mark = mark_of(fields, 2)
+                    before = to_bytes(fields, MARSHAL_VERSION)
                 except ValueError:
                     items.append(self.encode(item, depth))
                     continue
-                hit = known.get(mark)
+                hit = cached.get(before)
                 if hit and hit.cls is cls:
                     items.append(hit.json)
                     continue
-                tagged = self._tagged
+                tagged_count = self._tagged_count
                 items.append(self.encode(item, depth))
                 # A fingerprint cannot tell bytes from other buffers, so only untagged content is kept.
-                if tagged == self._tagged:
-                    template = CachedItem(cls, fields, items[-1])
-                    if fingerprint(fields) == mark:
-                        self._cache.add(mark, template, len(value))
+                if tagged_count == self._tagged_count:
+                    entry = CachedItem(cls, fields, items[-1])
+                    if fingerprint(fields) == before:  # Else a node changed it meanwhile.
+                        self._cache.add_item(before, entry, len(value))
         except CodecFault as fault:
             raise fault.at(len(items)) from None
         return items
 
     def _fields(self, value: dict[Any, Any], depth: int) -> Record | None:
-        """`None` if a key cannot be a JSON key."""
+        """A dict as a JSON object, or `None` if one of its keys cannot be a JSON key."""
         self._count(len(value))
-        fields, words = value.copy(), self._cache.plain_words
+        fields = value.copy()
+        plain_words = self._cache.plain_words
         for key in fields:
             if type(key) is not str:
                 return None
-            if key not in words:
+            if key not in plain_words:
                 if type(self._text(key)) is not str:
                     return None
-                fields[key] = self._under(key, fields[key])
+                fields[key] = self._mark_if_secret(key, fields[key])
         try:
             for key, item in fields.items():
-                if item is not None and not (type(item) is int and -_SMALL < item < _SMALL):
+                if item is not None and not (type(item) is int and -_SMALL_INT < item < _SMALL_INT):
                     fields[key] = self.encode(item, depth)
         except CodecFault as fault:
             raise fault.at(key) from None
         return fields
 
-    def _under(self, key: Any, item: Any) -> Any:
-        return _Named(item) if self._vault and may_be_named_secret(item) and names_secret(key) else item
+    def _mark_if_secret(self, key: Any, item: Any) -> Any:
+        if self._vault and may_be_named_secret(item) and names_secret(key):
+            return _NamedSecret(item)
+        return item
 
     def _message(self, kind: MessageKind, message: Any, depth: int) -> Record | None:
-        defaults, extra = kind.defaults, message.__pydantic_extra__ or {}
+        """A message under its short tag, or `None` if it would not come back the same from that."""
+        defaults = kind.defaults
+        extra = message.__pydantic_extra__ or {}
         if TAG in extra or not message.__dict__.keys() >= defaults.keys():
             return None
         fields = {
@@ -173,11 +206,12 @@ class Encoder:
         encoded = self._fields(fields | extra, depth)
         return None if encoded is None else {TAG: kind.tag, **encoded}
 
-    def _other(self, value: Any, depth: int) -> Json:
+    def _tagged(self, value: Any, depth: int) -> Json:
+        """Any value that JSON lacks. The order matters: a numpy string is a `str` too, and so may a secret be."""
         cls = type(value)
         if cls is Verbatim:
             return value.text
-        if cls is _Named:
+        if cls is _NamedSecret:
             return {TAG: "str", "parts": [{SECRET: self._hide(value.text)}]}
         if isinstance(value, BaseException):
             return self._text(repr(value))
@@ -185,44 +219,50 @@ class Encoder:
         if numpy and isinstance(value, numpy.ndarray | numpy.generic):
             tag, parts = array_parts(numpy, value)
         elif self._vault and callable(getattr(cls, "get_secret_value", None)):
-            return self._secret(self._classes.remember(cls), value.get_secret_value())
+            return self._secret(remember(cls), value.get_secret_value())
         elif isinstance(value, str) and not isinstance(value, enum.Enum):
             return self._text("".join(str.__iter__(value)))
         elif cls is UnloadedObject and value.tag == "secret":
             return self._secret(value.name, value.parts["value"])
         else:
             tag, parts = self._take_apart(value, depth)
+
         if tag == "bytes" and len(value) > MAX_VALUE_BYTES:
-            raise CodecFault(f"is past the limit of {MAX_VALUE_BYTES >> 20} MB for one value", "Store a path to it.")
+            raise _too_many_bytes()
         if tag in ("dict", "ordered_dict", "defaultdict"):
-            parts["items"] = [[key, self._under(key, item)] for key, item in parts["items"]]
-        encoded = {TAG: tag}
+            parts["items"] = [[key, self._mark_if_secret(key, item)] for key, item in parts["items"]]
+        encoded: Record = {TAG: tag}
         for name, part in parts.items():
+            # A tag's own lists and dicts are no level of the user's nesting, and no step of a path.
+            is_tags_own = name in ("items", "fields") or type(part) is Verbatim
             try:
-                # A tag's own lists and dicts are no level of the user's nesting.
-                inner = depth if name in ("items", "fields") or type(part) is Verbatim else depth + 1
-                encoded[name] = self.encode(part, inner)
+                encoded[name] = self.encode(part, depth if is_tags_own else depth + 1)
             except CodecFault as fault:
-                raise (fault if name in ("items", "fields", "value") else fault.at(name)) from None
+                if name not in ("items", "fields", "value"):
+                    fault.at(name)
+                raise fault from None
         if tag in ("set", "frozenset"):
-            encoded["items"] = sorted(encoded["items"], key=dumps)  # type: ignore[assignment]
+            encoded["items"] = sorted(encoded["items"], key=dumps)
         return encoded
 
     def _take_apart(self, value: Any, depth: int) -> tuple[str, dict[str, Any]]:
+        """A value's tag, and its parts, which are still to be encoded."""
         cls = type(value)
-        if codec := CODEC_BY_CLASS.get(cls):
+        codec = CODEC_BY_CLASS.get(cls)
+        if codec:
             return codec.tag, codec.parts(value)
         if cls is UnloadedObject:
             return value.tag, {"class": value.name, **value.parts}
         if cls in REFUSALS:
             raise CodecFault(*REFUSALS[cls])
-        if tag := objects.tag_for(cls):
-            parts = objects.parts_of(tag, value, lambda item: self._can_encode(item, depth + 1))
-            return tag, {"class": self._classes.remember(cls), **parts}
-        raise CodecFault(
-            f"is a {cls.__module__}.{cls.__qualname__}, which cannot be stored",
-            "Use plain data, a dataclass or a pydantic model, or pass a serializer as RepoSaver(serde=...).",
-        )
+        tag = objects.tag_for(cls)
+        if tag is None:
+            raise CodecFault(
+                f"is a {cls.__module__}.{cls.__qualname__}, which cannot be stored",
+                "Use plain data, a dataclass or a pydantic model, or pass a serializer as RepoSaver(serde=...).",
+            )
+        parts = objects.parts_of(tag, value, lambda item: self._can_encode(item, depth + 1))
+        return tag, {"class": remember(cls), **parts}
 
     def _can_encode(self, value: Any, depth: int) -> bool:
         try:
@@ -231,14 +271,31 @@ class Encoder:
             return False
         return True
 
-    def _secret(self, name: str, secret: Any) -> Record:
+    def _secret(self, class_name: str, secret: Any) -> Record:
+        """An object such as a `SecretStr`. If it holds just a placeholder, it keeps the id that that stands for."""
         assert self._vault
         text = secret.decode("latin-1") if type(secret) is bytes else secret
-        kept = self._vault.placeholders(text) if self._vault.missing and type(text) is str else []
-        secret_id = kept[0].what if kept and kept[0][:2] == (0, len(text)) else self._hide(secret)
-        return {TAG: "secret", "class": name, SECRET: secret_id}
+        if self._vault.missing and type(text) is str:
+            for start, end, secret_id in self._vault.placeholders(text):
+                if (start, end) == (0, len(text)):
+                    return {TAG: "secret", "class": class_name, SECRET: secret_id}
+        return {TAG: "secret", "class": class_name, SECRET: self._hide(secret)}
+
+
+def _with_placeholders(secrets: list[Found], placeholders: list[Found]) -> list[Found]:
+    """Both kinds of match, in order. A secret that overlaps a placeholder gives way to it."""
+    apart = [
+        secret
+        for secret in secrets
+        if all(secret.end <= other.start or other.end <= secret.start for other in placeholders)
+    ]
+    return sorted(placeholders + apart)
 
 
 def _split_surrogates(text: str) -> list[Json]:
-    """JSON readers disagree about lone surrogates, so they are stored as numbers."""
+    """Text in pieces, with each lone surrogate as a number, because JSON readers disagree about those."""
     return [ord(piece) if i % 2 else piece for i, piece in enumerate(_SURROGATE.split(text)) if piece]
+
+
+def _too_many_bytes() -> CodecFault:
+    return PastLimitFault(f"is past the limit of {MAX_VALUE_BYTES >> 20} MB for one value", "Store a path to it.")

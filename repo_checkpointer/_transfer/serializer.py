@@ -24,6 +24,7 @@ from pydantic import BaseModel, ValidationError
 from .._codec import Classes, UnloadedObject
 from .._codec.base import name_of
 from .._codec.builtins import build_array
+from .._codec.classes import current_name
 from .._codec.langchain import channel_types, message_kinds
 from .._core.errors import CorruptionError, MissingError
 
@@ -123,7 +124,7 @@ def _build(code: int, content: Any) -> Any:
 
 
 def _ext(code: int, name: str, *content: Any) -> ormsgpack.Ext:
-    module, _, qualname = name.partition(":")
+    module, _, qualname = current_name(name).partition(":")
     outer, bracket, parameters = qualname.partition("[")
     short = outer.rpartition(".")[2] + bracket + parameters
     return ormsgpack.Ext(code, _OFFICIAL.dumps_typed([module, short, *content])[1])
