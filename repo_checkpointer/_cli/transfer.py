@@ -23,35 +23,43 @@ thread_option = click.option(
 
 
 def copy_and_report(thread_ids: Sequence[str], copy: Callable[[str], CopyResult], verb: str, *, as_json: bool) -> None:
-    """Exits with 1 if a thread could not be copied."""
-    outcomes = [copy(thread_id) for thread_id in progress(thread_ids, f"{verb}ing", len(thread_ids))]
-    failed = [outcome for outcome in outcomes if outcome.error]
+    """Copy each thread and say how it went. Exits with 1 if one could not be copied."""
+    results = [copy(thread_id) for thread_id in progress(thread_ids, f"{verb}ing", len(thread_ids))]
     if as_json:
-        echo_json(
-            [
-                {
-                    "thread_id": name,
-                    "checkpoints": added,
-                    "changed": changed,
-                    "notes": notes,
-                    "error": error and str(error),
-                }
-                for name, added, changed, notes, error in outcomes
-            ]
-        )
+        echo_json([_as_json(result) for result in results])
     else:
-        for outcome in outcomes:
-            for note in outcome.notes:
-                echo(f"Thread {outcome.thread_id!r}: {note}", err=True)
-            if outcome.error:
-                echo(str(outcome.error), err=True)
-        copied = [outcome for outcome in outcomes if outcome.is_changed and not outcome.error]
-        added = count(sum(outcome.checkpoints for outcome in copied), "checkpoint")
-        rest = {"already there": len(outcomes) - len(copied) - len(failed), "failed": len(failed)}
-        others = "".join(f" {number:,} {what}." for what, number in rest.items() if number)
-        echo(f"{verb}ed {count(len(copied), 'thread')} ({added}).{others}")
-    if failed:
+        _print_results(results, verb)
+    if any(result.error for result in results):
         raise SystemExit(1)
+
+
+def _as_json(result: CopyResult) -> dict[str, object]:
+    return {
+        "thread_id": result.thread_id,
+        "checkpoints": result.checkpoints,
+        "changed": result.is_changed,
+        "notes": result.notes,
+        "error": str(result.error) if result.error else None,
+    }
+
+
+def _print_results(results: Sequence[CopyResult], verb: str) -> None:
+    """Each thread's notes and error, and then the totals."""
+    for result in results:
+        for note in result.notes:
+            echo(f"Thread {result.thread_id!r}: {note}", err=True)
+        if result.error:
+            echo(str(result.error), err=True)
+    copied = [result for result in results if result.is_changed and not result.error]
+    failed = sum(1 for result in results if result.error)
+    unchanged = len(results) - len(copied) - failed
+    added = sum(result.checkpoints for result in copied)
+    totals = f"{verb}ed {count(len(copied), 'thread')} ({count(added, 'checkpoint')})."
+    if unchanged:
+        totals += f" {unchanged:,} already there."
+    if failed:
+        totals += f" {failed:,} failed."
+    echo(totals)
 
 
 @click.command("import")
@@ -80,16 +88,19 @@ def import_command(
     SOURCE is SqliteSaver's file, or PostgresSaver's database as postgresql://... It is only read, and your classes
     are not needed. Run it again after a kill, or to pick up what the source has added.
     """
-    from .._transfer.ends import RepoSaverAdapter, end_for
+    # These load LangGraph, which the other commands do without.
+    from .._transfer.adapters import RepoSaverAdapter, adapter_for
     from .._transfer.official import open_official, standin_saver
-    from .._transfer.threads import chosen, copy_one
+    from .._transfer.threads import copy_one, threads_to_copy
 
     with (
         open_official(source, is_source=True) as theirs,
         standin_saver(context.open(), private=private, state_version=state_version) as ours,
     ):
-        ends = end_for(theirs, is_source=True), RepoSaverAdapter(ours)
-        copy_and_report(chosen(*ends, thread_ids or None), partial(copy_one, *ends), "Import", as_json=as_json)
+        source_adapter = adapter_for(theirs, is_source=True)
+        target_adapter = RepoSaverAdapter(ours)
+        names = threads_to_copy(source_adapter, target_adapter, thread_ids or None)
+        copy_and_report(names, partial(copy_one, source_adapter, target_adapter), "Import", as_json=as_json)
 
 
 @click.command("export")
@@ -103,12 +114,12 @@ def export_command(context: Context, target: str, thread_ids: tuple[str, ...], a
     TARGET is a file for SqliteSaver, or a database for PostgresSaver as postgresql://... Secrets and private channels
     are written there in clear, and the ledger stays here. To stay with RepoSaver on a database, use `move`.
     """
-    from .._transfer.ends import end_for
+    from .._transfer.adapters import adapter_for
     from .._transfer.official import export_thread, open_official
 
     names = list(dict.fromkeys(context.thread(name).id for name in thread_ids)) or list(context.store.thread_ids())
     with open_official(target, is_source=False) as theirs:
-        export = partial(export_thread, context.store, end_for(theirs, is_source=False))
+        export = partial(export_thread, context.store, adapter_for(theirs, is_source=False))
         copy_and_report(names, export, "Export", as_json=as_json)
 
 
@@ -122,7 +133,8 @@ def move_command(context: Context, target: str, as_json: bool) -> None:
     TARGET is a folder, sqlite:///FILE or postgresql://... The ledger, secrets and documents go too, and the copy is
     checked. Stop the workers first. The old store is left for you to remove. Run it again after a kill.
     """
-    old, new = context.store.storage, open_storage(target)
+    old = context.store.storage
+    new = open_storage(target)
     written = copy_store(old, new, progress=lambda names: progress(names, "Copying", len(names)))
     if as_json:
         echo_json({"source": old.location, "target": new.location, "written": written})

@@ -21,14 +21,19 @@ from .._core.migrations import Migrations
 from .._langgraph.saver import RepoSaver
 from .._store.store import Store
 from .._threads.thread import open_thread
-from .ends import RepoSaverAdapter, SaverAdapter
+from .adapters import RepoSaverAdapter, SaverAdapter
 from .serializer import StandinSerializer
 from .threads import CopyResult, copy_one
 
 Saver = BaseCheckpointSaver[Any]
 
+_SQLITE_TIMEOUT_SECONDS = 60
+# A SQLite file's header has 2 at this offset if it is in WAL mode.
+_WAL_OFFSET = 18
+_TRY_AGAIN = "Mend the cause, then run the command again."
 
-class _Pinned(Migrations):
+
+class _PinnedVersion(Migrations):
     """A state version with no steps: state is copied as it is, and never passed off as another version."""
 
     def __init__(self, version: int) -> None:
@@ -41,13 +46,14 @@ class _Pinned(Migrations):
 
 
 def standin_saver(store: Store, *, private: Iterable[str] = (), state_version: int = 1) -> RepoSaver:
-    saver = RepoSaver(store.storage, private=private, migrations=_Pinned(state_version))  # type: ignore[arg-type]
+    """A saver that needs none of the user's classes or migrations, and takes all state to be of `state_version`."""
+    saver = RepoSaver(store.storage, private=private, migrations=_PinnedVersion(state_version))  # type: ignore[arg-type]
     saver._settings = dataclasses.replace(saver._settings, standins=True)
     return saver
 
 
 def export_thread(store: Store, target: SaverAdapter, thread_id: str) -> CopyResult:
-    """In the state version of its latest checkpoint."""
+    """Copy one of our threads to another saver, in the state version of its latest checkpoint."""
     try:
         head = open_thread(store, thread_id).read(lambda history: history.latest())
     except (ConflictError, CorruptionError, VersionError) as error:
@@ -57,41 +63,52 @@ def export_thread(store: Store, target: SaverAdapter, thread_id: str) -> CopyRes
 
 
 def open_official(location: str, *, is_source: bool) -> AbstractContextManager[Saver]:
-    """A source is opened so that it cannot be written."""
+    """Open the official saver at a file's path or a URL. A source is opened so that it cannot be written."""
     if re.match(r"postgres(?:ql)?(?:\+\w+)?://", location, re.IGNORECASE):
         return _postgres(location, is_source)
     if re.match(r"sqlite(?:\+\w+)?://", location, re.IGNORECASE):
         return _sqlite(unquote(open_storage(location).location.removeprefix("sqlite:///")), is_source)
     if not location or re.search(r"://|(?:^|\s)(?:host|dbname|password)\s*=", location):
-        raise UsageError("Name SqliteSaver's file, or PostgresSaver's database as postgresql://HOST/DATABASE.")
+        # The location is not shown, since it may hold a password.
+        raise UsageError(
+            "This is neither a file nor a URL of SQLite or PostgreSQL.",
+            where="The source" if is_source else "The target",
+            fix="Name SqliteSaver's file, or PostgresSaver's database as postgresql://HOST/DATABASE.",
+        )
     return _sqlite(real_path(location), is_source)
 
 
-def _needs(extra: str, error: ImportError) -> UsageError:
+def _needs_extra(extra: str, error: ImportError) -> UsageError:
     return UsageError(
-        f'This needs the {extra} extra ({error}). In your clone of repo-checkpointer, run: pip install ".[{extra}]"'
+        f"This needs the {extra} extra ({error}).",
+        where=f"the {extra} extra",
+        fix=f'In your clone of repo-checkpointer, run: pip install ".[{extra}]"',
     )
 
 
 def _not_official(where: str, saver: str, *, is_ours: bool) -> UsageError:
-    way_out = f"It is a store of ours. Copy it with: {command('move')}" if is_ours else "Check the location."
-    return UsageError(f"{where} does not hold the tables of {saver}. {way_out}")
+    fix = f"It is a store of ours. Copy it with: {command('move')}" if is_ours else "Check the location."
+    return UsageError(f"{where} does not hold the tables of {saver}.", where=where, fix=fix)
 
 
 @contextmanager
 def _sqlite(path: str, is_source: bool) -> Iterator[Saver]:
+    """`SqliteSaver` on a file. A target that is missing is made."""
     try:
         from langgraph.checkpoint.sqlite import SqliteSaver
     except ImportError as error:
-        raise _needs("sqlite", error) from error
+        raise _needs_extra("sqlite", error) from error
     if os.path.isdir(path):
-        raise UsageError(f"{path} is a folder, not SqliteSaver's file. To copy a store, use: {command('move')}")
+        raise UsageError(
+            f"{path} is a folder, not SqliteSaver's file.", where=path, fix=f"To copy a store, use: {command('move')}"
+        )
     if is_source and not os.path.exists(path):
-        raise UsageError(f"There is no file {path}. Name the file that SqliteSaver wrote.")
+        raise UsageError(f"There is no file {path}.", where=path, fix="Name the file that SqliteSaver wrote.")
     try:
         if not os.path.exists(path):
             Path(path).touch(0o600)  # Secrets are in clear there.
-        with closing(_read_only(path) if is_source else sqlite3.connect(path, timeout=60)) as connection:
+        connection = _read_only(path) if is_source else sqlite3.connect(path, timeout=_SQLITE_TIMEOUT_SECONDS)
+        with closing(connection):
             tables = {row[0] for row in connection.execute("SELECT name FROM sqlite_master")}
             if (is_source or TABLE in tables) and not {"checkpoints", "writes"} <= tables:
                 raise _not_official(path, "SqliteSaver", is_ours=TABLE in tables)
@@ -99,27 +116,32 @@ def _sqlite(path: str, is_source: bool) -> Iterator[Saver]:
     except StorageError:
         raise
     except (sqlite3.Error, OSError) as error:
-        raise StorageError(f"{path}: {error}. Mend the cause, then run the command again.") from error
+        raise StorageError(f"{error}.", where=path, fix=_TRY_AGAIN) from error
 
 
 def _read_only(path: str) -> sqlite3.Connection:
-    """Even a read-only connection leaves -wal and -shm files beside a closed file in WAL mode, and needs to write them.
+    """Connect to a SQLite file without writing in it or beside it.
 
+    Even a read-only connection leaves -wal and -shm files beside a closed file in WAL mode, and needs to write them.
     So such a file is read as immutable, and watched: a program that opens it may make that untrue.
     """
-    uri, stamp = Path(path).as_uri(), _stamp(path)
+    uri = Path(path).as_uri()
+    stamp = _stamp(path)
     with open(path, "rb") as file:
-        is_wal = file.read(20)[18:19] == b"\2"
+        file.seek(_WAL_OFFSET)
+        is_wal = file.read(1) == b"\2"
     if not is_wal or os.path.exists(f"{path}-wal"):
-        return sqlite3.connect(f"{uri}?mode=ro", uri=True, timeout=60)
+        return sqlite3.connect(f"{uri}?mode=ro", uri=True, timeout=_SQLITE_TIMEOUT_SECONDS)
 
-    def unchanged(_: sqlite3.Cursor, row: tuple[Any, ...]) -> tuple[Any, ...]:
+    def row_if_unchanged(_: sqlite3.Cursor, row: tuple[Any, ...]) -> tuple[Any, ...]:
         if _stamp(path) != stamp:
-            raise StorageError(f"{path} was written to during the copy. Run the command again to copy the rest.")
+            raise StorageError(
+                f"{path} was written to during the copy.", where=path, fix="Run the command again to copy the rest."
+            )
         return row
 
     connection = sqlite3.connect(f"{uri}?mode=ro&immutable=1", uri=True)
-    connection.row_factory = unchanged
+    connection.row_factory = row_if_unchanged
     return connection
 
 
@@ -130,6 +152,7 @@ def _stamp(path: str) -> tuple[int, int]:
 
 @contextmanager
 def _postgres(url: str, is_source: bool) -> Iterator[Saver]:
+    """`PostgresSaver` on a database. A target is set up, and a source is read in one read-only transaction."""
     try:
         import psycopg
         from langgraph.checkpoint.postgres import PostgresSaver
@@ -138,7 +161,7 @@ def _postgres(url: str, is_source: bool) -> Iterator[Saver]:
 
         from .._backends.postgres_url import parse_address
     except ImportError as error:
-        raise _needs("postgres", error) from error
+        raise _needs_extra("postgres", error) from error
     address = parse_address(url)
     settings = dict(address.settings)
     if address.schema != "public":
@@ -158,4 +181,4 @@ def _postgres(url: str, is_source: bool) -> Iterator[Saver]:
                 raise _not_official(address.location, "PostgresSaver", is_ours=bool(found["ours"]))
             yield saver
     except psycopg.Error as error:
-        raise StorageError(f"{address.location}: {error}\nMend the cause, then run the command again.") from None
+        raise StorageError(f"{str(error).rstrip('.')}.", where=address.location, fix=_TRY_AGAIN) from None

@@ -3,145 +3,171 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple, NoReturn
+from dataclasses import dataclass, field
 
 from langgraph.checkpoint.base import CheckpointTuple
 
 from .._core.errors import ConflictError
 from .._threads.channels import RESUME
-from .._threads.history import History
-from .._threads.thread import open_thread
-from .ends import Key, RepoSaverAdapter, SaverAdapter, parent_of
-from .likeness import alike
-from .transcripts import pointers_of
-from .writes import NO_WRITES, TaskWrites, tasks_of
+from .adapters import CheckpointKey, RepoSaverAdapter, SaverAdapter, parent_of, thread_place
+from .serializer import alike
+from .translate import NO_WRITES, TaskWrites, transcript_pointers, writes_by_task
 
-_WAY_OUT = "Nothing of it was copied. Delete the one that you do not want, or copy into another store."
+_DIVERGED = "it has gone on differently in the source and in the target."
 
 
-class Plan(NamedTuple):
-    missing: set[Key]
-    amended: set[Key]
+@dataclass
+class CopyPlan:
+    """What to copy of one thread."""
+
+    missing: set[CheckpointKey] = field(default_factory=set)
+    amended: set[CheckpointKey] = field(default_factory=set)
     """Checkpoints that were edited in the source since they were copied."""
-    tasks: dict[Key, set[str]]
+    tasks: dict[CheckpointKey, set[str]] = field(default_factory=dict)
     """Tasks with new writes, in checkpoints that the target has."""
-    is_ahead: bool
+    is_target_ahead: bool = False
     """Whether the target has gone on by itself."""
     left_out: int = 0
+    """How many checkpoints the target lacks that are too old to be added."""
 
 
-def fetch(end: SaverAdapter, thread_id: str, key: Key) -> CheckpointTuple:
-    if (saved := end.get(thread_id, key)) is None:
-        raise ConflictError(f"its checkpoint {key.id} was deleted during the copy. Run the copy again.")
-    return saved
+def plan_copy(source: SaverAdapter, target: SaverAdapter, thread_id: str, keys: list[CheckpointKey]) -> CopyPlan:
+    """Compare a thread in two savers. `keys` are the source's. Raises `ConflictError` if neither continues the other."""
+    target_keys = target.keys(thread_id)
+    if not target_keys:
+        return CopyPlan(missing=set(keys))
+    return _Planner(source, target, thread_id).plan(keys, target_keys)
 
 
-def plan_for(source: SaverAdapter, target: SaverAdapter, thread_id: str, keys: list[Key]) -> Plan:
-    if not (held := target.keys(thread_id)):
-        return Plan(set(keys), set(), {}, False)
-    known, present = set(keys), set(held)
-    if not (shared := [key for key in keys if key in present]):
-        raise ConflictError(f"the target has another thread with this id. {_WAY_OUT}")
-    newest = max(key.id for key in shared)
-    latest = [key for key in held if not key.ns][-1:]
-    is_ahead = any(key not in known for key in latest) or any(key.id > newest for key in present - known)
+class _Planner:
+    """Compares a thread that both savers have."""
 
-    last = {key.ns: key for key in shared}
-    amended, tasks, asked_anew = set(), {}, {}
-    for key in shared:
-        theirs, ours = fetch(source, thread_id, key), fetch(target, thread_id, key)
-        is_last = key == last[key.ns]
-        there, here = tasks_of(theirs), tasks_of(ours)
-        newer, older = _newer_tasks(there, here, compare=is_last)
-        is_ahead |= older
-        if newer:
-            tasks[key] = newer
-        if is_last:
-            # A task that fails or asks again replaces its error or its question.
-            asked_anew[key] = {name for name in there.keys() & here.keys() if _is_replaced(there[name], here[name])}
-        if is_last and not _same_values(theirs, ours):
-            # Only a hand edit changes a checkpoint and keeps its id.
-            if _is_edited(target, thread_id, key):
-                is_ahead = True
-            elif not isinstance(target, RepoSaverAdapter) or _is_edited(source, thread_id, key):
-                amended.add(key)
-            else:
-                raise ConflictError(f"its checkpoint {key.id} has other values in the target. {_WAY_OUT}")
-            if is_ahead and _is_edited(source, thread_id, key):
-                _diverged()
+    def __init__(self, source: SaverAdapter, target: SaverAdapter, thread_id: str) -> None:
+        self._source = source
+        self._target = target
+        self._id = thread_id
+        self._plan = CopyPlan()
+        # A task that fails or asks again replaces its error or its question. Nothing tells which side's is newer.
+        self._replaced: dict[CheckpointKey, set[str]] = {}
 
-    missing, left_out = _missing(source, target, thread_id, keys, present)
-    if is_ahead and (missing or amended or tasks):
-        _diverged()
-    if not is_ahead:
-        tasks |= {key: names | tasks.get(key, set()) for key, names in asked_anew.items() if names}
-    return Plan(missing, amended, tasks, is_ahead, left_out)
+    def plan(self, keys: list[CheckpointKey], target_keys: list[CheckpointKey]) -> CopyPlan:
+        plan = self._plan
+        in_target = set(target_keys)
+        shared = [key for key in keys if key in in_target]
+        if not shared:
+            raise self._conflict("the target has another thread with this id.")
+        plan.is_target_ahead = _has_later_checkpoints(target_keys, shared)
 
+        last_shared = {key.ns: key for key in shared}
+        for key in shared:
+            self._compare(key, is_last=key == last_shared[key.ns])
+        self._find_missing(keys, in_target)
 
-def _missing(
-    source: SaverAdapter, target: SaverAdapter, thread_id: str, keys: list[Key], present: set[Key]
-) -> tuple[set[Key], int]:
-    """A log would take an older checkpoint for the latest, so those stay out, as after a prune."""
-    missing, left_out, passed = set(), set(), set()
-    for key in reversed(keys):
-        if key in present:
-            passed.add(key.ns)
-        elif key.ns in passed and isinstance(target, RepoSaverAdapter):
-            left_out.add(key)
+        if plan.is_target_ahead:
+            if plan.missing or plan.amended or plan.tasks:
+                raise self._conflict(_DIVERGED)
+            return plan
+        for key, names in self._replaced.items():
+            plan.tasks.setdefault(key, set()).update(names)
+        return plan
+
+    def _compare(self, key: CheckpointKey, *, is_last: bool) -> None:
+        """Compare a checkpoint that both have. Contents are compared only in each namespace's last."""
+        in_source = self._source.fetch(self._id, key)
+        in_target = self._target.fetch(self._id, key)
+        source_tasks = writes_by_task(in_source)
+        target_tasks = writes_by_task(in_target)
+        for name in source_tasks | target_tasks:
+            source_task = source_tasks.get(name, NO_WRITES)
+            target_task = target_tasks.get(name, NO_WRITES)
+            if is_last and not _start_alike(source_task, target_task):
+                raise self._conflict(_DIVERGED)
+            if is_last and _is_replaced(source_task, target_task):
+                self._replaced.setdefault(key, set()).add(name)
+            if _has_more(target_task, source_task):
+                self._plan.is_target_ahead = True
+            if _has_more(source_task, target_task):
+                self._plan.tasks.setdefault(key, set()).add(name)
+        if is_last and not _same_values(in_source, in_target):
+            self._find_edited_side(key)
+
+    def _find_edited_side(self, key: CheckpointKey) -> None:
+        """A checkpoint has other values on each side. Only a hand edit changes one and keeps its id."""
+        if self._target.is_edited(self._id, key):
+            self._plan.is_target_ahead = True
+        elif not isinstance(self._target, RepoSaverAdapter) or self._source.is_edited(self._id, key):
+            self._plan.amended.add(key)
         else:
-            missing.add(key)
-    for key in missing if left_out else ():
-        if (key.ns, parent_of(fetch(source, thread_id, key))) in left_out:
-            raise ConflictError(f"it went on from an older checkpoint, which the target lacks. {_WAY_OUT}")
-    return missing, len(left_out)
+            raise self._conflict(f"its checkpoint {key.id} has other values in the target.")
+        if self._plan.is_target_ahead and self._source.is_edited(self._id, key):
+            raise self._conflict(_DIVERGED)
+
+    def _find_missing(self, keys: list[CheckpointKey], in_target: set[CheckpointKey]) -> None:
+        """Find the checkpoints to add. A log would take an older one for the latest, so those stay out of ours."""
+        left_out = set()
+        namespaces_with_later = set()
+        for key in reversed(keys):
+            if key in in_target:
+                namespaces_with_later.add(key.ns)
+            elif key.ns in namespaces_with_later and isinstance(self._target, RepoSaverAdapter):
+                left_out.add(key)
+            else:
+                self._plan.missing.add(key)
+        self._plan.left_out = len(left_out)
+        if not left_out:
+            return
+        parents = ((key.ns, parent_of(self._source.fetch(self._id, key))) for key in self._plan.missing)
+        if any(parent in left_out for parent in parents):
+            raise self._conflict("it went on from an older checkpoint, which the target lacks.")
+
+    def _conflict(self, cause: str) -> ConflictError:
+        return ConflictError(
+            cause,
+            where=thread_place(self._id),
+            fix="Nothing of it was copied. Delete the one that you do not want, or copy into another store.",
+        )
 
 
-def _newer_tasks(theirs: dict[str, TaskWrites], ours: dict[str, TaskWrites], *, compare: bool) -> tuple[set[str], bool]:
-    """The tasks of which the source has more, and whether the target has more of any."""
-    newer, is_ahead = set(), False
-    for name in theirs | ours:
-        there, here = theirs.get(name, NO_WRITES), ours.get(name, NO_WRITES)
-        sides: list[tuple[Sequence[object], ...]] = [(there.regular, here.regular), (_answers(there), _answers(here))]
-        if compare and not all(alike(a, b) for first, second in sides for a, b in zip(first, second, strict=False)):
-            _diverged()
-        if any(len(a) < len(b) for a, b in sides) or here.special.keys() - there.special.keys():
-            is_ahead = True
-        if any(len(a) > len(b) for a, b in sides) or there.special.keys() - here.special.keys():
-            newer.add(name)
-    return newer, is_ahead
+def _has_later_checkpoints(target_keys: list[CheckpointKey], shared: list[CheckpointKey]) -> bool:
+    """Whether a checkpoint that only the target has is its latest, or is newer than all that both have."""
+    only_in_target = set(target_keys) - set(shared)
+    roots = [key for key in target_keys if not key.ns]
+    if roots and roots[-1] in only_in_target:
+        return True
+    newest_shared = max(key.id for key in shared)
+    return any(key.id > newest_shared for key in only_in_target)
 
 
-def _is_replaced(there: TaskWrites, here: TaskWrites) -> bool:
-    return not all(alike(there.special[c], here.special[c]) for c in there.special.keys() & here.special.keys())
-
-
-def _answers(task: TaskWrites) -> list[object]:
-    """Each answer to a task's questions is added to one list."""
+def _answers(task: TaskWrites) -> Sequence[object]:
+    """The answers to a task's questions. Each is added to one list."""
     answers = task.special.get(RESUME)
     return answers if type(answers) is list else []
 
 
-def _same_values(theirs: CheckpointTuple, ours: CheckpointTuple) -> bool:
-    # A copied transcript has an id of its own.
-    there, here = (
-        saved.checkpoint["channel_values"] | {channel: ref.head for channel, ref in pointers_of(saved).items()}
-        for saved in (theirs, ours)
-    )
-    return there.keys() == here.keys() and all(alike(value, here[channel]) for channel, value in there.items())
+def _start_alike(a: TaskWrites, b: TaskWrites) -> bool:
+    """Whether two copies of a task agree in their writes and their answers, as far as both go."""
+    return all(map(alike, a.regular, b.regular)) and all(map(alike, _answers(a), _answers(b)))
 
 
-def _is_edited(end: SaverAdapter, thread_id: str, key: Key) -> bool:
-    if not isinstance(end, RepoSaverAdapter):
-        return False
-    thread = open_thread(end.store, thread_id)
-
-    def is_edited(history: History) -> bool:
-        checkpoint = history.find(*key)
-        is_pending = checkpoint is history.latest() and thread.pending_edit(history)
-        return bool(is_pending or (checkpoint and checkpoint.state.record["kind"] == "edit"))
-
-    return thread.read(is_edited)
+def _has_more(a: TaskWrites, b: TaskWrites) -> bool:
+    """Whether the first copy of a task has a write or an answer that the second lacks."""
+    if len(a.regular) > len(b.regular) or len(_answers(a)) > len(_answers(b)):
+        return True
+    return bool(a.special.keys() - b.special.keys())
 
 
-def _diverged() -> NoReturn:
-    raise ConflictError(f"it has gone on differently in the source and in the target. {_WAY_OUT}")
+def _is_replaced(a: TaskWrites, b: TaskWrites) -> bool:
+    """Whether two copies of a task differ in a special write that both have."""
+    return not all(alike(a.special[channel], b.special[channel]) for channel in a.special.keys() & b.special.keys())
+
+
+def _same_values(a: CheckpointTuple, b: CheckpointTuple) -> bool:
+    first = _comparable_values(a)
+    second = _comparable_values(b)
+    return first.keys() == second.keys() and all(alike(value, second[channel]) for channel, value in first.items())
+
+
+def _comparable_values(saved: CheckpointTuple) -> dict[str, object]:
+    """A checkpoint's values, with just the length of each transcript, since a copied one has an id of its own."""
+    lengths = {channel: pointer.head for channel, pointer in transcript_pointers(saved).items()}
+    return saved.checkpoint["channel_values"] | lengths

@@ -4,20 +4,40 @@ from __future__ import annotations
 
 import copy
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from langgraph.checkpoint.base import BaseCheckpointSaver, ChannelVersions, Checkpoint, CheckpointTuple
 
 from .._codec.langchain import channel_types
-from .._core.errors import ConflictError, EncodingError, RepoCheckpointerError, StorageError, UsageError
-from . import transcripts
-from .calls import copy_calls
-from .ends import Key, RepoSaverAdapter, SaverAdapter, config_for, end_for, parent_of
-from .plan import Plan, fetch, plan_for
-from .versions import NOTHING_HELD, Held, with_numbers, with_text
-from .writes import batches, paths_of, tasks_of
+from .._core.errors import (
+    ConflictError,
+    EncodingError,
+    InDoubtError,
+    LeaseError,
+    RepoCheckpointerError,
+    StorageError,
+    UsageError,
+    reworded,
+    summary,
+)
+from .._ledger.call_log import rank
+from .adapters import CheckpointKey, RepoSaverAdapter, SaverAdapter, adapter_for, config_for, parent_of, thread_place
+from .plan import CopyPlan, plan_copy
+from .translate import (
+    NO_VERSIONS,
+    PointerPair,
+    TextVersions,
+    check_transcripts_fit,
+    task_paths,
+    transcript_pointers,
+    transcript_writes,
+    with_number_versions,
+    with_text_versions,
+    write_batches,
+    writes_by_task,
+)
 
 
 class CopyResult(NamedTuple):
@@ -25,7 +45,9 @@ class CopyResult(NamedTuple):
 
     thread_id: str
     checkpoints: int = 0
+    """How many were added."""
     is_changed: bool = False
+    """Whether anything was written to the target, if only a pending write."""
     notes: tuple[str, ...] = ()
     error: RepoCheckpointerError | None = None
 
@@ -37,7 +59,7 @@ def copy_threads(
     *,
     progress: Callable[[Sequence[str]], Iterable[str]] = iter,
 ) -> dict[str, int]:
-    """Copy threads with their whole history. Returns, by thread, how many checkpoints were added.
+    """Copy threads with their whole history from one saver to another.
 
     The source is only read. Run it again after a kill, or to pick up what the source has added. A thread that
     cannot be copied does not stop the others: its error is raised at the end.
@@ -47,165 +69,285 @@ def copy_threads(
         target: Any saver, set up for use.
         thread_ids: The threads to copy. By default, all.
         progress: Wraps the list of thread ids, as `tqdm` does.
+
+    Returns:
+        By thread, how many checkpoints were added.
+
+    Raises:
+        UsageError: The savers are the same, the source lacks a thread, or the target cannot hold a transcript.
+        ConflictError: The target has another history under a thread's id.
+        EncodingError: The target cannot store a value.
+        LeaseError: A worker holds the thread in the target, or one of its guarded calls is running.
+        InDoubtError: A guarded call is in doubt, and the target has no ledger.
+        StorageError: The disk or the database of a `RepoSaver` failed. This stops the copy at once.
+
+    Example:
+        ```python
+        with SqliteSaver.from_conn_string("checkpoints.db") as old:
+            copy_threads(old, RepoSaver(".checkpoints"))
+        ```
     """
-    ends = end_for(source, is_source=True), end_for(target, is_source=False)
-    added, errors = {}, []
-    for thread_id in progress(chosen(*ends, thread_ids)):
-        outcome = copy_one(*ends, thread_id)
-        added[thread_id] = outcome.checkpoints
-        errors += [outcome.error] if outcome.error else []
-        for note in outcome.notes:
-            warnings.warn(f"Thread {thread_id!r}: {note}", stacklevel=2)
-    for other in errors[1:]:
-        errors[0].add_note(str(other))
+    source_adapter = adapter_for(source, is_source=True)
+    target_adapter = adapter_for(target, is_source=False)
+    added = {}
+    errors = []
+    for thread_id in progress(threads_to_copy(source_adapter, target_adapter, thread_ids)):
+        result = copy_one(source_adapter, target_adapter, thread_id)
+        added[thread_id] = result.checkpoints
+        if result.error:
+            errors.append(result.error)
+        for note in result.notes:
+            warnings.warn(f"{thread_place(thread_id)}: {note}", stacklevel=2)
     if errors:
-        raise errors[0]
+        first, *others = errors
+        for other in others:
+            first.add_note(str(other))
+        raise first
     return added
 
 
-def chosen(source: SaverAdapter, target: SaverAdapter, thread_ids: Iterable[object] | None) -> list[str]:
-    places = {
-        end.store.storage.location if isinstance(end, RepoSaverAdapter) else id(end.saver) for end in (source, target)
-    }
-    if len(places) == 1:
-        raise UsageError("The source and the target are the same. To copy within a saver, use its copy_thread().")
+def threads_to_copy(source: SaverAdapter, target: SaverAdapter, thread_ids: Iterable[object] | None) -> list[str]:
+    """The ids that were asked for, as text, or else all of the source's. Refuses a copy that cannot be meant."""
+    if source.identity == target.identity:
+        raise UsageError(
+            "The source and the target are the same.",
+            where="target",
+            fix="To copy within a saver, use its copy_thread().",
+        )
     if thread_ids is None:
         return source.thread_ids()
-    names = list(dict.fromkeys(map(str, [thread_ids] if isinstance(thread_ids, str) else thread_ids)))
+    if isinstance(thread_ids, str):
+        thread_ids = [thread_ids]
+    names = list(dict.fromkeys(map(str, thread_ids)))
     for name in names:
         if not source.keys(name):
-            raise UsageError(f"The source has no thread {name!r}, so nothing was copied. Check the id.")
+            where = f"thread {name!r}"
+            raise UsageError(f"The source has no {where}, so nothing was copied.", where=where, fix="Check the id.")
     return names
 
 
 def copy_one(source: SaverAdapter, target: SaverAdapter, thread_id: str) -> CopyResult:
-    """A failure of the disk or the database is raised. One that concerns this thread alone is returned."""
-    job = _Copy(source, target, thread_id)
+    """Copy a thread. A failure of the disk or the database is raised. One of this thread alone is returned."""
+    job = _ThreadCopy(source, target, thread_id)
     try:
         return job.run()
     except StorageError:
         raise
     except RepoCheckpointerError as error:
-        partial = "\nThe target has only the start of this thread. Do not resume it there." if job.is_changed else ""
-        error.args = (f"Thread {thread_id!r}: {error}{partial}",)
-        return CopyResult(thread_id, job.added, job.is_changed, error=error)
+        placed = _thread_error(error, thread_id, is_partly_copied=job.is_changed)
+        return CopyResult(thread_id, job.added, job.is_changed, error=placed)
+
+
+def _thread_error(error: RepoCheckpointerError, thread_id: str, *, is_partly_copied: bool) -> RepoCheckpointerError:
+    """An error with the thread as its place, and a warning if the target now has part of it."""
+    where = thread_place(thread_id)
+    cause = error.cause if error.where == where else summary(error)
+    fix = error.fix
+    if is_partly_copied:
+        fix = f"{fix}\nThe target has only the start of this thread. Do not resume it there.".lstrip()
+    placed = reworded(error, where=where, cause=cause, fix=fix)
+    placed.__cause__ = error.__cause__
+    return placed.with_traceback(error.__traceback__)
 
 
 class _Parent(NamedTuple):
-    """A checkpoint that the target has. `pointers` are its transcripts, in the source and in the target."""
+    """What the copy of a checkpoint needs to know of its parent in the target."""
 
-    key: Key | None = None
-    held: Held = NOTHING_HELD
-    pointers: dict[str, tuple[Any, Any]] = {}  # noqa: RUF012
+    key: CheckpointKey | None
+    versions: TextVersions
+    pointers: Mapping[str, PointerPair]
 
 
-class _Copy:
-    """Oldest first, so a copy that is cut short is the start of the thread, and the next one goes on from there."""
+_NO_PARENT = _Parent(None, NO_VERSIONS, {})
+
+
+class _ThreadCopy:
+    """The copy of one thread.
+
+    It goes oldest first, so a copy that is cut short is the start of the thread, and the next one goes on from there.
+    """
 
     def __init__(self, source: SaverAdapter, target: SaverAdapter, thread_id: str) -> None:
-        self._source, self._target, self._id = source, target, thread_id
-        self._first_version = target.saver.get_next_version(None, None)
-        self._last = _Parent()
-        self.added, self.is_changed = 0, False
+        self._source = source
+        self._target = target
+        self._id = thread_id
+        # The target's first version shows how it spells them: `None` here stands for numbers.
+        first_version = target.saver.get_next_version(None, None)
+        self._version_width = len(first_version.partition(".")[0]) if isinstance(first_version, str) else None
+        self._last_put = _NO_PARENT
+        self.added = 0
+        self.is_changed = False
 
     def run(self) -> CopyResult:
-        source, target = self._source, self._target
-        keys = source.keys(self._id)
-        self._check_latest(keys)
-        with target.writing(self._id):
-            plan = plan_for(source, target, self._id, keys)
+        keys = self._source.keys(self._id)
+        # Most faults show in the latest checkpoint, so they are found before anything is written.
+        roots = [key for key in keys if not key.ns]
+        if roots:
+            self._check_storable(roots[-1])
+        self._check_order(keys)
+        with self._target.writing(self._id):
+            plan = plan_copy(self._source, self._target, self._id, keys)
             # After the keys were listed and before they are copied, so that no copied step lacks its calls.
-            calls = copy_calls(source, target, self._id)
+            calls_left = _copy_calls(self._source, self._target, self._id)
             for key in keys:
                 if key in plan.missing or key in plan.amended or key in plan.tasks:
-                    with self._refusals(key):
-                        self._copy(key, plan)
-        notes = self._notes(plan, calls)
-        return CopyResult(self._id, self.added, self.is_changed, tuple(notes))
+                    with self._explaining_refusals(key):
+                        self._copy_checkpoint(key, plan)
+        return CopyResult(self._id, self.added, self.is_changed, tuple(self._notes(plan, calls_left)))
 
-    def _notes(self, plan: Plan, calls: int) -> Iterator[str]:
-        if plan.is_ahead:
+    def _notes(self, plan: CopyPlan, calls_left: int) -> Iterator[str]:
+        if plan.is_target_ahead:
             yield "it has gone on in the target, and was left as it is."
         if plan.left_out:
             yield f"older checkpoints that the target lacks ({plan.left_out}) were not put back."
-        if calls and self.is_changed:
-            yield f"its guarded calls ({calls}) stay here. If the target runs their steps again, they happen again."
+        if calls_left and self.is_changed:
+            yield (
+                f"its guarded calls ({calls_left}) stay here. If the target runs their steps again, they happen again."
+            )
 
-    def _check_latest(self, keys: list[Key]) -> None:
-        """Most faults show in the latest checkpoint, so they are found before anything is written."""
-        for key in [key for key in keys if not key.ns][-1:]:
-            saved = fetch(self._source, self._id, key)
-            transcripts.check_target(saved, self._target)
-            if not isinstance(self._target, RepoSaverAdapter):
-                with self._refusals(key):
-                    self._target.saver.serde.dumps_typed(saved.checkpoint["channel_values"])
+    def _check_storable(self, key: CheckpointKey) -> None:
+        saved = self._source.fetch(self._id, key)
+        check_transcripts_fit(saved, self._target)
+        if not isinstance(self._target, RepoSaverAdapter):
+            with self._explaining_refusals(key):
+                self._target.saver.serde.dumps_typed(saved.checkpoint["channel_values"])
+
+    def _check_order(self, keys: list[CheckpointKey]) -> None:
+        """Refuse a thread whose latest checkpoint another saver would not take for the latest."""
+        if isinstance(self._target, RepoSaverAdapter):
+            return
+        latest = {key.ns: key for key in keys}
         highest = {key.ns: key for key in sorted(keys)}
-        if not isinstance(self._target, RepoSaverAdapter) and highest != {key.ns: key for key in keys}:
+        if latest != highest:
             raise ConflictError(
                 "its latest checkpoint does not have the highest id, as after a merge, so the target would resume "
-                "from another. Save a new one with graph.update_state(config, None), or prune the thread first."
+                "from another.",
+                where=thread_place(self._id),
+                fix="Save a new one with graph.update_state(config, None), or prune the thread first.",
             )
 
     @contextmanager
-    def _refusals(self, key: Key) -> Iterator[None]:
+    def _explaining_refusals(self, key: CheckpointKey) -> Iterator[None]:
+        """Turn another saver's refusal of a value into an `EncodingError`."""
         try:
             yield
         except RepoCheckpointerError:
             raise
-        except self._target.refusals as error:
-            cause = str(error).partition("\n")[0]
+        except self._target.refusals as refusal:
+            # A database's further lines quote the value.
+            reason = str(refusal).partition("\n")[0]
             raise EncodingError(
-                f"{type(self._target.saver).__name__} cannot store its checkpoint {key.id} ({cause}). "
-                "Prune that checkpoint, or copy with copy_threads() into a saver whose serializer can."
-            ) from error
+                f"{type(self._target.saver).__name__} cannot store its checkpoint {key.id} ({reason}).",
+                where=thread_place(self._id),
+                fix="Prune that checkpoint, or copy with copy_threads() into a saver whose serializer can.",
+            ) from refusal
 
-    def _copy(self, key: Key, plan: Plan) -> None:
-        saved = fetch(self._source, self._id, key)
-        if key in plan.missing or key in plan.amended:
-            self._put(key, saved, is_new=key in plan.missing)
-            self.added += key in plan.missing
-        tasks, slots = tasks_of(saved), self._source.slots(self._id, key)
-        paths = paths_of(saved, list(tasks), slots)
+    def _copy_checkpoint(self, key: CheckpointKey, plan: CopyPlan) -> None:
+        """Copy what the target lacks of a checkpoint and of its pending writes."""
+        saved = self._source.fetch(self._id, key)
+        is_new = key in plan.missing
+        if is_new or key in plan.amended:
+            self._put(key, saved, is_new=is_new)
+        if is_new:
+            self.added += 1
+
+        tasks = writes_by_task(saved)
+        slots = self._source.write_slots(self._id, key)
+        paths = task_paths(saved, list(tasks), slots)
         indexes: dict[str, list[int]] = {}
-        for name, index, _ in sorted(slots):
-            indexes.setdefault(name, []).extend([index] * (index >= 0))
+        for slot in sorted(slots):
+            if slot.position >= 0:  # Special writes have negative ones.
+                indexes.setdefault(slot.task, []).append(slot.position)
         for name, task in tasks.items():
-            if key in plan.missing or name in plan.tasks.get(key, ()):
-                for batch in batches(task, indexes.get(name, ())):
+            if is_new or name in plan.tasks.get(key, ()):
+                for batch in write_batches(task, indexes.get(name, ())):
                     self._target.saver.put_writes(config_for(self._id, *key), batch, name, paths[name])
                     self.is_changed = True
 
-    def _put(self, key: Key, saved: CheckpointTuple, *, is_new: bool) -> None:
-        source, target, parent_id = self._source, self._target, parent_of(saved)
-        config, parent = config_for(self._id, key.ns, parent_id), self._parent(key.ns, parent_id)
+    def _put(self, key: CheckpointKey, saved: CheckpointTuple, *, is_new: bool) -> None:
+        """Put a checkpoint in the target, with the target's own versions and transcripts."""
+        parent_id = parent_of(saved)
+        config = config_for(self._id, key.ns, parent_id)
+        parent = self._parent(key.ns, parent_id)
         if is_new:
-            added = transcripts.additions(source, target, saved, config, parent.pointers)
-            pointers = {c: channel_types().TranscriptRef(write.transcript_id, write.head) for c, write in added.items()}
+            transcripts = transcript_writes(self._source, self._target, saved, config, parent.pointers)
+            pointer = channel_types().TranscriptRef
+            pointers = {channel: pointer(write.transcript_id, write.head) for channel, write in transcripts.items()}
         else:
-            added = pointers = transcripts.pointers_of(fetch(target, self._id, key))
+            transcripts = pointers = transcript_pointers(self._target.fetch(self._id, key))
+
+        # Versions depend on the values as the target will give them back, which have pointers and not writes.
         checkpoint = copy.copy(saved.checkpoint)
         checkpoint["channel_values"] = checkpoint["channel_values"] | pointers
-        checkpoint, held, new = self._versioned(checkpoint, parent.held)
-        checkpoint["channel_values"] = checkpoint["channel_values"] | added
-        target.saver.put(config, checkpoint, target.storable(saved.metadata), new)
+        checkpoint, versions, new_versions = self._with_target_versions(checkpoint, parent.versions)
+        checkpoint["channel_values"] = checkpoint["channel_values"] | transcripts
+        self._target.saver.put(config, checkpoint, self._target.storable(saved.metadata), new_versions)
         self.is_changed = True
-        self._last = _Parent(key, held, {c: (ref, pointers[c]) for c, ref in transcripts.pointers_of(saved).items()})
+        self._last_put = _Parent(key, versions, _paired(transcript_pointers(saved), pointers))
 
-    def _versioned(self, checkpoint: Checkpoint, parent: Held) -> tuple[Checkpoint, Held, ChannelVersions]:
-        if not isinstance(self._first_version, str):
-            checkpoint = with_numbers(checkpoint)
-            return checkpoint, NOTHING_HELD, checkpoint["channel_versions"]
-        checkpoint, held = with_text(checkpoint, parent, len(self._first_version.partition(".")[0]))
-        return checkpoint, held, {c: v for c, v in held.versions.items() if v != parent.versions.get(c)}
+    def _with_target_versions(
+        self, checkpoint: Checkpoint, parent: TextVersions
+    ) -> tuple[Checkpoint, TextVersions, ChannelVersions]:
+        """The checkpoint to put, its versions for its children, and those of them that are new."""
+        if self._version_width is None:
+            checkpoint = with_number_versions(checkpoint)
+            return checkpoint, NO_VERSIONS, checkpoint["channel_versions"]
+        checkpoint, own = with_text_versions(checkpoint, parent, self._version_width)
+        new = {channel: version for channel, version in own.versions.items() if version != parent.versions.get(channel)}
+        return checkpoint, own, new
 
     def _parent(self, ns: str, parent_id: str | None) -> _Parent:
+        """Most often it is the checkpoint that was just put. Else it is read back from the target."""
         if parent_id is None:
-            return _Parent()
-        if (key := Key(ns, parent_id)) == self._last.key:
-            return self._last
-        if (ours := self._target.get(self._id, key)) is None:
-            return _Parent()
-        here = transcripts.pointers_of(ours)
-        there = transcripts.pointers_of(self._source.get(self._id, key)) if here else {}
-        held = Held.of(ours.checkpoint) if isinstance(self._first_version, str) else NOTHING_HELD
-        return _Parent(key, held, {channel: (there[channel], here[channel]) for channel in there.keys() & here.keys()})
+            return _NO_PARENT
+        key = CheckpointKey(ns, parent_id)
+        if key == self._last_put.key:
+            return self._last_put
+        saved = self._target.get(self._id, key)
+        if saved is None:
+            return _NO_PARENT
+        in_target = transcript_pointers(saved)
+        in_source = transcript_pointers(self._source.get(self._id, key)) if in_target else {}
+        versions = NO_VERSIONS if self._version_width is None else TextVersions.of(saved.checkpoint)
+        return _Parent(key, versions, _paired(in_source, in_target))
+
+
+def _paired(in_source: Mapping[str, Any], in_target: Mapping[str, Any]) -> dict[str, PointerPair]:
+    return {channel: PointerPair(in_source[channel], in_target[channel]) for channel in in_source.keys() & in_target}
+
+
+def _copy_calls(source: SaverAdapter, target: SaverAdapter, thread_id: str) -> int:
+    """Copy a thread's guarded calls, and return how many stay behind. Only another of our stores can hold them.
+
+    A call whose outcome the target would never learn is refused.
+    """
+    if not isinstance(source, RepoSaverAdapter):
+        return 0
+    thread_log = source.call_store.of_thread(thread_id)
+    with thread_log.reading(whole=True):
+        records = list(thread_log.state.calls.values())
+    calls = [source.call_store.standing(thread_log, record) for record in records]
+    for _, record, status in calls:
+        if status == "running":
+            raise LeaseError(
+                f"its call of {record['tool']} is running.",
+                where=thread_place(thread_id),
+                fix="Wait for it to end, then copy again.",
+            )
+        if status == "in_doubt" and not isinstance(target, RepoSaverAdapter):
+            raise InDoubtError(
+                f"its call of {record['tool']} is in doubt, and the target has no ledger to stop a second one.",
+                record["id"],
+                where=thread_place(thread_id),
+                fix=f"Settle it first, and resume the thread here. See: {thread_log.attachments.command('calls')}",
+            )
+    if not isinstance(target, RepoSaverAdapter):
+        return len(calls)
+    for home, record, _ in calls:
+        call_logs = target.call_store.call_logs(thread_id, record["id"] if "business_key" in record else None)
+        with target.call_store.locked(call_logs):
+            for call_log in call_logs:
+                held = call_log.get(record["id"])
+                if not held or rank(held) < rank(record):
+                    call_log.take_over(record, home)
+    return 0
