@@ -32,7 +32,7 @@ class CopyPlan:
 
 
 def plan_copy(source: SaverAdapter, target: SaverAdapter, thread_id: str, keys: list[CheckpointKey]) -> CopyPlan:
-    """Compare a thread in two savers. `keys` are the source's. Raises `ConflictError` if neither continues the other."""
+    """Compare a thread in two savers, given the source's `keys`. Raises `ConflictError` if they have diverged."""
     target_keys = target.keys(thread_id)
     if not target_keys:
         return CopyPlan(missing=set(keys))

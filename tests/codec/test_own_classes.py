@@ -59,7 +59,7 @@ def values(file_saver, tmp_path):
     manager.commit({})
     event = type(manager.history()[0])(**STORED[3]["fields"])
     call = Call(**STORED[2]["fields"] | {"started_at": moment, "updated_at": moment})
-    return [file_saver.retention.prune(keep_last=1), Outcome(happened=True, result=1), call, event]
+    return [file_saver.retention.prune(keep=1), Outcome(happened=True, result=1), call, event]
 
 
 def test_they_are_written_under_their_released_names_which_call_keys_hash(values):
