@@ -17,7 +17,7 @@ from .._core.secrets import Scanner, Vault
 from . import registry
 from .base import RESTORE, CodecFault, MissingFault, PastLimitFault, Serializer
 from .cache import EncodeCache
-from .classes import Classes, UnloadedObject
+from .classes import Classes, UnloadedObject, alias_moved_modules
 from .decode import Decoder
 from .encode import Encoder
 
@@ -107,6 +107,7 @@ class Codec:
         if self.serde is None:
             raise MissingFault(f"was stored by another serializer ({kind})", "Pass that one as RepoSaver(serde=...).")
         registry.check_opaque(self.serde, kind)
+        alias_moved_modules()
         try:
             return self.serde.loads_typed((kind, data))
         except Exception as error:

@@ -47,6 +47,14 @@ def current_name(stored_name: str) -> str:
     return _CURRENT_NAMES.get(stored_name, stored_name)
 
 
+def alias_moved_modules() -> None:
+    """Let a user's serializer, which imports the module that its bytes name, find our classes that have moved."""
+    for current, stored in _STORED_NAMES.items():
+        module = sys.modules.get(current.partition(":")[0])
+        if module:
+            sys.modules.setdefault(stored.partition(":")[0], module)
+
+
 class Classes:
     """The classes that may be rebuilt.
 

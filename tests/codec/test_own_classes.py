@@ -1,11 +1,13 @@
 """A node may return our own public classes, so stores name them. Those names stay as release 0.1.0 wrote them."""
 
+import base64
 import subprocess
 import sys
 from datetime import UTC, datetime
 
+import ormsgpack
 import pytest
-from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+from langgraph.checkpoint.serde.jsonplus import EXT_CONSTRUCTOR_KW_ARGS, JsonPlusSerializer
 
 from repo_checkpointer import Call, Outcome, RepoSaver, StateManager
 from tests.internals import ABSENT, Classes, Codec, Scanner, StandinSerializer, Vault
@@ -48,8 +50,8 @@ RELEASED = {
 STORED = [{"$type": "dataclass", "class": name, "fields": fields} for name, fields in RELEASED.items()]
 
 
-def codec(classes=None):
-    return Codec(Vault(lambda _: ABSENT), Scanner(), classes or Classes())
+def codec(classes=None, serde=None):
+    return Codec(Vault(lambda _: ABSENT), Scanner(), classes or Classes(), serde=serde)
 
 
 @pytest.fixture
@@ -92,6 +94,18 @@ def test_an_allowlist_may_name_one_as_it_was_released_or_as_it_is_now(folder, va
     for module in ("repo_checkpointer._upkeep.retention", type(result).__module__):
         assert latest_values(strict.with_allowlist([(module, "RetentionResult")])) == {"x": result}
     assert latest_values(RepoSaver(folder, serde=strict.serde, types=[type(result)])) == {"x": result}
+
+
+def test_a_users_serializer_finds_one_that_it_stored_under_its_released_name(values):
+    name = ["repo_checkpointer._upkeep.retention", "RetentionResult"]
+    data = ormsgpack.packb(ormsgpack.Ext(EXT_CONSTRUCTOR_KW_ARGS, ormsgpack.packb([*name, STORED[0]["fields"]])))
+    stored = {
+        "$type": "opaque",
+        "format": "msgpack",
+        "data": {"$type": "bytes", "base64": base64.b64encode(data).decode()},
+    }
+    serde = JsonPlusSerializer(allowed_msgpack_modules=[tuple(name)])
+    assert codec(serde=serde).decode(stored, "file", ()) == values[0]
 
 
 def test_an_export_names_them_so_that_the_official_serializer_can_import_them(values):
