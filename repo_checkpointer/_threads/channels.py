@@ -1,35 +1,67 @@
-"""The names that LangGraph gives its own channels and tasks, as they stand in a log."""
+"""The names that LangGraph gives its own channels and tasks, as they stand in a log.
+
+They are spelled out here, so that a store can be read without importing LangGraph.
+"""
 
 from __future__ import annotations
 
 from .._core.json import Json, tag_of
 
+# What a task writes about itself.
+
 ERROR = "__error__"
+"""The exception that the task raised."""
 INTERRUPT = "__interrupt__"
+"""The questions that it asked with `interrupt()`."""
 RESUME = "__resume__"
-RETURN = "__return__"
-START = "__start__"
-END = "__end__"
-PREVIOUS = "__previous__"
-SENDS = "__pregel_tasks"
+"""The answers to those questions."""
 CONTROL_WRITES = frozenset((ERROR, "__error_source_node__", INTERRUPT, RESUME))
-NULL_TASK = "00000000-0000-0000-0000-000000000000"
-DELTA_COUNTERS = "counters_since_delta_snapshot"
-
+"""The writes that are no output: a task that has only these has not finished."""
+RETURN = "__return__"
+"""What a `@task` of the functional API returned."""
 NO_WRITES = "__no_writes__"
-OVERWRITE = "__overwrite__"
-TOOL_CALL_WITH_STATE = {"__type": "tool_call_with_context"}
+"""Marks a task that finished with nothing to write."""
 
-REMOVE_ALL = "__remove_all__"
+# The channels that carry a run's input and output, and route it.
 
-PULL = "__pregel_pull"
-PUSH = "__pregel_push"
+START = "__start__"
+"""The run's input, and also the node that writes it to the state."""
+END = "__end__"
+"""What an `@entrypoint` returned."""
+PREVIOUS = "__previous__"
+"""What an `@entrypoint` keeps for its next run."""
+SENDS = "__pregel_tasks"
+"""The `Send`s for the next step."""
 BRANCH = "branch:to:"
+"""Followed by a node's name: the channel that triggers that node."""
 JOIN = "join:"
-PULL_PATH = "~__pregel_pull, "
-PUSH_PATH = "~__pregel_push, "
+"""Begins the name of a channel that waits for several nodes before it triggers another."""
 
 _NOT_STATE = (BRANCH, JOIN, "branch:", "start:", "__pregel_", START, NO_WRITES, RETURN)
+
+# Tasks.
+
+NULL_TASK = "00000000-0000-0000-0000-000000000000"
+"""The task id of writes that come from the caller, such as those of a `Command`."""
+PULL = "__pregel_pull"
+"""The kind of task that an edge triggers."""
+PUSH = "__pregel_push"
+"""The kind of task that a `Send` or a call of a `@task` starts."""
+PULL_PATH = "~__pregel_pull, "
+"""Begins the path of a `PULL` task. Its node's name follows."""
+PUSH_PATH = "~__pregel_push, "
+"""Begins the path of a `PUSH` task. For a `Send`, its index in `SENDS` follows."""
+
+# Markers inside metadata and values.
+
+DELTA_COUNTERS = "counters_since_delta_snapshot"
+"""The key in a checkpoint's metadata under which each delta channel is named."""
+OVERWRITE = "__overwrite__"
+"""Marks a write that replaces a channel's value, and bypasses its reducer."""
+REMOVE_ALL = "__remove_all__"
+"""The id of a `RemoveMessage` that clears the whole list."""
+TOOL_CALL_WITH_STATE = {"__type": "tool_call_with_context"}
+"""Marks a `Send` to a tool node that has a copy of the graph's state, under `state`."""
 
 
 def is_state(channel: str) -> bool:
@@ -42,7 +74,8 @@ def overwrite_path(json: Json) -> tuple[str, ...]:
     if type(json) is not dict:
         return ()
     if tag_of(json) == "dataclass" and json.get("class") == "langgraph.types:Overwrite":
-        return ("fields", "value") if type(fields := json.get("fields")) is dict and "value" in fields else ()
+        fields = json.get("fields")
+        return ("fields", "value") if type(fields) is dict and "value" in fields else ()
     if "value" in json and json.get("type") == OVERWRITE:
         return ("value",)
     return (OVERWRITE,) if json.keys() == {OVERWRITE} else ()

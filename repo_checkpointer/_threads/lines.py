@@ -8,6 +8,7 @@ from typing import NamedTuple
 from .._core.json import ABSENT, Json, Record, dumps, same, tag_of, walk
 from .._core.limits import MAX_LINE_BYTES
 from .._core.secrets import new_secret_id
+from .._core.tags import pairs_of
 from .changes import sources_of
 from .channels import BRANCH, JOIN, SENDS, is_state
 from .diff import Differ, Earlier
@@ -158,10 +159,11 @@ def holds_key(json: Json, names: Set[str]) -> bool:
 
 
 def _keys(json: Record) -> Collection[str]:
-    pairs = json.get("items")
-    if tag_of(json) in ("dict", "ordered_dict", "defaultdict") and type(pairs) is list:
-        return [pair[0] for pair in pairs if type(pair) is list and pair and type(pair[0]) is str]
-    return json
+    """A dict's keys, past any tag. Those of a `Counter` are what it counts, and name no channel."""
+    pairs = pairs_of(json)
+    if pairs is None or tag_of(json) == "counter":
+        return json
+    return [key for key, _ in pairs if type(key) is str]
 
 
 def with_versions(graph: Record, old: Collection[str], new: Collection[str]) -> Record:

@@ -1,4 +1,4 @@
-"""Where a thread stands, worked out without its graph."""
+"""Questions about one checkpoint that need no graph: where the run stands, and what its channels are rebuilt from."""
 
 from __future__ import annotations
 
@@ -7,19 +7,30 @@ from typing import NamedTuple
 
 from .._core.errors import CorruptionError
 from .._core.json import TAG, Json, Record, tag_of
+from .._core.tags import pairs_of
 from .channels import CONTROL_WRITES, ERROR, INTERRUPT, NULL_TASK, PULL_PATH, PUSH_PATH, is_state
 from .history import Checkpoint, History, Write
+from .records import VoidRecord
 
 PRIVATE_VALUE = {TAG: "private"}
+"""Is shown in the place of a value that is kept out of git."""
 
 STATUSES = ("done", "pending", "interrupted", "failed", "in_doubt")
+"""`status_of` gives the first four. Only the ledger knows of the last."""
+
+_MOST_INDEX_DIGITS = 19
 
 
 class ThreadStatus(NamedTuple):
+    """Where a run stands at a checkpoint, as the snapshot shows it."""
+
     status: str
     next: list[str]
+    """The nodes that run when the thread resumes."""
     interrupts: list[Record]
+    """The questions that wait for an answer, each with its `node`, its `value` and usually an `id`."""
     error: Record | None
+    """The `node` that failed, and its `message`."""
 
 
 class DeltaHistory(NamedTuple):
@@ -29,15 +40,18 @@ class DeltaHistory(NamedTuple):
     writes: list[Write]
 
 
-def has_triggers(checkpoint: Checkpoint) -> bool:
-    return "next" in checkpoint.record or "sends" in checkpoint.record
+# Metadata.
 
 
 def metadata_field(history: History, checkpoint: Checkpoint, name: str) -> Json:
+    """One field of a checkpoint's metadata as it is stored, or `None`."""
     metadata = history.metadata(checkpoint)
-    if tag_of(metadata) == "dict" and type(pairs := metadata.get("items")) is list:
-        return next((pair[-1] for pair in pairs if type(pair) is list and pair[:1] == [name]), None)
-    return metadata.get(name) if type(metadata) is dict else None
+    if type(metadata) is not dict:
+        return None
+    pairs = pairs_of(metadata) if TAG in metadata else None
+    if pairs is None:
+        return metadata.get(name)
+    return next((item for key, item in pairs if key == name), None)
 
 
 def step_of(history: History, checkpoint: Checkpoint) -> int | None:
@@ -45,83 +59,162 @@ def step_of(history: History, checkpoint: Checkpoint) -> int | None:
     return step if type(step) is int else None
 
 
+# Tasks.
+
+
+def has_triggers(checkpoint: Checkpoint) -> bool:
+    """Whether any node is to run after a checkpoint."""
+    return "next" in checkpoint.record or "sends" in checkpoint.record
+
+
+def outputs(checkpoint: Checkpoint) -> list[Write]:
+    """The writes of the tasks that have finished, without errors, questions and answers."""
+    return [write for write in checkpoint.sorted_writes() if write.channel not in CONTROL_WRITES]
+
+
+def open_sends(checkpoint: Checkpoint) -> list[int]:
+    """The indexes of the Sends whose task has no output."""
+    done = {_send_index(write.path) for write in outputs(checkpoint)}
+    return [index for index in range(len(checkpoint.record.get("sends", ()))) if index not in done]
+
+
 def node_of(checkpoint: Checkpoint, task_path: str) -> str:
+    """The name of the node that a task ran. A `@task` is just "task", and the caller's own writes are "input"."""
     if task_path.startswith(PULL_PATH):
         return task_path.removeprefix(PULL_PATH)
-    index, sends = _send_index(task_path), checkpoint.record.get("sends", ())
+    index = _send_index(task_path)
+    sends = checkpoint.record.get("sends", ())
     if index is not None and index < len(sends):
         return str(sends[index])
     return "task" if task_path else "input"
 
 
-def outputs(checkpoint: Checkpoint) -> list[Write]:
-    return [write for write in checkpoint.sorted_writes() if write.channel not in CONTROL_WRITES]
+def _send_index(task_path: str) -> int | None:
+    """The index of the Send that started a task, if one did. The path of a `@task` has more parts."""
+    if not task_path.startswith(PUSH_PATH):
+        return None
+    index, *rest = task_path.removeprefix(PUSH_PATH).split(", ")
+    is_send = len(rest) <= 1 and index.isdecimal() and len(index) <= _MOST_INDEX_DIGITS
+    return int(index) if is_send else None
 
 
-def open_sends(checkpoint: Checkpoint) -> list[int]:
-    """The places of the Sends whose task has no output."""
-    done = {_send_index(write.path) for write in outputs(checkpoint)}
-    return [i for i in range(len(checkpoint.record.get("sends", ()))) if i not in done]
+# The status.
 
 
 def status_of(history: History, checkpoint: Checkpoint) -> ThreadStatus:
-    def shown(write: Write) -> Json:
-        return PRIVATE_VALUE if write.value.private else history.values.get(write.value)
-
+    """Whether the run is done at a checkpoint, can go on, asks or has failed, going by each task's last attempt."""
     finished = {write.task: write.path for write in outputs(checkpoint)}
-    newest: dict[str, tuple[Write, ...]] = {}
+    writes, refusal = _last_attempts(checkpoint)
+    error = _first_error(history, checkpoint, writes, refusal)
+    interrupts = _interrupts(history, checkpoint, [write for write in writes if write.task not in finished])
+
+    finished_nodes = {path.removeprefix(PULL_PATH) for path in finished.values()}
+    nodes = [checkpoint.record["sends"][index] for index in open_sends(checkpoint)]
+    nodes += [node for node in checkpoint.record.get("next", ()) if node not in finished_nodes]
+
+    if error:
+        status = "failed"
+    elif interrupts:
+        status = "interrupted"
+    elif has_triggers(checkpoint):
+        status = "pending"
+    else:
+        status = "done"
+    return ThreadStatus(status, nodes, interrupts, error)
+
+
+def _last_attempts(checkpoint: Checkpoint) -> tuple[list[Write], VoidRecord | None]:
+    """The errors and questions on each task's newest line, and the schema's refusal if no task has written since."""
+    by_task: dict[str, tuple[Write, ...]] = {}
     refusal = None
     for line in checkpoint.lines:
         if line.record["kind"] == "void":
             refusal = line.record
-            newest.update(dict.fromkeys(refusal["tasks"], ()))
+            by_task.update(dict.fromkeys(refusal["tasks"], ()))
         elif line.record["kind"] == "writes" and line.writes and line.record["task"] != NULL_TASK:
-            newest[line.record["task"]], refusal = line.writes, None
+            refusal = None
+            by_task[line.record["task"]] = line.writes
+    found = [write for writes in by_task.values() for write in writes if write.channel in (ERROR, INTERRUPT)]
+    return sorted(found, key=lambda write: (write.path, write.task, write.position)), refusal
 
-    interrupts: dict[str, Record] = {}
+
+def _first_error(
+    history: History, checkpoint: Checkpoint, writes: list[Write], refusal: VoidRecord | None
+) -> Record | None:
     errors = [{"node": "state_schema", "message": history.literal(refusal, "error")}] if refusal else []
-    for write in sorted((write for batch in newest.values() for write in batch), key=lambda w: w[:3]):
-        node = node_of(checkpoint, write.path)
+    for write in writes:
         if write.channel == ERROR:
-            errors.append({"node": node, "message": shown(write)})
-        elif write.channel == INTERRUPT and write.task not in finished:
-            for question in _questions(shown(write)):
-                # A @task's question is raised again by its entrypoint.
-                interrupts.setdefault(question.get("id", f"{len(interrupts)}"), {"node": node, **question})
+            errors.append({"node": node_of(checkpoint, write.path), "message": _shown(history, write)})
     # When one task fails its siblings are cancelled, which explains nothing.
     errors.sort(key=lambda error: str(error["message"]).startswith("CancelledError"))
-
-    done = {path.removeprefix(PULL_PATH) for path in finished.values()}
-    nodes = [checkpoint.record["sends"][i] for i in open_sends(checkpoint)]
-    nodes += [node for node in checkpoint.record.get("next", ()) if node not in done]
-    status = "failed" if errors else "interrupted" if interrupts else "pending" if has_triggers(checkpoint) else "done"
-    return ThreadStatus(status, nodes, list(interrupts.values()), errors[0] if errors else None)
+    return errors[0] if errors else None
 
 
-def open_subgraphs(history: History, checkpoint: Checkpoint) -> list[Checkpoint]:
-    """The latest checkpoint of each subgraph that a root checkpoint's unfinished tasks have started."""
-    finished = {write.task for write in outputs(checkpoint)}
-    return [
-        inner
-        for inner in subgraphs(history, checkpoint)
-        if (task := inner.ns.partition("|")[0].rpartition(":")[2]) not in finished
-        # A subgraph with its own memory has no task id in its namespace.
-        and (":" in inner.ns.partition("|")[0] or task in status_of(history, checkpoint).next)
-    ]
+def _interrupts(history: History, checkpoint: Checkpoint, writes: list[Write]) -> list[Record]:
+    by_id: dict[str, Record] = {}
+    for write in writes:
+        if write.channel == INTERRUPT:
+            node = node_of(checkpoint, write.path)
+            for question in _questions(_shown(history, write)):
+                # A @task's question is raised again by its entrypoint.
+                by_id.setdefault(question.get("id", str(len(by_id))), {"node": node, **question})
+    return list(by_id.values())
+
+
+def _questions(stored: Json) -> list[Record]:
+    """The `value` and any `id` of each question in a write to `INTERRUPT`, which may hold one or several."""
+    items = stored.get("items") if tag_of(stored) == "tuple" else stored
+    if type(items) is not list:
+        items = [stored]
+    questions = []
+    for item in items:
+        if tag_of(item) == "interrupt" and type(item.get("id")) is str:
+            questions.append({"id": item["id"], "value": item.get("value")})
+        else:
+            questions.append({"value": item})
+    return questions
+
+
+def _shown(history: History, write: Write) -> Json:
+    return PRIVATE_VALUE if write.value.private else history.values.get(write.value)
+
+
+# Subgraphs.
 
 
 def subgraphs(history: History, checkpoint: Checkpoint) -> list[Checkpoint]:
-    return [
-        inner[-1]
-        for ns, inner in history.namespaces.items()
-        if ns
-        and type(parents := metadata_field(history, inner[-1], "parents")) is dict
-        and parents.get("") == checkpoint.id
-    ]
+    """The latest checkpoint of each subgraph that last ran under a root checkpoint."""
+    found = []
+    for ns, checkpoints in history.namespaces.items():
+        parents = metadata_field(history, checkpoints[-1], "parents") if ns else None
+        if type(parents) is dict and parents.get("") == checkpoint.id:
+            found.append(checkpoints[-1])
+    return found
+
+
+def open_subgraphs(history: History, checkpoint: Checkpoint) -> list[Checkpoint]:
+    """Those `subgraphs` whose task has not finished."""
+    finished = {write.task for write in outputs(checkpoint)}
+    found = []
+    for inner in subgraphs(history, checkpoint):
+        # A namespace begins with `node:task id`, or for a subgraph with its own memory with the node alone.
+        _, has_task_id, task_or_node = inner.ns.partition("|")[0].rpartition(":")
+        if task_or_node not in finished and (has_task_id or task_or_node in status_of(history, checkpoint).next):
+            found.append(inner)
+    return found
+
+
+# Channels whose value is not simply on the checkpoint's line.
+
+
+def valueless_channels(checkpoint: Checkpoint) -> list[str]:
+    """State channels with a version and no value: delta channels, and those that last one step."""
+    versions = checkpoint.state.graph.get("channel_versions", ())
+    return [channel for channel in versions if channel not in checkpoint.state.values and is_state(channel)]
 
 
 def delta_histories(history: History, checkpoint: Checkpoint, channels: Iterable[str]) -> dict[str, DeltaHistory]:
-    """Walks the ancestors once for all the channels."""
+    """What each of these delta channels is rebuilt from. It walks the ancestors once for all of them."""
     newest_first: dict[str, list[Write]] = {channel: [] for channel in channels}
     seeds: dict[str, Checkpoint] = {}
     for ancestor, wanted in history.delta_ancestors(checkpoint, newest_first):
@@ -138,28 +231,7 @@ def transcript_in(history: History, checkpoint: Checkpoint, channel: str) -> lis
     if type(entries) is list and all(type(entry) is dict and "id" in entry and "value" in entry for entry in entries):
         return entries
     raise CorruptionError(
-        f"{history.attachments.place(checkpoint.state.number)}: the transcript {channel!r} is not a list of entries. "
-        "Restore the file from git."
+        f"the transcript {channel!r} is not a list of entries.",
+        where=history.attachments.place(checkpoint.state.number),
+        fix="Restore the file from git.",
     )
-
-
-def valueless_channels(checkpoint: Checkpoint) -> list[str]:
-    """State channels with a version and no value: delta channels, and those that last one step."""
-    versions = checkpoint.state.graph.get("channel_versions", ())
-    return [channel for channel in versions if channel not in checkpoint.state.values and is_state(channel)]
-
-
-def _send_index(task_path: str) -> int | None:
-    index, *rest = task_path.removeprefix(PUSH_PATH).split(", ")
-    is_send = task_path.startswith(PUSH_PATH) and len(rest) <= 1 and index.isdecimal() and len(index) < 20
-    return int(index) if is_send else None
-
-
-def _questions(stored: Json) -> list[Record]:
-    items = stored.get("items") if tag_of(stored) == "tuple" else stored
-    return [
-        {"id": item["id"], "value": item.get("value")}
-        if tag_of(item) == "interrupt" and type(item.get("id")) is str
-        else {"value": item}
-        for item in (items if type(items) is list else [stored])
-    ]

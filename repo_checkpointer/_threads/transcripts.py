@@ -1,4 +1,8 @@
-"""Transcript channels. A checkpoint's value is its whole list of entries, which the log stores as any list."""
+"""Transcript channels: lists of messages to which a LangGraph checkpoint only points, by an id and a last entry.
+
+A put brings just the entries that it adds. Here the channel's value is its whole list of entries, which the log stores
+as it does any list. This module works out that list, and holds each put to LangGraph's rules. Entries count from 1.
+"""
 
 from __future__ import annotations
 
@@ -24,11 +28,19 @@ class TranscriptWrite(NamedTuple):
     base: int
     head: int
     seqs: list[int]
+    """The number that the caller gave each entry."""
     entries: list[Record]
     is_versioned: bool
     """Whether its channel has a new version in this checkpoint."""
     parent: str | None = None
+    """For a fork: the transcript whose first `fork_seq` entries it shares."""
     fork_seq: int | None = None
+
+
+def last_entry(history: History, ns: str, transcript_id: str) -> int:
+    """The number of a transcript's last stored entry, or 0."""
+    pointer = history.transcripts.get(ns, {}).get(transcript_id)
+    return pointer["head"] if pointer else 0
 
 
 def entries_of(history: History, ns: str, transcript_id: str, head: int, near: Checkpoint | None) -> list[Json]:
@@ -36,39 +48,77 @@ def entries_of(history: History, ns: str, transcript_id: str, head: int, near: C
     if head == 0:
         return []
     if head <= last_entry(history, ns, transcript_id):
-        lineage = chain([near], history.ancestors(near)) if near else ()
-        for checkpoint in chain(lineage, history.newest_first(ns)):
+        candidates = history.newest_first(ns)
+        if near:
+            candidates = chain([near], history.ancestors(near), candidates)
+        for checkpoint in candidates:
             for channel, pointer in checkpoint.record.get("transcripts", {}).items():
                 if pointer["id"] == transcript_id and 0 <= head <= pointer["head"]:
                     return transcript_in(history, checkpoint, channel)[:head]
-    raise UsageError(f"Transcript {transcript_id}: it has no entries through {head} in this thread and namespace.")
-
-
-def last_entry(history: History, ns: str, transcript_id: str) -> int:
-    pointer = history.transcripts.get(ns, {}).get(transcript_id)
-    return pointer["head"] if pointer else 0
+    raise UsageError(
+        f"it has no entries through {head} in this thread and namespace.",
+        where=f"Transcript {transcript_id}",
+        fix="Use the pointer of a checkpoint that is stored there.",
+    )
 
 
 def transcript_values(
     history: History, ns: str, checkpoint_id: str, parent_id: str | None, additions: Mapping[str, TranscriptWrite]
 ) -> tuple[dict[str, Json], dict[str, TranscriptPointer]]:
     """Check a put against LangGraph's rules. Returns the channels' values, and the line's `transcripts`."""
-    if stored := history.find(ns, checkpoint_id):
+    stored = history.find(ns, checkpoint_id)
+    if stored:
         values = {channel: _replayed(history, stored, channel, added) for channel, added in additions.items()}
         return values, {channel: stored.record["transcripts"][channel] for channel in additions}
+
     parent = history.find(ns, parent_id) if parent_id else None
     inherited = parent.record.get("transcripts", {}) if parent else {}
-    heads = {pointer["id"]: pointer["head"] for channel, pointer in inherited.items() if channel in additions}
+    parent_heads = {pointer["id"]: pointer["head"] for channel, pointer in inherited.items() if channel in additions}
     values = {}
     pointers: dict[str, TranscriptPointer] = {}
     for channel, added in additions.items():
         require(all(added.id != other["id"] for other in pointers.values()), added.id, "one put writes it twice")
         known = history.transcripts.get(ns, {}).get(added.id)
-        _check(added, known, heads)
-        source = added.id if known else added.parent or added.id
-        values[channel] = entries_of(history, ns, source, added.base, parent) + added.entries
+        _check(added, known, parent_heads)
+        continues = added.parent if added.parent and not known else added.id
+        values[channel] = entries_of(history, ns, continues, added.base, parent) + added.entries
         pointers[channel] = _pointer(added, known)
     return values, pointers
+
+
+def require(condition: object, transcript_id: str, cause: str) -> None:
+    """Refuse a put that breaks one of LangGraph's rules for transcripts."""
+    if not condition:
+        raise UsageError(
+            f"{cause}. Nothing was saved.",
+            where=f"Transcript {transcript_id}",
+            fix="Mend the code that made this checkpoint.",
+        )
+
+
+def _check(added: TranscriptWrite, known: TranscriptPointer | None, parent_heads: dict[str, int]) -> None:
+    """The rules for a new checkpoint. `known` is the transcript's furthest pointer so far."""
+    name = added.id
+    require((added.parent is None) == (added.fork_seq is None), name, "a fork needs both its parent and its fork_seq")
+    is_numbered = added.head >= added.base and added.seqs == list(range(added.base + 1, added.head + 1))
+    require(is_numbered, name, f"the entries must be numbered {added.base + 1} to {added.head}, not {added.seqs}")
+    if known and added.parent is not None:
+        is_same_fork = (added.parent, added.fork_seq) == (known.get("parent"), known.get("fork_seq"))
+        require(is_same_fork, name, "it was stored with another fork point")
+
+    if not added.is_versioned:
+        require(not added.entries, name, "a channel without a new version cannot add entries")
+        require(known and 0 <= added.head <= known["head"], name, "a carried pointer must name stored entries")
+    elif known:
+        follows_parent = parent_heads.get(name) == added.base
+        require(follows_parent, name, f"the parent checkpoint does not point at its entry {added.base}")
+        if added.entries and added.base < known["head"]:
+            raise TranscriptConflict(f"Transcript {name} already has an entry {added.base + 1}.")
+    else:
+        require(added.base == (added.fork_seq or 0), name, "a new transcript starts at its fork_seq, or at 0")
+        if added.parent is not None:
+            is_held = 0 <= added.base <= parent_heads.get(added.parent, -1)
+            require(is_held, name, f"the parent checkpoint does not hold {added.parent} through {added.base}")
 
 
 def _pointer(added: TranscriptWrite, known: TranscriptPointer | None) -> TranscriptPointer:
@@ -79,32 +129,8 @@ def _pointer(added: TranscriptWrite, known: TranscriptPointer | None) -> Transcr
     return {"id": added.id, "head": added.head, "parent": added.parent, "fork_seq": added.fork_seq}
 
 
-def _check(added: TranscriptWrite, known: TranscriptPointer | None, heads: dict[str, int]) -> None:
-    name = added.id
-    require((added.parent is None) == (added.fork_seq is None), name, "a fork needs both its parent and its fork_seq")
-    require(
-        added.head >= added.base and added.seqs == list(range(added.base + 1, added.head + 1)),
-        name,
-        f"the entries must be numbered {added.base + 1} to {added.head}, not {added.seqs}",
-    )
-    if known and added.parent is not None:
-        same_fork = (added.parent, added.fork_seq) == (known.get("parent"), known.get("fork_seq"))
-        require(same_fork, name, "it was stored with another fork point")
-    if not added.is_versioned:
-        require(not added.entries, name, "a channel without a new version cannot add entries")
-        require(known and 0 <= added.head <= known["head"], name, "a carried pointer must name stored entries")
-    elif known:
-        require(heads.get(name) == added.base, name, f"the parent checkpoint does not point at its entry {added.base}")
-        if added.entries and added.base < known["head"]:
-            raise TranscriptConflict(f"Transcript {name} already has an entry {added.base + 1}.")
-    else:
-        require(added.base == (added.fork_seq or 0), name, "a new transcript starts at its fork_seq, or at 0")
-        if added.parent is not None:
-            is_held = 0 <= added.base <= heads.get(added.parent, -1)
-            require(is_held, name, f"the parent checkpoint does not hold {added.parent} through {added.base}")
-
-
 def _replayed(history: History, stored: Checkpoint, channel: str, added: TranscriptWrite) -> Json:
+    """The entries of a checkpoint that is put a second time, which must not change them."""
     pointer = stored.record.get("transcripts", {}).get(channel)
     is_unmoved = pointer and (pointer["id"], pointer["head"]) == (added.id, added.head)
     require(is_unmoved, added.id, "a replay moves its pointer")
@@ -113,8 +139,3 @@ def _replayed(history: History, stored: Checkpoint, channel: str, added: Transcr
         if not 0 < seq <= len(entries) or entries[seq - 1]["id"] != entry["id"]:
             raise TranscriptConflict(f"Transcript {added.id}: a replay changes its entry {seq}.")
     return entries
-
-
-def require(condition: object, transcript_id: str, cause: str) -> None:
-    if not condition:
-        raise UsageError(f"Transcript {transcript_id}: {cause}. Nothing was saved.")
