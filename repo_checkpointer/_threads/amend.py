@@ -1,10 +1,19 @@
-"""Editing a copy of a thread's snapshot, so that nothing changes unless the edit is good."""
+"""What the `edit` command does: it changes a copy of a thread's snapshot, so that a bad edit changes nothing.
+
+    amendment = Amendment(thread)
+    document = amendment.parse(amendment.start, "copy")
+    set_value(document, "order.items[0].name=Lamp")
+    amendment.commit(document, "copy")
+
+`Amendment` hands out the copy and logs what became of it. The rest of the module changes a copy by paths.
+"""
 
 from __future__ import annotations
 
 import json
 import re
 from contextlib import suppress
+from typing import NamedTuple
 
 from .._core.errors import ConflictError, CorruptionError, LeaseError, MissingError, SchemaError, UsageError
 from .._core.json import (
@@ -26,125 +35,167 @@ from .._core.schema import builtin_schema
 from .._core.tags import inside, pairs_of
 from .._core.text import suggestion
 from .._store.lease import lease_holder
-from .edits import READ_ONLY, Edit, read_edit
+from .edits import Edit, read_edit
 from .history import History
-from .snapshot import render
+from .snapshot import READ_ONLY
 from .thread import Thread
 
-_STEP = re.compile(r'(?:^|\.)([^.\[\]="\s]+)|\[(-?[0-9]{1,9})\]|\[("(?:[^"\\]|\\.)*")\]')
-_NUMBERS = ("int", "float")
-_MOST_TYPED = 400
+_INDEX = r"-?[0-9]{1,9}"
+# One step of a path: `.name`, `[0]` or `["any key"]`.
+_STEP = re.compile(rf'(?:^|\.)([^.\[\]="\s]+)|\[({_INDEX})\]|\[("(?:[^"\\]|\\.)*")\]')
+_LONGEST_OPTIONS = 400
 
 
 class Amendment:
-    """`start` is the text to edit: the latest checkpoint, or `state.json` if a person has begun there."""
+    """One edit of a thread, from taking a copy to logging it. No lock is held in between.
+
+    In each method, `where` names the copy in errors.
+    """
 
     def __init__(self, thread: Thread) -> None:
-        self._thread, self._storage = thread, thread.store.storage
+        self._thread = thread
+        self._storage = thread.store.storage
         self._check_not_leased()
-        self._file: bytes | None = None
-        self._file_is_refused = False
-        self.start = thread.read(self._begin)
+        self._begun: bytes | None = None
+        """The content of `state.json`, if it held a hand edit when the copy was taken."""
+        self._begun_is_refused = False
+        self.start = thread.read(self._take_copy)
+        """The text to edit: the latest checkpoint, or `state.json` if a person has begun there."""
 
     def parse(self, data: bytes, where: str) -> Record:
+        """The document in an edited copy of `start`."""
         document: Record = parse_edited(data, where)
         builtin_schema("snapshot").check(document, where)
         if document["thread_id"] != self._thread.id:
-            raise UsageError(f"{where} is a copy of the thread {document['thread_id']!r}, not of {self._thread.id!r}.")
+            raise UsageError(
+                f"{where} is a copy of the thread {document['thread_id']!r}, not of {self._thread.id!r}.",
+                where=where,
+                fix="Name that thread, or use a copy of this one.",
+            )
         return document
 
     def parse_other(self, data: bytes, where: str) -> Record:
-        """A copy that may not have been made from `start`, so that it could overwrite an edit in `state.json`."""
-        thread, document = self._thread, self.parse(data, where)
-        if self._file not in (None, data):
-            pending = None if self._file_is_refused else thread.read(thread.pending_edit)
-            if not pending or _paths(pending) - _paths(self.check(document, where)):
-                raise ConflictError(
-                    f"{thread.snapshot.where} has a hand edit that {where} would overwrite. Nothing was changed.\n"
-                    f"Make both edits in one file, or drop that one: {thread.snapshot.discard}"
-                )
-        return document
+        """As `parse`, for a copy that may not come from `start`. It must not overwrite an edit in `state.json`."""
+        thread = self._thread
+        document = self.parse(data, where)
+        if self._begun is None or self._begun == data:
+            return document
+        pending = None if self._begun_is_refused else thread.read(thread.pending_edit)
+        if pending and _paths(pending) <= _paths(self.check(document, where)):
+            return document
+        raise ConflictError(
+            f"{thread.snapshot.where} has a hand edit that {where} would overwrite. Nothing was changed.",
+            where=thread.snapshot.where,
+            fix=f"Make both edits in one file, or drop that one: {thread.snapshot.discard}",
+        )
 
     def check(self, document: Record, where: str) -> Edit | None:
         """What `commit` would log. This writes nothing."""
-        return self._thread.read(lambda history: self._read(history, document, where))
+        return self._thread.read(lambda history: self._edit_in(history, document, where))
 
     def commit(self, document: Record, where: str) -> Edit | None:
+        """Log the edit in a document, if it has one, and bring the snapshot up to date."""
         thread = self._thread
         with thread.locked():
             self._check_not_leased()
             stamp = self._storage.stamp(thread.snapshot.name)
-            if thread.log.ask(self._edited_file) not in (None, self._file):
-                raise ConflictError(f"{thread.snapshot.where} was edited meanwhile, so this edit was not applied.")
-            if edit := thread.log.ask(lambda history: self._read(history, document, where)):
+            if thread.log.ask(self._edited_file) not in (None, self._begun):
+                raise ConflictError(
+                    f"{thread.snapshot.where} was edited meanwhile, so this edit was not applied.",
+                    where=thread.snapshot.where,
+                    fix="Edit again, which starts from that file.",
+                )
+            edit = thread.log.ask(lambda history: self._edit_in(history, document, where))
+            if edit:
                 thread.log.append_line(edit.to_line(thread.log.history))
             # Whatever the file held is part of this edit, even if it could not be parsed.
             thread.snapshot.stamp = stamp
             thread.write_snapshot()
         return edit
 
-    def _begin(self, history: History) -> bytes:
-        if (head := history.latest()) is None:
-            raise UsageError(f"The thread {self._thread.id!r} has no checkpoint to edit.")
-        self._file = self._edited_file(history)
-        if self._file is None:
-            return pretty(self._inline(render(history, head, self._thread.log.attachments)))
+    def _take_copy(self, history: History) -> bytes:
+        snapshot = self._thread.snapshot
+        if history.latest() is None:
+            where = f"thread {self._thread.id!r}"
+            raise UsageError(f"The {where} has no checkpoint to edit.", where=where, fix="Run its graph first.")
+        self._begun = self._edited_file(history)
+        if self._begun is None:
+            current = snapshot.current(history)
+            assert current
+            return pretty(self._with_artifacts(current))
         # A file that is no JSON is opened as it is, to be mended. Only git's conflict markers stop this.
         with suppress(CorruptionError, SchemaError):
-            if (document := self._thread.snapshot.edited()) and (whole := self._inline(document)) != document:
+            document = snapshot.edited()
+            whole = self._with_artifacts(document) if document else None
+            if whole != document:
                 return pretty(whole)
-        return self._file
+        return self._begun
 
-    def _inline(self, document: Record) -> Record:
+    def _with_artifacts(self, document: Record) -> Record:
         """Large values in place of their references, since an artifact's own file cannot be edited."""
-        return document | {"values": self._thread.log.attachments.resolve(document["values"])[0]}
+        values, _ = self._thread.log.attachments.resolve(document["values"])
+        return document | {"values": values}
 
     def _edited_file(self, history: History) -> bytes | None:
+        """The content of `state.json`, if it holds an edit that is pending or refused."""
         data = self._storage.read(self._thread.snapshot.name)
         try:
             return data if self._thread.pending_edit(history) else None
         except (ConflictError, MissingError, SchemaError):
-            self._file_is_refused = True
+            self._begun_is_refused = True
             return data
 
-    def _read(self, history: History, document: Record, where: str) -> Edit | None:
-        if self._file is None and pretty(document) == self.start:
+    def _edit_in(self, history: History, document: Record, where: str) -> Edit | None:
+        if self._begun is None and pretty(document) == self.start:
             return None  # Even if the thread has moved on.
-        return read_edit(self._thread.snapshot, history, document, where=where, can_discard=self._file_is_refused)
+        return read_edit(self._thread.snapshot, history, document, where=where, can_discard=self._begun_is_refused)
 
     def _check_not_leased(self) -> None:
-        if holder := lease_holder(self._storage, self._thread.id):
-            raise LeaseError(f"The thread {self._thread.id!r} is leased by {holder}. Edit it when that worker is done.")
+        holder = lease_holder(self._storage, self._thread.id)
+        if holder:
+            where = f"thread {self._thread.id!r}"
+            raise LeaseError(
+                f"The {where} is leased by {holder}.", where=where, fix="Edit it when that worker is done."
+            )
 
 
 def _paths(edit: Edit | None) -> set[Path]:
     return {path for path, _, _ in edit.changes} if edit else set()
 
 
+# Changing a copy by paths.
+
+
 def set_value(document: Record, assignment: str) -> None:
-    """`path=value`. The value is JSON, or else text."""
+    """Apply `path=value` to a snapshot. The value is JSON, or else text. It may be a new key, or a list's next item."""
     path, rest = _parse_path(assignment, document)
     if not rest.lstrip().startswith("="):
-        raise UsageError(f"{assignment!r} is not PATH=VALUE, as in amount=5 or 'order.items[0].name=Lamp'.")
-    typed = rest.lstrip()[1:]
+        raise UsageError(
+            f"{assignment!r} is not PATH=VALUE, as in amount=5 or 'order.items[0].name=Lamp'.",
+            where=repr(assignment),
+            fix="Put = and the value after the path.",
+        )
+    typed = rest.lstrip().removeprefix("=")
     value = _parse_value(typed, f"The value for {format_path(path)}")
-    holder, key = _locate(document, path, may_add=True)
-    old = holder[key] if key in (holder if type(holder) is dict else range(len(holder))) else ABSENT
-    # A decimal, a date or an enum stays one, unless a whole object or null takes its place.
-    if _is_tagged_scalar(old) and type(value) in (str, int, float):
-        value = old | {"value": typed.strip() if type(old["value"]) is str and type(value) is not str else value}
-    if old is ABSENT and type(holder) is list:
-        holder.append(value)
+    container, key = _locate(document, path, may_add=True)
+    if type(container) is list and key == len(container):
+        container.append(value)
     else:
-        holder[key] = value
+        old = container[key] if type(container) is list else container.get(key)
+        container[key] = _with_tag_of(old, value, typed)
 
 
 def unset_value(document: Record, text: str) -> None:
+    """Remove the channel, the key or the item at a path from a snapshot."""
     path, rest = _parse_path(text, document)
     if rest:
-        raise UsageError(f"{text!r} is not a path, as in amount or 'order.items[0]'.")
-    holder, key = _locate(document, path, may_add=False, whole_pair=True)
-    del holder[key]
+        raise UsageError(
+            f"{text!r} is not a path, as in amount or 'order.items[0]'.",
+            where=repr(text),
+            fix=f"Leave out {rest!r}.",
+        )
+    container, key = _locate(document, path, may_add=False, whole_pair=True)
+    del container[key]
 
 
 def options_for(channel: str, old: Json, new: Json) -> list[str] | None:
@@ -152,40 +203,68 @@ def options_for(channel: str, old: Json, new: Json) -> list[str] | None:
     changes = [(format_path(path), after) for path, _, after in changed_paths(old, new, (channel,))]
     sets = [f"{path}={dumps(after).decode()}" for path, after in changes if after is not ABSENT]
     unsets = [path for path, after in reversed(changes) if after is ABSENT]
-    if sum(map(len, sets + unsets)) > _MOST_TYPED:
+    if sum(map(len, sets + unsets)) > _LONGEST_OPTIONS:
         return None
+
     # Paths cannot say everything, such as an item put back between two others, so the options are tried out.
-    trial, wanted = ({"values": {} if side is ABSENT else {channel: loads(dumps(side))}} for side in (old, new))
+    trial = _document_with(channel, old)
     options = []
     try:
-        for flag, apply, texts in (("--set", set_value, sets), ("--unset", unset_value, unsets)):
-            for text in texts:
-                apply(trial, text)
-                options += [flag, text]
+        for assignment in sets:
+            set_value(trial, assignment)
+            options += ["--set", assignment]
+        for path in unsets:
+            unset_value(trial, path)
+            options += ["--unset", path]
     except (SchemaError, UsageError):
         return None
-    return options if dumps_sorted(trial) == dumps_sorted(wanted) else None
+    return options if dumps_sorted(trial) == dumps_sorted(_document_with(channel, new)) else None
+
+
+def _document_with(channel: str, value: Json) -> Record:
+    return {"values": {} if value is ABSENT else {channel: loads(dumps(value))}}
+
+
+def _with_tag_of(old: Json, value: Json, typed: str) -> Json:
+    """A decimal, a date or an enum stays one, unless a whole object or null takes its place."""
+    scalars = (str, int, float)
+    is_tagged_scalar = tag_of(old) not in (None, "int", "float") and type(old.get("value")) in scalars
+    if not is_tagged_scalar or type(value) not in scalars:
+        return value
+    if type(old["value"]) is str and type(value) is not str:
+        return old | {"value": typed.strip()}  # As a number, 12.50 has lost its zero.
+    return old | {"value": value}
 
 
 def _parse_path(text: str, document: Record) -> tuple[Path, str]:
+    """The path that a text begins with, from the channel on, and the rest of the text."""
     steps: list[str | int] = []
     position = 0
     while match := _STEP.match(text, position):
         name, index, quoted = match.groups()
-        steps.append(name or (int(index) if index else _parse_value(quoted, f"The key in {text!r}")))
+        if name:
+            steps.append(name)
+        elif index:
+            steps.append(int(index))
+        else:
+            steps.append(_parse_value(quoted, f"The key in {text!r}"))
         position = match.end()
     # Messages about the file name paths from its top.
     if len(steps) > 1 and steps[0] == "values" and "values" not in document["values"]:
         del steps[0]
     if not steps or type(steps[0]) is not str:
-        raise UsageError(f"{text!r} does not start with a channel's name, as amount=5 does.")
+        raise UsageError(
+            f"{text!r} does not start with a channel's name, as amount=5 does.",
+            where=repr(text),
+            fix="Put the channel first.",
+        )
     return tuple(steps), text[position:]
 
 
 def _parse_value(text: str, where: str) -> Json:
-    data = text.encode(errors="surrogateescape")
+    """What was typed as JSON, or else as text."""
     try:
-        return parse_edited(data, where)
+        return parse_edited(text.encode(errors="surrogateescape"), where)
     except SchemaError:
         # What starts like JSON is more likely a slip than text.
         if text.lstrip().startswith(("{", "[", '"')):
@@ -193,55 +272,76 @@ def _parse_value(text: str, where: str) -> Json:
     return parse_edited(json.dumps(text, ensure_ascii=False).encode(errors="surrogateescape"), where)
 
 
-def _locate(document: Record, path: Path, *, may_add: bool, whole_pair: bool = False) -> tuple[Json, Json]:
-    """The list or dict that holds the value at a path, and its key there."""
+class _Slot(NamedTuple):
+    """Where a value stands, or is to stand: a list or a dict of the document, and the index or the key in it."""
+
+    container: Json
+    key: Json
+
+
+def _locate(document: Record, path: Path, *, may_add: bool, whole_pair: bool = False) -> _Slot:
+    """The slot at a path. With `whole_pair`, that of a tagged mapping's item is its `[key, item]` pair."""
     if any(path[0] in document.get(part, ()) for part in READ_ONLY):
-        raise UsageError(f"The channel {path[0]!r} is read-only here. Change it with graph.update_state().")
-    value: Json = document["values"]
+        where = f"channel {path[0]!r}"
+        raise UsageError(f"The {where} is read-only here.", where=where, fix="Change it with graph.update_state().")
+    slot = _Slot(document, "values")
     for depth, step in enumerate(path, 1):
+        value = slot.container[slot.key]
         is_last = depth == len(path)
         found = _step_into(value, step, may_add=may_add and is_last, whole_pair=whole_pair and is_last)
         if found is None:
-            parts = _parts(value, step)
-            if type(parts) is dict:
-                hint = suggestion(str(step), parts)
-            else:
-                hint = f" The list has {len(parts)} items." if type(parts) is list else f" It is in {brief(value)}."
-            raise UsageError(f"There is no value at {format_path(path[:depth])}.{hint}")
-        if not is_last:
-            value = found[0][found[1]]
-    assert found
-    return found
+            raise _no_value(path[:depth], value)
+        slot = found
+    return slot
 
 
-def _step_into(value: Json, step: str | int, *, may_add: bool, whole_pair: bool) -> tuple[Json, Json] | None:
+def _step_into(value: Json, step: str | int, *, may_add: bool, whole_pair: bool) -> _Slot | None:
+    """The slot that one step of a path names in a value, if it has one."""
     pairs = pairs_of(value)
     if pairs is not None:
-        for i, pair in enumerate(pairs):
+        for index, pair in enumerate(pairs):
             if str(pair[0]) == str(step):
-                return (pairs, i) if whole_pair else (pair, 1)
+                return _Slot(pairs, index) if whole_pair else _Slot(pair, 1)
         if step != "items":
-            if may_add:
-                pairs.append([step, None])
-            return (pairs[-1], 1) if may_add else None
+            if not may_add:
+                return None
+            pairs.append([step, None])
+            return _Slot(pairs[-1], 1)
+
     parts = _parts(value, step)
     if type(parts) is dict and (may_add or str(step) in parts):
-        return parts, str(step)
-    if type(parts) is list and re.fullmatch(r"-?[0-9]{1,9}", str(step)):
-        index = int(step) + (len(parts) if int(step) < 0 else 0)
-        return (parts, index) if 0 <= index < len(parts) + may_add else None
+        return _Slot(parts, str(step))
+    if type(parts) is list and re.fullmatch(_INDEX, str(step)):
+        index = int(step)
+        if index < 0:
+            index += len(parts)
+        if 0 <= index < len(parts) or (may_add and index == len(parts)):
+            return _Slot(parts, index)
     return None
 
 
 def _parts(value: Json, step: str | int) -> Json:
-    """Paths go as `show` prints values: straight to an object's fields and a tuple's items."""
+    """What a step looks in. Paths go as `show` prints values: straight to an object's fields and a tuple's items."""
     parts = inside(value)
-    # A path that was copied from the file names those too.
-    is_spelled_out = tag_of(value) and step in ("fields", "items") and step in value
-    if parts is None or (is_spelled_out and not (type(value[step]) is dict and step in value[step])):
+    if parts is None:
         return value
+    # A path that was copied from the file spells those out, unless the object has a field of that very name.
+    if tag_of(value) and step in ("fields", "items") and step in value:
+        is_own_field = type(value[step]) is dict and step in value[step]
+        return parts if is_own_field else value
     return parts
 
 
-def _is_tagged_scalar(value: Json) -> bool:
-    return tag_of(value) not in (None, *_NUMBERS) and type(value.get("value")) in (str, int, float)
+def _no_value(path: Path, value: Json) -> UsageError:
+    """The error for a path whose last step finds nothing in `value`."""
+    where = format_path(path)
+    cause = f"There is no value at {where}."
+    fix = "Check the path."
+    parts = _parts(value, path[-1])
+    if type(parts) is dict:
+        fix = suggestion(str(path[-1]), parts).strip() or fix
+    elif type(parts) is list:
+        cause += f" The list has {len(parts)} items."
+    else:
+        cause += f" It is in {brief(value)}."
+    return UsageError(cause, where=where, fix=fix)

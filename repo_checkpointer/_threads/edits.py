@@ -1,42 +1,48 @@
-"""From an edited `state.json` back to a checkpoint. An edit applies whole, or is refused."""
+"""From an edited `state.json` back to a checkpoint. An edit applies whole, or is refused.
+
+`read_edit` compares the file with the latest checkpoint. It refuses an edit that was made on an older one, that the
+program could not load, or that the run would overwrite. What is only a likely slip is left to `edit_warnings`.
+"""
 
 from __future__ import annotations
 
-from typing import NamedTuple, NoReturn
+from contextlib import suppress
+from typing import NamedTuple
 
-from .._core.errors import ConflictError, CorruptionError, SchemaError
+from .._core.errors import ConflictError, CorruptionError, SchemaError, reworded
 from .._core.json import ABSENT, Json, Path, Record, differences, dumps_sorted, format_path, now, same, tag_of, walk
 from .._core.process import user_name
 from .._core.secrets import SECRET, Vault, placeholder
-from .._core.tags import MESSAGE_TAGS, plain
+from .._core.tags import is_message, plain
 from .channels import START, is_state
 from .history import Checkpoint, History
 from .lines import LineBuilder, PendingLine, with_versions
 from .log import ThreadLog
 from .records import EditRecord
 from .sends import waiting_sends
-from .snapshot import SnapshotFile, channels_of, digests, render
+from .snapshot import READ_ONLY, SnapshotFile, channels_of, digests, fixed_parts, render, stated_digests
 from .status import has_triggers, node_of, open_subgraphs, outputs, status_of
-
-READ_ONLY = ("delta_channels", "transcripts", "opaque", "private")
-"""The parts of a snapshot that hold channels which cannot be edited."""
 
 
 class Edit(NamedTuple):
-    """The latest root checkpoint as a person wants it. `values` has every channel."""
+    """The latest root checkpoint as a person wants it."""
 
     checkpoint: Checkpoint
     values: dict[str, Json]
+    """Every channel, edited or not."""
     graph: Record
     digest: str
+    """That of the values as they were typed. It names the edit."""
     changes: list[tuple[Path, Json, Json]]
-    """Paths start at the channel. A side that has no value is `ABSENT`."""
+    """A path that starts at the channel, the old value and the new. A side that has none is `ABSENT`."""
 
     @property
     def channels(self) -> list[str]:
+        """The channels that it changes."""
         return list(dict.fromkeys(str(path[0]) for path, _, _ in self.changes))
 
     def to_line(self, history: History) -> PendingLine:
+        """The line that logs it."""
         state = self.checkpoint.state
         head = EditRecord(
             kind="edit",
@@ -60,56 +66,57 @@ def read_edit(
 ) -> Edit | None:
     """The edit in a snapshot, or `None` if it comes to no change.
 
-    `accepted` is the digest of an edit that a run has already started from, so it is too late to object. For a copy
-    of `state.json`, `where` names it, and `can_discard` says whether dropping that file's edit is a way out.
+    Args:
+        accepted: The digest of an edit that a run has already started from, so that it is too late to object.
+        where: The name of the document, if it is a copy of `state.json`.
+        can_discard: Whether dropping the edit in `state.json` is a way out of a refusal.
+
+    Raises:
+        SchemaError: The edit is not valid.
+        ConflictError: The thread has moved on, or the run would lose the edit.
     """
     return _EditReader(snapshot, history, document, where or snapshot.where, can_discard).read(accepted)
 
 
 class _EditReader:
+    """The steps of `read_edit`, and the errors that they share."""
+
     def __init__(
         self, snapshot: SnapshotFile, history: History, document: Record, where: str, can_discard: bool
     ) -> None:
-        self._log, self._history, self._document, self._where = snapshot.log, history, document, where
-        self._way_out = f"\n{snapshot.way_out}" if can_discard else ""
+        self._log = snapshot.log
+        self._history = history
+        self._document = document
+        self._where = where
         self._discard = snapshot.discard if can_discard else None
+        self._way_out = snapshot.way_out if can_discard else "Mend the edit, and try again."
 
     def read(self, accepted: object) -> Edit | None:
-        document, history = self._document, self._history
-        if (head := history.latest()) is None:
-            raise ConflictError(f"{self._where} was edited, but the log has no checkpoint.{self._way_out}")
-        current = render(history, head, self._log.attachments)
-        digest, rest = digests(document)
-        made_from, rest_was = document["digest"].split("-")
-        if rest != rest_was:
-            self._refuse_outside(current)
-        if document["checkpoint"] == head.id and head.state.edit_digest == digest:
+        head = self._history.latest()
+        if head is None:
+            fix = self._way_out if self._discard else "Restore the log from git."
+            raise ConflictError(f"{self._where} was edited, but the log has no checkpoint.", where=self._where, fix=fix)
+        current = render(self._history, head, self._log.attachments)
+        digest, rest = digests(self._document)
+        if rest != stated_digests(self._document).rest:
+            raise self._outside_values(current)
+        if self._document["checkpoint"] == head.id and head.state.edit_digest == digest:
             return None  # It was logged, and a crash came before the file was brought up to date.
-        old = channels_of(history, head).values
-        new = self._normalise(old)
+
+        old = channels_of(self._history, head).values
+        new = self._typed_values(old)
         changes = [
-            change for c in {**old, **new} for change in differences(old.get(c, ABSENT), new.get(c, ABSENT), (c,))
+            change
+            for channel in old | new
+            for change in differences(old.get(channel, ABSENT), new.get(channel, ABSENT), (channel,))
         ]
         if not changes:
             return None
-        if document["checkpoint"] != head.id or made_from != digests(current)[0]:
-            way_out = (
-                f"Bring the file up to date (your copy is kept), then edit again: {self._discard}"
-                if self._discard
-                else "Make the edit again, on the thread as it is now."
-            )
-            if document["step"] != current["step"]:
-                since = f", to step {current['step']}"
-            elif document["checkpoint"] != head.id:
-                since = ", to another checkpoint of that step"
-            else:
-                since = ": that step's values were changed after this copy was made"
-            raise ConflictError(
-                f"{self._where}: the edit was made on step {document['step']}, and the thread has moved on since"
-                f"{since}. It was not applied, and the file is as you left it.\n{way_out}"
-            )
-        untouched = {c: history.values.get(value) for c, value in head.state.values.items() if c not in old}
-        edit = Edit(head, new | untouched, with_versions(head.state.graph, old, new), digest, changes)
+        self._check_not_stale(current)
+
+        get = self._history.values.get
+        uneditable = {channel: get(value) for channel, value in head.state.values.items() if channel not in old}
+        edit = Edit(head, new | uneditable, with_versions(head.state.graph, old, new), digest, changes)
         if digest != accepted:
             self._check_channels(edit, old, current)
             self._check_messages(edit, new)
@@ -117,104 +124,175 @@ class _EditReader:
             self._check_not_lost(edit, old)
         return edit
 
-    def _refuse_outside(self, current: Record) -> NoReturn:
-        mine, theirs = (
-            {k: v for k, v in d.items() if k not in ("values", "digest")} for d in (self._document, current)
-        )
-        is_current = self._document["digest"].split("-")[1] == current["digest"].split("-")[1]
-        path = next((path for path, _, _ in differences(theirs, mine)), ()) if is_current else ()
-        raise SchemaError(
-            f'{self._where}: {format_path(path) or "something"} was changed, but only "values" can be edited.'
-            + self._way_out,
-            path,
-        )
-
-    def _normalise(self, old: dict[str, Json]) -> dict[str, Json]:
+    def _typed_values(self, old: dict[str, Json]) -> dict[str, Json]:
+        """The document's values, as the program would have stored them."""
         new = {}
         try:
-            typed = _aligned(self._log.attachments.resolve(self._document["values"])[0], old)
-            for channel, json in typed.items():
+            typed, _ = self._log.attachments.resolve(self._document["values"])
+            for channel, json in _without_editor_noise(typed, old).items():
                 if not same(json, old.get(channel, ABSENT)):
-                    json = recoded(self._log, json, self._where, ("values", channel))
+                    json = recoded(self._log, json, self._where, ("values", channel), self._way_out)
                 new[channel] = json
-        except (SchemaError, CorruptionError) as error:
-            raise SchemaError(f"{error}{self._way_out}", getattr(error, "path", ())) from None
+        except CorruptionError as error:
+            # An attachment is missing or damaged, or it is the edit that names a wrong one.
+            raise SchemaError(error.cause, where=error.where, fix=f"{error.fix}\n{self._way_out}") from None
         return new
 
-    def _invalid(self, path: Path, cause: str) -> NoReturn:
-        path = ("values", *path)
-        raise SchemaError(f"{format_path(path)} {cause}.", path, where=self._where, fix=self._way_out.strip())
+    def _check_not_stale(self, current: Record) -> None:
+        """The document must have been made from the values that the thread has now."""
+        document = self._document
+        is_same_checkpoint = document["checkpoint"] == current["checkpoint"]
+        if is_same_checkpoint and stated_digests(document).values == stated_digests(current).values:
+            return
+        if document["step"] != current["step"]:
+            how = f", to step {current['step']}"
+        elif not is_same_checkpoint:
+            how = ", to another checkpoint of that step"
+        else:
+            how = ": that step's values were changed after this copy was made"
+        if self._discard:
+            fix = f"Bring the file up to date (your copy is kept), then edit again: {self._discard}"
+        else:
+            fix = "Make the edit again, on the thread as it is now."
+        raise ConflictError(
+            f"the edit was made on step {document['step']}, and the thread has moved on since{how}. "
+            "It was not applied, and the file is as you left it.",
+            where=self._where,
+            fix=fix,
+        )
 
     def _check_channels(self, edit: Edit, old: dict[str, Json], current: Record) -> None:
-        read_only = {channel for part in READ_ONLY for channel in current.get(part, ())}
+        """An edit must not add a channel that the snapshot leaves out of `values` on purpose."""
+        read_only = {channel for part in READ_ONLY for channel in current.get(part, ())} | self._history.delta_channels
         for channel in edit.channels:
             if not is_state(channel):
-                self._invalid((channel,), "is one of LangGraph's own channels, and an edit never re-routes a graph")
-            if channel not in old and channel in read_only | self._history.delta_channels:
-                self._invalid((channel,), "is read-only here. Change it with graph.update_state()")
+                raise self._invalid(
+                    (channel,), "is one of LangGraph's own channels, and an edit never re-routes a graph"
+                )
+            if channel not in old and channel in read_only:
+                raise self._invalid((channel,), "is read-only here. Change it with graph.update_state()")
 
     def _check_messages(self, edit: Edit, new: dict[str, Json]) -> None:
         """Messages are rebuilt without validation, so the ones that were edited get it here."""
-        from .._codec.langchain import message_fault
+        from .._codec.langchain import message_fault  # Late, since it loads LangChain.
 
         for path, _, _ in edit.changes:
-            value: Json = new
-            for depth, step in enumerate(path, 1):
-                if step not in (value if type(value) is dict else range(len(value))):
-                    break
-                value = value[step]
-                if type(tag := tag_of(value)) is str and tag in MESSAGE_TAGS:
-                    if fault := message_fault(tag, plain(value)):
-                        self._invalid((*path[:depth], *fault.path), fault.cause)
-                    break
+            message_path, message = _message_on(path, new)
+            fault = message_fault(tag_of(message), plain(message)) if message else None
+            if fault:
+                raise self._invalid((*message_path, *fault.path), fault.cause)
 
     def _check_schema(self, edit: Edit, old: dict[str, Json], new: dict[str, Json]) -> None:
-        if not (schema := self._log.store.user_schema(edit.checkpoint.record.get("schema"))):
+        """Check the values against the user's schema, if the store has a copy of that."""
+        schema = self._log.store.user_schema(edit.checkpoint.record.get("schema"))
+        if not schema:
             return
         # A pydantic model accepts more than its JSON Schema does, so only what the edit broke counts.
-        before = schema.faults(plain(old))
+        faults_before = schema.faults(plain(old))
         for fault in schema.faults(plain(new)):
-            can_wait = fault.keyword == "required" and len(fault.path) == 1 and has_triggers(edit.checkpoint)
-            if fault not in before and not can_wait:
-                self._invalid(fault.path, fault.cause)
+            may_be_written_yet = fault.keyword == "required" and len(fault.path) == 1 and has_triggers(edit.checkpoint)
+            if fault not in faults_before and not may_be_written_yet:
+                raise self._invalid(fault.path, fault.cause)
 
     def _check_not_lost(self, edit: Edit, old: dict[str, Json]) -> None:
-        history, head = self._history, edit.checkpoint
-        first = edit.changes[0][0]
+        """Nothing that the run has in hand may overwrite the edit, or carry the old value past it."""
+        history = self._history
+        head = edit.checkpoint
         for write in outputs(head):
             if write.channel in edit.channels:
                 node = node_of(head, write.path)
-                self._lost((write.channel,), f"{node!r} has already written to that channel in this step")
-        if inner := open_subgraphs(history, head):
-            self._lost(first, f"the subgraph {inner[0].ns.partition(':')[0]!r} is open, and has its own copy")
-        waiting = edit.values.get(START) if START in status_of(history, head).next else None
+                raise self._lost((write.channel,), f"{node!r} has already written to that channel in this step")
+
+        subgraphs = open_subgraphs(history, head)
+        if subgraphs:
+            first_path, _, _ = edit.changes[0]
+            node = subgraphs[0].ns.partition(":")[0]
+            raise self._lost(first_path, f"the subgraph {node!r} is open, and has its own copy")
+
+        waiting_input = edit.values.get(START) if START in status_of(history, head).next else None
         for channel in edit.channels:
-            if type(waiting) is dict and channel in waiting:
-                self._lost((channel,), "the run's input is still to be written to that channel")
+            if type(waiting_input) is dict and channel in waiting_input:
+                raise self._lost((channel,), "the run's input is still to be written to that channel")
+
         for send in waiting_sends(history, head):
             for path, before, _ in edit.changes:
                 if send.holds_copy(path, before, old):
-                    self._lost(path, f"{send.name} holds a copy of the old value, or what looks like one")
+                    raise self._lost(path, f"{send.name} holds a copy of the old value, or what looks like one")
 
-    def _lost(self, path: Path, reason: str) -> NoReturn:
-        raise ConflictError(
-            f"{self._where}: the edit of {format_path(('values', *path))} would be lost, because {reason}.\n"
-            "Use graph.update_state() instead, or edit after this step."
-            + (f" Drop the edit with: {self._discard}" if self._discard else "")
-        )
+    def _outside_values(self, current: Record) -> SchemaError:
+        """The error for a change to the fixed parts. It can name the place only if the thread has not moved on."""
+        path: Path = ()
+        if stated_digests(self._document).rest == stated_digests(current).rest:
+            changes = differences(fixed_parts(current), fixed_parts(self._document))
+            path = next((changed for changed, _, _ in changes), ())
+        cause = f'{format_path(path) or "something"} was changed, but only "values" can be edited.'
+        return SchemaError(cause, path, where=self._where, fix=self._way_out)
+
+    def _invalid(self, path: Path, cause: str) -> SchemaError:
+        path = ("values", *path)
+        return SchemaError(f"{format_path(path)} {cause}.", path, where=self._where, fix=self._way_out)
+
+    def _lost(self, path: Path, reason: str) -> ConflictError:
+        fix = "Use graph.update_state() instead, or edit after this step."
+        if self._discard:
+            fix += f" Drop the edit with: {self._discard}"
+        cause = f"the edit of {format_path(('values', *path))} would be lost, because {reason}."
+        return ConflictError(cause, where=self._where, fix=fix)
 
 
-def _aligned(new: Json, old: Json) -> Json:
+def _without_editor_noise(new: Json, old: Json) -> Json:
     """Undo what editors do unasked: sorting keys, and writing 1.0 as 1."""
     if type(new) is type(old) is dict:
-        return {key: _aligned(new[key], old.get(key)) for key in {**old, **new} if key in new}
+        return {key: _without_editor_noise(new[key], old.get(key)) for key in old | new if key in new}
     if type(new) is type(old) is list:
-        unmoved = {dumps_sorted(item): item for item in old if type(item) is dict}
+        # An object that has only moved is found by its content.
+        old_objects = {dumps_sorted(item): item for item in old if type(item) is dict}
         return [
-            unmoved.get(dumps_sorted(item)) or _aligned(item, old[i] if i < len(old) else None)
+            old_objects.get(dumps_sorted(item)) or _without_editor_noise(item, old[i] if i < len(old) else None)
             for i, item in enumerate(new)
         ]
     return old if type(old) is float and type(new) is int and old == new else new
+
+
+def _message_on(path: Path, values: dict[str, Json]) -> tuple[Path, Record | None]:
+    """The first message that a path leads through, if there is one, and the path to that."""
+    value: Json = values
+    for depth, step in enumerate(path, 1):
+        if step not in (value if type(value) is dict else range(len(value))):
+            break  # The edit removed it.
+        value = value[step]
+        if is_message(value):
+            return path[:depth], value
+    return (), None
+
+
+def recoded(log: ThreadLog, json: Json, where: str, path: Path, fix: str) -> Json:
+    """Decode and encode a value that a person or a migration step made. That checks each tag, and moves any secret.
+
+    It needs none of the user's classes. `fix` is the way out of a value that is refused.
+    """
+    from .._codec import Classes, Codec  # Late, since most commands decode nothing.
+
+    def through(vault: Vault) -> Json:
+        codec = Codec(vault, log.store.scanner, Classes(standins=True))
+        return codec.encode(codec.decode(json, where, path), where, path)
+
+    with suppress(SchemaError):
+        return through(_RedactingVault(log.attachments.vault))
+    # A placeholder is no UUID, say. The true value will do if each secret in it is found again.
+    try:
+        result = through(log.attachments.vault)
+    except SchemaError as error:
+        raise reworded(error, fix=fix) from None
+    if _count_secrets(result) < _count_secrets(json):
+        raise SchemaError(
+            f"{format_path(path)} holds a secret that only the program can recognise. Nothing was changed. "
+            "Change it with graph.update_state().",
+            path,
+            where=where,
+            fix=fix,
+        )
+    return result
 
 
 class _RedactingVault(Vault):
@@ -236,27 +314,5 @@ class _RedactingVault(Vault):
         return placeholder(secret_id)
 
 
-def recoded(log: ThreadLog, json: Json, where: str, path: Path) -> Json:
-    """Checks each tag, and moves any new secret. It needs none of the user's classes."""
-    from .._codec import Classes, Codec
-
-    def through(vault: Vault) -> Json:
-        codec = Codec(vault, log.store.scanner, Classes(standins=True))
-        return codec.encode(codec.decode(json, where, path), where, path)
-
-    try:
-        return through(_RedactingVault(log.attachments.vault))
-    except SchemaError:
-        # A placeholder is no UUID, say. The true value will do if each secret in it is found again.
-        result = through(log.attachments.vault)
-    if _references(result) < _references(json):
-        raise SchemaError(
-            f"{where}: {format_path(path)} holds a secret that only the program can recognise. Nothing was changed. "
-            "Change it with graph.update_state().",
-            path,
-        )
-    return result
-
-
-def _references(json: Json) -> int:
+def _count_secrets(json: Json) -> int:
     return sum(type(item) is dict and SECRET in item for item in walk(json))

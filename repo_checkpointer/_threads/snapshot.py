@@ -1,4 +1,15 @@
-"""`state.json`: the view of a thread for people."""
+"""The snapshot, `state.json`: a thread's latest root checkpoint, for people to read and to edit.
+
+`render` makes the document, and `SnapshotFile` watches and replaces the file. The document has these parts, which
+`schemas/snapshot.schema.json` describes:
+
+    thread_id, checkpoint, step, saved_at, state_version    what it was made from
+    status, next, interrupts, error                         the `ThreadStatus`
+    values, delta_channels, transcripts, opaque, private    the `Channels`, of which only `values` may be edited
+    digest                                                  the `SnapshotDigests` at the time of writing
+
+A file that no longer has the digests that it states was edited.
+"""
 
 from __future__ import annotations
 
@@ -14,8 +25,13 @@ from .._store.lines import CONFLICT_MARKERS
 from .channels import is_state
 from .history import Checkpoint, History
 from .log import ThreadLog
-from .records import fields_of
-from .status import delta_histories, status_of, step_of, transcript_in, valueless_channels
+from .status import DeltaHistory, delta_histories, status_of, step_of, transcript_in, valueless_channels
+
+READ_ONLY = ("delta_channels", "transcripts", "opaque", "private")
+"""The parts of a snapshot that hold channels which cannot be edited."""
+
+_SHOWN_EVEN_IF_EMPTY = ("thread_id", "step", "saved_at", "next", "values", "checkpoint")
+_UNMATCHED_STAMP: Stamp = ()
 
 
 class Channels(NamedTuple):
@@ -23,50 +39,24 @@ class Channels(NamedTuple):
 
     values: dict[str, Json]
     delta_channels: dict[str, Record]
+    """Each has its `writes`, and the `seed` that they build on if there is one."""
     transcripts: dict[str, list[Json]]
     opaque: list[str]
+    """The channels that only the program's own serializer can read."""
     private: list[str]
 
 
-def channels_of(history: History, checkpoint: Checkpoint) -> Channels:
-    found = Channels({}, {}, {}, [], [])
-    get, transcripts = history.values.get, checkpoint.record.get("transcripts", ())
+class SnapshotDigests(NamedTuple):
+    """The digests of a snapshot's `values` and of its other parts. Layout and the order of keys do not count."""
 
-    def messages(ancestor: Checkpoint, channel: str) -> list[Json]:
-        return [entry["value"] for entry in transcript_in(history, ancestor, channel)]
-
-    for channel, value in checkpoint.state.values.items():
-        if not is_state(channel):
-            continue
-        if value.private:
-            found.private.append(channel)
-        elif tag_of(json := get(value)) == "opaque":
-            found.opaque.append(channel)
-        elif channel in transcripts:
-            found.transcripts[channel] = messages(checkpoint, channel)
-        elif tag_of(json) == "delta_snapshot":
-            found.delta_channels[channel] = {"seed": json.get("value"), "writes": []}
-        else:
-            found.values[channel] = json
-    deltas = [channel for channel in valueless_channels(checkpoint) if channel in history.delta_channels]
-    for channel, (seed, writes) in delta_histories(history, checkpoint, deltas).items():
-        parts = ([seed.state.values[channel]] if seed else []) + [write.value for write in writes]
-        if any(value.private for value in parts):
-            found.private.append(channel)
-        elif any(tag_of(get(value)) == "opaque" for value in parts):
-            found.opaque.append(channel)
-        else:
-            shown = found.delta_channels[channel] = {}
-            if seed and channel in seed.record.get("transcripts", ()):
-                shown["seed"] = messages(seed, channel)
-            elif seed:
-                shown["seed"] = json.get("value") if tag_of(json := get(parts[0])) == "delta_snapshot" else json
-            shown["writes"] = [get(write.value) for write in writes]
-    return found
+    values: str
+    rest: str
 
 
 def render(history: History, checkpoint: Checkpoint, attachments: Attachments) -> Record:
-    status, channels = status_of(history, checkpoint), channels_of(history, checkpoint)
+    """The snapshot of a checkpoint. Large text that an artifact holds is only referred to."""
+    status = status_of(history, checkpoint)
+    channels = channels_of(history, checkpoint)
     document: Record = {
         "$schema": f"../../{SCHEMAS}/snapshot.schema.json",
         "thread_id": history.thread_id,
@@ -77,32 +67,80 @@ def render(history: History, checkpoint: Checkpoint, attachments: Attachments) -
         "interrupts": status.interrupts,
         "error": status.error,
         **channels._asdict(),
-        "state_version": fields_of(checkpoint.state.record).get("state_version"),
+        "state_version": checkpoint.state.record.get("state_version"),
         "checkpoint": checkpoint.id,
     }
-    document = {key: value for key, value in document.items() if value or key in _ALWAYS}
+    document = {key: value for key, value in document.items() if value or key in _SHOWN_EVEN_IF_EMPTY}
     document = attachments.shrink(document, history.artifacts)
     return {**document, "digest": "-".join(digests(document))}
 
 
-_ALWAYS = ("thread_id", "step", "saved_at", "next", "values", "checkpoint")
+def digests(document: Record) -> SnapshotDigests:
+    """The digests of a snapshot as it is now."""
+    return SnapshotDigests(digest(dumps_sorted(document["values"])), digest(dumps_sorted(fixed_parts(document))))
 
 
-def digests(document: Record) -> tuple[str, str]:
-    """Of the values, and of the rest. Layout and the order of keys do not count."""
-    rest = {key: value for key, value in document.items() if key not in ("values", "digest")}
-    return digest(dumps_sorted(document["values"])), digest(dumps_sorted(rest))
+def stated_digests(document: Record) -> SnapshotDigests:
+    """The digests that a snapshot had when we wrote it."""
+    values, _, rest = document["digest"].partition("-")
+    return SnapshotDigests(values, rest)
 
 
-def _check(document: Json, where: str) -> None:
-    """The schema allows a channel any value, so the validator is spared copying a long chat."""
-    if type(document) is dict and type(values := document.get("values")) is dict:
-        document = document | {"values": dict.fromkeys(values)}
-    builtin_schema("snapshot").check(document, where)
+def fixed_parts(document: Record) -> Record:
+    """All of a snapshot but its values and its digests."""
+    return {key: value for key, value in document.items() if key not in ("values", "digest")}
+
+
+def channels_of(history: History, checkpoint: Checkpoint) -> Channels:
+    """The user's state at a checkpoint, without LangGraph's routing."""
+    channels = Channels(values={}, delta_channels={}, transcripts={}, opaque=[], private=[])
+    transcripts = checkpoint.record.get("transcripts", ())
+    for channel, value in checkpoint.state.values.items():
+        if not is_state(channel):
+            continue
+        if value.private:
+            channels.private.append(channel)
+            continue
+        json = history.values.get(value)
+        if tag_of(json) == "opaque":
+            channels.opaque.append(channel)
+        elif channel in transcripts:
+            channels.transcripts[channel] = _messages(history, checkpoint, channel)
+        elif tag_of(json) == "delta_snapshot":
+            channels.delta_channels[channel] = {"seed": json.get("value"), "writes": []}
+        else:
+            channels.values[channel] = json
+
+    deltas = [channel for channel in valueless_channels(checkpoint) if channel in history.delta_channels]
+    for channel, delta in delta_histories(history, checkpoint, deltas).items():
+        parts = [delta.seed.state.values[channel]] if delta.seed else []
+        parts += [write.value for write in delta.writes]
+        if any(value.private for value in parts):
+            channels.private.append(channel)
+        elif any(tag_of(history.values.get(value)) == "opaque" for value in parts):
+            channels.opaque.append(channel)
+        else:
+            channels.delta_channels[channel] = _seed_and_writes(history, channel, delta)
+    return channels
+
+
+def _seed_and_writes(history: History, channel: str, delta: DeltaHistory) -> Record:
+    shown: Record = {}
+    if delta.seed and channel in delta.seed.record.get("transcripts", ()):
+        shown["seed"] = _messages(history, delta.seed, channel)
+    elif delta.seed:
+        json = history.values.get(delta.seed.state.values[channel])
+        shown["seed"] = json.get("value") if tag_of(json) == "delta_snapshot" else json
+    shown["writes"] = [history.values.get(write.value) for write in delta.writes]
+    return shown
+
+
+def _messages(history: History, checkpoint: Checkpoint, channel: str) -> list[Json]:
+    return [entry["value"] for entry in transcript_in(history, checkpoint, channel)]
 
 
 class SnapshotFile:
-    """Watches the file, and never replaces what a person wrote there. Not safe for threads."""
+    """A thread's `state.json`. It never replaces what a person wrote there unseen. It is not safe for threads."""
 
     def __init__(self, log: ThreadLog) -> None:
         self.log = log
@@ -110,15 +148,18 @@ class SnapshotFile:
         self.name = f"{thread_folder(log.thread_id)}/{SNAPSHOT}"
         self.where = self._storage.describe(self.name)
         self.stamp: Stamp | None = None
-        self._digest: str | None = None
+        """That of the file when we last read or wrote it, or `None` if there was no file."""
+        self._unedited_digest: str | None = None
         self._edited: Record | None = None
 
     @property
     def discard(self) -> str:
+        """The command that drops an edit."""
         return self.log.store.command("repair", self.log.thread_id, "--discard-edit")
 
     @property
     def way_out(self) -> str:
+        """The fix for an edit that is refused."""
         return f"Mend the file, or drop the edit with: {self.discard}"
 
     def current(self, history: History) -> Record | None:
@@ -131,12 +172,12 @@ class SnapshotFile:
         stamp = self._storage.stamp(self.name)
         if stamp != self.stamp:
             data = self._storage.read(self.name)
-            self._digest = self._edited = None
-            self.stamp = ()
+            self._unedited_digest = self._edited = None
+            self.stamp = _UNMATCHED_STAMP  # If parsing fails, the file is read again next time, and not replaced.
             if data is not None:
                 document = self._parse(data)
-                if "-".join(digests(document)) == document["digest"]:
-                    self._digest = document["digest"]
+                if digests(document) == stated_digests(document):
+                    self._unedited_digest = document["digest"]
                 else:
                     self._edited = document
             self.stamp = stamp
@@ -144,36 +185,58 @@ class SnapshotFile:
 
     @property
     def is_edited(self) -> bool:
-        """As `edited` last saw it."""
+        """Whether the file was edited, as `edited` last saw it."""
         return self._edited is not None
 
     def shows(self, document: Record) -> bool:
-        return bool(self._digest == document["digest"])
+        """Whether the file has this very snapshot, as `edited` last saw it."""
+        return bool(self._unedited_digest == document["digest"])
 
     def replace(self, document: Record) -> bool:
         """Replace the file as `edited` last saw it. False if a person has saved it since."""
         if self.shows(document):
             return True
         _check(document, self.where)
-        if (stamp := self._storage.write(self.name, pretty(document), expect=self.stamp)) is None:
+        stamp = self._storage.write(self.name, pretty(document), expect=self.stamp)
+        if stamp is None:
             return False
-        self.stamp, self._digest, self._edited = stamp, document["digest"], None
+        self.stamp = stamp
+        self._unedited_digest = document["digest"]
+        self._edited = None
         return True
 
     def _parse(self, data: bytes) -> Record:
         try:
-            document: Record = loads(data)
-            # Our own layout proves that no key stands twice, which the quick parser would not notice.
-            is_ours = pretty(document) == data
-        except BAD_JSON:
-            is_ours = False
-        try:
-            if not is_ours:
-                for number, line in enumerate(data.split(b"\n"), 1):
-                    if line.startswith(CONFLICT_MARKERS[0]):
-                        raise self.log.conflict(f"{self.where}, line {number}")
+            document: Record | None = _parse_own_layout(data)
+            if document is None:
+                self._check_no_conflict(data)
                 document = parse_edited(data, self.where)
             _check(document, self.where)
         except SchemaError as error:
-            raise reworded(error, fix=f"{error.fix}\n{self.way_out}".lstrip()) from None
+            raise reworded(error, fix=self.way_out) from None
         return document
+
+    def _check_no_conflict(self, data: bytes) -> None:
+        for number, line in enumerate(data.split(b"\n"), 1):
+            if line.startswith(CONFLICT_MARKERS[0]):
+                raise self.log.conflict(f"{self.where}, line {number}")
+
+
+def _parse_own_layout(data: bytes) -> Json:
+    """A file that is laid out as we write it, or else `None`.
+
+    That layout proves that no key stands twice, which the quick parser would not notice.
+    """
+    try:
+        document = loads(data)
+        return document if pretty(document) == data else None
+    except BAD_JSON:
+        return None
+
+
+def _check(document: Json, where: str) -> None:
+    """Check a snapshot against its schema."""
+    # The schema allows a channel any value, so the validator is spared copying a long chat.
+    if type(document) is dict and type(document.get("values")) is dict:
+        document = document | {"values": dict.fromkeys(document["values"])}
+    builtin_schema("snapshot").check(document, where)
