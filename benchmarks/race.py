@@ -8,8 +8,8 @@ import sys
 import tempfile
 import time
 
+from tests.backends.race import WORKERS, race
 from tests.postgres import Server
-from tests.storage.race import WORKERS, race
 
 
 def main() -> int:

@@ -19,9 +19,9 @@ from repo_checkpointer import (
     StorageError,
     VersionError,
 )
+from tests.backends.children import CONTEXT
 from tests.internals import Disk, Schema, seal
 from tests.migrations.support import steps
-from tests.storage.children import CONTEXT
 from tests.support import cli, files_in, git, records
 
 from .support import STATE, STATE_LOG, TOKEN, edit, kinds, read, replay, replay_file

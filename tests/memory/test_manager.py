@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from pydantic import SecretStr
 
 from repo_checkpointer import ConflictError, CorruptionError, MissingError, SchemaError, StateManager, UsageError
+from tests.backends.children import together
 from tests.internals import patch_between
-from tests.storage.children import together
 from tests.support import files_in
 
 from .support import STATE, TOKEN, exact, kinds, read, replay, task

@@ -9,8 +9,8 @@ import pytest
 from langgraph.types import Command
 
 from repo_checkpointer import RepoSaver, StateManager
+from tests.backends.children import CONTEXT
 from tests.internals import Disk, Store, check_documents
-from tests.storage.children import CONTEXT
 from tests.support import ROOT, cli, config, files_in, read_snapshot
 
 from .support import RENAME_FILE, rename, steps

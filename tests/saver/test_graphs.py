@@ -15,7 +15,7 @@ from langgraph.graph import START, StateGraph
 from langgraph.types import Command, Send, interrupt
 
 from repo_checkpointer import RepoSaver
-from tests.storage.children import CONTEXT
+from tests.backends.children import CONTEXT
 from tests.support import Order, approval_graph, calls_then_answers, chat_graph, config, line_graph, read_snapshot
 
 

@@ -12,8 +12,8 @@ from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 
 from repo_checkpointer import RepoSaver, StorageError, copy_threads
+from tests.backends.children import CONTEXT
 from tests.internals import open_official
-from tests.storage.children import CONTEXT
 from tests.support import cli, files_in, put
 
 from .conftest import fail, succeed
