@@ -1,4 +1,4 @@
-"""Named logs, documents and locks. Only this package touches a disk or a database."""
+"""Named logs, documents and locks. Only this package touches a disk or a database. `base.py` has the contract."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import os
 import re
 
 from .._core.errors import UsageError
-from .base import ANY, LOCAL, LOG_START, Chunk, Cursor, Lock, Stamp, Storage
+from .base import ANY, LOCAL, LOG_START, Chunk, Cursor, Lock, Stamp, Storage, sqlite_url
 from .files import FileStorage
 
 __all__ = ["ANY", "LOCAL", "LOG_START", "Chunk", "Cursor", "FileStorage", "Lock", "Stamp", "Storage", "open_storage"]
@@ -21,42 +21,58 @@ _KINDS = "Give a folder, or a string such as sqlite:///FILE or postgresql://HOST
 
 
 def open_storage(location: str | os.PathLike[str] | Storage) -> Storage:
-    """The storage for a folder or a database URL. Nothing is made or connected yet."""
+    """The back end for a folder or a database URL. Nothing is made or connected yet."""
     if isinstance(location, Storage):
         return location
     text = os.fspath(location)
-    if not (url := _URL.match(text)):
-        return _folder(text)
-    if url[1].lower() == "sqlite":
+    url = _URL.match(text)
+    if not url:
+        return _open_folder(text)
+    scheme = url[1].lower()
+    # The databases are imported late, so that a store of files does not pay for their drivers.
+    if scheme == "sqlite":
         from .sqlite import SqliteStorage
 
         return SqliteStorage(text)
-    if url[1].lower() not in ("postgres", "postgresql"):
-        raise UsageError(f"{url[0]} is not a kind of store. {_KINDS}")
+    if scheme in ("postgres", "postgresql"):
+        return _open_postgres(text)
+    raise UsageError(f"{url[0]} is not a kind of store.", where=url[0], fix=_KINDS)
+
+
+def real_path(text: str) -> str:
+    """The absolute path of a location that is no URL. One that seems to be meant as a database is refused."""
+    if _MEANT_AS_DATABASE.search(text):
+        raise UsageError(
+            "The store's location looks like a database's, but is not a URL.", where="The store's location", fix=_KINDS
+        )
+    return os.path.realpath(os.path.expanduser(text))
+
+
+def _open_postgres(url: str) -> Storage:
     try:
         from .postgres import PostgresStorage
     except ImportError as error:
         raise UsageError(
-            f"A PostgreSQL store needs psycopg ({error}). "
-            'In your clone of repo-checkpointer, run: pip install ".[postgres]"'
+            f"A PostgreSQL store needs psycopg ({error}).",
+            where="A PostgreSQL store",
+            fix='In your clone of repo-checkpointer, run: pip install ".[postgres]"',
         ) from error
-    return PostgresStorage(text)
+    return PostgresStorage(url)
 
 
-def real_path(text: str) -> str:
-    """Of a location that is no URL."""
-    if _MEANT_AS_DATABASE.search(text):
-        raise UsageError(f"The store's location looks like a database's, but is not a URL. {_KINDS}")
-    return os.path.realpath(os.path.expanduser(text))
-
-
-def _folder(text: str) -> FileStorage:
+def _open_folder(text: str) -> FileStorage:
+    """A store of files, unless the path seems to be meant as a SQLite file."""
     path = real_path(text)
     if os.path.isfile(path):
-        cause, way_out = "is a file", "Or name a folder."
+        trouble = "is a file"
+        alternative = "Or name a folder."
     elif text.lower().endswith(_SQLITE_ENDINGS) and not os.path.isdir(path):
-        cause, way_out = "looks like a SQLite file", "For a folder of that name, make the folder first."
+        trouble = "looks like a SQLite file"
+        alternative = "For a folder of that name, make the folder first."
     else:
         return FileStorage(path)
-    url = "sqlite:///" + text.replace("%", "%25").replace("?", "%3F")
-    raise UsageError(f"{text} {cause}, but a plain path names a folder. For a SQLite store, write {url}\n{way_out}")
+    raise UsageError(
+        f"{text} {trouble}, but a plain path names a folder.",
+        where=text,
+        fix=f"For a SQLite store, write {sqlite_url(text)}\n{alternative}",
+    )

@@ -1,4 +1,15 @@
-"""What every back end provides."""
+"""The contract that every back end keeps: named logs, documents and locks.
+
+A back end stores bytes, and knows nothing of threads, calls or checksums. To add one:
+
+1. Subclass `Storage`, and `Lock` for what `try_lock` returns. For a SQL database, subclass `TableStorage` in `sql.py`
+   instead, which leaves you only running a statement and the locks. `sqlite.py` is the short example.
+2. Pass each name through `check_name`, and turn the driver's errors into `StorageError`. Neither `location` nor a
+   message may hold a password.
+3. Give it a URL scheme in `open_storage`, in `__init__.py`. Import it only there, once that scheme is asked for.
+4. Add it to `BACK_ENDS` and `new_location` in `tests/conftest.py`. `tests/backends/test_contract.py`, and every other
+   test that takes the `location` fixture, then runs on it.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +25,9 @@ LOCAL = ".local"
 """The folder whose content never goes into git."""
 
 ANY: Any = object()
+"""As the stamp that `Storage.write` expects: replace whatever is there."""
 
+# An empty part, "." or "..", or a character that some file system reads as a separator or an end.
 _BAD_NAME = re.compile(r"(^|/)\.{0,2}(/|$)|[\\\0:]")
 
 Stamp: TypeAlias = tuple[Any, ...]
@@ -32,10 +45,14 @@ LOG_START = Cursor(0, ())
 
 
 class Chunk(NamedTuple):
-    """Lines without their endings, blank ones included.
+    """What one read of a log gives.
 
-    `first` is the number of the first of them. It is 1 when the log was read from its start, and
-    then whatever the reader knew of it no longer holds.
+    Attributes:
+        lines: Without their endings, and with the blank ones.
+        first: The number of the first of them. It is 1 when the log was read from its start, and then whatever the
+            reader knew of it no longer holds.
+        cursor: Where the next read or append goes on.
+        torn: What a crash left unfinished after the last whole line.
     """
 
     lines: list[bytes]
@@ -48,7 +65,8 @@ class Lock(ABC):
     """A lock that is freed when its holder dies. Any thread may release it."""
 
     @abstractmethod
-    def release(self) -> None: ...
+    def release(self) -> None:
+        """Free the lock. Doing so again does nothing."""
 
     @abstractmethod
     def is_held(self) -> bool:
@@ -56,7 +74,9 @@ class Lock(ABC):
 
 
 class Storage(ABC):
-    """Names are relative and use `/`. A name that ends in `.jsonl` is a log, any other a document.
+    """The place where a store's bytes are kept: a folder or a database.
+
+    Names are relative and use `/`. A name that ends in `.jsonl` is a log, any other a document.
 
     Reads make nothing, and find nothing in a store that does not exist. A write is durable when it
     returns, and a failure is a `StorageError`. All methods may be called from several threads.
@@ -98,17 +118,19 @@ class Storage(ABC):
         """Replace a whole log atomically."""
 
     @abstractmethod
-    def read(self, name: str) -> bytes | None: ...
+    def read(self, name: str) -> bytes | None:
+        """All the bytes of a document or a log, or `None` if there is none."""
 
     @abstractmethod
     def stamp(self, name: str) -> Stamp | None:
-        """`None` if there is no such document or log."""
+        """The present stamp of a document or a log, or `None` if there is none."""
 
     @abstractmethod
     def write(self, name: str, data: bytes, *, expect: Stamp | None = ANY, sync: bool = True) -> Stamp | None:
         """Replace a document atomically.
 
-        Returns its new stamp, or `None`, having changed nothing, if its stamp was not `expect`.
+        Returns its new stamp, or `None`, having changed nothing, if its stamp was not `expect`. To expect `None` is
+        to expect no document. With `sync=False`, a power loss may undo the write.
         """
 
     @abstractmethod
@@ -121,7 +143,10 @@ class Storage(ABC):
 
     @abstractmethod
     def children(self, folder: str) -> list[str]:
-        """The sorted last parts of the names directly in a folder, folders included. `""` is the top."""
+        """The sorted last parts of the names directly in a folder, folders included. `""` is the top.
+
+        What Finder or Explorer left there is not listed.
+        """
 
     @abstractmethod
     def walk(self, folder: str) -> Iterator[tuple[str, int]]:
@@ -152,7 +177,14 @@ class Storage(ABC):
 
 
 def check_name(name: str, location: str) -> str:
-    """Every back end refuses the same names, so that any store can become a folder of files."""
+    """Return a name if a store may hold it. Every back end refuses the same, so any store can become files."""
     if _BAD_NAME.search(name):
-        raise CorruptionError(f"{name!r} is not a name inside the store {location}. Remove or rename it.")
+        raise CorruptionError(
+            f"{name!r} is not a name inside the store {location}.", where=location, fix="Remove or rename it."
+        )
     return name
+
+
+def sqlite_url(path: str) -> str:
+    """The URL of a SQLite store in a file."""
+    return "sqlite:///" + path.replace("%", "%25").replace("?", "%3F")

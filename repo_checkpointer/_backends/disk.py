@@ -16,13 +16,18 @@ from .._core.errors import CorruptionError
 from .base import LOCAL, check_name
 
 OPEN_FLAGS: int = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_BINARY", 0)
-_UNSUPPORTED = (errno.EINVAL, errno.ENOTSUP, errno.ENOTTY)
+"""For every file of a store: no link is followed, and Windows translates no line ending."""
 
+_UNSUPPORTED = (errno.EINVAL, errno.ENOTSUP, errno.ENOTTY)
 _ORDINARY = (stat.S_IFREG, stat.S_IFDIR)
+_WINDOWS_RENAME_TRIES = 100
+_WINDOWS_RENAME_PAUSE = 0.01
 _MOST_REMEMBERED = 4096
 
 
 class Disk:
+    """Every system call that changes a store. The crash tests put a disk that can lose power in its place."""
+
     def open(self, path: str, flags: int, mode: int) -> int:
         return os.open(path, flags | OPEN_FLAGS, mode)
 
@@ -33,6 +38,7 @@ class Disk:
         os.ftruncate(fd, size)
 
     def sync(self, fd: int) -> None:
+        """Make a file's content durable."""
         if sys.platform == "darwin":
             import fcntl
 
@@ -49,27 +55,31 @@ class Disk:
             os.fsync(fd)
 
     def sync_folder(self, path: str) -> None:
-        if sys.platform != "win32":
-            fd = os.open(path, os.O_RDONLY)
-            try:
-                if sys.platform == "darwin":
-                    self.sync(fd)
-                else:
-                    os.fsync(fd)
-            except OSError as error:
-                # Some network and shared-folder file systems have no such thing as a folder's sync.
-                if error.errno not in _UNSUPPORTED:
-                    raise
-            finally:
-                os.close(fd)
+        """Make the names in a folder durable, where the system has a way to."""
+        if sys.platform == "win32":
+            return
+        fd = os.open(path, os.O_RDONLY)
+        try:
+            if sys.platform == "darwin":
+                self.sync(fd)
+            else:
+                os.fsync(fd)
+        except OSError as error:
+            # Some network and shared-folder file systems have no such thing as a folder's sync.
+            if error.errno not in _UNSUPPORTED:
+                raise
+        finally:
+            os.close(fd)
 
     def rename(self, source: str, target: str) -> None:
-        # Windows refuses while a reader has the target open.
-        for _ in range(100 if sys.platform == "win32" else 0):
-            try:
-                return os.replace(source, target)
-            except PermissionError:
-                time.sleep(0.01)
+        """Put a file or a folder in another's place, atomically."""
+        if sys.platform == "win32":
+            # Windows refuses while a reader has the target open.
+            for _ in range(_WINDOWS_RENAME_TRIES):
+                try:
+                    return os.replace(source, target)
+                except PermissionError:
+                    time.sleep(_WINDOWS_RENAME_PAUSE)
         os.replace(source, target)
 
     def make_folder(self, path: str, mode: int) -> None:
@@ -83,61 +93,85 @@ class Disk:
 
 
 def write_all(disk: Disk, fd: int, data: bytes) -> None:
+    """Write until nothing is left, since one system call may take only a part."""
     rest = memoryview(data)
     while rest:
-        rest = rest[disk.write(fd, rest) :]
+        written = disk.write(fd, rest)
+        rest = rest[written:]
 
 
 class Folders:
-    """`write` replaces a document."""
+    """The folders of a store: finding a name in them safely, and making them so that they outlast a power loss."""
 
-    def __init__(self, root: str, disk: Disk, write: Callable[[str, bytes], object]) -> None:
-        self._root, self._disk, self._write = root, disk, write
+    def __init__(self, root: str, disk: Disk, write_document: Callable[[str, bytes], object]) -> None:
+        self._root = root
+        self._disk = disk
+        self._write_document = write_document
+        # The folders known to be synced. A plain set, since threads share it with no lock. Forgetting costs a sync.
         self._durable: set[str] = set()
 
     def locate(self, name: str) -> tuple[str, os.stat_result | None]:
         """A name's path and status. No link is followed: one from a pull request could lead anywhere."""
-        steps = _steps(self._root, name)
+        paths = _paths_down_to(self._root, name)
         try:
-            for path in steps:
+            for path in paths:
                 status = os.lstat(path)
                 if stat.S_IFMT(status.st_mode) not in _ORDINARY:
                     raise CorruptionError(
-                        f"{path} is a link or a special file, and could lead outside the store. "
-                        "Put the real file or folder in its place."
+                        f"{path} is a link or a special file, and could lead outside the store.",
+                        where=path,
+                        fix="Put the real file or folder in its place.",
                     )
         except (FileNotFoundError, NotADirectoryError):
-            return steps[-1], None
+            return paths[-1], None
         return path, status
 
     def make(self, name: str) -> str:
-        """The path of a folder, which is durable with all above it. `""` is the store's own."""
-        path, status = self.locate(name) if name else (self._root, None)
-        if status and not stat.S_ISDIR(status.st_mode):
-            raise CorruptionError(f"{path} is a file, where the store needs a folder. Move it away.")
-        if path in self._durable and (status or (not name and os.path.isdir(path))):
+        """Make a folder if need be, durable with all above it, and return its path. `""` is the store's own."""
+        if name:
+            path, status = self.locate(name)
+            if status and not stat.S_ISDIR(status.st_mode):
+                raise CorruptionError(
+                    f"{path} is a file, where the store needs a folder.", where=path, fix="Move it away."
+                )
+            exists = status is not None
+        else:
+            path = self._root
+            exists = os.path.isdir(path)
+        if exists and path in self._durable:
             return path
+
         self._durable.discard(path)
         if name:
             self.make(parent_of(name))
             self._make_durable(path, 0o700 if name == LOCAL else 0o777)
         else:
             self._make_root(path)
-        if name == LOCAL and not os.path.lexists(os.path.join(path, ".gitignore")):
-            # The store's own .gitignore goes away on a branch that has no store.
-            self._durable.add(path)
-            try:
-                self._write(f"{LOCAL}/.gitignore", b"*\n")
-            finally:
-                self._durable.discard(path)
+        if name == LOCAL:
+            self._keep_out_of_git(path)
         if len(self._durable) > _MOST_REMEMBERED:
             self._durable.clear()
         self._durable.add(path)
         return path
 
+    def _keep_out_of_git(self, local_path: str) -> None:
+        """Give `.local/` its own `.gitignore`, since the store's goes away on a branch that has no store."""
+        if os.path.lexists(os.path.join(local_path, ".gitignore")):
+            return
+        # The write asks for this folder in turn, and must not come back here.
+        self._durable.add(local_path)
+        try:
+            self._write_document(f"{LOCAL}/.gitignore", b"*\n")
+        finally:
+            self._durable.discard(local_path)
+
     def _make_root(self, path: str) -> None:
-        """A maker that died left at most its last folder unsynced: the deepest one that is there."""
-        if (parent := os.path.dirname(path)) == path:
+        """Make the store's own folder and those above it.
+
+        A maker that died left at most its last folder unsynced: the deepest one that is there.
+        """
+        parent = os.path.dirname(path)
+        if parent == path:
             return
         if os.path.isdir(path):
             # A store may stand in a folder that its user can pass through, but not open.
@@ -148,7 +182,7 @@ class Folders:
             self._make_durable(path, 0o777)
 
     def _make_durable(self, path: str, mode: int) -> None:
-        """Sync the parent even if the folder is there: its maker may have died before doing so."""
+        """Make a folder, and sync its parent even if it was there: its maker may have died before doing so."""
         with suppress(FileExistsError):
             self._disk.make_folder(path, mode)
         self._disk.sync_folder(os.path.dirname(path))
@@ -159,10 +193,12 @@ def parent_of(name: str) -> str:
 
 
 def file_mode(name: str) -> int:
+    """The permissions of a new file. What stays out of git may be secret, so it is for its owner only."""
     return 0o600 if name.startswith(f"{LOCAL}/") else 0o666
 
 
 @functools.lru_cache(maxsize=512)
-def _steps(root: str, name: str) -> tuple[str, ...]:
+def _paths_down_to(root: str, name: str) -> tuple[str, ...]:
+    """The path of each folder on the way to a name, and last its own."""
     parts = check_name(name, root).split("/")
     return tuple(os.path.join(root, *parts[: i + 1]) for i in range(len(parts)))

@@ -18,12 +18,12 @@ from .._core.limits import MAX_LINE_BYTES, MAX_VALUE_BYTES
 from . import locks
 from .base import ANY, LOCAL, LOG_START, Chunk, Cursor, Lock, Stamp, Storage
 from .disk import OPEN_FLAGS, Disk, Folders, file_mode, parent_of, write_all
-from .logfile import Appender, is_torn, read_lines, stamp_of, tells_changes
+from .logfile import Appender, is_read_to_end, is_torn, read_lines, stamp_of
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
-TEMP = re.compile(r"\.[0-9a-f]{12}\.tmp")
+_TEMP_NAME = re.compile(r"\.[0-9a-f]{12}\.tmp")
 # What Finder and Explorer leave in a folder that they show, or at the top of a drive. It is no part of a store.
 _DESKTOP_FILE = re.compile(
     r"\.DS_Store|\._.*|\.localized|Icon\r|\.Spotlight-V100|\.Trashes|\.fseventsd|\.TemporaryItems"
@@ -32,9 +32,13 @@ _DESKTOP_FILE = re.compile(
 )
 # File times tick coarsely. Dating our own write back makes an edit in the same tick show.
 _BACKDATE_NS = 20_000_000
+_MAX_DOCUMENT_BYTES = 4 * MAX_VALUE_BYTES
+_LOCKS = f"{LOCAL}/locks"
 
 
 def _reporting(method: Callable[Concatenate[FileStorage, str, P], R]) -> Callable[Concatenate[FileStorage, str, P], R]:
+    """Turn a method's `OSError` into a `StorageError` that names the file."""
+
     @functools.wraps(method)
     def wrapper(self: FileStorage, name: str, /, *args: P.args, **kwargs: P.kwargs) -> R:
         try:
@@ -43,8 +47,9 @@ def _reporting(method: Callable[Concatenate[FileStorage, str, P], R]) -> Callabl
             raise
         except OSError as error:
             failure = StorageError(
-                f"{self.describe(name)}: {error.strerror or error}. What was saved before is intact. "
-                "Mend the cause (free space, permissions), then try again."
+                f"{error.strerror or error}. What was saved before is intact.",
+                where=self.describe(name),
+                fix="Mend the cause (free space, permissions), then try again.",
             )
             failure.errno = error.errno
             raise failure from error
@@ -52,26 +57,32 @@ def _reporting(method: Callable[Concatenate[FileStorage, str, P], R]) -> Callabl
     return wrapper
 
 
-class _Sections(threading.local):
+class _HeldLocks(threading.local):
     """How many of a storage's locks this thread holds."""
 
-    depth = 0
+    count = 0
 
 
 class _LockedSection:
-    def __init__(self, lock: Lock, sections: _Sections) -> None:
-        self._lock, self._sections = lock, sections
+    """Counts a lock as held by this thread for the length of a `with` block, and then releases it."""
+
+    def __init__(self, lock: Lock, held: _HeldLocks) -> None:
+        self._lock = lock
+        self._held = held
 
     def __enter__(self) -> None:
-        self._sections.depth += 1
+        self._held.count += 1
 
     def __exit__(self, *_: object) -> None:
-        self._sections.depth -= 1
+        self._held.count -= 1
         self._lock.release()
 
 
 class FileStorage(Storage):
-    """Files are opened for each operation, because git replaces them under a running process."""
+    """The back end that git can track: each log and each document is a file under one folder.
+
+    Files are opened for each operation, because git replaces them under a running process.
+    """
 
     def __init__(self, folder: str | os.PathLike[str], disk: Disk | None = None) -> None:
         self.location = os.path.realpath(os.path.expanduser(folder))
@@ -80,7 +91,7 @@ class FileStorage(Storage):
         self._folders = Folders(self.location, self._disk, self.write)
         self._locate = self._folders.locate
         self._appender = Appender(self._disk, self._folders, self.write)
-        self._sections = _Sections()
+        self._held_locks = _HeldLocks()
 
     def describe(self, name: str) -> str:
         return self._prefix + name.replace("/", os.sep)
@@ -88,27 +99,35 @@ class FileStorage(Storage):
     @_reporting
     def read_log(self, name: str, after: Cursor = LOG_START, *, recheck: bool = False) -> Chunk:
         path, status = self._locate(name)
-        stamp = stamp_of(status) if status else ()
+        if not status:
+            return Chunk([], 1, LOG_START)
+        stamp = stamp_of(status)
         # Under a lock a log is read to be built on, even if nothing is appended in the end.
-        if stamp and self._sections.depth:
+        if self._held_locks.count:
             self._appender.sync(name, path, stamp)
-        if stamp and stamp == after.mark[:4] and stamp[1] == after.mark[4] and tells_changes(stamp):
+        if is_read_to_end(after, stamp):
             return Chunk([], after.lines + 1, after)
-        if not status or not (file := self._open(path)):
+        file = _open_to_read(path)
+        if not file:
             return Chunk([], 1, LOG_START)
         with file:
             return read_lines(file, after, path, recheck=recheck)
 
     @_reporting
     def first_line(self, name: str) -> bytes | None:
-        if not (file := self._open(self._locate(name)[0])):
+        path, _ = self._locate(name)
+        file = _open_to_read(path)
+        if not file:
             return None
         with file:
             while line := file.readline(MAX_LINE_BYTES):
-                if text := line.removeprefix(codecs.BOM_UTF8).strip():
-                    if is_torn(line) and not any(map(bytes.strip, self.read_log(name).lines)):
-                        return None
-                    return text
+                text = line.removeprefix(codecs.BOM_UTF8).strip()
+                if not text:
+                    continue
+                # Only the end of a log can be torn, and it takes a whole read to tell whether this is the end.
+                if is_torn(line) and not any(map(bytes.strip, self.read_log(name).lines)):
+                    return None
+                return text
         return None
 
     def append(self, name: str, line: bytes, at: Cursor) -> Cursor:
@@ -119,7 +138,8 @@ class FileStorage(Storage):
         if not lines:
             return at
         # The read that gave a cursor has just looked for links on this path.
-        return self._appender.append(name, self.describe(name) if at.mark else self._locate(name)[0], lines, at)
+        path = self.describe(name) if at.mark else self._locate(name)[0]
+        return self._appender.append(name, path, lines, at)
 
     @_reporting
     def sync_log(self, name: str) -> None:
@@ -133,9 +153,12 @@ class FileStorage(Storage):
     @_reporting
     def read(self, name: str) -> bytes | None:
         path, status = self._locate(name)
-        if status and status.st_size > 4 * MAX_VALUE_BYTES:
-            raise CorruptionError(f"{path} is larger than the limit of 1 GB. Restore it from git.")
-        if not status or not (file := self._open(path)):
+        if not status:
+            return None
+        if status.st_size > _MAX_DOCUMENT_BYTES:
+            raise CorruptionError(f"{path} is larger than the limit of 1 GB.", where=path, fix="Restore it from git.")
+        file = _open_to_read(path)
+        if not file:
             return None
         with file:
             return file.read()
@@ -156,18 +179,11 @@ class FileStorage(Storage):
     def write(self, name: str, data: bytes, *, expect: Stamp | None = ANY, sync: bool = True) -> Stamp | None:
         path, status = self._locate(name)
         folder = self._folders.make(parent_of(name))
-        temp = self._temp_path(folder, name)
+        temp = os.path.join(folder, _temp_name())
         mode = stat.S_IMODE(status.st_mode) if status else file_mode(name)
         fd = self._disk.open(temp, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
         try:
-            try:
-                write_all(self._disk, fd, data)
-                os.utime(temp, ns=(time.time_ns() - _BACKDATE_NS,) * 2)
-                if sync:
-                    self._disk.sync(fd)
-                written = stamp_of(os.fstat(fd))
-            finally:
-                os.close(fd)
+            written = self._fill_and_close(fd, temp, data, sync=sync)
             if expect is not ANY and self.stamp(name) != expect:
                 self._disk.remove(temp)
                 return None
@@ -176,11 +192,23 @@ class FileStorage(Storage):
             with suppress(FileNotFoundError):
                 self._disk.remove(temp)
             raise
-        # The rename moves ctime. If more than that differs, someone else has written already.
         stamp = self.stamp(name)
         if sync:
             self._sync_folder(folder)
-        return stamp if stamp and stamp[:3] == written[:3] else written
+        # The rename moves ctime, a stamp's last item. If more than that differs, someone else has written already.
+        return stamp if stamp and stamp[:-1] == written[:-1] else written
+
+    def _fill_and_close(self, fd: int, path: str, data: bytes, *, sync: bool) -> Stamp:
+        """Write a new file's content, and return its stamp."""
+        try:
+            write_all(self._disk, fd, data)
+            backdated = time.time_ns() - _BACKDATE_NS
+            os.utime(path, ns=(backdated, backdated))
+            if sync:
+                self._disk.sync(fd)
+            return stamp_of(os.fstat(fd))
+        finally:
+            os.close(fd)
 
     @_reporting
     def delete(self, name: str) -> None:
@@ -200,14 +228,16 @@ class FileStorage(Storage):
             self._disk.sync_folder(local)
             # What an earlier crash left here goes too: it may hold secrets.
             for entry in sorted(os.scandir(local), key=lambda entry: entry.name):
-                if TEMP.fullmatch(entry.name) and entry.is_dir(follow_symlinks=False):
+                if _TEMP_NAME.fullmatch(entry.name) and entry.is_dir(follow_symlinks=False):
                     self._disk.remove_folder(entry.path)
 
     def children(self, folder: str) -> list[str]:
-        return [name for name in self._names(folder) if not (TEMP.fullmatch(name) or _DESKTOP_FILE.fullmatch(name))]
+        return [
+            name for name in self._names(folder) if not (_TEMP_NAME.fullmatch(name) or _DESKTOP_FILE.fullmatch(name))
+        ]
 
     def leftovers(self, folder: str) -> list[str]:
-        return [f"{folder}/{name}".lstrip("/") for name in self._names(folder) if TEMP.fullmatch(name)]
+        return [f"{folder}/{name}".lstrip("/") for name in self._names(folder) if _TEMP_NAME.fullmatch(name)]
 
     @_reporting
     def _names(self, folder: str) -> list[str]:
@@ -228,10 +258,11 @@ class FileStorage(Storage):
     @_reporting
     def locked(self, name: str) -> AbstractContextManager[None]:
         def prepare() -> None:
-            self._lock_path(name)
+            self._lock_path(name)  # This refuses links. A lock file that is still open is spared the look.
             self._make_lock_folder()
 
-        return _LockedSection(locks.wait_for_lock(self.describe(_lock_name(name)), prepare), self._sections)
+        lock = locks.wait_for_lock(self.describe(_lock_name(name)), prepare)
+        return _LockedSection(lock, self._held_locks)
 
     @_reporting
     def try_lock(self, name: str) -> Lock | None:
@@ -249,24 +280,22 @@ class FileStorage(Storage):
             self._appender.forget()
             raise
 
-    def _temp_path(self, folder: str, name: str) -> str:
-        return os.path.join(folder, _temp_name())
-
     def _lock_path(self, name: str) -> str:
         return self._locate(_lock_name(name))[0]
 
     def _make_lock_folder(self) -> None:
-        self._folders.make(f"{LOCAL}/locks")
+        self._folders.make(_LOCKS)
 
-    def _open(self, path: str) -> IO[bytes] | None:
-        try:
-            return open(path, "rb", opener=lambda path, flags: os.open(path, flags | OPEN_FLAGS))
-        except (FileNotFoundError, NotADirectoryError):
-            return None
+
+def _open_to_read(path: str) -> IO[bytes] | None:
+    try:
+        return open(path, "rb", opener=lambda path, flags: os.open(path, flags | OPEN_FLAGS))
+    except (FileNotFoundError, NotADirectoryError):
+        return None
 
 
 def _lock_name(name: str) -> str:
-    return f"{LOCAL}/locks/{name.replace('/', '.')}"
+    return f"{_LOCKS}/{name.replace('/', '.')}"
 
 
 def _temp_name() -> str:

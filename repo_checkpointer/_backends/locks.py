@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import atexit
 import errno
 import os
 import sys
@@ -15,19 +14,27 @@ from weakref import WeakSet
 import portalocker
 from portalocker import LockFlags
 
+from .._core.process import at_exit, on_fork
 from .base import Lock
 from .disk import OPEN_FLAGS
 
 _TRY = LockFlags.EXCLUSIVE | LockFlags.NON_BLOCKING
-_MOST_IDLE = 32
 _PROBE = LockFlags.SHARED | LockFlags.NON_BLOCKING
+_PROBE_SECONDS = 0.001
+_MOST_IDLE = 32
+
+# Released locks whose files are still open, by path. A plain dict, since threads share it with no mutex: whoever
+# pops a lock has it alone.
+_idle: dict[str, ReusableLock] = {}
+_open_files: WeakSet[IO[bytes]] = WeakSet()
 
 
 class FileLock(Lock):
-    """Releasing it removes its file. It is also a context manager that releases it."""
+    """A lock on an open file, which is removed on release. As a context manager, it releases itself."""
 
     def __init__(self, path: str, file: IO[bytes]) -> None:
-        self._path, self._file = path, file
+        self._path = path
+        self._file = file
         self._status = os.fstat(file.fileno())
 
     def is_held(self) -> bool:
@@ -55,11 +62,17 @@ class FileLock(Lock):
         self.release()
 
 
-class KeptLock(FileLock):
-    """Its file stays, and stays open: making or opening it anew would be a good part of the cost of a save."""
+class ReusableLock(FileLock):
+    """A lock that is taken again and again, as a thread's is for each save.
+
+    Its file stays, and stays open: making or opening it anew would be a good part of the cost of a save.
+    """
 
     def take(self) -> bool:
-        """Windows gives up waiting after a while, and `git clean` may remove the file meanwhile."""
+        """Wait for the lock. On `False` this one is closed, and the caller must open the file anew.
+
+        That happens because Windows gives up waiting after a while, and `git clean` may remove the file meanwhile.
+        """
         try:
             if _take(self._file, LockFlags.EXCLUSIVE) and self.is_held():
                 return True
@@ -74,64 +87,48 @@ class KeptLock(FileLock):
 
     def release(self) -> None:
         if self._file.closed:
-            return None
+            return
         try:
             portalocker.unlock(self._file)
         except portalocker.LockException:
-            return self.close()
-        # On Windows an open file cannot be removed.
+            self.close()
+            return
+        # It is kept unless its path has an idle one already. On Windows none is: an open file cannot be removed.
         if sys.platform == "win32" or _idle.setdefault(self._path, self) is not self:
             self.close()
         if len(_idle) > _MOST_IDLE:
             _close_idle()
 
 
-_idle: dict[str, KeptLock] = {}
-_files: WeakSet[IO[bytes]] = WeakSet()
-
-
-@atexit.register
-def _close_idle() -> None:
-    with suppress(KeyError):
-        while True:
-            _idle.popitem()[1].close()
-
-
-def _leave_to_parent() -> None:
-    """A forked child shares the locks on its open files, and would keep them past its parent's death."""
-    _idle.clear()
-    for file in list(_files):
-        file.close()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_leave_to_parent)
-
-
-def wait_for_lock(path: str, prepare: Callable[[], None]) -> KeptLock:
-    """`prepare` is called before the file is opened. It checks and makes the folder."""
+def wait_for_lock(path: str, prepare: Callable[[], None]) -> ReusableLock:
+    """Take a lock, however long that needs. `prepare` checks and makes the folder before the file is opened."""
     lock = _idle.pop(path, None)
     while not (lock and lock.take()):
         prepare()
-        lock = KeptLock(path, _open(path, prepare))
+        lock = ReusableLock(path, _open(path, prepare))
     return lock
 
 
 def try_lock(path: str, make_folder: Callable[[], None]) -> FileLock | None:
+    """Take a lock, or return `None` if someone holds it."""
     while True:
         with ExitStack() as stack:
             file = stack.enter_context(_open(path, make_folder))
-            if not _take(file, _TRY):
-                if _has_holder(file):
-                    return None
+            if _take(file, _TRY):
+                lock = FileLock(path, file)
+                # The last holder may have removed the file since it was opened.
+                if lock.is_held():
+                    stack.pop_all()
+                    return lock
+            elif _has_holder(file):
+                return None
+            else:
                 # Only `is_locked` was in the way, and it lets go at once.
-                time.sleep(0.001)
-            elif (lock := FileLock(path, file)).is_held():
-                stack.pop_all()
-                return lock
+                time.sleep(_PROBE_SECONDS)
 
 
 def is_locked(path: str) -> bool:
+    """Whether someone holds a lock. No file is made."""
     try:
         with open(os.open(path, os.O_RDONLY | OPEN_FLAGS), "rb", buffering=0) as file:
             return _has_holder(file)
@@ -140,6 +137,7 @@ def is_locked(path: str) -> bool:
 
 
 def _has_holder(file: IO[bytes]) -> bool:
+    """Find out by taking a shared lock for an instant, which only a true holder prevents."""
     if not _take(file, _PROBE):
         return True
     with suppress(portalocker.LockException):
@@ -148,7 +146,7 @@ def _has_holder(file: IO[bytes]) -> bool:
 
 
 def _take(file: IO[bytes], flags: LockFlags) -> bool:
-    """Any trouble but a holder is an `OSError`, which portalocker's own errors are not."""
+    """Lock a file, unless it has a holder. Other trouble is an `OSError`, which portalocker's errors are not."""
     try:
         portalocker.lock(file, flags)
     except portalocker.AlreadyLocked:
@@ -165,5 +163,24 @@ def _open(path: str, make_folder: Callable[[], None]) -> IO[bytes]:
     except FileNotFoundError:
         make_folder()
         fd = os.open(path, flags, 0o666)
-    _files.add(file := open(fd, "r+b", buffering=0))  # noqa: SIM115
+    file = open(fd, "r+b", buffering=0)  # noqa: SIM115
+    _open_files.add(file)
     return file
+
+
+def _close_idle() -> None:
+    with suppress(KeyError):
+        while True:
+            _, lock = _idle.popitem()
+            lock.close()
+
+
+def _leave_to_parent() -> None:
+    """Close every lock file in a forked child, which would otherwise keep the locks past its parent's death."""
+    _idle.clear()
+    for file in list(_open_files):
+        file.close()
+
+
+at_exit(_close_idle)
+on_fork(in_child=_leave_to_parent)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import hashlib
-import os
 import re
 import threading
 import weakref
@@ -16,6 +15,7 @@ import psycopg
 from psycopg import errors
 
 from .._core.errors import StorageError
+from .._core.process import on_fork
 from .base import Lock, check_name
 from .postgres_pool import AdvisoryLocks, Connection, Pool, cause_of, unlock
 from .postgres_url import parse_address
@@ -24,6 +24,7 @@ from .sql import TABLE, Row, Statements, TableStorage, Values
 T = TypeVar("T")
 
 _NO_TABLE = (errors.UndefinedTable, errors.InvalidSchemaName)
+# The trigger gives a new mark to a row that someone edits by hand, so that readers notice.
 _MAKE_TABLE = """
 CREATE TABLE {table} (
     name text COLLATE "C" NOT NULL, number integer NOT NULL, mark bigint NOT NULL,
@@ -49,50 +50,63 @@ class _Section(threading.local):
 
 
 class PostgresStorage(TableStorage):
+    """The back end for `postgresql://`. Its locks are advisory locks, which the server frees when a session ends."""
+
     def __init__(self, url: str) -> None:
         self._address = parse_address(url)
-        self.location, self._schema = self._address.location, self._address.schema
-        self._pool, self._section = Pool(self._address), _Section()
+        self.location = self._address.location
+        self._schema = self._address.schema
+        self._pool = Pool(self._address)
+        self._section = _Section()
         self._advisory_locks = AdvisoryLocks(self._pool)
         _all.add(self)
 
     def _after_fork(self) -> None:
-        self._pool, self._section = Pool(self._address), _Section()
+        self._pool = Pool(self._address)
+        self._section = _Section()
         self._advisory_locks.start_over(self._pool)
 
     @contextmanager
     def locked(self, name: str) -> Iterator[None]:
-        """The section's statements use the connection that has the lock, so none outlives it."""
-        key, section, pool = self._key("section", name), self._section, self._pool
+        key = self._key("section", name)
+        # A fork inside the section replaces both of these, and the new ones must not be given the old connection.
+        section = self._section
+        pool = self._pool
         outer = section.connection
+        # The section's statements use the connection that has the lock, so none outlives it.
         connection = section.connection = outer or pool.take()
         try:
-            with self._reporting(name, connection):
-                try:
-                    connection.ask("SELECT pg_advisory_lock(%s::bigint)", key)
-                except BaseException:
-                    unlock(connection, key)  # It may have been granted just as the wait was cut short.
-                    raise
+            self._wait_for_lock(name, connection, key)
             try:
                 yield
             finally:
                 was_held = unlock(connection, key)
             if not was_held:
                 raise StorageError(
-                    f"{self.describe(name)}: the session did not keep its lock, as happens behind a pooler in "
-                    "transaction mode. Connect to the server itself, or use the pooler's session mode."
+                    "the session did not keep its lock, as happens behind a pooler in transaction mode.",
+                    where=self.describe(name),
+                    fix="Connect to the server itself, or use the pooler's session mode.",
                 )
         finally:
             section.connection = outer
             if not outer:
                 pool.give_back(connection)
 
+    def _wait_for_lock(self, name: str, connection: Connection, key: int) -> None:
+        with self._reporting(name, connection):
+            try:
+                connection.ask("SELECT pg_advisory_lock(%s::bigint)", key)
+            except BaseException:
+                unlock(connection, key)  # It may have been granted just as the wait was cut short.
+                raise
+
     def try_lock(self, name: str) -> Lock | None:
         with self._reporting(name):
             return self._advisory_locks.try_lock(self._key("hold", name))
 
     def is_locked(self, name: str) -> bool:
-        if self._advisory_locks.has(key := self._key("hold", name)):
+        key = self._key("hold", name)
+        if self._advisory_locks.has(key):
             return True
         with self._connection(name) as connection:
             return bool(connection.ask(_IS_LOCKED, key))
@@ -104,16 +118,17 @@ class PostgresStorage(TableStorage):
     def _select(self, name: str, statement: str, values: Values) -> Sequence[Row]:
         with self._connection(name) as connection:
             try:
-                return _Statements(connection, self._schema).rows(statement, values)
+                return _PostgresStatements(connection, self._schema).rows(statement, values)
             except _NO_TABLE:
                 return []
 
     def _change(self, name: str, work: Callable[[Statements], T], *, several: bool = False) -> T:
         def attempt(connection: Connection) -> T:
+            statements = _PostgresStatements(connection, self._schema)
             if not several:
-                return work(_Statements(connection, self._schema))
+                return work(statements)
             with connection.raw.transaction():
-                return work(_Statements(connection, self._schema))
+                return work(statements)
 
         with self._connection(name) as connection:
             try:
@@ -124,7 +139,10 @@ class PostgresStorage(TableStorage):
             return attempt(connection)
 
     def _make_table(self, connection: Connection) -> None:
-        """`IF NOT EXISTS` fails under a race, and needs the right to create even where there is nothing to do."""
+        """Make the schema and the table, if they are missing, under a lock.
+
+        `IF NOT EXISTS` fails under a race, and needs the right to create even where there is nothing to do.
+        """
         schema = self._schema
         with connection.raw.transaction():
             connection.ask("SELECT pg_advisory_xact_lock(%s::bigint)", self._key("make", TABLE))
@@ -137,7 +155,9 @@ class PostgresStorage(TableStorage):
 
     @contextmanager
     def _connection(self, name: str) -> Iterator[Connection]:
-        pool, own = self._pool, self._section.connection
+        """The connection of this thread's locked section, or else one that is borrowed from the pool."""
+        pool = self._pool
+        own = self._section.connection
         connection = own or pool.take()
         try:
             with self._reporting(name, connection):
@@ -148,28 +168,36 @@ class PostgresStorage(TableStorage):
 
     @contextmanager
     def _reporting(self, name: str, connection: Connection | None = None) -> Iterator[None]:
+        """Turn psycopg's errors into ours."""
         try:
             yield
         except psycopg.Error as error:
             cause = cause_of(error)
-            if connection.raw.closed if connection else not error.sqlstate:
+            # An error that the server sent has a state.
+            is_lost = connection.raw.closed if connection else not error.sqlstate
+            if is_lost:
                 cause = f"the connection to the server was lost ({cause})"
-                way_out = "Resume when the server is back: the saver reconnects by itself."
+                fix = "Resume when the server is back: the saver reconnects by itself."
             elif isinstance(error, errors.InsufficientPrivilege):
-                way_out = f"Grant this user the schema {self._schema}, or name another in the URL with ?schema=NAME."
+                fix = f"Grant this user the schema {self._schema}, or name another in the URL with ?schema=NAME."
             else:
-                way_out = "Mend the cause on the server, then try again."
-            raise StorageError(f"{self.describe(name)}: {cause}. What was saved before is intact. {way_out}") from None
+                fix = "Mend the cause on the server, then try again."
+            raise StorageError(
+                f"{cause}. What was saved before is intact.", where=self.describe(name), fix=fix
+            ) from None
 
     def _key(self, kind: str, name: str) -> int:
-        """Advisory locks belong to the whole database, so the schema is part of the key."""
+        """The number of an advisory lock. Those belong to the whole database, so the schema is part of it."""
         text = f"{TABLE}:{self._schema}:{kind}:{check_name(name, self.location)}"
         return int.from_bytes(hashlib.sha256(text.encode()).digest()[:8]) >> 1
 
 
-class _Statements:
+class _PostgresStatements:
+    """`Statements` on one session, for the table in one schema."""
+
     def __init__(self, connection: Connection, schema: str) -> None:
-        self._cursor, self._schema = connection.cursor, schema
+        self._cursor = connection.cursor
+        self._schema = schema
 
     def rows(self, statement: str, values: Values) -> Sequence[Row]:
         return self._cursor.execute(_spelled(statement, self._schema), values).fetchall()
@@ -183,6 +211,7 @@ class _Statements:
 
 @functools.lru_cache(maxsize=256)
 def _spelled(statement: str, schema: str) -> str:
+    """A statement in PostgreSQL's words, with its parameters as psycopg wants them."""
     return re.sub(r":(\w+)", r"%(\1)s", statement).format(table=f'"{schema}".{TABLE}', data="data", find="strpos")
 
 
@@ -194,5 +223,4 @@ def _after_fork() -> None:
         storage._after_fork()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+on_fork(in_child=_after_fork)

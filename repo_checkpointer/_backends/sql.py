@@ -23,9 +23,12 @@ Values: TypeAlias = Mapping[str, object]
 
 TABLE = "repo_checkpointer"
 
+_MARK_BYTES = 8
+
 _logger = logging.getLogger("repo_checkpointer")
 
 # In these, {table}, {data} and {find} are the back end's words for the table, a row's bytes, and `str.find() + 1`.
+# The row `:number` itself comes without its bytes: it is there so that its mark can be compared with a cursor's.
 _ROWS_AFTER = """
 SELECT number, mark, CASE WHEN number > :number THEN {data} END FROM {table}
 WHERE name = :name AND number >= :number ORDER BY number"""
@@ -33,6 +36,7 @@ _NEXT_LINE = "SELECT number, {data} FROM {table} WHERE name = :name AND number >
 _LAST_ROW = "SELECT number, mark, written_at FROM {table} WHERE name = :name ORDER BY number DESC LIMIT 1"
 _INSERT = "INSERT INTO {table} (name, number, mark, written_at, data) "
 _ADD = _INSERT + "VALUES (:name, :number, :mark, :now, :data) ON CONFLICT DO NOTHING"
+# Adds nothing unless the row before it still has the mark that the writer has seen.
 _ADD_AFTER = f"""{_INSERT}
 SELECT name, number + 1, :mark, :now, :data FROM {{table}} WHERE name = :name AND number = :number AND mark = :seen
 ON CONFLICT DO NOTHING"""
@@ -41,6 +45,7 @@ _PUT = f"{_INSERT} VALUES (:name, 0, :mark, :now, :data) ON CONFLICT (name, numb
 _PUT_IF = f"UPDATE {{table}} {_CHANGE} WHERE name = :name AND number = :number AND mark = :seen"
 _DELETE_LINES = "DELETE FROM {table} WHERE name = :name AND number > 0"
 _DELETE = "DELETE FROM {table} WHERE name = :name OR (name >= :start AND name < :end)"
+# A line counts one byte more, for the newline that it would have in a file.
 _SIZES = """
 SELECT name, sum(length({data})) + count(nullif(number, 0)) FROM {table}
 WHERE name >= :start AND name < :end GROUP BY name"""
@@ -60,20 +65,24 @@ SELECT name FROM found WHERE name IS NOT NULL"""
 
 
 class Statements(Protocol):
-    """A connection. Parameters are written `:name`."""
+    """A connection that runs the statements above in its own dialect. Parameters are written `:name`."""
 
-    def rows(self, statement: str, values: Values) -> Sequence[Row]: ...
+    def rows(self, statement: str, values: Values) -> Sequence[Row]:
+        """Run a query."""
 
     def change(self, statement: str, values: Values) -> int:
-        """Returns how many rows were changed."""
+        """Run a statement, and return how many rows it changed."""
 
-    def change_many(self, statement: str, values: Iterable[Values]) -> None: ...
+    def change_many(self, statement: str, values: Iterable[Values]) -> None:
+        """Run a statement once for each set of values."""
 
 
 class TableStorage(Storage):
+    """Logs and documents as rows. A subclass adds `_select`, `_change` and the locks."""
+
     @abstractmethod
     def _select(self, name: str, statement: str, values: Values) -> Sequence[Row]:
-        """No rows if there is no table. `name` is for messages."""
+        """Run a query. It gives no rows if there is no table. `name` is for messages."""
 
     @abstractmethod
     def _change(self, name: str, work: Callable[[Statements], T], *, several: bool = False) -> T:
@@ -84,11 +93,14 @@ class TableStorage(Storage):
 
     def read_log(self, name: str, after: Cursor = LOG_START, *, recheck: bool = False) -> Chunk:
         rows = self._select(name, _ROWS_AFTER, self._at(name, after.lines))
-        if after.lines and not (rows and rows[0][:2] == (after.lines, *after.mark)):
+        was_replaced = after.lines and _stamp_in(rows) != (after.lines, *after.mark)
+        if was_replaced:
             return self.read_log(name)
-        if not rows or not rows[-1][0]:
+        if not rows:
             return Chunk([], 1, LOG_START)
-        return Chunk(_lines(rows, after.lines), after.lines + 1, Cursor(rows[-1][0], (rows[-1][1],)))
+        last_number, last_mark, _ = rows[-1]
+        cursor = Cursor(last_number, (last_mark,)) if last_number else LOG_START
+        return Chunk(_lines(rows, after.lines), after.lines + 1, cursor)
 
     def first_line(self, name: str) -> bytes | None:
         number = 0
@@ -105,9 +117,15 @@ class TableStorage(Storage):
         def add(database: Statements) -> Cursor:
             end = at
             for line in lines:
-                row = self._row(name, end.lines or 1, line, seen=end.mark[0] if end.lines else None)
-                if not database.change(_ADD_AFTER if end.lines else _ADD, row):
-                    raise ConflictError(f"{self.describe(name)} was changed during a save. Run again.")
+                if end.lines:
+                    statement = _ADD_AFTER
+                    row = self._row(name, end.lines, line, seen=end.mark[0])
+                else:
+                    statement = _ADD
+                    row = self._row(name, 1, line)
+                if not database.change(statement, row):
+                    where = self.describe(name)
+                    raise ConflictError(f"{where} was changed during a save.", where=where, fix="Run again.")
                 end = Cursor(end.lines + 1, (row["mark"],))
             return end
 
@@ -117,24 +135,38 @@ class TableStorage(Storage):
         self._write_lines(name, list(lines), ANY)
 
     def read(self, name: str) -> bytes | None:
-        if not (rows := self._select(name, _ROWS_AFTER, self._at(name, -1))):
+        rows = self._select(name, _ROWS_AFTER, self._at(name, -1))
+        if not rows:
             return None
-        return b"".join(line + b"\n" for line in _lines(rows, 0)) if _is_log(name) else bytes(rows[0][2])
+        if _is_log(name):
+            return b"".join(line + b"\n" for line in _lines(rows, 0))
+        _, _, data = rows[0]
+        return bytes(data)
 
     def stamp(self, name: str) -> Stamp | None:
-        rows = self._select(name, _LAST_ROW, self._at(name))
-        return rows[0][:2] if rows else None
+        return _stamp_in(self._select(name, _LAST_ROW, self._at(name)))
 
     def modified(self, name: str) -> float | None:
         rows = self._select(name, _LAST_ROW, self._at(name))
-        return rows[0][2] if rows else None
+        if not rows:
+            return None
+        _, _, written_at = rows[0]
+        return float(written_at)
 
     def write(self, name: str, data: bytes, *, expect: Stamp | None = ANY, sync: bool = True) -> Stamp | None:
         if _is_log(name):
-            return self._write_lines(name, data.removesuffix(b"\n").split(b"\n") if data else [], expect)
-        statement = _PUT if expect is ANY else _ADD if expect is None else _PUT_IF
-        row = self._row(name, 0, data, seen=expect[-1] if expect is not ANY and expect else None)
-        return (0, row["mark"]) if self._change(name, lambda database: database.change(statement, row)) else None
+            lines = data.removesuffix(b"\n").split(b"\n") if data else []
+            return self._write_lines(name, lines, expect)
+        row = self._row(name, 0, data)
+        if expect is ANY:
+            statement = _PUT
+        elif expect is None:
+            statement = _ADD
+        else:
+            statement = _PUT_IF
+            row["seen"] = expect[-1] if expect else None
+        changed = self._change(name, lambda database: database.change(statement, row))
+        return (0, row["mark"]) if changed else None
 
     def delete(self, name: str) -> None:
         values = self._at(name) | self._below(name)
@@ -154,7 +186,7 @@ class TableStorage(Storage):
             yield name, int(size)
 
     def _notice_other_saver(self, tables: Sequence[str]) -> None:
-        """Someone who only swapped the saver's class expects their threads to go on."""
+        """Warn of another saver's tables: someone who only swapped the class expects their threads to go on."""
         if "checkpoints" in tables:
             _logger.warning(
                 "A new store was made in %s, beside the tables of another checkpointer. Its threads are not in the "
@@ -164,14 +196,13 @@ class TableStorage(Storage):
             )
 
     def _write_lines(self, name: str, lines: Sequence[bytes], expect: Stamp | None) -> Stamp | None:
+        """Replace a log, as `write` does a document."""
         # An empty row 0 makes racing writers take turns, and lets a log without lines exist.
         rows = [self._row(name, number, line) for number, line in enumerate([b"", *lines])]
 
         def replace(database: Statements) -> Stamp | None:
-            if expect is not ANY:
-                last = database.rows(_LAST_ROW, rows[0])
-                if (last[0][:2] if last else None) != expect:
-                    return None
+            if expect is not ANY and _stamp_in(database.rows(_LAST_ROW, rows[0])) != expect:
+                return None
             database.change(_PUT, rows[0])
             database.change(_DELETE_LINES, rows[0])
             database.change_many(_ADD, rows[1:])
@@ -180,13 +211,16 @@ class TableStorage(Storage):
         return self._change(name, replace, several=True)
 
     def _at(self, name: str, number: int = 0) -> dict[str, Any]:
+        """The parameters that name a row."""
         return {"name": check_name(name, self.location), "number": number}
 
     def _row(self, name: str, number: int, data: bytes, seen: object = None) -> dict[str, Any]:
-        mark = int.from_bytes(os.urandom(8)) >> 1
+        """The parameters that write a row, with a new mark."""
+        mark = int.from_bytes(os.urandom(_MARK_BYTES)) >> 1  # The column is signed.
         return self._at(name, number) | {"mark": mark, "now": time.time(), "data": data, "seen": seen}
 
     def _below(self, folder: str) -> dict[str, str]:
+        """The range of the names below a folder."""
         if not folder:
             return {"start": "", "end": "\x7f"}
         return {"start": f"{check_name(folder, self.location)}/", "end": f"{folder}0"}
@@ -196,8 +230,13 @@ def _is_log(name: str) -> bool:
     return name.endswith(".jsonl")
 
 
+def _stamp_in(rows: Sequence[Row]) -> Stamp | None:
+    """The number and the mark of the first row, if there is one."""
+    return rows[0][:2] if rows else None
+
+
 def _lines(rows: Iterable[Row], known: int) -> list[bytes]:
-    """Rows that someone deleted leave a line that is no record, so that readers report the damage."""
+    """The lines after the number `known`. Rows that someone deleted leave a line that readers report as damage."""
     lines = []
     for number, _, line in rows:
         if number > known:

@@ -15,14 +15,17 @@ from typing import TypeVar
 from urllib.parse import unquote
 
 from .._core.errors import CorruptionError, StorageError, UsageError
+from .._core.process import on_fork
 from . import locks
-from .base import Lock, check_name
+from .base import Lock, check_name, sqlite_url
 from .disk import Disk
 from .sql import TABLE, Row, Statements, TableStorage, Values
 
 T = TypeVar("T")
 
 _BUSY_SECONDS = 60.0
+_WAL_RETRY_SECONDS = 0.005
+# The trigger gives a new mark to a row that someone edits by hand, so that readers notice.
 _MAKE_TABLE = f"""
 BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS {TABLE} (
@@ -36,13 +39,16 @@ COMMIT;"""
 
 
 class SqliteStorage(TableStorage):
-    """One connection serves all threads: SQLite has one writer at a time anyway."""
+    """The back end for `sqlite:///FILE`. Its locks are files, in a folder beside the database.
+
+    One connection serves all threads: SQLite has one writer at a time anyway.
+    """
 
     def __init__(self, url: str) -> None:
         self._path = _path_in(url)
-        self.location = "sqlite:///" + self._path.replace("%", "%25").replace("?", "%3F")
+        self.location = sqlite_url(self._path)
         self._mutex = threading.RLock()
-        self._open: _Connection | None = None
+        self._open: _SqliteConnection | None = None
         with _all_mutex:
             _all.add(self)
 
@@ -65,13 +71,15 @@ class SqliteStorage(TableStorage):
 
     def close(self) -> None:
         with self._mutex:
-            connection, self._open = self._open, None
+            connection = self._open
+            self._open = None
             if connection:
                 connection.close()
 
     def _select(self, name: str, statement: str, values: Values) -> Sequence[Row]:
         with self._mutex, self._reporting(name):
-            if not (connection := self._current()):
+            connection = self._current()
+            if not connection:
                 return []
             try:
                 return connection.rows(statement, values)
@@ -82,19 +90,21 @@ class SqliteStorage(TableStorage):
 
     def _change(self, name: str, work: Callable[[Statements], T], *, several: bool = False) -> T:
         with self._mutex, self._reporting(name):
-            if not (connection := self._current()):
+            connection = self._current()
+            if not connection:
                 _make_folder(os.path.dirname(self._path))
-                connection = self._open = _Connection(self._path, create=True)
+                connection = self._open = _SqliteConnection(self._path, create=True)
             try:
                 return connection.write(work, several)
             except sqlite3.OperationalError as error:
                 if not _lacks_table(error):
                     raise
             connection.raw.executescript(_MAKE_TABLE)
-            self._notice_other_saver([table for (table,) in connection.rows("SELECT name FROM sqlite_master", {})])
+            tables = [table for (table,) in connection.rows("SELECT name FROM sqlite_master", {})]
+            self._notice_other_saver(tables)
             return connection.write(work, several)
 
-    def _current(self) -> _Connection | None:
+    def _current(self) -> _SqliteConnection | None:
         """A connection to the file that is there now: a save to one that was deleted or replaced would vanish."""
         try:
             status = os.stat(self._path)
@@ -103,28 +113,30 @@ class SqliteStorage(TableStorage):
             return None
         if not self._open or not os.path.samestat(status, self._open.file):
             self.close()
-            self._open = _Connection(self._path, create=False)
+            self._open = _SqliteConnection(self._path, create=False)
         return self._open
 
     @contextmanager
     def _reporting(self, name: str) -> Iterator[None]:
+        """Turn the errors of SQLite and of the system into ours. The next use connects anew."""
         try:
             yield
         except (sqlite3.Error, OSError) as error:
             self.close()
-            code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+            code = _primary_code(error)
             if code in (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CORRUPT):
                 raise CorruptionError(
-                    f"{self._path}: {error}. Name a SQLite database or a new file, or restore this one from a backup."
+                    f"{error}.",
+                    where=self._path,
+                    fix="Name a SQLite database or a new file, or restore this one from a backup.",
                 ) from error
-            way_out = (
-                f"Another program has been writing for {_BUSY_SECONDS:g} s. End its transaction"
-                if code == sqlite3.SQLITE_BUSY
-                else "Mend the cause (the path, free space, permissions)"
-            )
-            raise StorageError(
-                f"{self.describe(name)}: {error}. What was saved before is intact. {way_out}, then try again."
-            ) from error
+            cause = f"{error}. What was saved before is intact."
+            if code == sqlite3.SQLITE_BUSY:
+                cause += f" Another program has been writing for {_BUSY_SECONDS:g} s."
+                fix = "End its transaction, then try again."
+            else:
+                fix = "Mend the cause (the path, free space, permissions), then try again."
+            raise StorageError(cause, where=self.describe(name), fix=fix) from error
 
     def _lock_path(self, name: str) -> str:
         return os.path.join(f"{self._path}-locks", check_name(name, self.location).replace("/", "."))
@@ -133,7 +145,9 @@ class SqliteStorage(TableStorage):
         _make_folder(f"{self._path}-locks")
 
 
-class _Connection:
+class _SqliteConnection:
+    """`Statements` on one SQLite file. Until its first write, it leaves the file as it is."""
+
     def __init__(self, path: str, *, create: bool) -> None:
         uri = f"{Path(path).as_uri()}?mode={'rwc' if create else 'rw'}"
         self.raw = sqlite3.connect(uri, _BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True)
@@ -154,6 +168,7 @@ class _Connection:
         self.raw.executemany(_spelled(statement), values)
 
     def write(self, work: Callable[[Statements], T], several: bool) -> T:
+        """Do `work` durably, in a transaction if it has `several` statements."""
         if not self._may_write:
             self._prepare_to_write()
         if not several:
@@ -163,6 +178,7 @@ class _Connection:
             return work(self)
 
     def _prepare_to_write(self) -> None:
+        """Have each commit synced and deleted data wiped, and let readers go on during a write."""
         deadline = time.monotonic() + _BUSY_SECONDS
         while not self._may_write:
             try:
@@ -173,20 +189,26 @@ class _Connection:
                 self._may_write = True
             except sqlite3.OperationalError as error:
                 # When two processes switch to WAL at once, SQLite refuses one instead of letting it wait.
-                if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                if _primary_code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
                     raise
-                time.sleep(0.005)
+                time.sleep(_WAL_RETRY_SECONDS)
 
 
 def _path_in(url: str) -> str:
+    """The absolute path of the file that a `sqlite://` URL names."""
     host, _, path = url.partition("://")[2].partition("/")
     if host or not path or "?" in path or "\0" in unquote(path):
         raise UsageError(
-            "A SQLite store is sqlite:///relative/path.db or sqlite:////absolute/path.db, with no host and no "
-            "options. Write a ? in the file's name as %3F."
+            "A SQLite store is sqlite:///relative/path.db or sqlite:////absolute/path.db, with no host and no options.",
+            where="A SQLite store",
+            fix="Write a ? in the file's name as %3F.",
         )
     if path == ":memory:":
-        raise UsageError("sqlite:///:memory: would lose every checkpoint. Name a file, or use InMemorySaver.")
+        raise UsageError(
+            "sqlite:///:memory: would lose every checkpoint.",
+            where="sqlite:///:memory:",
+            fix="Name a file, or use InMemorySaver.",
+        )
     return os.path.realpath(os.path.expanduser(unquote(path)))
 
 
@@ -196,13 +218,21 @@ def _spelled(statement: str) -> str:
     return statement.format(table=TABLE, data="CAST(data AS BLOB)", find="instr")
 
 
+def _primary_code(error: Exception) -> int:
+    """SQLite's result code without its extended part, or 0 for an error that has none."""
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
+
+
 def _lacks_table(error: sqlite3.OperationalError) -> bool:
+    # SQLite has no code of its own for this.
     return str(error).startswith("no such table")
 
 
 def _make_folder(path: str) -> None:
+    """Make a folder and those above it, durably."""
     if not os.path.isdir(path):
-        _make_folder(parent := os.path.dirname(path))
+        parent = os.path.dirname(path)
+        _make_folder(parent)
         os.makedirs(path, exist_ok=True)
         Disk().sync_folder(parent)
 
@@ -213,7 +243,10 @@ _paused: list[SqliteStorage] = []
 
 
 def _before_fork() -> None:
-    """A child that inherits a connection believes that it holds the parent's locks, and can lose writes."""
+    """Close every connection, and keep it closed until the fork is over.
+
+    A child that inherits a connection believes that it holds the parent's locks, and can lose writes.
+    """
     _all_mutex.acquire()
     for storage in list(_all):
         storage._mutex.acquire()
@@ -227,5 +260,4 @@ def _after_fork() -> None:
     _all_mutex.release()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
+on_fork(before=_before_fork, in_parent=_after_fork, in_child=_after_fork)
