@@ -9,6 +9,7 @@ import math
 import re
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
+from itertools import zip_longest
 from operator import is_
 from typing import Any, NamedTuple, TypeAlias
 
@@ -19,12 +20,15 @@ from .errors import SchemaError
 Json: TypeAlias = Any
 Record: TypeAlias = dict[str, Any]
 Path: TypeAlias = tuple[str | int, ...]
+"""The keys and indexes that lead to a part of a value."""
 
 TAG = "$type"
+"""The key that marks a stored object as standing for a Python value that JSON lacks."""
 ABSENT: Any = object()
 """Stands where there is no value, since `None` is one."""
 
 BAD_JSON = (msgspec.DecodeError, ValueError, RecursionError)
+"""What `loads` raises for bytes that it cannot read."""
 
 dumps = msgspec.json.Encoder().encode
 dumps_sorted = msgspec.json.Encoder(order="sorted").encode
@@ -32,18 +36,22 @@ loads = msgspec.json.Decoder().decode
 
 
 def pretty(value: Json) -> bytes:
+    """A value as an indented file, for people and for git's diffs."""
     return msgspec.json.format(dumps(value), indent=2) + b"\n"
 
 
 def digest(data: bytes, length: int = 16) -> str:
+    """The first hex digits of a SHA-256."""
     return hashlib.sha256(data).hexdigest()[:length]
 
 
 def now() -> str:
+    """The time as stored lines have it: ISO 8601, in UTC."""
     return datetime.now(UTC).isoformat(timespec="milliseconds")
 
 
 def tag_of(value: Json) -> Any:
+    """A stored value's tag, or `None`. In a damaged file it may be any JSON."""
     return value.get(TAG) if type(value) is dict else None
 
 
@@ -53,7 +61,10 @@ def same(a: Json, b: Json) -> bool:
         return True
     if type(a) is not type(b) or a != b:
         return False
-    return type(a) in (str, int) or (type(a) is list and all(map(is_, a, b))) or dumps(a) == dumps(b)
+    # Writing both out settles it, but most values are spared that.
+    if type(a) in (str, int) or (type(a) is list and all(map(is_, a, b))):
+        return True
+    return dumps(a) == dumps(b)
 
 
 def walk(value: Json) -> Iterator[Json]:
@@ -76,15 +87,14 @@ def differences(old: Json, new: Json, path: Path = ()) -> Iterator[tuple[Path, J
         for key in {**old, **new}:
             yield from differences(old.get(key, ABSENT), new.get(key, ABSENT), (*path, key))
     elif type(old) is type(new) is list:
-        for i in range(max(len(old), len(new))):
-            before, after = (side[i] if i < len(side) else ABSENT for side in (old, new))
+        for i, (before, after) in enumerate(zip_longest(old, new, fillvalue=ABSENT)):
             yield from differences(before, after, (*path, i))
     elif not same(old, new):
         yield path, old, new
 
 
 def format_path(path: Iterable[str | int]) -> str:
-    """`values.messages[2].content`, with odd keys quoted."""
+    """A path as a person types it: `values.messages[2].content`, with odd keys quoted."""
     text = ""
     for step in path:
         if isinstance(step, str) and re.fullmatch(r"[A-Za-z_$][\w$-]*", step):

@@ -21,6 +21,19 @@ _PACKAGE = FilePath(__file__).parent.parent
 # A wheel carries the schemas inside the package; a checkout has them beside it.
 _SCHEMAS = _PACKAGE / "schemas" if (_PACKAGE / "schemas").is_dir() else _PACKAGE.parent / "schemas"
 
+_WANTED_WIDTH = 120
+# What a keyword wants, in words. A schema that is just `false` has the keyword "None".
+_WANTED = {
+    "const": "{}",
+    "enum": "one of {}",
+    "pattern": "text that matches {}",
+    "minimum": "at least {}",
+    "maximum": "at most {}",
+    "exclusiveMinimum": "more than {}",
+    "exclusiveMaximum": "less than {}",
+    "None": "no value here",
+}
+
 
 class SchemaFault(NamedTuple):
     """One way in which a value breaks a schema."""
@@ -30,6 +43,7 @@ class SchemaFault(NamedTuple):
     keyword: str
 
     def describe(self, root: Path = ()) -> str:
+        """The fault as a sentence without its full stop. `root` is the path of the value that was checked."""
         return f"{format_path((*root, *self.path)) or 'the document'} {self.cause}"
 
 
@@ -61,6 +75,7 @@ class Schema:
         return cls(parse_edited(data, os.fspath(source)))
 
     def faults(self, value: Json) -> list[SchemaFault]:
+        """Every way in which a value breaks the schema."""
         try:
             if self._quick.is_valid(value):
                 return []
@@ -87,12 +102,13 @@ class Schema:
 
 
 def schema_text(name: str) -> bytes:
-    """One of the schemas that ship with the package."""
+    """The file of a schema that ships with the package."""
     return (_SCHEMAS / f"{name}.schema.json").read_bytes()
 
 
 @cache
 def builtin_schema(name: str) -> Schema:
+    """One of the schemas that ship with the package, compiled once."""
     return Schema(loads(schema_text(name)))
 
 
@@ -101,7 +117,9 @@ def _refuse_fetch(uri: str) -> Json:
 
 
 def _explain(error: ValidationError) -> Iterator[SchemaFault]:
-    path, keyword = tuple(error.absolute_path), str(error.validator)
+    """An error of `jsonschema` in our words. It names a missing or an extra field only in its message."""
+    path = tuple(error.absolute_path)
+    keyword = str(error.validator)
     wanted: Any = error.validator_value
     found: Any = error.instance
     if keyword == "required":
@@ -116,42 +134,47 @@ def _explain(error: ValidationError) -> Iterator[SchemaFault]:
     elif error.context:
         yield _explain_choice(error)
     else:
-        yield SchemaFault(path, f"is {brief(found)}, but the schema wants {_wish(keyword, wanted)}", keyword)
+        yield SchemaFault(path, f"is {brief(found)}, but the schema wants {_in_words(keyword, wanted)}", keyword)
+
+
+class _Distance(NamedTuple):
+    """How far a value is from one alternative of a choice. The fields weigh in this order."""
+
+    wrong_type: bool
+    wrong_constant: bool
+    errors: int
+
+
+def _distance(errors: list[ValidationError]) -> _Distance:
+    return _Distance(
+        wrong_type=any(error.validator == "type" and not error.relative_path for error in errors),
+        wrong_constant=any(error.validator in ("const", "enum") for error in errors),
+        errors=len(errors),
+    )
 
 
 def _explain_choice(error: ValidationError) -> SchemaFault:
     """Explain `anyOf` and `oneOf` by the alternative that was meant: the one whose type and constants fit."""
-    branches: dict[Any, list[ValidationError]] = {}
+    alternatives: dict[Any, list[ValidationError]] = {}
     for inner in error.context:
-        branches.setdefault(inner.relative_schema_path[0], []).append(inner)
-
-    def misses(errors: list[ValidationError]) -> tuple[bool, bool, int]:
-        return (
-            any(e.validator == "type" and not e.relative_path for e in errors),
-            any(e.validator in ("const", "enum") for e in errors),
-            len(errors),
-        )
-
-    closest = min(branches.values(), key=misses)
-    if misses(closest)[0]:
-        kinds = " or ".join(_wish("type", e.validator_value) for e in error.context if e.validator == "type")
-        cause = f"is {brief(error.instance)}, but the schema wants {kinds}"
-        return SchemaFault(tuple(error.absolute_path), cause, "type")
-    return next(_explain(closest[0]))
+        alternatives.setdefault(inner.relative_schema_path[0], []).append(inner)
+    closest = min(alternatives.values(), key=_distance)
+    if not _distance(closest).wrong_type:
+        return next(_explain(closest[0]))
+    types = [_in_words("type", inner.validator_value) for inner in error.context if inner.validator == "type"]
+    cause = f"is {brief(error.instance)}, but the schema wants {' or '.join(types)}"
+    return SchemaFault(tuple(error.absolute_path), cause, "type")
 
 
-def _wish(keyword: str, wanted: Any) -> str:
+def _in_words(keyword: str, wanted: Any) -> str:
+    """What follows "the schema wants"."""
     if keyword == "type":
-        kinds = [wanted] if isinstance(wanted, str) else wanted
-        return " or ".join(k if k == "null" else f"{'an' if k[0] in 'aio' else 'a'} {k}" for k in kinds)
-    words = {
-        "const": "{}",
-        "enum": "one of {}",
-        "pattern": "text that matches {}",
-        "minimum": "at least {}",
-        "maximum": "at most {}",
-        "exclusiveMinimum": "more than {}",
-        "exclusiveMaximum": "less than {}",
-        "None": "no value here",
-    }
-    return words.get(keyword, keyword + " {}").format(brief(wanted, 120))
+        types = [wanted] if isinstance(wanted, str) else wanted
+        return " or ".join(map(_with_article, types))
+    return _WANTED.get(keyword, keyword + " {}").format(brief(wanted, _WANTED_WIDTH))
+
+
+def _with_article(type_name: str) -> str:
+    if type_name == "null":
+        return type_name
+    return f"an {type_name}" if type_name[0] in "aio" else f"a {type_name}"

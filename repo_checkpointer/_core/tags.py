@@ -9,15 +9,22 @@ from .json import ABSENT, TAG, Json, Record, brief, tag_of
 from .secrets import SECRET
 
 PAIR_TAGS = ("dict", "ordered_dict", "defaultdict", "counter")
+"""The tags of mappings that are stored as a list of `[key, item]` pairs."""
 MESSAGE_TAGS = frozenset(
     {"remove"}
     | {f"{role}{end}" for role in ("human", "ai", "system", "tool", "chat", "function") for end in ("", "_chunk")}
 )
+# Python can be set to refuse to convert more digits than this.
 _DECIMAL = re.compile(r"-?[0-9]{1,640}")
+_KEY_WIDTH = 1000
+_HIDDEN = "[secret]"
 
 
 def plain(value: Json) -> Json:
-    """Collections become lists, objects their fields, and secrets `[secret]`. Needs no classes."""
+    """A stored value as ordinary JSON, made without the user's classes.
+
+    Collections become lists, objects their fields, and secrets `[secret]`.
+    """
     try:
         return _plain(value)
     except RecursionError:
@@ -32,9 +39,11 @@ def _plain(value: Json) -> Json:
         return list(map(_plain, value))
     if type(value) is not dict:
         return value
-    # A malformed tag is shown as it stands; decoding it is what reports the fault.
-    if TAG in value and (untagged := _untag(value)) is not ABSENT:
-        return untagged
+    if TAG in value:
+        untagged = _untag(value)
+        # A malformed tag is shown as it stands; decoding it is what reports the fault.
+        if untagged is not ABSENT:
+            return untagged
     return dict(zip(value, map(_plain, value.values()), strict=True))
 
 
@@ -72,34 +81,46 @@ def pairs_of(value: Json) -> list[list[Json]] | None:
 
 def _key_text(key: Json) -> str:
     key = _plain(key)
-    return key if type(key) is str else brief(key, 1000)
+    return key if type(key) is str else brief(key, _KEY_WIDTH)
 
 
 def _untag(value: Record) -> Json:
-    tag, parts = value[TAG], value.get("parts")
+    """What a tagged value stands for, or `ABSENT` if it is malformed."""
+    tag = value[TAG]
     if type(tag) is not str:
         return ABSENT
     if tag in MESSAGE_TAGS:
         return {"type": tag, **_fields(value)}
     if tag == "str":
-        if type(parts) is not list:
-            return ABSENT
-        return "".join(p if type(p) is str else "\ufffd" if type(p) is int else "[secret]" for p in parts)
+        parts = value.get("parts")
+        return "".join(map(_part_text, parts)) if type(parts) is list else ABSENT
     if SECRET in value:
-        return "[secret]"
+        return _HIDDEN
     if tag in PAIR_TAGS:
         if pairs_of(value) is None:
             return ABSENT
         items = inside(value)
         return dict(zip(items, map(_plain, items.values()), strict=True))
-    if tag == "int" and type(digits := value.get("value")) is str and _DECIMAL.fullmatch(digits):
-        return int(digits)
+    if tag == "int":
+        digits = value.get("value")
+        if type(digits) is str and _DECIMAL.fullmatch(digits):
+            return int(digits)
     if tag == "bytes":
-        return text if type(text := value.get("base64")) is str else ABSENT
-    for inner in ("value", "fields", "items"):
-        if inner in value and tag != "interrupt":
-            return _plain(value[inner])
+        text = value.get("base64")
+        return text if type(text) is str else ABSENT
+    # An interrupt has a "value" too, but is more than a wrapper around it.
+    if tag != "interrupt":
+        for inner in ("value", "fields", "items"):
+            if inner in value:
+                return _plain(value[inner])
     return _fields(value)
+
+
+def _part_text(part: Json) -> str:
+    """One part of a tagged string: text, the number of a lone surrogate, or a reference to a secret."""
+    if type(part) is str:
+        return part
+    return "\ufffd" if type(part) is int else _HIDDEN
 
 
 def _fields(value: Record) -> Record:

@@ -1,4 +1,4 @@
-"""Values, times and sizes in few words."""
+"""Values, times and sizes in few words, for the command line, the report and messages."""
 
 from __future__ import annotations
 
@@ -15,18 +15,27 @@ from .tags import plain
 # Control characters, those that reorder or break lines, and lone surrogates.
 UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
-OPAQUE, PRIVATE = "[opaque]", "[private]"
+OPAQUE = "[opaque]"
+PRIVATE = "[private]"
 PREDATES = "The question predates the edit, so it may quote an old value."
 
-_SPANS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
+_SECONDS_IN = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 
 
 def safe(text: str, *, lines: bool = False) -> str:
-    """With `lines`, line feeds and tabs stay."""
-    return UNSAFE.sub(lambda m: m[0] if lines and m[0] in "\n\t" else ascii(m[0])[1:-1], text)
+    """Text with escapes for the characters that could steer a terminal. With `lines`, line feeds and tabs stay."""
+
+    def escape(match: re.Match[str]) -> str:
+        character = match[0]
+        if lines and character in "\n\t":
+            return character
+        return ascii(character).strip("'")
+
+    return UNSAFE.sub(escape, text)
 
 
 def clip(text: str, width: int | None) -> str:
+    """Text cut to a width, with an ellipsis if it was longer. `None` is no limit."""
     return text if width is None or len(text) <= width else text[: width - 1] + "…"
 
 
@@ -47,36 +56,44 @@ def prose(value: Json) -> str:
 
 
 def signature(name: str, args: Json, width: int | None = None) -> str:
-    """`refund(order_id="A-17")`"""
-    inside = ", ".join(f"{k}={inline(v)}" for k, v in args.items()) if type(args) is dict else inline(args)
-    return f"{name}({clip(inside, width)})"
+    """A call as one would write it: `refund(order_id="A-17")`."""
+    if type(args) is dict:
+        arguments = ", ".join(f"{key}={inline(value)}" for key, value in args.items())
+    else:
+        arguments = inline(args)
+    return f"{name}({clip(arguments, width)})"
 
 
 def gist(message: Record, width: int | None = None) -> str:
-    """A message on one line."""
-    parts = [" ".join(message["text"].split()), *(signature(c["name"], c["args"]) for c in message["tool_calls"])]
-    return clip(f"{message['role']}: {' '.join(filter(None, parts))}", width)
+    """A message on one line: its role, its text and its tool calls."""
+    calls = [signature(call["name"], call["args"]) for call in message["tool_calls"]]
+    words = [*message["text"].split(), *calls]
+    return clip(f"{message['role']}: {' '.join(words)}", width)
 
 
 def names(nodes: Iterable[str] | Mapping[str, int]) -> str:
-    """`fetch x40, merge`"""
+    """Node names in a list, with repeats counted: `fetch x40, merge`."""
     return ", ".join(f"{node} x{times}" if times > 1 else node for node, times in Counter(nodes).items())
 
 
 def count(number: int, noun: str) -> str:
+    """A number with its noun: `1 thread`, `1,200 threads`."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def size(number: float) -> str:
+    """A number of bytes in two or three digits: `512 B`, `1.5 kB`, `20 MB`."""
     for unit in ("B", "kB", "MB"):
+        # The bounds are where rounding would add a digit.
         if number < 999.5:
-            return f"{number:.{int(unit != 'B' and number < 9.95)}f} {unit}"
+            decimals = 1 if unit != "B" and number < 9.95 else 0
+            return f"{number:.{decimals}f} {unit}"
         number /= 1000
     return f"{number:.1f} GB"
 
 
 def moment(text: str | None) -> datetime | None:
-    """`None` for what is no time: a checkpoint's is whatever text its maker gave."""
+    """A stored time in UTC, or `None` for what is no time: a checkpoint's is whatever text its maker gave."""
     try:
         found = datetime.fromisoformat(text or "")
         return found.astimezone(UTC) if found.tzinfo else found.replace(tzinfo=UTC)
@@ -85,26 +102,38 @@ def moment(text: str | None) -> datetime | None:
 
 
 def seconds_since(text: str | None) -> float | None:
-    return (datetime.now(UTC) - then).total_seconds() if (then := moment(text)) else None
+    then = moment(text)
+    return (datetime.now(UTC) - then).total_seconds() if then else None
 
 
 def age(text: str | None) -> str:
-    if (seconds := seconds_since(text)) is None:
+    """How long ago a stored time was, in its largest unit: `3d`, `5m`."""
+    seconds = seconds_since(text)
+    if seconds is None:
         return "?"
-    return next((f"{int(seconds // span)}{unit}" for unit, span in _SPANS if seconds >= span), "0s")
+    for unit, length in _SECONDS_IN.items():
+        if seconds >= length:
+            return f"{int(seconds // length)}{unit}"
+    return "0s"
 
 
 def clock(text: str | None) -> str:
-    """In UTC, so that everyone who shares a store reads the same."""
-    return then.strftime("%Y-%m-%d %H:%M:%S") if (then := moment(text)) else "?"
+    """A stored time to the second. It is in UTC, so that everyone who shares a store reads the same."""
+    then = moment(text)
+    return then.strftime("%Y-%m-%d %H:%M:%S") if then else "?"
 
 
 def shown(stored: Json) -> Json:
-    """A value without its tags."""
+    """A stored value without its tags, or the word for one that cannot be shown."""
     tag = tag_of(stored)
-    return OPAQUE if tag == "opaque" else PRIVATE if tag == "private" else plain(stored)
+    if tag == "opaque":
+        return OPAQUE
+    if tag == "private":
+        return PRIVATE
+    return plain(stored)
 
 
 def suggestion(name: str, known: Collection[str]) -> str:
+    """A sentence to add to an error about a misspelt name, with its leading space, or nothing."""
     close = difflib.get_close_matches(name, [other for other in known if other != name], 1)
     return f" Did you mean {close[0]!r}?" if close else ""

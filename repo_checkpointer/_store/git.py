@@ -14,12 +14,17 @@ from .._backends import FileStorage, Storage
 
 # A hook inherits these, and they may be relative to another folder.
 _INHERITED = ("GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE", "GIT_PREFIX")
+# Asking must neither take the index's lock nor reach the network.
 _QUIET = {"GIT_OPTIONAL_LOCKS": "0", "GIT_NO_LAZY_FETCH": "1"}
-_BLOB = re.compile(rb"[0-9a-f]+ blob (\d+)\n")
+_BLOB = re.compile(rb"[0-9a-f]+ blob (?P<size>\d+)\n")
 
 
 class Git:
-    """Outside a repository, without git, and for a database, every answer is empty."""
+    """What git knows of a store's files, by their names in the store.
+
+    Outside a repository, without git, and for a database, every answer is empty. Some answers are remembered, so
+    make a new one for each job.
+    """
 
     def __init__(self, storage: Storage) -> None:
         self._folder = storage.location if isinstance(storage, FileStorage) else None
@@ -33,7 +38,11 @@ class Git:
         found: list[bytes | None] = []
         for _ in revisions:
             header = _BLOB.fullmatch(answer.readline())
-            found.append(answer.read(int(header[1]) + 1)[:-1] if header else None)
+            if header:
+                found.append(answer.read(int(header["size"])))
+                answer.read(1)  # The newline that git adds.
+            else:
+                found.append(None)
         return found
 
     def last_added(self, name: str) -> bytes | None:
@@ -41,16 +50,19 @@ class Git:
         if not self._is_repository:
             return None
         options = ("--all", "--full-history", "--no-renames", "--diff-filter=A", "-n1", "--format=%H", "--no-patch")
-        commits = self._run("log", *options, "--no-show-signature", "--", name).decode().split()
-        return next(iter(self.read(name, commits)), None)
+        commits = self._commits("log", *options, "--no-show-signature", "--", name)
+        return self.read(name, commits)[0] if commits else None
 
     def is_unmerged(self, folder: str) -> bool:
+        """Whether a file in a folder has a conflict that git still counts as open."""
         return bool(self._run("ls-files", "--unmerged", "--", folder))
 
     def is_as_committed(self, name: str) -> bool:
+        """Whether git sees no change in a file. One that is untracked or ignored counts as changed."""
         return self._ask("--literal-pathspecs", "status", "--porcelain", "--ignored", "-uall", "--", name) == b""
 
     def ignored(self, names: Sequence[str]) -> list[str]:
+        """Those of the names that git ignores."""
         return (self._ask("check-ignore", "--", *names) or b"").decode().splitlines()
 
     @cached_property
@@ -58,33 +70,40 @@ class Git:
         """Whether there is a repository that git says nothing of: it is not installed, or distrusts the owner."""
         if self._folder is None or self._is_repository:
             return False
-        marks = (folder / ".git" for folder in (Path(self._folder), *Path(self._folder).parents))
-        return any(os.path.isfile(mark) or os.path.isfile(mark / "HEAD") for mark in marks)
+        store = Path(self._folder)
+        # In a worktree or a submodule, `.git` is a file.
+        return any(
+            os.path.isfile(folder / ".git") or os.path.isfile(folder / ".git" / "HEAD")
+            for folder in (store, *store.parents)
+        )
 
     @cached_property
     def other_work(self) -> list[str]:
         """The other local branches, remote ones that are not merged, and the stashes with their untracked files."""
         if not self._is_repository:
             return []
-        branches = self._run("for-each-ref", "--format=%(objectname)%(HEAD)", "refs/heads").decode().split()
-        branches += (
-            self._run("for-each-ref", "--format=%(objectname)", "--no-merged=HEAD", "refs/remotes").decode().split()
-        )
-        stashes = self._run("rev-list", "--walk-reflogs", "refs/stash", "--").decode().split()
-        return [*{b for b in branches if not b.endswith("*")}, *stashes, *(f"{stash}^3" for stash in stashes)]
+        # %(HEAD) is a star for the current branch, and a space for any other.
+        local = self._commits("for-each-ref", "--format=%(objectname)%(HEAD)", "refs/heads")
+        others = {commit for commit in local if not commit.endswith("*")}
+        others.update(self._commits("for-each-ref", "--format=%(objectname)", "--no-merged=HEAD", "refs/remotes"))
+        stashes = self._commits("rev-list", "--walk-reflogs", "refs/stash", "--")
+        untracked = [f"{stash}^3" for stash in stashes]
+        return [*others, *stashes, *untracked]
 
     @cached_property
     def tips(self) -> list[str]:
         """Every commit that a person is likely to check out next."""
         if not self._is_repository:
             return []
-        remote = self._run("for-each-ref", "--format=%(objectname)", "refs/remotes").decode().split()
+        remote = self._commits("for-each-ref", "--format=%(objectname)", "refs/remotes")
         return ["HEAD", *set(remote), *self.other_work]
 
     @cached_property
     def incoming(self) -> str | None:
         """The name of the commit that git calls "theirs"."""
-        names = ("MERGE_HEAD", "CHERRY_PICK_HEAD", *(["REBASE_HEAD"] if self.is_rebasing else ()))
+        names = ["MERGE_HEAD", "CHERRY_PICK_HEAD"]
+        if self.is_rebasing:
+            names.append("REBASE_HEAD")
         return next((name for name in names if self._run("rev-parse", "--quiet", "--verify", name)), None)
 
     @property
@@ -96,10 +115,16 @@ class Git:
     def _is_repository(self) -> bool:
         return self._run("rev-parse", "--is-inside-work-tree").strip() == b"true"
 
+    def _commits(self, *words: str) -> list[str]:
+        """The commit ids that a command lists."""
+        return self._run(*words).decode().split()
+
     def _run(self, *words: str, input: bytes = b"") -> bytes:
+        """A command's output, which is empty if it fails. No name is taken for a pattern."""
         return self._ask("--literal-pathspecs", *words, input=input) or b""
 
     def _ask(self, *words: str, input: bytes = b"") -> bytes | None:
+        """A command's output, or `None` if it fails."""
         if self._folder is None:
             return None
         env = {name: value for name, value in os.environ.items() if name not in _INHERITED} | _QUIET

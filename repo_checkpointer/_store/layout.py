@@ -1,4 +1,4 @@
-"""Where things are in a store, and making a new one."""
+"""Where things are in a store, telling a store from any other folder, and making a new one."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from .._core.json import digest, parse_edited, pretty
 from .._core.schema import builtin_schema, schema_text
 
 FORMAT = 1
+"""The `schema_version` that this release writes, and the highest that it reads."""
 
 STORE_FILE = "store.json"
 THREADS = "threads"
@@ -21,7 +22,10 @@ LEDGER = "pending_calls.jsonl"
 ARTIFACTS = "artifacts"
 SECRETS = "secrets"
 
+# Lower case only, since some file systems ignore case, and none of the names that Windows keeps for devices.
 _PLAIN_NAME = re.compile(r"(?!(?:con|prn|aux|nul|com\d|lpt\d)\Z)[a-z0-9][a-z0-9_-]{0,63}")
+_SLUG_LENGTH = 40
+# A folder that holds only these still counts as empty.
 _HARMLESS = {LOCAL, ".gitkeep", "lost+found"}
 
 _FILES = {
@@ -56,7 +60,7 @@ def safe_name(text: str) -> str:
     """A name that means the same on every file system, and that no other text has."""
     if _PLAIN_NAME.fullmatch(text):
         return text
-    slug = re.sub(r"[^a-z0-9]+", "-", text.lower())[:40].strip("-")
+    slug = re.sub(r"[^a-z0-9]+", "-", text.lower())[:_SLUG_LENGTH].strip("-")
     return f"{slug or 'x'}~{digest(text.encode(errors='surrogatepass'))}"
 
 
@@ -71,7 +75,7 @@ def ledger_lock(folder: str) -> str:
 
 
 def local(name: str) -> str:
-    """The place under `.local/` that belongs to a tracked one."""
+    """The name under `.local/` that belongs to a tracked one."""
     return f"{LOCAL}/{name}"
 
 
@@ -98,7 +102,12 @@ def check_store(storage: Storage, marker: bytes | None) -> bool:
                 where=storage.location,
                 fix="Name an empty or a new folder, such as .checkpoints.",
             )
-    where = storage.describe(STORE_FILE)
+    _check_marker(marker, storage.describe(STORE_FILE))
+    return True
+
+
+def _check_marker(marker: bytes, where: str) -> None:
+    """Refuse a `store.json` that is damaged, or that is of a newer format."""
     try:
         document = parse_edited(marker, where)
         version = document.get("schema_version") if type(document) is dict else None
@@ -111,7 +120,6 @@ def check_store(storage: Storage, marker: bytes | None) -> bool:
         builtin_schema("store").check(document, where)
     except SchemaError as error:
         raise CorruptionError(error.cause, where=error.where, fix="Restore the file from git.") from None
-    return True
 
 
 def scaffold() -> dict[str, bytes]:

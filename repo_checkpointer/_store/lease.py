@@ -1,50 +1,76 @@
-"""One worker at a time on a thread."""
+"""Leases, which let one worker at a time run a thread."""
 
 from __future__ import annotations
 
 import asyncio
+import math
 import os
 import socket
 import time
 from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 from .._backends import LOCAL, Lock, Storage
 from .._core.errors import LeaseError, UsageError
 from .._core.json import BAD_JSON, dumps, loads, now
-from .._core.process import in_worker, in_worker_or_undo
+from .._core.process import in_worker, in_worker_or_undo, pauses
 from .layout import safe_name, thread_folder
+from .store import Store
 
-if TYPE_CHECKING:
-    from .store import Store
-
-# LangGraph copies the context to its workers, so a save can tell which lease it is made under.
+# The leases of this context, by store and thread. LangGraph copies the context to its workers, so a save can tell
+# which lease it is made under.
 _HELD: ContextVar[Mapping[tuple[str, str], Lease]] = ContextVar("leases", default={})  # noqa: B039
+
+_FIRST_PAUSE = 0.002
+_LONGEST_PAUSE = 0.05
 # Looking at a lock takes it for an instant, so even `timeout=0` tries a few times.
+_LEAST_TRIES = 3
 _LEAST_WAIT = 0.02
 
 
 class Lease:
-    """Use it with `with` or `async with`. It is freed when its holder dies."""
+    """The sole right to run a thread, for the length of a `with` or an `async with` block.
+
+    It is freed when its holder dies. `RepoSaver.lease` makes one:
+
+    ```python
+    with saver.lease("order-17", timeout=5):
+        graph.invoke(Command(resume="yes"), config)
+    ```
+
+    Raises:
+        LeaseError: Another worker still held the thread after `timeout` seconds.
+        UsageError: `timeout` is neither seconds nor `None`, or this worker holds the lease already.
+    """
 
     def __init__(self, store: Store, thread_id: str, timeout: float | None) -> None:
         if timeout is not None and not (isinstance(timeout, int | float) and timeout >= 0):
-            raise UsageError(f"A lease's timeout is a number of seconds, or None to wait for ever, not {timeout!r}.")
-        self._store, self._thread_id, self._timeout = store, thread_id, timeout
+            raise UsageError(
+                f"A lease's timeout is a number of seconds, or None to wait for ever, not {timeout!r}.",
+                where="timeout",
+                fix="Pass None, or a number of 0 or more.",
+            )
+        self._store = store
+        self._thread_id = thread_id
+        self._timeout = timeout
         self._key = (store.storage.location, thread_id)
         self._lock: Lock | None = None
 
     def __enter__(self) -> Self:
+        self._refuse_nesting()
         for pause in self._pauses():
-            if lock := self._try():
+            lock = self._try_to_take()
+            if lock:
                 return self._hold(lock)
             time.sleep(pause)
         raise self._busy()
 
     async def __aenter__(self) -> Self:
+        self._refuse_nesting()
         for pause in self._pauses():
-            if lock := await in_worker_or_undo(self._try, lambda lock: lock and lock.release()):
+            lock = await in_worker_or_undo(self._try_to_take, lambda lock: lock and lock.release())
+            if lock:
                 return self._hold(lock)
             await asyncio.sleep(pause)
         raise await in_worker(self._busy)
@@ -55,19 +81,30 @@ class Lease:
     async def __aexit__(self, *_: object) -> None:
         await asyncio.shield(in_worker(self._let_go().release))
 
-    def _pauses(self) -> Iterator[float]:
+    def _refuse_nesting(self) -> None:
         outer = _HELD.get().get(self._key)
         if outer and outer._lock:
-            raise UsageError(f"This worker already holds the lease on {self._thread_id!r}. Take it once.")
-        start, pause = time.monotonic(), 0.002
-        while self._timeout is None or time.monotonic() - start < max(self._timeout, _LEAST_WAIT) or pause < 0.01:
-            yield pause
-            pause = min(pause * 2, 0.05)
+            raise UsageError(
+                f"This worker already holds the lease on {self._thread_id!r}.",
+                where=repr(self._thread_id),
+                fix="Take it once.",
+            )
 
-    def _try(self) -> Lock | None:
+    def _pauses(self) -> Iterator[float]:
+        """The pause after each try, until the time is up."""
+        patience = math.inf if self._timeout is None else max(self._timeout, _LEAST_WAIT)
+        start = time.monotonic()
+        for tries, pause in enumerate(pauses(_FIRST_PAUSE, _LONGEST_PAUSE)):
+            if tries >= _LEAST_TRIES and time.monotonic() - start >= patience:
+                return
+            yield pause
+
+    def _try_to_take(self) -> Lock | None:
+        """Take the lease's lock if it is free, and note who has it."""
         storage = self._store.storage
         self._store.prepare()
-        if not (lock := storage.try_lock(_lock_name(self._thread_id))):
+        lock = storage.try_lock(_lock_name(self._thread_id))
+        if not lock:
             return None
         try:
             # Under the thread's lock, so that a save by a holder who just lost the lease is over.
@@ -85,36 +122,42 @@ class Lease:
         return self
 
     def _let_go(self) -> Lock:
-        lock, self._lock = self._lock, None
+        """Stop counting the lease as held, and return its lock for the caller to release."""
+        lock = self._lock
         assert lock
+        self._lock = None
         _HELD.set({key: lease for key, lease in _HELD.get().items() if lease is not self})
         return lock
 
     def _busy(self) -> LeaseError:
         holder = lease_holder(self._store.storage, self._thread_id) or "another worker"
         return LeaseError(
-            f"The thread {self._thread_id!r} is leased by {holder}, and was not freed in {self._timeout:g} s. "
-            "Wait for that worker, pass a longer timeout, or end it: its lease ends with it."
+            f"The thread {self._thread_id!r} is leased by {holder}, and was not freed in {self._timeout:g} s.",
+            where=f"thread {self._thread_id!r}",
+            fix="Wait for that worker, pass a longer timeout, or end it: its lease ends with it.",
         )
 
 
 def lease_holder(storage: Storage, thread_id: str) -> str | None:
-    """Who holds a thread's lease, in words."""
+    """Who holds a thread's lease, in words, or `None` if nobody does."""
     if not storage.is_locked(_lock_name(thread_id)):
         return None
     try:
-        return "process {pid} on {host} since {since}".format(**loads(storage.read(_holder_name(thread_id)) or b""))
+        holder = loads(storage.read(_holder_name(thread_id)) or b"")
+        return "process {pid} on {host} since {since}".format(**holder)
     except (KeyError, TypeError, *BAD_JSON):
-        return "another worker"  # The holder has not signed yet.
+        return "another worker"  # The holder has not written its note yet.
 
 
 def check_lease(storage: Storage, thread_id: str) -> None:
     """Refuse a write by a worker whose lease is gone: another may have the thread by now."""
     lease = _HELD.get().get((storage.location, thread_id))
-    if lease and (lock := lease._lock) and not lock.is_held():
+    lock = lease._lock if lease else None
+    if lock and not lock.is_held():
         raise LeaseError(
-            f"This worker lost its lease on the thread {thread_id!r}, so it may not write. "
-            "Take the lease again, and resume."
+            f"This worker lost its lease on the thread {thread_id!r}, so it may not write.",
+            where=f"thread {thread_id!r}",
+            fix="Take the lease again, and resume.",
         )
 
 
