@@ -6,8 +6,9 @@ BIN := .venv/bin
 demo: .venv/demo.ready
 	$(BIN)/python examples/refund_demo.py
 
+# `make test COVERAGE=1` also reports line and branch coverage.
 test: .venv/dev.ready
-	$(BIN)/pytest -q -n 2 $(ARGS)
+	$(BIN)/pytest -q -n 2 $(if $(filter 1,$(COVERAGE)),--cov --cov-report=term) $(ARGS)
 
 # The core tests, on files, with the oldest LangGraph that pyproject.toml allows.
 test-oldest: .venv-oldest/ready
