@@ -4,6 +4,7 @@ import shutil
 import stat
 from base64 import b64decode
 from collections import OrderedDict
+from functools import partial
 
 import pytest
 from langchain_core.messages import AIMessage
@@ -15,6 +16,7 @@ from pydantic import BaseModel, Field, SecretStr
 
 from repo_checkpointer import MissingError, RepoSaver, SchemaError
 from tests.internals import Scanner
+from tests.saver.regex_steps import patterns_run_by, steps_to_scan
 from tests.support import (
     Order,
     approval_graph,
@@ -129,13 +131,64 @@ def test_prose_and_code_about_passwords_are_no_secret(text):
     assert Scanner().find(text) == []
 
 
-@pytest.mark.timeout(20)
-@pytest.mark.parametrize(
-    "piece", ["?pwd=", "=a;pwd=", "=;pwd={", "host=", "user=a pwd=", "&pwd=*", "=", ".", " ", "PASSWORD", "x"]
-)
+def parameters(piece, length):
+    return f"a=b;pwd={piece * (length // len(piece))}z"
+
+
+def long_variable(length):
+    return f"?password=${'pass' * (length // 4)}!"
+
+
+def secrets_in(text):
+    return [text[found.start : found.end] for found in Scanner().find(text)]
+
+
+def superlinear_patterns(scanner, make_text, length=2000):
+    """The scanner's patterns that take over 5 times the steps on 4 times the text. A quadratic one takes 16 times.
+
+    The length is well past the 512 characters that a pattern may look ahead, below which that too is quadratic.
+    """
+    short, long = make_text(length), make_text(4 * length)
+    runs_on_short, runs_on_long = (patterns_run_by(scanner.find, text) for text in (short, long))
+    assert runs_on_long
+    return [
+        pattern.pattern
+        for pattern, runs in runs_on_long.items()
+        if runs * steps_to_scan(pattern, long) > 5 * runs_on_short[pattern] * steps_to_scan(pattern, short)
+    ]
+
+
+# Each piece, and the passwords that `parameters` holds when it repeats that piece n times.
+PIECES = {
+    "?pwd=": lambda n: ["?pwd=" * n + "z"],
+    "=a;pwd=": lambda n: ["=a"] * n + ["z"],
+    "=;pwd={": lambda n: ["="] + ["{="] * (n - 1) + ["{z"],
+    "host=": lambda n: ["host=" * n + "z"],
+    "user=a pwd=": lambda n: ["user=a"] * n + ["z"],
+    "&pwd=*": lambda n: ["&pwd=*" * n + "z"],
+    "=": lambda n: ["=" * n + "z"],
+    ".": lambda n: ["." * n + "z"],
+    " ": lambda n: [],
+    "PASSWORD": lambda n: ["PASSWORD" * n + "z"],
+    "x": lambda n: ["x" * n + "z"],
+}
+
+
+@pytest.mark.parametrize("piece", PIECES)
 def test_text_that_is_all_parameters_is_scanned_in_linear_time(piece):
-    Scanner().find(f"a=b;pwd={piece * 100_000}z")
-    Scanner().find(f"?password=${'pass' * 100_000}!")
+    assert superlinear_patterns(Scanner(), partial(parameters, piece)) == []
+    assert secrets_in(f"a=b;pwd={piece * 100_000}z") == PIECES[piece](100_000)
+
+
+def test_a_long_password_that_starts_like_a_variable_is_scanned_in_linear_time():
+    assert superlinear_patterns(Scanner(), long_variable) == []
+    assert secrets_in(long_variable(400_000)) == [f"${'pass' * 100_000}!"]
+
+
+@pytest.mark.parametrize("quadratic", [r"pwd=.*!", r"pwd=.*?!", r"pwd=[^!]*+!", r"pwd=(?:\w|\W)*!", r"pwd=(?=.*!)"])
+def test_counting_steps_catches_a_quadratic_pattern_and_no_other(quadratic):
+    scanner = Scanner([quadratic, r"pwd=.{0,8}!"])
+    assert superlinear_patterns(scanner, partial(parameters, "?pwd="), length=200) == [quadratic]
 
 
 def test_secret_strings_and_a_users_own_patterns_move_too(folder):
