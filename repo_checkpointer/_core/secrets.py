@@ -136,10 +136,11 @@ class Scanner:
 
     def find(self, text: str) -> list[Found]:
         """The secrets in a text, in order, with overlapping matches joined."""
-        if not self._own and len(text) < _SHORTEST_TOKEN:
-            # Only a password fits into so little.
-            may_hold_password = len(text) >= _SHORTEST_SECRET and ("://" in text or "=" in text)
-            if not may_hold_password:
+        if not self._own:
+            if len(text) < _SHORTEST_SECRET:
+                return []
+            # Only a password fits into less than a token.
+            if len(text) < _SHORTEST_TOKEN and "://" not in text and "=" not in text:
                 return []
         # A pattern is compiled when a text first needs it, and `re` keeps it from then on.
         rules = [
