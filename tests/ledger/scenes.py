@@ -13,7 +13,7 @@ from langgraph.types import interrupt
 
 from repo_checkpointer import RepoSaver
 
-from ..storage.children import child
+from ..backends.children import child
 from ..support import calls_then_answers
 from .support import ASK, REFUND, done, refund_function, statuses, tool_loop
 

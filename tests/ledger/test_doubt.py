@@ -17,7 +17,7 @@ from langgraph.types import Command, Send, TimeoutPolicy, interrupt
 
 from repo_checkpointer import ConflictError, EncodingError, InDoubtError, Outcome, UsageError
 
-from ..storage.children import wait_until
+from ..backends.children import wait_until
 from ..support import ScriptedModel, calls_then_answers, cli, config, line_graph
 from .support import (
     ASK,

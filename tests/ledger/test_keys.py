@@ -10,7 +10,7 @@ from pydantic import SecretStr
 
 from repo_checkpointer import ConflictError, RepoSaver, UsageError
 
-from ..storage.children import together
+from ..backends.children import together
 from ..support import config
 from . import scenes
 from .scenes import by_amount

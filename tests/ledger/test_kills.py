@@ -5,7 +5,7 @@ from langgraph.types import Command
 
 from repo_checkpointer import ConflictError, InDoubtError
 
-from ..storage.children import wait_until
+from ..backends.children import wait_until
 from ..support import config
 from . import scenes
 from .scenes import build, kill

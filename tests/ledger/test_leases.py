@@ -10,7 +10,7 @@ import pytest
 
 from repo_checkpointer import LeaseError, RepoSaver, UsageError
 
-from ..storage.children import CONTEXT, child, together, wait_until
+from ..backends.children import CONTEXT, child, together, wait_until
 from ..support import ScriptedModel, config
 from . import scenes
 from .support import ASK, ASYNC, SYNC, refund_function, refund_tool, statuses, tool_loop

@@ -20,7 +20,7 @@ from pydantic import BaseModel, Field
 
 from repo_checkpointer import ConflictError
 
-from ..storage.children import wait_until
+from ..backends.children import wait_until
 from ..support import ScriptedModel, calls_then_answers, config, line_graph
 from .support import (
     ASK,
