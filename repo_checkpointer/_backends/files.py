@@ -179,7 +179,7 @@ class FileStorage(Storage):
     def write(self, name: str, data: bytes, *, expect: Stamp | None = ANY, sync: bool = True) -> Stamp | None:
         path, status = self._locate(name)
         folder = self._folders.make(parent_of(name))
-        temp = os.path.join(folder, _temp_name())
+        temp = self._temp_path(folder, name)
         mode = stat.S_IMODE(status.st_mode) if status else file_mode(name)
         fd = self._disk.open(temp, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
         try:
@@ -279,6 +279,10 @@ class FileStorage(Storage):
             # The change shows, but may not last. The next append beside it must not outlast it.
             self._appender.forget()
             raise
+
+    def _temp_path(self, folder: str, name: str) -> str:
+        """Where a document is written before it gets its name. A subclass may keep that out of the folder."""
+        return os.path.join(folder, _temp_name())
 
     def _lock_path(self, name: str) -> str:
         return self._locate(_lock_name(name))[0]
