@@ -110,7 +110,10 @@ def barrier_of(configurable: Mapping[str, Any], location: str) -> Barrier | None
 
 def _saves_to(configurable: Mapping[str, Any], location: str, *, is_subgraph: bool) -> bool:
     """False if the task's saver is known to save elsewhere."""
-    store = getattr(configurable[compat.CHECKPOINTER_KEY], "_store", None)
+    saver = configurable[compat.CHECKPOINTER_KEY]
+    if type(saver).__module__.startswith("langgraph.checkpoint."):
+        return False
+    store = getattr(saver, "_store", None)
     if store:
         return getattr(getattr(store, "storage", None), "location", location) == location
     # It may be a wrapper around ours, as under `langgraph dev`. Then this run has read through us.

@@ -207,7 +207,9 @@ class LangGraphAdapter(Adapter):
             )
         if not policy.needs_own_store:
             task = GraphTask(config, execution, _outer_call(), _notes_of_run(configurable))
-            return TaskSite(task, policy, scope_of(task, None, task.tool_call_id))
+            # Not the id that callbacks tell: with no saver of ours to `catch_up`, a process's first call may lack it.
+            call_id = (config.get("metadata") or {}).get(compat.TOOL_CALL_ID_KEY)
+            return TaskSite(task, policy, scope_of(task, None, call_id))
         if saver:
             raise UsageError(
                 f"{policy.tool} did not run: it is guarded by the ledger of {location}, but this graph saves to "

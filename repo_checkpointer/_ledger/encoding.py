@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, cast
 
 from .._codec import Classes, Codec, Serializer
 from .._core.json import ABSENT, Json
-from .._core.secrets import Scanner
+from .._core.secrets import Scanner, Vault
 from .._store.attachments import Attachments
 from .call_log import reveal
 from .call_store import StoredCall
@@ -60,19 +60,19 @@ class Encoding(NamedTuple):
             serialization=Serialization(serde, allowlist),
         )
 
-    def codec(self, attachments: Attachments) -> Codec:
-        """A codec for the secrets of one folder."""
+    def codec(self, vault: Vault) -> Codec:
+        """A codec that keeps its secrets in this vault."""
         serde, allowlist = self.serialization
-        return Codec(attachments.vault, self.scanner, Classes(self.types, allowlist), serde=serde)
+        return Codec(vault, self.scanner, Classes(self.types, allowlist), serde=serde)
 
     def result_encoder(self, result: Any) -> Callable[[Attachments], Json]:
         """Encodes the result that a verdict gives, once it is known in which folder the call is."""
-        return lambda attachments: self.codec(attachments).encode(result, "The settled call", ("result",))
+        return lambda attachments: self.codec(attachments.vault).encode(result, "The settled call", ("result",))
 
     def decode_call(self, stored: StoredCall) -> Call:
         """A stored call as programs see it. A private value that is not on this machine becomes a placeholder."""
         record = stored.record
-        codec = self.codec(stored.attachments)
+        codec = self.codec(stored.attachments.vault)
 
         def value(name: str) -> Any:
             json = reveal(record, name, stored.attachments.vault)

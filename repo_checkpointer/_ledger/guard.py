@@ -229,11 +229,9 @@ class _Parameters:
         bound.apply_defaults()
         given = bound.arguments
         given.update(given.pop(self._kwargs_name, ()))
-        visible = {
-            name: value
-            for name, value in given.items()
-            if name not in self._hidden and not any(adapter.is_injected_value(value) for adapter in loaded)
-        }
+        visible = {name: value for name, value in given.items() if name not in self._hidden}
+        for adapter in loaded:
+            visible = {name: value for name, value in visible.items() if not adapter.is_injected_value(value)}
         return Arguments(visible, self._business_key(given), given.get(self._call_id_name))
 
     def _business_key(self, given: dict[str, Any]) -> object:

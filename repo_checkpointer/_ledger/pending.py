@@ -10,7 +10,7 @@ from uuid import UUID
 
 from .._core.errors import EncodingError, UsageError, reworded
 from .._core.json import ABSENT, TAG, Json, Record, brief, digest, dumps, dumps_sorted, tag_of
-from .._core.secrets import SECRET
+from .._core.secrets import SECRET, Vault
 from .._core.tags import plain
 from .call_log import CallRecord, conceal, reveal
 from .call_store import CallStore
@@ -42,9 +42,9 @@ class PendingCall:
         self._where = f"The call of {policy.tool}"
         self.key_id = None if policy.key is None else self._hash_business_key(arguments.key)
         self.call_logs = call_store.call_logs(thread_id, self.key_id)
-        # With neither a thread nor a key the call will be refused, but its arguments need some folder's codec.
+        # With neither a thread nor a key the call will be refused, and any log will do until then.
         self.home = self.call_logs[0] if self.call_logs else call_store.of_key("none")
-        self._codec = encoding.codec(self.home.attachments)
+        self._codec = encoding.codec(self.home.attachments.vault)
         self.args = self._encode_args()
         self.args_hash = hash_of(self.args)
 
@@ -108,8 +108,8 @@ class PendingCall:
         # 17 and "17" are one key: a model or a web form may send either.
         if type(key) is int or isinstance(key, UUID):
             key = str(key)
-        # The key's own log is not known yet. Any will do, since a key with a secret is refused.
-        codec = self.encoding.codec(self.call_store.of_key("none").attachments)
+        # The vault is thrown away, since a key with a secret is refused.
+        codec = self.encoding.codec(Vault(lambda secret_id: ABSENT))
         json = codec.encode_clear(key, self._where, ("key",))
         tool = self.policy.tool
         if SECRET.encode() in dumps(json):

@@ -17,9 +17,9 @@ from langgraph.types import Command, interrupt
 
 from repo_checkpointer import Ledger, MissingError, RepoSaver, UsageError
 
-from ..support import ROOT, calls_then_answers, config, files_in, records
+from ..support import ROOT, calls_then_answers, config, files_in, line_graph, records
 from .scenes import by_amount
-from .support import ASK, SYNC, Fails, before_tools, done, refund_function, refund_tool, tool_loop
+from .support import ASK, SYNC, Fails, State, before_tools, done, refund_function, refund_tool, tool_loop
 
 ENCRYPTING = EncryptedSerializer.from_pycryptodome_aes(key=b"k" * 16)
 
@@ -268,3 +268,48 @@ assert paid == [5], paid
 
 def test_a_guard_that_is_older_than_the_frameworks_import_follows_a_models_first_call(folder):
     run(GUARD_THEN_IMPORT, folder)
+
+
+ONE_ANSWER_A_PROCESS = """
+import sys
+from repo_checkpointer import Ledger
+
+@Ledger(sys.argv[1]).once(key=lambda amount: amount, asks_first=True)
+def refund(amount: int) -> str:
+    "Pay money back."
+    return interrupt("Refund?")
+
+from langchain_core.tools import tool
+from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.types import Command, interrupt
+from tests.ledger.support import State
+from tests.support import config, line_graph
+
+def node(state):
+    answer = tool(refund).invoke({"type": "tool_call", "name": "refund", "args": {"amount": 5}, "id": "call_1"})
+    return {"results": [answer.text, interrupt("Close the ticket?")]}
+
+with SqliteSaver.from_conn_string(sys.argv[2]) as saver:
+    graph = line_graph(State, saver, node)
+    if sys.argv[3] == "first":
+        Ledger(sys.argv[1]).once(node)  # So this process has the callbacks from the start, and the second has not.
+        graph.invoke({}, config())
+        graph.invoke(Command(resume="yes"), config())
+    else:
+        assert graph.invoke(Command(resume="no"), config())["results"] == ["yes", "no"]
+"""
+
+
+def test_such_a_guard_keeps_an_answer_with_its_question_in_a_graph_that_saves_elsewhere(folder, tmp_path):
+    pytest.importorskip("langgraph.checkpoint.sqlite")
+    for process in ("first", "second"):
+        run(ONE_ANSWER_A_PROCESS, folder, tmp_path / "official.db", process)
+
+
+def test_a_subgraph_that_saves_elsewhere_does_not_wait_for_a_run_with_its_threads_id(ledger, file_saver, effects):
+    refund = ledger.once(refund_function(effects), key=by_amount, timeout=0.2)
+    inner = line_graph(State, None, ("pay", lambda state: {"results": [refund(5)]}))
+    running = line_graph(State, file_saver, ("wait", lambda state: {})).stream({}, config())
+    next(running)
+    assert line_graph(State, InMemorySaver(), ("inner", inner)).invoke({}, config())["results"] == ["receipt 1"]
+    running.close()
