@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import shlex
 import sys
 from functools import partial
@@ -11,20 +10,24 @@ from typing import TYPE_CHECKING
 
 import click
 
-from .._core.errors import CorruptionError, RepoCheckpointerError, UsageError, VersionError
+from .._core.errors import CorruptionError, RepoCheckpointerError, VersionError
 from .._core.text import count, safe
-from .._maintenance.findings import Finding
 from .._maintenance.migrate import Job, plan, run_file
 from .._memory import catalog
 from .._memory.catalog import MIGRATION_FILE
 from .._store.git import Git
+from .._store.layout import KEYS
 from .context import Context, pass_context
 from .output import dry_run_option, echo, echo_json, json_option, progress
 
+# Each command imports the checks that it runs, so that the others start without them.
 if TYPE_CHECKING:
-    from .._maintenance.merge import Keep, Merged
+    from .._maintenance.conflicts import Keep, Merged
+    from .._maintenance.findings import Finding
+    from .._maintenance.verify import Repairs
 
 _MOST_REPEATS = 10
+_MOST_FAILURES = 10
 
 
 @click.command("verify")
@@ -36,7 +39,8 @@ def verify_command(context: Context, thread: str | None, quiet: bool, as_json: b
     """Check the store, or one THREAD, and exit with 1 on a fault.
 
     It checks schemas, checksums, bases, artifacts, ledgers, documents and hand edits, and each snapshot against a
-    replay of its log. What a crash leaves behind is a note, not a fault. It writes nothing.
+    replay of its log, and reports files that it does not know. What a crash leaves behind is a note, not a fault.
+    It writes nothing.
     """
     from .._maintenance.verify import verify
 
@@ -45,31 +49,45 @@ def verify_command(context: Context, thread: str | None, quiet: bool, as_json: b
     except (CorruptionError, VersionError):
         store = context.open()  # That is the first finding.
     thread_id = None if thread is None else context.thread(thread).id
-    found: list[Finding] = []
-    for finding in verify(store, thread_id, track=partial(progress, label="Verifying")):
-        if finding.is_fault or not quiet:
-            found.append(finding)
-    faults = sum(finding.is_fault for finding in found)
+    findings = verify(store, thread_id, track=partial(progress, label="Verifying"))
+    found = [finding for finding in findings if finding.is_fault or not quiet]
+    is_sound = not any(finding.is_fault for finding in found)
     if as_json:
-        fields = ("kind", "is_fault", "thread_id", "message")
-        echo_json({"ok": not faults, "findings": [{name: getattr(f, name) for name in fields} for f in found]})
+        echo_json({"ok": is_sound, "findings": _fields(found, "kind", "is_fault", "thread_id", "message")})
     else:
         for finding in found:
-            echo(f"{'fault' if finding.is_fault else 'note'}: " + finding.message.replace("\n", "\n  "))
+            _echo_item("fault" if finding.is_fault else "note", finding.message)
         if not quiet:
-            notes = f", {count(len(found) - faults, 'note')}" if len(found) > faults else ""
-            can_tidy = not faults and any(f.remedy and not f.remedy.flag for f in found)
-            hint = f" To tidy up, run: {context.command('repair')}" if can_tidy else ""
-            echo(f"{count(faults, 'fault') if faults else 'No faults'}{notes}.{hint}")
-    if faults:
+            echo(_verdict(context, found))
+    if not is_sound:
         raise click.exceptions.Exit(1)
+
+
+def _verdict(context: Context, found: list[Finding]) -> str:
+    """The last line of `verify`."""
+    faults = sum(finding.is_fault for finding in found)
+    text = count(faults, "fault") if faults else "No faults"
+    if len(found) > faults:
+        text += f", {count(len(found) - faults, 'note')}"
+    if not faults and any(finding.remedy and not finding.remedy.flag for finding in found):
+        return f"{text}. To tidy up, run: {context.command('repair')}"
+    return f"{text}."
+
+
+def _fields(findings: list[Finding], *names: str) -> list[dict[str, object]]:
+    return [{name: getattr(finding, name) for name in names} for finding in findings]
+
+
+def _echo_item(label: str, text: str) -> None:
+    """Print one entry of a list, with its further lines indented."""
+    echo(f"{label}: " + text.replace("\n", "\n  "))
 
 
 @click.command("repair")
 @click.argument("thread", required=False)
 @dry_run_option
 @click.option("--discard-edit", is_flag=True, help="Drop the hand edit of THREAD's state.json. A copy is kept.")
-@click.option("--accept-loss", is_flag=True, help="Go on without an artifact or a ledger line that has no other copy.")
+@click.option("--accept-loss", is_flag=True, help="Go on without an artifact or a line that has no other copy.")
 @click.option("--yes", "-y", is_flag=True, help="Do not ask first. It asks only on a terminal.")
 @json_option
 @pass_context
@@ -93,26 +111,35 @@ def repair_command(
         accept_loss=accept_loss,
         track=partial(progress, label="Checking"),
     )
-    asks = not (dry_run or yes or as_json) and sys.stdin.isatty() and sys.stdout.isatty()
-    if asks and (planned := run(dry_run=True).steps):
-        for step in planned:
-            echo(f"will do: {step.plan}")
-        click.confirm("Go on?", abort=True)
+    if not (dry_run or yes or as_json) and sys.stdin.isatty() and sys.stdout.isatty():
+        _confirm(run(dry_run=True))
     done = run(dry_run=dry_run)
     if as_json:
-        left = [{"kind": f.kind, "thread_id": f.thread_id, "message": f.message} for f in done.left]
-        echo_json({"dry_run": dry_run, "steps": [step._asdict() for step in done.steps], "left": left})
+        steps = [step._asdict() for step in done.steps]
+        echo_json({"dry_run": dry_run, "steps": steps, "left": _fields(done.left, "kind", "thread_id", "message")})
     else:
-        for step in done.steps:
-            echo(f"{'would do' if dry_run else 'done'}: {step.plan}" + (f"\n  kept: {step.kept}" if step.kept else ""))
-        for finding in done.left:
-            remedy = finding.remedy
-            offer = f"\nWith {remedy.flag}: {remedy.plan}" if remedy and remedy.flag else ""
-            echo(f"left: {finding.message}{offer}".replace("\n", "\n  "))
-        if not done.steps and not done.left:
-            echo("Nothing to repair.")
+        _print_repairs(done, "would do" if dry_run else "done")
     if done.left:
         raise click.exceptions.Exit(1)
+
+
+def _confirm(planned: Repairs) -> None:
+    """List the steps, if there are any, and stop unless the person agrees."""
+    if planned.steps:
+        for step in planned.steps:
+            _echo_item("will do", step.plan)
+        click.confirm("Go on?", abort=True)
+
+
+def _print_repairs(done: Repairs, label: str) -> None:
+    for step in done.steps:
+        _echo_item(label, f"{step.plan}\nkept: {step.kept}" if step.kept else step.plan)
+    for finding in done.left:
+        remedy = finding.remedy
+        offer = f"\nWith {remedy.flag}: {remedy.plan}" if remedy and remedy.flag else ""
+        _echo_item("left", finding.message + offer)
+    if not done.steps and not done.left:
+        echo("Nothing to repair.")
 
 
 @click.command("merge")
@@ -123,51 +150,79 @@ def repair_command(
     help='The side that becomes the latest, in git\'s words. In a rebase, "theirs" is your own work.',
 )
 @click.option("--keys", is_flag=True, help="Resolve every conflicted file in keys/.")
+@click.option("--logs", is_flag=True, help="Resolve every conflicted log that needs no choice of side, keys/ included.")
 @json_option
 @pass_context
-def merge_command(context: Context, thread: str | None, keep: Keep | None, keys: bool, as_json: bool) -> None:
-    """Resolve a git conflict in THREAD, or in keys/.
+def merge_command(
+    context: Context, thread: str | None, keep: Keep | None, keys: bool, logs: bool, as_json: bool
+) -> None:
+    """Resolve a git conflict in THREAD, in keys/, or in other logs.
 
     Both histories and both sides' calls are kept, and an effect that both sides had gets a warning. It never
     stages or commits.
     """
-    from .._maintenance.merge import Merged, merge_keys, merge_thread
+    from .._maintenance.merge import merge
 
-    if (thread is None) != (keep is None) or not (keep or keys):
+    if (thread is None) != (keep is None) or not (keep or keys or logs):
         raise click.UsageError(
-            "Give THREAD with --keep ours or --keep theirs, or give --keys. verify lists the conflicts."
+            "Give THREAD with --keep ours or --keep theirs, or give --keys or --logs. verify lists the conflicts."
         )
-    store, merged, thread_id = context.store, Merged(), None
-    if thread is not None and keep:
-        merged = merge_thread(store, thread_id := context.thread(thread).id, keep)
-    if keys:
-        merge_keys(store, None, merged)
-    repeats = list(merged.repeats.values())
-    if as_json:
-        fields = {name: value for name, value in dataclasses.asdict(merged).items() if name != "repeats"}
-        echo_json({"thread_id": thread_id, "kept": keep, **fields, "warnings": repeats + merged.warnings})
-        return
-    if thread_id is not None and keep and merged.latest:
-        _describe(context, thread_id, keep, merged)
-        if Git(store.storage).is_rebasing:
-            echo('This is a rebase: "ours" is the branch that you rebase onto, and "theirs" is your own work.')
-    if rest := len(repeats[_MOST_REPEATS:]):
-        calls = context.command("calls", *([] if thread_id is None or keys else [thread_id]))
-        repeats[_MOST_REPEATS:] = [f"Both sides share {count(rest, 'more effect')}. List the calls with: {calls}"]
-    for warning in repeats + merged.warnings:
-        echo(f"warning: {safe(warning)}", err=True)
-    if merged.files:
-        add = shlex.join(("git", "add", store.storage.location))
-        echo(f"Wrote {count(len(merged.files), 'file')}, and staged nothing. When no conflict is left, run: {add}")
-    else:
-        echo("No conflict is left there, so nothing was changed.")
+    store = context.store
+    thread_id = None if thread is None else context.thread(thread).id
+    logs_under = None
+    if logs:
+        logs_under = ""
+    elif keys:
+        logs_under = f"{KEYS}/"
+    merged = merge(store, thread_id, keep, logs_under=logs_under)
+    # A log that was refused must not hide the warnings of those that were written.
+    if merged.files or not merged.refused:
+        if as_json:
+            echo_json(_merge_json(thread_id, keep, merged))
+        else:
+            if thread_id is not None and keep and merged.latest:
+                _describe_thread(context, thread_id, keep, merged)
+            _print_merge(context, merged, thread_id if logs_under is None else None)
+    if merged.refused:
+        raise click.ClickException(safe("\n".join(map(str, merged.refused)), lines=True))
 
 
-def _describe(context: Context, thread_id: str, keep: Keep, merged: Merged) -> None:
+def _merge_json(thread_id: str | None, keep: Keep | None, merged: Merged) -> dict[str, object]:
+    return {
+        "thread_id": thread_id,
+        "kept": keep,
+        "files": merged.files,
+        "latest": merged.latest,
+        "other_latest": merged.other_latest,
+        "added": merged.added,
+        "warnings": [*merged.repeats.values(), *merged.warnings],
+    }
+
+
+def _describe_thread(context: Context, thread_id: str, keep: Keep, merged: Merged) -> None:
+    """Say where the thread stands, and where the other side's work is."""
     echo(f"Merged {safe(thread_id)}: {keep} is the latest, at checkpoint {merged.latest}.")
     if merged.added and merged.other_latest:
         show = context.command("show", thread_id, merged.other_latest)
         echo(f"The other side's {count(merged.added, 'checkpoint')} stay in the history: {safe(show)}")
+    if Git(context.store.storage).is_rebasing:
+        echo('This is a rebase: "ours" is the branch that you rebase onto, and "theirs" is your own work.')
+
+
+def _print_merge(context: Context, merged: Merged, only_thread: str | None) -> None:
+    """Print the warnings, and what to do next. `only_thread` is the thread if nothing else was asked for."""
+    repeats = list(merged.repeats.values())
+    if len(repeats) > _MOST_REPEATS:
+        calls = context.command("calls") if only_thread is None else context.command("calls", only_thread)
+        rest = count(len(repeats) - _MOST_REPEATS, "more effect")
+        repeats[_MOST_REPEATS:] = [f"Both sides share {rest}. List the calls with: {calls}"]
+    for warning in repeats + merged.warnings:
+        echo(f"warning: {safe(warning)}", err=True)
+    if merged.files:
+        add = shlex.join(("git", "add", context.store.storage.location))
+        echo(f"Wrote {count(len(merged.files), 'file')}, and staged nothing. When no conflict is left, run: {add}")
+    else:
+        echo("No conflict is left there, so nothing was changed.")
 
 
 @click.command("migrate")
@@ -198,12 +253,15 @@ def migrate_command(
     store = context.open() if documents and not thread_ids else context.store
     file = file or catalog.project_folder(store) / MIGRATION_FILE
     if not file.is_file():
-        raise UsageError(f"There is no {file}. Name a file with --file, or make one with: {context.command('init')}")
-    threads, entries = [context.thread(t).id for t in thread_ids], [catalog.find(store, d) for d in documents]
+        fix = f"Name a file with --file, or make one with: {context.command('init')}"
+        raise click.ClickException(safe(f"There is no {file}. {fix}"))
+    threads = [context.thread(name).id for name in thread_ids]
+    entries = [catalog.find(store, name) for name in documents]
     jobs = plan(store, run_file(file), target, threads, entries)
     due = _try_all(jobs)
-    for job in () if dry_run else progress(jobs, "Migrating", len(jobs)):
-        job.run(dry_run=False)
+    if not dry_run:
+        for job in progress(jobs, "Migrating", len(jobs)):
+            job.run(dry_run=False)
     if as_json:
         migrated = [{"kind": job.kind, "name": job.name, "version": job.target} for job in due]
         echo_json({"dry_run": dry_run, "migrated": migrated, "unchanged": len(jobs) - len(due)})
@@ -215,7 +273,9 @@ def migrate_command(
 
 
 def _try_all(jobs: list[Job]) -> list[Job]:
-    due, failures = [], []
+    """Run each job without writing, and refuse them all if one fails. Returns those that would change something."""
+    due = []
+    failures = []
     for job in progress(jobs, "Trying the steps", len(jobs)):
         try:
             if job.run(dry_run=True):
@@ -223,7 +283,7 @@ def _try_all(jobs: list[Job]) -> list[Job]:
         except RepoCheckpointerError as error:
             failures.append(str(error))
     if failures:
-        summary = f"{len(failures)} of {len(jobs)} cannot be migrated, so none was."
+        verdict = f"{len(failures)} of {len(jobs)} cannot be migrated, so none was."
         hint = " Choose the others with --thread and --document." if len(failures) < len(jobs) else ""
-        raise UsageError("\n".join([*failures[:10], summary + hint]))
+        raise click.ClickException(safe("\n".join([*failures[:_MOST_FAILURES], verdict + hint]), lines=True))
     return due

@@ -1,83 +1,140 @@
-"""Checking and mending documents."""
+"""The kind for `StateManager`'s documents, and mending one of them, which `memory repair` does."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
-from .._core.errors import CorruptionError, MissingError, RepoCheckpointerError, UsageError, command
+from .._core.errors import CorruptionError, MissingError, RepoCheckpointerError, UsageError
 from .._core.json import Json, Record, pretty
 from .._core.process import user_name
 from .._memory import catalog
 from .._memory.document import Document, own_version
 from .._memory.events import PATCH_ERRORS, apply_patch, copy_of, event
+from .._memory.location import DOCUMENTS, LOG_SUFFIX, SCHEMA_SUFFIX, DocumentLocation, is_stored_name
 from .._memory.values import NOTHING, digest_of
 from .._store.lines import CONFLICT_MARKERS
 from .._store.store import Store
+from .base import Inspection, Kind, Part
+from .conflicts import without_blanks
+from .findings import Finding, fault
 
+# What a document's event log and its kept schemas have in the place of its `.json`.
+_COMPANION_SUFFIX = re.compile(rf"(?:{re.escape(LOG_SUFFIX)}|\.v[0-9]+{re.escape(SCHEMA_SUFFIX)})\Z")
+# It stands beside a document that is given by its path, which may lie in the store's folder.
+_SIDE_FOLDER = "/.repo-checkpointer/"
+_SCHEMA_VERSION = re.compile(rb'"schema_version":([1-9][0-9]{0,8}),"base"')
 _MISFIT = object()
 
 
-def check_documents(store: Store) -> Iterator[str]:
-    """One message for each fault. An edit that is valid and not logged yet is none, and neither is a crash."""
+class DocumentKind(Kind):
+    """The documents in the store, and those of the project that it lists.
+
+    The file is the truth and a person must choose its content, so `repair` and `merge` leave them alone.
+    """
+
+    def owns(self, name: str) -> bool:
+        if name == catalog.LIST or _SIDE_FOLDER in f"/{name}":
+            return True
+        return _is_document(_COMPANION_SUFFIX.sub(".json", name))
+
+    def parts(self, inspection: Inspection) -> list[Part]:
+        def check() -> Iterator[Finding]:
+            # A document that was added by its path may lie in the store's folder, under any name.
+            for message in check_documents(inspection.store, inspection.survey.vouch_for):
+                yield fault("document", message)
+
+        return [Part(check)]
+
+    def is_derived(self, store: Store, name: str) -> bool:
+        """A document is, unless it has an edit that is not logged."""
+        if not _is_document(name):
+            return False
+        location = DocumentLocation.in_store(store, name.removeprefix(f"{DOCUMENTS}/"))
+        return not Document(location, store.scanner).read().is_edited
+
+    def copy_order(self, store: Store, name: str) -> float:
+        """Oldest first, since a document tells an edit from an unfinished write by whether it is newer than its log."""
+        if not name.startswith(f"{DOCUMENTS}/"):
+            return 0
+        return store.storage.modified(name) or 0
+
+
+def _is_document(name: str) -> bool:
+    folder, _, inner = name.partition("/")
+    return folder == DOCUMENTS and is_stored_name(inner)
+
+
+def check_documents(store: Store, on_file: Callable[[str], None] = lambda path: None) -> Iterator[str]:
+    """One message for each fault. An edit that is valid and not logged yet is none, and neither is a crash.
+
+    `on_file` hears the path of each file that is checked.
+    """
     try:
         names = catalog.names(store)
     except RepoCheckpointerError as error:
         yield str(error)
         return
     for name in names:
-        said = set()
-        for check in (partial(_check_file, location=store.storage.location), _check_log):
+        messages: list[str] = []
+        for check in (partial(_check_file, store), _check_log):
             try:
-                faults = list(check(catalog.entry(store, name)))
+                entry = catalog.entry(store, name)
+                for path in (entry.document.where, entry.document.log.where, str(entry.schema)):
+                    on_file(path)
+                messages += check(entry)
             except RepoCheckpointerError as error:
-                faults = [str(error)]
-            yield from (fault for fault in faults if fault not in said)
-            said.update(faults)
+                messages.append(str(error))
+        # A damaged log stops both checks with the same error.
+        yield from dict.fromkeys(messages)
 
 
-def _check_file(entry: catalog.CatalogEntry, location: str) -> Iterator[str]:
+def _check_file(store: Store, entry: catalog.CatalogEntry) -> list[str]:
+    """Whether the document is there, at its schema's version, and valid."""
     document = entry.document
     view = document.read()
     if view.state is None:
         if view.logged != NOTHING:
             raise document.missing(view)
-        # An empty log is what a crash in the first write leaves.
-        if document.place.storage.stamp(document.place.log) is None:
-            forget = command("memory", "forget", entry.name, store=location)
-            yield f"{document.where} is missing. Restore it, or run: {forget}"
-        return
+        if document.place.storage.stamp(document.place.log) is not None:
+            return []  # An empty log is what a crash in the first write leaves.
+        return [f"{document.where} is missing. Restore it, or run: {store.command('memory', 'forget', entry.name)}"]
     # A built-in schema knows only version 1. Later ones are the program's, so they need a schema file.
-    if (shape := entry.shape(1 if isinstance(entry.schema, str) else view.schema_version)) is None:
-        return
-    if shape.version not in (None, view.schema_version):
-        is_older = view.schema_version < shape.version
-        migrate = command("migrate", store=location)
-        way_out = f"Run: {migrate}" if is_older else "Update the schema; init makes a copy to edit."
-        yield (
+    schema = entry.shape(1 if isinstance(entry.schema, str) else view.schema_version)
+    if schema is None:
+        return []
+    if schema.version is not None and schema.version != view.schema_version:
+        is_older = view.schema_version < schema.version
+        fix = f"Run: {store.command('migrate')}" if is_older else "Update the schema; init makes a copy to edit."
+        return [
             f"{document.where} has schema_version {view.schema_version}, but its schema ({entry.schema}) "
-            f"describes {shape.version}. {way_out}"
-        )
-        return
-    for fault in dict.fromkeys(shape.faults(view.state)):
-        yield f"{document.where}: {fault.describe()}. Mend the file, or migrate it if the schema has changed."
+            f"describes {schema.version}. {fix}"
+        ]
+    return [
+        f"{document.where}: {found.describe()}. Mend the file, or migrate it if the schema has changed."
+        for found in schema.faults(view.state)
+    ]
 
 
-def _check_log(entry: catalog.CatalogEntry) -> Iterator[str]:
+def _check_log(entry: catalog.CatalogEntry) -> list[str]:
+    """Raise unless each patch gives the version that its line names."""
     log = entry.document.log
     log.replay(log.records(), check_each=True)
-    yield from ()
+    return []
 
 
 class _Salvage(NamedTuple):
-    """`records` make a whole log, which leads to `state`. `versions` are those that its branches ended at."""
+    """What can be kept of a document's log."""
 
     records: list[Record]
+    """A whole log, which leads to `state`."""
     state: Json
     lost: int
-    versions: set[int]
+    """How many lines were left out."""
+    schema_versions: set[int]
+    """Those that the log's branches ended at."""
 
 
 def repair_document(
@@ -86,82 +143,96 @@ def repair_document(
     """Make the log lead to the file, or with `discard_edit` the file follow the log. Says what it did.
 
     All that it replaces is set aside first, and running it again after a kill finishes the work.
+    `schema_version` is the file's, where neither it nor its log tells.
     """
-    place, storage = document.place, document.place.storage
+    location = document.place
+    storage = location.storage
     with document.locked():
-        stamp, data, lines = storage.stamp(place.name), storage.read(place.name), storage.read_log(place.log).lines
+        stamp = storage.stamp(location.name)
+        data = storage.read(location.name)
+        lines = storage.read_log(location.log).lines
         found = _salvage(document, lines)
-        state = found.state if discard_edit else document.parse(data)[0]
-        if state is None and discard_edit:
-            raise MissingError(f"{document.where} has no logged version to go back to. Restore it from git.")
-        if state is None:
-            raise MissingError(
-                f"{document.where} is missing. Bring it back: {place.command('repair', '--discard-edit')}"
-            )
-        if discard_edit and (found.lost or any(line.startswith(CONFLICT_MARKERS) for line in lines)):
-            raise UsageError(
-                f"{document.log.where} is damaged or in conflict, so its last version is in doubt. Nothing was "
-                f"changed. Mend the document or restore it from git, then run: {place.command('repair')}"
-            )
+        state = _logged_state(document, lines, found) if discard_edit else _file_state(document, data)
         version = own_version(state) or schema_version or _schema_version(document, found, state)
         records = found.records
-        is_whole = [line.strip() for line in lines if line.strip()] == [document.log.line_of(r) for r in records]
-        is_marked = not records or version == records[-1]["schema_version"] or own_version(state)
-        if not is_whole or (schema_version and not (records and is_marked)):
+        is_whole = without_blanks(lines) == [document.log.line_of(record) for record in records]
+        is_version_known = bool(records) and (version == records[-1]["schema_version"] or own_version(state))
+        if not is_whole or (schema_version and not is_version_known):
             reason = f"{found.lost} damaged or unusable lines were left out." if found.lost else "The log was mended."
             records = [*records, event(len(records) + 1, "repair", found.state, state, version, user_name(), reason)]
-            kept = place.set_aside(place.log, b"".join(line + b"\n" for line in lines))
-            storage.write_log(place.log, [document.log.line_of(record) for record in records])
+            kept = location.set_aside(location.log, b"".join(line + b"\n" for line in lines))
+            storage.write_log(location.log, [document.log.line_of(record) for record in records])
             yield f"Rebuilt {document.log.where}: {len(records)} versions, {found.lost} lines left out."
             yield f"The old log is kept in {kept}"
         if discard_edit and data != pretty(state):
-            aside = None if data is None else place.set_aside(place.name, data)
-            if storage.write(place.name, pretty(state), expect=stamp) is None:
-                raise UsageError(f"{document.where} was saved again just now, so it was left alone. Run this again.")
+            edited = None if data is None else location.set_aside(location.name, data)
+            if storage.write(location.name, pretty(state), expect=stamp) is None:
+                cause = f"{document.where} was saved again just now, so it was left alone."
+                raise UsageError(cause, where=document.where, fix="Run this again.")
             yield f"Restored {document.where} to version {len(records)}."
-            yield from [f"The edited file is kept in {aside}"] if aside else []
+            if edited:
+                yield f"The edited file is kept in {edited}"
+
+
+def _file_state(document: Document, data: bytes | None) -> Json:
+    state = document.parse(data)[0]
+    if state is None:
+        fix = f"Bring it back: {document.place.command('repair', '--discard-edit')}"
+        raise MissingError(f"{document.where} is missing.", where=document.where, fix=fix)
+    return state
+
+
+def _logged_state(document: Document, lines: list[bytes], found: _Salvage) -> Json:
+    """The last logged version, if there is no doubt about which that is."""
+    if found.state is None:
+        cause = f"{document.where} has no logged version to go back to."
+        raise MissingError(cause, where=document.where, fix="Restore it from git.")
+    if found.lost or any(line.startswith(CONFLICT_MARKERS) for line in lines):
+        raise UsageError(
+            f"{document.log.where} is damaged or in conflict, so its last version is in doubt. Nothing was changed.",
+            where=document.log.where,
+            fix=f"Mend the document or restore it from git, then run: {document.place.command('repair')}",
+        )
+    return found.state
 
 
 def _schema_version(document: Document, found: _Salvage, state: Json) -> int:
+    """The schema version of a state that does not say: that of its line in the log, or else of the log's ends."""
     digest = digest_of(state)
-    versions = {record["schema_version"] for record in found.records if record["digest"] == digest}
-    if len(versions := versions if len(versions) == 1 else found.versions or {1}) > 1:
+    versions: set[int] = {record["schema_version"] for record in found.records if record["digest"] == digest}
+    if len(versions) != 1:
+        versions = found.schema_versions or {1}
+    if len(versions) > 1:
         raise UsageError(
             f"{document.where} could have schema version {' or '.join(map(str, sorted(versions)))}, and has no field "
-            f"that says. Nothing was changed. Say which: {document.place.command('repair', '--schema-version', 'N')}"
+            "that says. Nothing was changed.",
+            where=document.where,
+            fix=f"Say which: {document.place.command('repair', '--schema-version', 'N')}",
         )
     return min(versions)
 
 
 def _salvage(document: Document, lines: list[bytes]) -> _Salvage:
     """Keep each line whose base is known. Where a second branch starts, a line leads back to where it forked."""
-    readable: dict[str, Record] = {}
-    versions: set[int] = set()
-    lost = 0
-    for number, line in enumerate(lines, 1):
-        if line.strip() and not line.startswith(CONFLICT_MARKERS):
-            try:
-                [(_, record)] = document.log.parse([line], number)
-            except CorruptionError:
-                lost += 1
-                versions.update(map(int, re.findall(rb'"schema_version":([1-9][0-9]{0,8}),"base"', line)))
-            else:
-                readable.setdefault(record["sum"], record)
-    in_order = list(readable.values())
+    readable, damaged = _sort_out(document, lines)
+    lost = len(damaged)
+    versions = {int(found) for line in damaged for found in _SCHEMA_VERSION.findall(line)}
     forks = {
         record["base"]
-        for before, record in zip([{}, *in_order], in_order, strict=False)
+        for before, record in zip([{}, *readable], readable, strict=False)
         if before.get("digest") != record["base"]
     }
-    known: dict[str, tuple[Json, int]] = {NOTHING: (None, 1)}
+    # The state and the schema version at each fork, by digest.
+    at_forks: dict[str, tuple[Json, int]] = {NOTHING: (None, 1)}
     records: list[Record] = []
     state: Json = None
-    for record, following in zip(in_order, [*in_order[1:], {}], strict=False):
+    for record, following in zip(readable, [*readable[1:], {}], strict=False):
         if following.get("base") != record["digest"]:
             versions.add(record["schema_version"])
         follows = record["base"] == (records[-1]["digest"] if records else NOTHING)
-        base, version = (state, 1) if follows else known.get(record["base"], (None, 1))
-        if (new := _applied(base, record)) is _MISFIT:
+        base, version = (state, 1) if follows else at_forks.get(record["base"], (None, 1))
+        new = _applied(base, record)
+        if new is _MISFIT:
             lost += 1
             continue
         if not follows:
@@ -170,11 +241,27 @@ def _salvage(document: Document, lines: list[bytes]) -> _Salvage:
         records.append(record | {"version": len(records) + 1, "base": digest_of(base)})
         state = new
         if record["digest"] in forks:
-            known[record["digest"]] = (state, record["schema_version"])
+            at_forks[record["digest"]] = (state, record["schema_version"])
     return _Salvage(records, state, lost, versions)
 
 
+def _sort_out(document: Document, lines: list[bytes]) -> tuple[list[Record], list[bytes]]:
+    """A log's distinct sound records, and its damaged lines. Conflict markers are neither."""
+    by_sum: dict[str, Record] = {}
+    damaged = []
+    for number, line in enumerate(lines, 1):
+        if line.startswith(CONFLICT_MARKERS):
+            continue
+        try:
+            for _, record in document.log.parse([line], number):
+                by_sum.setdefault(record["sum"], record)
+        except CorruptionError:
+            damaged.append(line)
+    return list(by_sum.values()), damaged
+
+
 def _applied(base: Json, record: Record) -> Json:
+    """What a line's patch makes of `base`, or `_MISFIT` if that is not the version which the line names."""
     try:
         new = apply_patch(copy_of(base), record["patch"])
         return new if digest_of(new) == record["digest"] else _MISFIT

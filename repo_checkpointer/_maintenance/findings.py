@@ -1,4 +1,4 @@
-"""What a check finds, and what can be done about it."""
+"""What a check finds, and the ways of mending that every kind shares. No remedy removes a line without a copy."""
 
 from __future__ import annotations
 
@@ -16,14 +16,15 @@ Track = Callable[[Sequence[str]], Iterable[str]]
 
 DISCARD_EDIT = "--discard-edit"
 ACCEPT_LOSS = "--accept-loss"
-_ABANDONED_AFTER = 60.0
+_ABANDONED_AFTER_SECONDS = 60.0
 
 
 class Remedy(NamedTuple):
-    """`apply` runs under the locks that its finding was made under, and returns where it kept what it removed."""
+    """What `repair` can do about a finding."""
 
     plan: str
     apply: Callable[[], str | None]
+    """Runs under the locks that the finding was made under. Returns where it kept what it removed."""
     flag: str | None = None
     """The option that a person must give for it."""
     instead: Remedy | None = None
@@ -32,25 +33,32 @@ class Remedy(NamedTuple):
 
 @dataclass(frozen=True)
 class Finding:
-    """A fault is damage. Anything else is a note, such as what a crash leaves behind."""
+    """One thing that `verify` reports. A fault is damage. Anything else is a note, such as what a crash leaves."""
 
     kind: str
+    """What it is about, in one word. docs/git.md lists them."""
     message: str
     is_fault: bool
     thread_id: str | None = None
     remedy: Remedy | None = field(default=None, compare=False, repr=False)
 
 
-def fault(kind: str, message: object, remedy: Remedy | None = None) -> Finding:
+def fault(kind: str, message: str | Exception, remedy: Remedy | None = None) -> Finding:
+    """A finding that makes `verify` exit with 1."""
     return Finding(kind, str(message), True, remedy=remedy)
 
 
-def note(kind: str, message: object, remedy: Remedy | None = None) -> Finding:
-    return Finding(kind, str(message), False, remedy=remedy)
+def note(kind: str, message: str, remedy: Remedy | None = None) -> Finding:
+    """A finding that leaves `verify` content."""
+    return Finding(kind, message, False, remedy=remedy)
+
+
+def has_fault(findings: Iterable[Finding]) -> bool:
+    return any(finding.is_fault for finding in findings)
 
 
 def keep_copy(store: Store, name: str) -> str | None:
-    """Set a copy of a document or a log aside."""
+    """Set a copy of a document or a log aside. Returns where it is, or `None` if there was nothing to keep."""
     if name.endswith(".jsonl"):
         chunk = store.storage.read_log(name)
         data: bytes | None = b"".join(line + b"\n" for line in chunk.lines) + chunk.torn
@@ -60,12 +68,14 @@ def keep_copy(store: Store, name: str) -> str | None:
 
 
 def remove(store: Store, name: str) -> str | None:
+    """Delete a file. Returns where its copy is kept."""
     kept = keep_copy(store, name)
     store.storage.delete(name)
     return kept
 
 
 def replace_log(store: Store, name: str, lines: Collection[bytes]) -> str | None:
+    """Give a log other lines, or delete it if there are none. Returns where the old one is kept."""
     kept = keep_copy(store, name)
     if lines:
         store.storage.write_log(name, lines)
@@ -75,6 +85,7 @@ def replace_log(store: Store, name: str, lines: Collection[bytes]) -> str | None
 
 
 def torn_tail(store: Store, name: str, lines: list[bytes]) -> Finding:
+    """The note for a log whose whole `lines` are followed by one that a crash cut short."""
     where = f"{store.storage.describe(name)}, line {len(lines) + 1}"
     return note(
         "torn",
@@ -84,6 +95,7 @@ def torn_tail(store: Store, name: str, lines: list[bytes]) -> Finding:
 
 
 def leftover(storage: Storage, name: str) -> Finding:
+    """The note for a temp file."""
     return note(
         "leftover",
         f"{storage.describe(name)} is left from a write or a deletion that did not finish.",
@@ -92,6 +104,6 @@ def leftover(storage: Storage, name: str) -> Finding:
 
 
 def is_abandoned(storage: Storage, name: str) -> bool:
-    """For places that no one lock covers: a young file there may be part of a save that is under way."""
+    """Whether a file is too old to be part of a save that is under way. It is for folders that no one lock covers."""
     written = storage.modified(name)
-    return written is not None and time.time() - written > _ABANDONED_AFTER
+    return written is not None and time.time() - written > _ABANDONED_AFTER_SECONDS

@@ -18,9 +18,10 @@ from .._threads.history import History
 from .._threads.rewrite import erase, exists
 from .._threads.status import STATUSES
 from .._threads.thread import Thread, open_thread
-from .archive import ArchiveReader, Restoration, check_target, writing
+from .archive import ArchiveReader, check_target, writing
 from .findings import Track
 from .removal import Deletion, Pruning, Removal, Spared
+from .restore import Restoration
 from .values import TagChecker
 
 _UNREADABLE = (ConflictError, CorruptionError, MissingError, SchemaError, VersionError)

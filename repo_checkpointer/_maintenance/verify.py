@@ -1,39 +1,19 @@
-"""Checking a whole store. It takes no lock and writes nothing."""
+"""`verify` and `repair`: checking each part that the kinds give, and applying the remedies of what is found."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
-from .._backends import LOCAL, Storage
+from .._backends import Stamp, Storage
 from .._core.errors import CorruptionError, RepoCheckpointerError, StorageError, VersionError
-from .._ledger.call_log import CallLog
-from .._ledger.call_store import CallStore
-from .._store.git import Git
-from .._store.layout import (
-    ARTIFACTS,
-    KEYS,
-    LEDGER,
-    LOG,
-    SCHEMAS,
-    SECRETS,
-    SNAPSHOT,
-    THREADS,
-    local,
-    scaffold,
-    thread_folder,
-)
 from .._store.store import Store
-from .._threads.thread import Thread
-from .attachments import References
-from .calls import LedgerCheck, key_file
-from .documents import check_documents
-from .findings import ACCEPT_LOSS, DISCARD_EDIT, Finding, Remedy, Track, fault, is_abandoned, leftover, note
-from .threads import check_thread, identify
-from .values import TagChecker
+from .base import Inspection, Part
+from .findings import ACCEPT_LOSS, DISCARD_EDIT, Finding, Remedy, Track, fault, has_fault
+from .kinds import KINDS
 
 _TRIES = 3
 
@@ -41,121 +21,9 @@ _TRIES = 3
 _MOST_PASSES = 12
 
 
-class Part(NamedTuple):
-    """What is checked, and mended, in one go."""
-
-    check: Callable[[], list[Finding]]
-    locks: tuple[str, ...] = ()
-    folder: str | None = None
-    """Of a thread."""
-
-
-def verify(store: Store, thread_id: str | None = None, *, track: Track = iter) -> Iterator[Finding]:
-    """Everything that is wrong or untidy in a store, or in one thread of it."""
-    for part in parts(store, thread_id, track):
-        # A prune or a checkout half way through a check looks like damage.
-        for _ in range(_TRIES):
-            before = _stamps(store.storage, part.folder)
-            found = part.check()
-            if not any(finding.is_fault for finding in found) or _stamps(store.storage, part.folder) == before:
-                break
-        yield from found
-
-
-def parts(store: Store, thread_id: str | None, track: Track) -> Iterator[Part]:
-    storage, git, tags = store.storage, Git(store.storage), TagChecker()
-
-    def thread(folder: str, known_id: str | None = None) -> Part:
-        return Part(partial(check_thread, store, git, tags, folder, known_id), (folder, f"{folder}/calls"), folder)
-
-    try:
-        if not store.check():
-            return
-        names = {*storage.children(THREADS), *storage.children(local(THREADS))} if thread_id is None else ()
-    except (CorruptionError, VersionError) as error:
-        yield Part(partial(list, [fault("version" if isinstance(error, VersionError) else "store", error)]))
-        return
-    if thread_id is not None:
-        yield thread(thread_folder(thread_id), thread_id)
-        return
-    yield Part(partial(_reported, partial(_check_top, store)))
-    yield Part(partial(_reported, lambda: (fault("document", message) for message in check_documents(store))))
-    for name in track(sorted(name for name in names if not name.startswith("."))):
-        yield thread(f"{THREADS}/{name}")
-    keys = _Keys(store, git, tags)
-    try:
-        key_ids = CallStore(store).key_ids()
-    except (CorruptionError, StorageError) as error:
-        yield Part(partial(list, [fault("store", error)]))
-        return
-    for call_id in key_ids:
-        yield Part(partial(_reported, partial(keys.check, call_id)), (CallLog.of_key(store, call_id).lock_name,))
-    yield Part(partial(_reported, keys.check_unused))
-
-
-def _reported(check: Callable[[], Iterator[Finding]]) -> list[Finding]:
-    """A link or an unreadable file ends the check of its own part only."""
-    found = []
-    try:
-        for finding in check():
-            found.append(finding)
-    except (CorruptionError, StorageError) as error:
-        found.append(fault("store", error))
-    return found
-
-
-def _check_top(store: Store) -> Iterator[Finding]:
-    storage = store.storage
-    for name, data in scaffold().items():
-        if storage.stamp(name) is None:
-            remedy = Remedy(f"Write {name}.", partial(_write, storage, name, data))
-            yield note("scaffold", f"{storage.describe(name)} is missing.", remedy)
-    for name in set(storage.children("")) - {KEYS}:
-        storage.stamp(name)  # It refuses a link.
-    sum(1 for _ in storage.walk(SCHEMAS))
-    shelves = (f"{KEYS}/{ARTIFACTS}", local(f"{KEYS}/{ARTIFACTS}"), local(f"{KEYS}/{SECRETS}"))
-    for folder in ("", SCHEMAS, LOCAL, local("deleted"), KEYS, local(KEYS), *shelves):
-        yield from (leftover(storage, name) for name in storage.leftovers(folder) if is_abandoned(storage, name))
-
-
-def _write(storage: Storage, name: str, data: bytes) -> None:
-    storage.write(name, data)
-
-
-class _Keys:
-    """The files in `keys/` share one folder of artifacts."""
-
-    def __init__(self, store: Store, git: Git, tags: TagChecker) -> None:
-        self._store, self._git, self._tags = store, git, tags
-        self._all = References(store, git, KEYS)
-        self._unread: set[str] = set()
-
-    def check(self, call_id: str) -> Iterator[Finding]:
-        self._unread.add(call_id)
-        ledger = LedgerCheck(self._store, self._git, key_file(call_id), None)
-        if ledger.is_sound:
-            self._unread.remove(call_id)
-        yield from ledger.lines()
-        ledger.refer(self._all)
-        ledger.refer(own := References(self._store, self._git, KEYS))
-        yield from (missing := list(own.missing()))
-        if not any(finding.is_fault for finding in missing):
-            yield from ledger.values(self._tags)
-
-    def check_unused(self) -> Iterator[Finding]:
-        for name in () if self._unread else self._all.unused():
-            if is_abandoned(self._store.storage, name):
-                yield self._all.orphan(name)
-
-
-def _stamps(storage: Storage, folder: str | None) -> object:
-    try:
-        return folder and [storage.stamp(f"{folder}/{name}") for name in (LOG, SNAPSHOT, LEDGER)]
-    except RepoCheckpointerError:
-        return None  # The check reports it.
-
-
 class RepairStep(NamedTuple):
+    """One remedy that was applied, or would be."""
+
     thread_id: str | None
     plan: str
     kept: str | None = None
@@ -164,10 +32,18 @@ class RepairStep(NamedTuple):
 
 @dataclass
 class Repairs:
+    """The outcome of `repair`."""
+
     steps: list[RepairStep] = field(default_factory=list)
     """What was done or, in a dry run, would be done first."""
     left: list[Finding] = field(default_factory=list)
     """The faults that need a person, a merge or another option."""
+
+
+def verify(store: Store, thread_id: str | None = None, *, track: Track = iter) -> Iterator[Finding]:
+    """Everything that is wrong or untidy in a store, or in one thread of it. It takes no lock and writes nothing."""
+    parts = _parts(store, thread_id, track)
+    return _without_repeats(finding for part in parts for finding in _check_at_rest(store.storage, part))
 
 
 def repair(
@@ -179,56 +55,106 @@ def repair(
     dry_run: bool = False,
     track: Track = iter,
 ) -> Repairs:
-    """Mend a store or one thread. It is safe beside a running graph, and a kill half way loses nothing."""
-    flags = [None, *([DISCARD_EDIT] if discard_edit else ()), *([ACCEPT_LOSS] if accept_loss else ())]
-    done = Repairs()
-    for part in parts(store, thread_id, track):
-        found = part.check()
+    """Mend a store or one thread. It is safe beside a running graph, and a kill half way loses nothing.
+
+    Args:
+        discard_edit: Also drop a hand edit.
+        accept_loss: Also apply the remedies that lose lines.
+        dry_run: Change nothing.
+    """
+    flags = [flag for flag, is_given in {DISCARD_EDIT: discard_edit, ACCEPT_LOSS: accept_loss}.items() if is_given]
+    steps: list[RepairStep] = []
+    left: list[Finding] = []
+    for part in _parts(store, thread_id, track):
+        found = part.findings()
+        due = _remedies(found, flags)
         if dry_run:
-            done.steps += (RepairStep(f.thread_id, remedy.plan) for f in found if (remedy := _chosen(f, flags)))
-            done.left += (f for f in found if f.is_fault and not _chosen(f, flags))
+            steps += (RepairStep(finding.thread_id, remedy.plan) for finding, remedy in due)
+            left += (finding for finding in found if finding.is_fault and not _allowed_remedy(finding, flags))
             continue
-        if any(_chosen(finding, flags) for finding in found):
-            found = _mend(store, part, flags, done.steps)
-        done.left += (faults := [finding for finding in found if finding.is_fault])
-        if part.folder and not faults:
-            _rebuild_caches(store, part, part.folder)
-    return done
+        if due:
+            found = _mend(store.storage, part, flags, steps)
+        left += (finding for finding in found if finding.is_fault)
+        if part.renew_caches and not has_fault(found):
+            part.renew_caches()
+    return Repairs(steps, list(_without_repeats(left)))
 
 
-def _chosen(finding: Finding, flags: Collection[str | None]) -> Remedy | None:
-    remedies = (finding.remedy.instead, finding.remedy) if finding.remedy else ()
-    return next((remedy for remedy in remedies if remedy and remedy.flag in flags), None)
-
-
-def _locked(store: Store, part: Part) -> ExitStack:
-    with ExitStack() as stack:
-        for name in part.locks:
-            stack.enter_context(store.storage.locked(name))
-        return stack.pop_all()
-
-
-def _mend(store: Store, part: Part, flags: Collection[str | None], steps: list[RepairStep]) -> list[Finding]:
-    with _locked(store, part):
-        for _ in range(_MOST_PASSES):
-            found = part.check()
-            if not (due := [(f.thread_id, remedy) for f in found if (remedy := _chosen(f, flags))]):
-                return found
-            for thread_id, remedy in due:
-                steps.append(RepairStep(thread_id, remedy.plan, remedy.apply()))
-        return part.check()
-
-
-def _rebuild_caches(store: Store, part: Part, folder: str) -> None:
-    """A cache is checked against its log only by size and sums, so one that is wrong inside would stay wrong."""
-    storage = store.storage
-    if not (caches := [name for name in storage.children(local(folder)) if name.endswith(".cache")]):
+def _parts(store: Store, thread_id: str | None, track: Track) -> Iterator[Part]:
+    """The parts of each kind in turn, and last the files that belong to none."""
+    try:
+        if not store.check():
+            return
+    except (CorruptionError, VersionError) as error:
+        yield _failed("version" if isinstance(error, VersionError) else "store", error)
         return
-    with _locked(store, part):
-        for name in caches:
-            storage.delete(local(f"{folder}/{name}"))
-        if (thread_id := identify(store, folder)) is not None:
-            log = Thread(store, thread_id).log
-            log.refresh(whole=True)
-            if log.cache_is_due(closing=True):
-                log.write_cache()
+    inspection = Inspection(store, KINDS, track)
+    for kind in KINDS:
+        try:
+            yield from kind.parts(inspection) if thread_id is None else kind.parts_of_thread(inspection, thread_id)
+        except (CorruptionError, StorageError) as error:
+            yield _failed("store", error)  # Its folder cannot be listed, but those of the other kinds may be.
+    if thread_id is None:
+        yield Part(partial(inspection.survey.look_through, ""))
+    yield Part(inspection.survey.unknown_files)
+
+
+def _failed(kind: str, error: RepoCheckpointerError) -> Part:
+    return Part(lambda: [fault(kind, error)])
+
+
+def _without_repeats(findings: Iterable[Finding]) -> Iterator[Finding]:
+    """Report a link or an unreadable folder once, though several checks run into it."""
+    seen = set()
+    for finding in findings:
+        key = (finding.thread_id, finding.message)
+        if finding.kind != "store" or key not in seen:
+            yield finding
+        seen.add(key)
+
+
+def _check_at_rest(storage: Storage, part: Part) -> list[Finding]:
+    """Check a part, and again if it changed meanwhile: a prune or a checkout half way through looks like damage."""
+    for _ in range(_TRIES):
+        before = _stamps(storage, part.watched)
+        found = part.findings()
+        if not has_fault(found) or _stamps(storage, part.watched) == before:
+            break
+    return found
+
+
+def _stamps(storage: Storage, names: Iterable[str]) -> list[Stamp | None]:
+    try:
+        return [storage.stamp(name) for name in names]
+    except RepoCheckpointerError:
+        return []  # The check reports it.
+
+
+def _mend(storage: Storage, part: Part, flags: Collection[str], steps: list[RepairStep]) -> list[Finding]:
+    """Under the part's locks, check and mend in turns, and add what was done to `steps`. Returns what is left."""
+    with ExitStack() as locks:
+        for name in part.locks:
+            locks.enter_context(storage.locked(name))
+        for _ in range(_MOST_PASSES):
+            found = part.findings()
+            due = _remedies(found, flags)
+            if not due:
+                return found
+            for finding, remedy in due:
+                kept = remedy.apply()
+                steps.append(RepairStep(finding.thread_id, remedy.plan, kept))
+        return part.findings()
+
+
+def _remedies(findings: Iterable[Finding], flags: Collection[str]) -> list[tuple[Finding, Remedy]]:
+    return [(finding, remedy) for finding in findings if (remedy := _allowed_remedy(finding, flags))]
+
+
+def _allowed_remedy(finding: Finding, flags: Collection[str]) -> Remedy | None:
+    """The remedy to apply when these options are given, if there is one."""
+    if finding.remedy is None:
+        return None
+    for remedy in (finding.remedy.instead, finding.remedy):
+        if remedy and (remedy.flag is None or remedy.flag in flags):
+            return remedy
+    return None

@@ -1,0 +1,30 @@
+"""The registry: every kind of thing that a store holds. `verify`, `repair`, `merge` and `move` know no others.
+
+To add a kind of log, write its schema and its `Log` subclass, and add one line here:
+
+    LogKind("notes", NoteLog),  # notes/<name>.jsonl
+"""
+
+from __future__ import annotations
+
+from .base import Kind
+from .documents import DocumentKind
+from .keys import BusinessKeyKind
+from .store_files import StoreFileKind
+from .threads import ThreadKind
+
+KINDS: list[Kind] = [
+    StoreFileKind(),
+    DocumentKind(),
+    ThreadKind(),
+    BusinessKeyKind(),
+]
+"""In the order in which they are checked."""
+
+
+def kind_of(name: str) -> Kind | None:
+    """The kind that a file outside `.local/` belongs to, if any does."""
+    for kind in KINDS:
+        if kind.owns(name):
+            return kind
+    return None

@@ -1,0 +1,156 @@
+"""Resolving a thread that went on differently on two git branches: its log, its snapshot, its calls and their keys."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from .._core.errors import ConflictError, SchemaError, summary
+from .._core.json import Record, now, parse_edited
+from .._core.process import user_name
+from .._core.schema import builtin_schema
+from .._ledger.call_log import CallLog
+from .._store.git import Git
+from .._threads.edits import read_edit
+from .._threads.records import fields_of
+from .._threads.rewrite import LogBuilder, finish_install
+from .._threads.snapshot import digests
+from .._threads.thread import Thread
+from .attachments import find_artifact
+from .conflicts import Keep, Merged, Sides, from_git, from_markers, has_markers, lines_of
+from .findings import keep_copy
+from .keys import BusinessKeyKind
+from .log_merger import LogMerger
+from .merge_calls import LedgerMerge
+
+
+class ThreadMerge:
+    """Keeps both histories and both sides' calls. Make it and run it under the thread's lock.
+
+    The log and the snapshot are written last, so a kill half way leaves a conflict that can be resolved again.
+    """
+
+    def __init__(self, thread: Thread, merged: Merged) -> None:
+        self._thread = thread
+        self._merged = merged
+        self._store = thread.store
+        self._storage = thread.store.storage
+        self._git = Git(self._storage)
+        self._is_merging = self._git.is_unmerged(thread.folder)
+        self._snapshot = self._storage.read(thread.snapshot.name) or b""
+        self._working = self._storage.read_log(thread.log.name).lines
+        self._lost_edits: list[str] = []
+
+    def run(self, keep: Keep) -> None:
+        """Make the side `keep` the latest."""
+        thread = self._thread
+        sides = self._sides()
+        lines_by_side = sides._asdict()
+        logs = {
+            side: LogBuilder.of(thread, lines, f"{thread.log.where} ({side})") for side, lines in lines_by_side.items()
+        }
+        if not lines_by_side[keep] and lines_by_side[_other(keep)]:
+            self._merged.warnings.append(f"The side {keep!r} deleted the thread. The other side's history was kept.")
+            keep = _other(keep)
+        call_log = CallLog.of_thread(self._store, thread.id)
+        lines = None
+        with self._storage.locked(call_log.lock_name):
+            ledger = LedgerMerge(call_log, self._git, is_merging=self._is_merging)
+            records = [fields_of(line.record) for log in logs.values() for line in log.history.lines]
+            self._fetch_artifacts([*ledger.calls.values(), *records])
+            if self._is_in_conflict(sides):
+                self._take_edits(logs, keep)
+                lines = self._merge_logs(logs[keep], logs[_other(keep)], keep)
+            self._merge_keys(ledger.calls.values())
+            ledger.apply(self._merged)
+        if lines:
+            self._install(lines)
+
+    def _sides(self) -> Sides:
+        """The log as each branch has it: from git during a merge, and else from its markers."""
+        log = self._thread.log
+        marked = from_markers(self._working, log.where).without_torn_ends()
+        committed = from_git(self._git, log.name) if self._is_merging else None
+        if committed:
+            sides = Sides(*map(lines_of, committed)).without_torn_ends()
+            # Any other log was resolved already, and may have gone on since.
+            if has_markers(self._working) or marked.ours in sides:
+                return sides
+        return marked
+
+    def _is_in_conflict(self, sides: Sides) -> bool:
+        if has_markers(self._working) or has_markers(lines_of(self._snapshot)):
+            return True
+        return all(sides) and sides.ours != sides.theirs
+
+    def _fetch_artifacts(self, records: list[Record]) -> None:
+        """Bring back the artifacts that git has deleted because one side pruned, and that the other side needs."""
+        attachments = self._thread.log.attachments
+        for name in sorted({name for record in records for name in record.get("artifacts", ())}):
+            path = attachments.artifact(name)
+            if self._storage.stamp(path) is not None:
+                continue
+            data = find_artifact(self._store, self._git, self._thread.folder, name)
+            if data is None:
+                attachments.read_artifact(name)  # It says what is missing.
+            else:
+                self._storage.write(path, data)
+                self._merged.files.append(path)
+
+    def _take_edits(self, logs: dict[str, LogBuilder], keep: Keep) -> None:
+        """Log each hand edit that was committed before any run logged it, on its own side."""
+        snapshot = self._thread.snapshot
+        if not has_markers(lines_of(self._snapshot)):
+            self._take_edit(logs[keep], self._snapshot, snapshot.where)
+            return
+        committed = from_git(self._git, snapshot.name) if self._is_merging else None
+        if committed:
+            for side, data in zip(Sides._fields, committed, strict=True):
+                self._take_edit(logs[side], data, f"{snapshot.where} ({side})")
+        else:
+            # Between the markers git mixed the two files, which must not pass for somebody's edit.
+            self._lost_edits.append(
+                f"git is not merging {snapshot.where}, so a hand edit in it, if there was one, cannot be told from "
+                "the other side's changes. The snapshot was rebuilt from the log."
+            )
+
+    def _take_edit(self, log: LogBuilder, data: bytes, where: str) -> None:
+        if not data:
+            return
+        try:
+            document = parse_edited(data, where)
+            builtin_schema("snapshot").check(document, where)
+            if "-".join(digests(document)) == document["digest"]:
+                return
+            edit = read_edit(self._thread.snapshot, log.history, document, where=where, can_discard=False)
+            if edit:
+                log.add(edit.to_line(log.history))
+        except (ConflictError, SchemaError) as refusal:
+            self._lost_edits.append(f"A hand edit was not applied. {summary(refusal)}")
+
+    def _merge_logs(self, kept: LogBuilder, other: LogBuilder, keep: Keep) -> list[bytes]:
+        merger = LogMerger(kept, other)
+        head = kept.history.latest()
+        self._merged.latest = head.id if head else None
+        self._merged.other_latest = merger.other_latest
+        self._merged.added = merger.count
+        return merger.appended({"at": now(), "by": user_name(), "kept": keep})
+
+    def _merge_keys(self, calls: Iterable[Record]) -> None:
+        """Resolve the files in `keys/` that belong to these calls."""
+        for call_id in sorted({record["id"] for record in calls if "business_key" in record}):
+            BusinessKeyKind().merge_log(CallLog.of_key(self._store, call_id), self._merged)
+
+    def _install(self, lines: list[bytes]) -> None:
+        """Write the log and a new snapshot. Every secret stays, so that `git merge --abort` loses none."""
+        thread = self._thread
+        keep_copy(self._store, thread.log.name)
+        copy = keep_copy(self._store, thread.snapshot.name)
+        self._merged.warnings += (f"{reason} A copy is kept: {copy}" for reason in self._lost_edits)
+        thread.log.replace(lines)
+        self._storage.delete(thread.snapshot.name)
+        finish_install(thread, only_secrets=())
+        self._merged.files += [thread.log.name, thread.snapshot.name]
+
+
+def _other(side: Keep) -> Keep:
+    return "theirs" if side == "ours" else "ours"
