@@ -7,8 +7,9 @@ writes of its ancestors, so such a checkpoint cannot hold both sides' lines: the
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from functools import cached_property
+from itertools import takewhile
 from typing import TypeAlias
 
 from .._core.errors import MissingError
@@ -24,165 +25,219 @@ Key: TypeAlias = tuple[str, str]
 """A checkpoint's namespace and id."""
 
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_NIL_UUID = "00000000-0000-0000-0000-000000000000"
+_UUID_TAIL = 12
 
 
 class LogMerger:
-    """The kept side stays as it is, and stays the latest. Weaving the same side in again adds nothing."""
+    """Works out where each checkpoint of the `other` side goes in the `kept` one. Then `appended` or `in_order` writes.
+
+    The kept side stays as it is, and stays the latest. Merging the same side in again adds nothing.
+    """
 
     def __init__(self, kept: LogBuilder, other: LogBuilder) -> None:
         self._kept_log, self._other_log = kept, other
         self._kept, self._other = kept.history, other.history
         self._namespaces: dict[str, str] = {"": ""}
+        """What each namespace of the other side is called in the merged log."""
         for ns in sorted(self._other.namespaces, key=len):
             self._namespaces[ns] = self._new_namespace(ns)
         self._keys: dict[Checkpoint, Key] = {}
-        self._place_all()
-        self.added = {key: c for c, key in self._keys.items() if key not in self._kept.by_id}
-        """The other side's checkpoints that the kept side lacks, by where they go."""
+        """The key that each checkpoint of the other side has in the merged log."""
+        self._assign_keys()
+        self.added = {key: checkpoint for checkpoint, key in self._keys.items() if key not in self._kept.by_id}
+        """The other side's checkpoints that the kept side lacks, by their new keys."""
 
     @property
     def count(self) -> int:
+        """How many checkpoints are added. Writes whose checkpoint never arrived do not count."""
         return sum(1 for checkpoint in self.added.values() if checkpoint.record)
 
     @property
     def other_latest(self) -> str | None:
-        """The id that the other side's latest checkpoint has in the woven log."""
-        return self._keys[head][1] if (head := self._other.latest()) else None
+        """The id that the other side's latest checkpoint has in the merged log."""
+        head = self._other.latest()
+        return self._keys[head][1] if head else None
 
-    def appended(self, head: Record) -> list[bytes]:
+    def appended(self, fields: Record) -> list[bytes]:
         """The kept log, the other side's lines, and a `merge` line with these fields that puts them in order."""
-        builder, order = self._kept_log, self._order
+        builder = self._kept_log
+        order = self._order
         latest = builder.history.latest()
         self._emit(builder, [key for key in self._with_early_writes(order) if key in self.added])
-        places = [builder.history.by_id[key].order for key in order]
-        in_place = next((i for i in range(1, len(order)) if places[i] < places[i - 1]), len(order))
-        moved = order[in_place:] or ([("", latest.id)] if latest else [])
-        builder.add(
-            PendingLine(as_thread_record({"kind": "merge", **head, "latest": [_pointer(key) for key in moved]}))
-        )
+        # The merge line moves to the end all that follows the first checkpoint which is out of order.
+        positions = [builder.history.by_id[key].order for key in order]
+        first_moved = next((i for i in range(1, len(order)) if positions[i] < positions[i - 1]), len(order))
+        moved = order[first_moved:]
+        if not moved and latest:
+            moved = [("", latest.id)]
+        record = {"kind": "merge", **fields, "latest": [_pointer(key) for key in moved]}
+        builder.add(PendingLine(as_thread_record(record)))
         return builder.lines
 
     def in_order(self, thread: Thread) -> list[bytes]:
-        """A new log, with each checkpoint in its place."""
-        self._emit(builder := LogBuilder(thread), self._with_early_writes(self._order))
+        """A new log, with the checkpoints of both sides in order, and no `merge` line."""
+        builder = LogBuilder(thread)
+        self._emit(builder, self._with_early_writes(self._order))
         return builder.lines
 
     def _new_namespace(self, ns: str) -> str:
-        """A subgraph run that the kept side has yet to start must not find the other side's."""
+        """The merged name of a namespace. A subgraph run that the kept side has yet to start must not find this one."""
         if ns in self._kept.namespaces:
             return ns
         outer, bar, last = ns.rpartition("|")
-        if (new_outer := self._namespaces.get(outer, outer)) != outer:
+        new_outer = self._namespaces.get(outer, outer)
+        if new_outer != outer:
             return f"{new_outer}|{last}"
         name, _, task = last.partition(":")
-        aside = f"{outer}{bar}{name}:{_derived(task or '00000000-0000-0000-0000-000000000000', ns)}"
-        parents, head = self._parents(self._other.namespaces[ns][-1]), self._kept.latest()
+        renamed = f"{outer}{bar}{name}:{_derived(task or _NIL_UUID, ns)}"
+        parents = self._parents(self._other.namespaces[ns][-1])
+        head = self._kept.latest()
         is_next = head and parents.get("") == head.id and all(key in self._kept.by_id for key in parents.items())
-        return aside if ":" not in ns or is_next or aside in self._kept.namespaces else ns
+        has_own_memory = ":" not in ns
+        was_renamed_before = renamed in self._kept.namespaces
+        return renamed if has_own_memory or is_next or was_renamed_before else ns
 
     def _parents(self, checkpoint: Checkpoint) -> dict[str, str]:
+        """By namespace: the ids of the checkpoints that started a subgraph's run on the other side."""
         parents = metadata_field(self._other, checkpoint, "parents")
-        return {ns: name for ns, name in parents.items() if type(name) is str} if type(parents) is dict else {}
+        if type(parents) is not dict:
+            return {}
+        return {ns: parent_id for ns, parent_id in parents.items() if type(parent_id) is str}
 
-    def _place_all(self) -> None:
+    def _assign_keys(self) -> None:
+        """Keep each checkpoint's id, unless the kept side has that id with other content. It is then cloned."""
         other = self._other
-        twins = {c: self._kept.by_id.get((self._namespaces.get(c.ns, c.ns), c.id)) for c in other.by_id.values()}
-        new = {c for c, twin in twins.items() if not twin or not _covers(self._kept, twin, other, c)}
-        for ns, inner in other.namespaces.items():
-            if (
-                self._namespaces[ns] != ns
-                and ":" in ns
-                and (root := other.find("", self._parents(inner[-1]).get("", "")))
-            ):
-                new.add(root)
+        namesakes = {
+            checkpoint: self._kept.by_id.get((self._namespace_of(checkpoint.ns), checkpoint.id))
+            for checkpoint in other.by_id.values()
+        }
+        new = self._with_news(namesakes)
         needed: set[Checkpoint] = set()
         for checkpoint in new:
             needed.update(self._unseen_lineage(checkpoint, needed))
-        for last in twins:
+        for last in namesakes:
+            # Parents first, since the child of a clone has another parent than its namesake has.
             for checkpoint in reversed(self._unseen_lineage(last, self._keys)):
-                twin, parent, checkpoint_id = twins[checkpoint], self._parent(checkpoint), checkpoint.id
-                if (
-                    twin
-                    and checkpoint in needed
-                    and (checkpoint in new or twin.parent != parent or not _covers(other, checkpoint, self._kept, twin))
-                ):
-                    checkpoint_id = _derived(checkpoint_id, [parent, *map(_identity, _own_lines(checkpoint))])
-                self._keys[checkpoint] = (self._namespaces.get(checkpoint.ns, checkpoint.ns), checkpoint_id)
+                namesake = namesakes[checkpoint]
+                parent = self._new_parent(checkpoint)
+                new_id = checkpoint.id
+                if namesake and checkpoint in needed:
+                    differs = checkpoint in new or namesake.parent != parent
+                    if differs or not _covers(other, checkpoint, self._kept, namesake):
+                        new_id = _derived(checkpoint.id, [parent, *map(_identity, _own_lines(checkpoint))])
+                self._keys[checkpoint] = (self._namespace_of(checkpoint.ns), new_id)
 
-    def _unseen_lineage(
-        self, checkpoint: Checkpoint, seen: set[Checkpoint] | dict[Checkpoint, Key]
-    ) -> list[Checkpoint]:
-        found = [] if checkpoint in seen else [checkpoint]
-        for ancestor in self._other.ancestors(checkpoint) if found else ():
-            if ancestor in seen:
-                break
-            found.append(ancestor)
-        return found
+    def _with_news(self, namesakes: dict[Checkpoint, Checkpoint | None]) -> set[Checkpoint]:
+        """The other side's checkpoints that have a line which the kept side lacks, or started a renamed subgraph."""
+        other = self._other
+        new = {
+            checkpoint
+            for checkpoint, namesake in namesakes.items()
+            if not namesake or not _covers(self._kept, namesake, other, checkpoint)
+        }
+        for ns, inner in other.namespaces.items():
+            if self._namespaces[ns] != ns and ":" in ns:
+                root = other.find("", self._parents(inner[-1]).get("", ""))
+                if root:
+                    new.add(root)
+        return new
 
-    def _key(self, ns: str, checkpoint_id: str) -> Key:
-        known = self._other.by_id.get((ns, checkpoint_id))
-        return (known and self._keys.get(known)) or (self._namespaces.get(ns, ns), checkpoint_id)
+    def _unseen_lineage(self, checkpoint: Checkpoint, seen: Container[Checkpoint]) -> list[Checkpoint]:
+        """A checkpoint of the other side and its ancestors, newest first, up to the first that was `seen`."""
+        if checkpoint in seen:
+            return []
+        ancestors = takewhile(lambda ancestor: ancestor not in seen, self._other.ancestors(checkpoint))
+        return [checkpoint, *ancestors]
 
-    def _parent(self, checkpoint: Checkpoint) -> str | None:
-        return checkpoint.parent and self._key(checkpoint.ns, checkpoint.parent)[1]
+    def _namespace_of(self, ns: str) -> str:
+        return self._namespaces.get(ns, ns)
+
+    def _new_key(self, ns: str, checkpoint_id: str) -> Key:
+        """What a reference of the other side becomes. It may name a checkpoint that was pruned."""
+        checkpoint = self._other.by_id.get((ns, checkpoint_id))
+        if checkpoint and checkpoint in self._keys:
+            return self._keys[checkpoint]
+        return self._namespace_of(ns), checkpoint_id
+
+    def _new_parent(self, checkpoint: Checkpoint) -> str | None:
+        return checkpoint.parent and self._new_key(checkpoint.ns, checkpoint.parent)[1]
 
     @cached_property
     def _order(self) -> list[Key]:
-        """Each added checkpoint goes before the next one that both sides have, and before the kept side's own."""
+        """The checkpoints of the merged log, oldest first.
+
+        Each added one goes before the next one that both sides have, and before the kept side's own.
+        """
         kept = [(checkpoint.ns, checkpoint.id) for checkpoint in self._kept.in_order]
-        places = {key: i for i, key in enumerate(kept)}
         other = [self._keys[checkpoint] for checkpoint in self._other.in_order]
-        if shared := [places[key] for key in other if key in places]:
-            place = max(shared) + 1
+        positions = {key: i for i, key in enumerate(kept)}
+        shared = [positions[key] for key in other if key in positions]
+        if shared:
+            position = max(shared) + 1
         else:
-            place = next((i for i, key in enumerate(kept) if other and key[1] > other[-1][1]), 0)
-        ranks: dict[Key, tuple[int, int]] = {key: (i, 0) for key, i in places.items()}
-        for i, key in enumerate(reversed(other), 1):
-            if key in places:
-                place = places[key]
+            # With nothing in common, only the ids tell what came first.
+            position = next((i for i, key in enumerate(kept) if other and key[1] > other[-1][1]), 0)
+        ranks = {key: (i, 0) for key, i in positions.items()}
+        for from_end, key in enumerate(reversed(other), 1):
+            if key in positions:
+                position = positions[key]
             elif key in self.added:
-                ranks[key] = (place, -i)
+                ranks[key] = (position, -from_end)
         order = sorted(ranks, key=ranks.__getitem__)
+
+        # The kept side's latest of each namespace must stay its last.
         last = {key[0]: key for key in order}
         heads = [(ns, inner[-1].id) for ns, inner in self._kept.namespaces.items()]
-        overtaken = dict.fromkeys(sorted((key for key in heads if last[key[0]] != key), key=places.__getitem__))
+        overtaken = dict.fromkeys(sorted((key for key in heads if last[key[0]] != key), key=positions.__getitem__))
         return [*(key for key in order if key not in overtaken), *overtaken]
 
     def _with_early_writes(self, order: list[Key]) -> list[Key]:
-        """Writes whose checkpoint never arrived have no place in the order."""
-        return [*order, *(key for key, c in (self._kept.by_id | self.added).items() if not c.record)]
+        """An order, followed by the writes whose checkpoint never arrived, which have no position in it."""
+        everything = self._kept.by_id | self.added
+        return [*order, *(key for key, checkpoint in everything.items() if not checkpoint.record)]
 
     def _emit(self, builder: LogBuilder, keys: Iterable[Key]) -> None:
+        """Add the lines of these checkpoints to a log, each from the side that has it."""
         for key in keys:
             is_added = key in self.added
             source = self._other_log if is_added else self._kept_log
             checkpoint = self.added[key] if is_added else self._kept.by_id[key]
             for line in checkpoint.lines:
                 if line.record["kind"] != "merge":
-                    builder.take(source, line, self._moved(checkpoint, key, fields_of(line.record)) if is_added else {})
+                    changes = self._changed_fields(checkpoint, key, fields_of(line.record)) if is_added else {}
+                    builder.take(source, line, changes)
                 elif line.record["latest"][-1] == _pointer((checkpoint.ns, checkpoint.id)):
                     # An earlier merge stays on record. The order that it made is in `keys` already.
                     builder.copy(source.history, line, {"latest": [_pointer(key)]})
 
-    def _moved(self, checkpoint: Checkpoint, key: Key, record: Record) -> Record:
-        """The fields of a line that change with its checkpoint's new place."""
-        fields: Record = {"ns": key[0] or None, "id" if record["kind"] == "checkpoint" else "checkpoint": key[1]}
+    def _changed_fields(self, checkpoint: Checkpoint, key: Key, record: Record) -> Record:
+        """The fields of a line that change when its checkpoint gets a new key. `None` removes one."""
+        ns, checkpoint_id = key
+        fields: Record = {"ns": ns or None}
         if record["kind"] == "checkpoint":
-            fields["parent"] = record.get("parent") and self._key(checkpoint.ns, record["parent"])[1]
+            fields["id"] = checkpoint_id
+            fields["parent"] = record.get("parent") and self._new_key(checkpoint.ns, record["parent"])[1]
             parents = self._parents(checkpoint)
-            if (new := dict(self._key(*parent) for parent in parents.items())) != parents:
-                fields["metadata"] = self._other.literal(as_thread_record(record), "metadata") | {"parents": new}
+            new_parents = dict(self._new_key(*parent) for parent in parents.items())
+            if new_parents != parents:
+                metadata = self._other.literal(as_thread_record(record), "metadata")
+                fields["metadata"] = metadata | {"parents": new_parents}
+        else:
+            fields["checkpoint"] = checkpoint_id
         return {name: value for name, value in fields.items() if value != record.get(name)}
 
 
 def _pointer(key: Key) -> Record:
-    return {"ns": key[0], "id": key[1]} if key[0] else {"id": key[1]}
+    """A key as a `merge` line stores it."""
+    ns, checkpoint_id = key
+    return {"ns": ns, "id": checkpoint_id} if ns else {"id": checkpoint_id}
 
 
 def _derived(name: str, content: Json) -> str:
     """An id that sorts beside the one that it is made from, and is the same each time."""
-    tail = digest(dumps([name, content]), 12)
-    return name[:-12] + tail if _UUID.fullmatch(name) else f"{name}~{tail}"
+    tail = digest(dumps([name, content]), _UUID_TAIL)
+    return name[:-_UUID_TAIL] + tail if _UUID.fullmatch(name) else f"{name}~{tail}"
 
 
 def _own_lines(checkpoint: Checkpoint) -> list[Line]:
@@ -206,6 +261,7 @@ def _covers(history: History, checkpoint: Checkpoint, other_history: History, ot
 
 
 def _agree(history: History, line: Line, other_history: History, other: Line) -> bool:
+    """Whether two lines with one identity hold the same. After a migration of one side, that cannot be compared."""
     if line.record["sum"] == other.record["sum"] or line.state_version != other.state_version:
         return True
     try:

@@ -27,31 +27,48 @@ def _unless_forced(reason: str) -> Spared:
 
 @dataclass
 class Removal(ABC):
+    """One run of `prune` or `delete`, with its filters. `judge` each thread, then `apply` under the locks."""
+
     call_store: CallStore
     cutoff: datetime | None
+    """Only what is older goes."""
     statuses: Collection[str]
+    """If there are any, only threads with one of them are touched."""
     force: bool
 
     takes_calls: ClassVar[bool] = False
+    """Whether `apply` removes calls, and so needs the ledger's lock."""
 
     def judge(self, thread: Thread, history: History) -> int | None:
-        """How many checkpoints are to go, or `None` if there is nothing to do. Only under the locks is that final."""
+        """How many checkpoints are to go, or `None` if there is nothing to do. Only under the locks is that final.
+
+        Raises:
+            Spared: The thread fits the filters, but is in use or has unfinished business.
+        """
         head = history.latest()
         state = status_of(history, head) if head else None
         calls = {entry.status: entry.record for entry in self.call_store.entries(thread.id, only_open=True)}
-        # With no log there is nothing to resume: only what a killed deletion or another branch left in .local/.
-        status = (
-            "in_doubt" if "in_doubt" in calls else state.status if state else "pending" if history.lines else "done"
-        )
-        if (self.statuses and status not in self.statuses) or (count := self._count(thread, history)) is None:
+        if "in_doubt" in calls:
+            status = "in_doubt"
+        elif state:
+            status = state.status
+        else:
+            # With no log there is nothing to resume: only what a killed deletion or another branch left in .local/.
+            status = "pending" if history.lines else "done"
+        if self.statuses and status not in self.statuses:
+            return None
+        count = self._count(thread, history)
+        if count is None:
             return None
         self.spare_if_busy(thread)
-        if call := calls.get("running"):
-            raise Spared(f"Its call of {call['tool']} is running.")
+        if "running" in calls:
+            raise Spared(f"Its call of {calls['running']['tool']} is running.")
+        # Before `force` is looked at, since an edit that cannot apply is an error even then.
         is_edited = thread.pending_edit(history)
         if self.force:
             return count
-        if call := calls.get("in_doubt"):
+        if "in_doubt" in calls:
+            call = calls["in_doubt"]
             raise _unless_forced(f"Its call {call['id'][:12]} of {call['tool']} is in doubt.")
         if state and state.interrupts:
             raise _unless_forced("It waits for a person's answer.")
@@ -62,23 +79,30 @@ class Removal(ABC):
         return count
 
     def spare_if_busy(self, thread: Thread) -> None:
-        # Whoever takes the lease after this look waits for the thread's lock.
-        if holder := lease_holder(thread.store.storage, thread.id):
+        """Raise `Spared` if the thread is leased. Whoever takes the lease after this waits for the thread's lock."""
+        holder = lease_holder(thread.store.storage, thread.id)
+        if holder:
             raise Spared(f"It is leased by {holder}.")
 
     @abstractmethod
-    def _count(self, thread: Thread, history: History) -> int | None: ...
+    def _count(self, thread: Thread, history: History) -> int | None:
+        """What `judge` returns for a thread that is not spared."""
 
     @abstractmethod
     def apply(self, thread: Thread, history: History) -> None:
-        """Under the thread's lock, and for a deletion its ledger's."""
+        """Do the removal, under the thread's lock, and with `takes_calls` its ledger's."""
 
     def _is_old(self, at: str | None) -> bool:
-        """What has no time has no age."""
-        return self.cutoff is None or ((then := moment(at)) is not None and then < self.cutoff)
+        """Whether a time is before the cutoff, if there is one. What has no time has no age."""
+        if self.cutoff is None:
+            return True
+        then = moment(at)
+        return then is not None and then < self.cutoff
 
 
 class Deletion(Removal):
+    """Removes whole threads, with their calls."""
+
     takes_calls = True
 
     def _count(self, thread: Thread, history: History) -> int | None:
@@ -95,27 +119,35 @@ class Deletion(Removal):
 
 @dataclass
 class Pruning(Removal):
+    """Removes a thread's older checkpoints. The last `keep` of each namespace that is still needed stay."""
+
     keep: int
     for_deltas: dict[str, int] = field(default_factory=dict)
     """By thread: how many checkpoints stay only because a delta channel needs them."""
 
     def _count(self, thread: Thread, history: History) -> int | None:
-        kept = with_delta_ancestors(history, wanted := self._wanted(history))
+        wanted = self._wanted(history)
+        kept = with_delta_ancestors(history, wanted)
         self.for_deltas[thread.id] = len(kept) - len(wanted)
         count = len(history.in_order) - len(kept)
         # A prune that was killed has left only orphans to remove.
         return count if count or orphans(thread, history, pruning=True) else None
 
     def apply(self, thread: Thread, history: History) -> None:
-        if len(kept := with_delta_ancestors(history, self._wanted(history))) < len(history.in_order):
+        kept = with_delta_ancestors(history, self._wanted(history))
+        if len(kept) < len(history.in_order):
             install(thread, lines_of_only(thread, history, kept), same_state=True, pruning=True)
         else:
             finish_install(thread, pruning=True)
 
     def _wanted(self, history: History) -> set[Checkpoint]:
-        """A subgraph's run goes with the root checkpoint that started it, else a thread would still grow for ever."""
+        """The checkpoints that are to stay.
+
+        A subgraph's run goes with the root checkpoint that started it, else a thread would still grow for ever.
+        """
         root = self._recent(history.namespaces.get("", []))
-        kept, root_ids = list(root), {checkpoint.id for checkpoint in root}
+        root_ids = {checkpoint.id for checkpoint in root}
+        kept = list(root)
         for ns, inner in history.namespaces.items():
             parents = metadata_field(history, inner[-1], "parents")
             parent = parents.get("") if type(parents) is dict else None
@@ -129,5 +161,6 @@ class Pruning(Removal):
         return set(kept)
 
     def _recent(self, checkpoints: list[Checkpoint]) -> list[Checkpoint]:
-        young = [c for c in checkpoints[: -self.keep] if not self._is_old(c.record["at"])]
-        return young + checkpoints[-self.keep :]
+        """The last few of a namespace, and any other that is not old."""
+        earlier, last = checkpoints[: -self.keep], checkpoints[-self.keep :]
+        return [checkpoint for checkpoint in earlier if not self._is_old(checkpoint.record["at"])] + last

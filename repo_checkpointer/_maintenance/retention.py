@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from functools import cached_property, partial
@@ -29,7 +29,7 @@ _UNREADABLE = (ConflictError, CorruptionError, MissingError, SchemaError, Versio
 
 @dataclass
 class RetentionResult:
-    """What was done or, in a dry run, would be."""
+    """What `prune`, `delete` or `restore` did or, in a dry run, would do."""
 
     checkpoints: dict[str, int] = field(default_factory=dict)
     """By thread: how many checkpoints went, or came back."""
@@ -40,14 +40,23 @@ class RetentionResult:
     archive: Path | None = None
     """The archive, if one was written."""
     archive_has_secrets: bool = False
+    """Whether it holds secrets or private channels, and so must stay out of git."""
 
 
 class Retention:
-    """Nothing is ever deleted but by these methods, and by LangGraph's own on the saver."""
+    """Removes old checkpoints and threads, and brings them back from an archive. Get it as `saver.retention`.
+
+    Nothing is ever deleted but by these methods, and by LangGraph's own on the saver.
+
+    Args:
+        track: Wraps each pass over the threads, to show progress.
+        kept: Hears how many of a pruned thread's checkpoints stay only for a delta channel.
+    """
 
     def __init__(self, store: Store, track: Track = iter, kept: Callable[[str, int], None] | None = None) -> None:
-        """`kept` hears how many of a pruned thread's checkpoints stay only for a delta channel."""
-        self._store, self._track, self._kept = store, track, kept
+        self._store = store
+        self._track = track
+        self._kept = kept
 
     def prune(
         self,
@@ -62,6 +71,8 @@ class Retention:
     ) -> RetentionResult:
         """Drop old checkpoints, with the artifacts and secrets that only they used. States and calls stay.
 
+            saver.retention.prune(keep=20, older_than=timedelta(days=30))
+
         Args:
             keep: How many of each thread's last checkpoints stay. The latest always does.
             older_than: Only checkpoints older than this go.
@@ -70,11 +81,16 @@ class Retention:
             archive: A new file to save the threads in first, for `restore`.
             force: Do not spare threads that wait, have steps left, or have a call in doubt.
             dry_run: Change nothing.
+
+        Raises:
+            UsageError: An argument cannot work. A thread that cannot be read is listed in `failed` instead.
         """
         if keep is None and older_than is None:
-            raise UsageError("Say what prune is to keep: keep=N, older_than=timedelta(...), or both.")
+            fix = "Pass keep=N, older_than=timedelta(...), or both."
+            raise UsageError("Say what prune is to keep.", where="prune", fix=fix)
         if keep is not None and (type(keep) is not int or keep < 1):
-            raise UsageError(f"keep= is a whole number from 1 up, not {keep!r}. To keep nothing, use delete.")
+            cause = f"keep= is a whole number from 1 up, not {keep!r}."
+            raise UsageError(cause, where="keep=", fix="To keep nothing, use delete.")
         job = Pruning(self._call_store, _cutoff(older_than), _statuses(status), force, keep or 1)
         result = self._remove(job, threads, archive, dry_run)
         for thread_id, number in job.for_deltas.items():
@@ -94,22 +110,50 @@ class Retention:
     ) -> RetentionResult:
         """Delete the threads that fit every filter given, with their calls, artifacts and secrets.
 
-        Business keys stay. `older_than` is the time since a thread's last save or call. The rest is as for `prune`.
+        Business keys stay.
+
+            saver.retention.delete(status="done", older_than=timedelta(days=90), archive="2025.zip")
+
+        Args:
+            threads: The ids of the threads to delete.
+            older_than: Only threads whose last save or call is longer ago than this.
+            status: Only threads with this status, or one of these.
+            archive: A new file to save the threads in first, for `restore`.
+            force: Do not spare threads that wait, have steps left, or have a call in doubt.
+            dry_run: Change nothing.
+
+        Raises:
+            UsageError: No filter is given, or an argument cannot work.
         """
         job = Deletion(self._call_store, _cutoff(older_than), _statuses(status), force)
         if threads is None and job.cutoff is None and not job.statuses:
-            raise UsageError("Say which threads to delete: threads=[...], older_than=timedelta(...), or status=.")
+            fix = "Pass threads=[...], older_than=timedelta(...), or status=."
+            raise UsageError("Say which threads to delete.", where="delete", fix=fix)
         return self._remove(job, threads, archive, dry_run)
 
     def restore(self, archive: str | os.PathLike[str], *, dry_run: bool = False) -> RetentionResult:
-        """Bring back what an archive holds. A thread that has gone on since keeps its state. It can be run again."""
-        result, tags = RetentionResult(), TagChecker()
+        """Bring back what an archive holds. A thread that has gone on since keeps its state. It can be run again.
+
+            saver.retention.restore("2025.zip")
+
+        Args:
+            archive: A file that `prune` or `delete` wrote.
+            dry_run: Change nothing.
+
+        Raises:
+            UsageError: The file cannot be opened.
+            CorruptionError: The archive is damaged.
+            VersionError: A newer release made it.
+        """
+        result = RetentionResult()
+        tags = TagChecker()
         self._store.check()
         with closing(ArchiveReader(Path(archive).expanduser())) as reader:
             thread_ids = reader.thread_ids()
-            # A trial first, so that a damaged archive is refused before anything is written.
-            for thread_id in () if dry_run else self._track(thread_ids):
-                Restoration(reader, open_thread(self._store, thread_id))
+            if not dry_run:
+                # A trial first, so that a damaged archive is refused before anything is written.
+                for thread_id in self._track(thread_ids):
+                    Restoration(reader, open_thread(self._store, thread_id))
             for thread_id in self._track(thread_ids):
                 restoration = Restoration(reader, open_thread(self._store, thread_id))
                 with _noting(result, thread_id):
@@ -124,19 +168,24 @@ class Retention:
     def _remove(
         self, job: Removal, threads: Iterable[object] | None, archive: str | os.PathLike[str] | None, dry_run: bool
     ) -> RetentionResult:
-        result, path = RetentionResult(), None if archive is None else Path(archive).expanduser()
+        """Plan without locks, write the archive if there is to be one, then judge and remove under the locks."""
+        result = RetentionResult()
+        path = None if archive is None else Path(archive).expanduser()
         if path:
             check_target(path, self._store.storage)
+        # A thread that cannot be read can be neither filtered nor archived.
+        takes_unreadable = isinstance(job, Deletion) and job.force and not (path or job.cutoff or job.statuses)
         planned: dict[str, int] = {}
         for thread in self._threads(threads, result):
             with _noting(result, thread.id):
                 try:
                     count = thread.read(partial(job.judge, thread), whole=True)
                 except _UNREADABLE:
-                    if not (isinstance(job, Deletion) and job.force) or path or job.cutoff or job.statuses:
+                    if not takes_unreadable:
                         raise
                     self._delete_unreadable(job, thread, dry_run)
-                    result.checkpoints[thread.id], count = 0, None
+                    result.checkpoints[thread.id] = 0
+                    continue
                 if count is not None:
                     planned[thread.id] = count
         if dry_run:
@@ -146,7 +195,8 @@ class Retention:
         for thread_id in self._track(list(planned if archived is None else archived)):
             thread = open_thread(self._store, thread_id)
             with _noting(result, thread_id), _held(thread, calls=job.takes_calls) as history:
-                if (count := job.judge(thread, history)) is None:
+                count = job.judge(thread, history)
+                if count is None:
                     continue
                 thread.settle_edit()
                 if archived is not None and archived[thread_id] != _stamps(thread):
@@ -156,7 +206,7 @@ class Retention:
         return result
 
     def _archive(self, job: Removal, thread_ids: list[str], path: Path, result: RetentionResult) -> dict[str, object]:
-        """Returns what each thread's files looked like as they went in."""
+        """Write the archive. Returns the stamps that each thread's files had as they went in."""
         archived = {}
         with writing(path) as writer:
             for thread in map(partial(open_thread, self._store), self._track(thread_ids)):
@@ -165,10 +215,11 @@ class Retention:
                         thread.settle_edit()
                         writer.add(thread, history)
                         archived[thread.id] = _stamps(thread)
-        result.archive, result.archive_has_secrets = path if writer.thread_ids else None, writer.has_secrets
+        result.archive = path if writer.thread_ids else None
+        result.archive_has_secrets = writer.has_secrets
         return archived
 
-    def _delete_unreadable(self, job: Deletion, thread: Thread, dry_run: bool) -> None:
+    def _delete_unreadable(self, job: Removal, thread: Thread, dry_run: bool) -> None:
         job.spare_if_busy(thread)
         if not dry_run:
             with thread.locked(refresh=False), self._store.storage.locked(ledger_lock(thread.folder)):
@@ -176,6 +227,7 @@ class Retention:
                 erase(thread)
 
     def _threads(self, named: Iterable[object] | None, result: RetentionResult) -> Iterator[Thread]:
+        """The threads that were named and exist, or else all. The others are noted in `result`."""
         store = self._store
         if named is None:
             for name in self._track(store.folder_names() if store.check() else []):
@@ -185,8 +237,10 @@ class Retention:
                 if thread_id is not None:
                     yield open_thread(store, thread_id)
             return
-        ids = [named] if isinstance(named, str) or not isinstance(named, Iterable) else named
-        for thread in map(partial(open_thread, store), self._track(list(dict.fromkeys(map(str, ids))))):
+        if isinstance(named, str) or not isinstance(named, Iterable):
+            named = [named]
+        thread_ids = list(dict.fromkeys(map(str, named)))
+        for thread in map(partial(open_thread, store), self._track(thread_ids)):
             if exists(thread):
                 yield thread
             else:
@@ -195,7 +249,7 @@ class Retention:
 
 @contextmanager
 def _noting(result: RetentionResult, thread_id: str) -> Iterator[None]:
-    """One thread's trouble does not stop the others."""
+    """Put one thread's trouble into the result, so that it does not stop the others."""
     try:
         yield
     except Spared as reason:
@@ -206,21 +260,29 @@ def _noting(result: RetentionResult, thread_id: str) -> Iterator[None]:
 
 @contextmanager
 def _held(thread: Thread, *, calls: bool) -> Iterator[History]:
-    with thread.locked(whole=True), thread.store.storage.locked(ledger_lock(thread.folder)) if calls else nullcontext():
+    """Hold a thread's lock, and with `calls` its ledger's. Gives its whole history."""
+    with ExitStack() as locks:
+        locks.enter_context(thread.locked(whole=True))
+        if calls:
+            locks.enter_context(thread.store.storage.locked(ledger_lock(thread.folder)))
         yield thread.log.history
 
 
 def _stamps(thread: Thread) -> object:
+    """Something that changes with each save and each call of a thread."""
     ledger = f"{thread.folder}/{LEDGER}"
     return [thread.store.storage.stamp(name) for name in (thread.log.name, ledger, local(ledger))]
 
 
 def _cutoff(older_than: timedelta | None) -> datetime | None:
+    """The time that is so long ago, or the earliest that there is."""
     if older_than is None:
         return None
     if not isinstance(older_than, timedelta) or older_than < timedelta(0):
         raise UsageError(
-            f"older_than= takes a timedelta that is not negative, as in timedelta(days=30), not {older_than!r}."
+            f"older_than= takes a timedelta that is not negative, not {older_than!r}.",
+            where="older_than=",
+            fix="Pass one such as timedelta(days=30).",
         )
     now = datetime.now(UTC)
     return now - min(older_than, now - datetime.min.replace(tzinfo=UTC))
@@ -228,6 +290,8 @@ def _cutoff(older_than: timedelta | None) -> datetime | None:
 
 def _statuses(status: str | Iterable[str]) -> tuple[str, ...]:
     statuses = (status,) if isinstance(status, str) else tuple(status)
-    if unknown := [name for name in statuses if name not in STATUSES]:
-        raise UsageError(f"{unknown[0]!r} is not a status. A thread is one of: {', '.join(STATUSES)}.")
+    unknown = [name for name in statuses if name not in STATUSES]
+    if unknown:
+        cause = f"{unknown[0]!r} is not a status."
+        raise UsageError(cause, where="status", fix=f"A thread is one of: {', '.join(STATUSES)}.")
     return statuses
