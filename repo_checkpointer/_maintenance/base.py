@@ -7,8 +7,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from .._core.errors import CorruptionError
 from .._store.git import Git
@@ -16,9 +15,7 @@ from .._store.store import Store
 from .conflicts import Keep, Merged
 from .findings import Finding, Track, fault
 from .survey import FileSurvey
-
-if TYPE_CHECKING:
-    from .values import TagChecker
+from .values import TagChecker
 
 
 class Part(NamedTuple):
@@ -52,14 +49,8 @@ class Inspection:
         self.kinds = kinds
         self.track = track
         self.git = Git(store.storage)
+        self.tags = TagChecker()
         self.survey = FileSurvey(store.storage, lambda name: any(kind.owns(name) for kind in kinds))
-
-    @cached_property
-    def tags(self) -> TagChecker:
-        # Imported late, so that the commands for documents start without the codec.
-        from .values import TagChecker
-
-        return TagChecker()
 
 
 class Kind(ABC):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from contextlib import suppress
 
-from .._codec import Classes, Codec
 from .._core.errors import MissingError, PastLimitError, SchemaError
 from .._core.json import TAG, Json, Path, Record, tag_of
 from .._core.secrets import Scanner, Vault
@@ -19,6 +18,9 @@ class TagChecker:
     """
 
     def __init__(self) -> None:
+        # Imported late, so that the commands which check no values start without it.
+        from .._codec import Classes, Codec
+
         self._codec = Codec(Vault(lambda _: ""), Scanner(), Classes(standins=True))
 
     def check(self, json: Json, where: str, path: Path, new_part: Json = None) -> None:

@@ -15,6 +15,8 @@ Threads, calls and documents are each a subclass that gives a schema and a fold:
     with log.locked():
         log.append({"text": "Call back."})
     notes = log.read(list)
+
+One line in `_maintenance/kinds.py` then gives a new kind `verify`, `repair`, `merge` and `move`.
 """
 
 from __future__ import annotations

@@ -43,7 +43,8 @@ def write(location, *names):
 
 def named(location, found):
     """The file that each finding starts with."""
-    return sorted(finding.message[len(str(location)) + 1 :].partition(" is no ")[0] for finding in found)
+    start = len(open_storage(location).location) + 1
+    return sorted(finding.message[start:].partition(" is no ")[0] for finding in found)
 
 
 def test_every_file_that_the_package_writes_is_known(location):
