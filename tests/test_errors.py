@@ -19,8 +19,9 @@ def test_the_message_is_made_of_the_fields_and_survives_a_pickle(kind):
     assert str(error) == "a.json: it is empty. Restore it."
 
 
-def test_a_fix_with_a_command_starts_a_line():
-    assert str(UsageError("No.", where="a", fix="Run: repo-checkpointer init")) == "a: No.\nRun: repo-checkpointer init"
+def test_a_command_does_not_trail_a_long_line():
+    error = UsageError("it is empty.", where="folder/" * 10, fix="Run: repo-checkpointer init")
+    assert str(error).endswith("it is empty.\nRun: repo-checkpointer init")
 
 
 def test_a_cause_that_names_its_place_does_not_get_it_twice():
@@ -77,6 +78,6 @@ def test_no_error_is_raised_without_a_place_and_a_fix(package):
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8")))
         if isinstance(node, ast.Call)
         and getattr(node.func, "id", None) in names
-        and not {"where", "fix"} <= {keyword.arg for keyword in node.keywords}
+        and not {"where", "fix"} <= {keyword.arg for keyword in node.keywords if ast.unparse(keyword.value) != "''"}
     ]
     assert bare == []

@@ -232,9 +232,15 @@ class FileStorage(Storage):
                     self._disk.remove_folder(entry.path)
 
     def children(self, folder: str) -> list[str]:
-        return [
-            name for name in self._names(folder) if not (_TEMP_NAME.fullmatch(name) or _DESKTOP_FILE.fullmatch(name))
-        ]
+        names = (name for name in self._names(folder) if not _TEMP_NAME.fullmatch(name))
+        return [name for name in names if not self._is_from_desktop(folder, name)]
+
+    def _is_from_desktop(self, folder: str, name: str) -> bool:
+        if not _DESKTOP_FILE.fullmatch(name):
+            return False
+        # Explorer's are files. A folder of such a name may hold a user's documents.
+        is_plain_name = name[0].isalpha() and "." in name
+        return not (is_plain_name and os.path.isdir(os.path.join(self.describe(folder), name)))
 
     def leftovers(self, folder: str) -> list[str]:
         return [f"{folder}/{name}".lstrip("/") for name in self._names(folder) if _TEMP_NAME.fullmatch(name)]

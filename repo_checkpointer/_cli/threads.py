@@ -9,9 +9,10 @@ import click
 
 from .._core.json import Json
 from .._core.text import PREDATES, age, block, count, names, prose, seconds_since, signature, size
+from .._ledger.call_store import SHORT_ID
 from .._threads.channels import END, PREVIOUS
 from .._threads.status import STATUSES
-from .._views.calls import SHORT_ID, outcome
+from .._views.calls import outcome
 from .._views.checkpoint import CheckpointView, ThreadView, thread_view
 from .._views.messages import MessageView
 from .._views.state import describe, sign

@@ -11,6 +11,7 @@ from typing import TypeVar
 STORE_VARIABLE = "REPO_CHECKPOINTER_STORE"
 DEFAULT_FOLDER = ".checkpoints"
 _PROGRAM = "repo-checkpointer"
+_SHORT_CAUSE = 60
 
 
 class RepoCheckpointerError(RuntimeError):
@@ -106,9 +107,10 @@ def reworded(error: E, *, where: str | None = None, cause: str | None = None, fi
 def _message(error: RepoCheckpointerError) -> str:
     if not error.fix:
         return summary(error)
-    # A command is easier to find and copy on a line of its own.
-    separator = "\n" if f"{_PROGRAM} " in error.fix or "\n" in error.fix else " "
-    return summary(error) + separator + error.fix
+    start = summary(error)
+    # A command is easier to find and copy on a line of its own than at the end of a long one.
+    needs_line = "\n" in error.fix or (f"{_PROGRAM} " in error.fix and len(start) > _SHORT_CAUSE)
+    return f"{start}\n{error.fix}" if needs_line else f"{start} {error.fix}"
 
 
 def command(*words: str, store: str | None = None) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from .errors import SchemaError
+from .errors import PastLimitError
 from .json import ABSENT, TAG, Json, Record, brief, tag_of
 from .secrets import SECRET
 
@@ -28,7 +28,7 @@ def plain(value: Json) -> Json:
     try:
         return _plain(value)
     except RecursionError:
-        raise SchemaError(
+        raise PastLimitError(
             "A stored value is nested past the limit.", where="A stored value", fix="Restore its file from git."
         ) from None
 

@@ -37,6 +37,7 @@ from .call_keys import scope_of
 from .call_search import GraphIdentity
 from .handle import serialization_of
 from .questions import InterruptOrder, consume
+from .runs import Namespace, progress_of
 from .saver import RepoSaver
 from .task import GraphTask, OuterCall, node_names
 
@@ -161,6 +162,9 @@ class GraphSite(TaskSite):
     def identify(self, call: PendingCall) -> CallIdentity:
         if not self._barrier.saves_in_time:
             raise needs_key(self._policy.tool, 'durability="exit" saves nothing in time')
+        root = progress_of(Namespace(self._store.storage.location, self._barrier.thread_id))
+        if root:
+            root.call_logs.add(call.home)
         return GraphIdentity(call, self, self.task, self._barrier, self._scope)
 
     def wait(self) -> None:
@@ -202,9 +206,8 @@ class LangGraphAdapter(Adapter):
         saver = configurable.get(compat.CHECKPOINTER_KEY)
         barrier = barrier_of(configurable, location) if saver else None
         if barrier:
-            return GraphSite(
-                GraphTask(config, execution, _outer_call(), barrier.progress.notes), policy, barrier, store
-            )
+            task = GraphTask(config, execution, _outer_call(), barrier.progress.notes)
+            return GraphSite(task, policy, barrier, store)
         if not policy.needs_own_store:
             task = GraphTask(config, execution, _outer_call(), _notes_of_run(configurable))
             # Not the id that callbacks tell: with no saver of ours to `catch_up`, a process's first call may lack it.

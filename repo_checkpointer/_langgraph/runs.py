@@ -48,6 +48,8 @@ class NamespaceProgress:
         """The hand edit that the newest run here started from."""
         self.notes: dict[Hashable, Any] = {}
         """The ledger's counts of calls."""
+        self.call_logs: set[object] = set()
+        """Held at the root, so that a ledger does not forget which placeholders of secrets it gave these runs."""
         self._joined: deque[tuple[int, ref[Run]]] = deque()
 
     def join(self, run: Run, loop: asyncio.AbstractEventLoop | None) -> None:

@@ -115,7 +115,7 @@ def encode_writes(handle: ThreadHandle, writes: Sequence[tuple[str, Any]], task_
         ns=handle.ns,
         checkpoint=handle.checkpoint_id,
         task=str(task_id),
-        path=task_path,
+        path=task_path or "",
         at=now(),
         state_version=handle.settings.migrations.version,
         writes=encoded,

@@ -306,7 +306,8 @@ class Attempt:
         if self._was_in_doubt and change["status"] != "done":
             change = change | {"status": "in_doubt"}
         try:
-            with self._call_store.locked(call.call_logs):
+            # Nor does it need the store to be in order: a checkout during the call may have taken that away.
+            with self._call_store.locked(call.call_logs, prepare=False):
                 if not call.key_id and self._is_thread_gone():
                     return
                 stored = call.home.get(started["id"]) or started

@@ -219,12 +219,20 @@ class CallLog(Log[CallIndex]):
         return state.unread is not None
 
     @contextmanager
-    def locked(self, *, refresh: bool = True, whole: bool = False) -> Iterator[None]:
+    def locked(self, *, refresh: bool = True, whole: bool = False, prepare: bool = True) -> Iterator[None]:
         """As for any log. On the way out it writes the cache, if that is due."""
-        with super().locked(refresh=refresh, whole=whole):
+        with super().locked(refresh=refresh, whole=whole, prepare=prepare):
             yield
             if self.was_written and self.cache_is_due():
                 self.write_cache()
+
+    def write_cache(self) -> None:
+        # Else each replay of an old call would read the whole log, and then let go of it again.
+        self.was_written = False
+        super().write_cache()
+
+    def restarting(self) -> None:
+        """The store is not checked here, since an outcome must be recorded whatever a checkout did meanwhile."""
 
     @property
     def is_empty(self) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -18,6 +19,8 @@ from .._store.layout import KEYS, LEDGER, THREADS, local
 from .._store.store import InMemory, Store
 from .call_log import OPEN_STATUSES, AnyRecord, CallLog, CallRecord, conceal
 
+KEY_ID = "[0-9a-f]{32}"
+"""The pattern of the id that names a file in `keys/`."""
 SHORT_ID = 12
 """How much of a call's id a message shows."""
 
@@ -63,7 +66,7 @@ class CallStore:
         """The ids of the calls that have a business key, also those that only `.local/` still knows."""
         storage = self.store.storage
         names = {*storage.children(KEYS), *storage.children(local(KEYS))}
-        return sorted(name.removesuffix(".jsonl") for name in names if name.endswith(".jsonl"))
+        return sorted(name.removesuffix(".jsonl") for name in names if re.fullmatch(rf"{KEY_ID}\.jsonl", name))
 
     def status(self, record: Mapping[str, Any]) -> str:
         """A call's status for people. One that has started is running while its lock is held, and else in doubt."""
@@ -153,11 +156,11 @@ class CallStore:
         return call_logs
 
     @contextmanager
-    def locked(self, call_logs: list[CallLog]) -> Iterator[None]:
+    def locked(self, call_logs: list[CallLog], *, prepare: bool = True) -> Iterator[None]:
         """Hold the right to append to a call's logs. The thread's lock is always taken before the key's."""
         with ExitStack() as stack:
             for call_log in reversed(call_logs):
-                stack.enter_context(call_log.locked())
+                stack.enter_context(call_log.locked(prepare=prepare))
             yield
 
     def try_hold(self, call_id: str, loop: asyncio.AbstractEventLoop | None) -> HeldCall | None:
@@ -260,7 +263,7 @@ class CallStore:
 
     def _write_cache(self, log: CallLog) -> None:
         if self.store.storage.stamp(log.name):  # Its thread may have been deleted.
-            with log.locked():
+            with log.locked(prepare=False):
                 log.write_cache()
 
 

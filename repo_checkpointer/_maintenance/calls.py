@@ -175,7 +175,7 @@ def _sort_out(lines: Iterable[bytes]) -> tuple[RecordsByLine, list[tuple[int, by
 
 def _sound_record(line: bytes) -> Record | None:
     try:
-        return unseal(line, CallLog.schema, "", "")
+        return unseal(line, CallLog.schema, "")
     except (CorruptionError, VersionError):
         return None
 

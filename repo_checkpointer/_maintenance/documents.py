@@ -13,7 +13,7 @@ from .._core.process import user_name
 from .._memory import catalog
 from .._memory.document import Document, own_version
 from .._memory.events import PATCH_ERRORS, apply_patch, copy_of, event
-from .._memory.location import DOCUMENTS, LOG_SUFFIX, SCHEMA_SUFFIX, DocumentLocation, is_stored_name
+from .._memory.location import DOCUMENTS, LOG_SUFFIX, SCHEMA_SUFFIX, SIDE_FOLDER, DocumentLocation, is_stored_name
 from .._memory.values import NOTHING, digest_of
 from .._store.lines import CONFLICT_MARKERS
 from .._store.store import Store
@@ -24,7 +24,6 @@ from .findings import Finding, fault
 # What a document's event log and its kept schemas have in the place of its `.json`.
 _COMPANION_SUFFIX = re.compile(rf"(?:{re.escape(LOG_SUFFIX)}|\.v[0-9]+{re.escape(SCHEMA_SUFFIX)})\Z")
 # It stands beside a document that is given by its path, which may lie in the store's folder.
-_SIDE_FOLDER = "/.repo-checkpointer/"
 _SCHEMA_VERSION = re.compile(rb'"schema_version":([1-9][0-9]{0,8}),"base"')
 _MISFIT = object()
 
@@ -36,7 +35,7 @@ class DocumentKind(Kind):
     """
 
     def owns(self, name: str) -> bool:
-        if name == catalog.LIST or _SIDE_FOLDER in f"/{name}":
+        if name == catalog.LIST or f"/{SIDE_FOLDER}/" in f"/{name}":
             return True
         return _is_document(_COMPANION_SUFFIX.sub(".json", name))
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from .._ledger.call_log import CallLog
-from .._ledger.call_store import CallStore
+from .._ledger.call_store import KEY_ID, CallStore
 from .._store.git import Git
 from .._store.layout import KEYS
 from .._store.log import Log
@@ -22,7 +22,7 @@ class BusinessKeyKind(LogKind):
     check_class = LedgerCheck
 
     def __init__(self) -> None:
-        super().__init__(KEYS, CallLog, stem="[0-9a-f]{32}")
+        super().__init__(KEYS, CallLog, stem=KEY_ID)
 
     def open_log(self, store: Store, name: str) -> CallLog:
         return CallLog(store, name, None)

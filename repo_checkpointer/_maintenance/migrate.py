@@ -129,7 +129,7 @@ def _migrated(entry: catalog.CatalogEntry, view: DocumentView, migrations: Migra
     where = document.where
     refuse_newer(view.schema_version, migrations.version, where)
     state = converted(view.state, migrations, view.schema_version, target, where)
-    state = clean(state, document.scanner, where, UNTOUCHED)
+    state = clean(state, document.scanner, where, f"{UNTOUCHED} Mend the steps.")
     # A project's schema file describes the newest version, and says nothing of the ones on the way.
     schema = entry.shape(target)
     if schema and (entry.schema is None or target in (migrations.version, schema.version)):

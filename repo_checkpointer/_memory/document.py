@@ -210,7 +210,7 @@ class Document:
         self.place.store.prepare(again=True)
         _HELD_LOCKS.add(held)
         try:
-            with self.place.side.storage.locked(self.place.log):
+            with self.place.storage.locked(self.place.log):
                 yield
         finally:
             _HELD_LOCKS.remove(held)

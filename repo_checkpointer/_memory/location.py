@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 from .._backends import ANY, LOCAL, FileStorage, Stamp, Storage
@@ -18,7 +19,7 @@ DOCUMENTS = "documents"
 LOG_SUFFIX = ".events.jsonl"
 SCHEMA_SUFFIX = ".schema.json"
 
-_SIDE_FOLDER = ".repo-checkpointer"
+SIDE_FOLDER = ".repo-checkpointer"
 """Beside an ordinary file, for its lock and for copies set aside. git sees nothing of it."""
 _STORED_NAME = re.compile(r"(\w[\w.-]{0,99}/)*\w[\w.-]{0,99}(?<!\.schema)\.json", re.ASCII)
 
@@ -117,16 +118,19 @@ class _UserFolderStorage(FileStorage):
 
     def __init__(self, folder: str) -> None:
         super().__init__(folder)
-        side_path = os.path.join(self.location, _SIDE_FOLDER)
+        side_path = os.path.join(self.location, SIDE_FOLDER)
         self.side = FileStorage(side_path)
         if self.side.location != side_path:
-            where = self.describe(_SIDE_FOLDER)
+            where = self.describe(SIDE_FOLDER)
             raise UsageError(f"{where} is a link, and could lead anywhere.", where=where, fix="Remove it.")
 
     def write(self, name: str, data: bytes, *, expect: Stamp | None = ANY, sync: bool = True) -> Stamp | None:
         if name.startswith(f"{LOCAL}/"):
             return self.side.write(name, data, expect=expect, sync=sync)
         return super().write(name, data, expect=expect, sync=sync)
+
+    def locked(self, name: str) -> AbstractContextManager[None]:
+        return self.side.locked(name)
 
     def _temp_path(self, folder: str, name: str) -> str:
         """A path in `side`, where git cannot see what a kill leaves."""

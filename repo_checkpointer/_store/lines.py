@@ -15,6 +15,7 @@ from .._core.schema import Schema, SchemaFault
 
 CONFLICT_MARKERS = (b"<<<<<<< ", b"||||||| ", b"=======", b">>>>>>> ")
 
+_RESTORE = "Restore the file from git."
 _SUM_KEY = b',"sum":"'
 _ENDING_SIZE = len(_SUM_KEY) + 16 + len(b'"}')
 
@@ -34,22 +35,22 @@ def seal(record: Record, schema: Schema, where: str, body: bytes | None = None) 
     return b'%s%s%s"}' % (start, _SUM_KEY, checksum.encode())
 
 
-def unseal(line: bytes, schema: Schema, where: str, fix: str, time_fields: Iterable[str] = ()) -> Record:
+def unseal(line: bytes, schema: Schema, where: str, time_fields: Iterable[str] = ()) -> Record:
     """The record on a line, once its checksum, its schema and the times in `time_fields` are checked."""
     line = line.strip()
     if line[-_ENDING_SIZE:] != b'%s%s"}' % (_SUM_KEY, digest(line[:-_ENDING_SIZE]).encode()):
         cause = "its checksum does not match, so it was damaged or changed by hand."
-        raise CorruptionError(cause, where=where, fix=fix)
+        raise CorruptionError(cause, where=where, fix=_RESTORE)
     try:
         record: Record = loads(line)
         faults = schema.faults(record) or _time_faults(record, time_fields)
     except RecursionError:
-        raise CorruptionError("it is nested too deeply, so no saver wrote it.", where=where, fix=fix) from None
+        raise CorruptionError("it is nested too deeply, so no saver wrote it.", where=where, fix=_RESTORE) from None
     except BAD_JSON as error:
-        raise CorruptionError(f"it is not valid JSON ({error}).", where=where, fix=fix) from None
+        raise CorruptionError(f"it is not valid JSON ({error}).", where=where, fix=_RESTORE) from None
     if faults:
         _refuse_newer(record, faults, where)
-        raise CorruptionError(f"{faults[0].describe()}.", where=where, fix=fix)
+        raise CorruptionError(f"{faults[0].describe()}.", where=where, fix=_RESTORE)
     return record
 
 

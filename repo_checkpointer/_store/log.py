@@ -28,7 +28,7 @@ from contextlib import contextmanager
 from typing import ClassVar, Generic, NamedTuple, TypeVar
 
 from .._backends import Chunk, Cursor
-from .._core.errors import ConflictError, CorruptionError
+from .._core.errors import ConflictError, CorruptionError, reworded
 from .._core.json import Json, Record
 from .._core.schema import Schema
 from .attachments import Attachments
@@ -92,7 +92,7 @@ class Log(ABC, Generic[State]):
         self.mutex = threading.RLock()
         self.state = self.start()
         self.was_written = False
-        """Whether this object has appended a line. A process that only reads writes no cache either."""
+        """Set by each append, and cleared by the kind once it has followed that up. Only a writer writes a cache."""
 
         self._storage = store.storage
         self._cursors: list[Cursor] | None = None
@@ -200,12 +200,17 @@ class Log(ABC, Generic[State]):
 
     def parse(self, lines: Iterable[bytes], first: int = 1, where: str | None = None) -> Iterator[tuple[int, Record]]:
         """The number and the checked record of each line that is not blank. `where` names the lines in errors."""
-        where, fix = where or self.where, self.repair_advice()
+        where = where or self.where
         for number, line in enumerate(lines, first):
             if line.startswith(CONFLICT_MARKERS):
                 raise self.conflict(f"{where}, line {number}")
-            if line.strip():
-                yield number, unseal(line, self.schema, f"{where}, line {number}", fix, self.time_fields)
+            if not line.strip():
+                continue
+            try:
+                record = unseal(line, self.schema, f"{where}, line {number}", self.time_fields)
+            except CorruptionError as damage:
+                raise reworded(damage, fix=self.repair_advice()) from None
+            yield number, record
 
     def fold_lines(
         self, state: State, lines: Sequence[bytes], first: int = 1, where: str | None = None, copy: int = TRACKED
@@ -217,17 +222,18 @@ class Log(ABC, Generic[State]):
     # Writing.
 
     @contextmanager
-    def locked(self, *, refresh: bool = True, whole: bool = False) -> Iterator[None]:
-        """Hold the right to append, with the state up to date. It makes the store if need be.
+    def locked(self, *, refresh: bool = True, whole: bool = False, prepare: bool = True) -> Iterator[None]:
+        """Hold the right to append, with the state up to date. It is not re-entrant.
 
-        It is not re-entrant. Without `refresh`, a damaged log is no obstacle.
+        Without `refresh`, a damaged log is no obstacle. Without `prepare`, the store is neither made nor checked.
         """
         with self.mutex:
-            self.store.prepare()
+            if prepare:
+                self.store.prepare()
             with self._storage.locked(self.lock_name):
                 if refresh:
                     self.refresh(whole=whole)
-                    if self._cursors and not self._cursors[TRACKED].lines:
+                    if prepare and self._cursors and not self._cursors[TRACKED].lines:
                         self.store.prepare(again=True)  # A checkout may have taken the whole store away.
                 yield
 
@@ -335,8 +341,9 @@ class Log(ABC, Generic[State]):
         for copy, chunk in enumerate(chunks):
             if chunk.lines:
                 self.fold_lines(self.state, chunk.lines, chunk.first, self._storage.describe(self.names[copy]), copy)
-                self._lines_since_cache += len(chunk.lines)
-                self._bytes_since_cache += sum(map(len, chunk.lines))
+        # The twin, if there is one, has every line.
+        self._lines_since_cache += len(chunks[-1].lines)
+        self._bytes_since_cache += sum(map(len, chunks[-1].lines))
 
 
 def thread_conflict(store: Store, where: str, thread_id: str) -> ConflictError:

@@ -43,7 +43,7 @@ class Store:
         self._sound_marker: bytes | None = None
         self._kept_schemas: set[str] = set()
         self._shared: dict[Callable[[Store], Any], Any] = {}
-        self._mutex = threading.Lock()
+        self._mutex = threading.RLock()
         _OPEN.add(self)
 
     def check(self) -> bool:

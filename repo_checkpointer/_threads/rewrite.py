@@ -14,7 +14,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 
-from .._core.errors import ConflictError
+from .._core.errors import ConflictError, CorruptionError, reworded
 from .._core.json import BAD_JSON, Json, Record, loads
 from .._core.schema import builtin_schema
 from .._store.attachments import unused_attachments
@@ -170,7 +170,10 @@ def orphans(thread: Thread, history: History, *, pruning: bool = False) -> list[
         where = storage.describe(name)
         for number, line in enumerate(storage.read_log(name).lines, 1):
             if line.strip() and not line.startswith(CONFLICT_MARKERS):
-                records.append(unseal(line, builtin_schema("call"), f"{where}, line {number}", fix))
+                try:
+                    records.append(unseal(line, builtin_schema("call"), f"{where}, line {number}"))
+                except CorruptionError as damage:
+                    raise reworded(damage, fix=fix) from None
     return unused_attachments(storage, Git(storage), thread.folder, records, pruning=pruning)
 
 

@@ -9,9 +9,6 @@ from .._core.text import inline
 from .._ledger.call_log import call_field, checkpoints_of
 from .._ledger.call_store import CallStore, StoredCall
 
-SHORT_ID = 12
-"""How many characters of a call's id are printed."""
-
 
 class CallView(TypedDict):
     """The fields of a `Call`, as JSON."""

@@ -8,7 +8,7 @@ from typing import TypedDict
 from .._core.errors import MissingError, command
 from .._core.json import Json, Record, tag_of
 from .._core.text import inline, shown
-from .._ledger.call_store import CallStore
+from .._ledger.call_store import SHORT_ID, CallStore
 from .._store.lease import lease_holder
 from .._threads.channels import INTERRUPT, PULL_PATH, RETURN, SENDS, START, is_state
 from .._threads.edit_warnings import edit_warnings
@@ -27,7 +27,7 @@ from .._threads.status import (
     valueless_channels,
 )
 from .._threads.thread import Thread
-from .calls import SHORT_ID, CallView, call_view, done_calls
+from .calls import CallView, call_view, done_calls
 from .history import find_checkpoint, graph_name
 from .state import EMPTY_STATE, ChangeView, StateView, edit_changes, state_of, state_view, unless_private, written
 from .threads import HandEdit, hand_edit

@@ -64,8 +64,7 @@ def find_checkpoint(thread: Thread, history: History, name: str | None) -> Check
     if not found:
         what = f"step {name}" if is_step else f"checkpoint {name!r}"
         log = thread.store.command("log", thread.id)
-        # This message is one line, and a command in `fix` would start another.
-        raise UsageError(f"The {where} has no {what}. List them with: {log}", where=where, fix="")
+        raise UsageError(f"The {where} has no {what}.", where=where, fix=f"List them with: {log}")
     return found[0]
 
 

@@ -13,9 +13,9 @@ from typing import Any, NamedTuple, TypeAlias, TypedDict
 from .._core.errors import RepoCheckpointerError
 from .._core.json import now
 from .._core.text import PREDATES, block, clip, clock, count, names, prose, safe, signature, size
-from .._ledger.call_store import CallStore
+from .._ledger.call_store import SHORT_ID, CallStore
 from .._threads.thread import Thread, open_thread
-from .calls import SHORT_ID, CallView, call_view, outcome
+from .calls import CallView, call_view, outcome
 from .checkpoint import ThreadView, thread_view
 from .state import describe, sign
 from .threads import DAMAGED, ThreadRow, damaged_row, newest_first, remark, thread_rows

@@ -246,3 +246,27 @@ def test_a_call_does_not_bring_a_deleted_thread_back(file_saver, folder, effects
         SYNC.invoke(SYNC.graph(file_saver, pay), {}, durability="sync")
     assert effects.all == ([5] if when == "inside" else [])
     assert not [name for name in files_in(folder) if "pending_calls" in name]
+
+
+def test_an_outcome_is_recorded_though_a_checkout_during_the_call_left_no_store(repo, file_saver, folder):
+    paid = []
+
+    @file_saver.ledger.once(key=lambda order: order)
+    def refund(order):
+        paid.append(order)
+        git(repo, "add", ".")
+        git(repo, "stash")
+        (folder / "notes.txt").write_text("With this here, the folder is not empty and no store.")
+        return "receipt"
+
+    git(repo, "commit", "--allow-empty", "-m", "Start")
+    assert refund("17") == "receipt"
+    shutil.rmtree(folder / "keys")
+    git(repo, "stash", "pop")
+    assert (refund("17"), paid) == ("receipt", ["17"])
+
+
+def test_a_foreign_log_among_the_keys_is_no_call(file_saver, folder):
+    file_saver.ledger.once(lambda order: "receipt", name="refund", key=lambda order: order)("17")
+    (folder / "keys/notes.jsonl").write_text("not ours\n")
+    assert [call.result for call in file_saver.ledger.calls()] == ["receipt"]

@@ -134,3 +134,13 @@ def test_a_thread_that_is_never_idle_does_not_keep_what_its_ended_runs_noted(fil
         sizes.append((len(levels[0].notes), len(levels[0].durable)))
         gc.collect()
     assert (1, 1) < sizes[-1] == sizes[1]
+
+
+def test_a_retry_that_replays_many_calls_does_not_read_the_ledger_anew_for_each(file_saver, effects, monkeypatch):
+    graph = batches(file_saver, effects, Fails())
+    with pytest.raises(ConnectionError):
+        graph.invoke({"value": [0, CALLS]}, config())
+    counts = reads_of(file_saver, monkeypatch)
+    assert graph.invoke(None, config())["results"] == ["paid 0"]
+    lines_in_both_copies = 4 * CALLS
+    assert counts["lines"] <= 2 * lines_in_both_copies

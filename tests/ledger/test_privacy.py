@@ -1,5 +1,6 @@
 """What must not be readable in the ledger's files is not, and still comes back on a replay."""
 
+import gc
 import shutil
 from typing import Annotated
 
@@ -189,3 +190,32 @@ def test_a_guarded_node_keeps_the_private_part_of_its_state_out_of_git(folder):
 
         assert line_graph(WithCard, saver, issue, charge).invoke({}, config())["card"] == "canary"
     assert leaks(folder) == []
+
+
+@pytest.mark.filterwarnings("ignore:Secret .* is not on this machine")
+def test_a_run_keeps_its_placeholders_while_other_threads_fill_the_memory(folder):
+    used = []
+
+    def graph_of(saver, between, after):
+        fetch_token = saver.ledger.once(lambda: "ghp_" + "a1B2" * 9, name="fetch_token")
+        use = saver.ledger.once(lambda token: used.append(token), name="use")
+
+        def node(state):
+            token = fetch_token()
+            between()
+            use(token)
+            after()
+
+        return line_graph(MessagesState, saver, ("node", node))
+
+    def look_at_other_threads():
+        for other in range(200):
+            saver.ledger.calls(other)
+        gc.collect()
+
+    with RepoSaver(folder) as saver, pytest.raises(ConnectionError):
+        graph_of(saver, lambda: None, Fails()).invoke({"messages": []}, config())
+    shutil.rmtree(folder / ".local/threads/t/secrets")
+    with RepoSaver(folder) as saver:
+        graph_of(saver, look_at_other_threads, lambda: None).invoke(None, config())
+    assert len(used) == 1

@@ -9,7 +9,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import SecretStr
 
-from repo_checkpointer import ConflictError, CorruptionError, MissingError, SchemaError, StateManager, UsageError
+from repo_checkpointer import (
+    ConflictError,
+    CorruptionError,
+    MissingError,
+    SchemaError,
+    StateManager,
+    UsageError,
+    copy_store,
+)
 from tests.backends.children import together
 from tests.internals import patch_between
 from tests.support import files_in
@@ -376,3 +384,9 @@ def test_what_is_around_a_protected_field_can_change():
     board = board_with([task(1, approved=True), task(2)], protected="approved")
     tasks = [task(3, approved=False), task(1, approved=True, status="done")]
     assert board.update(lambda _: tasks) == tasks
+
+
+def test_a_folder_with_the_name_of_a_desktop_file_still_holds_documents(tmp_path):
+    StateManager("desktop.ini/a.json", {}, store=tmp_path / "old").update({"n": 1})
+    copy_store(tmp_path / "old", tmp_path / "new")
+    assert StateManager("desktop.ini/a.json", {}, store=tmp_path / "new").load() == {"n": 1}

@@ -215,3 +215,9 @@ def test_an_unknown_prune_strategy_deletes_nothing(file_saver):
 def test_text_versions_from_another_saver_go_on_as_text(file_saver):
     current = f"{9:032}.0.5"
     assert current < file_saver.get_next_version(current, None) < f"{11:032}"
+
+
+def test_a_task_path_of_none_counts_as_no_path(file_saver):
+    saved = put(file_saver, {})
+    file_saver.put_writes(saved, [("note", 1)], "task", None)
+    assert file_saver.get_tuple(saved).pending_writes == [("task", "note", 1)]
