@@ -46,7 +46,7 @@ HOMES = {
     "LOG_START": "_backends:LOG_START",
     "open_storage": "_backends:open_storage",
     "Amendment": "_threads.amend:Amendment",
-    "set_value": "_threads.amend:set_value",
+    "set_value": "_threads.assign:set_value",
     "read_cache": "_store.cache:read_cache",
     "write_cache": "_store.cache:write_cache",
     "FORMAT": "_store.layout:FORMAT",

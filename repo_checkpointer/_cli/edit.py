@@ -12,7 +12,8 @@ import click
 from .._core.errors import RepoCheckpointerError
 from .._core.json import Record
 from .._core.text import safe
-from .._threads.amend import Amendment, set_value, unset_value
+from .._threads.amend import Amendment
+from .._threads.assign import set_value, unset_value
 from .._threads.thread import Thread
 from .._views.calls import done_calls
 from .._views.state import ChangeView, edit_changes

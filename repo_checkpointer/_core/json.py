@@ -35,6 +35,12 @@ dumps_sorted = msgspec.json.Encoder(order="sorted").encode
 loads = msgspec.json.Decoder().decode
 
 
+_MEND = "Mend it, then try again."
+# A string, with the colon that makes it a key; a brace; or a bare word or number.
+_TOKEN = re.compile(r'(?P<string>"(?:[^"\\]|\\.)*")(?P<colon>\s*:)?|[{}]|[-+.\w]+')
+_WRONG_QUOTES = ("'", "\u2018", "\u201c", "\u201d")
+
+
 def pretty(value: Json) -> bytes:
     """A value as an indented file, for people and for git's diffs."""
     return msgspec.json.format(dumps(value), indent=2) + b"\n"
@@ -138,12 +144,6 @@ def parse_edited(data: bytes, where: str) -> Json:
     raise SchemaError(f"{slip.cause}.", where=f"{where}, line {line}, column {column}", fix=_MEND)
 
 
-_MEND = "Mend it, then try again."
-# A string, with the colon that makes it a key; a brace; or a bare word or number.
-_TOKEN = re.compile(r'(?P<string>"(?:[^"\\]|\\.)*")(?P<colon>\s*:)?|[{}]|[-+.\w]+')
-_WRONG_QUOTES = ("'", "\u2018", "\u201c", "\u201d")
-
-
 class _Slip(NamedTuple):
     """A mistake in edited text, and the index of the character where it is."""
 
@@ -235,3 +235,8 @@ def _explain_syntax(text: str, error: json.JSONDecodeError) -> _Slip:
     if character.isspace() and not character.isascii():
         return _Slip(error.pos, f"U+{ord(character):04X} looks like a space, but JSON does not allow it here")
     return _Slip(error.pos, f"not valid JSON ({error.msg.removesuffix(' at')})")
+
+
+def copy_of(state: Json) -> Json:
+    """A deep copy of plain JSON."""
+    return loads(dumps(state))

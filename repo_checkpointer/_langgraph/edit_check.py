@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from .._core.errors import MissingError, SchemaError
 from .._core.json import ABSENT, Json
-from .._threads.amend import options_for
+from .._threads.assign import options_for
 from .._threads.edits import Edit
 from .._threads.history import History, value_on
 from .._threads.status import has_triggers

@@ -20,7 +20,7 @@ from .._core.schema import SchemaFault
 from .._threads.channels import is_state
 from .._threads.lines import NewWrite, holds_key
 from .._threads.save import NewCheckpoint, NewRecord, NewWrites, Refusal, Writer
-from .._threads.transcripts import TranscriptConflict, TranscriptWrite, require
+from .._threads.transcripts import TranscriptConflict, TranscriptWrite, require_rule
 from .edit_check import check_edit
 from .handle import ThreadHandle
 from .metadata import encode_metadata
@@ -177,7 +177,7 @@ def _encode_transcript(handle: ThreadHandle, value: Any, path: Path, *, is_versi
         return None
     for entry in value.entries:
         has_id = isinstance(entry.message_id, str) and entry.message_id
-        require(has_id, value.transcript_id, "an entry has no message_id")
+        require_rule(has_id, value.transcript_id, "an entry has no message_id")
     return TranscriptWrite(
         id=value.transcript_id,
         base=value.base,

@@ -8,13 +8,13 @@ from functools import partial
 from typing import NamedTuple
 
 from .._core.errors import CorruptionError, MissingError, RepoCheckpointerError, UsageError
-from .._core.json import Json, Record, pretty
+from .._core.json import Json, Record, copy_of, pretty
 from .._core.process import user_name
 from .._memory import catalog
 from .._memory.document import Document, own_version
-from .._memory.events import PATCH_ERRORS, apply_patch, copy_of, event
+from .._memory.events import PATCH_ERRORS, apply_patch, new_event
 from .._memory.location import DOCUMENTS, LOG_SUFFIX, SCHEMA_SUFFIX, SIDE_FOLDER, DocumentLocation, is_stored_name
-from .._memory.values import NOTHING, digest_of
+from .._memory.values import NO_DOCUMENT, digest_of
 from .._store.lines import CONFLICT_MARKERS
 from .._store.store import Store
 from .base import Inspection, Kind, Part
@@ -95,13 +95,13 @@ def _check_file(store: Store, entry: catalog.CatalogEntry) -> list[str]:
     document = entry.document
     view = document.read()
     if view.state is None:
-        if view.logged != NOTHING:
+        if view.logged_digest != NO_DOCUMENT:
             raise document.missing(view)
-        if document.place.storage.stamp(document.place.log) is not None:
+        if document.location.storage.stamp(document.location.log_name) is not None:
             return []  # An empty log is what a crash in the first write leaves.
         return [f"{document.where} is missing. Restore it, or run: {store.command('memory', 'forget', entry.name)}"]
     # A built-in schema knows only version 1. Later ones are the program's, so they need a schema file.
-    schema = entry.shape(1 if isinstance(entry.schema, str) else view.schema_version)
+    schema = entry.schema_for(1 if isinstance(entry.schema, str) else view.schema_version)
     if schema is None:
         return []
     if schema.version is not None and schema.version != view.schema_version:
@@ -144,12 +144,12 @@ def repair_document(
     All that it replaces is set aside first, and running it again after a kill finishes the work.
     `schema_version` is the file's, where neither it nor its log tells.
     """
-    location = document.place
+    location = document.location
     storage = location.storage
     with document.locked():
         stamp = storage.stamp(location.name)
         data = storage.read(location.name)
-        lines = storage.read_log(location.log).lines
+        lines = storage.read_log(location.log_name).lines
         found = _salvage(document, lines)
         state = _logged_state(document, lines, found) if discard_edit else _file_state(document, data)
         version = own_version(state) or schema_version or _schema_version(document, found, state)
@@ -158,9 +158,12 @@ def repair_document(
         is_version_known = bool(records) and (version == records[-1]["schema_version"] or own_version(state))
         if not is_whole or (schema_version and not is_version_known):
             reason = f"{found.lost} damaged or unusable lines were left out." if found.lost else "The log was mended."
-            records = [*records, event(len(records) + 1, "repair", found.state, state, version, user_name(), reason)]
-            kept = location.set_aside(location.log, b"".join(line + b"\n" for line in lines))
-            storage.write_log(location.log, [document.log.line_of(record) for record in records])
+            records = [
+                *records,
+                new_event(len(records) + 1, "repair", found.state, state, version, user_name(), reason),
+            ]
+            kept = location.set_aside(location.log_name, b"".join(line + b"\n" for line in lines))
+            storage.write_log(location.log_name, [document.log.line_of(record) for record in records])
             yield f"Rebuilt {document.log.where}: {len(records)} versions, {found.lost} lines left out."
             yield f"The old log is kept in {kept}"
         if discard_edit and data != pretty(state):
@@ -176,7 +179,7 @@ def repair_document(
 def _file_state(document: Document, data: bytes | None) -> Json:
     state = document.parse(data)[0]
     if state is None:
-        fix = f"Bring it back: {document.place.command('repair', '--discard-edit')}"
+        fix = f"Bring it back: {document.location.command('repair', '--discard-edit')}"
         raise MissingError(f"{document.where} is missing.", where=document.where, fix=fix)
     return state
 
@@ -190,7 +193,7 @@ def _logged_state(document: Document, lines: list[bytes], found: _Salvage) -> Js
         raise UsageError(
             f"{document.log.where} is damaged or in conflict, so its last version is in doubt. Nothing was changed.",
             where=document.log.where,
-            fix=f"Mend the document or restore it from git, then run: {document.place.command('repair')}",
+            fix=f"Mend the document or restore it from git, then run: {document.location.command('repair')}",
         )
     return found.state
 
@@ -206,7 +209,7 @@ def _schema_version(document: Document, found: _Salvage, state: Json) -> int:
             f"{document.where} could have schema version {' or '.join(map(str, sorted(versions)))}, and has no field "
             "that says. Nothing was changed.",
             where=document.where,
-            fix=f"Say which: {document.place.command('repair', '--schema-version', 'N')}",
+            fix=f"Say which: {document.location.command('repair', '--schema-version', 'N')}",
         )
     return min(versions)
 
@@ -222,13 +225,13 @@ def _salvage(document: Document, lines: list[bytes]) -> _Salvage:
         if before.get("digest") != record["base"]
     }
     # The state and the schema version at each fork, by digest.
-    at_forks: dict[str, tuple[Json, int]] = {NOTHING: (None, 1)}
+    at_forks: dict[str, tuple[Json, int]] = {NO_DOCUMENT: (None, 1)}
     records: list[Record] = []
     state: Json = None
     for record, following in zip(readable, [*readable[1:], {}], strict=False):
         if following.get("base") != record["digest"]:
             versions.add(record["schema_version"])
-        follows = record["base"] == (records[-1]["digest"] if records else NOTHING)
+        follows = record["base"] == (records[-1]["digest"] if records else NO_DOCUMENT)
         base, version = (state, 1) if follows else at_forks.get(record["base"], (None, 1))
         new = _applied(base, record)
         if new is _MISFIT:
@@ -236,7 +239,7 @@ def _salvage(document: Document, lines: list[bytes]) -> _Salvage:
             continue
         if not follows:
             reason = "Back to where another branch began."
-            records.append(event(len(records) + 1, "repair", state, base, version, user_name(), reason))
+            records.append(new_event(len(records) + 1, "repair", state, base, version, user_name(), reason))
         records.append(record | {"version": len(records) + 1, "base": digest_of(base)})
         state = new
         if record["digest"] in forks:

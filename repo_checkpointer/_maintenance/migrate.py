@@ -18,7 +18,7 @@ from .._core.process import user_name
 from .._memory import catalog
 from .._memory.checks import converted
 from .._memory.document import UNTOUCHED, DocumentView
-from .._memory.values import NOTHING, clean
+from .._memory.values import NO_DOCUMENT, clean
 from .._store.store import Store
 from .._threads.migrate import migrate_thread
 from .._threads.thread import open_thread
@@ -122,7 +122,7 @@ def migrate_document(entry: catalog.CatalogEntry, migrations: Migrations, target
 def _migrated(entry: catalog.CatalogEntry, view: DocumentView, migrations: Migrations, target: int) -> Json:
     """A document's state at `target`, checked against its schema, or `None` if there is nothing to migrate."""
     document = entry.document
-    if view.state is None and view.logged != NOTHING:
+    if view.state is None and view.logged_digest != NO_DOCUMENT:
         raise document.missing(view)
     if view.state is None or view.schema_version == target:
         return None
@@ -131,8 +131,8 @@ def _migrated(entry: catalog.CatalogEntry, view: DocumentView, migrations: Migra
     state = converted(view.state, migrations, view.schema_version, target, where)
     state = clean(state, document.scanner, where, f"{UNTOUCHED} Mend the steps.")
     # A project's schema file describes the newest version, and says nothing of the ones on the way.
-    schema = entry.shape(target)
+    schema = entry.schema_for(target)
     if schema and (entry.schema is None or target in (migrations.version, schema.version)):
-        file = entry.schema or document.place.kept_schema(target)
+        file = entry.schema or document.location.kept_schema(target)
         schema.check(state, where, f"That is at version {target}. Mend the steps, or the schema: {file}")
     return state

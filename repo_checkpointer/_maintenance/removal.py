@@ -12,7 +12,7 @@ from .._core.text import moment
 from .._ledger.call_store import CallStore
 from .._store.lease import lease_holder
 from .._threads.history import Checkpoint, History
-from .._threads.rewrite import erase, finish_install, install, lines_of_only, orphans, with_delta_ancestors
+from .._threads.rewrite import erase, finish_install, install, lines_of_only, unused_files, with_delta_ancestors
 from .._threads.status import metadata_field, status_of
 from .._threads.thread import Thread
 
@@ -131,7 +131,7 @@ class Pruning(Removal):
         self.for_deltas[thread.id] = len(kept) - len(wanted)
         count = len(history.in_order) - len(kept)
         # A prune that was killed has left only orphans to remove.
-        return count if count or orphans(thread, history, pruning=True) else None
+        return count if count or unused_files(thread, history, pruning=True) else None
 
     def apply(self, thread: Thread, history: History) -> None:
         kept = with_delta_ancestors(history, self._wanted(history))

@@ -20,7 +20,7 @@ from .._store.store import Store
 from .checks import BUILT_IN, DocumentSchema
 from .document import Document
 from .location import DOCUMENTS, LOG_SUFFIX, SCHEMA_SUFFIX, DocumentLocation, is_stored_name
-from .values import NOTHING
+from .values import NO_DOCUMENT
 
 LIST = "documents.json"
 """The file in a store that lists the added documents, each with its schema."""
@@ -63,11 +63,11 @@ class CatalogEntry(NamedTuple):
     document: Document
     schema: str | Path | None = None
 
-    def shape(self, version: int) -> DocumentSchema | None:
+    def schema_for(self, version: int) -> DocumentSchema | None:
         """The schema for a version, if one is known. A store keeps one for each; a project has only the newest."""
         if self.schema is not None:
             return DocumentSchema(self.schema, version)
-        location = self.document.place
+        location = self.document.location
         name = location.kept_schema(version)
         data = location.storage.read(name) if location.is_in_store else None
         if data is None:
@@ -258,7 +258,7 @@ def _make_document(store: Store, path: Path, schema_path: Path) -> bool:
         view = document.read()
         if view.state is not None:
             return False
-        if view.logged != NOTHING:
+        if view.logged_digest != NO_DOCUMENT:
             raise document.missing(view)
         version = schema.version or 1
         blank = schema.blank(version)

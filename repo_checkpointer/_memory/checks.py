@@ -8,11 +8,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 from .._core.errors import SchemaError, UsageError, reworded
-from .._core.json import ABSENT, Json, Path, Record, brief, dumps_sorted, loads
+from .._core.json import ABSENT, Json, Path, Record, brief, copy_of, dumps_sorted, loads
 from .._core.migrations import Migrations, route, run_steps
 from .._core.schema import Schema, SchemaFault, schema_text
 from .document import UNTOUCHED, own_version
-from .events import copy_of
 
 BUILT_IN = ("agent_state", "task_board")
 """The documents whose schemas ship with the package."""

@@ -24,9 +24,9 @@ from .._core.json import Json, parse_edited, pretty
 from .._core.process import user_name
 from .._core.secrets import Scanner
 from .._store.lines import CONFLICT_MARKERS
-from .events import EventLog, EventRecord, event
+from .events import EventLog, EventRecord, new_event
 from .location import DocumentLocation
-from .values import NOTHING, check_size, clean, digest_of
+from .values import NO_DOCUMENT, check_size, clean, digest_of
 
 UNTOUCHED = "Nothing was written."
 
@@ -54,14 +54,14 @@ class DocumentView(NamedTuple):
     unfinished: EventRecord | None = None
 
     @property
-    def logged(self) -> str:
+    def logged_digest(self) -> str:
         """The digest of the last version in the log."""
-        return self.records[-1]["digest"] if self.records else NOTHING
+        return self.records[-1]["digest"] if self.records else NO_DOCUMENT
 
     @property
     def is_edited(self) -> bool:
         """Whether the file holds something other than the last version in the log."""
-        return self.state is not None and self.digest != self.logged
+        return self.state is not None and self.digest != self.logged_digest
 
     @property
     def schema_version(self) -> int:
@@ -86,7 +86,7 @@ class Document:
     """Reads and writes one document with its log. It leaves the schema to its caller, and is safe for threads."""
 
     def __init__(self, place: DocumentLocation, scanner: Scanner) -> None:
-        self.place = place
+        self.location = place
         self.scanner = scanner
         self.where = place.where
         self.log = EventLog(place)
@@ -97,15 +97,15 @@ class Document:
 
     def read(self) -> DocumentView:
         """The file and the log as they are now. This takes no lock, and writes nothing."""
-        storage = self.place.storage
-        name = self.place.name
-        self.place.store.check()
+        storage = self.location.storage
+        name = self.location.name
+        self.location.store.check()
         while True:
             stamp = storage.stamp(name)
             modified = storage.modified(name)
             state, digest = self.parse(storage.read(name))
             view = DocumentView(state, digest, stamp, modified, self.log.records())
-            if digest == view.logged:
+            if digest == view.logged_digest:
                 return view
             if self._ends_unfinished(view):
                 view = view._replace(records=view.records[:-1], unfinished=view.records[-1])
@@ -116,7 +116,7 @@ class Document:
     def parse(self, data: bytes | None) -> tuple[Json, str]:
         """The state in a file's bytes, and its digest. `None` stands for no file."""
         if data is None:
-            return None, NOTHING
+            return None, NO_DOCUMENT
         last = self._last_parsed
         if last and last[0] == data:
             return last[1]
@@ -145,15 +145,17 @@ class Document:
 
     def missing(self, view: DocumentView) -> MissingError:
         """The error for a view without a file."""
-        if view.logged == NOTHING:
+        if view.logged_digest == NO_DOCUMENT:
             fix = "Check the path, or make it with commit() or update()."
             return MissingError(f"{self.where} does not exist.", where=self.where, fix=fix)
-        fix = f"Bring back its last logged version with: {self.place.command('repair', '--discard-edit')}"
+        fix = f"Bring back its last logged version with: {self.location.command('repair', '--discard-edit')}"
         return MissingError(f"{self.where} is missing, though it has an event log.", where=self.where, fix=fix)
 
     def edit_advice(self) -> str:
         """The way out of an edit that is refused."""
-        return f"Mend the file, or go back to its last logged version: {self.place.command('repair', '--discard-edit')}"
+        return (
+            f"Mend the file, or go back to its last logged version: {self.location.command('repair', '--discard-edit')}"
+        )
 
     def _decode(self, data: bytes) -> Json:
         """The state in a file that a person may have saved, if a document may hold it."""
@@ -179,12 +181,12 @@ class Document:
             # At schema version 1, a first write makes the file before the line. So that file was deleted.
             return last["schema_version"] > 1
         # A file saved after the line is a person taking the change back.
-        appended = self.place.storage.modified(self.place.log)
+        appended = self.location.storage.modified(self.location.log_name)
         return view.modified is None or appended is None or view.modified < appended
 
     def _record_of_edit(self, view: DocumentView, *, saw_change: bool = False) -> EventRecord:
         """The line that would bring the log up to the file. It is dated when the file was saved."""
-        if (view.records or saw_change) and not self.place.is_as_committed():
+        if (view.records or saw_change) and not self.location.is_as_committed():
             kind = "edit"
             actor = user_name()
             reason = "Edited by hand."
@@ -193,7 +195,7 @@ class Document:
             actor = "unknown"
             reason = "Came through git." if view.records else "Was there already."
         old = self.log.replay(view.records)
-        record = event(len(view.records) + 1, kind, old, view.state, view.schema_version, actor, reason)
+        record = new_event(len(view.records) + 1, kind, old, view.state, view.schema_version, actor, reason)
         if view.modified is not None:
             record["at"] = datetime.fromtimestamp(view.modified, UTC).isoformat(timespec="milliseconds")
         return cast(EventRecord, record)
@@ -207,10 +209,10 @@ class Document:
         if held in _HELD_LOCKS:
             cause = f"{self.where} is written from inside its own update()."
             raise UsageError(cause, where=self.where, fix="Return the new state instead.")
-        self.place.store.prepare(again=True)
+        self.location.store.prepare(again=True)
         _HELD_LOCKS.add(held)
         try:
-            with self.place.storage.locked(self.place.log):
+            with self.location.storage.locked(self.location.log_name):
                 yield
         finally:
             _HELD_LOCKS.remove(held)
@@ -236,10 +238,10 @@ class Document:
         data = pretty(state)
         check_size(len(data), self.where, UNTOUCHED)
         old = view.state if view.state is not None else self.log.replay(view.records)
-        record = event(len(view.records) + 1, kind, old, state, schema_version, actor, reason)
+        record = new_event(len(view.records) + 1, kind, old, state, schema_version, actor, reason)
         if view.state is None and not view.records and schema_version == 1:
             # The file alone says all here, so it can go first. A log without its file then proves a deletion.
-            if self.place.storage.write(self.place.name, data, expect=None) is None:
+            if self.location.storage.write(self.location.name, data, expect=None) is None:
                 raise self._edited_meanwhile()
             self.log.add(record)
             return
@@ -249,12 +251,12 @@ class Document:
 
     def _replace_file(self, view: DocumentView, data: bytes, record: EventRecord) -> None:
         """Finish the write that `record` began. If the file does not take it, undo the record."""
-        storage = self.place.storage
+        storage = self.location.storage
         try:
-            written = storage.write(self.place.name, data, expect=view.stamp)
+            written = storage.write(self.location.name, data, expect=view.stamp)
         except BaseException as error:
             try:
-                if storage.stamp(self.place.name) == view.stamp:
+                if storage.stamp(self.location.name) == view.stamp:
                     self._undo(view, record)
             except RepoCheckpointerError as second:
                 error.add_note(f"The next write will mark this one as undone in the log, which failed now: {second}")
@@ -269,7 +271,7 @@ class Document:
         restored = self.log.replay(view.records)
         version = record["version"]
         reason = f"Version {version} never reached the file."
-        self.log.add(event(version + 1, "undo", abandoned, restored, view.schema_version, record["actor"], reason))
+        self.log.add(new_event(version + 1, "undo", abandoned, restored, view.schema_version, record["actor"], reason))
 
     def _edited_meanwhile(self) -> ConflictError:
         cause = f"{self.where} was edited during this write. {UNTOUCHED}"

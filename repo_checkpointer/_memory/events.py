@@ -9,11 +9,11 @@ from typing import Any, Literal, NotRequired, TypedDict, cast
 import jsonpatch
 
 from .._core.errors import ConflictError, CorruptionError
-from .._core.json import Json, Record, differences, dumps, loads, now
+from .._core.json import Json, Record, copy_of, differences, dumps, now
 from .._core.schema import builtin_schema
 from .._store.log import Log, Position
 from .location import DocumentLocation
-from .values import NOTHING, digest_of
+from .values import NO_DOCUMENT, digest_of
 
 PATCH_ERRORS = (jsonpatch.JsonPatchException, jsonpatch.JsonPointerException, LookupError, TypeError, ValueError)
 """What `apply_patch` raises for a patch that does not fit."""
@@ -80,7 +80,7 @@ class EventRecord(TypedDict):
     sum: NotRequired[str]
 
 
-def event(version: int, kind: str, old: Json, new: Json, schema_version: int, actor: str, reason: str) -> Record:
+def new_event(version: int, kind: str, old: Json, new: Json, schema_version: int, actor: str, reason: str) -> Record:
     """The fields of the line that leads from `old` to `new`, dated now. It gets its sum when it is written."""
     return {
         "version": version,
@@ -102,7 +102,7 @@ class EventLog(Log[list[EventRecord]]):
     time_fields = ("at",)
 
     def __init__(self, location: DocumentLocation) -> None:
-        super().__init__(location.store, location.log)
+        super().__init__(location.store, location.log_name)
         self._location = location
 
     def start(self) -> list[EventRecord]:
@@ -168,13 +168,8 @@ class EventLog(Log[list[EventRecord]]):
 
 def _follows(record: Mapping[str, Any], earlier: list[EventRecord]) -> bool:
     """Whether a line has the next number, and starts from the document that the earlier ones lead to."""
-    base = earlier[-1]["digest"] if earlier else NOTHING
+    base = earlier[-1]["digest"] if earlier else NO_DOCUMENT
     return bool(record["version"] == len(earlier) + 1 and record["base"] == base)
-
-
-def copy_of(state: Json) -> Json:
-    """A deep copy of plain JSON."""
-    return loads(dumps(state))
 
 
 def apply_patch(state: Json, patch: list[Record]) -> Json:

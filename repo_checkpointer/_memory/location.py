@@ -75,7 +75,7 @@ class DocumentLocation:
         return self.storage.describe(self.name)
 
     @property
-    def log(self) -> str:
+    def log_name(self) -> str:
         """The name of the event log."""
         return self.name.removesuffix(".json") + LOG_SUFFIX
 

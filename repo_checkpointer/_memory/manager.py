@@ -15,16 +15,16 @@ from weakref import WeakKeyDictionary
 
 from .._backends import Storage
 from .._core.errors import ConflictError, SchemaError, UsageError
-from .._core.json import Json, pretty
+from .._core.json import Json, copy_of, pretty
 from .._core.migrations import Migrations, check_migrations, refuse_newer
 from .._core.secrets import Scanner
 from .._store.store import Store
 from .catalog import schema_copy
 from .checks import BUILT_IN, DocumentSchema, Rules, SchemaSource, converted
 from .document import UNTOUCHED, Document, DocumentView, own_version
-from .events import Event, copy_of
+from .events import Event
 from .location import DocumentLocation
-from .values import NOTHING, clean, clean_text, digest_of
+from .values import NO_DOCUMENT, clean, clean_text, digest_of
 
 _MEND_AND_RETRY = f"{UNTOUCHED} Mend that, then retry."
 
@@ -199,7 +199,7 @@ class StateManager:
         with self._document.locked():
             view, old = self._begin_write()
             if old is None:
-                if view.logged != NOTHING:
+                if view.logged_digest != NO_DOCUMENT:
                     raise self._document.missing(view)
                 old = self._schema.blank(self._schema_version)
             new = self._checked_input(self._apply(change, copy_of(old)))
@@ -215,7 +215,7 @@ class StateManager:
             notes.update({"n": 1})
         ```
         """
-        self._document.place.storage.close()
+        self._document.location.storage.close()
 
     # Checking what is stored.
 
@@ -233,7 +233,7 @@ class StateManager:
 
     def _advice_for_invalid(self, view: DocumentView, state: Json) -> str:
         """The way out of a file that breaks the schema, which depends on how that came about."""
-        if self._built_in_name and not self._document.place.is_in_store:
+        if self._built_in_name and not self._document.location.is_in_store:
             copy = schema_copy(self._where, self._built_in_name)
             if copy and not DocumentSchema(copy).faults(state):
                 return f"It fits {copy}, but this program has the built-in schema. Give StateManager that path."
@@ -332,7 +332,7 @@ class StateManager:
 
     def _keep_schema(self) -> None:
         """Give a store a copy of the schema, so that `verify` can check the document without this program."""
-        location = self._document.place
+        location = self._document.location
         if location.is_in_store:
             name = location.kept_schema(self._schema_version)
             data = pretty(self._schema.document)

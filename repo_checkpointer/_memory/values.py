@@ -27,7 +27,7 @@ def digest_of(state: Json) -> str:
     return digest(dumps_sorted(state))
 
 
-NOTHING = digest_of(None)
+NO_DOCUMENT = digest_of(None)
 """The digest of a document that does not exist."""
 
 

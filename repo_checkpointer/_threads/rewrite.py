@@ -150,14 +150,14 @@ def finish_install(thread: Thread, *, pruning: bool = False, only_secrets: Colle
     if thread.snapshot.edited() is None:
         thread.write_snapshot()
     with storage.locked(ledger_lock(thread.folder)):
-        for name in orphans(thread, thread.log.history, pruning=pruning):
+        for name in unused_files(thread, thread.log.history, pruning=pruning):
             if only_secrets is None or name in only_secrets or not name.startswith(secrets_folder):
                 storage.delete(name)
     if thread.log.cache_is_due(closing=True):
         thread.log.write_cache()
 
 
-def orphans(thread: Thread, history: History, *, pruning: bool = False) -> list[str]:
+def unused_files(thread: Thread, history: History, *, pruning: bool = False) -> list[str]:
     """The artifacts and secrets that neither a thread's whole history nor its ledger needs.
 
     `pruning` is as for `unused_attachments`.

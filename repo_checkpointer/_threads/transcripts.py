@@ -77,7 +77,7 @@ def transcript_values(
     values = {}
     pointers: dict[str, TranscriptPointer] = {}
     for channel, added in additions.items():
-        require(all(added.id != other["id"] for other in pointers.values()), added.id, "one put writes it twice")
+        require_rule(all(added.id != other["id"] for other in pointers.values()), added.id, "one put writes it twice")
         known = history.transcripts.get(ns, {}).get(added.id)
         _check(added, known, parent_heads)
         continues = added.parent if added.parent and not known else added.id
@@ -86,7 +86,7 @@ def transcript_values(
     return values, pointers
 
 
-def require(condition: object, transcript_id: str, cause: str) -> None:
+def require_rule(condition: object, transcript_id: str, cause: str) -> None:
     """Refuse a put that breaks one of LangGraph's rules for transcripts."""
     if not condition:
         raise UsageError(
@@ -99,26 +99,28 @@ def require(condition: object, transcript_id: str, cause: str) -> None:
 def _check(added: TranscriptWrite, known: TranscriptPointer | None, parent_heads: dict[str, int]) -> None:
     """The rules for a new checkpoint. `known` is the transcript's furthest pointer so far."""
     name = added.id
-    require((added.parent is None) == (added.fork_seq is None), name, "a fork needs both its parent and its fork_seq")
+    require_rule(
+        (added.parent is None) == (added.fork_seq is None), name, "a fork needs both its parent and its fork_seq"
+    )
     is_numbered = added.head >= added.base and added.seqs == list(range(added.base + 1, added.head + 1))
-    require(is_numbered, name, f"the entries must be numbered {added.base + 1} to {added.head}, not {added.seqs}")
+    require_rule(is_numbered, name, f"the entries must be numbered {added.base + 1} to {added.head}, not {added.seqs}")
     if known and added.parent is not None:
         is_same_fork = (added.parent, added.fork_seq) == (known.get("parent"), known.get("fork_seq"))
-        require(is_same_fork, name, "it was stored with another fork point")
+        require_rule(is_same_fork, name, "it was stored with another fork point")
 
     if not added.is_versioned:
-        require(not added.entries, name, "a channel without a new version cannot add entries")
-        require(known and 0 <= added.head <= known["head"], name, "a carried pointer must name stored entries")
+        require_rule(not added.entries, name, "a channel without a new version cannot add entries")
+        require_rule(known and 0 <= added.head <= known["head"], name, "a carried pointer must name stored entries")
     elif known:
         follows_parent = parent_heads.get(name) == added.base
-        require(follows_parent, name, f"the parent checkpoint does not point at its entry {added.base}")
+        require_rule(follows_parent, name, f"the parent checkpoint does not point at its entry {added.base}")
         if added.entries and added.base < known["head"]:
             raise TranscriptConflict(f"Transcript {name} already has an entry {added.base + 1}.")
     else:
-        require(added.base == (added.fork_seq or 0), name, "a new transcript starts at its fork_seq, or at 0")
+        require_rule(added.base == (added.fork_seq or 0), name, "a new transcript starts at its fork_seq, or at 0")
         if added.parent is not None:
             is_held = 0 <= added.base <= parent_heads.get(added.parent, -1)
-            require(is_held, name, f"the parent checkpoint does not hold {added.parent} through {added.base}")
+            require_rule(is_held, name, f"the parent checkpoint does not hold {added.parent} through {added.base}")
 
 
 def _pointer(added: TranscriptWrite, known: TranscriptPointer | None) -> TranscriptPointer:
@@ -133,7 +135,7 @@ def _replayed(history: History, stored: Checkpoint, channel: str, added: Transcr
     """The entries of a checkpoint that is put a second time, which must not change them."""
     pointer = stored.record.get("transcripts", {}).get(channel)
     is_unmoved = pointer and (pointer["id"], pointer["head"]) == (added.id, added.head)
-    require(is_unmoved, added.id, "a replay moves its pointer")
+    require_rule(is_unmoved, added.id, "a replay moves its pointer")
     entries = transcript_in(history, stored, channel)
     for seq, entry in zip(added.seqs, added.entries, strict=True):
         if not 0 < seq <= len(entries) or entries[seq - 1]["id"] != entry["id"]:
