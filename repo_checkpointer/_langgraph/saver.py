@@ -53,9 +53,23 @@ from .load import (
 from .save import encode_checkpoint, encode_writes, save_checkpoint, save_writes
 from .state_schema import SchemaSource, StateSchema
 
+_LISTED_AT_ONCE = 8
+"""How many checkpoints `alist` reads for each hop to a worker thread."""
+
 
 class RepoSaver(BaseCheckpointSaver[Any]):
     """Keeps a graph's checkpoints in readable, validated files, for sync and async graphs.
+
+    LangGraph calls most of its methods. Each `a...` method is the async form of the one without that letter. Any of
+    them raises `StorageError` if the disk or the database fails, and `CorruptionError` or `ConflictError` for a
+    thread that is damaged or in a git conflict.
+
+    Example:
+        ```python
+        saver = RepoSaver(".checkpoints")
+        graph = builder.compile(checkpointer=saver)
+        graph.invoke({"amount": 40}, {"configurable": {"thread_id": "order-17"}})
+        ```
 
     Args:
         location: A folder, `sqlite:///FILE` or `postgresql://...`. It is made on the first save.
@@ -65,6 +79,10 @@ class RepoSaver(BaseCheckpointSaver[Any]):
         private: Channels to keep out of git.
         secret_patterns: Regular expressions for secrets, beside the well-known token shapes.
         migrations: Steps that upgrade older state as it is read.
+
+    Raises:
+        UsageError: An argument cannot be used, or the folder holds other files and no store.
+        VersionError: A newer release wrote the store.
     """
 
     ledger: Ledger
@@ -86,13 +104,14 @@ class RepoSaver(BaseCheckpointSaver[Any]):
     ) -> None:
         super().__init__(serde=serde)
         self._encoding = Encoding.from_options(types, private, secret_patterns)
-        self._store = store = Store(location, self._encoding.scanner)
+        store = Store(location, self._encoding.scanner)
+        self._store = store
         self._settings = Settings(
-            store,
-            self._encoding.types,
-            None if state_schema is None else StateSchema(state_schema, store.scanner),
-            self._encoding.private,
-            check_migrations(migrations),
+            store=store,
+            types=self._encoding.types,
+            state_schema=None if state_schema is None else StateSchema(state_schema, store.scanner),
+            private=self._encoding.private,
+            migrations=check_migrations(migrations),
         )
         self.ledger = Ledger._of_saver(store, self._ledger_encoding)
         self.retention = Retention(store)
@@ -122,16 +141,37 @@ class RepoSaver(BaseCheckpointSaver[Any]):
         self._store.close()
 
     def lease(self, thread_id: object, *, timeout: float | None = 30.0) -> Lease:
-        """One worker at a time on a thread. Raises `LeaseError`, naming the holder, after `timeout` seconds."""
+        """Have a thread to oneself for a `with` or an `async with` block. A lease ends with its holder's process.
+
+        Example:
+            ```python
+            with saver.lease("order-17"):
+                graph.invoke(None, config)
+            ```
+
+        Args:
+            thread_id: The thread, which need not exist yet.
+            timeout: How many seconds to wait for another worker, or `None` for ever.
+
+        Raises:
+            LeaseError: On entering, if the thread was not freed in time. It names the holder.
+        """
         return Lease(self._store, str(thread_id), timeout)
 
     def get_next_version(self, current: Any, channel: None = None) -> Any:
+        """The version that follows a channel's current one."""
         # A thread that ran under LangGraph's server has text versions, and a thread must keep to one type.
         if isinstance(current, str):
             return text_version(int(current.partition(".")[0]) + 1)
         return 1 if current is None else current + 1
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        """The checkpoint that a config names, or else its thread's latest, with any hand edit of `state.json`.
+
+        Raises:
+            SchemaError: The hand edit is not valid.
+            MissingError: A value needs a class, a serializer or a private channel that is not here.
+        """
         return get_checkpoint(self._handle(config))
 
     def list(
@@ -142,6 +182,14 @@ class RepoSaver(BaseCheckpointSaver[Any]):
         before: RunnableConfig | None = None,
         limit: int | None = None,
     ) -> Iterator[CheckpointTuple]:
+        """Checkpoints, newest first.
+
+        Args:
+            config: A thread, and perhaps a namespace or one checkpoint. `None` stands for every thread.
+            filter: Values that a checkpoint's metadata must have.
+            before: Only checkpoints older than the one that this config names.
+            limit: At most this many.
+        """
         return self._list(config, filter, before, limit, None)
 
     def put(
@@ -151,6 +199,13 @@ class RepoSaver(BaseCheckpointSaver[Any]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
+        """Save a checkpoint after the one that `config` names. It is durable when this returns its own config.
+
+        Raises:
+            EncodingError: A value cannot be stored, or is past a limit.
+            SchemaError: The state does not fit `state_schema`. The last good checkpoint is kept.
+            ConflictError: The thread was deleted or edited while this run was going.
+        """
         handle = self._handle(config)
         encoded = encode_checkpoint(handle, config, checkpoint, metadata, new_versions)
         return save_checkpoint(handle, encoded)
@@ -158,6 +213,7 @@ class RepoSaver(BaseCheckpointSaver[Any]):
     def put_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
+        """Save what a task wrote after the checkpoint that `config` names. It raises as `put` does."""
         handle = self._handle(config)
         record = encode_writes(handle, writes, task_id, task_path)
         save_writes(handle, record)
@@ -165,9 +221,11 @@ class RepoSaver(BaseCheckpointSaver[Any]):
     def get_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory]:
+        """For each of these delta channels: its last whole value before a checkpoint, and the writes since."""
         return delta_history(self._handle(config), channels)
 
     def get_transcript(self, *, config: RunnableConfig, ref: Any) -> Any:
+        """The entries of a transcript channel, up to the one that `ref` points at."""
         return get_transcript(self._handle(config), ref)
 
     def delete_thread(self, thread_id: str) -> None:
@@ -177,17 +235,25 @@ class RepoSaver(BaseCheckpointSaver[Any]):
     def delete_for_runs(self, run_ids: Sequence[str]) -> None:
         """Delete the checkpoints that these runs made, but for those that a delta channel still needs."""
         doomed = {str(run_id) for run_id in _listed(run_ids)}
+        if not doomed:
+            return
 
         def spared(history: History) -> builtins.list[Stored]:
             return [c for c in history.in_order if str(plain(metadata_field(history, c, "run_id"))) not in doomed]
 
-        for thread in map(partial(open_thread, self._store), self._store.thread_ids() if doomed else ()):
+        for thread_id in self._store.thread_ids():
+            thread = open_thread(self._store, thread_id)
             if thread.read(lambda history: len(spared(history)) < len(history.in_order), whole=True):
                 rewrite.keep_only(thread, spared)
 
     def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
-        """Copy a thread with its calls, so that the copy repeats none of them. The target must be new."""
-        source, target = (open_thread(self._store, str(name)) for name in (source_thread_id, target_thread_id))
+        """Copy a thread with its calls, so that the copy repeats none of them.
+
+        Raises:
+            ConflictError: The target exists already.
+        """
+        source = open_thread(self._store, str(source_thread_id))
+        target = open_thread(self._store, str(target_thread_id))
         rewrite.copy_thread(source, target, lambda: self.ledger._call_store.copy(source.id, target.id))
 
     def prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
@@ -214,7 +280,7 @@ class RepoSaver(BaseCheckpointSaver[Any]):
         limit: int | None = None,
     ) -> AsyncIterator[CheckpointTuple]:
         found = self._list(config, filter, before, limit, asyncio.get_running_loop())
-        while batch := await in_worker(lambda: tuple(islice(found, 8))):
+        while batch := await in_worker(lambda: tuple(islice(found, _LISTED_AT_ONCE))):
             for item in batch:
                 yield item
 
