@@ -169,7 +169,7 @@ def _decode_text(data: bytes, where: str) -> str:
         raise SchemaError(
             f"byte 0x{data[error.start]:02x} is not {encoding.upper()}. Save the file as UTF-8.",
             where=f"{where}, line {line}",
-            fix=_MEND,
+            fix="Then try again.",
         ) from None
     return text.replace("\r\n", "\n").replace("\r", "\n")
 

@@ -1,4 +1,6 @@
-"""Every private name of LangGraph and LangChain that we depend on.
+"""The private names of LangGraph and LangChain that we depend on.
+
+Those of stored values are in `_codec/langchain.py`, and a tool's `_run` and `_arun` in `tools.py`.
 
 Importing this module imports neither, so that the command line starts quickly.
 """

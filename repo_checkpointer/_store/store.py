@@ -12,7 +12,7 @@ from weakref import WeakSet, WeakValueDictionary
 from cachetools import LRUCache
 
 from .._backends import Storage, open_storage
-from .._core.errors import CorruptionError, RepoCheckpointerError, command
+from .._core.errors import CorruptionError, RepoCheckpointerError, SchemaError, command, reworded
 from .._core.json import BAD_JSON, digest, loads, parse_edited, pretty
 from .._core.process import at_exit
 from .._core.schema import Schema
@@ -125,7 +125,12 @@ class Store:
             return None
         name = user_schema_name(checksum)
         data = self.storage.read(name)
-        return None if data is None else Schema(parse_edited(data, self.storage.describe(name)))
+        if data is None:
+            return None
+        try:
+            return Schema(parse_edited(data, self.storage.describe(name)))
+        except SchemaError as error:
+            raise reworded(error, fix="Restore the file from git.") from None
 
     def set_aside(self, name: str, data: bytes) -> str:
         """Keep a copy, out of git, of what is about to be removed from a file. Returns where it is."""

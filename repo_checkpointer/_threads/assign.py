@@ -38,7 +38,7 @@ def set_value(document: Record, assignment: str) -> None:
         raise UsageError(
             f"{assignment!r} is not PATH=VALUE, as in amount=5 or 'order.items[0].name=Lamp'.",
             where=repr(assignment),
-            fix="Put = and the value after the path.",
+            fix=_path_advice(rest) if "=" in rest else "Put = and the value after the path.",
         )
     typed = rest.lstrip().removeprefix("=")
     value = _parse_value(typed, f"The value for {format_path(path)}")
@@ -57,7 +57,7 @@ def unset_value(document: Record, text: str) -> None:
         raise UsageError(
             f"{text!r} is not a path, as in amount or 'order.items[0]'.",
             where=repr(text),
-            fix=f"Leave out {rest!r}.",
+            fix=_path_advice(rest),
         )
     container, key = _locate(document, path, may_add=False, whole_pair=True)
     del container[key]
@@ -84,6 +84,10 @@ def options_for(channel: str, old: Json, new: Json) -> list[str] | None:
     except (SchemaError, UsageError):
         return None
     return options if dumps_sorted(trial) == dumps_sorted(_document_with(channel, new)) else None
+
+
+def _path_advice(rest: str) -> str:
+    return f'Mend the path from {rest!r} on. Write an index as [0], and an odd key as ["a key"].'
 
 
 def _document_with(channel: str, value: Json) -> Record:

@@ -373,3 +373,9 @@ def test_a_call_that_the_pending_step_has_done_is_shown_and_pointed_out(saver, l
     assert 'pay(euros=40) → "receipt"' in out(location, "show", "t")
     if not in_subgraph:
         assert "Note: pay(euros=40) is already done" in out(location, "edit", "t", "--set=amount=25")
+
+
+@pytest.mark.parametrize("words", [("--unset", "note[0"), ("--unset", "note to"), ("--set", "note[x]=5")])
+def test_a_broken_path_is_to_be_mended_and_not_cut_short(file_saver, folder, words):
+    stories.interrupted(file_saver, note=[1, 2])
+    assert "Mend the path from" in cli(folder, "edit", "order", *words).output

@@ -152,7 +152,10 @@ def test_a_question_is_not_shown_if_an_unguarded_tool_would_get_its_answer(file_
 
 
 def test_gathered_calls_that_ask_keep_their_order(file_saver, effects):
-    refund = file_saver.ledger.once(asking(effects, ASYNC), asks_first=True)
+    # gather() leaves the later calls running, and asyncio.run() cancels them: with no await, that cannot hit a body.
+    @file_saver.ledger.once(asks_first=True)
+    async def refund(amount):
+        return asking(effects, SYNC)(amount)
 
     async def node(state):
         return {"results": await asyncio.gather(*(refund(amount) for amount in (1, 2, 3)))}
