@@ -75,8 +75,6 @@ class MessageKind:
             name: None if name in self.required else info.get_default(call_default_factory=True)
             for name, info in fields.items()
         }
-        self.blank = self.defaults | {"id": None}
-        """What a stored message leaves out. LangChain may make up an id as the default, which no two may share."""
         # Each message needs its own empty lists and dicts.
         self.factories: list[tuple[str, Callable[[], Any]]] = [
             (name, type(value)) for name, value in self.defaults.items() if type(value) in (list, dict)

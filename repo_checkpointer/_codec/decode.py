@@ -102,7 +102,7 @@ class Decoder:
         names = set(given)
         if not kind.required <= names:
             raise CodecFault(f"is a message without its {min(kind.required - names)!r}", RESTORE)
-        fields = kind.blank.copy()
+        fields = kind.defaults.copy()
         for name, make in kind.factories:
             fields[name] = make()
         fields.update(given)

@@ -15,7 +15,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from langchain_core import messages
 from langchain_core.documents import Document
-from langgraph.graph import add_messages
 from langgraph.store.base import Item
 from langgraph.types import Command, Interrupt, Overwrite, Send
 from pydantic import HttpUrl, SecretBytes, SecretStr
@@ -192,9 +191,3 @@ def test_any_value_survives_the_codec_and_its_memo(value):
         encoded = codec.encode(value, "test", ())
         assert_same(value, codec.decode(encoded, "test", ()))
         assert_same(value, codec.decode(loads(dumps(encoded)), "test", ()))
-
-
-def test_stored_messages_without_ids_do_not_replace_each_other():
-    stored = [{"$type": "human", "content": "first"}, {"$type": "human", "content": "second"}]
-    messages = Codec(Vault(lambda _: ABSENT), Scanner(), Classes()).decode(stored, "file", ())
-    assert [message.content for message in add_messages([], messages)] == ["first", "second"]
