@@ -15,7 +15,7 @@ from __future__ import annotations
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, TypeAlias
 
@@ -29,6 +29,13 @@ ANY: Any = object()
 
 # An empty part, "." or "..", or a character that some file system reads as a separator or an end.
 _BAD_NAME = re.compile(r"(^|/)\.{0,2}(/|$)|[\\\0:]")
+
+# What Finder and Explorer leave in a folder that they show, or at the top of a drive. It is no part of a store.
+_DESKTOP_FILE = re.compile(
+    r"\.DS_Store|\._.*|\.localized|Icon\r|\.Spotlight-V100|\.Trashes|\.fseventsd|\.TemporaryItems"
+    r"|Thumbs\.db|ehthumbs\.db|desktop\.ini|\$RECYCLE\.BIN|System Volume Information",
+    re.IGNORECASE | re.DOTALL,
+)
 
 Stamp: TypeAlias = tuple[Any, ...]
 """Changes whenever a document or a log does. Its items are JSON scalars."""
@@ -188,3 +195,17 @@ def check_name(name: str, location: str) -> str:
 def sqlite_url(path: str) -> str:
     """The URL of a SQLite store in a file."""
     return "sqlite:///" + path.replace("%", "%25").replace("?", "%3F")
+
+
+def is_valid_name(name: str) -> bool:
+    """Whether `check_name` would accept a name. A listing may have others, which people put there."""
+    return not _BAD_NAME.search(name)
+
+
+def is_from_desktop(child: str, is_folder: Callable[[], bool]) -> bool:
+    """Whether Finder or Explorer left something by this name. `children` and `walk` leave such things out."""
+    if not _DESKTOP_FILE.fullmatch(child):
+        return False
+    # Explorer's are files. A folder of such a name may hold a user's documents.
+    could_hold_documents = child[0].isalpha() and "." in child
+    return not (could_hold_documents and is_folder())

@@ -16,7 +16,7 @@ from typing import IO, Concatenate, ParamSpec, TypeVar
 from .._core.errors import CorruptionError, StorageError
 from .._core.limits import MAX_LINE_BYTES, MAX_VALUE_BYTES
 from . import locks
-from .base import ANY, LOCAL, LOG_START, Chunk, Cursor, Lock, Stamp, Storage
+from .base import ANY, LOCAL, LOG_START, Chunk, Cursor, Lock, Stamp, Storage, is_from_desktop
 from .disk import OPEN_FLAGS, Disk, Folders, file_mode, parent_of, write_all
 from .logfile import Appender, is_read_to_end, is_torn, read_lines, stamp_of
 
@@ -24,12 +24,6 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 _TEMP_NAME = re.compile(r"\.[0-9a-f]{12}\.tmp")
-# What Finder and Explorer leave in a folder that they show, or at the top of a drive. It is no part of a store.
-_DESKTOP_FILE = re.compile(
-    r"\.DS_Store|\._.*|\.localized|Icon\r|\.Spotlight-V100|\.Trashes|\.fseventsd|\.TemporaryItems"
-    r"|Thumbs\.db|ehthumbs\.db|desktop\.ini|\$RECYCLE\.BIN|System Volume Information",
-    re.IGNORECASE | re.DOTALL,
-)
 # File times tick coarsely. Dating our own write back makes an edit in the same tick show.
 _BACKDATE_NS = 20_000_000
 _MAX_DOCUMENT_BYTES = 4 * MAX_VALUE_BYTES
@@ -233,14 +227,10 @@ class FileStorage(Storage):
 
     def children(self, folder: str) -> list[str]:
         names = (name for name in self._names(folder) if not _TEMP_NAME.fullmatch(name))
-        return [name for name in names if not self._is_from_desktop(folder, name)]
+        return [name for name in names if not is_from_desktop(name, functools.partial(self._is_folder, folder, name))]
 
-    def _is_from_desktop(self, folder: str, name: str) -> bool:
-        if not _DESKTOP_FILE.fullmatch(name):
-            return False
-        # Explorer's are files. A folder of such a name may hold a user's documents.
-        is_plain_name = name[0].isalpha() and "." in name
-        return not (is_plain_name and os.path.isdir(os.path.join(self.describe(folder), name)))
+    def _is_folder(self, parent: str, name: str) -> bool:
+        return os.path.isdir(os.path.join(self.describe(parent), name))
 
     def leftovers(self, folder: str) -> list[str]:
         return [f"{folder}/{name}".lstrip("/") for name in self._names(folder) if _TEMP_NAME.fullmatch(name)]

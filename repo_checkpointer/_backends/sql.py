@@ -12,10 +12,11 @@ import os
 import time
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, Protocol, TypeAlias, TypeVar
 
 from .._core.errors import ConflictError, command
-from .base import ANY, LOG_START, Chunk, Cursor, Stamp, Storage, check_name
+from .base import ANY, LOG_START, Chunk, Cursor, Stamp, Storage, check_name, is_from_desktop
 
 T = TypeVar("T")
 Row: TypeAlias = tuple[Any, ...]
@@ -178,12 +179,13 @@ class TableStorage(Storage):
         below = self._below(folder)
         skip = len(below["start"])
         rows = self._select(folder, _ONE_NAME_PER_CHILD, {**below, "skip": skip + 1, "least": "\x01"})
-        return sorted({name[skip:].partition("/")[0] for (name,) in rows})
+        return sorted({name[skip:].partition("/")[0] for (name,) in rows if not _is_in_desktop_file(name[skip:], 1)})
 
     def walk(self, folder: str) -> Iterator[tuple[str, int]]:
         rows = self._select(folder, _SIZES, self._below(folder))
         for name, size in sorted(rows, key=lambda row: row[0].split("/")):
-            yield name, int(size)
+            if not _is_in_desktop_file(name):
+                yield name, int(size)
 
     def _notice_other_saver(self, tables: Sequence[str]) -> None:
         """Warn of another saver's tables: someone who only swapped the class expects their threads to go on."""
@@ -224,6 +226,12 @@ class TableStorage(Storage):
         if not folder:
             return {"start": "", "end": "\x7f"}
         return {"start": f"{check_name(folder, self.location)}/", "end": f"{folder}0"}
+
+
+def _is_in_desktop_file(name: str, depth: int | None = None) -> bool:
+    """Whether one of a name's first parts is from Finder or Explorer. Format 1's `move` copied some of those."""
+    parts = name.split("/")
+    return any(is_from_desktop(part, partial(bool, parts[i + 1 :])) for i, part in enumerate(parts[:depth]))
 
 
 def _is_log(name: str) -> bool:

@@ -117,7 +117,13 @@ def _model(
     extra_setting = cls.model_config.get("extra") if is_v2 else cls.__config__.extra
     allows_extra = extra_setting == "allow"
     if flat:
-        fields = _unflatten_fields(cls, declared, fields)
+        # Computed fields were stored among the others.
+        computed = getattr(cls, "model_computed_fields", ())
+        fields = {
+            name: _unflatten(declared[name].annotation, value) if name in declared else value
+            for name, value in fields.items()
+            if name not in computed
+        }
     extra = {name: fields[name] for name in fields if name not in declared} if allows_extra else {}
     known = {name: value for name, value in fields.items() if name not in extra}
 
@@ -183,18 +189,11 @@ def _rebuild_imported(tag: str, cls: Any, parts: dict[str, Any]) -> Any:
     return _rebuild(tag, cls, parts)
 
 
-def _unflatten_fields(cls: Any, declared: Mapping[str, Any], fields: dict[str, Any]) -> dict[str, Any]:
-    """An imported model's fields with their types, and without the computed ones that were stored among them."""
-    computed = getattr(cls, "model_computed_fields", ())
-    return {
-        name: _unflatten(declared[name].annotation, value) if name in declared else value
-        for name, value in fields.items()
-        if name not in computed
-    }
-
-
 def _unflatten(annotation: Any, value: Any) -> Any:
-    """A value as the type that its annotation names. Other savers store inner models as dicts, and tuples as lists."""
+    """A value as the type that its annotation names. Other savers store inner models as dicts, and tuples as lists.
+
+    It is one function, since each further frame in this recursion would lower the depth that can be read.
+    """
     origin = typing.get_origin(annotation) or annotation
     args = typing.get_args(annotation)
     if origin is typing.Annotated:
@@ -206,40 +205,31 @@ def _unflatten(annotation: Any, value: Any) -> Any:
         return value
     if issubclass(origin, BaseModel) and getattr(origin, "__pydantic_root_model__", False):
         return _model(origin, {"root": value}, flat=True)
-    if type(value) is dict:
-        return _unflatten_dict(origin, args, value)
+    if type(value) is dict and tag_for(origin) == "model":
+        return _model(origin, value, flat=True)
+    if type(value) is dict and (tag_for(origin) == "dataclass" or typing.is_typeddict(origin)):
+        hints = typing.get_type_hints(origin)
+        fields = {name: _unflatten(hints.get(name), item) for name, item in value.items()}
+        return fields if typing.is_typeddict(origin) else _rebuild("dataclass", origin, {"fields": fields})
+    if type(value) is dict and len(args) == 2:
+        return {key: _unflatten(args[1], item) for key, item in value.items()}
     if type(value) is list and origin is tuple:
-        return _unflatten_tuple(args, value)
+        return tuple(map(_unflatten, _item_hints(args, len(value)), value))
     if type(value) is list and tag_for(origin) == "namedtuple":
+        hints = typing.get_type_hints(origin)
         pairs = zip(origin._fields, value, strict=True)  # type: ignore[attr-defined]
-        return _rebuild("namedtuple", origin, {"fields": _unflatten_by_hints(origin, dict(pairs))})
+        fields = {name: _unflatten(hints.get(name), item) for name, item in pairs}
+        return _rebuild("namedtuple", origin, {"fields": fields})
     if type(value) in (list, deque) and len(args) == 1:
         return type(value)(_unflatten(args[0], item) for item in value)
     return value
 
 
-def _unflatten_dict(origin: type, args: tuple[Any, ...], value: dict[Any, Any]) -> Any:
-    if tag_for(origin) == "model":
-        return _model(origin, value, flat=True)
-    if typing.is_typeddict(origin):
-        return _unflatten_by_hints(origin, value)
-    if tag_for(origin) == "dataclass":
-        return _rebuild("dataclass", origin, {"fields": _unflatten_by_hints(origin, value)})
-    if len(args) == 2:
-        return {key: _unflatten(args[1], item) for key, item in value.items()}
-    return value
-
-
-def _unflatten_tuple(args: tuple[Any, ...], items: list[Any]) -> tuple[Any, ...]:
-    if len(args) == len(items) and ... not in args:
-        return tuple(map(_unflatten, args, items))
-    hint = args[0] if args else Any
-    return tuple(_unflatten(hint, item) for item in items)
-
-
-def _unflatten_by_hints(cls: type, fields: dict[str, Any]) -> dict[str, Any]:
-    hints = typing.get_type_hints(cls)
-    return {name: _unflatten(hints.get(name), item) for name, item in fields.items()}
+def _item_hints(args: tuple[Any, ...], length: int) -> tuple[Any, ...]:
+    """An annotation for each item of a tuple, from those of `tuple[A, B]` or `tuple[A, ...]`."""
+    if len(args) == length and ... not in args:
+        return args
+    return (args[0] if args else Any,) * length
 
 
 def _fits(annotation: Any, value: Any) -> bool:

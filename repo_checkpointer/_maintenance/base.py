@@ -50,7 +50,11 @@ class Inspection:
         self.track = track
         self.git = Git(store.storage)
         self.tags = TagChecker()
-        self.survey = FileSurvey(store.storage, lambda name: any(kind.owns(name) for kind in kinds))
+        self.survey = FileSurvey(
+            store.storage,
+            is_owned=lambda name: any(kind.owns(name) for kind in kinds),
+            is_recognised=lambda name: any(kind.recognises(store, name) for kind in kinds),
+        )
 
 
 class Kind(ABC):
@@ -59,6 +63,10 @@ class Kind(ABC):
     @abstractmethod
     def owns(self, name: str) -> bool:
         """Whether a file outside `.local/` is this kind's, by its full name. `verify` reports one that is nobody's."""
+
+    def recognises(self, store: Store, name: str) -> bool:
+        """Whether a file that nobody owns by its name is this kind's by its content."""
+        return False
 
     # For verify and repair.
 

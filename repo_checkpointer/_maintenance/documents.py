@@ -7,15 +7,15 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
-from .._core.errors import CorruptionError, MissingError, RepoCheckpointerError, UsageError
+from .._core.errors import CorruptionError, MissingError, RepoCheckpointerError, StorageError, UsageError, VersionError
 from .._core.json import Json, Record, copy_of, pretty
 from .._core.process import user_name
 from .._memory import catalog
 from .._memory.document import Document, own_version
-from .._memory.events import PATCH_ERRORS, apply_patch, new_event
+from .._memory.events import PATCH_ERRORS, EventLog, apply_patch, new_event
 from .._memory.location import DOCUMENTS, LOG_SUFFIX, SCHEMA_SUFFIX, SIDE_FOLDER, DocumentLocation, is_stored_name
 from .._memory.values import NO_DOCUMENT, digest_of
-from .._store.lines import CONFLICT_MARKERS
+from .._store.lines import CONFLICT_MARKERS, unseal
 from .._store.store import Store
 from .base import Inspection, Kind, Part
 from .conflicts import without_blanks
@@ -23,7 +23,6 @@ from .findings import Finding, fault
 
 # What a document's event log and its kept schemas have in the place of its `.json`.
 _COMPANION_SUFFIX = re.compile(rf"(?:{re.escape(LOG_SUFFIX)}|\.v[0-9]+{re.escape(SCHEMA_SUFFIX)})\Z")
-# It stands beside a document that is given by its path, which may lie in the store's folder.
 _SCHEMA_VERSION = re.compile(rb'"schema_version":([1-9][0-9]{0,8}),"base"')
 _MISFIT = object()
 
@@ -35,9 +34,21 @@ class DocumentKind(Kind):
     """
 
     def owns(self, name: str) -> bool:
+        # The side folder stands beside a document that is given by its path, which may lie in the store's folder.
         if name == catalog.LIST or f"/{SIDE_FOLDER}/" in f"/{name}":
             return True
         return _is_document(_COMPANION_SUFFIX.sub(".json", name))
+
+    def recognises(self, store: Store, name: str) -> bool:
+        """A document that a program keeps by its path, in the store's folder, has a document's log beside it."""
+        if name.startswith(f"{DOCUMENTS}/"):
+            return False
+        log = name if name.endswith(LOG_SUFFIX) else name.removesuffix(".json") + LOG_SUFFIX
+        try:
+            unseal(store.storage.first_line(log) or b"", EventLog.schema, log)
+        except (CorruptionError, StorageError, VersionError):
+            return False
+        return True
 
     def parts(self, inspection: Inspection) -> list[Part]:
         def check() -> Iterator[Finding]:

@@ -8,6 +8,7 @@ from functools import cached_property, partial
 from typing import Any
 
 from .._core.errors import ConflictError, MissingError, summary
+from .._core.text import safe
 from .._store.attachments import ARTIFACT_NAME
 from .._store.layout import ARTIFACTS, SECRETS, local
 from .._store.log import Log
@@ -17,6 +18,7 @@ from .base import Inspection, Kind, Part
 from .conflicts import Merged, from_markers, has_markers
 from .findings import Finding, has_fault, is_abandoned, replace_log
 from .log_check import REFUSALS, LogCheck, fold_copies, union
+from .survey import UNKNOWN_LOG_ADVICE
 
 # It takes whatever `safe_name` gives. A sync tool's conflicted copy has a dot, a space or a bracket more.
 _ANY_STEM = r"[A-Za-z0-9][A-Za-z0-9_~-]*"
@@ -56,6 +58,15 @@ class LogKind(Kind):
             name = f"{self.folder}/{child}"
             if self._log_name.fullmatch(name):
                 yield self.open_log(store, name)
+
+    def unknown_logs(self, store: Store) -> list[str]:
+        """The other logs in its folder and in that folder's twin, such as a sync tool's conflicted copies."""
+        return [
+            f"{place}/{child}"
+            for place in (self.folder, local(self.folder))
+            for child in store.storage.children(place)
+            if child.endswith(".jsonl") and not self.owns(f"{self.folder}/{child}")
+        ]
 
     def parts(self, inspection: Inspection) -> Iterator[Part]:
         folder = _FolderCheck(self, inspection)
@@ -107,6 +118,10 @@ class LogKind(Kind):
         merged.files.append(log.name)
 
     def check_sound(self, store: Store) -> None:
+        unknown = self.unknown_logs(store)
+        if unknown:
+            where = safe(store.storage.describe(unknown[0]))
+            raise ConflictError(f"{where} is no log that this release knows.", where=where, fix=UNKNOWN_LOG_ADVICE)
         for log in self.logs(store):
             log.read(lambda state: None, whole=True)
 
@@ -141,6 +156,10 @@ class _FolderCheck:
         survey, folder = self._inspection.survey, self._kind.folder
         links = survey.look_through(folder)
         yield from links
+        # The survey does not look into .local/.
+        if not links:
+            for name in self._kind.unknown_logs(self._inspection.store):
+                survey.add_unknown(name, folder)
         if not self._kind.log_class.value_fields:
             return
         if links or self._unread or survey.has_unknown_log(folder):

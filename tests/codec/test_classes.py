@@ -209,3 +209,18 @@ def test_a_stored_value_past_a_limit_has_an_error_of_its_own():
         decode(nested(5000))
     with pytest.raises(PastLimitError, match=r"file: values\.x\[\d+\] is past the limit of 16,777,216 items"):
         decode([[None] * ((32 << 20) + 1)])
+
+
+class Link(BaseModel):
+    next: "Link | None" = None
+
+
+def test_an_imported_model_can_be_read_as_deep_as_the_official_savers_store_it():
+    fields = {"next": None}
+    for _ in range(199):
+        fields = {"next": fields}
+    stored = {"$type": "model", "class": f"{__name__}:Link", "fields": fields, "flat": True}
+    link, depth = Codec(Vault(lambda _: ABSENT), Scanner(), Classes()).decode(stored, "file", ()), 0
+    while link is not None:
+        link, depth = link.next, depth + 1
+    assert depth == 200

@@ -106,7 +106,8 @@ def test_what_is_not_the_stores_business_is_passed_over(folder):
 def test_a_document_that_was_added_from_the_stores_folder_is_known(folder):
     say(folder, "one")
     StateManager(folder / "plan.json", "agent_state").update({"next_action": "go"})
-    assert named(folder, faults(folder)) == ["plan.events.jsonl"]
+    (folder / "plan.events.jsonl").unlink()
+    assert named(folder, findings(folder)) == ["plan.json"]
     assert cli(folder, "memory", "add", folder / "plan.json", "--schema", "agent_state").exit_code == 0
     assert findings(folder) == []
 
@@ -167,3 +168,42 @@ def test_what_finder_and_explorer_leave_is_ignored_in_every_folder(folder, tmp_p
 
     assert files_in(folder, local=False) == before
     assert files_in(tmp_path / "target").keys() <= files_in(tmp_path / "clean").keys()
+
+
+def test_a_document_that_a_program_keeps_in_the_stores_folder_is_known(folder):
+    say(folder, "hello")
+    StateManager(folder / "notes.json", {"type": "object"}).update({"cards": 1})
+    assert findings(folder) == []
+    (folder / "notes.events.jsonl").write_text("garbage\n")
+    assert named(folder, findings(folder)) == ["notes.events.jsonl", "notes.json"]
+
+
+def test_a_store_inside_a_store_is_passed_over(folder):
+    say(folder, "hello")
+    say(folder / "tenant", TOKEN)
+    assert findings(folder) == []
+
+
+@pytest.mark.parametrize("place", ["keys", ".local/keys"])
+def test_a_conflicted_copy_of_a_key_is_a_fault_and_stops_a_move(folder, tmp_path, place):
+    fill(folder)
+    name = f"{place}/{'a' * 32} (conflicted copy).jsonl"
+    write(folder, name)
+    assert named(folder, faults(folder)) == [name]
+    moved = cli(folder, "move", f"sqlite:///{tmp_path}/new.db")
+    assert moved.exit_code == 1 and name in moved.output
+
+
+@pytest.mark.skipif(os.name != "posix", reason="Others refuse the name.")
+@pytest.mark.parametrize("name", ["keys/at 10:30.txt", "keys/a\\b.txt", "keys/two\nlines.txt"])
+def test_a_file_with_an_odd_name_is_a_note_on_one_line(folder, name):
+    fill(folder)
+    (folder / name).touch()
+    [finding] = findings(folder)
+    assert (finding.kind, finding.is_fault, finding.message.count("\n")) == ("unknown", False, 0)
+
+
+def test_desktop_files_that_came_into_a_database_are_ignored_too(location):
+    fill(location)
+    write(location, "Thumbs.db", "threads/desktop.ini", "threads/t/Thumbs.db", "$RECYCLE.BIN/x")
+    assert findings(location) == []
