@@ -105,7 +105,7 @@ class Codec:
         if type(kind) is not str or type(data) is not bytes:
             raise CodecFault('is an opaque value without its "format" or "data"', RESTORE)
         if self.serde is None:
-            raise MissingFault(f"was stored by another serializer ({kind})", "Pass that one as RepoSaver(serde=...).")
+            raise MissingFault(f"was stored by another serializer ({kind})", "Pass that one as serde=.")
         registry.check_opaque(self.serde, kind)
         alias_moved_modules()
         try:

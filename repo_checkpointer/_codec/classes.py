@@ -93,10 +93,10 @@ class Classes:
         if cls is None:
             raise MissingFault(
                 f"is a {name}, and this program has not loaded that class",
-                f"Import {module} before reading, pass the class in RepoSaver(types=[...]), or migrate the value.",
+                f"Import {module} before reading, pass the class in types=[...], or migrate the value.",
             )
         if not self._allows(cls, module) and not self._allows(cls, stored_name.partition(":")[0]):
-            raise MissingFault(f"is a {name}, which is not on the allowlist", "Pass it in RepoSaver(types=[...]).")
+            raise MissingFault(f"is a {name}, which is not on the allowlist", "Pass it in types=[...].")
         return cls
 
     def _allows(self, cls: type, module: str) -> bool:

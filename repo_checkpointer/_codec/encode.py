@@ -259,7 +259,7 @@ class Encoder:
         if tag is None:
             raise CodecFault(
                 f"is a {cls.__module__}.{cls.__qualname__}, which cannot be stored",
-                "Use plain data, a dataclass or a pydantic model, or pass a serializer as RepoSaver(serde=...).",
+                "Use plain data, a dataclass or a pydantic model, or pass a serializer as serde=.",
             )
         parts = objects.parts_of(tag, value, lambda item: self._can_encode(item, depth + 1))
         return tag, {"class": remember(cls), **parts}

@@ -147,7 +147,7 @@ class GraphSite(TaskSite):
         super().__init__(task, policy, scope_of(task, barrier.unsaved, call_id))
         self.thread_id = barrier.thread_id
         saver = task.configurable[compat.CHECKPOINTER_KEY]
-        self.encoding = saver._ledger_encoding() if isinstance(saver, RepoSaver) else None
+        self.encoding = saver._ledger_encoding() if isinstance(saver, RepoSaver) else barrier.progress.encoding
         self._barrier = barrier
         self._store = store
 
@@ -164,7 +164,8 @@ class GraphSite(TaskSite):
             raise needs_key(self._policy.tool, 'durability="exit" saves nothing in time')
         root = progress_of(Namespace(self._store.storage.location, self._barrier.thread_id))
         if root:
-            root.call_logs.add(call.home)
+            # Held until this run ends, so that the log does not forget which placeholders of secrets it gave out.
+            root.notes[root.runs, call.home] = None
         return GraphIdentity(call, self, self.task, self._barrier, self._scope)
 
     def wait(self) -> None:

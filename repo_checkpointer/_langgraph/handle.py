@@ -15,7 +15,7 @@ from .._core.errors import UsageError
 from .._core.json import Json, Record, tag_of
 from .._core.migrations import Migrations
 from .._core.schema import SchemaFault
-from .._ledger.encoding import Serialization
+from .._ledger.encoding import Encoding, Serialization
 from .._store.attachments import Attachments
 from .._store.store import Store
 from .._threads.channels import is_state
@@ -49,9 +49,9 @@ class Settings:
     """What a saver was given. LangGraph makes shallow copies of a saver, and those share one of these."""
 
     store: Store
-    types: tuple[type, ...]
+    encoding: Encoding
+    """The options for values, without the serializer, in which a saver's copies differ."""
     state_schema: StateSchema | None
-    private: frozenset[str]
     migrations: Migrations
     standins: bool = False
     """Decode a user's classes to stand-ins, for copying threads without the program."""
@@ -60,8 +60,11 @@ class Settings:
     def codec(self, serde: SerializerProtocol, attachments: Attachments, cache: EncodeCache | None = None) -> Codec:
         """A codec for one folder's secrets."""
         serialization = serialization_of(serde)
-        classes = Classes(self.types, serialization.allowlist, standins=self.standins)
+        classes = Classes(self.encoding.types, serialization.allowlist, standins=self.standins)
         return Codec(attachments.vault, self.store.scanner, classes, cache, serialization.serde)
+
+    def encoding_with(self, serde: SerializerProtocol) -> Encoding:
+        return self.encoding._replace(serialization=serialization_of(serde))
 
     def kept_for(self, thread: Thread) -> _PerThread:
         return self._threads.get(thread) or self._threads.setdefault(thread, _PerThread())
@@ -72,6 +75,7 @@ class ThreadHandle:
 
     def __init__(self, settings: Settings, serde: SerializerProtocol, config: RunnableConfig) -> None:
         self.settings = settings
+        self._serde = serde
         self.configurable = config.get("configurable") or {}
         thread_id = self.configurable.get("thread_id")
         if thread_id is None:
@@ -91,6 +95,11 @@ class ThreadHandle:
         self.codec = codec[1]
         self.direct_writer = kept.direct
         self._upgrades: dict[int, Upgrade] = {}
+
+    @property
+    def encoding(self) -> Encoding:
+        """The options with which this saver stores values, for the guarded calls of its run."""
+        return self.settings.encoding_with(self._serde)
 
     def config_of(self, ns: str, checkpoint_id: str) -> RunnableConfig:
         """The config that names a checkpoint of this thread."""

@@ -56,7 +56,7 @@ def get_checkpoint(handle: ThreadHandle, loop: asyncio.AbstractEventLoop | None 
     """The checkpoint that a config names, or else the latest. A run starts here, on `loop` if it is async."""
     handle.direct_writer.refused.clear()
     found = handle.thread.read(lambda history: _gather(handle, history, _target(handle, history)))
-    run = open_namespace(handle.configurable, handle.namespace, loop)
+    run = open_namespace(handle.configurable, handle.namespace, handle.encoding, loop)
     if run:
         run.threads.add(handle.thread)
         if not handle.ns:
@@ -85,7 +85,7 @@ def list_checkpoints(
 ) -> Iterator[CheckpointTuple]:
     """A thread's matching checkpoints, newest first. No lock is held between two of them."""
     # Under time travel, a subgraph finds its checkpoint with list() instead of get_tuple().
-    run = open_namespace(handle.configurable, handle.namespace, loop) if handle.ns else None
+    run = open_namespace(handle.configurable, handle.namespace, handle.encoding, loop) if handle.ns else None
     for ns, checkpoint_id in matching_keys(handle, query):
         found = fetch_checkpoint(handle, ns, checkpoint_id)
         if found is None:

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary, WeakValueDictionary, ref
 
 from .._backends import ANY
+from .._ledger.encoding import Encoding
 from .._threads.channels import RETURN
 from .._threads.save import Writer
 from .compat import run_token
@@ -48,8 +49,8 @@ class NamespaceProgress:
         """The hand edit that the newest run here started from."""
         self.notes: dict[Hashable, Any] = {}
         """The ledger's counts of calls."""
-        self.call_logs: set[object] = set()
-        """Held at the root, so that a ledger does not forget which placeholders of secrets it gave these runs."""
+        self.encoding: Encoding | None = None
+        """The options of the saver that read here last. A wrapper around that saver does not show them."""
         self._joined: deque[tuple[int, ref[Run]]] = deque()
 
     def join(self, run: Run, loop: asyncio.AbstractEventLoop | None) -> None:
@@ -152,7 +153,7 @@ def progress_of(namespace: Namespace) -> NamespaceProgress | None:
 
 
 def open_namespace(
-    configurable: Mapping[str, Any], namespace: Namespace, loop: asyncio.AbstractEventLoop | None
+    configurable: Mapping[str, Any], namespace: Namespace, encoding: Encoding, loop: asyncio.AbstractEventLoop | None
 ) -> Run | None:
     """Note that a config's run reads a namespace. Returns that run, or `None` if the caller is no run.
 
@@ -167,4 +168,5 @@ def open_namespace(
             progress = run.namespaces[namespace] = _progress.setdefault(namespace, NamespaceProgress())
             with progress.changed:
                 progress.join(run, loop)
+                progress.encoding = encoding
     return run

@@ -52,7 +52,7 @@ def encode_checkpoint(
     transcripts: dict[str, TranscriptWrite] = {}
     # The checkpoint of an input does not have that input among its values yet.
     state: dict[str, Json] | None = {} if schema and source not in ("input", None) else None
-    private = set(settings.private)
+    private = set(settings.encoding.private)
     with _reporting_failure(handle):
         for channel, value in list(checkpoint["channel_values"].items()):
             path = ("values", channel)
@@ -102,7 +102,7 @@ def save_checkpoint(handle: ThreadHandle, encoded: EncodedCheckpoint) -> Runnabl
 
 def encode_writes(handle: ThreadHandle, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str) -> NewWrites:
     """Turn the arguments of `put_writes` into JSON that no node can change any more."""
-    private = set(handle.settings.private)
+    private = set(handle.settings.encoding.private)
     with _reporting_failure(handle):
         if not handle.checkpoint_id:
             cause = "put_writes needs a config that names a checkpoint_id."
@@ -158,7 +158,7 @@ def _reporting_failure(handle: ThreadHandle) -> Iterator[None]:
 
 def _encode_value(handle: ThreadHandle, channel: str, value: Any, path: Path, private: set[str]) -> Json:
     """Encode one value. Its channel is added to `private` if the user's serializer would hide a private part of it."""
-    names, codec = handle.settings.private, handle.codec
+    names, codec = handle.settings.encoding.private, handle.codec
     if names and codec.serde and is_state(channel) and channel not in private:
         try:
             if holds_key(codec.encode_clear(value, handle.where, path), names):
@@ -200,7 +200,7 @@ def _refuse(handle: ThreadHandle, writer: Writer, faults: list[SchemaFault]) -> 
     if handle.checkpoint_id:
         # The cause quotes a value, which a private channel must not put in git.
         stored_as_private = handle.thread.read(lambda history: bool(history.private_channels))
-        is_private = stored_as_private or handle.settings.private
+        is_private = stored_as_private or handle.settings.encoding.private
         error = handle.codec.encode("state_schema refused a value" if is_private else cause, handle.where, ("error",))
         channels = None if is_general else frozenset(str(fault.path[0]) for fault in faults)
         _append(handle, Refusal(checkpoint=handle.checkpoint_id, channels=channels, error=error), writer)

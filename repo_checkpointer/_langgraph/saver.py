@@ -40,7 +40,7 @@ from .._threads.history import History
 from .._threads.status import metadata_field
 from .._threads.thread import open_thread
 from .compat import text_version
-from .handle import Settings, ThreadHandle, serialization_of
+from .handle import Settings, ThreadHandle
 from .load import (
     Query,
     delta_history,
@@ -103,14 +103,13 @@ class RepoSaver(BaseCheckpointSaver[Any]):
         migrations: Migrations | None = None,
     ) -> None:
         super().__init__(serde=serde)
-        self._encoding = Encoding.from_options(types, private, secret_patterns)
-        store = Store(location, self._encoding.scanner)
+        encoding = Encoding.from_options(types, private, secret_patterns)
+        store = Store(location, encoding.scanner)
         self._store = store
         self._settings = Settings(
             store=store,
-            types=self._encoding.types,
+            encoding=encoding,
             state_schema=None if state_schema is None else StateSchema(state_schema, store.scanner),
-            private=self._encoding.private,
             migrations=check_migrations(migrations),
         )
         self.ledger = Ledger._of_saver(store, self._ledger_encoding)
@@ -354,7 +353,9 @@ class RepoSaver(BaseCheckpointSaver[Any]):
 
     def _ledger_encoding(self, run: Encoding | None = None) -> Encoding:
         """The options for a call's values. A graph runs with a copy of its saver that has the graph's own allowlist."""
-        return self._encoding._replace(serialization=run.serialization if run else serialization_of(self.serde))
+        if run is None:
+            return self._settings.encoding_with(self.serde)
+        return self._settings.encoding._replace(serialization=run.serialization)
 
 
 def _listed(names: Iterable[str]) -> Iterable[str]:

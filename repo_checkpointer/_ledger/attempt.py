@@ -118,10 +118,8 @@ class Attempt:
                 "The call stays in doubt.",
             )
         # The function may have called ledger.resolve() itself.
-        still_open = self._call_store.entries(ask.record.get("thread_id"), only_open=True)
-        if any(
-            (entry.record["id"], entry.record["event"]) == (ask.call.id, ask.record["event"]) for entry in still_open
-        ):
+        still_open = self._call_store.entries(ask.record.get("thread_id"), only_open=True, prefix=ask.call.id)
+        if any(entry.record["event"] == ask.record["event"] for entry in still_open):
             raise self._in_doubt_error(ask.record, is_own=ask.is_own)
 
     def _decide_locked(self) -> Decision:
@@ -164,9 +162,11 @@ class Attempt:
         assert call.key_id
         record = self._call_store.recover(call.call_logs, call.key_id)
         if record and not call.has_args_of(record):
+            before, given = quoted(call.home.whole(record)["args"]), quoted(self._fields["args"])
+            hint = " They differ in a class, a type or a secret, or further on." if before == given else ""
             raise ConflictError(
                 f"{self.tool} did not run: its business key {quoted(self._fields['business_key'])} was used with the "
-                f"arguments {quoted(call.home.whole(record)['args'])}, and now with {quoted(self._fields['args'])}.",
+                f"arguments {before}, and now with {given}.{hint}",
                 where=self.tool,
                 fix="Send the same arguments, or use a new key.",
             )

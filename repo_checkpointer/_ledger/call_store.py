@@ -74,22 +74,25 @@ class CallStore:
             return str(record["status"])
         return "running" if self.store.storage.is_locked(call_lock(record["id"])) else "in_doubt"
 
-    def entries(self, thread_id: str | None = None, *, only_open: bool = False) -> list[StoredCall]:
-        """A thread's calls, oldest first. Without one: all, also those whose thread is gone but whose key stays."""
+    def entries(self, thread_id: str | None = None, *, only_open: bool = False, prefix: str = "") -> list[StoredCall]:
+        """A thread's calls, oldest first. Without one: all, also those whose thread is gone but whose key stays.
+
+        With `prefix`, only those whose id starts so. No other key's log is read then.
+        """
         self.store.check()
         found: list[StoredCall] = []
         for name in self._thread_ids() if thread_id is None else [thread_id]:
-            found += self._entries(self.of_thread(name), only_open)
+            found += self._entries(self.of_thread(name), only_open, prefix)
         if thread_id is None:
             listed = {entry.record["id"] for entry in found}
             for call_id in self.key_ids():
-                if call_id not in listed:
-                    found += self._entries(self.of_key(call_id), only_open)
+                if call_id.startswith(prefix) and call_id not in listed:
+                    found += self._entries(self.of_key(call_id), only_open, prefix)
         return sorted(found, key=lambda entry: str(entry.record["started_at"]))
 
     def matching(self, prefix: str) -> list[StoredCall]:
         """The one call whose id starts so. It is listed once for each copy of its thread."""
-        found = [entry for entry in self.entries() if prefix and entry.record["id"].startswith(prefix)]
+        found = self.entries(prefix=prefix) if prefix else []
         ids = sorted({entry.record["id"] for entry in found})
         if len(ids) != 1:
             cause = f"{len(ids)} calls have an id that starts with" if ids else "No call has the id"
@@ -120,8 +123,8 @@ class CallStore:
                 fix=f"List the calls in doubt with: {self.store.command('calls', '--status', 'in_doubt')}",
             )
         # After a crash, a call with a business key may be in keys/ and not yet in its thread's log.
-        mine = (entry for entry in self.entries(settled[0].record.get("thread_id")) if entry.record["id"] == call_id)
-        return next(mine, None) or self.matching(call_id)[0]
+        mine = self.entries(settled[0].record.get("thread_id"), prefix=call_id)
+        return (mine or self.matching(call_id))[0]
 
     def settle(
         self,
@@ -232,10 +235,11 @@ class CallStore:
             record = newest
         return call_log, cast(AnyRecord, record), status
 
-    def _entries(self, call_log: CallLog, only_open: bool) -> list[StoredCall]:
+    def _entries(self, call_log: CallLog, only_open: bool, prefix: str) -> list[StoredCall]:
         """The calls that one log lists, each as it stands in the log that counts."""
         with call_log.reading(whole=not only_open):
-            records = list((call_log.state.open if only_open else call_log.state.calls).values())
+            calls = call_log.state.open if only_open else call_log.state.calls
+            records = [record for call_id, record in calls.items() if call_id.startswith(prefix)]
         entries = []
         for listed in records:
             home, record, status = self.standing(call_log, listed)

@@ -12,12 +12,13 @@ from weakref import WeakValueDictionary
 
 from .._backends import FileStorage
 from .._codec import Serializer
-from .._core.errors import DEFAULT_FOLDER, UsageError
+from .._core.errors import DEFAULT_FOLDER, MissingError, UsageError
+from .._core.json import tag_of
 from .._core.process import in_worker, running_loop, user_name
 from .._store.store import Store
 from .adapter import Adapter, adapters, adapters_for_new_guard
 from .call_site import RUNNING
-from .call_store import CallStore
+from .call_store import SHORT_ID, CallStore
 from .calls import Call, Outcome
 from .encoding import Encoding, Serialization
 from .guard import Guard
@@ -230,6 +231,7 @@ class Ledger:
         Raises:
             UsageError: The id names no call or several, or a call that did not happen is given a result.
             ConflictError: The call is not in doubt.
+            MissingError: The call was stored by a serializer that this ledger was not given.
 
         Example:
             try:
@@ -238,8 +240,20 @@ class Ledger:
                 receipt = bank.find("order-17")
                 ledger.resolve(error.call_id, happened=receipt is not None, result=receipt)
         """
+        if not isinstance(call_id, str):
+            cause = f"call_id is text, not a {type(call_id).__name__}."
+            raise UsageError(cause, where="call_id", fix="Pass call.id, or error.call_id.")
         verdict = Outcome(happened, result)
         encoding = self._encoding_in(None)
+        if result is not None and encoding.serialization.serde is None:
+            doubted = self._call_store.matching(call_id)[0]
+            # Its result must not be stored in clear beside arguments that are encrypted.
+            if tag_of(doubted.record["args"]) == "opaque":
+                raise MissingError(
+                    "it was stored by a serializer that this ledger lacks. Nothing was changed.",
+                    where=f"call {doubted.record['id'][:SHORT_ID]}",
+                    fix="Settle it through saver.ledger, or pass that serializer as serde=.",
+                )
         settled = self._call_store.resolve(
             call_id,
             happened=verdict.happened,

@@ -9,7 +9,7 @@ from typing import Any
 from uuid import UUID
 
 from .._core.errors import EncodingError, UsageError, reworded
-from .._core.json import ABSENT, TAG, Json, Record, brief, digest, dumps, dumps_sorted, tag_of
+from .._core.json import ABSENT, TAG, Json, Record, brief, digest, dumps, dumps_sorted, tag_of, walk
 from .._core.secrets import SECRET, Vault
 from .._core.tags import plain
 from .call_log import CallRecord, conceal, reveal
@@ -115,7 +115,19 @@ class PendingCall:
         if SECRET.encode() in dumps(json):
             cause = f"{tool} did not run: its business key holds a secret, and keys go into git."
             raise UsageError(cause, where=tool, fix="Use an id instead.")
+        # saver.ledger has always taken such keys, and their hashes are stored.
+        if not self.policy.needs_own_store and any(map(_is_of_main_script, walk(json))):
+            raise UsageError(
+                f"{tool} did not run: its business key holds an object of a class in the main script. That class has "
+                "another name in a worker process, where the call would count as new.",
+                where=tool,
+                fix="Build the key of text and numbers, such as an enum's .value.",
+            )
         return key_hash("business", tool, json)
+
+
+def _is_of_main_script(json: Json) -> bool:
+    return bool(tag_of(json)) and str(json.get("class")).startswith(("__main__:", "__mp_main__:"))
 
 
 def quoted(json: Json) -> str:

@@ -1,5 +1,6 @@
 """A standalone `Ledger` in a program that does use LangChain or LangGraph."""
 
+import enum
 import subprocess
 import sys
 import time
@@ -9,13 +10,14 @@ from typing import Annotated
 import pytest
 from langchain_core.messages import ToolMessage
 from langchain_core.tools import InjectedToolCallId, tool
+from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.prebuilt import ToolRuntime
 from langgraph.types import Command, interrupt
 
-from repo_checkpointer import Ledger, MissingError, RepoSaver, UsageError
+from repo_checkpointer import InDoubtError, Ledger, MissingError, RepoSaver, UsageError
 
 from ..support import ROOT, calls_then_answers, config, files_in, line_graph, records
 from .scenes import by_amount
@@ -313,3 +315,47 @@ def test_a_subgraph_that_saves_elsewhere_does_not_wait_for_a_run_with_its_thread
     next(running)
     assert line_graph(State, InMemorySaver(), ("inner", inner)).invoke({}, config())["results"] == ["receipt 1"]
     running.close()
+
+
+class Wrapper(BaseCheckpointSaver):
+    """Hides a saver, as LangGraph's server does."""
+
+    def __init__(self, inner):
+        super().__init__()
+        self.get_tuple, self.put, self.put_writes = inner.get_tuple, inner.put, inner.put_writes
+
+
+@pytest.mark.parametrize("options", [{"private": ["value"]}, {"serde": ENCRYPTING}, {"secret_patterns": [r"CARD\d+"]}])
+def test_a_wrapped_savers_options_keep_a_call_out_of_git(ledger, folder, options):
+    pay = ledger.once(lambda state: {"value": state["value"]}, name="pay")
+    line_graph(State, Wrapper(RepoSaver(folder, **options)), ("pay", pay)).invoke({"value": "CARD4242"}, config())
+    assert len(records(folder / "threads/t/pending_calls.jsonl")) == 2
+    assert not any(b"CARD4242" in data for data in files_in(folder, local=False).values())
+
+
+def test_it_refuses_to_settle_an_encrypted_call_in_clear(ledger, folder):
+    saver = RepoSaver(folder, serde=ENCRYPTING)
+    with pytest.raises(ZeroDivisionError):
+        line_graph(State, saver, ("pay", ledger.once(lambda state: 1 / 0, name="pay"))).invoke({"value": 1}, config())
+    [call] = saver.ledger.calls()
+    with pytest.raises(MissingError, match="Nothing was changed"):
+        ledger.resolve(call.id, happened=True, result="CARD4242")
+    assert saver.ledger.calls() == [call]
+
+
+def test_a_key_with_a_class_of_the_main_script_is_refused(ledger, effects):
+    kind = enum.Enum("Kind", ["REFUND"], module="__main__").REFUND
+    with pytest.raises(UsageError, match="main script"):
+        ledger.once(refund_function(effects, SYNC), key=lambda amount: (amount, kind))(5)
+    assert effects.all == []
+
+
+def test_a_doubt_is_asked_about_and_settled_though_another_keys_log_is_damaged(ledger, folder):
+    pay = ledger.once(lambda order: 1 / order, name="pay", key=lambda order: order, in_doubt=lambda call: None)
+    with pytest.raises(ZeroDivisionError):
+        pay(0)
+    (folder / f"keys/{'f' * 32}.jsonl").write_text("damaged\n")
+    with pytest.raises(InDoubtError) as doubt:
+        pay(0)
+    ledger.resolve(doubt.value.call_id, happened=True, result="paid")
+    assert pay(0) == "paid"

@@ -2,6 +2,7 @@
 
 import gc
 import shutil
+import weakref
 from collections import Counter
 
 import pytest
@@ -144,3 +145,14 @@ def test_a_retry_that_replays_many_calls_does_not_read_the_ledger_anew_for_each(
     assert graph.invoke(None, config())["results"] == ["paid 0"]
     lines_in_both_copies = 4 * CALLS
     assert counts["lines"] <= 2 * lines_in_both_copies
+
+
+def test_a_thread_that_is_never_idle_does_not_keep_the_savers_of_its_ended_runs(folder, effects):
+    place, levels, stores = Namespace(str(folder), "t"), [], weakref.WeakSet()
+    for turn in range(6):
+        with RepoSaver(folder) as saver:
+            stores.add(saver._store)
+            graph = batches(saver, effects, after=lambda: levels.append(progress_of(place)))
+            graph.invoke({"value": [turn, turn + 1]}, config(), durability="sync")
+        gc.collect()
+    assert len(set(levels)) == 1 and len(stores) <= 2
