@@ -147,7 +147,11 @@ class GraphSite(TaskSite):
         super().__init__(task, policy, scope_of(task, barrier.unsaved, call_id))
         self.thread_id = barrier.thread_id
         saver = task.configurable[compat.CHECKPOINTER_KEY]
-        self.encoding = saver._ledger_encoding() if isinstance(saver, RepoSaver) else barrier.progress.encoding
+        if isinstance(saver, RepoSaver):
+            self.encoding = saver._ledger_encoding()
+        elif not policy.needs_own_store:
+            # Behind a wrapper a saver's ledger keeps its own options, but a standalone one may have none.
+            self.encoding = barrier.progress.encoding
         self._barrier = barrier
         self._store = store
 

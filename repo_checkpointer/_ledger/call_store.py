@@ -108,12 +108,15 @@ class CallStore:
         result: Callable[[Attachments], Json],
         by: str,
         private: Collection[str] = (),
+        check: Callable[[StoredCall], None] = lambda call: None,
     ) -> StoredCall:
         """Settle a call in doubt, in every copy of its thread.
 
-        `result` encodes what the call returned, and `private` names the channels to keep out of git.
+        `result` encodes what the call returned, and `private` names the channels to keep out of git. `check` sees
+        the call first, and may refuse.
         """
         found = self.matching(prefix)
+        check(found[0])
         call_id = found[0].record["id"]
         settled = [entry for entry in found if self.settle(entry.record, happened, result, by, private)]
         if not settled:

@@ -8,11 +8,12 @@ from datetime import datetime
 from typing import Any, NamedTuple, cast
 
 from .._codec import Classes, Codec, Serializer
-from .._core.json import ABSENT, Json
+from .._core.errors import MissingError
+from .._core.json import ABSENT, Json, tag_of
 from .._core.secrets import Scanner, Vault
 from .._store.attachments import Attachments
 from .call_log import reveal
-from .call_store import StoredCall
+from .call_store import SHORT_ID, StoredCall
 from .calls import Call, Status
 
 
@@ -68,6 +69,16 @@ class Encoding(NamedTuple):
     def result_encoder(self, result: Any) -> Callable[[Attachments], Json]:
         """Encodes the result that a verdict gives, once it is known in which folder the call is."""
         return lambda attachments: self.codec(attachments.vault).encode(result, "The settled call", ("result",))
+
+    def check_has_serializer(self, stored: StoredCall) -> None:
+        """Refuse to add to a call that a serializer stored, if there is none here: its result would be in clear."""
+        args = reveal(stored.record, "args", stored.attachments.vault)
+        if self.serialization.serde is None and tag_of(args) == "opaque":
+            raise MissingError(
+                "it was stored by a serializer that this ledger lacks. Nothing was changed.",
+                where=f"call {stored.record['id'][:SHORT_ID]}",
+                fix="Settle it through saver.ledger, or pass that serializer as serde=.",
+            )
 
     def decode_call(self, stored: StoredCall) -> Call:
         """A stored call as programs see it. A private value that is not on this machine becomes a placeholder."""

@@ -12,13 +12,12 @@ from weakref import WeakValueDictionary
 
 from .._backends import FileStorage
 from .._codec import Serializer
-from .._core.errors import DEFAULT_FOLDER, MissingError, UsageError
-from .._core.json import tag_of
+from .._core.errors import DEFAULT_FOLDER, UsageError
 from .._core.process import in_worker, running_loop, user_name
 from .._store.store import Store
 from .adapter import Adapter, adapters, adapters_for_new_guard
 from .call_site import RUNNING
-from .call_store import SHORT_ID, CallStore
+from .call_store import CallStore
 from .calls import Call, Outcome
 from .encoding import Encoding, Serialization
 from .guard import Guard
@@ -245,21 +244,13 @@ class Ledger:
             raise UsageError(cause, where="call_id", fix="Pass call.id, or error.call_id.")
         verdict = Outcome(happened, result)
         encoding = self._encoding_in(None)
-        if result is not None and encoding.serialization.serde is None:
-            doubted = self._call_store.matching(call_id)[0]
-            # Its result must not be stored in clear beside arguments that are encrypted.
-            if tag_of(doubted.record["args"]) == "opaque":
-                raise MissingError(
-                    "it was stored by a serializer that this ledger lacks. Nothing was changed.",
-                    where=f"call {doubted.record['id'][:SHORT_ID]}",
-                    fix="Settle it through saver.ledger, or pass that serializer as serde=.",
-                )
         settled = self._call_store.resolve(
             call_id,
             happened=verdict.happened,
             result=encoding.result_encoder(verdict.result),
             by=by or user_name(),
             private=encoding.private,
+            check=encoding.check_has_serializer,
         )
         return encoding.decode_call(settled)
 

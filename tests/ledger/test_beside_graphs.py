@@ -333,8 +333,16 @@ def test_a_wrapped_savers_options_keep_a_call_out_of_git(ledger, folder, options
     assert not any(b"CARD4242" in data for data in files_in(folder, local=False).values())
 
 
-def test_it_refuses_to_settle_an_encrypted_call_in_clear(ledger, folder):
-    saver = RepoSaver(folder, serde=ENCRYPTING)
+def test_a_savers_ledger_keeps_its_own_serializer_behind_a_wrapper(folder):
+    pay = RepoSaver(folder, serde=ENCRYPTING).ledger.once(lambda: "CARD4242", name="pay")
+    line_graph(State, Wrapper(RepoSaver(folder)), ("pay", lambda state: pay() and None)).invoke({}, config())
+    assert len(records(folder / "threads/t/pending_calls.jsonl")) == 2
+    assert not any(b"CARD4242" in data for data in files_in(folder, local=False).values())
+
+
+@pytest.mark.parametrize("private", [[], ["value"]])
+def test_it_refuses_to_settle_an_encrypted_call_in_clear(ledger, folder, private):
+    saver = RepoSaver(folder, serde=ENCRYPTING, private=private)
     with pytest.raises(ZeroDivisionError):
         line_graph(State, saver, ("pay", ledger.once(lambda state: 1 / 0, name="pay"))).invoke({"value": 1}, config())
     [call] = saver.ledger.calls()
