@@ -12,7 +12,7 @@ from .._core.errors import ConflictError
 from .._core.json import Json, dumps
 from .._ledger.call_log import CallRecord, checkpoints_of, rank
 from .._ledger.call_site import CallIdentity, CallSite, NeedsUnlock
-from .._ledger.pending import PendingCall, quoted
+from .._ledger.pending import PendingCall, key_hash, quoted
 from .._threads.channels import START
 from .._threads.history import Checkpoint, History
 from .._threads.status import metadata_field
@@ -68,6 +68,13 @@ class GraphIdentity(CallIdentity):
             "Else make the decision in an earlier node or @task, or use a business key. To move this thread on, "
             f"{self._site.skip_advice()}. Any other update runs the node anew, and repeats its calls.",
         )
+
+    def start(self, before: CallRecord) -> CallRecord:
+        call_id = before.get("id") or key_hash(self._barrier.thread_id, self.keys[0])
+        return {"id": call_id, "keys": list(dict.fromkeys([*before.get("keys", ()), *self.keys])), "scope": self.scope}
+
+    def finish(self, stored: CallRecord) -> CallRecord:
+        return {"keys": stored["keys"]}
 
     def give_back(self) -> None:
         self._call_keys.give_back()

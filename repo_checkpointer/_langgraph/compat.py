@@ -95,12 +95,43 @@ def is_sent(config: Mapping[str, Any]) -> bool:
     return "__pregel_push" in (config.get("metadata") or {}).get("langgraph_path", ())
 
 
-def returned_tasks(configurable: Mapping[str, Any]) -> list[str]:
-    """The @tasks of the running step that have a result, saved or not."""
+def loop_of(configurable: Mapping[str, Any]) -> Any:
+    """The `PregelLoop` that runs a task."""
     call = configurable[_CALL_KEY]
     while not isinstance(call, partial):
         call = inspect.getclosurevars(call).nonlocals["call"]  # A node's timeout wraps it, and so do we.
-    writes = call.keywords["schedule_task"].__self__.checkpoint_pending_writes
+    return call.keywords["schedule_task"].__self__
+
+
+def starting_loop() -> Any:
+    """Inside `get_tuple` or `aget_tuple`: the `PregelLoop` that is starting, which alone knows its run's input.
+
+    `None` if the caller is no loop, or a wrapper has moved the call to another thread.
+    """
+    found = _locals_of_caller(("__enter__", "__aenter__"), "langgraph.pregel._loop")
+    return found.get("self") if found else None
+
+
+def updated_as() -> list[str] | None:
+    """Inside `put` or `aput`: the nodes that `update_state` was given as `as_node`. `None` if that cannot be seen."""
+    found = _locals_of_caller(("perform_superstep", "aperform_superstep"), "langgraph.pregel.main")
+    if not found or "updates" not in found:
+        return None
+    return [update[1] for update in found["updates"] if update[1] is not None]
+
+
+def _locals_of_caller(functions: tuple[str, ...], module: str) -> Mapping[str, Any] | None:
+    """The variables of one of LangGraph's functions, if that is the nearest of its loop's or graph's on the stack."""
+    frame = inspect.currentframe()
+    while frame and frame.f_globals.get("__name__") not in ("langgraph.pregel._loop", "langgraph.pregel.main"):
+        frame = frame.f_back
+    is_wanted = frame and frame.f_globals["__name__"] == module and frame.f_code.co_name in functions
+    return frame.f_locals if frame and is_wanted else None
+
+
+def returned_tasks(configurable: Mapping[str, Any]) -> list[str]:
+    """The @tasks of the running step that have a result, saved or not."""
+    writes = loop_of(configurable).checkpoint_pending_writes
     return [task_id for task_id, channel, _ in writes if channel == RETURN]
 
 

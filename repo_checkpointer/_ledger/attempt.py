@@ -15,7 +15,7 @@ from .call_log import OPEN_STATUSES, CallLog, CallRecord, reveal
 from .call_site import RUNNING, CallSite, NeedsUnlock, RunningCall
 from .call_store import SHORT_ID, HeldCall, StoredCall
 from .calls import Call, Outcome
-from .pending import PendingCall, key_hash, quoted
+from .pending import PendingCall, quoted
 
 _ASKED_UNANNOUNCED = "It called interrupt(). If it always asks before it acts, guard it with once(asks_first=True)."
 
@@ -73,9 +73,6 @@ class Attempt:
         if self.tool_call_id:
             self._fields["tool_call_id"] = call.encode(self.tool_call_id, "tool_call_id")
         self._identity = None if call.key_id else site.identify(call)
-        if self._identity:
-            self._fields["keys"] = self._identity.keys
-            self._fields["scope"] = self._identity.scope
 
         self._started: CallRecord = {}
         self._held: HeldCall | None = None
@@ -240,11 +237,12 @@ class Attempt:
 
     def _start(self, before: CallRecord) -> RunBody | Wait:
         """Take the call's lock, and make `started` durable. `before` is the line of any earlier attempt."""
-        fields = self._fields
-        call_id = before.get("id") or self._call.key_id or key_hash(fields["thread_id"], fields["keys"][0])
+        fields = self._fields | self.site.approval(self._call)
+        if self._identity:
+            fields |= self._identity.start(before)
+        call_id = self._call.key_id or fields["id"]
         started: CallRecord = {"kind": "call", "id": call_id, "tool": self.tool, "status": "started"}
         started |= fields
-        started["keys"] = list(dict.fromkeys([*before.get("keys", ()), *fields["keys"]]))
         started["started_at"] = now()
         started["attempt"] = before.get("attempt", 0) + 1
         if "event" in before:
@@ -313,7 +311,8 @@ class Attempt:
                 stored = call.home.get(started["id"]) or started
                 # If this attempt lost its lock and another began, only an effect is news.
                 if change["status"] == "done" or stored["attempt"] == started["attempt"]:
-                    call.record(started | {"keys": stored["keys"], "event": stored["event"]}, change)
+                    learned = self._identity.finish(stored) if self._identity else {}
+                    call.record(started | learned | {"event": stored["event"]}, change)
         finally:
             self._call_store.release(self._held)
 

@@ -34,6 +34,23 @@ class Consumed(TypedDict, total=False):
     answers: Json
 
 
+class Visit(TypedDict, total=False):
+    """One of the places around a call, in one attempt at it. It has either a `number` or a `through`."""
+
+    place: str
+    step: str
+    number: int
+    through: str
+    resumable: str
+
+
+class RunFacts(TypedDict):
+    """Where one of the graphs around a call stood: its step, and the user's last message."""
+
+    step: str
+    said: str
+
+
 class CallRecord(TypedDict, total=False):
     """A line of the ledger, or some of its fields. A line holds the whole state of a call after one event.
 
@@ -50,24 +67,35 @@ class CallRecord(TypedDict, total=False):
     at: str
     settled_by: str
     unclaimed: Literal[True]
+    prevented_by: str
 
     # The user's values.
     args: Json
     result: Json
     error: Json
     business_key: Json
+    approved_by: Json
     private: list[str]
 
     # What a retry finds it by.
     keys: list[str]
     args_hash: str
     scope: str
+    visits: list[Visit]
+    path: str
+    branch: str
+    runs: dict[str, RunFacts]
+    changed: dict[str, str]
+    receiver: dict[str, str]
+    receiver_counts: Literal[True]
+    see_thread: str
 
     # Its place.
     thread_id: str
     checkpoint: str
     ns: str
     parents: dict[str, str]
+    task: str
     tool_call_id: Json
     used: dict[str, Consumed]
 
@@ -159,7 +187,7 @@ class CallLog(Log[CallIndex]):
 
     schema = builtin_schema("call")
     time_fields = ("started_at", "at")
-    value_fields = ("args", "result", "error", "business_key")
+    value_fields = ("args", "result", "error", "business_key", "approved_by")
     has_twin = True
     cache_from_lines = 4 * _CALLS_IN_CACHE
     cache_every_lines = 1024
@@ -292,6 +320,7 @@ def _names(record: Record) -> list[str]:
     names = [record["id"], *record["keys"]]
     if "scope" in record:
         names.append(record["scope"])
+    names += (visit["place"] for visit in record.get("visits", ()))
     return names
 
 

@@ -20,11 +20,6 @@ from .pending import PendingCall
 class CallIdentity(Protocol):
     """Recognises a call that has no business key. The ledger itself has no rule for that."""
 
-    keys: list[str]
-    """The hashes to record the call under. The first, with the thread's id, makes a new call's id."""
-    scope: str
-    """A hash of the place, which the call is listed under too."""
-
     def find(self) -> CallRecord | None:
         """With the logs locked: the recorded call that this one repeats. It may raise `NeedsUnlock`."""
 
@@ -34,8 +29,17 @@ class CallIdentity(Protocol):
         After False the attempt waits and asks again. To stop it, raise.
         """
 
+    def start(self, before: CallRecord) -> CallRecord:
+        """With the logs locked: the call's `id`, and the facts that a retry will find it by.
+
+        `before` is what `find` gave, or empty.
+        """
+
+    def finish(self, stored: CallRecord) -> CallRecord:
+        """With the logs locked, after the body: those facts as they are now. `stored` is the call's newest line."""
+
     def give_back(self) -> None:
-        """The attempt raised, so the next call like it from the same place is a retry of it."""
+        """The attempt raised, so the next call like it from the same place and for the same receiver retries it."""
 
 
 class NeedsUnlock(Exception):
@@ -82,6 +86,9 @@ class CallSite(Protocol):
 
     def prepare_replay(self, call: PendingCall, record: CallRecord) -> Callable[[], None]:
         """For a call that is done: a step that takes from the run what the body took. The caller's thread runs it."""
+
+    def approval(self, call: PendingCall) -> CallRecord:
+        """Just before a call starts: the fields that say who let it. It may raise `NeedsUnlock`, to save the answer."""
 
     def running(self) -> AbstractContextManager[Callable[[Any], Any]]:
         """Around the body, to note what it takes from the run. Each argument goes through the function it gives."""
@@ -130,6 +137,9 @@ class PlainSite(CallSite):
 
     def prepare_replay(self, call: PendingCall, record: CallRecord) -> Callable[[], None]:
         return lambda: None
+
+    def approval(self, call: PendingCall) -> CallRecord:
+        return {}
 
     def running(self) -> AbstractContextManager[Callable[[Any], Any]]:
         return nullcontext(lambda argument: argument)

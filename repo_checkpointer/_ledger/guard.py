@@ -200,6 +200,7 @@ class _Parameters:
     """A function's signature. It sorts each call's arguments into the request and what is injected."""
 
     def __init__(self, function: Callable[..., Any], policy: Policy, hidden: Collection[str]) -> None:
+        self._function = function
         self._policy = policy
         self._signature = inspect.signature(function)
         self._hidden = set(hidden)
@@ -229,10 +230,16 @@ class _Parameters:
         bound.apply_defaults()
         given = bound.arguments
         given.update(given.pop(self._kwargs_name, ()))
-        visible = {name: value for name, value in given.items() if name not in self._hidden}
+        own = given
         for adapter in loaded:
-            visible = {name: value for name, value in visible.items() if not adapter.is_injected_value(value)}
-        return Arguments(visible, self._business_key(given), given.get(self._call_id_name))
+            own = {name: value for name, value in own.items() if not adapter.is_injected_value(value)}
+        return Arguments(
+            visible={name: value for name, value in own.items() if name not in self._hidden},
+            key=self._business_key(given),
+            tool_call_id=given.get(self._call_id_name),
+            hidden={name: value for name, value in own.items() if name in self._hidden and name != self._call_id_name},
+            function=self._function,
+        )
 
     def _business_key(self, given: dict[str, Any]) -> object:
         tool, key_function = self._policy.tool, self._policy.key

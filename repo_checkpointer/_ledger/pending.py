@@ -38,7 +38,7 @@ class PendingCall:
         self.encoding = encoding
         self.policy = policy
         self.tool_call_id = arguments.tool_call_id
-        self._arguments = arguments
+        self.arguments = arguments
         self._where = f"The call of {policy.tool}"
         self.key_id = None if policy.key is None else self._hash_business_key(arguments.key)
         self.call_logs = call_store.call_logs(thread_id, self.key_id)
@@ -53,12 +53,12 @@ class PendingCall:
         # A model's call and its answer are part of a conversation, even where nobody can say of which.
         if conversation is None and tool_call_id:
             conversation = "messages"
-        args = self.encode(self._arguments.visible, "args") if self._codec.serde else self.args
+        args = self.encode(self.arguments.visible, "args") if self._codec.serde else self.args
         private = self.encoding.private
         fields = conceal({}, {"args": args}, self.home.attachments.vault, private, all_of=conversation in private)
         fields["args_hash"] = self.args_hash
         if self.key_id:
-            fields["business_key"] = self.encode(self._arguments.key, "key")
+            fields["business_key"] = self.encode(self.arguments.key, "key")
             fields["keys"] = [self.key_id]
         return fields
 
@@ -95,7 +95,7 @@ class PendingCall:
 
     def _encode_args(self) -> Record:
         try:
-            args: Record = self._codec.encode_clear(self._arguments.visible, self._where, ("args",))
+            args: Record = self._codec.encode_clear(self.arguments.visible, self._where, ("args",))
         except EncodingError as error:
             advice = (
                 f"{self.policy.tool} did not run. If that argument is no part of the request, as a client is not, "

@@ -44,6 +44,10 @@ class Arguments(NamedTuple):
     """What the `key=` function made of them."""
     tool_call_id: str | None
     """The model's id for the call, if it was injected as an argument."""
+    hidden: dict[str, Any]
+    """By name, `self` and the arguments that are marked as injected."""
+    function: Callable[..., Any]
+    """What is called. It may be bound to an object, or to values."""
 
 
 def exception_types(retry_on: ExceptionTypes) -> tuple[type[BaseException], ...]:

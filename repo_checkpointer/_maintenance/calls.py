@@ -19,7 +19,7 @@ from .base import Inspection
 from .findings import ACCEPT_LOSS, Finding, Remedy, fault, note, replace_log
 from .log_check import SUM, SUM_KEY, LogCheck, LogCopy, RecordsByLine
 
-_ENCODED_FIELDS = ("args", "result", "error", "business_key", "tool_call_id")
+_ENCODED_FIELDS = ("args", "result", "error", "business_key", "approved_by", "tool_call_id")
 _LINE_START = re.compile(rb'(?=\{"kind":"call","id":")')
 _TRACE_OF_A_CALL = re.compile(rb'[0-9a-f]{16}|"(?:kind|tool|status|args|event)"')
 _HASH = re.compile(rb'"([0-9a-f]{32})"')
