@@ -12,7 +12,7 @@ import inspect
 import sys
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._threads.channels import RESUME, RETURN
 
@@ -112,12 +112,21 @@ def starting_loop() -> Any:
     return found.get("self") if found else None
 
 
-def updated_as() -> list[str] | None:
-    """Inside `put` or `aput`: the nodes that `update_state` was given as `as_node`. `None` if that cannot be seen."""
+class Update(NamedTuple):
+    """A call of `update_state`: the checkpoint that it changes, and the nodes that it was given as `as_node`."""
+
+    checkpoint_id: str | None
+    as_nodes: list[str]
+
+
+def update_in_progress() -> Update | None:
+    """Inside `put` or `aput`: the update that is being saved. `None` if there is none, or it cannot be seen."""
     found = _locals_of_caller(("perform_superstep", "aperform_superstep"), "langgraph.pregel.main")
-    if not found or "updates" not in found:
+    if not found or not {"updates", "saved"} <= found.keys():
         return None
-    return [update[1] for update in found["updates"] if update[1] is not None]
+    saved = found["saved"]
+    as_nodes = [update[1] for update in found["updates"] if update[1] is not None]
+    return Update(saved.checkpoint["id"] if saved else None, as_nodes)
 
 
 def _locals_of_caller(functions: tuple[str, ...], module: str) -> Mapping[str, Any] | None:

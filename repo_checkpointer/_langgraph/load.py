@@ -14,6 +14,7 @@ from langgraph.checkpoint.base import CheckpointMetadata, CheckpointTuple, Delta
 from .._codec.langchain import channel_types
 from .._core.errors import MissingError, SchemaError
 from .._core.json import Json, Record
+from .._threads.channels import LINEAGE
 from .._threads.history import Checkpoint, History, values_of
 from .._threads.lines import NewWrite
 from .._threads.records import CheckpointRecord, TranscriptPointer
@@ -22,6 +23,7 @@ from .compat import is_under_server, text_version
 from .edit_check import blame_logged_edit, check_edit
 from .handle import ThreadHandle
 from .metadata import as_dict, decode_metadata, matches
+from .nesting import note_start
 from .runs import open_namespace
 
 
@@ -52,13 +54,19 @@ class _Gathered(NamedTuple):
     """The digest of the hand edit that the values include."""
 
 
-def get_checkpoint(handle: ThreadHandle, loop: asyncio.AbstractEventLoop | None = None) -> CheckpointTuple | None:
-    """The checkpoint that a config names, or else the latest. A run starts here, on `loop` if it is async."""
+def get_checkpoint(
+    handle: ThreadHandle, graph_loop: Any, loop: asyncio.AbstractEventLoop | None = None
+) -> CheckpointTuple | None:
+    """The checkpoint that a config names, or else the latest.
+
+    A run starts here, on `loop` if it is async. `graph_loop` is then LangGraph's object for it, if that can be seen.
+    """
     handle.direct_writer.refused.clear()
     found = handle.thread.read(lambda history: _gather(handle, history, _target(handle, history)))
     run = open_namespace(handle.configurable, handle.namespace, handle.encoding, loop)
     if run:
         run.threads.add(handle.thread)
+        note_start(run, handle.namespace, found.graph if found else None, graph_loop)
         if not handle.ns:
             run.read_root(handle.namespace, found.record["id"] if found else None, found.edit if found else None)
     if found is None:
@@ -240,7 +248,8 @@ def _decode(handle: ThreadHandle, found: _Gathered) -> CheckpointTuple:
 def _decode_bookkeeping(handle: ThreadHandle, json: Record) -> dict[str, Any]:
     """The fields of a checkpoint that are LangGraph's own, with versions of the type that it will compare."""
     where = handle.where
-    graph = as_dict(handle.codec.decode(json, where, ("graph",)), where, "graph")
+    own = {key: value for key, value in json.items() if key != LINEAGE}
+    graph = as_dict(handle.codec.decode(own, where, ("graph",)), where, "graph")
     seen = as_dict(graph.get("versions_seen", {}), where, "versions_seen")
     for versions in (graph.get("channel_versions", {}), *seen.values()):
         as_dict(versions, where, "record of versions")

@@ -17,13 +17,16 @@ from .._codec.langchain import channel_types
 from .._core.errors import ConflictError, EncodingError, SchemaError, UsageError
 from .._core.json import Json, Path, now
 from .._core.schema import SchemaFault
-from .._threads.channels import is_state
+from .._threads.channels import SENDS, is_state
+from .._threads.lineage import Arrival, Branching
 from .._threads.lines import NewWrite, holds_key
 from .._threads.save import NewCheckpoint, NewRecord, NewWrites, Refusal, Writer
 from .._threads.transcripts import TranscriptConflict, TranscriptWrite, require_rule
+from .compat import update_in_progress
 from .edit_check import check_edit
 from .handle import ThreadHandle
 from .metadata import encode_metadata
+from .nesting import note_new_input
 from .runs import run_of
 from .triggers import triggers
 
@@ -47,7 +50,7 @@ def encode_checkpoint(
     """Turn the arguments of `put` into JSON that no node can change any more. Secrets become references here."""
     settings, codec, where = handle.settings, handle.codec, handle.where
     schema = None if handle.ns else settings.state_schema
-    source = metadata.get("source")
+    source, step = metadata.get("source"), metadata.get("step")
     values: dict[str, Json] = {}
     transcripts: dict[str, TranscriptWrite] = {}
     # The checkpoint of an input does not have that input among its values yet.
@@ -79,8 +82,36 @@ def encode_checkpoint(
             private=frozenset(private),
             transcripts=transcripts,
             schema=schema.kept if schema else None,
+            arrival=Arrival(
+                ns=handle.ns,
+                id=checkpoint["id"],
+                parent=handle.checkpoint_id,
+                source=source,
+                step=step if type(step) is int else 0,
+                next=next_nodes,
+                sends=sends,
+                payloads=values.get(SENDS),
+                branching=_branching(handle, source) if source in ("fork", "update") else None,
+            ),
         )
     return EncodedCheckpoint(record, state, is_done=source == "loop" and not next_nodes and not sends)
+
+
+def _branching(handle: ThreadHandle, source: str) -> Branching:
+    """Where a fork or an update comes from. A copy names its original nowhere but in `update_state`'s variables."""
+    update = update_in_progress()
+    is_time_travel = source == "fork" and run_of(handle.configurable) is not None and update is None
+    if update:
+        base = update.checkpoint_id
+    else:
+        base = handle.checkpoint_id if source == "update" or is_time_travel else None
+    return Branching(
+        base=base,
+        is_copy=source == "fork" and not is_time_travel,
+        is_update=source == "update",
+        as_nodes=update.as_nodes if update else None,
+        decode_opaque=partial(handle.codec.decode_opaque, where=handle.where),
+    )
 
 
 def save_checkpoint(handle: ThreadHandle, encoded: EncodedCheckpoint) -> RunnableConfig:
@@ -96,6 +127,8 @@ def save_checkpoint(handle: ThreadHandle, encoded: EncodedCheckpoint) -> Runnabl
         if writer.is_overtaken and not record.ns:
             raise _overtaken(handle, record)
     if run:
+        if record.arrival.source == "input":
+            note_new_input(run, handle.namespace)
         run.saved_checkpoint(handle.namespace, record.id)
     return handle.config_of(record.ns, record.id)
 

@@ -39,7 +39,7 @@ from .._threads.history import Checkpoint as Stored
 from .._threads.history import History
 from .._threads.status import metadata_field
 from .._threads.thread import open_thread
-from .compat import text_version
+from .compat import starting_loop, text_version
 from .handle import Settings, ThreadHandle
 from .load import (
     Query,
@@ -171,7 +171,7 @@ class RepoSaver(BaseCheckpointSaver[Any]):
             SchemaError: The hand edit is not valid.
             MissingError: A value needs a class, a serializer or a private channel that is not here.
         """
-        return get_checkpoint(self._handle(config))
+        return get_checkpoint(self._handle(config), starting_loop())
 
     def list(
         self,
@@ -268,7 +268,9 @@ class RepoSaver(BaseCheckpointSaver[Any]):
                 rewrite.delete_thread(thread)
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        return await in_worker(partial(get_checkpoint, self._handle(config), asyncio.get_running_loop()))
+        return await in_worker(
+            partial(get_checkpoint, self._handle(config), starting_loop(), asyncio.get_running_loop())
+        )
 
     async def alist(
         self,

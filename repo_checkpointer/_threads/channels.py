@@ -56,6 +56,8 @@ PUSH_PATH = "~__pregel_push, "
 
 DELTA_COUNTERS = "counters_since_delta_snapshot"
 """The key in a checkpoint's metadata under which each delta channel is named."""
+LINEAGE = "$lineage"
+"""Our own key in a checkpoint's bookkeeping: see lineage.py. LangGraph is not shown it."""
 OVERWRITE = "__overwrite__"
 """Marks a write that replaces a channel's value, and bypasses its reducer."""
 REMOVE_ALL = "__remove_all__"

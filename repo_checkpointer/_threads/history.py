@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cache
 from typing import NamedTuple, cast
 
 from .._core.errors import CorruptionError
 from .._core.json import ABSENT, Json, Record, tag_of
+from .._core.schema import Schema, builtin_schema
 from .._store.cache import Digests
 from .._store.log import NeedsFullLog
 from .changes import CHANGE_ERRORS, Source, apply_change
-from .channels import CONTROL_WRITES, DELTA_COUNTERS, is_state
+from .channels import CONTROL_WRITES, DELTA_COUNTERS, LINEAGE, is_state
 from .records import (
     CheckpointRecord,
     MergeRecord,
@@ -247,7 +249,7 @@ class History:
             for channel in change.get("remove", ()):
                 del line.values[channel]
             line.graph = apply_change(record.get("graph", {}), base_graph, _no_source)
-            _check_graph(line.graph)
+            _check_graph(line.graph, base_graph)
         except CHANGE_ERRORS as error:
             raise self._damage(line, f"its changes do not fit its base ({error!r})") from None
         for part, derived in (("set", False), ("change", True)):
@@ -363,7 +365,17 @@ def _order(checkpoint: Checkpoint) -> float:
     return checkpoint.order
 
 
-def _check_graph(graph: Record) -> None:
+def _check_graph(graph: Record, base: Record) -> None:
     for name in ("channel_versions", "versions_seen"):
         if type(graph.get(name, {})) is not dict:
             raise TypeError(f"{name} is not an object")
+    if LINEAGE in graph and graph[LINEAGE] is not base.get(LINEAGE, ABSENT):
+        for fault in _lineage_schema().faults(graph[LINEAGE]):
+            raise TypeError(fault.describe((LINEAGE,)))
+
+
+@cache
+def _lineage_schema() -> Schema:
+    """A line has only a change to the lineage, so the line's own schema cannot check it."""
+    definitions = builtin_schema("event").document["$defs"]
+    return Schema({"$ref": "#/$defs/lineage", "$defs": definitions})

@@ -16,8 +16,9 @@ from .._core.errors import ConflictError
 from .._core.json import Json, Record, now
 from .._core.process import user_name
 from .._core.schema import Schema
-from .channels import CONTROL_WRITES, ERROR, INTERRUPT, PULL_PATH, SENDS
+from .channels import CONTROL_WRITES, ERROR, INTERRUPT, LINEAGE, PULL_PATH, SENDS
 from .history import History
+from .lineage import Arrival, next_lineage
 from .lines import LineBuilder, NewWrite, PendingLine, base_for
 from .log import ThreadLog
 from .records import CheckpointRecord, EditRecord, MergeRecord, VoidRecord, WritesRecord
@@ -44,6 +45,7 @@ class NewCheckpoint:
     transcripts: Mapping[str, TranscriptWrite]
     schema: Schema | None
     """The user's schema, to be kept in the store for checking edits."""
+    arrival: Arrival
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -144,7 +146,9 @@ def _checkpoint_lines(new: NewCheckpoint, writer: Writer, log: ThreadLog, histor
         values = values | entries
     if new.schema:
         record["schema"] = log.store.keep_schema(new.schema)
-    line = LineBuilder(history, base_for(history, new.ns, new.parent), new.private).state(record, values, new.graph)
+    lineage = next_lineage(history, new.arrival)
+    graph = new.graph | {LINEAGE: lineage} if lineage else new.graph
+    line = LineBuilder(history, base_for(history, new.ns, new.parent), new.private).state(record, values, graph)
 
     is_late = not new.ns and (writer.is_overtaken or _unseen_edits(new.parent, writer, history))
     edited = history.latest() if is_late else None
