@@ -33,6 +33,7 @@ HOMES = {
     "draw": "_views.report:draw",
     "Namespace": "_langgraph.runs:Namespace",
     "progress_of": "_langgraph.runs:progress_of",
+    "CallStore": "_ledger.call_store:CallStore",
     "Scanner": "_core.secrets:Scanner",
     "Vault": "_core.secrets:Vault",
     "Disk": "_backends.disk:Disk",

@@ -31,7 +31,7 @@ def send_money(order: str, amount: int) -> None:
         payments.write(f"{order} {amount}\n")
 
 
-@saver.ledger.once
+@saver.ledger.once(on_cancel="finish")  # A client that disconnects must not leave a payment in doubt.
 @tool
 async def pay(order: str, amount: int) -> str:
     """Pay an order's refund."""

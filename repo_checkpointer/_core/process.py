@@ -81,8 +81,13 @@ async def in_worker_or_undo(work: Callable[[], T], undo: Callable[[T], object]) 
     except asyncio.CancelledError:
         # A thread cannot be cancelled, so the work may still succeed.
         def finish(done: Future[T]) -> None:
-            if not done.cancelled() and not done.exception():
+            if done.cancelled() or done.exception():
+                return
+            if running_loop():
                 submit(lambda: undo(done.result()))
+            else:
+                # This is the worker's thread. If the program is ending, the pool would take no more work.
+                undo(done.result())
 
         future.add_done_callback(finish)
         raise

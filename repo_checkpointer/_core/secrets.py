@@ -133,6 +133,9 @@ class Scanner:
                 where="secret_patterns",
                 fix="Mend it, or pass plain text through re.escape().",
             ) from None
+        except TypeError:
+            cause = "secret_patterns takes regular expressions, as text or compiled."
+            raise UsageError(cause, where="secret_patterns", fix="Leave it out if you have none.") from None
 
     def find(self, text: str) -> list[Found]:
         """The secrets in a text, in order, with overlapping matches joined."""

@@ -23,7 +23,7 @@ from langgraph.runtime import Runtime
 from langgraph.store.base import BaseStore
 
 from .._core.errors import UsageError
-from .._ledger.adapter import Adapter
+from .._ledger.adapter import Adapter, NamedTools
 from .._ledger.call_log import CallRecord, Consumed
 from .._ledger.call_site import RUNNING, CallIdentity, CallSite, PlainSite, needs_key
 from .._ledger.encoding import Serialization
@@ -31,7 +31,7 @@ from .._ledger.pending import PendingCall
 from .._ledger.policy import Policy
 from .._store.layout import LOG, thread_folder
 from .._store.store import Store
-from . import compat
+from . import compat, handoff
 from .barrier import Barrier, barrier_of
 from .call_keys import scope_of
 from .call_search import GraphIdentity
@@ -197,6 +197,20 @@ class LangGraphAdapter(Adapter):
         if compat.is_task_function(target):
             cause = "A @task returns before its work is done."
             raise UsageError(cause, where="@task", fix="Put @task above @ledger.once, not below it.")
+
+    def middleware(self, named: NamedTools) -> Any:
+        try:
+            from .middleware import LedgerMiddleware
+        except ImportError as error:
+            cause = f"ledger.middleware needs the package langchain, version 1 or later ({error})."
+            raise UsageError(cause, where="ledger.middleware", fix="Run: pip install -U langchain") from error
+        return LedgerMiddleware(named)
+
+    def result_in(self, error: BaseException) -> Any:
+        return handoff.command_in(error)
+
+    def error_for(self, result: Any) -> BaseException | None:
+        return handoff.raising(result)
 
     def is_injected_value(self, value: object) -> bool:
         return isinstance(value, (BaseStore, Runtime, ToolRuntime)) or compat.is_config(value)

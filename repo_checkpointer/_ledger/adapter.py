@@ -9,7 +9,7 @@ import pkgutil
 import sys
 from collections.abc import Callable, Collection
 from functools import cache
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 from .._store.store import Store
 from . import ADAPTERS
@@ -30,6 +30,16 @@ class GuardFunction(Protocol):
     def __call__(
         self, function: Callable[..., Any], *, hidden: Collection[str], reshape: Callable[[Any], Any] | None
     ) -> Callable[..., Any]: ...
+
+
+class NamedTools(NamedTuple):
+    """The tools that a middleware guards."""
+
+    names: frozenset[str]
+    required: frozenset[str]
+    """Those of the names that must be some agent's tool, since they may be typos."""
+    guard: Callable[[Any], Any]
+    """Makes a guarded copy of such a tool."""
 
 
 class Adapter:
@@ -68,6 +78,10 @@ class Adapter:
         """Whether a parameter with this annotation gets the model's id for the call."""
         return False
 
+    def middleware(self, named: NamedTools) -> Any:
+        """What makes one of the framework's agents use the guarded copies of some tools."""
+        return None
+
     # At each call.
 
     def is_injected_value(self, value: object) -> bool:
@@ -81,6 +95,14 @@ class Adapter:
     def readdress(self, result: Any, old_id: str | None, new_id: str) -> None:
         """Make a replayed result, in place, answer the model's current call. `old_id` is `None` if it is unknown."""
 
+    def result_in(self, error: BaseException) -> Any:
+        """The result that a body's exception carries, if that is the framework's way to pass one on and no failure."""
+        return None
+
+    def error_for(self, result: Any) -> BaseException | None:
+        """For a replay: the exception that carries what `result_in` gave."""
+        return None
+
 
 def adapters() -> list[Adapter]:
     """The adapters of the frameworks that the program has imported so far. It imports no other."""
@@ -92,6 +114,11 @@ def adapters_for_new_guard() -> list[Adapter]:
     global _has_guards
     _has_guards = True
     return adapters()
+
+
+def all_adapters() -> list[Adapter]:
+    """Every adapter, for a feature that is of no use without a framework. This imports them."""
+    return [_load(home) for home in ADAPTERS.values()]
 
 
 def catch_up() -> None:

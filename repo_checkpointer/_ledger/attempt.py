@@ -11,7 +11,8 @@ from .._core.json import ABSENT, Record, now
 from .._core.process import running_loop
 from .._store.layout import SECRETS, local
 from .._store.lease import check_lease
-from .call_log import OPEN_STATUSES, CallLog, CallRecord, reveal
+from . import prevention
+from .call_log import NOT_HAPPENED, OPEN_STATUSES, CallLog, CallRecord, reveal
 from .call_site import RUNNING, CallSite, NeedsUnlock, RunningCall
 from .call_store import SHORT_ID, HeldCall, StoredCall
 from .calls import Call, Outcome
@@ -32,6 +33,8 @@ class Replay(NamedTuple):
     """The model's id for the call that made the result."""
     consume: Callable[[], None]
     """Takes from the run what the body took."""
+    was_raised: bool
+    """Whether the body passed its result on in an exception."""
 
 
 class Wait:
@@ -46,6 +49,8 @@ class Ask(NamedTuple):
     record: CallRecord
     is_own: bool
     """Whether the attempt is a retry of that call, and not just blocked by it."""
+    may_quote: bool
+    """Whether an error may show that call's values."""
 
 
 Decision: TypeAlias = RunBody | Replay | Wait | Ask
@@ -117,7 +122,7 @@ class Attempt:
         # The function may have called ledger.resolve() itself.
         still_open = self._call_store.entries(ask.record.get("thread_id"), only_open=True, prefix=ask.call.id)
         if any(entry.record["event"] == ask.record["event"] for entry in still_open):
-            raise self._in_doubt_error(ask.record, is_own=ask.is_own)
+            raise self._in_doubt_error(ask.record, is_own=ask.is_own, may_quote=ask.may_quote)
 
     def _decide_locked(self) -> Decision:
         self._check_thread()
@@ -158,16 +163,49 @@ class Attempt:
         call = self._call
         assert call.key_id
         record = self._call_store.recover(call.call_logs, call.key_id)
-        if record and not call.has_args_of(record):
-            before, given = quoted(call.home.whole(record)["args"]), quoted(self._fields["args"])
-            hint = " They differ in a class, a type or a secret, or further on." if before == given else ""
-            raise ConflictError(
-                f"{self.tool} did not run: its business key {quoted(self._fields['business_key'])} was used with the "
-                f"arguments {before}, and now with {given}.{hint}",
-                where=self.tool,
-                fix="Send the same arguments, or use a new key.",
-            )
+        if not record:
+            return None
+        if record["status"] in NOT_HAPPENED:
+            # The key is free. What the body took from its run for other arguments is no part of this call.
+            if record["args_hash"] != call.args_hash:
+                record = record.copy()
+                record.pop("used", None)
+        elif not call.has_args_of(record):
+            raise self._key_conflict(record)
         return record
+
+    def _key_conflict(self, record: CallRecord) -> ConflictError:
+        given = quoted(self._fields["args"])
+        fix = ["Send the same arguments, or use a new key."]
+        if self._may_quote(record):
+            before = quoted(self._call.home.whole(record)["args"])
+            hint = " They differ in a class, a type or a secret, or further on." if before == given else ""
+            used = f"with the arguments {before}, and now with {given}.{hint}"
+        else:
+            used = f"outside this thread, with other arguments than {given}."
+            fix.append(self._where_to_look(record))
+        if self._call_store.status(record) == "in_doubt":
+            fix.append(f"That call is in doubt. This frees its key: {self._resolve_command(record)} --did-not-happen")
+            fix.append(prevention.advice(record))
+        return ConflictError(
+            f"{self.tool} did not run: its business key {quoted(self._fields['business_key'])} was used {used}",
+            where=self.tool,
+            fix="\n".join(fix),
+        )
+
+    def _may_quote(self, record: CallRecord) -> bool:
+        """With the logs locked: whether an error may show a call's values. It is saved in the caller's thread."""
+        if self.site.thread_id is None or "business_key" not in record:
+            return True
+        # Not by the thread's id, which may have been deleted and then given to someone else.
+        listed = self._call.call_logs[-1].get(record["id"])
+        return listed is not None and listed["started_at"] == record["started_at"]
+
+    def _where_to_look(self, record: CallRecord) -> str:
+        return f"See the call {record['id'][:SHORT_ID]} with: {self._call_store.store.command('calls')}"
+
+    def _resolve_command(self, record: CallRecord) -> str:
+        return command("--store", self._call_store.store.storage.location, "resolve", record["id"][:SHORT_ID])
 
     def _replay(self, record: CallRecord) -> Replay:
         call = self._call
@@ -186,6 +224,7 @@ class Attempt:
             result=call.decode(result, "result"),
             tool_call_id=call.decode(record.get("tool_call_id"), "tool_call_id"),
             consume=self.site.prepare_replay(call, record),
+            was_raised="raised" in record,
         )
 
     def _check_may_wait_for(self, running: CallRecord) -> None:
@@ -208,14 +247,18 @@ class Attempt:
         """Raises `InDoubtError` if there is no function to ask."""
         record = home.whole(doubted)
         function = self._call.policy.in_doubt
+        may_quote = self._may_quote(record)
         if isinstance(function, str):
-            raise self._in_doubt_error(record, is_own=is_own)
+            raise self._in_doubt_error(record, is_own=is_own, may_quote=may_quote)
         call = self._call.encoding.decode_call(StoredCall(cast(Record, record), "in_doubt", home.attachments))
-        return Ask(function, call, record, is_own)
+        return Ask(function, call, record, is_own, may_quote)
 
-    def _in_doubt_error(self, record: CallRecord, *, is_own: bool) -> InDoubtError:
-        ending = f"ended with {quoted(record['error'])}" if "error" in record else "its outcome was never recorded"
-        resolve = command("--store", self._call_store.store.storage.location, "resolve", record["id"][:SHORT_ID])
+    def _in_doubt_error(self, record: CallRecord, *, is_own: bool, may_quote: bool) -> InDoubtError:
+        what = f"{record['tool']}({quoted(record['args'])})" if may_quote else f"{record['tool']}, outside this thread,"
+        ending = "its outcome was never recorded"
+        if "error" in record:
+            ending = f"ended with {quoted(record['error']) if may_quote else 'an error'}"
+        resolve = self._resolve_command(record)
         fix = [
             "Find out, settle it with one of these, and resume:",
             f"  {resolve} --happened [--result JSON]",
@@ -227,9 +270,11 @@ class Attempt:
                 "resume whatever the verdict. If it only retries the first, and that happened, take it out before: "
                 f"{self.site.skip_advice()}."
             )
+        if not may_quote:
+            fix.append(self._where_to_look(record))
+        fix.append(prevention.advice(record))
         return InDoubtError(
-            f"{record['tool']}({quoted(record['args'])}) started at {record['started_at']} and {ending}, so "
-            "nobody knows whether it happened.",
+            f"{what} started at {record['started_at']} and {ending}, so nobody knows whether it happened.",
             record["id"],
             where=record["tool"],
             fix="\n".join(fix),
@@ -284,17 +329,22 @@ class Attempt:
         policy = self._call.policy
         change: CallRecord
         if not self.site.is_pause(error):
-            change = {"status": "failed" if isinstance(error, policy.retry_on) else "in_doubt"}
-            change["error"] = self._call.encode(repr(error), "error")
+            if policy.proves_nothing_happened(error):
+                change = {"status": "failed", "error": self._call.encode(repr(error), "error")}
+            else:
+                change = self._doubt(repr(error), prevention.option_against(error, policy))
         elif policy.asks_first:
             change = {"status": "suspended"}
         else:
-            change = {"status": "in_doubt", "error": self._call.encode(_ASKED_UNANNOUNCED, "error")}
+            change = self._doubt(_ASKED_UNANNOUNCED, prevention.ASKS_FIRST)
         return change | self.site.consumed(self._call, self._started)
 
     def unstorable(self, failure: BaseException) -> CallRecord:
         """The body ran, but `returned` or `raised` failed."""
-        return {"status": "in_doubt", "error": self._call.encode(repr(failure), "error")}
+        return self._doubt(repr(failure), prevention.STORABLE_RESULT)
+
+    def _doubt(self, error: str, prevented_by: str) -> CallRecord:
+        return {"status": "in_doubt", "error": self._call.encode(error, "error"), "prevented_by": prevented_by}
 
     def finish(self, change: CallRecord) -> None:
         """Record the outcome, and free the call. It needs no lease: what happened is true whoever has the thread."""
@@ -302,7 +352,7 @@ class Attempt:
         call, started = self._call, self._started
         # That this attempt did nothing says nothing about the one before it.
         if self._was_in_doubt and change["status"] != "done":
-            change = change | {"status": "in_doubt"}
+            change = change | {"status": "in_doubt", "prevented_by": change.get("prevented_by", prevention.IN_DOUBT)}
         try:
             # Nor does it need the store to be in order: a checkout during the call may have taken that away.
             with self._call_store.locked(call.call_logs, prepare=False):

@@ -20,6 +20,7 @@ from .._store.log import TRACKED, TWIN, Log, NeedsFullLog, Position, thread_conf
 from .._store.store import Store
 
 OPEN_STATUSES = ("started", "in_doubt")
+NOT_HAPPENED = ("failed", "suspended")
 _STORAGE_FIELDS = ("artifacts", "secrets", "sum")
 _CONCEALABLE_FIELDS: Final = ("args", "result", "error")
 _CALLS_IN_CACHE = 32
@@ -68,6 +69,7 @@ class CallRecord(TypedDict, total=False):
     settled_by: str
     unclaimed: Literal[True]
     prevented_by: str
+    raised: Literal[True]
 
     # The user's values.
     args: Json

@@ -17,7 +17,7 @@ from .._core.json import Json, Record, now
 from .._store.attachments import Attachments
 from .._store.layout import KEYS, LEDGER, THREADS, local
 from .._store.store import InMemory, Store
-from .call_log import OPEN_STATUSES, AnyRecord, CallLog, CallRecord, conceal
+from .call_log import NOT_HAPPENED, OPEN_STATUSES, AnyRecord, CallLog, CallRecord, conceal
 
 KEY_ID = "[0-9a-f]{32}"
 """The pattern of the id that names a file in `keys/`."""
@@ -84,10 +84,12 @@ class CallStore:
         for name in self._thread_ids() if thread_id is None else [thread_id]:
             found += self._entries(self.of_thread(name), only_open, prefix)
         if thread_id is None:
-            listed = {entry.record["id"] for entry in found}
+            listed = {entry.record["id"] for entry in found if entry.status not in NOT_HAPPENED}
+            requests = {(entry.record["id"], entry.record["args_hash"]) for entry in found}
             for call_id in self.key_ids():
                 if call_id.startswith(prefix) and call_id not in listed:
-                    found += self._entries(self.of_key(call_id), only_open, prefix)
+                    of_key = self._entries(self.of_key(call_id), only_open, prefix)
+                    found += [entry for entry in of_key if (call_id, entry.record["args_hash"]) not in requests]
         return sorted(found, key=lambda entry: str(entry.record["started_at"]))
 
     def matching(self, prefix: str) -> list[StoredCall]:
@@ -98,7 +100,8 @@ class CallStore:
             cause = f"{len(ids)} calls have an id that starts with" if ids else "No call has the id"
             fix = f"List them with: {self.store.command('calls')}"
             raise UsageError(f"{cause} {prefix!r}.", where=repr(prefix), fix=fix)
-        return found
+        # The newest first: a thread may still list an earlier use of the key, which did not happen.
+        return sorted(found, key=lambda entry: str(entry.record["started_at"]), reverse=True)
 
     def resolve(
         self,
@@ -127,7 +130,7 @@ class CallStore:
             )
         # After a crash, a call with a business key may be in keys/ and not yet in its thread's log.
         mine = self.entries(settled[0].record.get("thread_id"), prefix=call_id)
-        return (mine or self.matching(call_id))[0]
+        return mine[-1] if mine else self.matching(call_id)[0]
 
     def settle(
         self,
@@ -196,6 +199,8 @@ class CallStore:
         """Inside `locked`: make `before`, with `change` applied, a call's next line in each of its logs."""
         home = call_logs[0]
         fields = conceal(before, change, home.attachments.vault, private)
+        if fields["status"] != "in_doubt":
+            fields.pop("prevented_by", None)
         fields["at"] = change.get("at") or now()
         fields["event"] = before.get("event", 0) + 1
         # The thread hears of a start first and of an end last, so that it lists each call that a kill leaves in doubt.
@@ -226,6 +231,8 @@ class CallStore:
             home = self.of_key(record["id"])
             with home.reading():
                 found = home.get(record["id"])
+            if found and _has_lost_its_key(record, found):
+                return call_log, listed, record["status"] if record["status"] in NOT_HAPPENED else "failed"
             if found:
                 call_log = home
                 record = found
@@ -246,7 +253,7 @@ class CallStore:
         entries = []
         for listed in records:
             home, record, status = self.standing(call_log, listed)
-            if not only_open or record["status"] in OPEN_STATUSES:
+            if not only_open or status in ("running", "in_doubt"):
                 owner = {} if call_log.thread_id is None else {"thread_id": call_log.thread_id}
                 entries.append(StoredCall(home.whole(record) | owner, status, home.attachments))
         return entries
@@ -272,6 +279,14 @@ class CallStore:
         if self.store.storage.stamp(log.name):  # Its thread may have been deleted.
             with log.locked(prepare=False):
                 log.write_cache()
+
+
+def _has_lost_its_key(listed: CallRecord, newest: CallRecord) -> bool:
+    """Whether a thread's call did not happen, and another has since taken its business key for other arguments."""
+    if listed["args_hash"] == newest["args_hash"] or listed["status"] == "done":
+        return False
+    # A verdict does not reach every copy of a thread, so one may still list the call as open.
+    return listed["status"] in NOT_HAPPENED or listed["attempt"] < newest["attempt"]
 
 
 def call_lock(call_id: str) -> str:

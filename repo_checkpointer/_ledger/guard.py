@@ -7,19 +7,20 @@ import functools
 import inspect
 import time
 import typing
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._core.errors import RepoCheckpointerError, UsageError
 from .._core.process import in_worker, in_worker_or_undo, pauses, running_loop, submit
-from .adapter import Adapter, adapters, current_site
+from .adapter import Adapter, adapters, all_adapters, current_site
 from .attempt import Ask, Attempt, Replay, RunBody
 from .call_log import CallRecord
 from .call_store import CallStore
 from .encoding import Encoding
 from .pending import PendingCall
-from .policy import Arguments, Policy
+from .policy import Arguments, Policy, is_async
+from .shelter import run_to_end
 
 _GUARDED = "__repo_checkpointer_guarded__"
 _FIRST_PAUSE = 0.002
@@ -56,32 +57,29 @@ class Guard:
             with self._attempt(parameters, args, kwargs) as attempt:
                 decision = _decide(attempt)
                 if isinstance(decision, Replay):
-                    return _replayed(attempt, decision, reshape)
-                ending = _Ending(attempt)
-                with ending, attempt.running() as pass_on:
-                    ending.result = _invoke(function, args, kwargs, pass_on)
-                    _check_is_over(tool, ending.result)
-                ending.record()
-                return ending.outcome()
+                    result = _replayed(attempt, decision, reshape)
+                else:
+                    result = _run(attempt, functools.partial(_invoke, function, args, kwargs))
+            return _delivered(result)
 
         @functools.wraps(function)
         async def guarded_async(*args: Any, **kwargs: Any) -> Any:
             with self._attempt(parameters, args, kwargs) as attempt:
                 decision = await _decide_async(attempt)
                 if isinstance(decision, Replay):
-                    return _replayed(attempt, decision, reshape)
-                ending = _Ending(attempt)
-                with ending, attempt.running() as pass_on:
-                    ending.result = await _invoke(function, args, kwargs, pass_on)
-                # Shielded, so that a cancellation now does not turn a known result into a doubt.
-                await asyncio.shield(in_worker(ending.record))
-                return ending.outcome()
+                    result = _replayed(attempt, decision, reshape)
+                else:
+                    result = await _run_async(attempt, functools.partial(_invoke, function, args, kwargs), self.policy)
+            return _delivered(result)
 
-        is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
-        wrapper = guarded_async if is_async else guarded
+        wrapper = guarded_async if is_async(function) else guarded
         # Not just True: a decorator above the guard copies this attribute, and may itself be guarded.
         setattr(wrapper, _GUARDED, wrapper)
         return wrapper
+
+    def wrap_unless_guarded(self, function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+        """As `wrap`, but a function that has a guard keeps that one, with its options."""
+        return function if is_guarded(function) else self.wrap(function, **options)
 
     def _attempt(self, parameters: _Parameters, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Attempt:
         loaded = adapters()
@@ -89,6 +87,11 @@ class Guard:
         site = current_site(loaded, self.policy, self.call_store.store)
         call = PendingCall(self.call_store, self.encoding_in(site.encoding), self.policy, arguments, site.thread_id)
         return Attempt(call, site)
+
+
+def is_guarded(function: object) -> bool:
+    """Whether this is a guarded function, or a decorator's wrapper around one."""
+    return hasattr(function, _GUARDED)
 
 
 def _decide(attempt: Attempt) -> RunBody | Replay:
@@ -124,12 +127,58 @@ async def _decide_async(attempt: Attempt) -> RunBody | Replay:
             await asyncio.sleep(next(back_off))
 
 
+def _run(attempt: Attempt, body: Callable[[Any], Any]) -> Any:
+    """Run the body, and record how it ended. Returns its result."""
+    ending = _Ending(attempt)
+    with ending, attempt.running() as pass_on:
+        ending.result = body(pass_on)
+        _check_is_over(attempt.tool, ending.result)
+    ending.record()
+    return ending.outcome()
+
+
+async def _run_async(attempt: Attempt, body: Callable[[Any], Any], policy: Policy) -> Any:
+    """As `_run`, with all I/O off the event loop."""
+    ending = _Ending(attempt)
+
+    async def run() -> None:
+        with ending, attempt.running() as pass_on:
+            ending.result = await body(pass_on)
+        # Shielded, so that a cancellation now does not turn a known result into a doubt.
+        await asyncio.shield(in_worker(ending.record))
+
+    if policy.on_cancel == "finish":
+        await run_to_end(run, lambda: asyncio.shield(in_worker(attempt.abandon)), policy.timeout)
+    else:
+        await run()
+    return ending.outcome()
+
+
+class _Carried(NamedTuple):
+    """A result that travels as an exception. It is raised once the attempt is over, which did not fail."""
+
+    error: BaseException
+
+
+def _delivered(result: Any) -> Any:
+    if isinstance(result, _Carried):
+        raise result.error
+    return result
+
+
+def _first(answers: Iterable[Any]) -> Any:
+    """The answer of the one adapter that has any."""
+    return next((answer for answer in answers if answer is not None), None)
+
+
 def _replayed(attempt: Attempt, replay: Replay, reshape: Callable[[Any], Any] | None) -> Any:
     """Make a skipped call look to its caller as if it had run. Returns its result."""
     replay.consume()
     if attempt.tool_call_id:
         for adapter in adapters():
             adapter.readdress(replay.result, replay.tool_call_id, attempt.tool_call_id)
+    if replay.was_raised:
+        return _Carried(_first(adapter.error_for(replay.result) for adapter in all_adapters()))
     return reshape(replay.result) if reshape else replay.result
 
 
@@ -154,12 +203,21 @@ class _Ending:
     def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> bool:
         self._error = error
         try:
-            self._change = self._attempt.returned(self.result) if error is None else self._attempt.raised(error)
+            self._change = self._attempt.returned(self.result) if error is None else self._raised(error)
         except BaseException as failure:
-            self._error = error or failure
+            self._error = self._error or failure
             self._error.add_note(f"{self._attempt.tool} ran, but its outcome cannot be stored, so it is in doubt.")
             self._change = self._attempt.unstorable(failure)
         return True
+
+    def _raised(self, error: BaseException) -> CallRecord:
+        carried = _first(adapter.result_in(error) for adapter in adapters())
+        if carried is None:
+            return self._attempt.raised(error)
+        # As for any result, a failure to store it is what the caller gets.
+        self._error = None
+        self.result = _Carried(error)
+        return self._attempt.returned(carried) | {"raised": True}
 
     def record(self) -> None:
         """Store the outcome. Should that fail, the body's own error still comes first."""
@@ -171,7 +229,7 @@ class _Ending:
 
     def outcome(self) -> Any:
         """Return or raise, as the body did."""
-        if self._error:
+        if self._error is not None:
             raise self._error
         return self.result
 

@@ -10,18 +10,18 @@ from functools import partial
 from typing import Any, Self, TypedDict, TypeVar, Unpack, overload
 from weakref import WeakValueDictionary
 
-from .._backends import FileStorage
+from .._backends import FileStorage, Storage
 from .._codec import Serializer
 from .._core.errors import DEFAULT_FOLDER, UsageError
 from .._core.process import in_worker, running_loop, user_name
 from .._store.store import Store
-from .adapter import Adapter, adapters, adapters_for_new_guard
+from .adapter import Adapter, NamedTools, adapters, adapters_for_new_guard, all_adapters
 from .call_site import RUNNING
 from .call_store import CallStore
 from .calls import Call, Outcome
 from .encoding import Encoding, Serialization
 from .guard import Guard
-from .policy import ExceptionTypes, InDoubt, Policy, check_options, exception_types
+from .policy import InDoubt, OnCancel, Policy, RetryOn, check_options, error_tests
 
 T = TypeVar("T")
 
@@ -31,8 +31,9 @@ _ASKERS: WeakValueDictionary[str, set[str]] = WeakValueDictionary()
 
 class _OnceOptions(TypedDict, total=False):
     key: Callable[..., object] | None
-    retry_on: ExceptionTypes
+    retry_on: RetryOn
     in_doubt: InDoubt
+    on_cancel: OnCancel
     asks_first: bool
     name: str | None
     timeout: float
@@ -78,6 +79,9 @@ class Ledger:
         private: Iterable[str] = (),
         secret_patterns: Iterable[str | re.Pattern[str]] = (),
     ) -> None:
+        if not isinstance(location, str | os.PathLike | Storage):
+            cause = f"location is a folder or a database's URL, not {location!r}."
+            raise UsageError(cause, where="location", fix=f"Leave it out for {DEFAULT_FOLDER}.")
         encoding = Encoding.from_options(types, private, secret_patterns)._replace(serialization=_serialization(serde))
         store = Store(location, encoding.scanner)
         self._set_up(store, encoding.joined, needs_own_store=False)
@@ -131,12 +135,13 @@ class Ledger:
         target: Any = None,
         *,
         key: Callable[..., object] | None = None,
-        retry_on: ExceptionTypes = (),
+        retry_on: RetryOn = (),
         in_doubt: InDoubt = "raise",
         asks_first: bool = False,
         name: str | None = None,
         timeout: float = 60.0,
         grace: float = 3.0,
+        on_cancel: OnCancel = "cancel",
     ) -> Any:
         """Guard a function, a method, a tool or a list of them, sync or async. Use it bare, or with arguments.
 
@@ -144,13 +149,18 @@ class Ledger:
             target: What to guard. It keeps its name, signature, schema and docstring.
             key: Gives a business key from the arguments, by name. That key holds across threads, and outlives them.
                 A call needs one unless it is made in a graph that saves to this ledger's store.
-            retry_on: Exceptions which prove that nothing happened. After any other, the call is in doubt.
+            retry_on: The errors which prove that nothing happened: exception classes, or sync functions that get
+                the error and say whether it does. After any other, the call is in doubt.
             in_doubt: For a call in doubt: `"raise"` an `InDoubtError`, `"retry"` it with the same key, or a
                 function that takes the `Call`, asks the outside world, and returns an `Outcome` or `None`.
             asks_first: The tool calls `interrupt()` only before it acts, so entering it again is safe.
             name: The tool's name in the ledger, if not its own.
-            timeout: Seconds to wait for the checkpoint before the call to be saved.
+            timeout: Seconds to wait for the checkpoint before the call to be saved, and for a cancelled call to
+                finish.
             grace: Seconds to wait for a call that the task makes side by side with this one, and that is due first.
+            on_cancel: If an async call is cancelled after its body has begun: `"cancel"` the body, which leaves it
+                in doubt, or let it `"finish"` and be recorded. The caller then gets its `CancelledError` when the
+                body has ended. One that takes `timeout` more seconds is cancelled after all.
 
         Returns:
             The guarded target, or without one, a decorator. In the place of its body, a guarded function may raise
@@ -160,28 +170,71 @@ class Ledger:
             UsageError: The target cannot be guarded, or an option cannot work.
 
         Example:
-            @ledger.once(key=lambda order_id, **_: order_id, retry_on=ConnectionRefusedError)
+            @ledger.once(key=lambda order_id, **_: order_id, retry_on=ConnectionRefusedError, on_cancel="finish")
             async def refund(order_id: str, euros: int) -> str:
                 return await bank.pay(order_id, euros)
         """
-        errors = exception_types(retry_on)
-        check_options(key=key, in_doubt=in_doubt, timeout=timeout, grace=grace)
-        make_policy = partial(
-            Policy,
-            askers=self._askers,
-            needs_own_store=self._needs_own_store,
-            key=key,
-            retry_on=errors,
-            in_doubt=in_doubt,
-            asks_first=asks_first,
-            timeout=timeout,
-            grace=grace,
-        )
+        make_policy = self._policy_maker(key, retry_on, in_doubt, on_cancel, asks_first, timeout, grace)
 
         def guard(target: Any) -> Any:
             return self._guard(target, name, make_policy)
 
         return guard if target is None else guard(target)
+
+    def middleware(
+        self,
+        tools: str | Iterable[Any],
+        *,
+        optional: str | Iterable[str] = (),
+        key: Callable[..., object] | None = None,
+        retry_on: RetryOn = (),
+        in_doubt: InDoubt = "raise",
+        on_cancel: OnCancel = "finish",
+        asks_first: bool = False,
+        name: str | None = None,
+        timeout: float = 60.0,
+        grace: float = 3.0,
+    ) -> Any:
+        """A LangChain `AgentMiddleware` that guards tools by name, in an agent and in the subagents that it calls.
+
+        It also reaches built-in tools, which `once` cannot. A tool that has a guard already keeps that one. The
+        options from `key` on are those of `once`, but here a cancelled call finishes by default.
+
+        Args:
+            tools: The names of the tools, or one name. A run stops at its start if neither the agent nor a subagent
+                has one of them, since a typo would leave a tool unguarded. A tool object stands for its name.
+            optional: More names, which the agent may lack: tools that are added at run time, or another agent's.
+
+        Returns:
+            The middleware, for `create_agent` or `create_deep_agent`. An agent may have several.
+
+        Raises:
+            UsageError: No tool is named, an option cannot work, or the package `langchain` is not installed.
+
+        Example:
+            guard = saver.ledger.middleware(tools=["execute", "send_email"], retry_on=ConnectionRefusedError)
+            agent = create_deep_agent(model, [send_email], middleware=[guard], checkpointer=saver)
+        """
+        make_policy = self._policy_maker(key, retry_on, in_doubt, on_cancel, asks_first, timeout, grace)
+        loaded = all_adapters()
+        listed = _as_list(tools)
+        names = frozenset(_tool_name(tool, loaded) for tool in listed + _as_list(optional))
+        if not names:
+            raise UsageError("tools= names no tool.", where="tools=", fix="List the tools that have effects.")
+        if name and len(names) > 1:
+            raise _one_name_for_several()
+        if asks_first:
+            # Now, since the first call must know which of the calls beside it take turns.
+            self._askers |= names
+
+        def guard(tool: Any) -> Any:
+            adapter, own_name = _examine(tool)
+            assert adapter
+            policy = make_policy(tool=name or own_name, names=frozenset((name or own_name, own_name)), is_tool=True)
+            return adapter.guard_tool(tool, Guard(self._call_store, self._encoding_in, policy).wrap_unless_guarded)
+
+        named = NamedTools(names, frozenset(tool for tool in listed if isinstance(tool, str)), guard)
+        return next(filter(None, (adapter.middleware(named) for adapter in loaded)))
 
     def current_key(self) -> str:
         """The id of the guarded call that is running. It is the same in every attempt, for a provider to deduplicate.
@@ -254,12 +307,37 @@ class Ledger:
         )
         return encoding.decode_call(settled)
 
+    def _policy_maker(
+        self,
+        key: Callable[..., object] | None,
+        retry_on: RetryOn,
+        in_doubt: InDoubt,
+        on_cancel: OnCancel,
+        asks_first: bool,
+        timeout: float,
+        grace: float,
+    ) -> Callable[..., Policy]:
+        """Check a guard's options. What this returns needs only the names of each target."""
+        tests = error_tests(retry_on)
+        check_options(key=key, in_doubt=in_doubt, on_cancel=on_cancel, timeout=timeout, grace=grace)
+        return partial(
+            Policy,
+            askers=self._askers,
+            needs_own_store=self._needs_own_store,
+            key=key,
+            retry_on=tests,
+            in_doubt=in_doubt,
+            on_cancel=on_cancel,
+            asks_first=asks_first,
+            timeout=timeout,
+            grace=grace,
+        )
+
     def _guard(self, target: Any, name: str | None, make_policy: Callable[..., Policy]) -> Any:
         """The guarded form of any target of `once`."""
         if isinstance(target, list | tuple):
             if name and len(target) > 1:
-                cause = "name= would give several tools one name."
-                raise UsageError(cause, where="name=", fix="Guard them one by one.")
+                raise _one_name_for_several()
             return type(target)(self._guard(item, name, make_policy) for item in target)
         if isinstance(target, staticmethod | classmethod):
             return type(target)(self._guard(target.__func__, name, make_policy))
@@ -300,6 +378,25 @@ def _examine(target: Any) -> tuple[Adapter | None, str]:
             fix="Pass the function that has the effect, and any options by name.",
         )
     return None, getattr(target, "__name__", "")
+
+
+def _one_name_for_several() -> UsageError:
+    return UsageError("name= would give several tools one name.", where="name=", fix="Guard them one by one.")
+
+
+def _as_list(tools: Any) -> list[Any]:
+    # A name is not taken letter by letter, nor a tool field by field.
+    is_one = isinstance(tools, str) or not isinstance(tools, Iterable) or hasattr(tools, "name")
+    return [tools] if is_one else list(tools)
+
+
+def _tool_name(tool: object, loaded: list[Adapter]) -> str:
+    """The name that an item of `middleware(tools=)` stands for."""
+    names = [tool] if isinstance(tool, str) else [adapter.tool_name(tool) for adapter in loaded]
+    for name in filter(None, names):
+        return name
+    cause = f"tools= takes the names of tools, not {tool!r}."
+    raise UsageError(cause, where="tools=", fix='List them as the model knows them, as in tools=["execute"].')
 
 
 def _function_name(function: Any) -> str:

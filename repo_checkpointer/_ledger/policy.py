@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias, get_args, get_origin
 
 from .._core.errors import UsageError
 from .calls import Call
 
-ExceptionTypes: TypeAlias = type[BaseException] | Iterable[type[BaseException]]
+ErrorTest: TypeAlias = type[BaseException] | Callable[[Any], object]
+RetryOn: TypeAlias = ErrorTest | Iterable[ErrorTest]
+OnCancel: TypeAlias = Literal["cancel", "finish"]
 InDoubt: TypeAlias = Literal["raise", "retry"] | Callable[[Call], Any]
 
 
@@ -28,11 +31,21 @@ class Policy:
     needs_own_store: bool
     """Whether a run that saves elsewhere is refused, as it is by the ledger of a saver."""
     key: Callable[..., object] | None
-    retry_on: tuple[type[BaseException], ...]
+    retry_on: tuple[ErrorTest, ...]
     in_doubt: InDoubt
+    on_cancel: OnCancel
     asks_first: bool
     timeout: float
     grace: float
+
+    def proves_nothing_happened(self, error: BaseException) -> bool:
+        """Whether `retry_on` covers what the body raised."""
+        if any(isinstance(test, type) and isinstance(error, test) for test in self.retry_on):
+            return True
+        # A cancellation or Ctrl-C can come at any point of the body, which a broad predicate would overlook.
+        if not isinstance(error, Exception):
+            return False
+        return any(_holds(test, error) for test in self.retry_on if not isinstance(test, type))
 
 
 class Arguments(NamedTuple):
@@ -50,25 +63,57 @@ class Arguments(NamedTuple):
     """What is called. It may be bound to an object, or to values."""
 
 
-def exception_types(retry_on: ExceptionTypes) -> tuple[type[BaseException], ...]:
-    """The option `retry_on=`, checked, in the form that `isinstance` takes."""
-    types = tuple(retry_on) if isinstance(retry_on, Iterable) else (retry_on,)
-    if not all(isinstance(error, type) and issubclass(error, BaseException) for error in types):
+def is_async(function: object) -> bool:
+    """Whether calling this gives a coroutine."""
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
+
+
+def error_tests(retry_on: RetryOn) -> tuple[ErrorTest, ...]:
+    """The option `retry_on=`, checked, as a tuple."""
+    tests = tuple(retry_on) if isinstance(retry_on, Iterable) else (retry_on,)
+    if not all(map(_is_error_test, tests)):
         raise UsageError(
-            f"retry_on= takes exception classes, not {retry_on!r}.",
+            f"retry_on= takes exception classes and sync functions of the error, not {retry_on!r}.",
             where="retry_on=",
             fix="Pass one, or a tuple of them, as in retry_on=ConnectionRefusedError.",
         )
-    return types
+    return tests
 
 
-def check_options(*, key: object, in_doubt: object, timeout: object, grace: object) -> None:
+def _is_error_test(test: object) -> bool:
+    if isinstance(test, type):
+        return issubclass(test, BaseException)
+    # `A | B` and `Optional[A]` may be callable, and are no functions.
+    return callable(test) and not is_async(test) and get_origin(test) is None
+
+
+def _holds(predicate: Callable[[Any], object], error: Exception) -> bool:
+    """What a predicate says of an error. One that fails says no, and leaves a note on the error."""
+    try:
+        answer = predicate(error)
+        if inspect.iscoroutine(answer):
+            answer.close()
+        if inspect.isawaitable(answer) or inspect.isgenerator(answer) or inspect.isasyncgen(answer):
+            raise TypeError("it must return True or False at once")
+        return bool(answer)
+    except Exception as failure:
+        error.add_note(f"The retry_on function failed on this error, and so proves nothing: {failure!r}")
+        return False
+
+
+def check_options(*, key: object, in_doubt: object, on_cancel: object, timeout: object, grace: object) -> None:
     """Refuse an option that cannot work when the function is guarded, and not at its first call."""
     if in_doubt not in ("raise", "retry") and not callable(in_doubt):
         raise UsageError(
             f'in_doubt= is "raise", "retry" or a function, not {in_doubt!r}.',
             where="in_doubt=",
             fix="Leave it out to have a call in doubt raise an error.",
+        )
+    if on_cancel not in get_args(OnCancel):
+        raise UsageError(
+            f'on_cancel= is "cancel" or "finish", not {on_cancel!r}.',
+            where="on_cancel=",
+            fix='Pass "finish" to let an async call that has started run to its end.',
         )
     if key is not None and not callable(key):
         raise UsageError(
