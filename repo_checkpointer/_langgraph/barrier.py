@@ -104,8 +104,7 @@ def barrier_of(configurable: Mapping[str, Any], location: str) -> Barrier | None
     # What an earlier @task returned is part of the decision, and is in no checkpoint.
     if unsaved is None:
         saves += [_Save(innermost, task_id) for task_id in compat.returned_tasks(configurable)]
-    saves_in_time = configurable.get(compat.DURABILITY_KEY) != "exit"
-    return Barrier(thread_id, checkpoints, unsaved, innermost, saves, saves_in_time)
+    return Barrier(thread_id, checkpoints, unsaved, innermost, saves, compat.saves_in_time(configurable))
 
 
 def _saves_to(configurable: Mapping[str, Any], location: str, *, is_subgraph: bool) -> bool:

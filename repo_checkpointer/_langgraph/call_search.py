@@ -1,242 +1,489 @@
-"""Recognising a call in a graph that has no business key: which recorded call does it repeat, if any?"""
+"""Recognising a call in a graph that has no business key: is it the same as a recorded one, or new, or can nobody tell?
+
+A call is the same as one with its tool and arguments that is
+
+1. from an earlier attempt at one of its places (places.py), and not yet made again in this one;
+2. for the same request of a model, on a branch that the thread has left;
+3. from an earlier step, with an outcome that the graph never had.
+
+Their receivers choose among several, and may rule one out. Any other call is new, unless an earlier attempt acted in a
+call that this one does not make again.
+"""
 
 from __future__ import annotations
 
+import threading
 import time
-from collections.abc import Callable, Iterable
-from functools import partial
-from itertools import chain
+from collections.abc import Iterator
+from functools import cached_property, partial
 from typing import NamedTuple, cast
 
 from .._core.errors import ConflictError
-from .._core.json import Json, dumps
-from .._ledger.call_log import CallRecord, checkpoints_of, rank
+from .._ledger.call_log import NOT_HAPPENED, CallLog, CallRecord, Visit
 from .._ledger.call_site import CallIdentity, CallSite, NeedsUnlock
 from .._ledger.pending import PendingCall, key_hash, quoted
-from .._threads.channels import START
-from .._threads.history import Checkpoint, History
-from .._threads.status import metadata_field
-from .._threads.thread import open_thread
-from .._threads.values import Value
-from .barrier import Barrier
-from .call_keys import CallKeys
-from .task import GraphTask, Request
+from .._ledger.receiver import SECRET_ARGUMENTS, Receiver, is_context, is_credential, is_injected_scalar
+from .call_keys import given_hash, message_keys, task_key
+from .earlier_calls import EarlierCalls, Tally, hashes_of, link_thread, linked_threads
+from .places import Place
+from .position import CallPosition
 
-_PLACE_FIELDS = ("checkpoint", "ns", "parents")
+_POSITION_FIELDS = ("checkpoint", "ns", "parents", "task")
+_SECONDS_FOR_A_BETTER_FIT = 0.25
+_CONFIRM = 'graph.update_state(config, None, as_node="__copy__")'
+
+_mutex = threading.Lock()
+
+
+class _Fit(NamedTuple):
+    """How well a recorded call fits the one that is being made. The least is the best."""
+
+    has_other_arguments: bool
+    differences: int
+    is_elsewhere: bool
+    is_out_of_turn: bool
+    """Another call was made in its turn, or where calls are not counted, it did nothing."""
+
+    @property
+    def may_be_anothers(self) -> bool:
+        return bool(self.differences or self.is_elsewhere)
+
+
+class _Match(NamedTuple):
+    fit: _Fit
+    record: CallRecord
+    earlier: EarlierCalls
 
 
 class GraphIdentity(CallIdentity):
-    """Finds a call by its keys, or else as the retry, in a later step, of one whose outcome the graph never had."""
+    """One entry into a guarded function, set against the calls that its thread has recorded."""
 
-    def __init__(self, call: PendingCall, site: CallSite, task: GraphTask, barrier: Barrier, scope: str) -> None:
+    def __init__(self, call: PendingCall, site: CallSite, position: CallPosition) -> None:
         self._call = call
+        self._tool = call.policy.tool
         self._log = call.home
         self._site = site
-        self._request = task.request
-        self._barrier = barrier
-        self._call_keys = CallKeys(call, task, barrier, scope)
-        self._claims = self._call_keys.claims
-        self.keys = self._call_keys.keys
-        self.scope = scope
-        self._origins: dict[str, CallOrigin] = {}
-        self._grace_ends: float | None = None
+        self._position = position
+        self._places = position.places
+        self._own = position.places[-1]
+        self._receiver = Receiver(call)
+        self._given_hash = given_hash(call, position.task)
+        self._hashes = [call.args_hash, *filter(None, [self._given_hash])]
+        with _mutex:
+            self._tally: Tally = self._own.notes.setdefault((Tally, self._tool, self._hashes[-1]), Tally())
+            self._number, self._id = self._tally.take(self._receiver)
+        self._taken: dict[str, bool] = self._own.notes.setdefault("taken", {})
+        """By id: the calls that this attempt has made, and whether each had the receiver on record."""
+        self._is_prepared = False
+        self._not_before = 0.0
+        self._passed: dict[str, bool] = {}
+        self._waits_since: float | None = None
+        self._waits_at: EarlierCalls | None = None
+
+    def is_ready(self) -> bool:
+        """With no lock held: look up what `find` needs from other logs. False if it is too early to decide."""
+        if not self._is_prepared:
+            self._receiver.digests()
+            for place in self._places[:-1]:
+                place.live.add(cast(str, place.through))
+            self._is_prepared = self._read_other_threads()
+        return self._is_prepared and time.monotonic() >= self._not_before
 
     def find(self) -> CallRecord | None:
-        if self._claims.earlier is None:
-            self._claims.earlier = {record["id"]: record["keys"] for record in self._log.in_scope(self.scope)}
-        record = self._find_by_keys()
-        if not record:
-            return self._adopt()
-        record = self._with_same_secrets(record)
-        return self._claim(record, {}) if "unclaimed" in record else record
+        self._stop_waiting()
+        if self._id is None:
+            record = self._from_earlier_attempt() or self._from_changed_send()
+            record = record or self._from_other_branch() or self._from_earlier_step()
+            if record is None:
+                return None
+            self._id = record["id"]
+            self._taken.setdefault(self._id, True)
+        record = self._log.get(self._id)
+        return self._visited(record) if record else None
 
     def may_be_new(self, fields: CallRecord) -> bool:
         """A retry must make its earlier attempts' calls again before a new one, or the new one replaces them."""
-        missed = self._missed_call()
-        if missed is None:
+        found = self._missed_call()
+        if found is None:
             return True
-        if self._grace_ends is None:
-            self._grace_ends = time.monotonic() + self._call.policy.grace
-        if time.monotonic() < self._grace_ends:
+        place, earlier, missed = found
+        self._waits_at = earlier
+        earlier.waiting.add(self)
+        self._waits_since = self._waits_since or time.monotonic()
+        # A subgraph's other branches may have a model to ask first. Those that wait here too will not come.
+        policy = self._call.policy
+        may_be_slow = place is not self._own and place.others_running() >= len(earlier.waiting)
+        if time.monotonic() < self._waits_since + (max(policy.timeout, policy.grace) if may_be_slow else policy.grace):
             return False
-        tool = self._call.policy.tool
+        is_here = missed["id"] not in earlier.sources
+        arguments = quoted(self._log.whole(missed)["args"]) if is_here else "…"
         raise ConflictError(
-            f"The retry diverged: this task called {missed['tool']}({quoted(self._log.whole(missed)['args'])}) "
-            f"before, and now calls {tool}({quoted(fields['args'])}) instead, which did not run.",
-            where=tool,
-            fix="If a value was edited, put it back. If the first call is only slow to come, raise once(grace=...). "
-            "Else make the decision in an earlier node or @task, or use a business key. To move this thread on, "
-            f"{self._site.skip_advice()}. Any other update runs the node anew, and repeats its calls.",
+            f"The retry diverged: this task called {missed['tool']}({arguments}) "
+            f"before, and now calls {self._tool}({quoted(fields['args'])}) instead, which did not run.",
+            where=self._tool,
+            fix=f"If both are wanted, say so with {_CONFIRM}, and resume: new calls then run, and none is repeated. "
+            f"If not, put back any value that was edited, or {self._site.skip_advice()}. "
+            "If the first call is only slow to come, raise once(grace=...).",
         )
 
     def start(self, before: CallRecord) -> CallRecord:
-        call_id = before.get("id") or key_hash(self._barrier.thread_id, self.keys[0])
-        return {"id": call_id, "keys": list(dict.fromkeys([*before.get("keys", ()), *self.keys])), "scope": self.scope}
+        keys = [] if before else [self._free_key()]
+        self._id = before.get("id") or key_hash(self._site.thread_id, keys[0])
+        self._taken[self._id] = True
+        fields: CallRecord = {"id": self._id, "scope": self._position.scope}
+        fields |= self._facts(before)
+        fields["keys"] = keys + fields["keys"]
+        if self._given_hash:
+            fields["given_hash"] = self._given_hash
+        if self._receiver.digests():
+            fields["receiver"] = self._receiver.digests()
+        return fields
 
     def finish(self, stored: CallRecord) -> CallRecord:
-        return {"keys": stored["keys"]}
+        facts: CallRecord = {"keys": stored["keys"], "visits": stored.get("visits", [])}
+        if self._receiver.digests():
+            facts["receiver"] = self._receiver.digests(only_lasting=True)
+        return facts
 
     def give_back(self) -> None:
-        self._call_keys.give_back()
+        self._stop_waiting()
+        with _mutex:
+            self._tally.give_back(self._number, self._id, self._receiver)
 
-    def _find_by_keys(self) -> CallRecord | None:
-        found = self._log.find(self.keys)
-        # A message's id may come again, so a call that only a message key finds must be of the same request.
-        by_message = [record for record in found if self.keys[0] not in record["keys"]]
-        self._need_origins(by_message)
-        others = {record["id"] for record in by_message if self._origins[record["id"]].is_other_request}
-        found = [record for record in found if record["id"] not in others]
-        # A fork from an earlier turn also finds the calls of later ones.
-        done = [record for record in found if record["status"] == "done"]
-        if done:
-            return min(done, key=lambda record: record["started_at"])
-        return max(found, key=rank, default=None)
+    # 1. An earlier attempt at one of the call's places.
 
-    def _with_same_secrets(self, record: CallRecord) -> CallRecord:
-        """Calls that differ only in a secret are numbered as identical ones, and may come in another order."""
-        call = self._call
-        if not call.has_secrets or call.has_args_of(record):
-            return record
-        alike = (other for other in self._log.in_scope(self.scope) if other["tool"] == record["tool"])
-        return next(filter(call.has_args_of, alike), record)
+    def _from_earlier_attempt(self) -> CallRecord | None:
+        best = None
+        for match in self._matches():
+            if best is None or match.fit < best.fit:
+                best = match
+            if not any(best.fit):
+                break
+        if best is None or best.fit.differences:
+            self._check_was_not_given_away()
+        if best is None:
+            return self._from_another_worker()
+        fit, record, earlier = best
+        if fit.may_be_anothers:
+            if earlier.patience_ends is None:
+                earlier.patience_ends = time.monotonic() + min(_SECONDS_FOR_A_BETTER_FIT, self._call.policy.grace)
+            if time.monotonic() < earlier.patience_ends:
+                self._not_before = time.monotonic() + 0.005
+                raise NeedsUnlock(lambda: None)
+        self._taken[record["id"]] = not fit.differences
+        if fit.differences:
+            self._own.notes.setdefault(("given away", self._tool, self._hashes[-1]), []).append(record)
+        source = earlier.sources.get(record["id"])
+        if source and not self._log.get(record["id"]):
+            for place in self._places:
+                place.notes.setdefault("copied", set()).add(record["id"])
+            self._log.take_over(record | {"thread_id": cast(str, self._site.thread_id)}, source)
+        return record
 
-    def _adopt(self) -> CallRecord | None:
-        """A later step that repeats a call whose outcome the graph never had is retrying it. The call moves there."""
-        call = self._call
-        for record in self._log.awaited_calls():
-            is_same = record["args_hash"] == call.args_hash and record["tool"] == call.policy.tool
-            if is_same and "scope" in record and self._follows(record) and self._awaits_retry(record):
-                change = self._site.describe()
-                change["keys"] = [*record["keys"], *self.keys]
-                return self._claim(record, change, without=_PLACE_FIELDS)
-        return None
+    def _matches(self) -> Iterator[_Match]:
+        for place, earlier in self._earlier_calls():
+            for listed in earlier.alike(self._tool, self._hashes, partial(self._is_accounted_for, place, earlier)):
+                record = listed if listed["id"] in earlier.sources else self._log.get(listed["id"]) or listed
+                if place is self._own or record.get("path") == self._position.path:
+                    fit = self._fit(place, record)
+                    if fit:
+                        yield _Match(fit, record, earlier)
 
-    def _follows(self, record: CallRecord) -> bool:
-        """Whether a graph has moved on from the step that made a call. A call on a parallel branch is another call."""
-        here = self._barrier.checkpoints
-        return any(here.get(ns, checkpoint_id) != checkpoint_id for ns, checkpoint_id in checkpoints_of(record).items())
+    def _earlier_calls(self) -> Iterator[tuple[Place, EarlierCalls]]:
+        """The earlier calls of each place, innermost first."""
+        for place in reversed(self._places):
+            key = (EarlierCalls, self._log.name, place is self._own, place.serves is None)
+            if key not in place.notes:
+                place.notes[key] = EarlierCalls(self._recorded_at(place, self._log))
+            yield place, place.notes[key]
+            abroad = place.notes.get((EarlierCalls, "other threads")) if place is not self._own else None
+            if abroad and self._position.crosses_threads(place):
+                yield place, abroad
 
-    def _awaits_retry(self, record: CallRecord) -> bool:
-        """Whether a call is in doubt, or was settled and its turn is not over."""
-        if "unclaimed" not in record:
-            return self._call.call_store.status(record) == "in_doubt"
-        self._need_origins([record])
-        return not self._origins[record["id"]].is_left_behind
+    def _recorded_at(self, place: Place, log: CallLog) -> list[CallRecord]:
+        is_own = place is self._own
+        records = [
+            record
+            for record in log.in_scope(place.key)
+            if any(("number" in visit) == is_own for visit in _visits(record, place))
+        ]
+        if is_own:
+            scopes = self._position.format_1_scopes
+            records += [record for scope in scopes for record in log.in_scope(scope) if "visits" not in record]
+        return records
 
-    def _claim(self, record: CallRecord, change: CallRecord, without: tuple[str, ...] = ()) -> CallRecord:
-        """Record that a retry has come for a call, so that no later one takes it too."""
-        dropped = (*without, "unclaimed")
-        before = cast(
-            CallRecord, {name: value for name, value in self._log.whole(record).items() if name not in dropped}
-        )
-        if record["status"] == "done":
-            change = change | {"status": "done", "at": record["at"]}  # A verdict keeps its time.
-        else:
-            change = change | {"status": "in_doubt"}
-        self._call.record(before, change)
-        claimed = self._log.get(record["id"])
-        assert claimed
-        return claimed
+    def _is_accounted_for(self, place: Place, earlier: EarlierCalls, listed: CallRecord) -> bool:
+        """Whether a recorded call is that of some other call in this attempt at a place."""
+        call_id = listed["id"]
+        source = earlier.sources.get(call_id)
+        if source:
+            return call_id in place.notes.get("copied", ()) or self._position.has_opened(place, source.thread_id)
+        record = self._log.get(call_id)
+        if record is None or call_id in self._taken:
+            return True
+        if place is self._own:
+            # Another place may have claimed a call of format 1, whose scopes are wider.
+            return "visits" in record and not _visits(record, place)
+        return any(map(place.is_beside, _visits(record, place)))
 
-    def _missed_call(self) -> CallRecord | None:
-        """A call in which an earlier attempt at the task may have acted, and which this attempt has not made again."""
-        earlier = self._claims.earlier or {}
-        for call_id, keys in list(earlier.items()):
-            record = None if self._claims.keys.intersection(keys) else self._log.get(call_id)
-            if record and record["status"] not in ("failed", "suspended"):
+    def _fit(self, place: Place, record: CallRecord) -> _Fit | None:
+        """`None` if the recorded call was for another receiver. It raises if that cannot be told."""
+        has_other_arguments = record["args_hash"] != self._call.args_hash
+        is_idle = record["status"] in NOT_HAPPENED
+        if "visits" not in record:
+            has_other_secrets = self._call.has_secrets and not self._call.has_args_of(record)
+            is_out_of_turn = is_idle if self._position.unsaved_nodes else self._format_1_keys.isdisjoint(record["keys"])
+            return _Fit(has_other_arguments, has_other_secrets, False, is_out_of_turn)
+
+        differences = self._receiver.differences(record.get("receiver", {}))
+        telling = None if differences is None else [name for name in differences if not is_context(name)]
+        if telling and (record.get("receiver_counts") or self._was_made_for_this_request(record)):
+            return None
+        if telling != [] and self._position.was_changed_since(record, "update", "edit"):
+            # A person has not changed a model's request by changing the state, so a new client or key leaves it as is.
+            if telling and (self._position.task.request is None or any(map(is_injected_scalar, telling))):
+                return None
+            is_unclear = telling is None or not all(map(is_credential, telling))
+            if is_unclear and not self._position.was_changed_since(record, "confirmed"):
+                raise self._unclear_receiver(telling)
+        if place is self._own:
+            is_in_turn = any(visit.get("number") == self._number for visit in _visits(record, place))
+            return _Fit(has_other_arguments, len(telling or ()), False, not is_in_turn)
+        return _Fit(has_other_arguments, len(telling or ()), record.get("branch") != self._position.branch, is_idle)
+
+    def _was_made_for_this_request(self, record: CallRecord) -> bool:
+        """Whether an earlier run of the tool in this very attempt made a call, and this run is no retry of it."""
+        for run, notes in self._own.earlier_runs.items():
+            if record["id"] in notes.get("taken", ()):
+                return record["status"] != "done" or not (run and run.has_failed)
+        return False
+
+    def _check_was_not_given_away(self) -> None:
+        """A call for another receiver may have had this one's record, in the belief that it was its own retry."""
+        for given in self._own.notes.get(("given away", self._tool, self._hashes[-1]), ()):
+            record = self._log.get(given["id"])
+            if (
+                record
+                and record["attempt"] == given["attempt"]
+                and self._receiver.differences(record.get("receiver", {})) == []
+            ):
+                self._note(record, {"receiver_counts": True})
+                raise ConflictError(
+                    f"{self._tool} did not run: this retry called it for another receiver first, and that call was "
+                    "given this one's result.",
+                    where=self._tool,
+                    fix="They are now known to be two calls. Resume, and each gets its own.",
+                )
+
+    def _from_another_worker(self) -> CallRecord | None:
+        """A call that was recorded here after this attempt began. Or one that format 1 moved here from another step."""
+        for record in self._log.find([self._task_key(self._number)]):
+            is_here = "visits" not in record or any("number" in visit for visit in _visits(record, self._own))
+            if is_here and record["id"] not in self._taken and self._fit(self._own, record):
                 return record
-            del earlier[call_id]
         return None
 
-    def _need_origins(self, records: list[CallRecord]) -> None:
-        """See that `_origins` has these calls. That takes the thread's log, whose lock comes before the ledger's."""
-        unknown = [record for record in records if record["id"] not in self._origins]
+    def _from_changed_send(self) -> CallRecord | None:
+        """The call of a `Send` that an update dropped, if this task's `Send` came in its place."""
+        for frame in self._position.frames:
+            for key in frame.replaced_sends():
+                for record in self._log.in_scope(key):
+                    is_free = record["id"] not in self._taken and self._position.was_changed_since(record, "update")
+                    is_same = is_free and self._is_alike(record) and record.get("path") == self._position.path
+                    if is_same and record["status"] not in NOT_HAPPENED and self._has_receiver_of(record):
+                        if frame.task.request:
+                            return record  # The request has a new id, and nothing else has changed.
+                        raise self._unclear_send(frame.task.node)
+        return None
+
+    # 2. The same request on another branch.
+
+    def _from_other_branch(self) -> CallRecord | None:
+        keys = self._message_keys
+        found = [record for key in keys for record in self._log.find([key]) if record["id"] not in self._taken]
+        path = self._position.path
+        found = [record for record in found if record.get("path", path) == path and self._has_receiver_of(record)]
+        found = [record for record in found if not self._position.is_beside(record)]
+        unknown = [record for record in found if record["id"] not in self._passed]
         if unknown:
-            raise NeedsUnlock(partial(self._trace, unknown))
+            # That takes the thread's log, whose lock comes before the ledger's.
+            raise NeedsUnlock(lambda: self._passed.update(self._position.passed(unknown)))
+        left = [record for record in found if not self._passed[record["id"]]]
+        return min(left, key=lambda record: (record["status"] in NOT_HAPPENED, record["started_at"]), default=None)
 
-    def _trace(self, records: list[CallRecord]) -> None:
-        def origins(history: History) -> dict[str, CallOrigin]:
-            lineage = Lineage(history, self._barrier.checkpoints, self._request, self._call.decode_opaque)
-            return {record["id"]: lineage.origin_of(record) for record in records}
+    # 3. An earlier step's doubt or verdict.
 
-        self._origins |= open_thread(self._call.call_store.store, self._barrier.thread_id).read(origins)
+    def _from_earlier_step(self) -> CallRecord | None:
+        call, position = self._call, self._position
+        for record in self._log.awaited_calls():
+            if "scope" not in record or not self._is_alike(record) or not position.is_later_than(record):
+                continue
+            is_doubt = call.call_store.status(record) == "in_doubt"
+            if is_doubt and call.policy.in_doubt != "retry":
+                is_retry = self._has_receiver_of(record, despite=SECRET_ARGUMENTS)
+            else:
+                is_open = is_doubt or "unclaimed" in record
+                is_retry = is_open and self._has_receiver_of(record) and position.is_in_turn_of(record, call)
+            if is_retry:
+                return self._note(record, self._site.describe() | self._facts(record), without=_POSITION_FIELDS)
+        return None
 
+    def _is_alike(self, record: CallRecord) -> bool:
+        return record["tool"] == self._tool and not set(self._hashes).isdisjoint(hashes_of(record))
 
-class CallOrigin(NamedTuple):
-    """What has happened on a thread between a recorded call and the running task."""
-
-    is_left_behind: bool
-    """Whether a person has since started a new turn, or given the result of the call's node."""
-    is_other_request: bool
-    """Whether the model has been asked anew since."""
-
-
-class Lineage:
-    """The checkpoints that led to the running task, back to the input of each graph around it.
-
-    Args:
-        checkpoints: By namespace, those that the task runs on.
-        request: The model's call that the task serves.
-        decode_opaque: Opens a value that a user's serializer made.
-    """
-
-    def __init__(
-        self,
-        history: History,
-        checkpoints: dict[str, str],
-        request: Request | None,
-        decode_opaque: Callable[[Json], Json],
-    ) -> None:
-        self._history = history
-        self._request = request
-        self._decode_opaque = decode_opaque
-        self._runs = {ns: self._back_to_input(ns, checkpoint_id) for ns, checkpoint_id in checkpoints.items()}
-        self._asked_in = {ns for ns, run in self._runs.items() if request and self._brought(run, request)}
-
-    def origin_of(self, record: CallRecord) -> CallOrigin:
-        there = checkpoints_of(record)
-        is_earlier = self._is_before_this_turn(there.get("", ""))
-        was_updated = any(
-            step.parent == there.get(ns) and metadata_field(self._history, step, "source") == "update"
-            for ns, run in self._runs.items()
-            for step in run
-        )
-        was_put_aside = self._request and self._request.was_put_aside(self._decode_opaque(record.get("tool_call_id")))
-        return CallOrigin(
-            is_left_behind=bool(is_earlier or was_updated or was_put_aside),
-            is_other_request=any(ns not in there if ns else is_earlier for ns in self._asked_in),
+    def _has_receiver_of(self, record: CallRecord, despite: str = "") -> bool:
+        """Whether a call in another step was for this receiver. Its credentials and context may have moved on."""
+        differences = self._receiver.differences(record.get("receiver", {})) or ()
+        return all(
+            name == despite or (name != SECRET_ARGUMENTS and (is_context(name) or is_credential(name)))
+            for name in differences
         )
 
-    def _is_before_this_turn(self, root_checkpoint_id: str) -> bool:
-        turn = self._runs[""]
-        if not turn:
+    # New calls.
+
+    def _missed_call(self) -> tuple[Place, EarlierCalls, CallRecord] | None:
+        """A call in which an earlier attempt may have acted, and which this attempt has not made again."""
+        for place, earlier in self._earlier_calls():
+            # A request is gone only if a person took it out.
+            for call_id, listed in list(earlier.unmade.items()) if place.serves is None else ():
+                if self._is_missed(place, earlier, listed):
+                    return place, earlier, listed
+                del earlier.unmade[call_id]
+        return None
+
+    def _is_missed(self, place: Place, earlier: EarlierCalls, listed: CallRecord) -> bool:
+        if self._is_accounted_for(place, earlier, listed):
             return False
-        found = self._history.find("", root_checkpoint_id)
-        # It may have been pruned. Ids follow time.
-        return found.order < turn[-1].order if found else root_checkpoint_id < turn[-1].id
+        record = self._log.get(listed["id"]) or listed
+        if record["status"] in NOT_HAPPENED or self._position.was_changed_since(record, "update", "confirmed"):
+            return False
+        # A middleware may run a tool several times on purpose, with other arguments.
+        through = {visit.get("through") for visit in _visits(record, place)}
+        return not any(
+            record["id"] in notes.get("taken", ())
+            or (not (run and run.has_failed) and through & notes.get("live", set()))
+            for run, notes in place.earlier_runs.items()
+        )
 
-    def _back_to_input(self, ns: str, checkpoint_id: str) -> list[Checkpoint]:
-        """A checkpoint and its ancestors as far as the graph's input, newest first. Empty if they do not reach it."""
-        newest = self._history.find(ns, checkpoint_id)
-        if newest is None:
+    def _stop_waiting(self) -> None:
+        if self._waits_at:
+            self._waits_at.waiting.discard(self)
+
+    def _free_key(self) -> str:
+        """The first task key from this call's number on that no call has."""
+        counted = (self._position.scope, self._tool, self._call.args_hash, self._position.unsaved_nodes)
+        last_used = self._position.frames[0].task.notes
+        number = max(self._number, last_used.get(counted, 0) if self._position.unsaved_nodes else 0)
+        while self._log.find([self._task_key(number)]):
+            number += 1
+        if self._position.unsaved_nodes:
+            last_used[counted] = number
+        return self._task_key(number)
+
+    def _task_key(self, number: int) -> str:
+        return task_key(self._call, self._position.scope, number, self._position.unsaved_nodes)
+
+    @cached_property
+    def _format_1_keys(self) -> set[str]:
+        return {task_key(self._call, scope, self._number, "") for scope in self._position.format_1_scopes}
+
+    @cached_property
+    def _message_keys(self) -> list[str]:
+        if self._places[0].outer_id:
             return []
-        run = []
-        for checkpoint in chain([newest], self._history.ancestors(newest)):
-            run.append(checkpoint)
-            if metadata_field(self._history, checkpoint, "source") == "input":
-                return run
-        return []
+        return message_keys(self._call, self._position.task, self._hashes, self._number)
 
-    def _brought(self, run: list[Checkpoint], request: Request) -> bool:
-        """Whether a message came about in this run of a graph, and was not there once its input was taken in."""
-        if len(run) < 2:
-            return False
-        if request.channel not in self._history.delta_channels:
-            return not self._has_message(run[-2].state.values.values(), request)
-        given = [value for channel, value in run[-1].state.values.items() if channel == START]
-        written = (w.value for step in run[1:-1] for w in step.writes.values() if w.channel == request.channel)
-        return not self._has_message(given, request) and self._has_message(written, request)
+    # Recording.
 
-    def _has_message(self, values: Iterable[Value], request: Request) -> bool:
-        message_id = dumps(request.message_id)
-        return any(message_id in dumps(self._decode_opaque(self._history.values.get(value))) for value in values)
+    def _facts(self, before: CallRecord) -> CallRecord:
+        """What a call's line says of its places, now that it is made from these too."""
+        position = self._position
+        visits = list(before.get("visits", ()))
+        known = set(map(_visit_key, visits))
+        visits += [visit for visit in self._visits if _visit_key(visit) not in known]
+        facts: CallRecord = {"keys": list(dict.fromkeys([*before.get("keys", ()), *self._message_keys]))}
+        facts |= {"visits": visits, "path": position.path, "branch": position.branch, "runs": position.runs}
+        if position.changed or "changed" in before:
+            facts["changed"] = position.changed
+        return facts
+
+    @cached_property
+    def _visits(self) -> list[Visit]:
+        return [place.visit(self._number) for place in self._places]
+
+    def _visited(self, record: CallRecord) -> CallRecord:
+        """Record that this attempt has come for a call, if that is news, so that no other call takes it too."""
+        facts = self._facts(record)
+        is_news = facts["visits"] != record.get("visits") or facts.get("changed") != record.get("changed")
+        if (is_news or "unclaimed" in record) and self._call.call_store.status(record) in ("done", "in_doubt"):
+            return self._note(record, facts)
+        return record
+
+    def _note(self, record: CallRecord, facts: CallRecord, without: tuple[str, ...] = ()) -> CallRecord:
+        """Add facts to a call that is not running."""
+        dropped = (*without, "unclaimed")
+        before = {name: value for name, value in self._log.whole(record).items() if name not in dropped}
+        status = "in_doubt" if record["status"] == "started" else record["status"]
+        self._call.record(cast(CallRecord, before), facts | {"status": status, "at": record["at"]})
+        noted = self._log.get(record["id"])
+        assert noted
+        return noted
+
+    # Graphs on threads of their own.
+
+    def _read_other_threads(self) -> bool:
+        """Find the calls that earlier attempts made on other threads. False while one of those is running."""
+        position, call_store = self._position, self._call.call_store
+        places = [place for place in self._places[:-1] if position.crosses_threads(place)]
+        if not places:
+            return True
+        outer_thread, thread_id = position.frames[0].barrier.thread_id, cast(str, self._site.thread_id)
+        for place in places:
+            if (EarlierCalls, "other threads") in place.notes:
+                continue
+            earlier = EarlierCalls()
+            for other in linked_threads(call_store, outer_thread, place.key):
+                if other == thread_id:
+                    break  # This thread has had its turn before, so those after it were not its forerunners.
+                log = call_store.of_thread(other)
+                with log.reading():
+                    records = [] if position.has_opened(place, other) else self._recorded_at(place, log)
+                for record in records:
+                    if call_store.status(record) == "running":
+                        return False
+                    earlier.add(record)
+                    earlier.sources[record["id"]] = log
+            place.notes.setdefault((EarlierCalls, "other threads"), earlier)
+        link_thread(call_store, outer_thread, [place.key for place in places], thread_id)
+        return True
+
+    # Stops.
+
+    def _unclear_receiver(self, differences: list[str] | None) -> ConflictError:
+        if differences is None:
+            reason = "the key that tells its receivers apart is in another copy's .local/"
+        else:
+            reason = f"its {', '.join(name.lstrip('$') for name in differences)} is different now"
+        return ConflictError(
+            f"{self._tool} did not run: it was called with these arguments before the state was changed, and {reason}. "
+            "Nothing tells whether this is the same call.",
+            where=self._tool,
+            fix=f"If it is, say so with {_CONFIRM}, and resume. If not, {self._site.skip_advice()}.",
+        )
+
+    def _unclear_send(self, node: str) -> ConflictError:
+        return ConflictError(
+            f"{self._tool} did not run: an update has changed the Sends to {node!r}, and one that is gone made a call "
+            "just like this one. Nothing tells whether they are the same.",
+            where=self._tool,
+            fix=f"If this is another call, say so with {_CONFIRM}, and resume. If it is the same, resume from the "
+            f"checkpoint before the update, or {self._site.skip_advice()}.",
+        )
+
+
+def _visits(record: CallRecord, place: Place) -> list[Visit]:
+    return [visit for visit in record.get("visits", ()) if visit["place"] == place.key]
+
+
+def _visit_key(visit: Visit) -> tuple[str, str | None]:
+    return visit["place"], visit.get("through")

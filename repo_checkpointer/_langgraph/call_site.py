@@ -9,11 +9,10 @@ No graph                                    OutsideGraph  its business key
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, cast
-from weakref import WeakKeyDictionary
 
 from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.checkpoint.serde.base import maybe_add_typed_methods
@@ -25,26 +24,25 @@ from langgraph.store.base import BaseStore
 from .._core.errors import UsageError
 from .._ledger.adapter import Adapter, NamedTools
 from .._ledger.call_log import CallRecord, Consumed
-from .._ledger.call_site import RUNNING, CallIdentity, CallSite, PlainSite, needs_key
+from .._ledger.call_site import RUNNING, CallIdentity, CallSite, NeedsUnlock, PlainSite, needs_key
 from .._ledger.encoding import Serialization
 from .._ledger.pending import PendingCall
 from .._ledger.policy import Policy
 from .._store.layout import LOG, thread_folder
 from .._store.store import Store
 from . import compat, handoff
+from .approvals import approver, pin_answers
 from .barrier import Barrier, barrier_of
-from .call_keys import scope_of
+from .call_keys import inner_scope, scope_of
 from .call_search import GraphIdentity
 from .handle import serialization_of
+from .position import CallPosition
 from .questions import InterruptOrder, consume
 from .runs import Namespace, progress_of
 from .saver import RepoSaver
 from .task import GraphTask, OuterCall, node_names
 
 _NO_CHECKPOINTER = "it is outside a graph with a checkpointer"
-
-_notes_by_run: WeakKeyDictionary[Any, dict[Hashable, Any]] = WeakKeyDictionary()
-"""For the runs that save elsewhere, and so have no `NamespaceProgress` to keep their notes."""
 
 
 class OutsideGraph(PlainSite):
@@ -64,14 +62,15 @@ class OutsideGraph(PlainSite):
 class TaskSite(PlainSite):
     """A task of any graph. It keeps the task's questions, subgraphs and `@task`s in step when a call is replayed."""
 
-    def __init__(self, task: GraphTask, policy: Policy, scope: str) -> None:
+    def __init__(self, task: GraphTask, policy: Policy, outer: OuterCall | None) -> None:
         self.task = task
-        self.tool_call_id = task.tool_call_id
+        self.tool_call_id = task.serving.call_id or None
         self.conversation = task.request.channel if task.request else None
         self.inner_notes: dict[Hashable, Any] = {}
-        """Where the calls that the body makes itself are counted."""
+        """What the calls that the body makes share."""
         self._policy = policy
-        self._scope = scope
+        self._outer = outer
+        self._outer_in_task = outer if outer and outer.task and outer.task.notes is task.notes else None
         self._order: InterruptOrder | None = None
         self._taken: dict[str, list[int]] = {}
         """By counter: the numbers that the body has drawn from the task."""
@@ -83,17 +82,18 @@ class TaskSite(PlainSite):
         raise needs_key(self._policy.tool, reason, f"Or compile the graph with RepoSaver({location!r}).")
 
     def begin(self) -> None:
+        outer = self._outer_in_task
         if self._policy.asks_first:
-            self._order = InterruptOrder(self.task, self._policy)
+            self._order = InterruptOrder(self.task, self._policy, outer.notes if outer else None)
 
     def take_turn(self) -> bool:
         return self._order is None or self._order.take_turn()
 
     def prepare_replay(self, call: PendingCall, record: CallRecord) -> Callable[[], None]:
         by_scope = record.get("used", {})
-        used = by_scope.get(self._scope, {})
+        used = next((by_scope[scope] for scope in self._scopes() if scope in by_scope), Consumed())
         if not used and by_scope and not call.key_id:
-            # A fork has a new scope, but its task numbers its questions as the first did.
+            # A subgraph that starts anew has a new scope, but its task numbers its questions as the first did.
             *_, used = by_scope.values()
         answers = call.decode(used.get("answers", []), "answers")
         return partial(consume, self.task, used, answers, self._policy.tool)
@@ -118,8 +118,9 @@ class TaskSite(PlainSite):
         answers = [given[number] for number in self._taken.get("interrupts", ()) if number < len(given)]
         if answers:
             used["answers"] = call.encode(answers, "answers")
-        others = {scope: taken for scope, taken in record.get("used", {}).items() if scope != self._scope}
-        return {"used": others | {self._scope: used}}
+        own_scope = self._scopes()[0]
+        others = {scope: taken for scope, taken in record.get("used", {}).items() if scope != own_scope}
+        return {"used": others | {own_scope: used}}
 
     def end(self, error: BaseException | None) -> None:
         if self._order:
@@ -128,6 +129,14 @@ class TaskSite(PlainSite):
     def skip_advice(self) -> str:
         node = node_names(self.task.ns).partition("|")[0]
         return f"give the node's result yourself, with graph.update_state(config, values, as_node={node!r})"
+
+    def _scopes(self) -> list[str]:
+        """What the task is known by among those that the call took from: now, and then in format 1."""
+        if self._outer_in_task:
+            return [inner_scope(self._outer_in_task.id)]
+        # Not the id that callbacks tell: with no saver of ours to `catch_up`, a process's first call may lack it.
+        call_id = self.task.metadata.get(compat.TOOL_CALL_ID_KEY)
+        return [scope_of(self.task.ns, call_id, outer_id) for outer_id in (None, self._outer and self._outer.id)]
 
     def _watched(self, value: Any) -> Any:
         """The task's config, also inside a `ToolRuntime`, made to note what is drawn through it. Else the value."""
@@ -141,10 +150,14 @@ class TaskSite(PlainSite):
 class GraphSite(TaskSite):
     """A task of a graph that saves to the ledger's store. A call here has a thread, and waits for its checkpoints."""
 
-    def __init__(self, task: GraphTask, policy: Policy, barrier: Barrier, store: Store) -> None:
-        # Without a business key, the model's id counts only if the state has the request that it names.
-        call_id = task.tool_call_id if policy.key is not None or task.request else None
-        super().__init__(task, policy, scope_of(task, barrier.unsaved, call_id))
+    def __init__(
+        self, task: GraphTask, policy: Policy, outer: OuterCall | None, barrier: Barrier, store: Store
+    ) -> None:
+        super().__init__(task, policy, outer)
+        # Without a business key, the model's id counts only if the state has the one request that it names.
+        is_named = policy.key is not None or (task.request and task.request.has_own_id)
+        self._position = CallPosition(task, barrier, outer, store, task.serving.call_id if is_named else None)
+        self._identity: GraphIdentity | None = None
         self.thread_id = barrier.thread_id
         saver = task.configurable[compat.CHECKPOINTER_KEY]
         if isinstance(saver, RepoSaver):
@@ -158,6 +171,7 @@ class GraphSite(TaskSite):
     def describe(self) -> CallRecord:
         *parents, (ns, checkpoint_id) = self._barrier.checkpoints.items()
         fields: CallRecord = {"thread_id": self._barrier.thread_id, "checkpoint": checkpoint_id}
+        fields["task"] = self._position.home[0].task.id
         if ns:
             fields["ns"] = ns
             fields["parents"] = dict(parents)
@@ -170,17 +184,35 @@ class GraphSite(TaskSite):
         if root:
             # Held until this run ends, so that the log does not forget which placeholders of secrets it gave out.
             root.notes[root.runs, call.home] = None
-        return GraphIdentity(call, self, self.task, self._barrier, self._scope)
+        self._identity = GraphIdentity(call, self, self._position)
+        return self._identity
 
     def wait(self) -> None:
-        self._barrier.wait(self._policy.tool, self._policy.timeout)
+        for barrier in self._position.barriers:
+            barrier.wait(self._policy.tool, self._policy.timeout)
 
     async def wait_async(self) -> None:
-        await self._barrier.wait_async(self._policy.tool, self._policy.timeout)
+        for barrier in self._position.barriers:
+            await barrier.wait_async(self._policy.tool, self._policy.timeout)
+
+    def take_turn(self) -> bool:
+        self._position.locate()
+        return super().take_turn() and (self._identity is None or self._identity.is_ready())
+
+    def approval(self, call: PendingCall) -> CallRecord:
+        configs = [frame.task.config for frame in self._position.frames]
+        save_answers = pin_answers(configs)
+        if save_answers:
+            raise NeedsUnlock(save_answers)
+        person = approver(configs)
+        return {} if person is None else {"approved_by": call.encode(person, "approved_by")}
 
     def is_thread_gone(self) -> bool:
         log = f"{thread_folder(self._barrier.thread_id)}/{LOG}"
         return self._barrier.saves_in_time and self._store.storage.stamp(log) is None
+
+    def _scopes(self) -> list[str]:
+        return [self._position.scope, *self._position.format_1_scopes]
 
 
 class LangGraphAdapter(Adapter):
@@ -217,21 +249,17 @@ class LangGraphAdapter(Adapter):
 
     def call_site(self, policy: Policy, store: Store) -> CallSite | None:
         config = var_child_runnable_config.get() or {}
-        configurable = config.get("configurable") or {}
-        execution = compat.execution_of(configurable)
-        if execution is None:
+        if not compat.is_in_task(config):
             return None
+        configurable = config["configurable"]
+        compat.check_task(configurable)
         location = store.storage.location
-        saver = configurable.get(compat.CHECKPOINTER_KEY)
+        saver = configurable[compat.CHECKPOINTER_KEY]
         barrier = barrier_of(configurable, location) if saver else None
         if barrier:
-            task = GraphTask(config, execution, _outer_call(), barrier.progress.notes)
-            return GraphSite(task, policy, barrier, store)
+            return GraphSite(GraphTask(config), policy, _outer_call(), barrier, store)
         if not policy.needs_own_store:
-            task = GraphTask(config, execution, _outer_call(), _notes_of_run(configurable))
-            # Not the id that callbacks tell: with no saver of ours to `catch_up`, a process's first call may lack it.
-            call_id = (config.get("metadata") or {}).get(compat.TOOL_CALL_ID_KEY)
-            return TaskSite(task, policy, scope_of(task, None, call_id))
+            return TaskSite(GraphTask(config), policy, _outer_call())
         if saver:
             raise UsageError(
                 f"{policy.tool} did not run: it is guarded by the ledger of {location}, but this graph saves to "
@@ -248,10 +276,5 @@ def _outer_call() -> OuterCall | None:
         return None
     call_id, site = running[-1]
     if isinstance(site, TaskSite):
-        return OuterCall(call_id, site.task.ns, site.inner_notes)
+        return OuterCall(call_id, site.task, site.inner_notes)
     return OuterCall(call_id, None, {})
-
-
-def _notes_of_run(configurable: Mapping[str, Any]) -> dict[Hashable, Any]:
-    token = compat.run_token(configurable)
-    return {} if token is None else _notes_by_run.setdefault(token, {})

@@ -7,25 +7,51 @@ Importing this module imports neither, so that the command line starts quickly.
 
 from __future__ import annotations
 
+import asyncio
 import dataclasses
 import inspect
 import sys
-from collections.abc import Callable, Hashable, Iterator, Mapping
-from functools import partial
-from typing import Any, NamedTuple
+import traceback
+from collections.abc import Callable, Hashable, Mapping
+from contextlib import suppress
+from functools import partial, wraps
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
-from .._threads.channels import RESUME, RETURN
+from .._core.errors import VersionError
+from .._threads.channels import NULL_TASK, PULL, PUSH, RESUME, RETURN
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 CHECKPOINTER_KEY = "__pregel_checkpointer"
-DURABILITY_KEY = "__pregel_durability"
 RUNTIME_KEY = "__pregel_runtime"
 TASK_KEY = "langgraph_checkpoint_ns"
 TOOL_CALL_ID_KEY = "lc_tool_call_id"
 _CALL_KEY = "__pregel_call"
+_READ_KEY = "__pregel_read"
 _SCRATCHPAD_KEY = "__pregel_scratchpad"
+_SEND_KEY = "__pregel_send"
+_EXECUTION_FIELDS = ("task_id", "checkpoint_id", "checkpoint_ns", "thread_id", "node_attempt")
 
 COUNTERS = {"interrupts": "interrupt_counter", "subgraphs": "subgraph_counter", "tasks": "call_counter"}
 """What a task numbers in the order of use, and the scratchpad's field that does so."""
+
+
+def _private(function: Callable[P, T]) -> Callable[P, T]:
+    """Makes a name that has gone a `VersionError`, in the one feature that asks for it."""
+
+    @wraps(function)
+    def checked(*args: P.args, **kwargs: P.kwargs) -> T:
+        try:
+            return function(*args, **kwargs)
+        except (AttributeError, ImportError, LookupError) as error:
+            raise VersionError(
+                f"this release lacks a private name that repo-checkpointer needs here ({error!r}).",
+                where="LangGraph or LangChain",
+                fix="Upgrade repo-checkpointer, or go back to the release that you had.",
+            ) from error
+
+    return checked
 
 
 def skip_sqlite_setup(saver: Any, *, has_task_path: bool) -> None:
@@ -33,6 +59,7 @@ def skip_sqlite_setup(saver: Any, *, has_task_path: bool) -> None:
     saver.is_setup, saver._has_task_path = True, has_task_path
 
 
+@_private
 def postgres_cursor(saver: Any) -> Any:
     """A context manager for a `PostgresSaver`'s cursor, under its lock."""
     return saver._cursor()
@@ -48,6 +75,7 @@ def text_version(number: int) -> str:
     return f"{number:032}.0"
 
 
+@_private
 def task_id(checkpoint: Mapping[str, Any], ns: str, step: int, node: str, *cause: str) -> str:
     """The id that LangGraph gives a node's task. `cause` is PULL and its triggers, or PUSH and its Send's place."""
     from langgraph.pregel._algo import _xxhash_str
@@ -56,6 +84,7 @@ def task_id(checkpoint: Mapping[str, Any], ns: str, step: int, node: str, *cause
     return _xxhash_str(seed, f"{ns}|{node}" if ns else node, str(step), node, *cause)
 
 
+@_private
 def is_stock_serde(serde: object) -> bool:
     """Whether a serializer is the official one with nothing but an allowlist set. Our codec replaces it."""
     from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
@@ -63,6 +92,7 @@ def is_stock_serde(serde: object) -> bool:
     return type(serde) is JsonPlusSerializer and not (serde.pickle_fallback or serde._custom_unpack_ext_hook)
 
 
+@_private
 def allowlist(serde: Any) -> frozenset[tuple[str, ...]] | None:
     """The (module, name) pairs that the official serializer may rebuild, or `None` for any."""
     allowed = serde._allowed_msgpack_modules
@@ -75,26 +105,129 @@ def run_token(configurable: Mapping[str, Any]) -> object | None:
     return None if getattr(writer, "__name__", "") == "_no_op_stream_writer" else writer
 
 
-def channel_values(configurable: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+@_private
+def channel_values(configurable: Mapping[str, Any]) -> list[tuple[str, Any]]:
     """The channels of the running task's graph, with their values as its step began."""
-    for name, channel in configurable["__pregel_read"].args[1].items():
-        if channel.is_available():
-            yield name, channel.get()
+    channels = configurable[_READ_KEY].args[1]
+    return [(name, channel.get()) for name, channel in channels.items() if channel.is_available()]
 
 
-def execution_of(configurable: Mapping[str, Any]) -> tuple[Hashable, ...] | None:
-    """What tells the running attempt at a task from any other. `None` if the config is no task's."""
-    info = getattr(configurable.get(RUNTIME_KEY), "execution_info", None)
-    if not info or "checkpoint_ns" not in configurable:
-        return None
-    return configurable["checkpoint_ns"], info.node_attempt, info.node_first_attempt_time
+def is_in_task(config: Mapping[str, Any]) -> bool:
+    """Whether a config is that of a graph's running task. It goes by public names, so it outlasts the private ones."""
+    configurable = config.get("configurable") or {}
+    has_place = "checkpoint_map" in configurable and "langgraph_node" in (config.get("metadata") or {})
+    return has_place and any(str(key).startswith("_") for key in configurable)
 
 
-def is_sent(config: Mapping[str, Any]) -> bool:
-    """Whether the running task was started by a `Send`."""
-    return "__pregel_push" in (config.get("metadata") or {}).get("langgraph_path", ())
+@_private
+def check_task(configurable: Mapping[str, Any]) -> None:
+    """Raise `VersionError` now, before anything has acted, if a task lacks a name that each guarded call needs."""
+    loop = loop_of(configurable)
+    needed = [configurable[key] for key in (CHECKPOINTER_KEY, _SEND_KEY)]
+    needed += [configurable[_READ_KEY].args[1], configurable[RUNTIME_KEY].stream_writer]
+    needed += [getattr(configurable[_SCRATCHPAD_KEY], field) for field in ("resume", *COUNTERS.values())]
+    needed += [getattr(loop, field) for field in ("config", "tasks", "durability", "is_nested")]
+    needed += [getattr(execution_of(configurable), field) for field in _EXECUTION_FIELDS]
 
 
+@_private
+def execution_of(configurable: Mapping[str, Any]) -> Any:
+    """The `ExecutionInfo` of the running attempt at a task."""
+    return configurable[RUNTIME_KEY].execution_info
+
+
+@_private
+def notes_of(configurable: Mapping[str, Any]) -> dict[Hashable, Any]:
+    """A dict for all code in the running attempt at a task. It goes when the task does."""
+    # Each task has a function of its own here, which its attempts share and which nothing wraps.
+    by_attempt = vars(configurable[_READ_KEY]).setdefault("repo_checkpointer", {})
+    notes: dict[Hashable, Any] = by_attempt.setdefault(execution_of(configurable).node_attempt, {})
+    return notes
+
+
+def notes_if_in_task(config: Mapping[str, Any] | None) -> dict[Hashable, Any] | None:
+    """As `notes_of`, for code that runs in any program, and must not fail in one that has no guards."""
+    with suppress(VersionError):  # A guard says so itself.
+        if config and is_in_task(config):
+            return notes_of(config["configurable"])
+    return None
+
+
+def is_called_task(metadata: Mapping[str, Any]) -> bool:
+    """Whether a task is a `@task`, and no node."""
+    path = metadata.get("langgraph_path", ())
+    return len(path) > 1 and path[-1] is True
+
+
+def send_index(metadata: Mapping[str, Any]) -> int | None:
+    """The index of the `Send` that started a task, if one did."""
+    path = metadata.get("langgraph_path", ())
+    return path[1] if len(path) > 1 and type(path[1]) is int else None
+
+
+@_private
+def id_at(checkpoint_id: str, step: int, ns: str, metadata: Mapping[str, Any], send: int | None) -> str:
+    """The id that a task with this metadata had at another checkpoint."""
+    cause = (PULL, *metadata["langgraph_triggers"]) if send is None else (PUSH, str(send))
+    return task_id({"id": checkpoint_id}, ns, step + 1, metadata["langgraph_node"], *cause)
+
+
+@_private
+def configurable_of(loop: Any) -> Mapping[str, Any]:
+    configurable: Mapping[str, Any] = loop.config["configurable"]
+    return configurable
+
+
+@_private
+def enclosing_config(loop: Any) -> Any:
+    """For a subgraph's loop: the config that it was started with, which is that of a task but for its namespace."""
+    return loop.config if loop.is_nested else None
+
+
+@_private
+def config_of_task(loop: Any, task_id: str) -> Any:
+    """The config of a task of a loop's running step, as its first attempt had it. `None` if there is no such task."""
+    return loop.tasks[task_id].config if task_id in loop.tasks else None
+
+
+@_private
+def input_of(loop: Any, task_id: str) -> Any:
+    return loop.tasks[task_id].input if task_id in loop.tasks else None
+
+
+@_private
+def unfinished_tasks(loop: Any) -> list[str]:
+    return [task.id for task in list(loop.tasks.values()) if all(channel == RESUME for channel, _ in list(task.writes))]
+
+
+@_private
+def is_running(loop: Any) -> bool:
+    return loop.status in ("input", "pending")
+
+
+@_private
+def saves_in_time(configurable: Mapping[str, Any]) -> bool:
+    """Whether a task's graph saves each step as it goes."""
+    return bool(loop_of(configurable).durability != "exit")
+
+
+@_private
+def count_caller_writes(loop: Any) -> int:
+    """How many values a `Command(update=...)` has written to a loop's running step."""
+    return sum(task_id == NULL_TASK and channel != RESUME for task_id, channel, _ in loop.checkpoint_pending_writes)
+
+
+def tool_calls_in_flight(execution: Any, event_loop: asyncio.AbstractEventLoop | None) -> list[Any]:
+    """The calls that a task's `ToolNode` is working on. Nothing else shows one that a middleware still holds."""
+    frames = (
+        [getattr(task.get_coro(), "cr_frame", None) for task in asyncio.all_tasks(event_loop)] if event_loop else []
+    )
+    frames += [frame for top in sys._current_frames().values() for frame, _ in traceback.walk_stack(top)]
+    running = [frame.f_locals for frame in frames if frame and frame.f_code.co_name in ("_run_one", "_arun_one")]
+    return [own.get("call") for own in running if getattr(own.get("tool_runtime"), "execution_info", None) == execution]
+
+
+@_private
 def loop_of(configurable: Mapping[str, Any]) -> Any:
     """The `PregelLoop` that runs a task."""
     call = configurable[_CALL_KEY]
@@ -138,6 +271,7 @@ def _locals_of_caller(functions: tuple[str, ...], module: str) -> Mapping[str, A
     return frame.f_locals if frame and is_wanted else None
 
 
+@_private
 def returned_tasks(configurable: Mapping[str, Any]) -> list[str]:
     """The @tasks of the running step that have a result, saved or not."""
     writes = loop_of(configurable).checkpoint_pending_writes
@@ -146,11 +280,10 @@ def returned_tasks(configurable: Mapping[str, Any]) -> list[str]:
 
 def is_task_function(target: object) -> bool:
     """Whether this is what @task makes: calling it only schedules the work."""
-    from langgraph.func import _TaskFunction
-
-    return isinstance(target, _TaskFunction)
+    return type(target).__module__.startswith("langgraph.func")
 
 
+@_private
 def is_injected(annotation: Any) -> bool:
     """Whether an annotation marks a tool's parameter that the model does not fill."""
     from langchain_core.tools.base import _is_injected_arg_type
@@ -158,6 +291,7 @@ def is_injected(annotation: Any) -> bool:
     return _is_injected_arg_type(annotation)
 
 
+@_private
 def is_injected_call_id(annotation: Any) -> bool:
     """Whether an annotation marks the parameter that gets the model's id for the call."""
     from langchain_core.tools.base import InjectedToolCallId, _is_injected_arg_type
@@ -165,6 +299,7 @@ def is_injected_call_id(annotation: Any) -> bool:
     return _is_injected_arg_type(annotation, InjectedToolCallId)
 
 
+@_private
 def with_counters_watched(configurable: Mapping[str, Any], taken: dict[str, list[int]]) -> dict[str, Any]:
     """A task's `configurable` that notes in `taken` each number drawn from its counters."""
     scratchpad = configurable[_SCRATCHPAD_KEY]
@@ -188,17 +323,20 @@ def with_counters_watched(configurable: Mapping[str, Any], taken: dict[str, list
     return {**configurable, _SCRATCHPAD_KEY: dataclasses.replace(scratchpad, **watched), _CALL_KEY: start_task}
 
 
+@_private
 def answers_given(configurable: Mapping[str, Any]) -> list[Any]:
     """The answers that the running task has for its questions, in order."""
     return list(configurable[_SCRATCHPAD_KEY].resume)
 
 
+@_private
 def draw(configurable: Mapping[str, Any], counter: str) -> int:
     """Take the next number from one of a task's `COUNTERS`."""
     number: int = getattr(configurable[_SCRATCHPAD_KEY], COUNTERS[counter])()
     return number
 
 
+@_private
 def consume_interrupt(configurable: Mapping[str, Any], recorded: Any) -> Any:
     """Do to a task what `interrupt()` does, but answer with `recorded` where that would pause."""
     scratchpad = configurable[_SCRATCHPAD_KEY]
@@ -206,7 +344,7 @@ def consume_interrupt(configurable: Mapping[str, Any], recorded: Any) -> Any:
     if index >= len(scratchpad.resume):
         given = scratchpad.get_null_resume(True)
         scratchpad.resume.append(recorded if given is None else given)
-    configurable["__pregel_send"]([(RESUME, scratchpad.resume[: index + 1])])
+    configurable[_SEND_KEY]([(RESUME, scratchpad.resume[: index + 1])])
     return scratchpad.resume[min(index, len(scratchpad.resume) - 1)]
 
 

@@ -4,15 +4,21 @@ from __future__ import annotations
 
 import threading
 import time
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
 from .._core.errors import ConflictError, UsageError
 from .._core.json import brief
+from .._core.process import running_loop
 from .._ledger.call_log import Consumed
 from .._ledger.policy import Policy
 from . import compat
 from .task import GraphTask
+from .tool_runs import running_in
+
+# A call that was started together with this one has shown itself by then.
+_SECONDS_TO_SET_OUT = 0.4
 
 _mutex = threading.Lock()
 
@@ -40,8 +46,8 @@ class _AskerQueue:
     """The calls with `asks_first` in one attempt at a task."""
 
     waiting: list[InterruptOrder] = field(default_factory=list)
-    arrived: set[str | None] = field(default_factory=set)
-    """The model's ids for the calls that have come so far."""
+    arrived: set[int] = field(default_factory=set)
+    """The positions, in the model's message, of the calls that have come so far."""
     holder: InterruptOrder | None = None
     asked_by: dict[int, int] = field(default_factory=dict)
     """By a question's number in the task: the position of the call that asked it."""
@@ -53,29 +59,53 @@ class InterruptOrder:
     The order is that of the model's message, or else that of arrival. Making one joins the queue, and `end` leaves it.
     """
 
-    def __init__(self, task: GraphTask, policy: Policy) -> None:
+    def __init__(self, task: GraphTask, policy: Policy, outer_notes: dict[Hashable, Any] | None) -> None:
         self._task = task
         self._tool = policy.tool
-        # A Send has a task, and so answers, of its own.
-        request = None if compat.is_sent(task.config) else task.request
-        before = request.before if request else []
-        self._may_be_overtaken = not request or any(call["name"] not in policy.askers for call in request.after)
-        self._due_first = {call["id"] for call in before if call["name"] in policy.askers}
-        self._position = len(before)
-        self._grace_ends = time.monotonic() + policy.grace
+        # A call that another one makes has that one's turn already.
+        request = task.request if outer_notes is None else None
+        self._calls = request.calls if request else []
+        self._position = request.position if request else 0
+        asks = [call["name"] in policy.askers for call in self._calls]
+        self._may_be_overtaken = not request or not all(asks[self._position + 1 :])
+        self._due_first = {position for position in range(self._position) if asks[position]}
+        self._grace = policy.grace
+        self._since = time.monotonic()
+        self._event_loop = running_loop()
         with _mutex:
-            self._queue: _AskerQueue = task.notes.setdefault((*task.execution, "askers"), _AskerQueue())
+            notes = task.notes if outer_notes is None else outer_notes
+            self._queue: _AskerQueue = notes.setdefault(_AskerQueue, _AskerQueue())
             self._queue.waiting.append(self)
-            self._queue.arrived.add(task.tool_call_id)
+            if request:
+                self._queue.arrived.add(self._position)
 
     def take_turn(self) -> bool:
         """Whether it is this call's turn, which then lasts until `end`."""
         queue = self._queue
         with _mutex:
             is_next = queue.holder is None and min(queue.waiting, key=lambda other: other._position) is self
-            if is_next and (self._due_first <= queue.arrived or time.monotonic() > self._grace_ends):
+            if is_next and not self._may_come(self._due_first - queue.arrived):
                 queue.holder = self
             return queue.holder is self
+
+    def _may_come(self, positions: set[int]) -> bool:
+        """Whether any of these calls is still on its way. One with bad arguments, or that was left out, is not."""
+        waited = time.monotonic() - self._since
+        if not positions or waited > self._grace:
+            return False
+        if waited < _SECONDS_TO_SET_OUT:
+            return True
+        task, due = self._task, [self._calls[position] for position in positions]
+        if any(
+            (run.call_id, run.name) == (call["id"], call["name"])
+            for run in running_in(task.ns)
+            for call in due
+            if run is not task.serving.run
+        ):
+            return True
+        in_flight = compat.tool_calls_in_flight(compat.execution_of(task.configurable), self._event_loop)
+        is_hidden = not in_flight and compat.TOOL_CALL_ID_KEY in task.metadata
+        return is_hidden or any(call in in_flight for call in due)
 
     def end(self, questions: list[int], *, is_asking: bool) -> None:
         """Leave the queue. `questions` are the numbers of those that the call asked.

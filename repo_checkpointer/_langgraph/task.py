@@ -1,116 +1,103 @@
-"""The graph's task that a guarded call runs in, and the model's request that it serves, whatever saves the graph."""
+"""The graph's task that a guarded call runs in, and the tasks around that one, whatever saves the graph."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable, Sequence
+import threading
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
-from langchain_core.messages import AIMessage, HumanMessage, ToolCall, ToolMessage
 from langchain_core.runnables import RunnableConfig
 
 from . import compat
-from .tools import serving
+from .requests import Request, find_request
+from .tool_runs import ToolRun, caller_of_task, serving
 
-
-class Request(NamedTuple):
-    """A model's tool call, as the graph's state has it."""
-
-    channel: str
-    conversation: Sequence[Any]
-    message_id: str | None
-    repeats: int
-    """How many earlier messages have that id, as when a cached reply comes twice."""
-    call_id: str
-    tool: str
-    answers: int
-    """How many messages answer it already."""
-    before: list[ToolCall]
-    after: list[ToolCall]
-    """With `before`, the other calls in its message."""
-
-    def was_put_aside(self, call_id: object) -> bool:
-        """Whether a person has spoken since the newest answer to another call."""
-        spoke = False
-        for message in reversed(self.conversation):
-            if isinstance(message, ToolMessage) and message.tool_call_id == call_id:
-                return spoke
-            spoke = spoke or isinstance(message, HumanMessage)
-        return False
+_mutex = threading.Lock()
 
 
 class OuterCall(NamedTuple):
     """The innermost guarded call whose body is running."""
 
     id: str
-    ns: str | None
-    """The namespace of its task, if it has one."""
+    task: GraphTask | None
+    """The task that made it, if one did."""
     notes: dict[Hashable, Any]
-    """Where the calls that it makes itself are counted."""
+    """What the calls that its body makes share."""
+
+
+@dataclass
+class _Served:
+    """The runs of a tool that one attempt at a task has made for some identical requests with one id."""
+
+    positions: dict[ToolRun | None, int] = field(default_factory=dict)
+
+    def position_for(self, run: ToolRun | None, candidates: list[int]) -> int:
+        """Each run serves the next request. Any further run is a retry: of one that failed, or else of the last."""
+        if run not in self.positions:
+            unserved = (position for position in candidates if position not in self.positions.values())
+            last_runs = {position: earlier for earlier, position in self.positions.items()}
+            failed = (position for position, earlier in last_runs.items() if earlier and earlier.has_failed)
+            self.positions[run] = next(unserved, next(failed, candidates[-1]))
+        return self.positions[run]
 
 
 class GraphTask:
-    """One attempt at a node or a `@task`, as a guarded call inside it sees it.
+    """One attempt at a node or a `@task`, as some code inside it sees it.
 
     Attributes:
-        execution: Tells this attempt at the task from any other.
-        is_inside: Whether the body of `outer` makes the call, with no task between them.
-        notes: What the calls in one place share, such as their counts. It is `run_notes`, unless `is_inside`.
+        ns: The task's own namespace, which ends in its node and its id.
+        graph_ns: That of its graph, or for a `@task`, of its caller.
+        attempt: Its number under a `RetryPolicy`, from 1.
+        notes: What all code in this attempt shares.
     """
 
-    def __init__(
-        self,
-        config: RunnableConfig,
-        execution: tuple[Hashable, ...],
-        outer: OuterCall | None,
-        run_notes: dict[Hashable, Any],
-    ) -> None:
+    def __init__(self, config: RunnableConfig) -> None:
         self.config = config
         self.configurable = config["configurable"]
-        self.ns: str = self.configurable["checkpoint_ns"]
-        self.execution = execution
-        self.outer = outer
-        self.is_inside = outer is not None and outer.ns == self.ns
-        self.notes = outer.notes if outer and self.is_inside else run_notes
+        self.metadata = config.get("metadata") or {}
+        info = compat.execution_of(self.configurable)
+        self.id: str = info.task_id
+        self.checkpoint_id: str = info.checkpoint_id
+        self.thread_id = str(info.thread_id)
+        self.attempt: int = info.node_attempt
+        self.ns: str = info.checkpoint_ns
+        self.graph_ns, _, last = self.ns.rpartition("|")
+        self.node = last.rpartition(":")[0]
+        self.is_called = compat.is_called_task(self.metadata)
+        self.send_index = compat.send_index(self.metadata)
+        self.loop = compat.loop_of(self.configurable)
+        self.notes = compat.notes_of(self.configurable)
         self.serving = serving(config)
-        self.tool_call_id = self.serving.call_id
-        self.request = self._find_request(str(self.tool_call_id)) if self.tool_call_id else None
 
-    def _find_request(self, call_id: str) -> Request | None:
-        for channel, value in compat.channel_values(self.configurable):
-            request = _request_in(channel, value, call_id) if isinstance(value, list | tuple) else None
-            if request:
-                return request
-        return None
+    @cached_property
+    def request(self) -> Request | None:
+        """The model's call that the code serves, if the state has it."""
+        call_id, run, _ = self.serving
+        if call_id is None:
+            return None
+        key = ("request", call_id, run)
+        with _mutex:
+            if key not in self.notes:
+                channels = compat.channel_values(self.configurable)
+                request = find_request(channels, call_id, run, compat.input_of(self.loop, self.id))
+                if request and len(request.positions) > 1:
+                    served: _Served = self.notes.setdefault(("served", *request.positions), _Served())
+                    request.position = served.position_for(run, request.positions)
+                self.notes[key] = request
+            found: Request | None = self.notes[key]
+        return found
 
-
-def _request_in(channel: str, conversation: Sequence[Any], call_id: str) -> Request | None:
-    """The tool call with an id, if the newest `AIMessage` in a channel has exactly one such."""
-    answers = 0
-    newest_first = reversed(conversation)
-    for message in newest_first:
-        if isinstance(message, AIMessage):
-            break
-        if isinstance(message, ToolMessage) and message.tool_call_id == call_id:
-            answers += 1
-    else:
-        return None
-    calls = message.tool_calls
-    positions = [position for position, call in enumerate(calls) if call["id"] == call_id]
-    if len(positions) != 1:
-        return None
-    [position] = positions
-    return Request(
-        channel=channel,
-        conversation=conversation,
-        message_id=message.id,
-        repeats=sum(getattr(older, "id", None) == message.id for older in newest_first),
-        call_id=call_id,
-        tool=calls[position]["name"],
-        answers=answers,
-        before=calls[:position],
-        after=calls[position + 1 :],
-    )
+    def caller(self) -> GraphTask | None:
+        """The task that started this one's graph as a subgraph, or that called this `@task`."""
+        if self.is_called:
+            config = caller_of_task(self.configurable.get("thread_id"), self.ns)
+            config = config or compat.config_of_task(self.loop, self.graph_ns.rpartition(":")[2])
+        else:
+            config = compat.enclosing_config(self.loop)
+        return GraphTask(config) if config else None
 
 
 def node_names(ns: str) -> str:

@@ -1,17 +1,12 @@
-"""The ledger's adapter for LangChain: guarding its tools, and following a model's call into one. It needs no LangGraph.
-
-Only LangChain's callbacks tell in which run of its tool the code is. They also tell which call it serves where no
-`ToolNode` has put that in the config.
-"""
+"""The ledger's adapter for LangChain: guarding its tools, and readdressing their answers. It needs no LangGraph."""
 
 from __future__ import annotations
 
 from contextvars import ContextVar
 from functools import partial
-from typing import Any, NamedTuple
-from uuid import UUID
+from typing import Any
 
-from langchain_core.callbacks import BaseCallbackHandler, BaseCallbackManager
+from langchain_core.callbacks import BaseCallbackManager
 from langchain_core.callbacks.manager import BaseRunManager
 from langchain_core.messages.tool import ToolMessage, ToolOutputMixin
 from langchain_core.runnables import RunnableConfig
@@ -19,10 +14,8 @@ from langchain_core.tools import BaseTool, StructuredTool, Tool
 from langchain_core.tracers.context import register_configure_hook
 
 from .._ledger.adapter import Adapter, GuardFunction
-from .compat import TASK_KEY, TOOL_CALL_ID_KEY, is_injected, is_injected_call_id
-
-# A run that is cancelled reports no end.
-_MOST_RUNS = 100_000
+from .compat import is_injected, is_injected_call_id
+from .tool_runs import FOLLOWER
 
 
 class LangChainAdapter(Adapter):
@@ -30,7 +23,7 @@ class LangChainAdapter(Adapter):
 
     def __init__(self) -> None:
         # From here on, each run in the process has the follower among its callbacks.
-        register_configure_hook(ContextVar("tool_calls", default=_FOLLOWER), inheritable=True)
+        register_configure_hook(ContextVar("tool_calls", default=FOLLOWER), inheritable=True)
 
     def tool_name(self, target: object) -> str | None:
         return target.name if isinstance(target, BaseTool) else None
@@ -94,61 +87,3 @@ def _as_pair(result: Any) -> Any:
     if type(result) is list and len(result) == 2:
         return tuple(result)
     return result, None
-
-
-class Serving(NamedTuple):
-    """The model's tool call that some code serves."""
-
-    call_id: str | None
-    run: UUID | None
-    """The run of the model's tool. A middleware that retries it starts another."""
-    task: str | None = None
-    """The namespace of the graph's task that runs the tool."""
-    given: frozenset[str] | None = None
-    """For that tool's own code, with no runnable between them: the names of the arguments that it was given."""
-
-
-# A plain dict, since every run in the process writes here, from any thread, and takes no lock.
-_by_run: dict[UUID | None, Serving] = {}
-
-
-def serving(config: RunnableConfig) -> Serving:
-    """Which call the code with this config serves. Its fields are `None` if it serves none."""
-    metadata = config.get("metadata") or {}
-    named = metadata.get(TOOL_CALL_ID_KEY)
-    task = metadata.get(TASK_KEY)
-    found = _by_run.get(getattr(config.get("callbacks"), "parent_run_id", None))
-    if named is None or (found and found.call_id == named):
-        return found or Serving(None, None)
-    # A runnable that is given callbacks of its own has no parent.
-    runs = (other.run for other in reversed(list(_by_run.values())) if (other.call_id, other.task) == (named, task))
-    return Serving(named, next(runs, None))
-
-
-class _Follower(BaseCallbackHandler):
-    """Notes the call for each tool's run, and for the runs inside it, while they last."""
-
-    run_inline = ignore_llm = ignore_chat_model = ignore_retriever = ignore_retry = ignore_custom_event = True
-
-    def on_tool_start(self, *_: Any, run_id: UUID, parent_run_id: UUID | None = None, **details: Any) -> None:
-        outer = _by_run.get(parent_run_id)
-        call_id = details.get("tool_call_id")
-        task = (details.get("metadata") or {}).get(TASK_KEY)
-        inputs = details.get("inputs")
-        # A tool that another tool invokes serves the outer call, unless a ToolNode of its own has a new one.
-        if call_id and not (outer and (outer.call_id, outer.task) == (call_id, task)):
-            _by_run[run_id] = Serving(call_id, run_id, task, frozenset(inputs) if type(inputs) is dict else None)
-        elif outer:
-            _by_run[run_id] = outer._replace(given=None)
-        if len(_by_run) > _MOST_RUNS:
-            for oldest in list(_by_run)[: _MOST_RUNS // 2]:
-                _by_run.pop(oldest, None)
-
-    def on_tool_end(self, *_: Any, run_id: UUID, **details: Any) -> None:
-        _by_run.pop(run_id, None)
-
-    on_chain_start = on_tool_start
-    on_tool_error = on_chain_end = on_chain_error = on_tool_end
-
-
-_FOLLOWER = _Follower()

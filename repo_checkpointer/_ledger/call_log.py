@@ -82,6 +82,7 @@ class CallRecord(TypedDict, total=False):
     # What a retry finds it by.
     keys: list[str]
     args_hash: str
+    given_hash: str
     scope: str
     visits: list[Visit]
     path: str

@@ -249,7 +249,7 @@ class CallStore:
         """The calls that one log lists, each as it stands in the log that counts."""
         with call_log.reading(whole=not only_open):
             calls = call_log.state.open if only_open else call_log.state.calls
-            records = [record for call_id, record in calls.items() if call_id.startswith(prefix)]
+            records = [r for call_id, r in calls.items() if call_id.startswith(prefix) and "see_thread" not in r]
         entries = []
         for listed in records:
             home, record, status = self.standing(call_log, listed)

@@ -78,17 +78,15 @@ def tasks_that_change_order(saver, mode, refund):
 
 
 @pytest.mark.parametrize(
-    "case",
-    [
-        input_sent_again,
-        time_travel_to_before_the_model,
-        fork_into_a_plain_node,
-        fork_into_a_subgraph,
-        retry_of_a_subgraphs_parent,
-        retry_of_an_entrypoint,
-        tasks_that_change_order,
-    ],
+    "case", [fork_into_a_plain_node, fork_into_a_subgraph, retry_of_a_subgraphs_parent, retry_of_an_entrypoint]
 )
+@pytest.mark.parametrize("key", [None, by_amount], ids=["no key", "business key"])
+def test_a_fork_and_what_a_retry_starts_anew_need_no_business_key(file_saver, effects, mode, case, key):
+    case(file_saver, mode, file_saver.ledger.once(refund_function(effects, mode), key=key))
+    assert effects.all == [5]
+
+
+@pytest.mark.parametrize("case", [input_sent_again, time_travel_to_before_the_model, tasks_that_change_order])
 @pytest.mark.parametrize(("key", "expected"), [(None, [5, 5]), (by_amount, [5])], ids=["no key", "business key"])
 def test_a_call_with_no_stable_place_needs_a_business_key(file_saver, effects, mode, case, key, expected):
     case(file_saver, mode, file_saver.ledger.once(refund_function(effects, mode), key=key))

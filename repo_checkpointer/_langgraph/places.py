@@ -1,0 +1,264 @@
+"""The places around a guarded call: the tasks, models' requests and guarded calls that it is inside.
+
+    root task  >  request  >  task of a subagent  >  request  >  the call
+               ^          ^
+               "through" that request, and "through" that run of the subagent
+
+A place has a key, which is the same in each attempt at it, and in forks. A call is recorded with a visit to each of its
+places. What a retry starts anew has new keys, but the place that started it is as it was. So the retry's calls find the
+earlier ones there, among those made through a run that is not going on in this attempt.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+from .._ledger.call_log import Visit
+from .._ledger.pending import key_hash
+from .._store.store import Store
+from .._threads.history import History
+from .._threads.lineage import Lineage, TaskOrigin, lineage_of, step_id, task_origin
+from .._threads.thread import open_thread
+from . import compat
+from .barrier import Barrier, barrier_of
+from .nesting import CHILDREN, ChildGraph, caller_of, run_id
+from .requests import last_said
+from .runs import run_of
+from .task import GraphTask, OuterCall
+from .tool_runs import ToolRun, parent_run_id
+
+_REQUEST = "request:"
+
+_unsaved_runs: WeakKeyDictionary[Any, str] = WeakKeyDictionary()
+"""By LangGraph's loop: a name for the run of a subgraph that saves nothing."""
+
+
+class Step(NamedTuple):
+    """Where a task stands in its graph's history."""
+
+    ns: str
+    """The task's namespace as it was when the task was first due. In a fork, that is not its own."""
+    id: str
+    """The checkpoint with which its step began."""
+    run: str
+    """Its graph's run, or for a `@task` its own id."""
+    said: str
+    lineage: Lineage
+
+
+@dataclass(eq=False)
+class Frame:
+    """A task around a call, with the barrier of its thread."""
+
+    task: GraphTask
+    barrier: Barrier
+
+    @property
+    def is_saved(self) -> bool:
+        return self.task.checkpoint_id in self.barrier.checkpoints.values()
+
+    @property
+    def step(self) -> Step:
+        """Known once `locate` has run."""
+        step: Step = self.task.notes[Step]
+        return step
+
+    def locate(self, store: Store) -> None:
+        """Look up the task's step, once for each attempt. Its checkpoint must have been saved."""
+        task = self.task
+        if Step in task.notes:
+            return
+        if task.is_called:
+            task.notes[Step] = Step(task.ns, task.checkpoint_id, task.id, "", {})
+            return
+        said = last_said(compat.channel_values(task.configurable))
+        if not self.is_saved:
+            run = _unsaved_runs.setdefault(task.loop, os.urandom(8).hex())
+            task.notes[Step] = Step(task.ns, task.checkpoint_id, run, said, {})
+            return
+
+        def find(history: History) -> tuple[str, Lineage]:
+            checkpoint = history.find(task.graph_ns, task.checkpoint_id)
+            return step_id(checkpoint) if checkpoint else task.checkpoint_id, lineage_of(checkpoint)
+
+        step, lineage = open_thread(store, self.barrier.thread_id).read(find)
+        origin = task_origin(lineage, task.node, task.send_index)
+        ns = self.ns_at(origin) if origin else task.ns
+        task.notes[Step] = Step(ns, step, run_id(task.graph_ns, lineage.get("turn", "")), said, lineage)
+
+    def ns_at(self, origin: TaskOrigin) -> str:
+        """The namespace that a task of this node had at another checkpoint."""
+        task = self.task
+        task_id = compat.id_at(origin["checkpoint"], origin["step"], task.graph_ns, task.metadata, origin.get("send"))
+        return task.ns.removesuffix(task.id) + task_id
+
+    def replaced_sends(self) -> list[str]:
+        """For a `Send` that an update brought: the keys of those that it dropped, any of which this one may be."""
+        lineage, task = self.step.lineage, self.task
+        origin = task_origin(lineage, task.node, task.send_index)
+        if origin is None or "send" not in origin or origin["checkpoint"] == self.step.id:
+            return []
+        return [key_hash("place", self.ns_at(dropped)) for dropped in lineage.get("dropped", {}).get(task.node, ())]
+
+
+def frames_around(task: GraphTask, barrier: Barrier, location: str) -> list[Frame]:
+    """A task and those around it, outermost first, as far as their graphs save to the store at `location`."""
+    frames = [Frame(task, barrier)]
+    while True:
+        caller = task.caller()
+        if caller is None:
+            run = run_of(compat.configurable_of(task.loop))
+            config = caller_of(run) if run else None
+            outer = barrier_of(config["configurable"], location) if config else None
+            if not config or not outer or not outer.saves_in_time:
+                return frames[::-1]
+            caller, barrier = GraphTask(config), outer
+        task = caller
+        frames.append(Frame(task, barrier))
+
+
+@dataclass(eq=False)
+class Place:
+    """One place around a call.
+
+    Attributes:
+        frames: Its task, and the tasks inside it that are around the call.
+        notes: What the calls in this attempt at the place share.
+        is_first: Whether it is the first attempt since its task began. Only then does LangGraph number the subgraphs
+            and `@task`s as it will on a resume.
+        request: For a model's request, its name.
+        outer_id: For a guarded call, its id.
+        serves: For a task that makes the call for a request, that request's name.
+    """
+
+    frames: list[Frame]
+    notes: dict[Hashable, Any]
+    is_first: bool
+    request: str | None = None
+    outer_id: str | None = None
+    serves: str | None = None
+    earlier_runs: dict[ToolRun | None, dict[Hashable, Any]] = field(default_factory=dict)
+    """For a request: the notes of each run of its tool in this attempt at the task."""
+
+    @cached_property
+    def key(self) -> str:
+        if self.outer_id:
+            return key_hash("place", self.outer_id)
+        ns = self.frames[0].step.ns
+        return key_hash("place", ns) if self.request is None else key_hash("place", ns, self.request)
+
+    @property
+    def through(self) -> str | None:
+        """The request, the run or the `@task` through which the call is made. `None` if the place makes it itself."""
+        if self.serves is not None:
+            return _REQUEST + self.serves
+        return self.frames[1].step.run if len(self.frames) > 1 else None
+
+    @property
+    def live(self) -> set[str]:
+        """Each `through` that a call of this attempt has come by."""
+        found: set[str] = self.notes.setdefault("live", set())
+        return found
+
+    def visit(self, number: int) -> Visit:
+        """The record of a call's visit here. `number` is how many like it the innermost place has made."""
+        visit = Visit(place=self.key)
+        if self.request is None and self.outer_id is None:
+            visit["step"] = self.frames[0].step.id
+        if self.through is None:
+            visit["number"] = number
+        else:
+            visit["through"] = self.through
+        if self._resumable:
+            visit["resumable"] = self._resumable
+        return visit
+
+    def is_beside(self, visit: Visit) -> bool:
+        """Whether a visit here came by something that is going on in this attempt, and that no retry has replaced."""
+        through = visit.get("through")
+        if through is None or through == self.through or through.startswith(_REQUEST) != (self.serves is not None):
+            return True
+        if self.serves is not None:
+            request = self.frames[0].task.request
+            return request is None or through.removeprefix(_REQUEST) in request.names
+        if through in self.live or any(child.resumes == through for child in self.children()):
+            return True
+        task, _, child = visit.get("resumable", "").partition("/")
+        own_task, _, own_child = (self._resumable or "").partition("/")
+        if task and task == own_task:
+            return child != own_child  # LangGraph will resume it, if it has not yet.
+        return self._has_called(through)
+
+    def children(self) -> Iterator[ChildGraph]:
+        """The graphs with a saver of ours that this attempt has started."""
+        task = self.frames[0].task
+        for child in task.notes.get(CHILDREN, ()):
+            if self.outer_id:
+                is_ours = getattr(child.outer_site, "inner_notes", None) is self.notes
+            else:
+                is_ours = self.request is None or child.tool_run is task.serving.run
+            if is_ours:
+                yield child
+
+    def others_running(self) -> int:
+        """How many tasks and graphs inside this place run beside the call, as far as can be seen."""
+        inside = self.frames[1:]
+        loops = {frame.task.loop for frame in inside}
+        own = {frame.task.id for frame in self.frames}
+        tasks = sum(task_id not in own for loop in loops for task_id in compat.unfinished_tasks(loop))
+        graphs = (child.graph_loop() for child in self.children())
+        return tasks + sum(loop not in loops and compat.is_running(loop) for loop in graphs if loop)
+
+    @cached_property
+    def _resumable(self) -> str | None:
+        """For a child that a resume of the task would go on with: hashes of the task's namespace, and the child's."""
+        if self.serves is not None or len(self.frames) < 2 or not self.is_first:
+            return None
+        own, child = self.frames[:2]
+        if not child.is_saved or child.barrier is not own.barrier:
+            return None
+        child_ns = child.task.ns if child.task.is_called else child.task.graph_ns
+        return f"{key_hash(own.task.ns)[:12]}/{key_hash(child_ns)[:12]}"
+
+    def _has_called(self, task_id: str) -> bool:
+        """Whether this attempt has called a `@task`, whose result LangGraph may have had already."""
+        own, child = self.frames[0].task, self.frames[1].task
+        config = compat.config_of_task(own.loop, task_id)
+        if config is None:
+            return False
+        sibling = compat.config_of_task(own.loop, child.id)
+        return self.is_first or (sibling is not None and parent_run_id(sibling) == parent_run_id(config))
+
+
+def places_around(frames: list[Frame], outer: OuterCall | None) -> list[Place]:
+    """The places of a call, outermost first. A guarded call has an id of its own, so none around that one counts."""
+    start = outer_position(frames, outer)
+    places = []
+    if outer and start is not None:
+        task = frames[start].task
+        is_first = task.attempt == 1 and task.notes.setdefault(("entered", outer.id), outer.notes) is outer.notes
+        places.append(Place(frames[start:], outer.notes, is_first, outer_id=outer.id))
+    for position in range(0 if start is None else start + 1, len(frames)):
+        task = frames[position].task
+        request = task.request
+        is_first = task.attempt == 1
+        places.append(Place(frames[position:], task.notes, is_first, serves=request.name if request else None))
+        if request:
+            # However often a middleware runs the tool for an unanswered request, each run is an attempt at it.
+            run = task.serving.run
+            runs = task.notes.setdefault(("runs", request.name), {})
+            notes = runs.setdefault(None if request.answers and request.has_own_id else run, {})
+            is_first = is_first and (run is None or run.is_first)
+            places.append(Place(frames[position:], notes, is_first, request=request.name, earlier_runs=runs))
+    return places
+
+
+def outer_position(frames: list[Frame], outer: OuterCall | None) -> int | None:
+    """Which frame made a guarded call. `None` for a call around the whole graph, which is no part of any place."""
+    notes = outer.task.notes if outer and outer.task else None
+    return next((position for position, frame in enumerate(frames) if frame.task.notes is notes), None)
