@@ -10,12 +10,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, TypedDict
 
+from langchain_core.messages import AIMessage
 from langchain_core.tools import tool
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode, tools_condition
 from langgraph.types import RetryPolicy
 
-from ..support import calls_then_answers, config, line_graph
+from ..support import ScriptedModel, calls_then_answers, config, line_graph
 
 ASK = {"messages": [("user", "Refund order 17.")]}
 REFUND = ("refund", {"amount": 5})
@@ -143,6 +144,17 @@ def tool_loop(saver, tools, model=None, *, state=MessagesState, retry=None, inte
     builder.add_node("tools", ToolNode(tools, **node_options), retry_policy=retry)
     builder.add_edge(START, "model").add_conditional_edges("model", tools_condition).add_edge("tools", "model")
     return builder.compile(checkpointer=saver, interrupt_before=interrupt_before)
+
+
+def asks_for(*calls):
+    """A model that makes these (tool, args, id) calls, and then repeats the last result."""
+
+    def script(messages):
+        if messages[-1].type == "tool":
+            return f"Done: {messages[-1].text}"
+        return AIMessage("", tool_calls=[{"name": name, "args": args, "id": id} for name, args, id in calls])
+
+    return ScriptedModel(script=script)
 
 
 def before_tools(graph):

@@ -7,12 +7,15 @@ from functools import partial
 
 import pytest
 from langchain.agents import create_agent
+from langchain_core.messages import ToolMessage
 from langchain_core.tools import tool
+from langgraph.graph import MessagesState
+from langgraph.prebuilt import ToolNode
 from langgraph.types import Command, interrupt
 
 from repo_checkpointer import ConflictError, InDoubtError, UsageError
 
-from ..support import calls_then_answers, config
+from ..support import calls_then_answers, config, line_graph
 from .support import ASK, ASYNC, REFUND, SYNC, Fails, before_tools, done, refund_function, statuses, tool_loop
 
 
@@ -149,6 +152,55 @@ def test_a_question_is_not_shown_if_an_unguarded_tool_would_get_its_answer(file_
     for _ in calls:
         result = build(delete).invoke(Command(resume="yes" if question(result) == "Pay 5?" else "no"), config())
     assert effects.all == [5]
+
+
+@pytest.mark.parametrize("absent", ["bad arguments", "held back by a middleware", "left out by the node", "nested"])
+def test_a_call_that_asks_does_not_wait_for_a_sibling_that_will_not_come(file_saver, effects, mode, absent):
+    once = partial(file_saver.ledger.once, asks_first=True, grace=60)
+    body = asking(effects, mode)
+    if absent == "nested":
+        confirm = once(body, name="confirm")
+
+        @mode.node
+        async def body(amount: int) -> str:
+            """Pay money back, if a person agrees."""
+            return await done(confirm(amount))
+
+    refund = once(tool("refund")(body))
+    model = calls_then_answers(
+        ("refund", {"amount": "five" if absent == "bad arguments" else 5}), ("refund", {"amount": 6})
+    )
+
+    @mode.node
+    async def hold_back(request, execute):
+        if absent == "held back by a middleware" and request.tool_call["args"]["amount"] == 5:
+            return ToolMessage("Not allowed.", tool_call_id=request.tool_call["id"])
+        return await done(execute(request))
+
+    @mode.node
+    async def last_call_only(state):
+        return {"messages": [await done(mode.run(refund, state["messages"][-1].tool_calls[-1]))]}
+
+    tools = ToolNode([refund], **{"awrap_tool_call" if mode.is_async else "wrap_tool_call": hold_back})
+    ask_model = ("model", lambda state: {"messages": [model.invoke(state["messages"])]})
+    graph = line_graph(MessagesState, file_saver, ask_model, ("tools", last_call_only if "node" in absent else tools))
+    started = time.monotonic()
+    assert question(mode.invoke(graph, ASK)) == ("Pay 5?" if absent == "nested" else "Pay 6?")
+    assert time.monotonic() - started < 30
+
+
+def test_a_call_that_asks_waits_for_a_sibling_that_a_middleware_holds_for_long(file_saver, effects, mode):
+    @mode.node
+    async def delay_the_first(request, execute):
+        seconds = 1.0 * (request.tool_call["args"]["amount"] == 5)
+        await asyncio.sleep(seconds) if mode.is_async else time.sleep(seconds)
+        return await done(execute(request))
+
+    refund = file_saver.ledger.once(tool(asking(effects, mode)), asks_first=True, grace=60)
+    wrapper = {"awrap_tool_call" if mode.is_async else "wrap_tool_call": delay_the_first}
+    graph = tool_loop(file_saver, [refund], calls_then_answers(REFUND, ("refund", {"amount": 6})), **wrapper)
+    assert question(mode.invoke(graph, ASK)) == "Pay 5?"
+    assert (question(mode.invoke(graph, Command(resume="yes"))), effects.all) == ("Pay 6?", [5])
 
 
 def test_gathered_calls_that_ask_keep_their_order(file_saver, effects):
