@@ -11,6 +11,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
+from .._core.errors import VersionError
 from .._core.json import brief
 from .._core.schema import SchemaFault
 from .base import CodecFault, Extension, MessageKind, Serializer, TagCodec
@@ -118,16 +119,22 @@ def message_fault(tag: str, fields: dict[str, Any]) -> SchemaFault | None:
 def channel_types() -> SimpleNamespace:
     """The classes of the values that delta and transcript channels hand to a saver.
 
-    Older releases of LangGraph lack transcripts. There, a class that no value has stands in for each.
+    Older releases of LangGraph lack transcripts, and a later one may lack any of these. There, a class that no value
+    has stands in for each, so that only a thread with such a channel is refused.
     """
     from langgraph.checkpoint import base
     from langgraph.checkpoint.serde import types
 
     class Absent(Exception):
-        pass
+        def __init__(self, *_: object) -> None:
+            raise VersionError(
+                "this release lacks a class that the thread's delta or transcript channels need.",
+                where="LangGraph",
+                fix="Use the release that wrote the thread, or upgrade repo-checkpointer.",
+            )
 
     return SimpleNamespace(
-        DeltaSnapshot=types._DeltaSnapshot,
+        DeltaSnapshot=getattr(types, "_DeltaSnapshot", Absent),
         Transcript=getattr(types, "_Transcript", Absent),
         TranscriptEntry=getattr(types, "_TranscriptEntry", Absent),
         TranscriptRef=getattr(types, "_TranscriptRef", Absent),

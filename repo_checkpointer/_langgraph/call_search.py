@@ -19,12 +19,13 @@ from functools import cached_property, partial
 from typing import NamedTuple, cast
 
 from .._core.errors import ConflictError
-from .._ledger.call_log import NOT_HAPPENED, CallLog, CallRecord, Visit
+from .._ledger.call_log import NOT_HAPPENED, CallRecord, Visit
 from .._ledger.call_site import CallIdentity, CallSite, NeedsUnlock
 from .._ledger.pending import PendingCall, key_hash, quoted
 from .._ledger.receiver import SECRET_ARGUMENTS, Receiver, is_context, is_credential, is_injected_scalar
 from .call_keys import given_hash, message_keys, task_key
-from .earlier_calls import EarlierCalls, Tally, hashes_of, link_thread, linked_threads
+from .earlier_calls import EarlierCalls, Tally, hashes_of, made_by, made_inside, visits_to
+from .other_threads import on_other_threads, read_other_threads
 from .places import Place
 from .position import CallPosition
 
@@ -86,7 +87,7 @@ class GraphIdentity(CallIdentity):
             self._receiver.digests()
             for place in self._places[:-1]:
                 place.live.add(cast(str, place.through))
-            self._is_prepared = self._read_other_threads()
+            self._is_prepared = read_other_threads(self._call.call_store, self._position)
         return self._is_prepared and time.monotonic() >= self._not_before
 
     def find(self) -> CallRecord | None:
@@ -128,7 +129,7 @@ class GraphIdentity(CallIdentity):
 
     def start(self, before: CallRecord) -> CallRecord:
         keys = [] if before else [self._free_key()]
-        self._id = before.get("id") or key_hash(self._site.thread_id, keys[0])
+        self._id = before.get("id") or key_hash(self._position.thread_id, keys[0])
         self._taken[self._id] = True
         fields: CallRecord = {"id": self._id, "scope": self._position.scope}
         fields |= self._facts(before)
@@ -177,7 +178,7 @@ class GraphIdentity(CallIdentity):
         if source and not self._log.get(record["id"]):
             for place in self._places:
                 place.notes.setdefault("copied", set()).add(record["id"])
-            self._log.take_over(record | {"thread_id": cast(str, self._site.thread_id)}, source)
+            self._log.take_over(record | {"thread_id": self._position.thread_id}, source)
         return record
 
     def _matches(self) -> Iterator[_Match]:
@@ -191,26 +192,20 @@ class GraphIdentity(CallIdentity):
 
     def _earlier_calls(self) -> Iterator[tuple[Place, EarlierCalls]]:
         """The earlier calls of each place, innermost first."""
-        for place in reversed(self._places):
-            key = (EarlierCalls, self._log.name, place is self._own, place.serves is None)
+        log, own = self._log, self._own
+        if (EarlierCalls, "own") not in own.notes:
+            in_scope = [record for scope in self._position.format_1_scopes for record in log.in_scope(scope)]
+            of_format_1 = [record for record in in_scope if "visits" not in record]
+            own.notes[EarlierCalls, "own"] = EarlierCalls(of_format_1 + made_by(own, log))
+        yield own, own.notes[EarlierCalls, "own"]
+        for place in reversed(self._places[:-1]):
+            key = (EarlierCalls, log.name, place.serves is None)
             if key not in place.notes:
-                place.notes[key] = EarlierCalls(self._recorded_at(place, self._log))
+                place.notes[key] = EarlierCalls(made_inside(place, log))
             yield place, place.notes[key]
-            abroad = place.notes.get((EarlierCalls, "other threads")) if place is not self._own else None
-            if abroad and self._position.crosses_threads(place):
-                yield place, abroad
-
-    def _recorded_at(self, place: Place, log: CallLog) -> list[CallRecord]:
-        is_own = place is self._own
-        records = [
-            record
-            for record in log.in_scope(place.key)
-            if any(("number" in visit) == is_own for visit in _visits(record, place))
-        ]
-        if is_own:
-            scopes = self._position.format_1_scopes
-            records += [record for scope in scopes for record in log.in_scope(scope) if "visits" not in record]
-        return records
+            elsewhere = on_other_threads(self._position, place)
+            if elsewhere:
+                yield place, elsewhere
 
     def _is_accounted_for(self, place: Place, earlier: EarlierCalls, listed: CallRecord) -> bool:
         """Whether a recorded call is that of some other call in this attempt at a place."""
@@ -223,8 +218,8 @@ class GraphIdentity(CallIdentity):
             return True
         if place is self._own:
             # Another place may have claimed a call of format 1, whose scopes are wider.
-            return "visits" in record and not _visits(record, place)
-        return any(map(place.is_beside, _visits(record, place)))
+            return "visits" in record and not visits_to(place, record)
+        return any(map(place.is_beside, visits_to(place, record)))
 
     def _fit(self, place: Place, record: CallRecord) -> _Fit | None:
         """`None` if the recorded call was for another receiver. It raises if that cannot be told."""
@@ -247,7 +242,7 @@ class GraphIdentity(CallIdentity):
             if is_unclear and not self._position.was_changed_since(record, "confirmed"):
                 raise self._unclear_receiver(telling)
         if place is self._own:
-            is_in_turn = any(visit.get("number") == self._number for visit in _visits(record, place))
+            is_in_turn = any(visit.get("number") == self._number for visit in visits_to(place, record))
             return _Fit(has_other_arguments, len(telling or ()), False, not is_in_turn)
         return _Fit(has_other_arguments, len(telling or ()), record.get("branch") != self._position.branch, is_idle)
 
@@ -278,7 +273,7 @@ class GraphIdentity(CallIdentity):
     def _from_another_worker(self) -> CallRecord | None:
         """A call that was recorded here after this attempt began. Or one that format 1 moved here from another step."""
         for record in self._log.find([self._task_key(self._number)]):
-            is_here = "visits" not in record or any("number" in visit for visit in _visits(record, self._own))
+            is_here = "visits" not in record or any("number" in visit for visit in visits_to(self._own, record))
             if is_here and record["id"] not in self._taken and self._fit(self._own, record):
                 return record
         return None
@@ -358,7 +353,7 @@ class GraphIdentity(CallIdentity):
         if record["status"] in NOT_HAPPENED or self._position.was_changed_since(record, "update", "confirmed"):
             return False
         # A middleware may run a tool several times on purpose, with other arguments.
-        through = {visit.get("through") for visit in _visits(record, place)}
+        through = {visit.get("through") for visit in visits_to(place, record)}
         return not any(
             record["id"] in notes.get("taken", ())
             or (not (run and run.has_failed) and through & notes.get("live", set()))
@@ -429,34 +424,6 @@ class GraphIdentity(CallIdentity):
         assert noted
         return noted
 
-    # Graphs on threads of their own.
-
-    def _read_other_threads(self) -> bool:
-        """Find the calls that earlier attempts made on other threads. False while one of those is running."""
-        position, call_store = self._position, self._call.call_store
-        places = [place for place in self._places[:-1] if position.crosses_threads(place)]
-        if not places:
-            return True
-        outer_thread, thread_id = position.frames[0].barrier.thread_id, cast(str, self._site.thread_id)
-        for place in places:
-            if (EarlierCalls, "other threads") in place.notes:
-                continue
-            earlier = EarlierCalls()
-            for other in linked_threads(call_store, outer_thread, place.key):
-                if other == thread_id:
-                    break  # This thread has had its turn before, so those after it were not its forerunners.
-                log = call_store.of_thread(other)
-                with log.reading():
-                    records = [] if position.has_opened(place, other) else self._recorded_at(place, log)
-                for record in records:
-                    if call_store.status(record) == "running":
-                        return False
-                    earlier.add(record)
-                    earlier.sources[record["id"]] = log
-            place.notes.setdefault((EarlierCalls, "other threads"), earlier)
-        link_thread(call_store, outer_thread, [place.key for place in places], thread_id)
-        return True
-
     # Stops.
 
     def _unclear_receiver(self, differences: list[str] | None) -> ConflictError:
@@ -479,10 +446,6 @@ class GraphIdentity(CallIdentity):
             fix=f"If this is another call, say so with {_CONFIRM}, and resume. If it is the same, resume from the "
             f"checkpoint before the update, or {self._site.skip_advice()}.",
         )
-
-
-def _visits(record: CallRecord, place: Place) -> list[Visit]:
-    return [visit for visit in record.get("visits", ()) if visit["place"] == place.key]
 
 
 def _visit_key(visit: Visit) -> tuple[str, str | None]:

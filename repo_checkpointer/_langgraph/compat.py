@@ -1,6 +1,7 @@
 """The private names of LangGraph and LangChain that we depend on.
 
-Those of stored values are in `_codec/langchain.py`, and a tool's `_run` and `_arun` in `tools.py`.
+Those of stored values are in `_codec/langchain.py`, a tool's `_run` and `_arun` in `tools.py`, and those of `ToolNode` in
+`middleware.py`.
 
 Importing this module imports neither, so that the command line starts quickly.
 """
@@ -89,7 +90,8 @@ def is_stock_serde(serde: object) -> bool:
     """Whether a serializer is the official one with nothing but an allowlist set. Our codec replaces it."""
     from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
-    return type(serde) is JsonPlusSerializer and not (serde.pickle_fallback or serde._custom_unpack_ext_hook)
+    has_hook = getattr(serde, "_custom_unpack_ext_hook", False)
+    return type(serde) is JsonPlusSerializer and not (serde.pickle_fallback or has_hook)
 
 
 @_private

@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-import heapq
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
-from .._core.json import now
-from .._ledger.call_log import CallLog, CallRecord
-from .._ledger.call_store import CallStore
-from .._ledger.pending import key_hash
+from .._ledger.call_log import CallLog, CallRecord, Visit
 from .._ledger.receiver import Receiver
-from .._store.layout import LOG, thread_folder
+from .places import Place
 
 
 class EarlierCalls:
@@ -56,48 +52,36 @@ def hashes_of(record: CallRecord) -> list[str]:
     return [record["args_hash"], *([record["given_hash"]] if "given_hash" in record else ())]
 
 
+def visits_to(place: Place, record: CallRecord) -> list[Visit]:
+    return [visit for visit in record.get("visits", ()) if visit["place"] == place.key]
+
+
+def made_by(place: Place, log: CallLog) -> list[CallRecord]:
+    """The calls that a place has made itself."""
+    return [record for record in log.in_scope(place.key) if any("number" in v for v in visits_to(place, record))]
+
+
+def made_inside(place: Place, log: CallLog) -> list[CallRecord]:
+    """The calls that were made by what a place has started."""
+    return [record for record in log.in_scope(place.key) if any("through" in v for v in visits_to(place, record))]
+
+
 @dataclass
 class Tally:
     """Numbers the calls that one attempt at a place makes with one tool and the same arguments."""
 
-    count: int = 0
-    _returned: list[tuple[int, str | None, dict[str, str]]] = field(default_factory=list)
+    _count: int = 0
+    _returned: dict[int, tuple[str | None, dict[str, str]]] = field(default_factory=dict)
+    """By number, for each call that raised: its id, and its receiver."""
 
     def take(self, receiver: Receiver) -> tuple[int, str | None]:
         """A call's number. If it retries one that raised, it also gets that one's id."""
-        for position, (number, call_id, parts) in enumerate(self._returned):
+        for number, (call_id, parts) in self._returned.items():
             if receiver.has(parts):
-                del self._returned[position]
+                del self._returned[number]
                 return number, call_id
-        self.count += 1
-        return self.count - 1, None
+        self._count += 1
+        return self._count - 1, None
 
     def give_back(self, number: int, call_id: str | None, receiver: Receiver) -> None:
-        self._returned = list(heapq.merge(self._returned, [(number, call_id, receiver.lasting_parts())], key=_number))
-
-
-def _number(returned: tuple[int, object, object]) -> int:
-    return returned[0]
-
-
-# A graph that a task starts on another thread has its calls in that thread's ledger. A retry may pick yet another
-# thread, so the ledger of the task's own thread says which ones were used.
-
-
-def link_thread(call_store: CallStore, outer_thread: str, places: list[str], thread_id: str) -> None:
-    """Record that these places have started a graph on a thread."""
-    log, link_id, at = call_store.of_thread(outer_thread), key_hash("link", places, thread_id), now()
-    with log.locked():
-        # A line would bring a deleted thread back.
-        if log.get(link_id) or not call_store.store.storage.stamp(f"{thread_folder(outer_thread)}/{LOG}"):
-            return
-        link: CallRecord = {"kind": "call", "id": link_id, "tool": "", "status": "suspended", "args": None}
-        link |= {"see_thread": thread_id, "thread_id": outer_thread, "keys": places, "args_hash": "0" * 16}
-        log.append(link | {"started_at": at, "at": at, "attempt": 1, "event": 1})
-
-
-def linked_threads(call_store: CallStore, outer_thread: str, place: str) -> list[str]:
-    """The other threads on which a place has started graphs, oldest first."""
-    log = call_store.of_thread(outer_thread)
-    with log.reading():
-        return [record["see_thread"] for record in log.in_scope(place) if "see_thread" in record]
+        self._returned[number] = call_id, receiver.lasting_parts()

@@ -26,6 +26,7 @@ class CallPosition:
 
     def __init__(self, task: GraphTask, barrier: Barrier, outer: OuterCall | None, store: Store, call_id: str | None):
         self.task = task
+        self.thread_id = barrier.thread_id
         self.frames = frames_around(task, barrier, store.storage.location)
         self.home = [frame for frame in self.frames if frame.barrier is barrier]
         """The frames of the thread whose ledger has the call."""
@@ -191,11 +192,11 @@ class CallPosition:
 
     def crosses_threads(self, place: Place) -> bool:
         """Whether the call is on another thread than a place around it."""
-        return place.serves is None and place.frames[0].barrier.thread_id != self._barrier.thread_id
+        return place.serves is None and place.frames[0].barrier.thread_id != self.thread_id
 
     def has_opened(self, place: Place, thread_id: str | None) -> bool:
         """Whether this attempt at a place has started a graph on a thread, whose own ledger then has its calls."""
-        return thread_id == self._barrier.thread_id or any(child.thread_id == thread_id for child in place.children())
+        return thread_id == self.thread_id or any(child.thread_id == thread_id for child in place.children())
 
 
 def _steps_of(record: CallRecord) -> set[str]:

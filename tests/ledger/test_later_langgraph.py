@@ -57,6 +57,7 @@ ALL_WORKS = ["plain yes 0", "call yes 1", "key yes 1", "update yes 1"]
         ("checkpoint_pending_writes", GUARDS_REFUSE),
         ("_xxhash_str", [*ALL_WORKS[:3], "update refused 1"]),
         ("_TaskFunction", ALL_WORKS),
+        ("_DeltaSnapshot", ALL_WORKS),
         ("perform_superstep", ALL_WORKS),
     ],
 )
