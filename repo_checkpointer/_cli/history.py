@@ -18,7 +18,13 @@ _POLL_SECONDS = 0.2
 _TIME_WIDTH = 10
 _WIDEST_ACTOR = 24
 _DIFF_VALUE_WIDTH = 300
-_MARK_STYLES = {"checkpoint": "bold blue", "error": "bold red", "refused_edit": "bold red", "interrupt": "bold yellow"}
+_MARK_STYLES = {
+    "checkpoint": "bold blue",
+    "error": "bold red",
+    "refused_edit": "bold red",
+    "interrupt": "bold yellow",
+    "answer": "bold green",
+}
 
 
 @click.command()
@@ -33,8 +39,8 @@ def log_command(
 ) -> None:
     """List a thread's checkpoints, oldest first.
 
-    Each line has the node that ran and what it changed. Questions, errors, forks, hand edits and merges are marked.
-    Times are in UTC. With --follow, --json prints one object a line.
+    Each line has the node that ran and what it changed. Questions, answers, errors, forks, hand edits and merges are
+    marked. Times are in UTC. With --follow, --json prints one object a line.
     """
     timeline = Timeline(context.thread(thread_id), subgraphs=not no_subgraphs)
     events = timeline.news(last)

@@ -8,11 +8,11 @@ from typing import TypeVar
 import click
 
 from .._core.json import Json
-from .._core.text import PREDATES, age, block, count, names, prose, seconds_since, signature, size
+from .._core.text import PREDATES, age, block, clock, count, names, prose, seconds_since, signature, size
 from .._ledger.call_store import SHORT_ID
 from .._threads.channels import END, PREVIOUS
 from .._threads.status import STATUSES
-from .._views.calls import outcome
+from .._views.calls import by_whom, outcome
 from .._views.checkpoint import CheckpointView, ThreadView, thread_view
 from .._views.messages import MessageView
 from .._views.state import describe, sign
@@ -134,6 +134,7 @@ class _ThreadPrinter:
         if view["leased_by"]:
             page.line((f"leased by {view['leased_by']}", "dim"))
         self._calls(view)
+        self._answers(view)
         self._why_stopped(view, 0)
         self._hand_edit(view)
         self._contents(view, 0)
@@ -162,6 +163,15 @@ class _ThreadPrinter:
         for call in self._last(view["done_calls"], "call", 2):
             made = f"{signature(call['tool'], call['args'], self._width)} {outcome(call, self._width)}"
             page.paragraph(made, label=[(call["id"][:SHORT_ID], "dim"), "  "], indent=2)
+
+    def _answers(self, view: ThreadView) -> None:
+        page = self._page
+        for answer in self._last(view["answers"], "answer", 0):
+            asker = f"to {answer['node']}" if answer["node"] else "given"
+            page.heading("Answer", f"{asker}{by_whom(answer['approved_by'])}, {clock(answer['answered_at'])} UTC")
+            if answer["question"] is not None:
+                page.paragraph(self._cut(prose(answer["question"])), label=[("asked     ", "dim")], indent=2)
+            page.paragraph((self._cut(prose(answer["value"])), "green"), label=[("answered  ", "dim")], indent=2)
 
     def _hand_edit(self, view: ThreadView) -> None:
         page = self._page

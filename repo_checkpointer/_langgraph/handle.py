@@ -77,6 +77,7 @@ class ThreadHandle:
         self.settings = settings
         self._serde = serde
         self.configurable = config.get("configurable") or {}
+        self.metadata = config.get("metadata") or {}
         thread_id = self.configurable.get("thread_id")
         if thread_id is None:
             fix = 'Pass config={"configurable": {"thread_id": "..."}}.'
@@ -104,6 +105,10 @@ class ThreadHandle:
     def config_of(self, ns: str, checkpoint_id: str) -> RunnableConfig:
         """The config that names a checkpoint of this thread."""
         return {"configurable": {"thread_id": self.thread.id, "checkpoint_ns": ns, "checkpoint_id": checkpoint_id}}
+
+    def at(self, ns: str, checkpoint_id: str | None) -> ThreadHandle:
+        """A handle for another place in this thread, with nothing else of this one's config."""
+        return ThreadHandle(self.settings, self._serde, self.config_of(ns, checkpoint_id or ""))
 
     def decode(self, channel: str, json: Json) -> Any:
         return self.codec.decode(json, self.where, ("values", channel))

@@ -14,7 +14,7 @@ from langgraph.checkpoint.base import CheckpointMetadata, CheckpointTuple, Delta
 from .._codec.langchain import channel_types
 from .._core.errors import MissingError, SchemaError
 from .._core.json import Json, Record
-from .._threads.channels import LINEAGE
+from .._threads.channels import LINEAGE, NULL_TASK, RESUME
 from .._threads.history import Checkpoint, History, values_of
 from .._threads.lines import NewWrite
 from .._threads.records import CheckpointRecord, TranscriptPointer
@@ -24,6 +24,7 @@ from .edit_check import blame_logged_edit, check_edit
 from .handle import ThreadHandle
 from .metadata import as_dict, decode_metadata, matches
 from .nesting import note_start
+from .resuming import start_run
 from .runs import open_namespace
 
 
@@ -69,6 +70,12 @@ def get_checkpoint(
         note_start(run, handle.namespace, found.graph if found else None, graph_loop)
         if not handle.ns:
             run.read_root(handle.namespace, found.record["id"] if found else None, found.edit if found else None)
+        start = start_run(handle, run, found.record["id"] if found else None, graph_loop)
+        if found and start.has_changed:
+            checkpoint_id = found.record["id"]
+            found = handle.thread.read(lambda history: _gather(handle, history, history.find("", checkpoint_id)))
+        if found and start.hides_plain_answer:
+            found = found._replace(writes=[write for write in found.writes if write[:2] != (NULL_TASK, RESUME)])
     if found is None:
         return None
     if run:

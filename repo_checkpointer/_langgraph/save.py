@@ -27,6 +27,7 @@ from .edit_check import check_edit
 from .handle import ThreadHandle
 from .metadata import encode_metadata
 from .nesting import note_new_input
+from .run_answers import answers_of, with_answer_notes
 from .runs import run_of
 from .triggers import triggers
 
@@ -56,6 +57,9 @@ def encode_checkpoint(
     # The checkpoint of an input does not have that input among its values yet.
     state: dict[str, Json] | None = {} if schema and source not in ("input", None) else None
     private = set(settings.encoding.private)
+    answers = answers_of(run_of(handle.configurable), handle.namespace)
+    if answers and source == "input" and not handle.ns:
+        answers.last = None
     with _reporting_failure(handle):
         for channel, value in list(checkpoint["channel_values"].items()):
             path = ("values", channel)
@@ -92,6 +96,8 @@ def encode_checkpoint(
                 sends=sends,
                 payloads=values.get(SENDS),
                 branching=_branching(handle, source) if source in ("fork", "update") else None,
+                is_from_run=answers is not None,
+                approval=answers.last if answers else None,
             ),
         )
     return EncodedCheckpoint(record, state, is_done=source == "loop" and not next_nodes and not sends)
@@ -101,10 +107,9 @@ def _branching(handle: ThreadHandle, source: str) -> Branching:
     """Where a fork or an update comes from. A copy names its original nowhere but in `update_state`'s variables."""
     update = update_in_progress()
     is_time_travel = source == "fork" and run_of(handle.configurable) is not None and update is None
+    base = handle.checkpoint_id if source == "update" or is_time_travel else None
     if update:
         base = update.checkpoint_id
-    else:
-        base = handle.checkpoint_id if source == "update" or is_time_travel else None
     return Branching(
         base=base,
         is_copy=source == "fork" and not is_time_travel,
@@ -144,7 +149,7 @@ def encode_writes(handle: ThreadHandle, writes: Sequence[tuple[str, Any]], task_
         for i, (channel, value) in enumerate(list(writes)):
             json = _encode_value(handle, channel, value, ("writes", channel), private)
             encoded.append(NewWrite(WRITES_IDX_MAP.get(channel, i), channel, json))
-    return NewWrites(
+    record = NewWrites(
         ns=handle.ns,
         checkpoint=handle.checkpoint_id,
         task=str(task_id),
@@ -154,6 +159,7 @@ def encode_writes(handle: ThreadHandle, writes: Sequence[tuple[str, Any]], task_
         writes=encoded,
         private=frozenset(private),
     )
+    return with_answer_notes(handle, record, writes)
 
 
 def save_writes(handle: ThreadHandle, record: NewWrites) -> None:
@@ -165,6 +171,9 @@ def save_writes(handle: ThreadHandle, record: NewWrites) -> None:
         _append(handle, record, run.writer(handle.namespace) if run else handle.direct_writer)
     if run:
         run.saved_writes(handle.namespace, [(record.task, write.channel) for write in record.writes])
+    answers = answers_of(run, handle.namespace) if record.answer else None
+    if answers:
+        answers.saved(record)
 
 
 def _append(handle: ThreadHandle, record: NewRecord, writer: Writer) -> None:

@@ -30,6 +30,7 @@ class Call:
         started_at: When the latest attempt started.
         updated_at: When its status was recorded.
         settled_by: Who settled it when it was in doubt. They did so at `updated_at`.
+        approved_by: The `approved_by` of the run whose answer came last before the call, in the same turn.
     """
 
     id: str
@@ -44,6 +45,7 @@ class Call:
     started_at: datetime
     updated_at: datetime
     settled_by: str | None
+    approved_by: Any = None
 
 
 @dataclass(frozen=True)

@@ -102,6 +102,7 @@ class Encoding(NamedTuple):
             started_at=datetime.fromisoformat(record["started_at"]),
             updated_at=datetime.fromisoformat(record["at"]),
             settled_by=record.get("settled_by"),
+            approved_by=value("approved_by"),
         )
 
 

@@ -12,10 +12,12 @@ from dataclasses import dataclass
 from typing import NotRequired, TypedDict, cast
 
 from .._core.json import Json, Record
-from .channels import LINEAGE, SENDS
+from .answers import Dialogue, has_dialogue, question_ids
+from .channels import INTERRUPT, LINEAGE, SENDS
 from .history import Checkpoint, History, value_on
+from .records import Approval
 from .send_pairs import pair_sends
-from .status import metadata_field, step_of
+from .status import dialogue_of, has_triggers, metadata_field, step_of
 
 
 class TaskOrigin(TypedDict):
@@ -31,6 +33,8 @@ class Lineage(TypedDict, total=False):
 
     turn: str
     given: list[str]
+    approval: Approval
+    answered: list[str]
 
     # Until the next step has run.
     origin: TaskOrigin
@@ -41,7 +45,7 @@ class Lineage(TypedDict, total=False):
     confirmed: str
 
 
-_LASTING = ("turn", "given")
+_LASTING = ("turn", "given", "approval", "answered")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,6 +75,9 @@ class Arrival:
     payloads: Json
     """Its `Send`s, encoded."""
     branching: Branching | None
+    is_from_run: bool = False
+    approval: Approval | None = None
+    """For a run's checkpoint: the last answer in its turn. The line with that answer may be still to come."""
 
 
 def lineage_of(checkpoint: Checkpoint | None) -> Lineage:
@@ -113,22 +120,52 @@ def next_lineage(history: History, new: Arrival) -> Lineage:
     base_id = new.branching.base if new.branching else None
     base = history.find(new.ns, base_id or new.parent or "") if base_id or new.parent else None
     lasting = cast(Lineage, {name: value for name, value in lineage_of(base).items() if name in _LASTING})
+    lasting = _with_answers(history, lasting, base, new)
     if new.branching and base and base_id:
         return lasting | _same_step(history, base, new, new.branching)
     return lasting
 
 
+def last_approval(dialogue: Dialogue) -> Approval | None:
+    """The last answer in the turn that a root checkpoint is in. A turn is over once nothing is left to run."""
+    if not has_triggers(dialogue.root):
+        return None
+    standing = dialogue.standing
+    return standing[-1].approval if standing else lineage_of(dialogue.root).get("approval")
+
+
+def _with_answers(history: History, lineage: Lineage, base: Checkpoint | None, new: Arrival) -> Lineage:
+    """A lineage with what has been answered since `base`."""
+    if not new.ns:
+        approval = new.approval
+        if base and not new.is_from_run:
+            approval = last_approval(dialogue_of(history, base))
+        lineage.pop("approval", None)
+        return lineage | {"approval": approval} if approval else lineage
+    if not (base and new.approval and new.source == "loop" and has_dialogue(base)):
+        return lineage
+    answered = [
+        question_id
+        for line in base.lines
+        for write in line.writes
+        if line.record["kind"] == "writes" and write.channel == INTERRUPT
+        for question_id in question_ids(history, line.record, write)
+    ]
+    return lineage | {"approval": new.approval, "answered": list(dict.fromkeys(answered))}
+
+
 def _same_step(history: History, base: Checkpoint, new: Arrival, branching: Branching) -> Lineage:
-    """The lineage of a fork or an update of `base`. Its tasks are those of `base`, unless a person gave their result."""
+    """The lineage of a fork or an update of `base`. It has the same tasks, unless a person gave their result."""
     before = lineage_of(base)
     lineage = before.copy()
+    lineage.pop("approval", None)
     lineage.setdefault("origin", {"checkpoint": base.id, "step": step_of(history, base) or 0})
+    if branching.is_update or base.state.edit_digest:
+        lineage["update"] = new.id
     if branching.is_copy:
         lineage["confirmed"] = new.id
         lineage.pop("dropped", None)
         return lineage
-    if branching.is_update:
-        lineage["update"] = new.id
 
     was_due = {*base.record.get("next", ()), *base.record.get("sends", ())}
     named = was_due - {*new.next, *new.sends} if branching.as_nodes is None else branching.as_nodes

@@ -10,7 +10,7 @@ from .._core.limits import MAX_LINE_BYTES
 from .._core.secrets import new_secret_id
 from .._core.tags import pairs_of
 from .changes import sources_of
-from .channels import BRANCH, JOIN, SENDS, is_state
+from .channels import BRANCH, JOIN, RESUME, SENDS, is_state
 from .diff import Differ, Earlier
 from .history import History, Line
 from .records import StateRecord, ThreadRecord, WritesRecord, as_thread_record
@@ -130,8 +130,9 @@ class LineBuilder:
     def _is_private(self, channel: str, json: Json) -> bool:
         if channel in self._private_names:
             return True
-        # A Send may carry any part of a channel without its name, and an input that is opaque may hold anything.
-        if channel == SENDS or (tag_of(json) == "opaque" and not is_state(channel)):
+        # A Send may carry any part of a channel without its name, and an answer may be bound for any channel.
+        # An input that is opaque may hold anything.
+        if channel in (SENDS, RESUME) or (tag_of(json) == "opaque" and not is_state(channel)):
             return json != [] and not channel.startswith((BRANCH, JOIN))
         return holds_key(json, self._private_names)
 

@@ -62,6 +62,24 @@ class CheckpointRecord(_WithValues):
     graph: NotRequired[Record]
 
 
+class Approval(TypedDict):
+    """One run's act of answering: when it was, and the run's `approved_by`, encoded."""
+
+    id: str
+    at: str
+    by: NotRequired[Json]
+
+
+class AnswerNote(TypedDict, total=False):
+    """What a line with answers says beside them, since their value may be opaque or private."""
+
+    approval: Approval
+    count: int
+    pinned: Literal[True]
+    late: Literal[True]
+    withdrawn: Literal[True]
+
+
 class WritesRecord(_WithValues):
     """What one task wrote after a checkpoint. `writes` is filled in by `LineBuilder`."""
 
@@ -71,6 +89,9 @@ class WritesRecord(_WithValues):
     task: str
     path: NotRequired[str]
     at: str
+    answer: NotRequired[AnswerNote]
+    questions: NotRequired[list[str]]
+    rejected: NotRequired[Literal[True]]
     writes: NotRequired[list[Record]]
 
 

@@ -98,6 +98,8 @@ class LogBuilder:
         head = as_thread_record(kept)
         private = {*source.private_channels, *private}
         if head["kind"] == "writes":
+            # An answer may be private before any channel that makes it so has been written.
+            private |= {write.channel for write in line.writes if write.value.private}
             builder = self._line_after(head.get("ns", ""), head["checkpoint"], private)
             self.add(builder.writes(head, writes_of(source, line) if writes is None else writes))
         elif head["kind"] == "checkpoint" or head["kind"] == "edit":

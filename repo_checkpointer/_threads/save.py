@@ -16,12 +16,12 @@ from .._core.errors import ConflictError
 from .._core.json import Json, Record, now
 from .._core.process import user_name
 from .._core.schema import Schema
-from .channels import CONTROL_WRITES, ERROR, INTERRUPT, LINEAGE, PULL_PATH, SENDS
+from .channels import CONTROL_WRITES, ERROR, INTERRUPT, LINEAGE, NULL_TASK, PULL_PATH, RESUME, SENDS
 from .history import History
 from .lineage import Arrival, next_lineage
 from .lines import LineBuilder, NewWrite, PendingLine, base_for
 from .log import ThreadLog
-from .records import CheckpointRecord, EditRecord, MergeRecord, VoidRecord, WritesRecord
+from .records import AnswerNote, CheckpointRecord, EditRecord, MergeRecord, VoidRecord, WritesRecord
 from .status import outputs
 from .transcripts import TranscriptWrite, transcript_values
 
@@ -60,6 +60,9 @@ class NewWrites:
     state_version: int
     writes: Sequence[NewWrite]
     private: frozenset[str]
+    answer: AnswerNote | None = None
+    questions: Sequence[str] = ()
+    is_rejection: bool = False
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -95,6 +98,8 @@ class Writer:
     """The newest root checkpoint that it read or saved."""
     refused: dict[str, frozenset[str] | None] = field(default_factory=dict)
     """The channels of each `Refusal`, by its checkpoint, since more writes to them may be on their way."""
+    asked_on: set[str] = field(default_factory=set)
+    """The root checkpoints on which it has saved a question. Its own answer, if that lands later, is not to that."""
 
 
 def lines_for(record: NewRecord, writer: Writer, log: ThreadLog, history: History) -> list[PendingLine]:
@@ -115,6 +120,8 @@ def ends_its_step(record: NewRecord, writer: Writer, history: History) -> bool:
     Only speed depends on the answer, so this may be asked without a lock.
     """
     if not writer.is_run or not isinstance(record, NewWrites):
+        return False
+    if all(write.channel == RESUME for write in record.writes):
         return False
     checkpoints = history.namespaces.get(record.ns)
     if not checkpoints or checkpoints[-1].id != record.checkpoint:
@@ -164,6 +171,10 @@ def _writes_lines(new: NewWrites, writer: Writer, history: History) -> list[Pend
     # At a position from 0 up the first write wins. LangGraph's own channels, at those below, are overwritten.
     stored = history.writes_at(new.ns, new.checkpoint)
     writes = [write for write in new.writes if write.position < 0 or (new.task, write.position) not in stored]
+    answer = new.answer
+    if answer and not _may_store_answers(new, answer, history):
+        writes = [write for write in writes if write.channel != RESUME]
+        answer = None
     if not new.ns:
         channels = [write.channel for write in writes]
         if new.checkpoint in writer.refused and _is_refused(channels, writer.refused[new.checkpoint]):
@@ -180,7 +191,33 @@ def _writes_lines(new: NewWrites, writer: Writer, history: History) -> list[Pend
         at=new.at,
         state_version=new.state_version,
     )
+    if answer:
+        is_late = new.task == NULL_TASK and new.checkpoint in writer.asked_on
+        record["answer"] = answer | {"late": True} if is_late else answer
+    if new.questions:
+        record["questions"] = list(new.questions)
+    if new.is_rejection:
+        record["rejected"] = True
+    if not new.ns and (new.is_rejection or any(write.channel == INTERRUPT for write in writes)):
+        writer.asked_on.add(new.checkpoint)
     return [LineBuilder(history, base_for(history, new.ns, new.checkpoint), new.private).writes(record, writes)]
+
+
+def _may_store_answers(new: NewWrites, answer: AnswerNote, history: History) -> bool:
+    """False for a pin that LangGraph's own line has overtaken, and for a list that would drop a pinned answer."""
+    checkpoint = history.by_id.get((new.ns, new.checkpoint))
+    records = [line.record for line in checkpoint.lines] if checkpoint else []
+    notes = [
+        record.get("answer", {}) for record in records if record["kind"] == "writes" and record["task"] == new.task
+    ]
+    if "pinned" in answer and any(note | {"pinned": True} == answer for note in notes):
+        return False
+    # A retry that fails early saves only the answers that it came to.
+    pinned = 0
+    for note in notes:
+        if "pinned" in note or "withdrawn" in note:
+            pinned = note.get("count", 0)
+    return "withdrawn" in answer or answer.get("count", 0) >= pinned
 
 
 def _void_lines(refusal: Refusal, writer: Writer, history: History) -> list[PendingLine]:

@@ -8,9 +8,10 @@ from __future__ import annotations
 
 import threading
 import time
+from itertools import takewhile
 
 from .._store.store import Store
-from .channels import ERROR, INTERRUPT, PULL_PATH, START
+from .channels import ERROR, INTERRUPT, PULL_PATH, RESUME, START
 from .history import Checkpoint, History, Line
 from .log import ThreadLog
 from .status import has_triggers, metadata_field
@@ -75,6 +76,10 @@ class SnapshotSchedule:
         is_time = not has_snapshot or time.monotonic() - self._written_at >= SNAPSHOT_EVERY
         # The input is about to become values. A snapshot from before that would stand for a second, or after a kill.
         if is_time and not _is_taking_input(head):
+            return True
+        # Else the file would go on asking for an answer that has come, and after a kill for good.
+        new_lines = takewhile(lambda line: line.number >= first_new.number, reversed(history.lines))
+        if any(line.values.keys() == {RESUME} for line in new_lines):
             return True
         has_changed = head.lines[-1].number >= first_new.number
         return has_changed and self._has_stopped(history, head)

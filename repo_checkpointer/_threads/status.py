@@ -6,14 +6,12 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from .._core.errors import CorruptionError
-from .._core.json import TAG, Json, Record, tag_of
+from .._core.json import TAG, Json, Record
 from .._core.tags import pairs_of
+from .answers import Dialogue, has_dialogue, questions_in, shown_value
 from .channels import CONTROL_WRITES, ERROR, INTERRUPT, NULL_TASK, PULL_PATH, PUSH_PATH, is_state
-from .history import Checkpoint, History, Write
+from .history import Checkpoint, History, Line, Write
 from .records import VoidRecord
-
-PRIVATE_VALUE = {TAG: "private"}
-"""Is shown in the place of a value that is kept out of git."""
 
 STATUSES = ("done", "pending", "interrupted", "failed", "in_doubt")
 """`status_of` gives the first four. Only the ledger knows of the last."""
@@ -104,9 +102,10 @@ def _send_index(task_path: str) -> int | None:
 def status_of(history: History, checkpoint: Checkpoint) -> ThreadStatus:
     """Whether the run is done at a checkpoint, can go on, asks or has failed, going by each task's last attempt."""
     finished = {write.task: write.path for write in outputs(checkpoint)}
-    writes, refusal = _last_attempts(checkpoint)
-    error = _first_error(history, checkpoint, writes, refusal)
-    interrupts = _interrupts(history, checkpoint, [write for write in writes if write.task not in finished])
+    writes, refusal, rejecting = _last_attempts(checkpoint)
+    error = _first_error(history, checkpoint, [write for write in writes if write.task not in rejecting], refusal)
+    asked = [write for write in writes if write.channel == INTERRUPT and write.task not in finished]
+    interrupts = _interrupts(history, checkpoint, asked, dialogue_of(history, checkpoint)) if asked else []
 
     finished_nodes = {path.removeprefix(PULL_PATH) for path in finished.values()}
     nodes = [checkpoint.record["sends"][index] for index in open_sends(checkpoint)]
@@ -116,6 +115,7 @@ def status_of(history: History, checkpoint: Checkpoint) -> ThreadStatus:
         status = "failed"
     elif interrupts:
         status = "interrupted"
+        error = _first_error(history, checkpoint, writes, None)  # Why an answer was rejected.
     elif has_triggers(checkpoint):
         status = "pending"
     else:
@@ -123,19 +123,36 @@ def status_of(history: History, checkpoint: Checkpoint) -> ThreadStatus:
     return ThreadStatus(status, nodes, interrupts, error)
 
 
-def _last_attempts(checkpoint: Checkpoint) -> tuple[list[Write], VoidRecord | None]:
-    """The errors and questions on each task's newest line, and the schema's refusal if no task has written since."""
+def error_on(history: History, checkpoint: Checkpoint, line: Line) -> Record | None:
+    """The `node` and the `message` of the error that one line records, if it does."""
+    refusal = line.record if line.record["kind"] == "void" else None
+    return _first_error(history, checkpoint, [write for write in line.writes if write.task != NULL_TASK], refusal)
+
+
+def _last_attempts(checkpoint: Checkpoint) -> tuple[list[Write], VoidRecord | None, set[str]]:
+    """The errors and questions on each task's newest line, and the schema's refusal if no task has written since.
+
+    Last, the tasks that rejected an answer. Each of them still has the question that it asked before.
+    """
     by_task: dict[str, tuple[Write, ...]] = {}
+    asked: dict[str, Write] = {}
+    rejecting: set[str] = set()
     refusal = None
     for line in checkpoint.lines:
         if line.record["kind"] == "void":
             refusal = line.record
             by_task.update(dict.fromkeys(refusal["tasks"], ()))
         elif line.record["kind"] == "writes" and line.writes and line.record["task"] != NULL_TASK:
+            task = line.record["task"]
             refusal = None
-            by_task[line.record["task"]] = line.writes
+            by_task[task] = line.writes
+            asked.update((task, write) for write in line.writes if write.channel == INTERRUPT)
+            rejecting.discard(task)
+            if "rejected" in line.record and task in asked:
+                by_task[task] += (asked[task],)
+                rejecting.add(task)
     found = [write for writes in by_task.values() for write in writes if write.channel in (ERROR, INTERRUPT)]
-    return sorted(found, key=lambda write: (write.path, write.task, write.position)), refusal
+    return sorted(found, key=lambda write: (write.path, write.task, write.position)), refusal, rejecting
 
 
 def _first_error(
@@ -144,39 +161,50 @@ def _first_error(
     errors = [{"node": "state_schema", "message": history.literal(refusal, "error")}] if refusal else []
     for write in writes:
         if write.channel == ERROR:
-            errors.append({"node": node_of(checkpoint, write.path), "message": _shown(history, write)})
+            errors.append({"node": node_of(checkpoint, write.path), "message": shown_value(history, write)})
     # When one task fails its siblings are cancelled, which explains nothing.
     errors.sort(key=lambda error: str(error["message"]).startswith("CancelledError"))
     return errors[0] if errors else None
 
 
-def _interrupts(history: History, checkpoint: Checkpoint, writes: list[Write]) -> list[Record]:
+def _interrupts(history: History, checkpoint: Checkpoint, writes: list[Write], dialogue: Dialogue) -> list[Record]:
     by_id: dict[str, Record] = {}
     for write in writes:
-        if write.channel == INTERRUPT:
-            node = node_of(checkpoint, write.path)
-            for question in _questions(_shown(history, write)):
+        node = node_of(checkpoint, write.path)
+        for question in questions_in(shown_value(history, write)):
+            if dialogue.is_open(checkpoint, write.task, question.get("id")):
                 # A @task's question is raised again by its entrypoint.
                 by_id.setdefault(question.get("id", str(len(by_id))), {"node": node, **question})
     return list(by_id.values())
 
 
-def _questions(stored: Json) -> list[Record]:
-    """The `value` and any `id` of each question in a write to `INTERRUPT`, which may hold one or several."""
-    items = stored.get("items") if tag_of(stored) == "tuple" else stored
-    if type(items) is not list:
-        items = [stored]
-    questions = []
-    for item in items:
-        if tag_of(item) == "interrupt" and type(item.get("id")) is str:
-            questions.append({"id": item["id"], "value": item.get("value")})
-        else:
-            questions.append({"value": item})
-    return questions
+# Questions and answers.
 
 
-def _shown(history: History, write: Write) -> Json:
-    return PRIVATE_VALUE if write.value.private else history.values.get(write.value)
+def dialogue_of(history: History, checkpoint: Checkpoint) -> Dialogue:
+    """The dialogue of the root graph's step that a checkpoint is in."""
+    root = history.find("", root_id(history, checkpoint) or "") or checkpoint
+    if not has_dialogue(root):
+        return Dialogue(history, root, [] if root is checkpoint else [checkpoint])
+    return Dialogue(history, root, inner_checkpoints(history).get(root.id, ()))
+
+
+def root_id(history: History, checkpoint: Checkpoint) -> str | None:
+    """The id of the root checkpoint that a subgraph's checkpoint ran under, or else its own."""
+    parents = metadata_field(history, checkpoint, "parents") if checkpoint.ns else None
+    if type(parents) is not dict:
+        return checkpoint.id
+    root = parents.get("")
+    return root if type(root) is str else None
+
+
+def inner_checkpoints(history: History) -> dict[str | None, list[Checkpoint]]:
+    """By the id of a root checkpoint: those that subgraphs saved under it, as far as they are in memory."""
+    found: dict[str | None, list[Checkpoint]] = {}
+    for ns, checkpoints in history.namespaces.items():
+        for checkpoint in checkpoints if ns else ():
+            found.setdefault(root_id(history, checkpoint), []).append(checkpoint)
+    return found
 
 
 # Subgraphs.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TypedDict
 
 from .._core.json import Json
-from .._core.text import inline
+from .._core.text import clip, inline
 from .._ledger.call_log import call_field, checkpoints_of
 from .._ledger.call_store import CallStore, StoredCall
 
@@ -25,6 +25,7 @@ class CallView(TypedDict):
     started_at: str
     updated_at: str
     settled_by: str | None
+    approved_by: Json
 
 
 def call_view(entry: StoredCall) -> CallView:
@@ -42,6 +43,7 @@ def call_view(entry: StoredCall) -> CallView:
         "started_at": record["started_at"],
         "updated_at": record["at"],
         "settled_by": record.get("settled_by"),
+        "approved_by": call_field(record, "approved_by"),
     }
 
 
@@ -68,4 +70,13 @@ def outcome(call: CallView, width: int | None = None) -> str:
         text = ""
     if call["settled_by"] and status in ("done", "failed"):
         text += f" (settled by {call['settled_by']})"
-    return text
+    if call["approved_by"] is not None:
+        text += f" (approved{by_whom(call['approved_by'])})"
+    return text.lstrip()
+
+
+def by_whom(approved_by: Json, width: int | None = 60) -> str:
+    """The words " by maria", or none."""
+    if approved_by is None:
+        return ""
+    return f" by {clip(approved_by, width) if type(approved_by) is str else inline(approved_by, width)}"

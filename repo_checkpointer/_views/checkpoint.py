@@ -27,6 +27,7 @@ from .._threads.status import (
     valueless_channels,
 )
 from .._threads.thread import Thread
+from .answers import AnswerView, answers_on
 from .calls import CallView, call_view, done_calls
 from .history import find_checkpoint, graph_name
 from .state import EMPTY_STATE, ChangeView, StateView, edit_changes, state_of, state_view, unless_private, written
@@ -68,6 +69,7 @@ class CheckpointView(StateView):
     sends: list[SendView]
     task_results: list[Json]
     interrupts: list[Record]
+    answers: list[AnswerView]
     error: Record | None
     input: Json
     writes: list[WriteView]
@@ -157,6 +159,7 @@ def _checkpoint_view(history: History, checkpoint: Checkpoint, edit: Edit | None
         "sends": _sends(history, checkpoint),
         "task_results": [shown(unless_private(history, result)) for result in results],
         "interrupts": _questions(checkpoint, status, has_pending_edit=bool(edit)),
+        "answers": answers_on(history, checkpoint),
         "error": {**status.error, "message": shown(status.error["message"])} if status.error else None,
         "input": shown(unless_private(history, waiting_input)) if waiting_input else None,
         **state_view(state_of(history, checkpoint, edit=edit)),
@@ -182,6 +185,7 @@ def _no_checkpoint() -> CheckpointView:
         "sends": [],
         "task_results": [],
         "interrupts": [],
+        "answers": [],
         "writes": [],
         "edits": [],
         **state_view(EMPTY_STATE),
@@ -294,7 +298,9 @@ def _how_to_run(view: ThreadView) -> Advice:
         return invoke("Nothing was saved, so send the input again:", "inputs")
     if view["status"] == "done":
         return invoke("The run is over. New input starts another, from this state:", "inputs")
-    if len(questions) > 1 and all("id" in question for question in questions):
+    # LangGraph counts the question of every task that has not finished, also one that has its answer.
+    is_ambiguous = len(questions) > 1 or (len(view["next"]) > 1 and view["answers"])
+    if is_ambiguous and questions and all("id" in question for question in questions):
         answers = ", ".join(f"{inline(question['id'])}: ..." for question in questions)
         return invoke("Answer the questions, each by its id:", f"Command(resume={{{answers}}})")
     if questions:

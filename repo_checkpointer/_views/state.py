@@ -10,10 +10,10 @@ from .._core.json import ABSENT, Json, Path, Record, format_path, same, tag_of
 from .._core.paths import changed_paths
 from .._core.tags import plain
 from .._core.text import OPAQUE, PRIVATE, gist, inline, shown
+from .._threads.answers import PRIVATE_VALUE
 from .._threads.edits import Edit
 from .._threads.history import Checkpoint, History, Line
 from .._threads.snapshot import channels_of
-from .._threads.status import PRIVATE_VALUE
 from .._threads.values import Value
 from .messages import MessageView, as_message, conversation, overwritten, reduce_messages
 

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Literal, NamedTuple, TypeAlias, TypedDict
 
 from .._core.json import TAG, Json
 from .._core.text import clip, names, prose, shown
-from .._threads.channels import NULL_TASK, PULL_PATH, START
+from .._threads.answers import Answer, Dialogue, has_dialogue, questions_in, shown_value
+from .._threads.channels import INTERRUPT, NULL_TASK, PULL_PATH, START
 from .._threads.history import Checkpoint, History, Line
 from .._threads.records import ThreadRecord, checkpoint_key
-from .._threads.status import metadata_field, node_of, outputs, status_of, step_of
+from .._threads.status import error_on, inner_checkpoints, metadata_field, node_of, outputs, root_id, step_of
 from .._threads.thread import Thread
+from .answers import AnswerView, answer_view
+from .calls import by_whom
 from .history import StepPointer, graph_name, latest_branch, short_id_length, step_pointer
 from .state import EMPTY_STATE, ChangeView, changes_between, edit_changes, state_of, summarize, unless_private, written
 from .threads import hand_edit
@@ -51,6 +53,12 @@ class InterruptEvent(_EventBase):
     value: Json
 
 
+class AnswerEvent(_EventBase, AnswerView):
+    """An answer was given, also if it was then rejected or replaced."""
+
+    kind: Literal["answer"]
+
+
 class ErrorEvent(_EventBase):
     kind: Literal["error"]
     node: str
@@ -84,7 +92,14 @@ class RefusedEditEvent(_EventBase):
 
 
 ThreadEvent: TypeAlias = (
-    CheckpointEvent | InterruptEvent | ErrorEvent | MergeEvent | EditEvent | PendingEditEvent | RefusedEditEvent
+    CheckpointEvent
+    | InterruptEvent
+    | AnswerEvent
+    | ErrorEvent
+    | MergeEvent
+    | EditEvent
+    | PendingEditEvent
+    | RefusedEditEvent
 )
 
 
@@ -118,7 +133,10 @@ class Timeline:
 
     def _logged(self, history: History, last: int | None) -> list[ThreadEvent]:
         """The new events in the log."""
-        new_lines = [new for new in self._new_lines(history) if self._with_subgraphs or not new.checkpoint.ns]
+        new_lines = list(self._new_lines(history))
+        answers = _answers_by_line(history, {root_id(history, new.checkpoint) for new in new_lines})
+        if not self._with_subgraphs:
+            new_lines = [new for new in new_lines if not new.checkpoint.ns or new.line in answers]
         head = history.latest()
         self.latest = head.id if head else None
         if last is not None:
@@ -131,9 +149,12 @@ class Timeline:
         for new in new_lines:
             record = new.line.record
             assert record["kind"] != "thread"
-            on_latest_branch = _root_id(history, new.checkpoint) in branch
+            on_latest_branch = root_id(history, new.checkpoint) in branch
             base = _event_base(history, new.checkpoint, record["at"], id_length, on_latest_branch=on_latest_branch)
-            events += _events(history, new, base)
+            for answer in answers.get(new.line, ()):
+                events.append({"kind": "answer", **base, **answer_view(history, answer), "at": answer.approval["at"]})
+            if self._with_subgraphs or not new.checkpoint.ns:
+                events += _events(history, new, base)
         return events
 
     def _new_lines(self, history: History) -> Iterator[_NewLine]:
@@ -201,7 +222,8 @@ def _arrival(checkpoint: Checkpoint) -> int:
 def _identity(record: ThreadRecord) -> tuple[str, ...]:
     """What tells a line from the others of its checkpoint, and stays when the log is rewritten."""
     if record["kind"] == "writes":
-        return record["kind"], record["at"], record["task"]
+        # A pin and its task's own line can fall in one millisecond.
+        return record["kind"], record["at"], record["task"], *(write["channel"] for write in record["writes"])
     if record["kind"] == "edit":
         return record["kind"], record["at"], record["digest"]
     if record["kind"] == "void" or record["kind"] == "merge":
@@ -229,13 +251,17 @@ def _newest(lines: list[_NewLine], last: int) -> list[_NewLine]:
 # From lines to events.
 
 
-def _root_id(history: History, checkpoint: Checkpoint) -> str | None:
-    """The id of the root checkpoint that a subgraph's checkpoint ran under, or else its own."""
-    parents = metadata_field(history, checkpoint, "parents")
-    if not checkpoint.ns or type(parents) is not dict:
-        return checkpoint.id
-    root = parents.get("")
-    return root if type(root) is str else None
+def _answers_by_line(history: History, root_ids: set[str | None]) -> dict[Line, list[Answer]]:
+    """The answers in these steps of the root graph, by the line that first has each."""
+    found_roots = (history.find("", checkpoint_id) for checkpoint_id in root_ids if checkpoint_id)
+    roots = [root for root in found_roots if root and has_dialogue(root)]
+    inner = inner_checkpoints(history) if roots else {}
+    found: dict[Line, list[Answer]] = {}
+    for root in roots:
+        for answer in Dialogue(history, root, inner.get(root.id, ())).answers:
+            if answer.line:
+                found.setdefault(answer.line, []).append(answer)
+    return found
 
 
 def _event_base(
@@ -266,12 +292,13 @@ def _events(history: History, new: _NewLine, base: _EventBase) -> Iterator[Threa
         after = state_of(history, checkpoint, line, deltas=False)
         yield {"kind": "edit", **base, "by": record["by"], "changes": changes_between(before, after)}
     else:
-        # The status that this line alone would give.
-        status = status_of(history, replace(checkpoint, lines=[line], writes={}))
-        if status.error:
-            yield {"kind": "error", **base, "node": status.error["node"], "message": shown(status.error["message"])}
-        for question in status.interrupts:
-            yield {"kind": "interrupt", **base, "node": question["node"], "value": shown(question["value"])}
+        error = error_on(history, checkpoint, line)
+        if error:
+            yield {"kind": "error", **base, "node": error["node"], "message": shown(error["message"])}
+        for write in line.writes:
+            for question in questions_in(shown_value(history, write)) if write.channel == INTERRUPT else ():
+                node = node_of(checkpoint, write.path)
+                yield {"kind": "interrupt", **base, "node": node, "value": shown(question["value"])}
 
 
 def _checkpoint_event(history: History, checkpoint: Checkpoint, base: _EventBase, *, is_fork: bool) -> CheckpointEvent:
@@ -359,6 +386,8 @@ class Headline(NamedTuple):
 
 def actor(event: ThreadEvent) -> str:
     """Who or what an event is the work of."""
+    if event["kind"] == "answer":
+        return event["node"] or "(resume)"
     if event["kind"] == "checkpoint":
         name = names(event["nodes"]) or _SOURCES.get(str(event["source"]), "(step)")
     elif event["kind"] == "interrupt" or event["kind"] == "error":
@@ -387,4 +416,6 @@ def headline(event: ThreadEvent, width: int = 60) -> Headline:
         return Headline(f"by {event['by']}", f"{event['kept']} became the latest")
     if event["kind"] == "interrupt":
         return Headline("asked", quoted(event["value"]))
+    if event["kind"] == "answer":
+        return Headline(f"answered{by_whom(event['approved_by'])}", quoted(event["value"]))
     return Headline("failed" if event["kind"] == "error" else "refused", quoted(event["message"]))

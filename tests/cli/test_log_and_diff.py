@@ -48,6 +48,7 @@ def test_questions_and_hand_edits_stand_between_the_checkpoints(file_saver, fold
         "0 __start__ + amount: 100",
         "approve asked: Pay 100?",
         "(hand edit) by ada: ~ amount: 100 → 5",
+        "approve answered: yes",
         '1 approve + note: "yes"',
         "2 pay + paid: [5]",
     ]
