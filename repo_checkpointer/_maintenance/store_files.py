@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from functools import cache, partial
 
 from .._backends import LOCAL, Storage
-from .._store.layout import SCHEMAS, scaffold
+from .._store.layout import SCHEMAS, format_files, scaffold
+from .._store.store import Store
 from .base import Inspection, Kind, Part
 from .findings import Finding, Remedy, is_abandoned, leftover, note
 
@@ -22,6 +23,10 @@ class StoreFileKind(Kind):
 
     def owns(self, name: str) -> bool:
         return name in _fixed_names() or bool(_USER_SCHEMA.fullmatch(name))
+
+    def is_derived(self, store: Store, name: str) -> bool:
+        # An earlier copy of a store may be of an earlier format.
+        return name in format_files()
 
     def parts(self, inspection: Inspection) -> Iterator[Part]:
         # A part for each name, so that one link hides nothing else.

@@ -1,4 +1,4 @@
-"""Where things are in a store, telling a store from any other folder, and making a new one."""
+"""Where things are in a store, telling a store from any other folder, and making or upgrading one."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from .._core.errors import CorruptionError, SchemaError, UsageError, VersionErro
 from .._core.json import digest, parse_edited, pretty
 from .._core.schema import builtin_schema, schema_text
 
-FORMAT = 1
+FORMAT = 2
 """The `schema_version` that this release writes, and the highest that it reads."""
 
 STORE_FILE = "store.json"
@@ -102,12 +102,12 @@ def check_store(storage: Storage, marker: bytes | None) -> bool:
                 where=storage.location,
                 fix="Name an empty or a new folder, such as .checkpoints.",
             )
-    _check_marker(marker, storage.describe(STORE_FILE))
+    _format_in(marker, storage.describe(STORE_FILE))
     return True
 
 
-def _check_marker(marker: bytes, where: str) -> None:
-    """Refuse a `store.json` that is damaged, or that is of a newer format."""
+def _format_in(marker: bytes, where: str) -> int:
+    """The format that a `store.json` names. One that is damaged, or of a newer format, is refused."""
     try:
         document = parse_edited(marker, where)
         version = document.get("schema_version") if type(document) is dict else None
@@ -120,17 +120,32 @@ def _check_marker(marker: bytes, where: str) -> None:
         builtin_schema("store").check(document, where)
     except SchemaError as error:
         raise CorruptionError(error.cause, where=error.where, fix="Restore the file from git.") from None
+    return int(document["schema_version"])
+
+
+def format_files() -> dict[str, bytes]:
+    """The files that differ from one format to the next, `store.json` last."""
+    marker = pretty({"$schema": f"{SCHEMAS}/store.schema.json", "schema_version": FORMAT})
+    schemas = {f"{SCHEMAS}/{name}.schema.json": schema_text(name) for name in ("store", "event", "snapshot", "call")}
+    return {**schemas, STORE_FILE: marker}
 
 
 def scaffold() -> dict[str, bytes]:
     """The files that every store has, `store.json` first."""
-    marker = pretty({"$schema": f"{SCHEMAS}/store.schema.json", "schema_version": FORMAT})
-    schemas = {f"{SCHEMAS}/{name}.schema.json": schema_text(name) for name in ("store", "event", "snapshot", "call")}
-    return {STORE_FILE: marker, **_FILES, **schemas}
+    schemas = format_files()
+    return {STORE_FILE: schemas.pop(STORE_FILE), **_FILES, **schemas}
 
 
 def make_store(storage: Storage) -> None:
-    """Write the files that a store lacks. Racing makers write the same bytes, and the next finishes a killed one."""
+    """Write the files that a store lacks, and bring one of an older format up to this one. No line changes.
+
+    Racing makers write the same bytes, and the next finishes a killed one.
+    """
+    marker = storage.read(STORE_FILE)
+    if marker is not None and _format_in(marker, storage.describe(STORE_FILE)) < FORMAT:
+        # `store.json` goes last, so that a store never names a format whose schemas it lacks.
+        for name, data in format_files().items():
+            storage.write(name, data)
     for name, data in scaffold().items():
         if storage.stamp(name) is None:
             storage.write(name, data)

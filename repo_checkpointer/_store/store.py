@@ -11,7 +11,7 @@ from weakref import WeakSet, WeakValueDictionary
 
 from cachetools import LRUCache
 
-from .._backends import Storage, open_storage
+from .._backends import FileStorage, Storage, open_storage
 from .._core.errors import CorruptionError, RepoCheckpointerError, SchemaError, command, reworded
 from .._core.json import BAD_JSON, digest, loads, parse_edited, pretty
 from .._core.process import at_exit
@@ -39,7 +39,8 @@ class Store:
         self.scanner = scanner or Scanner()
         self.on_close: list[Callable[[], Iterable[Callable[[], None]]]] = []
         """Each gives the jobs that `close` has to do for one kind. A job that fails does not stop the others."""
-        self._is_prepared = False
+        self._prepared_marker: object = None
+        """The stamp of `store.json` when the store was last made ready for writes."""
         self._sound_marker: bytes | None = None
         self._kept_schemas: set[str] = set()
         self._shared: dict[Callable[[Store], Any], Any] = {}
@@ -57,12 +58,18 @@ class Store:
         return exists
 
     def prepare(self, *, again: bool = False) -> None:
-        """Make the store if need be. `again` looks once more, since a checkout can take it away."""
-        if not self._is_prepared or (again and self.storage.stamp(STORE_FILE) is None):
-            self.check()
-            make_store(self.storage)
-            self._kept_schemas.clear()
-            self._is_prepared = True
+        """Before a write: make the store, or upgrade it. With `again`, also one that a checkout has taken away."""
+        is_prepared = self._prepared_marker is not None
+        # Only files can be checked out, and a database would pay for the look with a query at each save.
+        if is_prepared and not again and not isinstance(self.storage, FileStorage):
+            return
+        stamp = self.storage.stamp(STORE_FILE)
+        if is_prepared and (stamp == self._prepared_marker or (stamp is None and not again)):
+            return
+        self.check()
+        make_store(self.storage)
+        self._kept_schemas.clear()
+        self._prepared_marker = self.storage.stamp(STORE_FILE)
 
     def shared(self, make: Callable[[Store], T]) -> T:
         """The one object that `make` gives for this store. A kind keeps its open logs in such an object."""

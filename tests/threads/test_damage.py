@@ -89,10 +89,10 @@ def test_a_log_without_its_file_or_in_another_folder_is_not_guessed_at(folder):
 def test_a_newer_format_is_refused_and_nothing_changes(folder):
     save_three(folder)
     opened_before = RepoSaver(folder)
-    (folder / "store.json").write_text('{"schema_version": 2, "novelty": true}')
+    (folder / "store.json").write_text('{"schema_version": 3, "novelty": true}')
     before = files_in(folder)
     for action in (lambda: RepoSaver(folder), lambda: latest_values(opened_before), lambda: put(opened_before, {})):
-        with pytest.raises(VersionError, match="schema_version 2"):
+        with pytest.raises(VersionError, match="schema_version 3"):
             action()
     assert files_in(folder) == before
 
