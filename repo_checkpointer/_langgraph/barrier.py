@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 from .._core.errors import StorageError
-from .._core.process import pauses, running_loop
+from .._core.process import in_worker, pauses, running_loop
 from .._ledger.attempt import blocks_the_loop
 from . import compat
 from .runs import Namespace, NamespaceProgress, progress_of, run_of
@@ -26,6 +27,8 @@ class _Save(NamedTuple):
 
     progress: NamespaceProgress
     id: str
+    do_now: Callable[[], None] | None = None
+    """For a `@task`'s result: saves it on the caller's thread."""
 
 
 class Barrier(NamedTuple):
@@ -45,6 +48,8 @@ class Barrier(NamedTuple):
     def wait(self, tool: str, timeout: float) -> None:
         """Until all the saves are durable. Raises `StorageError` if one fails, or after `timeout` seconds."""
         deadline = time.monotonic() + timeout
+        if running_loop() is None:
+            self._save_results()
         while progress := self._pending(tool, timeout, deadline):
             if progress.loop is not None and progress.loop is running_loop():
                 raise blocks_the_loop(tool, "the very save that it waits for")
@@ -54,9 +59,17 @@ class Barrier(NamedTuple):
 
     async def wait_async(self, tool: str, timeout: float) -> None:
         deadline = time.monotonic() + timeout
+        if any(save.do_now for save in self.saves):
+            await in_worker(self._save_results)
         back_off = pauses(_FIRST_PAUSE, _LONGEST_PAUSE, _PAUSE_FACTOR)
         while self._pending(tool, timeout, deadline):
             await asyncio.sleep(next(back_off))
+
+    def _save_results(self) -> None:
+        """LangGraph queues the save of a `@task`'s result behind the other tasks, which may all be waiting for it."""
+        for save in self.saves if self.saves_in_time else ():
+            if save.do_now and save.id not in save.progress.durable:
+                save.do_now()
 
     def _pending(self, tool: str, timeout: float, deadline: float) -> NamespaceProgress | None:
         """The outermost namespace with a save that is still to come."""
@@ -87,10 +100,12 @@ def barrier_of(configurable: Mapping[str, Any], location: str) -> Barrier | None
     checkpoints: dict[str, str] = {}
     unsaved = None
     innermost = None
+    seen = set()
     for ns, checkpoint_id in _enclosing(checkpoint_map, task_ns):
-        # A @task repeats its entrypoint's checkpoint.
-        if any(checkpoint_id == save.id for save in saves):
+        # A @task repeats its caller's checkpoint.
+        if checkpoint_id in seen:
             continue
+        seen.add(checkpoint_id)
         progress = progress_of(Namespace(location, thread_id, ns))
         if progress:
             saves.append(_Save(progress, checkpoint_id))
@@ -103,7 +118,12 @@ def barrier_of(configurable: Mapping[str, Any], location: str) -> Barrier | None
         return None
     # What an earlier @task returned is part of the decision, and is in no checkpoint.
     if unsaved is None:
-        saves += [_Save(innermost, task_id) for task_id in compat.returned_tasks(configurable)]
+        # A wrapper in an async graph may have no sync methods.
+        can_save = innermost.loop is None or hasattr(configurable[compat.CHECKPOINTER_KEY], "_store")
+        for task_id in compat.returned_tasks(configurable):
+            if task_id not in innermost.durable:
+                do_now = partial(compat.save_result, configurable, task_id) if can_save else None
+                saves.append(_Save(innermost, task_id, do_now))
     return Barrier(thread_id, checkpoints, unsaved, innermost, saves, compat.saves_in_time(configurable))
 
 

@@ -25,7 +25,7 @@ from .._ledger.pending import PendingCall, key_hash, quoted
 from .._ledger.receiver import SECRET_ARGUMENTS, Receiver, is_context, is_credential, is_injected_scalar
 from .call_keys import given_hash, message_keys, task_key
 from .earlier_calls import EarlierCalls, Tally, hashes_of, made_by, made_inside, visits_to
-from .other_threads import on_other_threads, read_other_threads
+from .other_threads import move_call, on_other_threads, read_other_threads
 from .places import Place
 from .position import CallPosition
 
@@ -39,6 +39,8 @@ _mutex = threading.Lock()
 class _Fit(NamedTuple):
     """How well a recorded call fits the one that is being made. The least is the best."""
 
+    is_unclear: bool
+    """Nothing tells whether it was for this receiver."""
     has_other_arguments: bool
     differences: int
     is_elsewhere: bool
@@ -47,7 +49,7 @@ class _Fit(NamedTuple):
 
     @property
     def may_be_anothers(self) -> bool:
-        return bool(self.differences or self.is_elsewhere)
+        return bool(self.is_unclear or self.differences or self.is_elsewhere)
 
 
 class _Match(NamedTuple):
@@ -73,8 +75,9 @@ class GraphIdentity(CallIdentity):
         with _mutex:
             self._tally: Tally = self._own.notes.setdefault((Tally, self._tool, self._hashes[-1]), Tally())
             self._number, self._id = self._tally.take(self._receiver)
-        self._taken: dict[str, bool] = self._own.notes.setdefault("taken", {})
-        """By id: the calls that this attempt has made, and whether each had the receiver on record."""
+        self._taken: set[str] = self._own.notes.setdefault("taken", set())
+        """The ids of the calls that this attempt at the innermost place has made."""
+        self._comes_from: str | None = None
         self._is_prepared = False
         self._not_before = 0.0
         self._passed: dict[str, bool] = {}
@@ -87,8 +90,9 @@ class GraphIdentity(CallIdentity):
             self._receiver.digests()
             for place in self._places[:-1]:
                 place.live.add(cast(str, place.through))
-            self._is_prepared = read_other_threads(self._call.call_store, self._position)
-        return self._is_prepared and time.monotonic() >= self._not_before
+            read_other_threads(self._call.call_store, self._position)
+            self._is_prepared = True
+        return time.monotonic() >= self._not_before
 
     def find(self) -> CallRecord | None:
         self._stop_waiting()
@@ -98,8 +102,11 @@ class GraphIdentity(CallIdentity):
             if record is None:
                 return None
             self._id = record["id"]
-            self._taken.setdefault(self._id, True)
+            self._taken.add(self._id)
         record = self._log.get(self._id)
+        elsewhere = record.get("see_thread") if record else self._comes_from
+        if elsewhere is not None:
+            raise NeedsUnlock(partial(self._bring, self._id, elsewhere))
         return self._visited(record) if record else None
 
     def may_be_new(self, fields: CallRecord) -> bool:
@@ -116,7 +123,7 @@ class GraphIdentity(CallIdentity):
         may_be_slow = place is not self._own and place.others_running() >= len(earlier.waiting)
         if time.monotonic() < self._waits_since + (max(policy.timeout, policy.grace) if may_be_slow else policy.grace):
             return False
-        is_here = missed["id"] not in earlier.sources
+        is_here = missed["id"] not in earlier.threads
         arguments = quoted(self._log.whole(missed)["args"]) if is_here else "…"
         raise ConflictError(
             f"The retry diverged: this task called {missed['tool']}({arguments}) "
@@ -130,7 +137,7 @@ class GraphIdentity(CallIdentity):
     def start(self, before: CallRecord) -> CallRecord:
         keys = [] if before else [self._free_key()]
         self._id = before.get("id") or key_hash(self._position.thread_id, keys[0])
-        self._taken[self._id] = True
+        self._taken.add(self._id)
         fields: CallRecord = {"id": self._id, "scope": self._position.scope}
         fields |= self._facts(before)
         fields["keys"] = keys + fields["keys"]
@@ -169,23 +176,22 @@ class GraphIdentity(CallIdentity):
             if earlier.patience_ends is None:
                 earlier.patience_ends = time.monotonic() + min(_SECONDS_FOR_A_BETTER_FIT, self._call.policy.grace)
             if time.monotonic() < earlier.patience_ends:
-                self._not_before = time.monotonic() + 0.005
-                raise NeedsUnlock(lambda: None)
-        self._taken[record["id"]] = not fit.differences
+                raise NeedsUnlock(self._pause)
+        if fit.is_unclear:
+            raise self._unclear_receiver(record)
         if fit.differences:
             self._own.notes.setdefault(("given away", self._tool, self._hashes[-1]), []).append(record)
-        source = earlier.sources.get(record["id"])
-        if source and not self._log.get(record["id"]):
+        self._comes_from = earlier.threads.get(record["id"])
+        if self._comes_from is not None:
             for place in self._places:
-                place.notes.setdefault("copied", set()).add(record["id"])
-            self._log.take_over(record | {"thread_id": self._position.thread_id}, source)
+                place.notes.setdefault("moved", set()).add(record["id"])
         return record
 
     def _matches(self) -> Iterator[_Match]:
         for place, earlier in self._earlier_calls():
             for listed in earlier.alike(self._tool, self._hashes, partial(self._is_accounted_for, place, earlier)):
-                record = listed if listed["id"] in earlier.sources else self._log.get(listed["id"]) or listed
-                if place is self._own or record.get("path") == self._position.path:
+                record = self._log.get(listed["id"]) or listed
+                if place is self._own or any(visit.get("path") == place.path for visit in visits_to(place, record)):
                     fit = self._fit(place, record)
                     if fit:
                         yield _Match(fit, record, earlier)
@@ -210,11 +216,14 @@ class GraphIdentity(CallIdentity):
     def _is_accounted_for(self, place: Place, earlier: EarlierCalls, listed: CallRecord) -> bool:
         """Whether a recorded call is that of some other call in this attempt at a place."""
         call_id = listed["id"]
-        source = earlier.sources.get(call_id)
-        if source:
-            return call_id in place.notes.get("copied", ()) or self._position.has_opened(place, source.thread_id)
+        if call_id in earlier.threads:
+            if call_id in place.notes.get("moved", ()) or place.has_opened(earlier.threads[call_id]):
+                return True
+            return any(map(place.is_beside, visits_to(place, listed)))
         record = self._log.get(call_id)
         if record is None or call_id in self._taken:
+            return True
+        if "see_thread" in record and any(around.has_opened(record["see_thread"]) for around in self._places):
             return True
         if place is self._own:
             # Another place may have claimed a call of format 1, whose scopes are wider.
@@ -222,29 +231,43 @@ class GraphIdentity(CallIdentity):
         return any(map(place.is_beside, visits_to(place, record)))
 
     def _fit(self, place: Place, record: CallRecord) -> _Fit | None:
-        """`None` if the recorded call was for another receiver. It raises if that cannot be told."""
+        """`None` if the recorded call was for another receiver."""
         has_other_arguments = record["args_hash"] != self._call.args_hash
         is_idle = record["status"] in NOT_HAPPENED
         if "visits" not in record:
             has_other_secrets = self._call.has_secrets and not self._call.has_args_of(record)
             is_out_of_turn = is_idle if self._position.unsaved_nodes else self._format_1_keys.isdisjoint(record["keys"])
-            return _Fit(has_other_arguments, has_other_secrets, False, is_out_of_turn)
+            return _Fit(False, has_other_arguments, has_other_secrets, False, is_out_of_turn)
 
-        differences = self._receiver.differences(record.get("receiver", {}))
-        telling = None if differences is None else [name for name in differences if not is_context(name)]
+        telling = self._differences(record)
         if telling and (record.get("receiver_counts") or self._was_made_for_this_request(record)):
             return None
+        is_unclear = False
         if telling != [] and self._position.was_changed_since(record, "update", "edit"):
             # A person has not changed a model's request by changing the state, so a new client or key leaves it as is.
-            if telling and (self._position.task.request is None or any(map(is_injected_scalar, telling))):
+            is_requested = any(around.request is not None for around in self._places)
+            if is_idle or (telling and (not is_requested or any(map(is_injected_scalar, telling)))):
                 return None
             is_unclear = telling is None or not all(map(is_credential, telling))
-            if is_unclear and not self._position.was_changed_since(record, "confirmed"):
-                raise self._unclear_receiver(telling)
-        if place is self._own:
-            is_in_turn = any(visit.get("number") == self._number for visit in visits_to(place, record))
-            return _Fit(has_other_arguments, len(telling or ()), False, not is_in_turn)
-        return _Fit(has_other_arguments, len(telling or ()), record.get("branch") != self._position.branch, is_idle)
+            is_unclear = is_unclear and not self._position.was_changed_since(record, "confirmed")
+        visits = visits_to(place, record)
+        is_elsewhere = all(visit.get("branch") != place.branch for visit in visits) and place is not self._own
+        is_out_of_turn = all(visit.get("number") != self._number for visit in visits) if place is self._own else is_idle
+        return _Fit(is_unclear, has_other_arguments, len(telling or ()), is_elsewhere, is_out_of_turn)
+
+    def _differences(self, record: CallRecord) -> list[str] | None:
+        """The parts of the receiver that are not as recorded, but for its context. `None` if that cannot be told."""
+        differences = self._receiver.differences(record.get("receiver", {}))
+        return None if differences is None else [name for name in differences if not is_context(name)]
+
+    def _bring(self, call_id: str, thread_id: str) -> None:
+        if move_call(self._call.call_store, call_id, thread_id, self._log):
+            self._comes_from = None
+        else:
+            self._pause()
+
+    def _pause(self) -> None:
+        self._not_before = time.monotonic() + 0.005
 
     def _was_made_for_this_request(self, record: CallRecord) -> bool:
         """Whether an earlier run of the tool in this very attempt made a call, and this run is no retry of it."""
@@ -257,11 +280,7 @@ class GraphIdentity(CallIdentity):
         """A call for another receiver may have had this one's record, in the belief that it was its own retry."""
         for given in self._own.notes.get(("given away", self._tool, self._hashes[-1]), ()):
             record = self._log.get(given["id"])
-            if (
-                record
-                and record["attempt"] == given["attempt"]
-                and self._receiver.differences(record.get("receiver", {})) == []
-            ):
+            if record and record["attempt"] == given["attempt"] and self._differences(record) == []:
                 self._note(record, {"receiver_counts": True})
                 raise ConflictError(
                     f"{self._tool} did not run: this retry called it for another receiver first, and that call was "
@@ -274,21 +293,23 @@ class GraphIdentity(CallIdentity):
         """A call that was recorded here after this attempt began. Or one that format 1 moved here from another step."""
         for record in self._log.find([self._task_key(self._number)]):
             is_here = "visits" not in record or any("number" in visit for visit in visits_to(self._own, record))
-            if is_here and record["id"] not in self._taken and self._fit(self._own, record):
+            fit = self._fit(self._own, record) if is_here and record["id"] not in self._taken else None
+            if fit and not fit.may_be_anothers and "see_thread" not in record:
                 return record
         return None
 
     def _from_changed_send(self) -> CallRecord | None:
         """The call of a `Send` that an update dropped, if this task's `Send` came in its place."""
-        for frame in self._position.frames:
-            for key in frame.replaced_sends():
-                for record in self._log.in_scope(key):
+        for place in self._places:
+            task = place.frames[0].task
+            for key in place.frames[0].replaced_sends() if place.is_task else ():
+                for record in filter(self._is_alike, self._log.in_scope(key)):
                     is_free = record["id"] not in self._taken and self._position.was_changed_since(record, "update")
-                    is_same = is_free and self._is_alike(record) and record.get("path") == self._position.path
-                    if is_same and record["status"] not in NOT_HAPPENED and self._has_receiver_of(record):
-                        if frame.task.request:
+                    is_there = any(v["place"] == key and v.get("path") == place.path for v in record.get("visits", ()))
+                    if is_free and is_there and record["status"] not in NOT_HAPPENED and self._has_receiver_of(record):
+                        if task.request:
                             return record  # The request has a new id, and nothing else has changed.
-                        raise self._unclear_send(frame.task.node)
+                        raise self._unclear_send(task.node)
         return None
 
     # 2. The same request on another branch.
@@ -397,7 +418,7 @@ class GraphIdentity(CallIdentity):
         known = set(map(_visit_key, visits))
         visits += [visit for visit in self._visits if _visit_key(visit) not in known]
         facts: CallRecord = {"keys": list(dict.fromkeys([*before.get("keys", ()), *self._message_keys]))}
-        facts |= {"visits": visits, "path": position.path, "branch": position.branch, "runs": position.runs}
+        facts |= {"visits": visits, "path": position.path, "runs": position.runs}
         if position.changed or "changed" in before:
             facts["changed"] = position.changed
         return facts
@@ -426,7 +447,8 @@ class GraphIdentity(CallIdentity):
 
     # Stops.
 
-    def _unclear_receiver(self, differences: list[str] | None) -> ConflictError:
+    def _unclear_receiver(self, record: CallRecord) -> ConflictError:
+        differences = self._differences(record)
         if differences is None:
             reason = "the key that tells its receivers apart is in another copy's .local/"
         else:
@@ -448,5 +470,5 @@ class GraphIdentity(CallIdentity):
         )
 
 
-def _visit_key(visit: Visit) -> tuple[str, str | None]:
-    return visit["place"], visit.get("through")
+def _visit_key(visit: Visit) -> tuple[str | None, ...]:
+    return visit["place"], visit.get("through"), visit.get("path")

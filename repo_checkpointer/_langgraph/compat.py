@@ -1,7 +1,7 @@
 """The private names of LangGraph and LangChain that we depend on.
 
-Those of stored values are in `_codec/langchain.py`, a tool's `_run` and `_arun` in `tools.py`, and those of `ToolNode` in
-`middleware.py`.
+Those of stored values are in `_codec/langchain.py`, a tool's `_run` and `_arun` in `tools.py`, and those of
+`ToolNode` in `middleware.py`.
 
 Importing this module imports neither, so that the command line starts quickly.
 """
@@ -278,6 +278,19 @@ def returned_tasks(configurable: Mapping[str, Any]) -> list[str]:
     """The @tasks of the running step that have a result, saved or not."""
     writes = loop_of(configurable).checkpoint_pending_writes
     return [task_id for task_id, channel, _ in writes if channel == RETURN]
+
+
+@_private
+def save_result(configurable: Mapping[str, Any], task_id: str) -> None:
+    """Save now what a `@task` has returned. LangGraph's own save of it then changes nothing."""
+    from langgraph.pregel._algo import task_path_str
+
+    loop = loop_of(configurable)
+    writes = [(channel, value) for writer, channel, value in list(loop.checkpoint_pending_writes) if writer == task_id]
+    if writes and task_id in loop.tasks:
+        here = {"checkpoint_ns": configurable_of(loop).get("checkpoint_ns", ""), "checkpoint_id": loop.checkpoint["id"]}
+        config = {**loop.checkpoint_config, "configurable": {**loop.checkpoint_config["configurable"], **here}}
+        loop.checkpointer.put_writes(config, writes, task_id, task_path_str(loop.tasks[task_id].path))
 
 
 def is_task_function(target: object) -> bool:

@@ -16,8 +16,8 @@ class EarlierCalls:
     def __init__(self, records: Iterable[CallRecord] = ()) -> None:
         self.unmade: dict[str, CallRecord] = {}
         """By id: those that may still show that this attempt has diverged."""
-        self.sources: dict[str, CallLog] = {}
-        """By id: the ledger of each call that is on another thread."""
+        self.threads: dict[str, str] = {}
+        """By id: the thread of each call that is not in the caller's ledger."""
         self.patience_ends: float | None = None
         """Until when a call that fits one of them badly waits for the call that fits it well."""
         self.waiting: set[object] = set()
@@ -26,7 +26,9 @@ class EarlierCalls:
         for record in records:
             self.add(record)
 
-    def add(self, record: CallRecord) -> None:
+    def add(self, record: CallRecord, thread_id: str | None = None) -> None:
+        if thread_id is not None:
+            self.threads[record["id"]] = thread_id
         self.unmade[record["id"]] = record
         for args_hash in hashes_of(record):
             self._alike.setdefault((record["tool"], args_hash), {})[record["id"]] = record

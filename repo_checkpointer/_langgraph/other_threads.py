@@ -1,57 +1,104 @@
 """The earlier calls of graphs that a task starts on threads of their own.
 
 Such a graph has its calls in its own thread's ledger, so that it can be resumed without its caller. A retry of the
-caller may pick yet another thread. So a line in the caller's ledger says which threads each place has used.
+caller may pick yet another thread. So a line in the caller's ledger says which threads each place has used, and a call
+that is made again moves to the thread that makes it.
 """
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from .._core.json import now
-from .._ledger.call_log import CallRecord
+from .._ledger.call_log import CallLog, CallRecord
 from .._ledger.call_store import CallStore
 from .._ledger.pending import key_hash
 from .._store.layout import LOG, thread_folder
 from .earlier_calls import EarlierCalls, made_inside
-from .places import Place
+from .places import Place, key_of_call
 from .position import CallPosition
 
-_NOTE = (EarlierCalls, "other threads")
+
+class _Used(NamedTuple):
+    """The threads that earlier attempts at a place used, and their calls."""
+
+    thread_ids: set[str]
+    calls: EarlierCalls
 
 
-def read_other_threads(call_store: CallStore, position: CallPosition) -> bool:
-    """With no lock held: find what `on_other_threads` gives. False while one of those calls is still running."""
+def read_other_threads(call_store: CallStore, position: CallPosition) -> None:
+    """With no lock held: find what `on_other_threads` gives, and record that the call's thread is used too."""
     places = [place for place in position.places[:-1] if position.crosses_threads(place)]
     for place in places:
-        if _NOTE not in place.notes:
-            earlier = _read(call_store, position, place)
-            if any(call_store.status(record) == "running" for record in earlier.unmade.values()):
-                return False
-            place.notes.setdefault(_NOTE, earlier)
+        place.threads.add(position.thread_id)
+        if _Used not in place.notes:
+            place.notes.setdefault(_Used, _read(call_store, position, place))
     if places:
         _link(call_store, position, [place.key for place in places])
-    return True
 
 
 def on_other_threads(position: CallPosition, place: Place) -> EarlierCalls | None:
-    """The calls that earlier attempts at a place made on the threads that they picked."""
-    return place.notes.get(_NOTE) if position.crosses_threads(place) else None
+    """The calls that earlier attempts at a place made on other threads. A thread that they used too replaces none."""
+    used: _Used | None = place.notes.get(_Used) if position.crosses_threads(place) else None
+    return used.calls if used and position.thread_id not in used.thread_ids else None
 
 
-def _read(call_store: CallStore, position: CallPosition, place: Place) -> EarlierCalls:
+def move_call(call_store: CallStore, call_id: str, source_id: str, target: CallLog) -> bool:
+    """With no lock held: bring a call, with those inside it, from the thread that has it now. False while it runs."""
+    source, records = _newest_copy(call_store, call_id, source_id, target)
+    if any(call_store.status(record) == "running" for record in records):
+        return False
+    with target.locked():
+        for record in records:
+            moved = record | {"thread_id": str(target.thread_id)}
+            moved["event"] = max(record["event"], (target.get(record["id"]) or record)["event"]) + 1
+            moved.pop("see_thread", None)
+            target.take_over(moved, source)
+    if source is not target:
+        with source.locked():
+            for record in records:
+                if source.get(record["id"]):
+                    source.append(source.whole(record) | {"see_thread": target.thread_id, "event": record["event"] + 1})
+    return True
+
+
+def _newest_copy(
+    call_store: CallStore, call_id: str, thread_id: str, fallback: CallLog
+) -> tuple[CallLog, list[CallRecord]]:
+    """Follow a call from thread to thread. Should one have been deleted, the copy before it is the newest."""
+    seen, found = {fallback.thread_id}, None
+    while thread_id not in seen:
+        seen.add(thread_id)
+        log = call_store.of_thread(thread_id)
+        records = _with_inner_calls(log, call_id)
+        if records:
+            found = log, records
+            thread_id = records[0].get("see_thread", thread_id)
+    return found or (fallback, _with_inner_calls(fallback, call_id))
+
+
+def _with_inner_calls(log: CallLog, call_id: str) -> list[CallRecord]:
+    with log.reading():
+        record = log.get(call_id)
+        records = [record] if record else []
+        for outer in records:
+            records += [inner for inner in log.in_scope(key_of_call(outer["id"])) if "visits" in inner]
+    return records
+
+
+def _read(call_store: CallStore, position: CallPosition, place: Place) -> _Used:
     links = call_store.of_thread(position.frames[0].barrier.thread_id)
     with links.reading():
-        thread_ids = [record["see_thread"] for record in links.in_scope(place.key) if "see_thread" in record]
+        thread_ids = [record["see_thread"] for record in links.in_scope(place.key) if not record["tool"]]
     earlier = EarlierCalls()
     for thread_id in thread_ids:
-        if thread_id == position.thread_id:
-            break  # It has been used before, so it stands in for none that came after it.
-        if not position.has_opened(place, thread_id):
+        if not place.has_opened(thread_id):
             log = call_store.of_thread(thread_id)
             with log.reading():
                 for record in made_inside(place, log):
-                    earlier.add(record)
-                    earlier.sources[record["id"]] = log
-    return earlier
+                    if "see_thread" not in record:
+                        earlier.add(record, thread_id)
+    return _Used(set(thread_ids), earlier)
 
 
 def _link(call_store: CallStore, position: CallPosition, places: list[str]) -> None:

@@ -145,10 +145,14 @@ class Place:
     earlier_runs: dict[ToolRun | None, dict[Hashable, Any]] = field(default_factory=dict)
     """For a request: the notes of each run of its tool in this attempt at the task."""
 
+    @property
+    def is_task(self) -> bool:
+        return self.request is None and self.outer_id is None
+
     @cached_property
     def key(self) -> str:
         if self.outer_id:
-            return key_hash("place", self.outer_id)
+            return key_of_call(self.outer_id)
         ns = self.frames[0].step.ns
         return key_hash("place", ns) if self.request is None else key_hash("place", ns, self.request)
 
@@ -165,15 +169,40 @@ class Place:
         found: set[str] = self.notes.setdefault("live", set())
         return found
 
+    @property
+    def threads(self) -> set[str]:
+        """The other threads on which this attempt has made calls."""
+        found: set[str] = self.notes.setdefault("threads", set())
+        return found
+
+    @cached_property
+    def path(self) -> str | None:
+        """A hash of the names of the nodes between this place and the call, if there are any."""
+        nodes = [frame.task.node for frame in self.frames[1:]]
+        return key_hash("path", nodes)[:12] if nodes else None
+
+    @cached_property
+    def branch(self) -> str | None:
+        """A hash of which `Send`s and requests led to them. A retry will most likely make those as they were."""
+        tasks = [frame.task for frame in self.frames[1:]]
+        turns = [(task.send_index, task.request.position if task.request else None) for task in tasks]
+        return key_hash("branch", turns)[:12] if tasks else None
+
+    def has_opened(self, thread_id: str) -> bool:
+        """Whether this attempt has started a graph on a thread, which then makes that thread's calls itself."""
+        return thread_id in self.threads or any(child.thread_id == thread_id for child in self.children())
+
     def visit(self, number: int) -> Visit:
         """The record of a call's visit here. `number` is how many like it the innermost place has made."""
         visit = Visit(place=self.key)
-        if self.request is None and self.outer_id is None:
+        if self.is_task:
             visit["step"] = self.frames[0].step.id
         if self.through is None:
             visit["number"] = number
         else:
             visit["through"] = self.through
+        if self.path and self.branch:
+            visit["path"], visit["branch"] = self.path, self.branch
         if self._resumable:
             visit["resumable"] = self._resumable
         return visit
@@ -256,6 +285,11 @@ def places_around(frames: list[Frame], outer: OuterCall | None) -> list[Place]:
             is_first = is_first and (run is None or run.is_first)
             places.append(Place(frames[position:], notes, is_first, request=request.name, earlier_runs=runs))
     return places
+
+
+def key_of_call(call_id: str) -> str:
+    """The key of the place that a guarded call is to the calls inside it."""
+    return key_hash("place", call_id)
 
 
 def outer_position(frames: list[Frame], outer: OuterCall | None) -> int | None:

@@ -60,13 +60,6 @@ class CallPosition:
         return key_hash("path", node_names(self.task.ns))[:16]
 
     @cached_property
-    def branch(self) -> str:
-        """A hash of the `Send`s that led to the call. A retry that starts anew will most likely make them again."""
-        request = self.task.request
-        sends = [frame.task.send_index for frame in self.frames[1:]]
-        return key_hash("branch", sends, request.position if request else None)[:16]
-
-    @cached_property
     def runs(self) -> dict[str, RunFacts]:
         """By run: where each graph around the call stands."""
         steps = [frame.step for frame in self.frames if not frame.task.is_called]
@@ -193,10 +186,6 @@ class CallPosition:
     def crosses_threads(self, place: Place) -> bool:
         """Whether the call is on another thread than a place around it."""
         return place.serves is None and place.frames[0].barrier.thread_id != self.thread_id
-
-    def has_opened(self, place: Place, thread_id: str | None) -> bool:
-        """Whether this attempt at a place has started a graph on a thread, whose own ledger then has its calls."""
-        return thread_id == self.thread_id or any(child.thread_id == thread_id for child in place.children())
 
 
 def _steps_of(record: CallRecord) -> set[str]:

@@ -42,6 +42,8 @@ class Visit(TypedDict, total=False):
     step: str
     number: int
     through: str
+    path: str
+    branch: str
     resumable: str
 
 
@@ -86,7 +88,6 @@ class CallRecord(TypedDict, total=False):
     scope: str
     visits: list[Visit]
     path: str
-    branch: str
     runs: dict[str, RunFacts]
     changed: dict[str, str]
     receiver: dict[str, str]
@@ -151,12 +152,13 @@ class CallIndex:
         if call_id in self.calls and rank(record) <= rank(self.calls[call_id]):
             return
         self.calls[call_id] = record
-        is_open = record["status"] in OPEN_STATUSES
+        is_here = "see_thread" not in record
+        is_open = is_here and record["status"] in OPEN_STATUSES
         if is_open:
             self.open[call_id] = record
         else:
             self.open.pop(call_id, None)
-        if is_open or "unclaimed" in record:
+        if is_open or (is_here and "unclaimed" in record):
             self.awaited[call_id] = record
         else:
             self.awaited.pop(call_id, None)

@@ -5,6 +5,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from langgraph.func import entrypoint, task
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Send
 
@@ -131,6 +132,26 @@ def test_unrelated_calls_run_at_the_same_time(saver, effects, mode, key):
     all_inside = threading.Barrier(4, timeout=60)
     mode.invoke(fan_out(saver, saver.ledger.once(refund_function(effects, before=all_inside.wait), key=key), 4), {})
     assert sorted(effects.all) == [0, 1, 2, 3]
+
+
+def test_more_tasks_than_threads_do_not_keep_their_own_results_from_being_saved(file_saver, effects, mode):
+    pay = task(file_saver.ledger.once(refund_function(effects, mode), timeout=20))
+
+    @entrypoint(checkpointer=file_saver)
+    @mode.node
+    async def flow(_):
+        return [await done(paying) for paying in [pay(amount) for amount in range(40)]]
+
+    mode.invoke(flow, {}, config() | {"max_concurrency": 4})
+    assert sorted(effects.all) == list(range(40))
+
+
+def test_a_task_in_an_unsaved_subgraph_does_not_wait_for_the_saved_one_beside_it(file_saver, effects):
+    pay = task(file_saver.ledger.once(refund_function(effects), timeout=20))
+    saved = line_graph(State, None, ("look", lambda _: {}))
+    unsaved = line_graph(State, False, ("pay", lambda _: (saved.invoke({}), pay(5).result())[0]))
+    line_graph(State, file_saver, ("unsaved", unsaved)).invoke({}, config())
+    assert effects.all == [5]
 
 
 def test_a_call_does_not_wait_for_the_subgraph_that_its_fork_left_behind(file_saver, effects):

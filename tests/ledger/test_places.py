@@ -165,7 +165,7 @@ def test_a_subagent_on_a_thread_of_its_own_pays_once_in_each_turn(saver, locatio
     mode.invoke(graph, {})
     mode.invoke(graph, None)
     assert mode.invoke(graph, YES)["results"] == [*(f"Done: receipt {n + 1}" for n in range(count)), "yes"]
-    assert (len(effects.all), len({call.id for call in saver.ledger.calls()})) == (count, count)
+    assert (len(effects.all), len(saver.ledger.calls())) == (count, count)
     mode.invoke(graph, {})
     assert (len(effects.all), saver.ledger.calls("t")) == (2 * count, [])
     assert cli(location, "verify").exit_code == 0
@@ -180,6 +180,19 @@ def test_a_subagent_on_a_thread_of_its_own_may_be_resumed_without_its_caller(fil
 
     mode.invoke(mode.graph(file_saver, delegate), {})
     assert (mode.invoke(clerk, YES, config("billing"))["results"], effects.all) == (["receipt 1", "yes"], [5])
+
+
+def test_a_doubt_moves_with_its_inner_calls_to_the_thread_that_retries_it_and_back(file_saver, effects, mode):
+    refund, fails = file_saver.ledger.once(refund_function(effects)), Fails()
+    close = file_saver.ledger.once(lambda: (refund(5), fails())[0], name="close", in_doubt="retry")
+    clerk, threads = line_graph(State, file_saver, ("close", lambda _: {"results": [close()]})), ["first", "second"]
+
+    async def delegate(state):
+        return await run(mode, clerk, {}, config(threads.pop(0)))
+
+    assert mode.invoke(mode.retrying(file_saver, delegate), {})["results"] == ["receipt 1"]
+    assert [(call.thread_id, call.status) for call in file_saver.ledger.calls()] == [("second", "done")] * 2
+    assert (clerk.invoke(None, config("first"))["results"], effects.all) == (["receipt 1"], [5])
 
 
 def test_a_caller_that_resumes_one_subagent_and_starts_another_has_both_pay(file_saver, effects, mode):

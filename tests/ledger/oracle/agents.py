@@ -133,7 +133,8 @@ class AgentBuilder:
         calls = [
             {
                 "name": request.get("call", "errand"),
-                "args": {"n": request.get("n", 1)},
+                # Identical requests must do the same, so errands that differ have other numbers.
+                "args": {"n": requests.index(request) if "errand" in request else request.get("n", 1)},
                 "id": pattern[self.flow.get("ids", "fresh")].format(position),
             }
             for position, request in enumerate(requests)

@@ -10,6 +10,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from .driver import run
+from .grammar import constructs
 from .guards import LedgerGuard, NoGuard, PerfectGuard
 from .world import World
 
@@ -50,6 +51,11 @@ def judge(example, guard=LedgerGuard):
     if problem is None:
         return Finding(world)
     if problem[0] == "route changed":
+        return Finding(world, *problem, is_discarded=True)
+    # On a resume, LangGraph takes the last run of a `checkpointer=True` subgraph for this one, if this one had not
+    # begun. The guard then never sees its calls. Whether it had begun depends on timing.
+    kinds = {kind for kind, _ in problems(world, expected)}
+    if kinds == {"call never made"} and "checkpointer=True" in constructs(example):
         return Finding(world, *problem, is_discarded=True)
     # What a kill loses depends on how far the saves have come, so the perfect guard is tried under both timings.
     perfect = (trial(PerfectGuard, durability=durability)[1] for durability in ("sync", "async"))
