@@ -25,7 +25,7 @@ from .._threads.answers import Answer, Dialogue, Question, answer_value, has_dia
 from .._threads.channels import NULL_TASK, RESUME
 from .._threads.history import Checkpoint, History, Write
 from .._threads.lineage import last_approval, lineage_of, step_id
-from .._threads.status import dialogue_of, has_triggers, inner_checkpoints, node_of, outputs
+from .._threads.status import dialogue_of, has_triggers, inner_checkpoints, node_of, outputs, root_id
 from .approvals import withdraw
 from .handle import ThreadHandle
 from .run_answers import Pin, RunAnswers, SecondAnswer, TaskKey, answers_of, begin_answers, has_begun
@@ -317,12 +317,13 @@ class _Resume:
         tasks = dialogue.root_tasks(answer)
 
         def follows(call: Record) -> bool:
-            root_id = checkpoints_of(call).get("")
-            if root_id == dialogue.root.id:
+            made_on = checkpoints_of(call).get("", "")
+            if made_on == dialogue.root.id:
                 return not tasks or "task" not in call or call["task"] in tasks
-            if call.get("thread_id") != self._handle.thread.id:
+            # A subgraph with its own memory may have got its answer before an update.
+            if made_on == root_id(history, answer.checkpoint) or call.get("thread_id") != self._handle.thread.id:
                 return True
-            approval = lineage_of(history.find("", root_id or "")).get("approval")
+            approval = lineage_of(history.find("", made_on)).get("approval")
             return approval is not None and approval["id"] == answer.approval["id"]
 
         return [call for call in self._calls if call["started_at"] >= answer.approval["at"] and follows(call)]

@@ -14,6 +14,7 @@ from langchain.agents import create_agent
 from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langchain_core.messages import ToolMessage
 from langchain_core.tools import tool
+from langgraph import errors
 from langgraph.func import entrypoint, task
 from langgraph.graph import START, StateGraph
 from langgraph.types import Command, interrupt
@@ -100,6 +101,7 @@ def subagent(saver, mode, refund):
 IN_ONE_TASK = [node, subgraph, subgraph_with_memory, in_task, asks_first]
 AGENTS = [agent, subagent]
 every_program = pytest.mark.parametrize("program", IN_ONE_TASK + AGENTS)
+with_schemas = pytest.mark.skipif(not hasattr(errors, "is_invalid_resume"), reason="LangGraph cannot reject an answer")
 either_way = pytest.mark.parametrize("by_id", [False, True], ids=["plain", "by id"])
 
 
@@ -337,6 +339,7 @@ def test_an_answer_that_lands_after_the_next_question_is_not_its_answer(folder, 
 
 
 @either_way
+@with_schemas
 def test_a_rejected_answer_leaves_the_question_waiting(folder, file_saver, mode, by_id):
     class Form(BaseModel):
         euros: int
@@ -606,6 +609,7 @@ def test_private_channels_and_encryption_cover_answers(desk, program, options, m
     assert cli(folder, "verify").exit_code == 0
 
 
+@with_schemas
 def test_the_error_that_quotes_a_rejected_answer_is_private_too(folder):
     async def ask(state):
         interrupt("Card?", response_schema=int)
@@ -636,3 +640,14 @@ def test_a_call_in_doubt_counts_as_having_acted(desk):
         desk.answer("no")
     with pytest.raises(InDoubtError):
         desk.answer("yes")
+
+
+@pytest.mark.parametrize("program", [node, subgraph, subgraph_with_memory, subagent])
+def test_an_answer_stands_through_an_update_after_a_kill(desk, program, effects):
+    desk = desk(program)
+    desk.kill("returned")
+    desk.graph().update_state(config(), {"value": "corrected"})
+    with pytest.raises(ConflictError, match="already acted"):
+        desk.answer("no", "bob")
+    desk.answer("yes", "bob")
+    assert (desk.asks_for_500, effects.all, desk.approvers()) == (True, [5], ["maria"])
