@@ -53,6 +53,9 @@ class CorruptionError(RepoCheckpointerError):
 class ConflictError(RepoCheckpointerError):
     """Two changes disagree, and choosing one would be a guess."""
 
+    call_id: str = ""
+    """For a guarded call that was stopped until a person decides: what `Ledger.resolve` takes."""
+
 
 class VersionError(RepoCheckpointerError):
     """What is stored has a version that this program cannot read."""

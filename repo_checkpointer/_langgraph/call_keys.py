@@ -6,9 +6,8 @@ visits, so its calls are found by their scope and these keys alone. None has the
 
 from __future__ import annotations
 
-import inspect
-
 from .._ledger.pending import PendingCall, hash_of, key_hash
+from . import compat
 from .task import GraphTask
 
 
@@ -37,9 +36,7 @@ def given_hash(call: PendingCall, task: GraphTask) -> str | None:
     _, run, is_own_code = task.serving
     if run is None or run.inputs is None or not is_own_code or not run.inputs.keys() < call.args.keys():
         return None
-    # A guard below @tool has a plain function, which gave the tool its name or its description.
-    described = inspect.getdoc(call.arguments.function)
-    if call.policy.is_tool or run.name in call.policy.names or (described and described == run.description):
+    if call.policy.is_tool or compat.is_called_by_tool():
         return hash_of({name: call.args[name] for name in run.inputs})
     return None
 

@@ -23,7 +23,7 @@ from langgraph.store.base import BaseStore
 
 from .._core.errors import UsageError
 from .._ledger.adapter import Adapter, NamedTools
-from .._ledger.call_log import CallRecord, Consumed
+from .._ledger.call_log import CallRecord, Consumed, conceal_answers, reveal_answers
 from .._ledger.call_site import RUNNING, CallIdentity, CallSite, NeedsUnlock, PlainSite, needs_key
 from .._ledger.encoding import Serialization
 from .._ledger.pending import PendingCall
@@ -95,8 +95,8 @@ class TaskSite(PlainSite):
         if not used and by_scope and not call.key_id:
             # A subgraph that starts anew has a new scope, but its task numbers its questions as the first did.
             *_, used = by_scope.values()
-        answers = call.decode(used.get("answers", []), "answers")
-        return partial(consume, self.task, used, answers, self._policy.tool)
+        answers = call.decode(reveal_answers(used.get("answers", []), call.home.attachments.vault), "answers")
+        return partial(consume, self.task, used, answers, call)
 
     @contextmanager
     def running(self) -> Iterator[Callable[[Any], Any]]:
@@ -117,7 +117,10 @@ class TaskSite(PlainSite):
         given = compat.answers_given(self.task.configurable)
         answers = [given[number] for number in self._taken.get("interrupts", ()) if number < len(given)]
         if answers:
-            used["answers"] = call.encode(answers, "answers")
+            encoded = call.encode(answers, "answers")
+            used["answers"] = (
+                conceal_answers(encoded, call.home.attachments.vault) if call.encoding.private else encoded
+            )
         own_scope = self._scopes()[0]
         others = {scope: taken for scope, taken in record.get("used", {}).items() if scope != own_scope}
         return {"used": others | {own_scope: used}}

@@ -32,7 +32,8 @@ _CALL_KEY = "__pregel_call"
 _READ_KEY = "__pregel_read"
 _SCRATCHPAD_KEY = "__pregel_scratchpad"
 _SEND_KEY = "__pregel_send"
-_EXECUTION_FIELDS = ("task_id", "checkpoint_id", "checkpoint_ns", "thread_id", "node_attempt")
+_HANDLER = "node_error_handler"
+_EXECUTION_FIELDS = ("checkpoint_id", "checkpoint_ns", "node_attempt")
 
 COUNTERS = {"interrupts": "interrupt_counter", "subgraphs": "subgraph_counter", "tasks": "call_counter"}
 """What a task numbers in the order of use, and the scratchpad's field that does so."""
@@ -172,6 +173,32 @@ def id_at(checkpoint_id: str, step: int, ns: str, metadata: Mapping[str, Any], s
     """The id that a task with this metadata had at another checkpoint."""
     cause = (PULL, *metadata["langgraph_triggers"]) if send is None else (PUSH, str(send))
     return task_id({"id": checkpoint_id}, ns, step + 1, metadata["langgraph_node"], *cause)
+
+
+def handler_id_at(checkpoint_id: str, step: int, ns: str, node: str, failed_id: str) -> str:
+    """The id that an error handler had at another checkpoint, given the id there of the task that failed."""
+    return task_id({"id": checkpoint_id}, ns, step + 1, node, PUSH, _HANDLER, failed_id)
+
+
+def is_error_handler(metadata: Mapping[str, Any]) -> bool:
+    return _HANDLER in metadata.get("langgraph_path", ())[2:]
+
+
+@_private
+def has_cached_nodes(loop: Any) -> bool:
+    return loop.cache is not None
+
+
+@_private
+def graph_input(loop: Any) -> Any:
+    return loop.input
+
+
+def is_called_by_tool() -> bool:
+    """Inside a guard: whether its caller is LangChain's own code for a tool, so that it guards that tool's function."""
+    frames = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(inspect.currentframe()))
+    package = __name__.partition(".")[0]
+    return next((name for name in frames if name.partition(".")[0] != package), "").startswith("langchain_core.tools")
 
 
 @_private

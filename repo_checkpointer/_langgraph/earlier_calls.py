@@ -2,51 +2,77 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from .._ledger.call_log import CallLog, CallRecord, Visit
-from .._ledger.receiver import Receiver
+from .._ledger.call_log import CallLog, CallRecord, Visit, awaits_decision
+from .._ledger.receiver import Likeness, Receiver
 from .places import Place
+
+_MOST_OFFERED = 64
+"""Of many like calls, none of them for the very receiver, only the oldest are worth comparing."""
+
+_Group = dict[str, CallRecord]
 
 
 class EarlierCalls:
     """What one attempt at a place found in the ledger when it made its first call, oldest first."""
 
     def __init__(self, records: Iterable[CallRecord] = ()) -> None:
-        self.unmade: dict[str, CallRecord] = {}
+        self.ids: set[str] = set()
+        self.unmade: _Group = {}
         """By id: those that may still show that this attempt has diverged."""
+        self.set_aside: set[str] = set()
+        """The ids of those over which a call was stopped, and about which a person has decided."""
         self.threads: dict[str, str] = {}
         """By id: the thread of each call that is not in the caller's ledger."""
         self.patience_ends: float | None = None
         """Until when a call that fits one of them badly waits for the call that fits it well."""
         self.waiting: set[object] = set()
         """The new calls that wait for one of them to be made again."""
-        self._alike: dict[tuple[str, str], dict[str, CallRecord]] = {}
+        self._alike: dict[tuple[str, str], _Group] = {}
+        self._by_receiver: dict[tuple[str, str], dict[tuple[str, ...], dict[tuple[str | None, ...], _Group]]] = {}
+        """The same, by the names of the receiver's parts and by their digests."""
         for record in records:
             self.add(record)
 
     def add(self, record: CallRecord, thread_id: str | None = None) -> None:
+        if awaits_decision(record):
+            return
+        call_id, receiver = record["id"], record.get("receiver", {})
+        self.ids.add(call_id)
+        self.unmade[call_id] = record
+        self.set_aside.update(record.get("stopped_over", ()))
         if thread_id is not None:
-            self.threads[record["id"]] = thread_id
-        self.unmade[record["id"]] = record
+            self.threads[call_id] = thread_id
         for args_hash in hashes_of(record):
-            self._alike.setdefault((record["tool"], args_hash), {})[record["id"]] = record
+            self._alike.setdefault((record["tool"], args_hash), {})[call_id] = record
+            by_digests = self._by_receiver.setdefault((record["tool"], args_hash), {}).setdefault(tuple(receiver), {})
+            by_digests.setdefault(tuple(receiver.values()), {})[call_id] = record
 
-    def alike(self, tool: str, hashes: list[str], is_gone: Callable[[CallRecord], bool]) -> Iterator[CallRecord]:
+    def alike(
+        self, tool: str, hashes: list[str], receiver: Mapping[str, str], is_gone: Callable[[CallRecord], bool]
+    ) -> Iterator[CallRecord]:
         """Those with this tool and any of these hashes of arguments. One that `is_gone` is not offered again."""
         for args_hash in hashes:
-            group = self._alike.get((tool, args_hash), {})
-            gone = []
-            try:
-                for record in group.values():
-                    if is_gone(record):
-                        gone.append(record["id"])
-                    else:
-                        yield record
-            finally:
-                for call_id in gone:
-                    del group[call_id]
+            for names, by_digests in self._by_receiver.get((tool, args_hash), {}).items():
+                yield from _offer(by_digests.get(tuple(map(receiver.get, names)), {}), is_gone)
+            yield from _offer(self._alike.get((tool, args_hash), {}), is_gone)
+
+
+def _offer(group: _Group, is_gone: Callable[[CallRecord], bool]) -> list[CallRecord]:
+    offered, gone = [], []
+    for record in group.values():
+        if is_gone(record):
+            gone.append(record["id"])
+            continue
+        offered.append(record)
+        if len(offered) == _MOST_OFFERED:
+            break
+    for call_id in gone:
+        del group[call_id]
+    return offered
 
 
 def hashes_of(record: CallRecord) -> list[str]:
@@ -64,8 +90,18 @@ def made_by(place: Place, log: CallLog) -> list[CallRecord]:
 
 
 def made_inside(place: Place, log: CallLog) -> list[CallRecord]:
-    """The calls that were made by what a place has started."""
-    return [record for record in log.in_scope(place.key) if any("through" in v for v in visits_to(place, record))]
+    """The calls that were made by what a place has started. Of format 1, those in a root task's subgraphs."""
+    records = log.in_scope(place.key)
+    return [r for r in records if "visits" not in r or any("through" in visit for visit in visits_to(place, r))]
+
+
+class Raised(NamedTuple):
+    """A call that raised, and whose retry may follow in the same attempt."""
+
+    number: int
+    call_id: str | None
+    receiver: Receiver
+    changed_parts: set[str]
 
 
 @dataclass
@@ -73,17 +109,17 @@ class Tally:
     """Numbers the calls that one attempt at a place makes with one tool and the same arguments."""
 
     _count: int = 0
-    _returned: dict[int, tuple[str | None, dict[str, str]]] = field(default_factory=dict)
-    """By number, for each call that raised: its id, and its receiver."""
+    _raised: list[Raised] = field(default_factory=list)
 
-    def take(self, receiver: Receiver) -> tuple[int, str | None]:
-        """A call's number. If it retries one that raised, it also gets that one's id."""
-        for number, (call_id, parts) in self._returned.items():
-            if receiver.has(parts):
-                del self._returned[number]
-                return number, call_id
+    def take(self, receiver: Receiver) -> tuple[int, Raised | None]:
+        """A call's number, and the call that it retries, if any: one for its receiver, or for that one renewed."""
+        recent = self._raised[-_MOST_OFFERED:]
+        likeness = [receiver.compare_with(raised.receiver, raised.changed_parts) for raised in recent]
+        if likeness and min(likeness) <= Likeness.RENEWED:
+            raised = self._raised.pop(likeness.index(min(likeness)) - len(recent))
+            return raised.number, raised
         self._count += 1
         return self._count - 1, None
 
-    def give_back(self, number: int, call_id: str | None, receiver: Receiver) -> None:
-        self._returned[number] = call_id, receiver.lasting_parts()
+    def give_back(self, raised: Raised) -> None:
+        self._raised.append(raised)

@@ -7,23 +7,32 @@ that is made again moves to the thread that makes it.
 
 from __future__ import annotations
 
+import re
 from typing import NamedTuple
 
-from .._core.json import now
+from .._core.json import digest, now
 from .._ledger.call_log import CallLog, CallRecord
 from .._ledger.call_store import CallStore
 from .._ledger.pending import key_hash
+from .._ledger.plain_values import leaves
 from .._store.layout import LOG, thread_folder
+from . import compat
 from .earlier_calls import EarlierCalls, made_inside
 from .places import Place, key_of_call
 from .position import CallPosition
 
+_INPUT_DEPTH = 5
+_MOST_INPUT_VALUES = 600
+_GENERATED_ID = re.compile(r"(?=[0-9a-f-]*\d)[0-9a-f]{6,}(?:-[0-9a-f]{4,})*", re.IGNORECASE)
+
 
 class _Used(NamedTuple):
-    """The threads that earlier attempts at a place used, and their calls."""
+    """The threads that earlier attempts at a place used."""
 
-    thread_ids: set[str]
-    calls: EarlierCalls
+    inputs: dict[str, str]
+    """By thread: a hash of the input that it was given."""
+    calls: dict[str, EarlierCalls]
+    """By the `_pattern` of their threads' ids."""
 
 
 def read_other_threads(call_store: CallStore, position: CallPosition) -> None:
@@ -38,9 +47,37 @@ def read_other_threads(call_store: CallStore, position: CallPosition) -> None:
 
 
 def on_other_threads(position: CallPosition, place: Place) -> EarlierCalls | None:
-    """The calls that earlier attempts at a place made on other threads. A thread that they used too replaces none."""
+    """The calls that earlier attempts at a place made on the threads that the call's thread may stand in for."""
     used: _Used | None = place.notes.get(_Used) if position.crosses_threads(place) else None
-    return used.calls if used and position.thread_id not in used.thread_ids else None
+    if used is None or position.thread_id in used.inputs:
+        return None
+    pattern = _pattern(position.thread_id, place)
+    return None if pattern is None else used.calls.get(pattern)
+
+
+def has_same_input(position: CallPosition, place: Place, thread_id: str) -> bool:
+    """Whether one of those threads was given the input that the call's thread is."""
+    used: _Used = place.notes[_Used]
+    return used.inputs.get(thread_id) == _input_hash(position)
+
+
+def _pattern(thread_id: str, place: Place) -> str | None:
+    """A thread's id without the part that was generated for it. `None` if it has none, and so names something."""
+    texts = place.frames[0].task.state_texts()
+    pattern = _GENERATED_ID.sub(lambda found: found[0] if found[0] in texts else "*", thread_id)
+    return None if pattern == thread_id or thread_id in texts else pattern
+
+
+def _input_hash(position: CallPosition) -> str:
+    task = position.home[0].task
+    if "input" not in task.notes:
+        found = leaves(compat.graph_input(task.loop), _INPUT_DEPTH, _MOST_INPUT_VALUES)
+        # LangGraph gives the messages of an input ids, and may turn them into objects.
+        task.notes["input"] = digest(
+            ascii([leaf.text for leaf in found if leaf.path[-1:] != ("id",) or len(leaf.path) < 3]).encode()
+        )
+    found_hash: str = task.notes["input"]
+    return found_hash
 
 
 def move_call(call_store: CallStore, call_id: str, source_id: str, target: CallLog) -> bool:
@@ -89,16 +126,21 @@ def _with_inner_calls(log: CallLog, call_id: str) -> list[CallRecord]:
 def _read(call_store: CallStore, position: CallPosition, place: Place) -> _Used:
     links = call_store.of_thread(position.frames[0].barrier.thread_id)
     with links.reading():
-        thread_ids = [record["see_thread"] for record in links.in_scope(place.key) if not record["tool"]]
-    earlier = EarlierCalls()
-    for thread_id in thread_ids:
-        if not place.has_opened(thread_id):
+        inputs = {
+            record["see_thread"]: record["args_hash"] for record in links.in_scope(place.key) if not record["tool"]
+        }
+    calls: dict[str, EarlierCalls] = {}
+    for thread_id in list(inputs):
+        pattern = _pattern(thread_id, place)
+        if pattern is not None and not place.has_opened(thread_id):
             log = call_store.of_thread(thread_id)
             with log.reading():
-                for record in made_inside(place, log):
-                    if "see_thread" not in record:
-                        earlier.add(record, thread_id)
-    return _Used(set(thread_ids), earlier)
+                records = made_inside(place, log)
+            # A call that has moved keeps its place in the order, and the thread that has it now says the rest.
+            for record in records:
+                calls.setdefault(pattern, EarlierCalls()).add(record, record.get("see_thread", thread_id))
+                inputs.setdefault(record.get("see_thread", thread_id), inputs[thread_id])
+    return _Used(inputs, calls)
 
 
 def _link(call_store: CallStore, position: CallPosition, places: list[str]) -> None:
@@ -111,5 +153,10 @@ def _link(call_store: CallStore, position: CallPosition, places: list[str]) -> N
             return
         # In the shape of a call that did nothing, so that merging and repairing need no rule for it.
         link: CallRecord = {"kind": "call", "id": link_id, "tool": "", "status": "suspended", "args": None}
-        link |= {"see_thread": position.thread_id, "thread_id": outer_thread, "keys": places, "args_hash": "0" * 16}
+        link |= {
+            "see_thread": position.thread_id,
+            "thread_id": outer_thread,
+            "keys": places,
+            "args_hash": _input_hash(position),
+        }
         log.append(link | {"started_at": at, "at": at, "attempt": 1, "event": 1})

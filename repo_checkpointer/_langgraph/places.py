@@ -87,23 +87,37 @@ class Frame:
             return step_id(checkpoint) if checkpoint else task.checkpoint_id, lineage_of(checkpoint)
 
         step, lineage = open_thread(store, self.barrier.thread_id).read(find)
-        origin = task_origin(lineage, task.node, task.send_index)
-        ns = self.ns_at(origin) if origin else task.ns
+        ns = _first_ns(task, lineage)
         task.notes[Step] = Step(ns, step, run_id(task.graph_ns, lineage.get("turn", "")), said, lineage)
 
-    def ns_at(self, origin: TaskOrigin) -> str:
-        """The namespace that a task of this node had at another checkpoint."""
-        task = self.task
-        task_id = compat.id_at(origin["checkpoint"], origin["step"], task.graph_ns, task.metadata, origin.get("send"))
-        return task.ns.removesuffix(task.id) + task_id
-
-    def replaced_sends(self) -> list[str]:
-        """For a `Send` that an update brought: the keys of those that it dropped, any of which this one may be."""
+    def changed_sends(self) -> list[str]:
+        """For a `Send` that an update brought or changed: the keys of the others that it changed or dropped."""
         lineage, task = self.step.lineage, self.task
         origin = task_origin(lineage, task.node, task.send_index)
-        if origin is None or "send" not in origin or origin["checkpoint"] == self.step.id:
+        changed = lineage.get("changed", {}).get(task.node, [])
+        if origin is None or "send" not in origin or (origin["checkpoint"] == self.step.id and origin not in changed):
             return []
-        return [key_hash("place", self.ns_at(dropped)) for dropped in lineage.get("dropped", {}).get(task.node, ())]
+        return [key_hash("place", _ns_at(task, other)) for other in changed if other != origin]
+
+
+def _first_ns(task: GraphTask, lineage: Lineage) -> str:
+    """The namespace that a task had when it was first due."""
+    if "origin" not in lineage:
+        return task.ns
+    cause = (task.task_above() if task.is_handler else None) or task
+    origin = task_origin(lineage, cause.node, cause.send_index)
+    assert origin
+    ns = _ns_at(cause, origin)
+    if cause is task:
+        return ns
+    handler_id = compat.handler_id_at(origin["checkpoint"], origin["step"], ns, task.node, ns.rpartition(":")[2])
+    return f"{ns}|{task.node}:{handler_id}"
+
+
+def _ns_at(task: GraphTask, origin: TaskOrigin) -> str:
+    """The namespace that a task of this node had at another checkpoint."""
+    task_id = compat.id_at(origin["checkpoint"], origin["step"], task.graph_ns, task.metadata, origin.get("send"))
+    return task.ns.removesuffix(task.id) + task_id
 
 
 def frames_around(task: GraphTask, barrier: Barrier, location: str) -> list[Frame]:
@@ -233,6 +247,15 @@ class Place:
                 is_ours = self.request is None or child.tool_run is task.serving.run
             if is_ours:
                 yield child
+
+    def has_replaced_subgraphs(self, innermost: GraphTask) -> bool:
+        """Whether a call is in a subgraph that a fork or a retry of the task has started anew."""
+        frame = self.frames[0]
+        return bool(innermost.graph_ns) and (frame.step.ns != frame.task.ns or frame.task.attempt > 1)
+
+    def has_cache(self) -> bool:
+        """Whether a graph inside this place may take a node's result from a cache."""
+        return any(compat.has_cached_nodes(frame.task.loop) for frame in self.frames[1:])
 
     def others_running(self) -> int:
         """How many tasks and graphs inside this place run beside the call, as far as can be seen."""

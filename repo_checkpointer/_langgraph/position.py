@@ -75,7 +75,6 @@ class CallPosition:
         changed = {
             # Ids follow time.
             "update": max(lineage.get("update", "") for lineage in lineages),
-            "confirmed": max(lineage.get("confirmed", "") for lineage in lineages),
             "edit": key_hash(*edits)[:16] if any(edits) else "",
         }
         return {name: mark for name, mark in changed.items() if mark}
@@ -104,10 +103,9 @@ class CallPosition:
 
     # A recorded call, seen from here.
 
-    def was_changed_since(self, record: CallRecord, *ways: str) -> bool:
-        """Whether a person has changed the step in any of these ways since the last attempt at a call."""
-        before = record.get("changed", {})
-        return any(way in self.changed and self.changed[way] != before.get(way) for way in ways)
+    def was_changed_since(self, record: CallRecord, way: str) -> bool:
+        """Whether a person has changed the step, by an "update" or an "edit", since the last attempt at a call."""
+        return way in self.changed and self.changed[way] != record.get("changed", {}).get(way)
 
     def is_beside(self, record: CallRecord) -> bool:
         """Whether a call was made in one of these very steps by something else, such as a sibling task."""

@@ -9,9 +9,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .._core.errors import ConflictError, UsageError
-from .._core.json import brief
 from .._core.process import running_loop
+from .._core.text import PRIVATE
 from .._ledger.call_log import Consumed
+from .._ledger.pending import PendingCall, quoted
 from .._ledger.policy import Policy
 from . import compat
 from .task import GraphTask
@@ -23,15 +24,21 @@ _SECONDS_TO_SET_OUT = 0.4
 _mutex = threading.Lock()
 
 
-def consume(task: GraphTask, used: Consumed, answers: list[Any], tool: str) -> None:
+def consume(task: GraphTask, used: Consumed, answers: list[Any], call: PendingCall) -> None:
     """For a replay, take from a task what the body took. Else its "yes" would answer the node's next question."""
+    tool = call.policy.tool
+
+    def shown(answer: Any) -> str:
+        # The error is saved in the thread.
+        return PRIVATE if call.encoding.private else quoted(call.encode(answer, "answers"))
+
     for number in range(used.get("interrupts", 0)):
         recorded = answers[number] if number < len(answers) else None
         given = compat.consume_interrupt(task.configurable, recorded)
         if recorded is not None and given != recorded:
             raise ConflictError(
-                f"The retry diverged: {tool} has already acted on the answer {brief(recorded)}, and is now given "
-                f"{brief(given)}.",
+                f"The retry diverged: {tool} has already acted on the answer {shown(recorded)}, and is now given "
+                f"{shown(given)}.",
                 where=tool,
                 fix="Resume with the first answer, and undo the effect yourself if it was wrong.",
             )

@@ -112,7 +112,6 @@ def _branching(handle: ThreadHandle, source: str) -> Branching:
         base = update.checkpoint_id
     return Branching(
         base=base,
-        is_copy=source == "fork" and not is_time_travel,
         is_update=source == "update",
         as_nodes=update.as_nodes if update else None,
         decode_opaque=partial(handle.codec.decode_opaque, where=handle.where),

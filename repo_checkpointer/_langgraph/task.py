@@ -11,9 +11,14 @@ from typing import Any, NamedTuple
 
 from langchain_core.runnables import RunnableConfig
 
+from .._ledger.plain_values import leaves
+from .._threads.channels import is_state
 from . import compat
 from .requests import Request, find_request
 from .tool_runs import ToolRun, caller_of_task, serving
+
+_STATE_DEPTH = 5
+_MOST_STATE_VALUES = 600
 
 _mutex = threading.Lock()
 
@@ -54,21 +59,23 @@ class GraphTask:
         notes: What all code in this attempt shares.
     """
 
-    def __init__(self, config: RunnableConfig) -> None:
+    def __init__(self, config: RunnableConfig, loop: Any = None) -> None:
         self.config = config
         self.configurable = config["configurable"]
         self.metadata = config.get("metadata") or {}
         info = compat.execution_of(self.configurable)
-        self.id: str = info.task_id
-        self.checkpoint_id: str = info.checkpoint_id
-        self.thread_id = str(info.thread_id)
-        self.attempt: int = info.node_attempt
-        self.ns: str = info.checkpoint_ns
+        # An error handler has the execution of the task that failed, and a namespace below that task's.
+        self.ns: str = self.metadata.get(compat.TASK_KEY) or info.checkpoint_ns
         self.graph_ns, _, last = self.ns.rpartition("|")
-        self.node = last.rpartition(":")[0]
+        self.node, _, self.id = last.rpartition(":")
+        self.is_handler = compat.is_error_handler(self.metadata)
+        if self.is_handler:
+            self.graph_ns = self.graph_ns.rpartition("|")[0]
+        self.checkpoint_id: str = info.checkpoint_id
+        self.attempt: int = info.node_attempt
         self.is_called = compat.is_called_task(self.metadata)
         self.send_index = compat.send_index(self.metadata)
-        self.loop = compat.loop_of(self.configurable)
+        self.loop = loop or compat.loop_of(self.configurable)
         self.notes = compat.notes_of(self.configurable)
         self.serving = serving(config)
 
@@ -90,14 +97,30 @@ class GraphTask:
             found: Request | None = self.notes[key]
         return found
 
+    def state_texts(self) -> set[str]:
+        """The texts and numbers that the task was given: in its input, its graph's state and the model's request."""
+        key = ("texts", self.request)
+        if key not in self.notes:
+            asked = self.request.calls[self.request.position]["args"] if self.request else None
+            state = {name: value for name, value in compat.channel_values(self.configurable) if is_state(name)}
+            given = (asked, compat.input_of(self.loop, self.id), state)
+            found = (leaf for value in given for leaf in leaves(value, _STATE_DEPTH, _MOST_STATE_VALUES))
+            self.notes[key] = {leaf.text for leaf in found if leaf.kind in ("text", "number", "secret")}
+        texts: set[str] = self.notes[key]
+        return texts
+
     def caller(self) -> GraphTask | None:
         """The task that started this one's graph as a subgraph, or that called this `@task`."""
-        if self.is_called:
-            config = caller_of_task(self.configurable.get("thread_id"), self.ns)
-            config = config or compat.config_of_task(self.loop, self.graph_ns.rpartition(":")[2])
-        else:
+        if not self.is_called:
             config = compat.enclosing_config(self.loop)
-        return GraphTask(config) if config else None
+            return GraphTask(config) if config else None
+        config = caller_of_task(self.configurable.get("thread_id"), self.ns)
+        return GraphTask(config, self.loop) if config else self.task_above()
+
+    def task_above(self) -> GraphTask | None:
+        """For a `@task` or an error handler: the first attempt at the task whose namespace this one's is below."""
+        config = compat.config_of_task(self.loop, self.ns.rpartition("|")[0].rpartition(":")[2])
+        return GraphTask(config, self.loop) if config else None
 
 
 def node_names(ns: str) -> str:

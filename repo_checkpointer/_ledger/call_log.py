@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from typing import Any, Final, Literal, TypedDict, TypeVar, cast
 
 from .._core.errors import ConflictError
-from .._core.json import ABSENT, TAG, Json, Record, dumps, loads, tag_of, walk
+from .._core.json import ABSENT, TAG, Json, Record, digest, dumps, dumps_sorted, loads, tag_of, walk
 from .._core.schema import builtin_schema
 from .._core.secrets import SECRET, Vault
 from .._core.text import PRIVATE, shown
@@ -91,7 +91,11 @@ class CallRecord(TypedDict, total=False):
     runs: dict[str, RunFacts]
     changed: dict[str, str]
     receiver: dict[str, str]
+    refused: list[dict[str, str]]
     receiver_counts: Literal[True]
+    stopped_over: list[str]
+    same_as: str
+    is_stopped: Literal[True]
     see_thread: str
 
     # Its place.
@@ -116,6 +120,11 @@ AnyRecord = TypeVar("AnyRecord", bound=Mapping[str, Any])
 def rank(record: Mapping[str, Any]) -> tuple[bool, int, bool, str]:
     """Orders a call's lines, of which the highest counts. An effect that happened on any branch has happened."""
     return record["status"] == "done", record["event"], record["status"] in OPEN_STATUSES, record["at"]
+
+
+def awaits_decision(record: Mapping[str, Any]) -> bool:
+    """Whether a line is that of a call which was stopped before it ran, and on which nobody has given a verdict."""
+    return "is_stopped" in record and record["status"] == "suspended"
 
 
 def checkpoints_of(record: Mapping[str, Any]) -> dict[str, str]:
@@ -205,6 +214,7 @@ class CallLog(Log[CallIndex]):
         else:
             super().__init__(store, name, lock=ledger_lock(folder), cache=local(f"{folder}/calls.cache"))
         self.thread_id = thread_id
+        self._calls_to_keep = 0
 
     @classmethod
     def of_thread(cls, store: Store, thread_id: str) -> CallLog:
@@ -256,8 +266,15 @@ class CallLog(Log[CallIndex]):
         """As for any log. On the way out it writes the cache, if that is due."""
         with super().locked(refresh=refresh, whole=whole, prepare=prepare):
             yield
-            if self.was_written and self.cache_is_due():
+            if self.was_written and self.cache_is_due() and len(self.state.calls) >= self._calls_to_keep:
                 self.write_cache()
+
+    def refresh(self, *, whole: bool = False) -> None:
+        was_partial = self.is_partial(self.state)
+        super().refresh(whole=whole)
+        if whole and was_partial:
+            # Whoever needed the older calls may need them again, so they stay until the log has doubled.
+            self._calls_to_keep = 2 * len(self.state.calls)
 
     def write_cache(self) -> None:
         # Else each replay of an old call would read the whole log, and then let go of it again.
@@ -326,6 +343,9 @@ def _names(record: Record) -> list[str]:
     if "scope" in record:
         names.append(record["scope"])
     names += (visit["place"] for visit in record.get("visits", ()))
+    if "visits" not in record and "scope" in record and "ns" in record:
+        # Format 1 has no visits, but a subgraph's namespace begins with that of the root task, whose place this is.
+        names.append(digest(dumps_sorted(("place", record["ns"].partition("|")[0])), 32))
     return names
 
 
@@ -347,6 +367,18 @@ def conceal(
     if hidden:
         fields["private"] = sorted(hidden)
     return fields
+
+
+def conceal_answers(answers: Json, vault: Vault) -> Json:
+    """The answers that a body took, as a secret. Any of them may go to a private channel."""
+    return _hide(answers, vault)
+
+
+def reveal_answers(answers: Json, vault: Vault) -> Json:
+    """Those answers as they were encoded. Where they are private and not on this machine, there are none."""
+    is_hidden = type(answers) is dict and answers.keys() == {"private"}
+    revealed = reveal({"answers": answers, "private": ["answers"] * is_hidden}, "answers", vault)
+    return [] if revealed is ABSENT else revealed
 
 
 def reveal(record: Mapping[str, Any], name: str, vault: Vault) -> Json:

@@ -17,7 +17,7 @@ from .._core.json import Json, Record, now
 from .._store.attachments import Attachments
 from .._store.layout import KEYS, LEDGER, THREADS, local
 from .._store.store import InMemory, Store
-from .call_log import NOT_HAPPENED, OPEN_STATUSES, AnyRecord, CallLog, CallRecord, conceal
+from .call_log import NOT_HAPPENED, AnyRecord, CallLog, CallRecord, awaits_decision, conceal
 
 KEY_ID = "[0-9a-f]{32}"
 """The pattern of the id that names a file in `keys/`."""
@@ -145,7 +145,9 @@ class CallStore:
         call_logs = self.call_logs(doubted.get("thread_id"), doubted["id"] if "business_key" in doubted else None)
         with self.locked(call_logs):
             record = self.recover(call_logs, doubted["id"])
-            if not record or record["attempt"] != doubted["attempt"] or self.status(record) != "in_doubt":
+            if not record or record["attempt"] != doubted["attempt"]:
+                return False
+            if self.status(record) != "in_doubt" and not awaits_decision(record):
                 return False
             home = call_logs[0]
             verdict: CallRecord = {"status": "failed"}
@@ -249,7 +251,9 @@ class CallStore:
         """The calls that one log lists, each as it stands in the log that counts."""
         with call_log.reading(whole=not only_open):
             calls = call_log.state.open if only_open else call_log.state.calls
-            records = [r for call_id, r in calls.items() if call_id.startswith(prefix) and "see_thread" not in r]
+            records = [record for call_id, record in calls.items() if call_id.startswith(prefix)]
+        # A call that was stopped before it ran is only there to be settled by its id.
+        records = [r for r in records if "see_thread" not in r and (prefix or not awaits_decision(r))]
         entries = []
         for listed in records:
             home, record, status = self.standing(call_log, listed)

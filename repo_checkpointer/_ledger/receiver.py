@@ -1,189 +1,243 @@
 """A call's receiver: what its arguments leave out, such as `self`, secrets and injected values.
 
-It tells apart calls that are otherwise alike. Only keyed digests of it are recorded, since it may hold a password under
-any name. The key stays in `.local/`.
+It tells apart calls that are otherwise alike. But a retry may bring a new client, so not every difference counts the
+same: see `Likeness`. Only keyed digests are recorded, since an object may hold a password under any name. The key stays
+in `.local/`.
 """
 
 from __future__ import annotations
 
-import dataclasses
-import datetime
 import hmac
 import inspect
 import os
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
-from enum import Enum
-from functools import partial
-from itertools import islice
-from numbers import Number
-from pathlib import PurePath
-from typing import Any
-from uuid import UUID
+from enum import IntEnum
+from functools import lru_cache, partial
+from itertools import groupby, islice
+from typing import Any, NamedTuple
 
 from .._core.json import digest, walk
 from .._core.secrets import SECRET, is_credential_name
 from .._store.layout import local
 from .._store.store import Store
 from .pending import PendingCall
-
-SECRET_ARGUMENTS = "$args"
-"""The name of the part for the secrets among a call's arguments."""
+from .plain_values import Leaf, leaves
 
 _KEY_FILE = local("receivers.key")
 _KEY_PART = "$key"
-_CREDENTIAL = "$"
-_CONTEXT = "~"
-_SCALARS = (str, bytes, Number, Enum, UUID, PurePath, datetime.date, datetime.time, datetime.timedelta, type(None))
-# An object may reach the whole program, so only its near parts are looked at.
-_DEPTH = 3
-_MOST_PARTS = 32
-_MOST_VALUES_IN_A_PART = 200
 _DIGEST_LENGTH = 12
+# An object may reach the whole program, so only its near parts are looked at.
+_DEPTH = 4
+_MOST_LEAVES = 300
+_MOST_PARTS = 48
+_SHORTEST_SUBSTRING = 4
+
+_RENEWABLE_NAME = re.compile(r"(^|_)(session|conn|connection|request|trace|correlation|nonce|expires|expiry|at)(_id)?$")
+_GENERATED_TEXT = re.compile(r"(?=.*\d)[0-9a-fA-F-]{8,}|(?=.*\d)[\w-]{20,}")
+
+
+class Likeness(IntEnum):
+    """How a receiver compares with a recorded one. The part that differs most decides."""
+
+    SAME = 0
+    RENEWED = 1
+    """Another credential, session or time."""
+    MOVED_ON = 2
+    """Another state of the run was injected."""
+    UNCLEAR = 3
+    """Another number or generated id, which may count something as well as name somebody."""
+    CHANGED = 4
+    """Another text."""
+    OTHER = 5
+    """Another text, and each of the two stood in the run's state."""
+
+
+# The kinds of part, as they are recorded: what a difference means between two of that kind, and between mixed ones.
+_KINDS = {
+    "r": (Likeness.RENEWED, Likeness.RENEWED),  # a credential, a session or a time
+    "k": (Likeness.UNCLEAR, Likeness.RENEWED),  # a credential from the state
+    "x": (Likeness.MOVED_ON, Likeness.MOVED_ON),  # an injected state
+    "o": (Likeness.UNCLEAR, Likeness.UNCLEAR),  # any other value
+    "n": (Likeness.CHANGED, Likeness.UNCLEAR),  # a number or a list from the state
+    "t": (Likeness.CHANGED, Likeness.CHANGED),  # text
+    "s": (Likeness.OTHER, Likeness.CHANGED),  # text from the state
+}
+
+
+class _Part(NamedTuple):
+    value: str
+    """Its text, or as it is recorded, a digest of that."""
+    kind: str
 
 
 class Receiver:
-    """The receiver of one call, in parts, as it was when the call was entered.
+    """The receiver of one call, as it was when the call was entered, in parts with names such as `self.to`.
 
-    A part's name tells its kind:
-
-        to          an injected text or number
-        self.to     an attribute of the object, or a value that the function is bound to
-        $self.key   a credential, which a retry may well bring anew
-        ~state.to   a piece of an injected object, such as a graph's state, which changes as a run goes on
+    Args:
+        state_texts: Gives the texts and numbers in the run's state.
     """
 
-    def __init__(self, call: PendingCall) -> None:
+    def __init__(self, call: PendingCall, state_texts: Callable[[], Collection[str]]) -> None:
         self._call = call
-        self._parts = dict(_parts(call))
+        self._state_texts = state_texts
+        self._parts = self._look()
         self._digests: dict[str, str] | None = None
 
-    def lasting_parts(self) -> dict[str, str]:
-        """After the body: the parts that it left as they were. One that it changed, as a counter, names nobody."""
-        now = dict(_parts(self._call)) if self._parts else {}
-        return {name: text for name, text in self._parts.items() if now.get(name) == text}
-
-    def has(self, parts: Mapping[str, str]) -> bool:
-        """Whether this is the receiver that another's `lasting_parts` describe. It does no I/O."""
-        return all(self._parts.get(name) == text for name, text in parts.items() if not name.startswith(_CONTEXT))
-
-    def digests(self, *, only_lasting: bool = False) -> dict[str, str]:
-        """What is recorded. It is empty for a plain function."""
+    def digests(self) -> dict[str, str]:
+        """What is recorded. It is empty for a plain function. The first use reads the key."""
         if self._digests is None:
-            self._digests = {}
-            if self._parts:
-                key = self._call.call_store.store.shared(_key_of)
-                self._digests = {name: _keyed(key, text) for name, text in {_KEY_PART: "", **self._parts}.items()}
-        if not only_lasting:
-            return self._digests
-        changed = self._parts.keys() - self.lasting_parts().keys()
-        return {name: value for name, value in self._digests.items() if name not in changed}
+            key = self._call.call_store.store.shared(_key_of) if self._parts else b""
+            parts = {_KEY_PART: _Part("", "o"), **self._parts} if self._parts else {}
+            self._digests = {name: f"{_keyed(key, part.value)}:{part.kind}" for name, part in parts.items()}
+        return self._digests
 
-    def differences(self, recorded: Mapping[str, str]) -> list[str] | None:
-        """The names of the recorded parts that are different now. `None` if they were recorded under another key."""
+    def changed_parts(self) -> set[str]:
+        """After the body: the parts that it has changed. Such a part, as a counter is, names nobody."""
+        now = self._look() if self._parts else {}
+        return {name for name, part in self._parts.items() if name not in now or now[name].value != part.value}
+
+    def compare(self, recorded: Mapping[str, str]) -> tuple[Likeness, list[str]] | None:
+        """How this receiver compares with a recorded one, and the parts that differ. `None` under another key."""
         own = self.digests()
         if recorded and own and recorded.get(_KEY_PART) != own[_KEY_PART]:
             return None
-        return [name for name, value in recorded.items() if own.get(name) != value]
+        theirs = {name: _parse(part) for name, part in recorded.items() if name != _KEY_PART}
+        return _compare({name: _parse(own[name]) for name in theirs if name in own}, theirs)
 
+    def compare_with(self, other: Receiver, ignored: Collection[str]) -> Likeness:
+        """As `compare`, for a receiver in this process. It does no I/O."""
+        return _compare(self._parts, {name: part for name, part in other._parts.items() if name not in ignored})[0]
 
-def is_credential(name: str) -> bool:
-    return name.startswith(_CREDENTIAL)
+    def _look(self) -> dict[str, _Part]:
+        return dict(islice(self._all_parts(), _MOST_PARTS))
 
+    def _all_parts(self) -> Iterator[tuple[str, _Part]]:
+        call = self._call
+        if call.has_secrets:
+            known = call.home.attachments.vault.known
+            for name, json in call.args.items():
+                ids = [item[SECRET] for item in walk(json) if type(item) is dict and type(item.get(SECRET)) is str]
+                if ids:
+                    text = " ".join(sorted(str(known.get(secret_id)) for secret_id in ids))
+                    yield name, _Part(text, self._kind(name, Leaf((), text, "secret")))
+        for name, value in call.arguments.hidden.items():
+            yield from self._parts_of(name, value, is_injected=name not in ("self", "cls"))
 
-def is_context(name: str) -> bool:
-    return name.startswith(_CONTEXT)
+        function = call.arguments.function
+        while isinstance(function, partial):
+            for position, value in enumerate(function.args):
+                yield from self._parts_of(f"partial{position}", value)
+            function = function.func
+        if not inspect.isfunction(function):
+            yield from self._parts_of("self", getattr(function, "__self__", function))
+            return
+        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+            with suppress(ValueError):  # The variable has no value yet.
+                yield from self._closure_parts(f"closure.{name}", cell.cell_contents)
 
+    def _closure_parts(self, name: str, value: Any) -> Iterator[tuple[str, _Part]]:
+        """Most of a closure is the program's own bookkeeping. Only text counts, and what comes from the state."""
+        if type(value) in (str, int):
+            leaf = Leaf((), str(value), "text" if type(value) is str else "number")
+            if leaf.kind == "text" or self._is_from_state(leaf):
+                yield name, _Part(leaf.text, self._kind(name, leaf))
+        elif type(value) is dict:
+            taken = [
+                leaf for leaf in leaves(value, 2, _MOST_LEAVES) if leaf.kind == "text" and self._is_from_state(leaf)
+            ]
+            if taken:
+                yield name, _Part(repr(taken), "o")
 
-def is_injected_scalar(name: str) -> bool:
-    return name.isidentifier()
-
-
-def _parts(call: PendingCall) -> Iterator[tuple[str, str]]:
-    """The name and the text of each part."""
-    if call.has_secrets:
-        known = call.home.attachments.vault.known
-        ids = [item[SECRET] for item in walk(call.args) if type(item) is dict and type(item.get(SECRET)) is str]
-        yield SECRET_ARGUMENTS, repr(sorted(repr(known.get(secret_id)) for secret_id in ids))
-    for name, value in call.arguments.hidden.items():
-        yield from _parts_of(name, value, kind="" if name in ("self", "cls") else _CONTEXT)
-
-    function = call.arguments.function
-    while isinstance(function, partial):
-        yield from _parts_of("partial", dict(enumerate(function.args)), kind="")
-        function = function.func
-    if not inspect.isfunction(function):
-        yield from _parts_of("self", getattr(function, "__self__", function), kind="")
-        return
-    # Of a closure only text counts. Its lists and counters are the program's own bookkeeping.
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        with suppress(ValueError):  # The variable has no value yet.
-            if isinstance(cell.cell_contents, str):
-                yield _part(f"closure.{name}", cell.cell_contents, "")
-
-
-def _parts_of(name: str, value: Any, kind: str) -> Iterator[tuple[str, str]]:
-    if isinstance(value, _SCALARS) or _is_secret(value) or isinstance(value, type):
-        yield _part(name, value, "")
-    elif isinstance(value, list | tuple | set | frozenset):
-        yield _part(f"{name}[]", value, kind)
-    else:
-        yield f"{kind}{name}.__class__", type(value).__qualname__
-        for field, item in list(islice(_fields(value).items(), _MOST_PARTS)):
+    def _parts_of(self, name: str, value: Any, *, is_injected: bool = False) -> Iterator[tuple[str, _Part]]:
+        found = leaves(value, _DEPTH, _MOST_LEAVES)
+        if is_injected and any(leaf.kind == "message" for leaf in found):
+            yield name, _Part(repr([leaf for leaf in found if leaf.kind != "message"]), "x")
+            return
+        if any(leaf.path for leaf in found):
+            yield f"{name}.__class__", _Part(type(value).__qualname__, "t")
+        # What a client keeps private, such as its connections, counts only if it comes from the state.
+        found = [leaf for leaf in found if not _is_deep_inside(leaf) or self._is_from_state(leaf)]
+        for names, group in groupby(sorted(found, key=_names_before_lists), _names_before_lists):
             # A mapping's key may be anything, even a secret.
-            label = field if isinstance(field, str) and field.isidentifier() else digest(str(field).encode(), 4)
-            yield _part(f"{name}.{label}", item, kind)
+            label = ".".join(
+                [name, *(key if _is_plain_name(key) else digest(key.encode(errors="replace"), 4) for key in names)]
+            )
+            items = list(group)
+            if len(items[0].path) == len(names):
+                yield label, _Part(items[0].text, self._kind(names[-1] if names else name, items[0]))
+            else:
+                is_from_state = any(item.kind == "text" and self._is_from_state(item) for item in items)
+                yield label, _Part(repr(items), "n" if is_from_state else "o")
+
+    def _kind(self, name: str, leaf: Leaf) -> str:
+        is_from_state = self._is_from_state(leaf)
+        if _is_credential(name):
+            return "k" if is_from_state else "r"
+        if is_from_state:
+            return "n" if leaf.kind == "number" else "s"
+        if leaf.kind in ("secret", "time") or _RENEWABLE_NAME.search(name):
+            return "r"
+        return "t" if leaf.kind == "text" and not _GENERATED_TEXT.fullmatch(leaf.text) else "o"
+
+    def _is_from_state(self, leaf: Leaf) -> bool:
+        if leaf.kind not in ("text", "secret", "number") or not leaf.text:
+            return False
+        texts = self._state_texts()
+        if leaf.text in texts:
+            return True
+        # An address may be built around a value.
+        return leaf.kind == "text" and any(len(text) >= _SHORTEST_SUBSTRING and text in leaf.text for text in texts)
 
 
-def _part(name: str, value: Any, kind: str) -> tuple[str, str]:
-    if not kind and (_is_secret(value) or is_credential_name(name)):
-        kind = _CREDENTIAL
-    return kind + name, repr(list(islice(_values_in(value, _DEPTH), _MOST_VALUES_IN_A_PART)))
+def _compare(own: Mapping[str, _Part], theirs: Mapping[str, _Part]) -> tuple[Likeness, list[str]]:
+    likeness, names = Likeness.SAME, []
+    for name, part in theirs.items():
+        mine = own.get(name)
+        if mine and mine.value == part.value:
+            continue
+        names.append(name)
+        if mine is None:
+            difference = min(_KINDS[part.kind][1], Likeness.UNCLEAR)
+        elif mine.kind == part.kind:
+            difference = _KINDS[part.kind][0]
+        else:
+            difference = max(_KINDS[part.kind][1], _KINDS[mine.kind][1])
+        likeness = max(likeness, difference)
+    return likeness, names
 
 
-def _values_in(value: Any, depth: int) -> Iterator[object]:
-    """The plain values in a value. Nothing here depends on an object's identity, or runs a property."""
-    if _is_secret(value):
-        yield value.get_secret_value()
-    elif isinstance(value, _SCALARS):
-        yield hex(value) if isinstance(value, int) else str(value)  # Python refuses to print a long number.
-    elif isinstance(value, type):
-        yield value.__qualname__
-    elif depth and isinstance(value, set | frozenset):
-        yield sorted(repr(list(_values_in(item, 0))) for item in list(value))
-    elif depth and isinstance(value, list | tuple):
-        yield len(value)
-        for item in value[:_MOST_VALUES_IN_A_PART]:
-            yield from _values_in(item, depth - 1)
-    else:
-        yield type(value).__qualname__
-        for field, item in list(islice(_fields(value).items(), _MOST_VALUES_IN_A_PART if depth else 0)):
-            # What a client keeps private, such as its connections, is no part of whom it serves.
-            if not (isinstance(field, str) and field.startswith("_")):
-                yield from _values_in(field, 0)
-                yield from _values_in(item, depth - 1)
+def _parse(recorded: str) -> _Part:
+    value, _, kind = recorded.partition(":")
+    return _Part(value, kind if kind in _KINDS else "o")
 
 
-def _fields(value: Any) -> Mapping[Any, Any]:
-    if isinstance(value, dict):
-        return value
-    if inspect.ismodule(value) or inspect.isroutine(value):
-        return {}
-    if dataclasses.is_dataclass(value):
-        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
-    slots = [
-        name for cls in type(value).__mro__ for name, member in vars(cls).items() if inspect.ismemberdescriptor(member)
-    ]
-    in_slots = {name: getattr(value, name, None) for name in slots if not name.startswith("__")}
-    return in_slots | (vars(value) if type(value).__dictoffset__ else {})
+def _names_before_lists(leaf: Leaf) -> tuple[str, ...]:
+    """A list is one part, since its items have no names."""
+    names: list[str] = []
+    for step in leaf.path:
+        if not isinstance(step, str):
+            break
+        names.append(step)
+    return tuple(names)
 
 
-def _is_secret(value: Any) -> bool:
-    return hasattr(type(value), "get_secret_value")
+def _is_deep_inside(leaf: Leaf) -> bool:
+    return len(leaf.path) > 3 or any(isinstance(step, str) and step.startswith("_") for step in leaf.path[1:])
+
+
+def _is_plain_name(key: str) -> bool:
+    return key.isidentifier() and not _GENERATED_TEXT.fullmatch(key)
+
+
+@lru_cache(1024)
+def _is_credential(name: str) -> bool:
+    return name.lstrip("_") == "key" or is_credential_name(name)
 
 
 def _keyed(key: bytes, text: str) -> str:
-    return hmac.digest(key, text.encode(), "sha256").hex()[:_DIGEST_LENGTH]
+    return hmac.digest(key, text.encode(errors="surrogatepass"), "sha256").hex()[:_DIGEST_LENGTH]
 
 
 def _key_of(store: Store) -> bytes:

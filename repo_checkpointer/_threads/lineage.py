@@ -40,9 +40,8 @@ class Lineage(TypedDict, total=False):
     origin: TaskOrigin
     nodes: dict[str, TaskOrigin]
     sends: dict[str, TaskOrigin]
-    dropped: dict[str, list[TaskOrigin]]
+    changed: dict[str, list[TaskOrigin]]
     update: str
-    confirmed: str
 
 
 _LASTING = ("turn", "given", "approval", "answered")
@@ -54,7 +53,6 @@ class Branching:
 
     base: str | None
     """That other checkpoint, which for a copy is not its parent."""
-    is_copy: bool
     is_update: bool
     as_nodes: Collection[str] | None
     """The nodes that an update was said to stand in for, or `None` if that is not known."""
@@ -162,10 +160,6 @@ def _same_step(history: History, base: Checkpoint, new: Arrival, branching: Bran
     lineage.setdefault("origin", {"checkpoint": base.id, "step": step_of(history, base) or 0})
     if branching.is_update or base.state.edit_digest:
         lineage["update"] = new.id
-    if branching.is_copy:
-        lineage["confirmed"] = new.id
-        lineage.pop("dropped", None)
-        return lineage
 
     was_due = {*base.record.get("next", ()), *base.record.get("sends", ())}
     named = was_due - {*new.next, *new.sends} if branching.as_nodes is None else branching.as_nodes
@@ -176,7 +170,7 @@ def _same_step(history: History, base: Checkpoint, new: Arrival, branching: Bran
         lineage["nodes"] = before.get("nodes", {}) | dict.fromkeys(sorted(given), here)
 
     old_payloads = _payloads(value_on(history, base.state, SENDS), base.record.get("sends", []), branching, given)
-    pairs = pair_sends(old_payloads, _payloads(new.payloads, new.sends, branching, ()))
+    pairs, unchanged = pair_sends(old_payloads, _payloads(new.payloads, new.sends, branching, ()))
 
     def old_origin(index: int) -> TaskOrigin:
         found = task_origin({"origin": lineage["origin"], **before}, "", index)
@@ -188,10 +182,10 @@ def _same_step(history: History, base: Checkpoint, new: Arrival, branching: Bran
         origin = old_origin(pairs[index]) if index in pairs else TaskOrigin(**here, send=index)
         if origin != {**lineage["origin"], "send": index}:
             lineage["sends"][str(index)] = origin
-    dropped = {node: list(origins) for node, origins in before.get("dropped", {}).items() if node not in given}
-    for index in sorted(old_payloads.keys() - pairs.values()):
-        dropped.setdefault(old_payloads[index][0], []).append(old_origin(index))
-    lineage["dropped"] = dropped
+    changed = {node: list(origins) for node, origins in before.get("changed", {}).items() if node not in given}
+    for index in sorted(old_payloads.keys() - unchanged):
+        changed.setdefault(old_payloads[index][0], []).append(old_origin(index))
+    lineage["changed"] = changed
     return cast(Lineage, {name: value for name, value in lineage.items() if value})
 
 

@@ -11,19 +11,27 @@ from .._core.json import Json, Path, dumps
 _Leaves: TypeAlias = frozenset[tuple[Path, bytes]]
 
 
-def pair_sends(old: Mapping[int, tuple[str, Json]], new: Mapping[int, tuple[str, Json]]) -> dict[int, int]:
-    """The old index of each new `Send` that has one. Both arguments give a node and a payload by index."""
+def pair_sends(
+    old: Mapping[int, tuple[str, Json]], new: Mapping[int, tuple[str, Json]]
+) -> tuple[dict[int, int], set[int]]:
+    """The old index of each new `Send` that has one, and those old indexes whose own part of the payload is unchanged.
+
+    Both arguments give a node and a payload by index.
+    """
     by_node: dict[str, tuple[dict[int, _Leaves], dict[int, _Leaves]]] = defaultdict(lambda: ({}, {}))
     for side, sends in enumerate((old, new)):
         for index, (node, payload) in sends.items():
             by_node[node][side][index] = frozenset(_leaves(payload, ()))
     pairs: dict[int, int] = {}
+    unchanged: set[int] = set()
     for old_leaves, new_leaves in by_node.values():
-        pairs |= _pair(old_leaves, new_leaves)
-    return pairs
+        equal = _pair_equal(old_leaves, new_leaves)
+        unchanged.update(equal.values())
+        pairs |= equal | _pair_rest(old_leaves, new_leaves, equal)
+    return pairs, unchanged
 
 
-def _pair(old: dict[int, _Leaves], new: dict[int, _Leaves]) -> dict[int, int]:
+def _pair_equal(old: dict[int, _Leaves], new: dict[int, _Leaves]) -> dict[int, int]:
     # What all siblings share is a copy of the state, which the update may have changed.
     telling = _varying(old) | _varying(new)
 
@@ -38,14 +46,17 @@ def _pair(old: dict[int, _Leaves], new: dict[int, _Leaves]) -> dict[int, int]:
         equal = waiting[own_part(leaves)]
         if equal:
             pairs[index] = equal.popleft()
+    return pairs
 
-    # Of the rest, two belong together if they share a value that no other has, and share none such with a third.
+
+def _pair_rest(old: dict[int, _Leaves], new: dict[int, _Leaves], pairs: dict[int, int]) -> dict[int, int]:
+    """Two belong together if they share a value that no other has, and share none such with a third."""
     old_owners, new_owners = _sole_owners(old), _sole_owners(new)
     shared = {(index, old_owners[leaf]) for leaf, index in new_owners.items() if leaf in old_owners}
     taken = set(pairs.values())
     shared = {(index, old_index) for index, old_index in shared if index not in pairs and old_index not in taken}
     new_counts, old_counts = Counter(pair[0] for pair in shared), Counter(pair[1] for pair in shared)
-    return pairs | {index: old_index for index, old_index in shared if new_counts[index] == old_counts[old_index] == 1}
+    return {index: old_index for index, old_index in shared if new_counts[index] == old_counts[old_index] == 1}
 
 
 def _varying(sends: dict[int, _Leaves]) -> set[Path]:

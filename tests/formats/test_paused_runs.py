@@ -110,6 +110,13 @@ def test_interrupted_runs_get_their_recorded_results(shop):
     assert shop.effects == []
 
 
+def test_an_update_after_the_upgrade_repeats_no_call(shop):
+    for graph, thread_id in ((shop.asks_after(shop.pay), "node"), (shop.subgraph(), "subgraph")):
+        graph.update_state(config(thread_id), {"results": []})
+        assert graph.invoke(Command(resume="yes"), config(thread_id))["results"] == [RECEIPT]
+    assert shop.effects == []
+
+
 def test_a_replayed_call_uses_up_the_answer_that_it_had(shop):
     assert answer(shop.asks_first(), "asks-first") == ["paid on approval", "yes"]
     assert shop.effects == []

@@ -16,15 +16,19 @@ from langgraph.types import Command, Send, interrupt
 from repo_checkpointer import ConflictError, RepoSaver
 
 from ..backends.children import wait_until
-from ..support import config, edit_snapshot, line_graph
-from .support import ASK, Fails, State, asks_for, done, refund_function, statuses, tool_loop
+from ..support import cli, config, edit_snapshot, line_graph
+from .support import ASK, SYNC, Fails, State, asks_for, done, refund_function, statuses, tool_loop
 
 YES = Command(resume="yes")
 NOTE = {"value": "a note"}
 
 
-def confirm(graph):
-    graph.update_state(config(), None, as_node="__copy__")
+def stopped(mode, graph, inputs, cause):
+    """The id of the call that a run stops at."""
+    with pytest.raises(ConflictError, match=cause) as caught:
+        mode.invoke(graph, inputs)
+    assert f"resolve {caught.value.call_id[:12]} --did-not-happen" in str(caught.value)
+    return caught.value.call_id
 
 
 def paying_then_asking(saver, effects, mode):
@@ -44,7 +48,7 @@ def test_a_change_during_an_approval_repeats_nothing(saver, effects, mode, ways)
         if way == "update":
             graph.update_state(thread, NOTE)
         elif way == "copy":
-            confirm(graph)
+            graph.update_state(thread, None, as_node="__copy__")
         elif way == "prune":
             saver.prune(["t"])
         elif way == "fork":
@@ -140,10 +144,8 @@ def test_an_edit_that_corrects_the_receiver_is_not_taken_for_a_retry(file_saver,
     if way == "hand edit":
         edit_snapshot(folder, value="bob")
     answer = YES if way == "hand edit" else Command(resume="yes", update={"value": "bob"})
-    with pytest.raises(ConflictError, match=r"diverged(?s:.*)__copy__"):
-        mode.invoke(graph, answer)
-    confirm(graph)
-    mode.invoke(graph, answer)
+    file_saver.ledger.resolve(stopped(mode, graph, answer, "diverged"), happened=False)
+    mode.invoke(graph, None)
     assert effects.all == ["ann", "bob"]
 
 
@@ -154,13 +156,12 @@ def test_a_clone_cannot_tell_receivers_apart_after_an_update_and_says_so(file_sa
     with RepoSaver(tmp_path / "clone") as clone:
         graph = mailing(clone, effects, mode)
         graph.update_state(config(), {"results": ["note"]})
-        with pytest.raises(ConflictError, match=r"Nothing tells.*__copy__"):
-            mode.invoke(graph, YES)
-        confirm(graph)
+        clone.ledger.resolve(stopped(mode, graph, YES, "lacks the key.*Nothing tells"), happened=True)
         assert (mode.invoke(graph, YES)["results"], effects.all) == (["note", "receipt 1", "yes"], ["ann"])
 
 
-def test_a_node_that_sends_only_what_is_unsent_goes_on_once_a_person_says_so(file_saver, effects, mode):
+@pytest.mark.parametrize("way", ["command", "update"])
+def test_a_node_that_sends_only_what_is_unsent_goes_on_once_a_person_says_so(file_saver, folder, effects, mode, way):
     refund, fails = file_saver.ledger.once(refund_function(effects, mode), grace=0.01), Fails()
 
     async def pay(state):
@@ -172,9 +173,12 @@ def test_a_node_that_sends_only_what_is_unsent_goes_on_once_a_person_says_so(fil
     graph = mode.graph(file_saver, pay)
     with pytest.raises(ConnectionError):
         mode.invoke(graph, {})
-    with pytest.raises(ConflictError, match=r'update_state\(config, None, as_node="__copy__"\)'):
-        mode.invoke(graph, None)
-    confirm(graph)
+    call_id = stopped(mode, graph, None, "diverged")
+    assert (stopped(mode, graph, None, "diverged"), statuses(file_saver)) == (call_id, ["done"])
+    if way == "command":
+        assert cli(folder, "resolve", call_id[:12], "--did-not-happen").exit_code == 0
+    else:
+        graph.update_state(config(), {})
     mode.invoke(graph, None)
     assert effects.all == [1, 2, 3]
 
@@ -207,14 +211,29 @@ def test_payloads_tell_which_send_is_which_after_an_update(folder, effects, mode
     assert results == {name: before.get(name, "receipt 4") for name in names}
 
 
-def test_a_send_that_was_changed_past_recognition_is_a_stop_with_a_way_on(file_saver, effects, mode):
+@pytest.mark.parametrize("is_same", [False, True])
+def test_a_send_that_was_changed_past_recognition_is_a_stop_with_two_ways_on(file_saver, effects, mode, is_same):
     graph = fan_out(file_saver, effects, mode, lambda state: {})
     mode.invoke(graph, {"value": "ab"})
     graph.update_state(config(), {"value": "ac", "results": ["note"]})
-    with pytest.raises(ConflictError, match=r"changed the Sends to 'pay'.*__copy__"):
-        mode.invoke(graph, None)
-    confirm(graph)
-    assert (dict(mode.invoke(graph, None)["results"][1:])["c"], effects.all) == ("receipt 3", [5, 5, 5])
+    file_saver.ledger.resolve(stopped(mode, graph, None, "Sends to 'pay' that an update"), happened=is_same)
+    receipts = dict(mode.invoke(graph, None)["results"][1:])
+    assert receipts["c"] in ({"receipt 1", "receipt 2"} - {receipts["a"]} if is_same else {"receipt 3"})
+    assert len(effects.all) == (2 if is_same else 3)
+
+
+def test_a_name_that_an_update_moves_to_another_batch_is_not_mailed_again(file_saver, effects):
+    mail = file_saver.ledger.once(lambda to: effects.add(to), name="mail")
+    builder = StateGraph(State).add_node("batch", lambda batch: ([*map(mail, batch["names"])], interrupt("Go on?"))[1])
+    builder.add_conditional_edges(
+        START, lambda s: [Send("batch", {"page": i, "names": s["value"][i : i + 2]}) for i in (0, 2)]
+    )
+    graph = builder.compile(checkpointer=file_saver)
+    graph.invoke({"value": list("abcd")}, config())
+    graph.update_state(config(), {"value": list("bcd")})
+    file_saver.ledger.resolve(stopped(SYNC, graph, None, "that an update has changed"), happened=True)
+    graph.invoke(None, config())
+    assert sorted(effects.all) == list("abcd")
 
 
 @pytest.mark.parametrize("shape", ["ToolNode", "create_agent"])

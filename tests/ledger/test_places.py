@@ -1,6 +1,5 @@
 """Whatever a task starts is inside its place, however often a retry starts it anew. Nothing beside it is."""
 
-import asyncio
 import time
 from contextlib import suppress
 from typing import Annotated
@@ -10,17 +9,18 @@ import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import ToolRetryMiddleware
 from langchain_core.messages import ToolMessage
-from langchain_core.tools import InjectedToolArg, tool
+from langchain_core.tools import tool
+from langgraph.cache.memory import InMemoryCache
 from langgraph.func import entrypoint, task
 from langgraph.graph import END, START, MessagesState, StateGraph, add_messages
 from langgraph.prebuilt import InjectedState, ToolNode
-from langgraph.types import Command, Send, interrupt
+from langgraph.types import CachePolicy, Command, Send, interrupt
 from pydantic import BaseModel, Field
 
-from repo_checkpointer import ConflictError, RepoSaver
+from repo_checkpointer import ConflictError
 
-from ..support import ScriptedModel, calls_then_answers, cli, config, files_in, line_graph, records
-from .support import ASK, ASYNC, REFUND, RETRY, Fails, State, asks_for, done, refund_function, refund_tool, tool_loop
+from ..support import ScriptedModel, calls_then_answers, cli, config, line_graph
+from .support import ASK, REFUND, RETRY, Fails, State, asks_for, done, refund_function, refund_tool, tool_loop
 
 YES = Command(resume="yes")
 RETRY_TOOLS = ToolRetryMiddleware(initial_delay=0, jitter=False)
@@ -185,14 +185,18 @@ def test_a_subagent_on_a_thread_of_its_own_may_be_resumed_without_its_caller(fil
 def test_a_doubt_moves_with_its_inner_calls_to_the_thread_that_retries_it_and_back(file_saver, effects, mode):
     refund, fails = file_saver.ledger.once(refund_function(effects)), Fails()
     close = file_saver.ledger.once(lambda: (refund(5), fails())[0], name="close", in_doubt="retry")
-    clerk, threads = line_graph(State, file_saver, ("close", lambda _: {"results": [close()]})), ["first", "second"]
+    clerk, threads = (
+        line_graph(State, file_saver, ("close", lambda _: {"results": [close()]})),
+        [uuid4().hex, uuid4().hex],
+    )
+    first, second = threads
 
     async def delegate(state):
         return await run(mode, clerk, {}, config(threads.pop(0)))
 
     assert mode.invoke(mode.retrying(file_saver, delegate), {})["results"] == ["receipt 1"]
-    assert [(call.thread_id, call.status) for call in file_saver.ledger.calls()] == [("second", "done")] * 2
-    assert (clerk.invoke(None, config("first"))["results"], effects.all) == (["receipt 1"], [5])
+    assert [(call.thread_id, call.status) for call in file_saver.ledger.calls()] == [(second, "done")] * 2
+    assert (clerk.invoke(None, config(first))["results"], effects.all) == (["receipt 1"], [5])
 
 
 def test_a_caller_that_resumes_one_subagent_and_starts_another_has_both_pay(file_saver, effects, mode):
@@ -206,6 +210,82 @@ def test_a_caller_that_resumes_one_subagent_and_starts_another_has_both_pay(file
 
     mode.invoke(mode.retrying(file_saver, delegate), {})
     assert effects.all == [5, 5]
+
+
+@pytest.mark.parametrize("names", [["ann", "bob"], [uuid4().hex, uuid4().hex]], ids=["names", "ids in the state"])
+def test_a_thread_that_names_a_customer_does_not_stand_in_for_anothers(file_saver, effects, mode, names):
+    refund, fails, due = file_saver.ledger.once(refund_function(effects)), Fails(), list(names)
+    clerk = line_graph(State, file_saver, ("pay", lambda _: {"results": [refund(5)]}))
+
+    async def delegate(state):
+        while due:
+            await run(mode, clerk, {}, config(due.pop(0)))
+            fails()
+
+    mode.invoke(mode.retrying(file_saver, delegate), {"value": names})
+    assert effects.all == [5, 5]
+
+
+@pytest.mark.parametrize("is_same", [False, True])
+def test_a_new_thread_with_another_input_that_makes_the_same_call_is_a_stop(file_saver, effects, mode, is_same):
+    refund, fails = file_saver.ledger.once(refund_function(effects)), Fails()
+    clerk = line_graph(State, file_saver, ("pay", lambda _: {"results": [refund(5)]}))
+
+    async def delegate(state):
+        result = await run(mode, clerk, {"value": f"Worded anew, {uuid4()}"}, config(uuid4().hex))
+        return fails() or result
+
+    graph = mode.retrying(file_saver, delegate)
+    with pytest.raises(ConflictError, match="another input") as caught:
+        mode.invoke(graph, {})
+    file_saver.ledger.resolve(caught.value.call_id, happened=is_same)
+    assert mode.invoke(graph, None)["results"] == ["receipt 1" if is_same else "receipt 2"]
+
+
+@pytest.mark.parametrize("way", ["resume", "update"])
+def test_an_error_handler_is_a_place_of_its_own(file_saver, effects, mode, way):
+    refund = file_saver.ledger.once(refund_function(effects, mode))
+
+    async def pay(state):
+        await done(refund(5))
+        raise ValueError
+
+    async def make_up(state):
+        return {"results": [await done(refund(5)), await done(refund(7)), interrupt("Close the order?")]}
+
+    builder = StateGraph(State).add_node("pay", mode.node(pay), error_handler=mode.node(make_up))
+    graph = builder.add_edge(START, "pay").compile(checkpointer=file_saver)
+    mode.invoke(graph, {})
+    if way == "update":
+        graph.update_state(config(), {"value": "a note"})
+    assert (mode.invoke(graph, YES)["results"], effects.all) == (["receipt 2", "receipt 3", "yes"], [5, 5, 7])
+
+
+def test_a_cached_node_of_a_retried_subgraph_has_not_diverged(file_saver, effects):
+    refund, fails = file_saver.ledger.once(refund_function(effects), grace=0.01), Fails()
+    inner = StateGraph(State).add_node("a", lambda _: {"results": [refund(1)]}, cache_policy=CachePolicy())
+    inner.add_node("b", lambda _: fails() or {"results": [refund(2)]}).add_edge(START, "a").add_edge("a", "b")
+    outer = StateGraph(State).add_node("inner", inner.compile(cache=InMemoryCache()), retry_policy=RETRY)
+    outer.add_edge(START, "inner").compile(checkpointer=file_saver).invoke({}, config())
+    assert effects.all == [1, 2]
+
+
+def test_a_helper_with_the_name_of_its_tool_keeps_all_its_arguments(file_saver, effects):
+    fails = Fails(error=ConnectionRefusedError)
+    send = file_saver.ledger.once(lambda text, to="": fails() or effects.add(to), name="notify", retry_on=OSError)
+
+    @tool
+    def notify(text: str) -> str:
+        """Tell everyone."""
+        for to in ("ann", "bob", "cy"):
+            with suppress(ConnectionRefusedError):
+                send(text, to)
+        return interrupt("Go on?")
+
+    graph = tool_loop(file_saver, [notify], calls_then_answers(("notify", {"text": "hi"})))
+    graph.invoke(ASK, config())
+    graph.invoke(YES, config())
+    assert effects.all == ["bob", "cy", "ann"]
 
 
 def test_a_graph_that_a_guarded_webhook_started_is_resumed_outside_it(file_saver, effects, mode):
@@ -306,117 +386,3 @@ def test_a_guard_below_tool_leaves_out_a_default_that_is_new_each_time_too(file_
     builder = StateGraph(State).add_node("pay", lambda _: agent.invoke(ASK) and fails(), retry_policy=RETRY)
     builder.add_edge(START, "pay").compile(checkpointer=file_saver).invoke({}, config())
     assert effects.all == [5]
-
-
-# Receivers.
-
-
-def channel_class(saver, effects, mode, refuses=lambda channel: None, **options):
-    class Channel:
-        def __init__(self, name, token="first"):
-            self.name, self.token, self.connection = name, token, object()
-
-        @saver.ledger.once(retry_on=ConnectionRefusedError, grace=0.3, **options)
-        @mode.body
-        def send(self, text):
-            refuses(self)
-            effects.add(self.name)
-            return f"sent by {self.name}"
-
-    return Channel
-
-
-@pytest.mark.parametrize("token", ["first", "second"])
-def test_a_failure_of_one_object_does_not_give_its_number_to_another(file_saver, effects, mode, token):
-    def refuses(channel):
-        if channel.name == "sms":
-            raise ConnectionRefusedError
-
-    channel, tokens = channel_class(file_saver, effects, mode, refuses), ["first", token]
-
-    async def tell(state):
-        token = tokens.pop(0)
-        for name in ("sms", "mail"):
-            with suppress(ConnectionRefusedError):
-                await done(channel(name, token).send("hi"))
-        interrupt("Go on?")
-
-    graph = mode.graph(file_saver, tell)
-    mode.invoke(graph, {})
-    mode.invoke(graph, YES)
-    assert effects.all == ["mail"]
-
-
-def test_a_loop_that_brings_a_new_client_after_a_refusal_keeps_its_key(file_saver, effects, mode):
-    keys, fails = [], Fails(error=ConnectionRefusedError)
-    channel = channel_class(
-        file_saver, effects, mode, lambda _: (keys.append(file_saver.ledger.current_key()), fails())
-    )
-
-    async def tell(state):
-        for _ in range(3):
-            with suppress(ConnectionRefusedError):
-                return {"results": [await done(channel("mail").send("hi")), interrupt("Go on?")]}
-
-    graph = mode.graph(file_saver, tell)
-    mode.invoke(graph, {})
-    mode.invoke(graph, YES)
-    assert (effects.all, len(keys), len(set(keys))) == (["mail"], 2, 1)
-
-
-def test_objects_that_come_in_another_order_each_get_their_own_result(file_saver, effects, mode):
-    channel, fails = channel_class(file_saver, effects, mode), Fails()
-
-    async def tell(state):
-        names = ["sms", "mail"] if fails.left > 0 else ["mail", "sms"]
-        results = [await done(channel(name).send("hi")) for name in names]
-        fails()
-        return {"results": results}
-
-    assert mode.invoke(mode.retrying(file_saver, tell), {})["results"] == ["sent by mail", "sent by sms"]
-    assert effects.all == ["sms", "mail"]
-
-
-def test_an_object_that_had_not_sent_yet_does_not_take_the_result_of_the_one_beside_it(file_saver, effects):
-    channel, fails = channel_class(file_saver, effects, ASYNC), Fails()
-
-    async def tell(state):
-        if fails.left > 0:
-            await channel("sms").send("hi")
-            fails()
-        return {"results": await asyncio.gather(*(channel(name).send("hi") for name in ("mail", "sms")))}
-
-    assert ASYNC.invoke(ASYNC.retrying(file_saver, tell), {})["results"] == ["sent by mail", "sent by sms"]
-
-
-def test_an_object_that_was_given_anothers_result_is_found_out(file_saver, effects, mode):
-    channel, fails = channel_class(file_saver, effects, mode), Fails()
-
-    async def tell(state):
-        names = ["sms"] if fails.left > 0 else ["mail", "sms"]
-        results = [await done(channel(name).send("hi")) for name in names]
-        fails()
-        return {"results": results}
-
-    graph = mode.retrying(file_saver, tell)
-    with pytest.raises(ConflictError, match="another receiver first"):
-        mode.invoke(graph, {})
-    graph.update_state(config(), None, as_node="__copy__")
-    assert (mode.invoke(graph, None)["results"], effects.all) == (["sent by mail", "sent by sms"], ["sms", "mail"])
-
-
-def test_nothing_of_a_receiver_is_stored_or_can_be_guessed(folder, tmp_path):
-    def record(saver):
-        @saver.ledger.once
-        def send(text, password: Annotated[str, InjectedToolArg]):
-            return "sent"
-
-        line_graph(State, saver, ("send", lambda _: send("hi", "canary") and {})).invoke({}, config())
-
-    digests = []
-    for location in (folder, tmp_path / "other"):
-        with RepoSaver(location) as saver:
-            record(saver)
-        assert not any(b"canary" in data for data in files_in(location).values())
-        digests.append(records(location / "threads/t/pending_calls.jsonl")[-1]["receiver"])
-    assert len(digests[0]) == 2 and set(digests[0].values()).isdisjoint(digests[1].values())

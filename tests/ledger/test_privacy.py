@@ -15,7 +15,7 @@ from pydantic import SecretStr
 from repo_checkpointer import ConflictError, InDoubtError, MissingError, RepoSaver
 
 from ..support import calls_then_answers, cli, config, files_in, line_graph
-from .support import ASK, SYNC, Fails, before_tools, tool_loop
+from .support import ASK, SYNC, Fails, State, before_tools, tool_loop
 
 TOKEN = "sk-" + "canary0123456789" * 2
 KEYS = pytest.mark.parametrize("key", [None, lambda order: order], ids=["no key", "business key"])
@@ -219,3 +219,13 @@ def test_a_run_keeps_its_placeholders_while_other_threads_fill_the_memory(folder
     with RepoSaver(folder) as saver:
         graph_of(saver, look_at_other_threads, lambda: None).invoke(None, config())
     assert len(used) == 1
+
+
+def test_an_answer_that_a_call_took_stays_out_of_git_beside_a_private_channel(folder, effects):
+    with RepoSaver(folder, private=["value"]) as saver:
+        pay = saver.ledger.once(lambda: effects.add(len(interrupt("Card?"))), name="pay", asks_first=True)
+        graph = line_graph(State, saver, ("pay", lambda _: {"results": [pay(), len(interrupt("More?"))]}))
+        graph.invoke({}, config())
+        graph.invoke(Command(resume="canary"), config())
+        assert graph.invoke(Command(resume="no"), config())["results"] == ["receipt 1", 2]
+    assert leaks(folder) == [] != leaks(folder, local=True)

@@ -1,0 +1,341 @@
+"""Which call of an earlier attempt a call repeats, and whether this attempt has left any of those out."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
+from typing import NamedTuple
+
+from .._core.errors import ConflictError
+from .._ledger.call_log import NOT_HAPPENED, CallRecord
+from .._ledger.pending import PendingCall
+from .._ledger.receiver import Likeness, Receiver
+from .call_keys import task_key
+from .earlier_calls import EarlierCalls, hashes_of, made_by, made_inside, visits_to
+from .other_threads import has_same_input, on_other_threads
+from .places import Place
+from .position import CallPosition
+
+_SECONDS_FOR_A_BETTER_FIT = 0.25
+
+
+class NotYet(Exception):
+    """A call beside this one may fit the recorded call better, and is given a moment to come."""
+
+
+class Unclear(Exception):
+    """Nothing tells whether the call is this recorded one. The text follows "it was called so before, but"."""
+
+    def __init__(self, record: CallRecord, reason: str) -> None:
+        super().__init__(reason)
+        self.record = record
+
+
+class _Fit(NamedTuple):
+    """How well a recorded call fits the one that is being made. The least is the best."""
+
+    is_unclear: bool
+    has_other_defaults: bool
+    likeness: Likeness
+    differing_parts: int
+    is_on_other_branch: bool
+    is_second_choice: bool
+    """It had another number. Or, where only its order tells, it did nothing."""
+
+
+class RetrySearch:
+    """The earlier calls of the places around one call. Use it with the thread's ledger locked.
+
+    Args:
+        hashes: Those of the call's arguments, with and without defaults.
+        number: How many like it the innermost place has made in this attempt.
+    """
+
+    def __init__(
+        self, call: PendingCall, position: CallPosition, receiver: Receiver, hashes: list[str], number: int
+    ) -> None:
+        self.moves: dict[str, str] = {}
+        """By id: the thread from which a call that was found has to be brought."""
+        self._call = call
+        self._tool = call.policy.tool
+        self._log = call.home
+        self._position = position
+        self._places = position.places
+        self._own = position.places[-1]
+        self._receiver = receiver
+        self._hashes = hashes
+        self._number = number
+        self._taken: set[str] = self._own.notes.setdefault("taken", set())
+        self._waits_since: float | None = None
+        self._waits_at: EarlierCalls | None = None
+
+    # One recorded call.
+
+    def is_alike(self, record: CallRecord) -> bool:
+        return record["tool"] == self._tool and not set(self._hashes).isdisjoint(hashes_of(record))
+
+    def is_free(self, record: CallRecord) -> bool:
+        """Whether this attempt at the innermost place has not made a call."""
+        return record["id"] not in self._taken and "see_thread" not in record
+
+    def is_news(self, record: CallRecord) -> bool:
+        """Whether a call is free, and was recorded after this attempt had looked."""
+        return self.is_free(record) and record["id"] not in self._own_earlier().ids
+
+    def likeness(self, record: CallRecord) -> Likeness:
+        """How the receiver compares with a recorded call's. Where nothing is known, nothing speaks against it."""
+        compared = self._receiver.compare(record.get("receiver", {}))
+        return compared[0] if compared else Likeness.SAME
+
+    def unclear_receiver(self, record: CallRecord) -> Unclear:
+        compared = self._receiver.compare(record.get("receiver", {}))
+        if compared is None:
+            return Unclear(record, "the state has changed, and this clone lacks the key that tells receivers apart.")
+        return Unclear(record, f"with another {', '.join(compared[1])}.")
+
+    def take(self, record: CallRecord) -> None:
+        """This call is that one, so no other call of this attempt is."""
+        call_id = record["id"]
+        self._taken.add(call_id)
+        for place, earlier in self._earlier_calls():
+            if call_id in earlier.threads:
+                self.moves[call_id] = earlier.threads[call_id]
+                place.notes.setdefault("moved", set()).add(call_id)
+
+    # The same call.
+
+    def find(self, note: Callable[[CallRecord, CallRecord], object]) -> CallRecord | None:
+        """The call that this one repeats. It may raise `NotYet` or `Unclear`. `note` adds facts to a call's record."""
+        best = None
+        for match in self._matches():
+            if best is None or match[0] < best[0]:
+                best = match
+            if not any(best[0]):
+                break
+        given_away: list[CallRecord] = self._own.notes.setdefault(("given away", self._tool, self._hashes[-1]), [])
+        if best is None or best[0].likeness > Likeness.SAME:
+            self._check_is_not_among(given_away, note)
+        if best is None:
+            return self._from_changed_send()
+        fit, record, place, earlier = best
+        if fit.is_unclear or fit.likeness > Likeness.SAME or fit.is_on_other_branch:
+            if earlier.patience_ends is None:
+                earlier.patience_ends = time.monotonic() + min(_SECONDS_FOR_A_BETTER_FIT, self._call.policy.grace)
+            if time.monotonic() < earlier.patience_ends:
+                raise NotYet
+        if fit.is_unclear:
+            raise self.unclear_receiver(record)
+        if record["id"] in earlier.threads and not self._has_same_input(place, earlier, record):
+            raise Unclear(record, "on another thread, which was given another input.")
+        if fit.likeness > Likeness.SAME:
+            given_away.append(record)
+        return record
+
+    def _matches(self) -> Iterator[tuple[_Fit, CallRecord, Place, EarlierCalls]]:
+        for place, earlier in self._earlier_calls():
+            is_gone = partial(self._is_accounted_for, place, earlier)
+            for listed in earlier.alike(self._tool, self._hashes, self._receiver.digests(), is_gone):
+                record = self._log.get(listed["id"]) or listed
+                fit = self._fit(place, record) if "visits" in record else self._format_1_fit(place, record)
+                is_decided = record["id"] in earlier.set_aside
+                if fit and not (is_decided and (fit.is_unclear or fit.likeness or record["id"] in earlier.threads)):
+                    yield fit, record, place, earlier
+
+    def _fit(self, place: Place, record: CallRecord) -> _Fit | None:
+        """`None` if the recorded call is another one."""
+        visits = visits_to(place, record)
+        if place is not self._own and all(visit.get("path") != place.path for visit in visits):
+            return None
+        compared = self._receiver.compare(record.get("receiver", {}))
+        is_updated = self._position.was_changed_since(record, "update")
+        likeness, parts = compared or (Likeness.UNCLEAR if is_updated else Likeness.SAME, [])
+        if parts and self._was_refused(record):
+            return None
+        limit = self._most_change(record)
+        is_idle = record["status"] in NOT_HAPPENED
+        # Just past the limit, a person's update may or may not be what changed the receiver.
+        is_unclear = is_updated and likeness == limit + 1 and not is_idle
+        if likeness > limit and not is_unclear:
+            return None
+        if place is self._own:
+            is_elsewhere, is_second = False, all(visit.get("number") != self._number for visit in visits)
+            is_second = is_idle if parts else is_second
+        else:
+            is_elsewhere, is_second = all(visit.get("branch") != place.branch for visit in visits), is_idle
+        has_other_defaults = record["args_hash"] != self._call.args_hash
+        return _Fit(is_unclear, has_other_defaults, likeness, len(parts), is_elsewhere, is_second)
+
+    def _most_change(self, record: CallRecord) -> Likeness:
+        """How far the receiver may differ from a recorded call's, for this call to be a retry of it."""
+        if record.get("receiver_counts"):
+            return Likeness.SAME
+        for run, notes in self._own.earlier_runs.items():
+            # A tool that is run again though nothing failed serves its request for someone else.
+            if record["id"] in notes.get("taken", ()) and not (record["status"] == "done" and run and run.has_failed):
+                return Likeness.RENEWED
+        if self._position.was_changed_since(record, "update"):
+            # A change of the state leaves a model's request as it is.
+            is_requested = any(place.request is not None for place in self._places)
+            return Likeness.UNCLEAR if is_requested else Likeness.MOVED_ON
+        return Likeness.UNCLEAR if self._position.was_changed_since(record, "edit") else Likeness.CHANGED
+
+    def _was_refused(self, record: CallRecord) -> bool:
+        """Whether this very receiver was refused before another, which passed for its renewal, took over a call."""
+        return any(self._receiver.compare(refused) == (Likeness.SAME, []) for refused in record.get("refused", ()))
+
+    def _format_1_fit(self, place: Place, record: CallRecord) -> _Fit:
+        """Format 1 recorded no receiver. But a call has its secrets, and its number is in its keys."""
+        has_other_secrets = self._call.has_secrets and not self._call.has_args_of(record)
+        is_numbered = place is self._own and not self._position.unsaved_nodes
+        is_second = self._format_1_keys.isdisjoint(record["keys"]) if is_numbered else record["status"] in NOT_HAPPENED
+        likeness = Likeness.RENEWED if has_other_secrets else Likeness.SAME
+        return _Fit(False, record["args_hash"] != self._call.args_hash, likeness, 0, place is not self._own, is_second)
+
+    @cached_property
+    def _format_1_keys(self) -> set[str]:
+        return {task_key(self._call, scope, self._number, "") for scope in self._position.format_1_scopes}
+
+    def _check_is_not_among(
+        self, given_away: list[CallRecord], note: Callable[[CallRecord, CallRecord], object]
+    ) -> None:
+        """A call for another receiver may have had this one's result, in the belief that it was its own retry."""
+        digests = self._receiver.digests().items()
+        for given in given_away:
+            if "receiver" in given and given["receiver"].items() <= digests:
+                record = self._log.get(given["id"])
+                if record and record["attempt"] == given["attempt"]:
+                    note(record, {"receiver_counts": True})
+                    raise ConflictError(
+                        f"{self._tool} did not run: this retry called it for another receiver first, and that call "
+                        "was given this one's result.",
+                        where=self._tool,
+                        fix="They are now known to be two calls. Resume, and each gets its own.",
+                    )
+
+    def _from_changed_send(self) -> CallRecord | None:
+        """The call of another `Send`, if an update changed both that one and this task's."""
+        for place in self._places:
+            task = place.frames[0].task
+            for key in place.frames[0].changed_sends() if place.is_task else ():
+                for record in filter(self.is_alike, self._log.in_scope(key)):
+                    is_left = self.is_free(record) and self._position.was_changed_since(record, "update")
+                    is_there = any(v["place"] == key and v.get("path") == place.path for v in record.get("visits", ()))
+                    has_acted = record["status"] not in NOT_HAPPENED
+                    if is_left and is_there and has_acted and self.likeness(record) <= Likeness.UNCLEAR:
+                        if task.request:
+                            return record  # The request has a new id, and nothing else has changed.
+                        raise Unclear(record, f"by one of the Sends to {task.node!r} that an update has changed.")
+        return None
+
+    # The earlier calls.
+
+    def _earlier_calls(self) -> Iterator[tuple[Place, EarlierCalls]]:
+        """Those of each place, innermost first."""
+        yield self._own, self._own_earlier()
+        for place in reversed(self._places[:-1]):
+            key = (EarlierCalls, self._log.name, place.serves is None)
+            if key not in place.notes:
+                place.notes[key] = EarlierCalls(made_inside(place, self._log))
+            yield place, place.notes[key]
+            elsewhere = on_other_threads(self._position, place)
+            if elsewhere:
+                yield place, elsewhere
+
+    def _own_earlier(self) -> EarlierCalls:
+        notes = self._own.notes
+        if EarlierCalls not in notes:
+            notes[EarlierCalls] = EarlierCalls([*self._of_format_1(), *made_by(self._own, self._log)])
+        earlier: EarlierCalls = notes[EarlierCalls]
+        return earlier
+
+    def _of_format_1(self) -> Iterator[CallRecord]:
+        # All the unsaved subgraphs of a task share a scope, so it is looked up once.
+        notes = self._position.frames[0].task.notes if self._position.unsaved_nodes else {}
+        for scope in self._position.format_1_scopes:
+            if scope not in notes:
+                notes[scope] = [record for record in self._log.in_scope(scope) if "visits" not in record]
+            yield from notes[scope]
+
+    def _is_accounted_for(self, place: Place, earlier: EarlierCalls, listed: CallRecord) -> bool:
+        """Whether a recorded call is that of some other call in this attempt at a place."""
+        call_id = listed["id"]
+        if call_id in earlier.threads:
+            if call_id in place.notes.get("moved", ()) or place.has_opened(earlier.threads[call_id]):
+                return True
+            return any(map(place.is_beside, visits_to(place, listed)))
+        record = self._log.get(call_id)
+        if record is None or call_id in self._taken:
+            return True
+        if "see_thread" in record and any(around.has_opened(record["see_thread"]) for around in self._places):
+            return True
+        if "visits" not in record:
+            return place is not self._own and not place.has_replaced_subgraphs(self._position.task)
+        visits = visits_to(place, record)
+        # With none here, it is a call of format 1 that another place has claimed.
+        return not visits or (place is not self._own and any(map(place.is_beside, visits)))
+
+    def _has_same_input(self, place: Place, earlier: EarlierCalls, record: CallRecord) -> bool:
+        """A person's verdict on a stopped call holds whatever the input."""
+        return "stopped_over" in record or has_same_input(self._position, place, earlier.threads[record["id"]])
+
+    # Calls that are left out.
+
+    def missed_calls(self) -> list[CallRecord] | None:
+        """The calls that this attempt leaves out. `None` while they may still come."""
+        found = next(self._missed(), None)
+        if found is None:
+            return []
+        place, earlier, _ = found
+        earlier.waiting.add(self)
+        self._waits_at = earlier
+        self._waits_since = self._waits_since or time.monotonic()
+        # A subgraph's other branches may have a model to ask first. Those that wait here too will not come.
+        policy = self._call.policy
+        may_be_slow = place is not self._own and place.others_running() >= len(earlier.waiting)
+        seconds = max(policy.timeout, policy.grace) if may_be_slow else policy.grace
+        if time.monotonic() < self._waits_since + seconds:
+            return None
+        return [record for _, _, record in self._missed()]
+
+    def stop_waiting(self) -> None:
+        if self._waits_at:
+            self._waits_at.waiting.discard(self)
+            self._waits_at = None
+
+    def _missed(self) -> Iterator[tuple[Place, EarlierCalls, CallRecord]]:
+        """The calls in which an earlier attempt may have acted, and which this attempt has not made again."""
+        for place, earlier in self._earlier_calls():
+            if place.serves is not None:
+                continue  # A request is gone only if a person took it out.
+            for call_id, listed in list(earlier.unmade.items()):
+                if not self._is_missed(place, earlier, listed):
+                    del earlier.unmade[call_id]
+                elif not self._is_known_to_be_another(place, earlier, self._log.get(call_id) or listed):
+                    yield place, earlier, listed
+
+    def _is_missed(self, place: Place, earlier: EarlierCalls, listed: CallRecord) -> bool:
+        if listed["id"] in earlier.set_aside or self._is_accounted_for(place, earlier, listed):
+            return False
+        record = self._log.get(listed["id"]) or listed
+        if record["status"] in NOT_HAPPENED or self._position.was_changed_since(record, "update"):
+            return False
+        if "stopped_over" in record and "scope" not in record:
+            return False  # It never ran.
+        # A middleware may run a tool several times on purpose, with other arguments.
+        through = {visit.get("through") for visit in visits_to(place, record)}
+        return not any(
+            record["id"] in notes.get("taken", ())
+            or (not (run and run.has_failed) and through & notes.get("live", set()))
+            for run, notes in place.earlier_runs.items()
+        )
+
+    def _is_known_to_be_another(self, place: Place, earlier: EarlierCalls, record: CallRecord) -> bool:
+        """Whether this call surely does not come in the place of a missed one."""
+        if self.is_alike(record) and (record.get("receiver_counts") or self._was_refused(record)):
+            return True
+        if record["id"] in earlier.threads and not self._has_same_input(place, earlier, record):
+            return True
+        # A node whose result comes from a cache does not run, and so makes no call.
+        is_elsewhere = all(visit.get("path") != place.path for visit in visits_to(place, record))
+        return place is not self._own and is_elsewhere and ("visits" not in record or place.has_cache())
