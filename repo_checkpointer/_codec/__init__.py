@@ -20,8 +20,9 @@ from .cache import EncodeCache
 from .classes import Classes, UnloadedObject, alias_moved_modules
 from .decode import Decoder
 from .encode import Encoder
+from .objects import added_field
 
-__all__ = ["Classes", "Codec", "EncodeCache", "Serializer", "UnloadedObject"]
+__all__ = ["Classes", "Codec", "EncodeCache", "Serializer", "UnloadedObject", "added_field"]
 
 _PATH_STEPS_SHOWN = 12
 

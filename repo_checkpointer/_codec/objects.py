@@ -36,6 +36,7 @@ TEXT_BASES = (AnyUrl, PurePath, UUID)
 """A subclass of one of these is stored as its `str()`."""
 # What the official serializer takes as a sign that an object is plain data.
 _DATA_METHODS = ("model_dump", "dict", "_asdict", "get_secret_value")
+_ADDED = "repo_checkpointer.added"
 
 
 def tag_for(cls: type) -> str | None:
@@ -98,10 +99,21 @@ def _is_state(cls: type, name: str) -> bool:
     return not name.startswith("__") and not isinstance(getattr(cls, name, None), cached_property)
 
 
+def added_field() -> Any:
+    """A field that one of our own dataclasses got after its release. While it is `None` it is not stored.
+
+    So such an object is stored as it was, and a call that has it as an argument keeps its hash.
+    """
+    return dataclasses.field(default=None, metadata={_ADDED: True})
+
+
 def _dataclass_parts(value: Any) -> dict[str, Any]:
     names = [field.name for field in dataclasses.fields(value)]
     attributes = {name: item for name, item in _attributes(value).items() if name not in names}
     fields = {name: getattr(value, name) for name in names if hasattr(value, name)}
+    for field in dataclasses.fields(value):
+        if field.metadata.get(_ADDED) and fields.get(field.name) is None:
+            fields.pop(field.name, None)
     return {"fields": fields} | _not_empty(attributes=attributes)
 
 

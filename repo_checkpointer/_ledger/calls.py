@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal, TypeAlias, get_args
 
+from .._codec import added_field
 from .._core.errors import UsageError
 
 Status: TypeAlias = Literal["running", "done", "failed", "suspended", "in_doubt"]
@@ -45,7 +46,7 @@ class Call:
     started_at: datetime
     updated_at: datetime
     settled_by: str | None
-    approved_by: Any = None
+    approved_by: Any = added_field()
 
 
 @dataclass(frozen=True)
