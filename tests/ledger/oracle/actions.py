@@ -1,19 +1,27 @@
 """The guarded functions, methods and tools that programs call, and the code around each call."""
 
 import asyncio
+import functools
 import re
 import zlib
+from contextlib import suppress
 from typing import Annotated
+from uuid import uuid4
 
 from langchain_core.tools import tool
 from langgraph.errors import ParentCommand
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import InjectedState
 from langgraph.types import Command
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
+
+from repo_checkpointer import InDoubtError
 
 from ..support import done
-from .world import PATH, Deed, Effect, Refused, TimedOut, at_path
+from .clients import Clients
+from .world import PATH, Deed, Effect, Glitch, Refused, TimedOut, at_path
+
+MOST_TRIES = 20
 
 
 # Written out, since inferring a schema for each tool of each run is slow.
@@ -24,6 +32,11 @@ class Amount(BaseModel):
 class AmountAndReceiver(BaseModel):
     n: int
     to: Annotated[str, InjectedState("to")]
+
+
+class AmountAndStamp(BaseModel):
+    n: int
+    stamp: str = Field(default_factory=lambda: uuid4().hex)
 
 
 def deed_of(call, to=None):
@@ -63,9 +76,23 @@ class Actions:
             self.process.got(path, deed, handoff.args[0].update["note"])
             await self.process.reach("after", path)
             raise
-        self.process.got(path, deed, getattr(result, "content", result))
+        except Exception as error:
+            if call_id := getattr(error, "call_id", None):
+                self.process.world.stopped.setdefault(call_id, Effect(path, deed))
+            raise
+        if getattr(result, "status", None) != "error":
+            self.process.got(path, deed, getattr(result, "content", result))
         await self.process.reach("after", path)
         return result
+
+    def expect(self, path, trouble):
+        """Make this the trouble that a call meets when it first acts."""
+        world = self.process.world
+        if trouble == "lost_reply":
+            if not world.is_disturbed:
+                return  # With no guard, the model's second request would repeat the effect.
+            world.repeated_by_model.add(path)
+        world.troubles.setdefault(path, trouble)
 
     def step(self, call):
         """A step that makes this call, and copes with the trouble that the program expects."""
@@ -73,7 +100,7 @@ class Actions:
 
         def start(deed):
             if deed.tool == "method":
-                return action(deed.to).send(deed.n)
+                return action.sender(call, deed.to)(deed.n)
             if deed.tool == "injected":
                 return self.mode.run(action, {"n": deed.n, "to": deed.to})
             if deed.tool.startswith("tool_"):
@@ -82,18 +109,44 @@ class Actions:
 
         async def run(path):
             deed = deed_of(call)
-            if trouble == "timeout":
+            is_counting = call.get("drift") == "count"
+            # Like calls that run side by side may swap, and then no verdict on one of them is the true one.
+            if trouble == "timeout" or (is_counting and "~" in path):
                 deed = deed._replace(n=amount_of_its_own(path))
-            self.process.world.troubles.setdefault(path, trouble)
+            if is_counting:
+                self.process.world.counting.add(path)
+            self.expect(path, trouble)
+            if call.get("insists"):
+                return await self._insist(path, deed, lambda: start(deed))
             for _ in range(2 if trouble == "refused_once" else 1):
                 try:
                     return await self.watch(path, deed, lambda: start(deed))
                 except Refused:
                     continue
                 except TimedOut:
+                    if trouble == "lost_reply":
+                        raise
                     return None
 
         return run
+
+    async def _insist(self, path, deed, start):
+        """The program's own loop, which tries a call until it has returned, and has each doubt settled on the spot."""
+        receipts = []
+
+        async def attempt():
+            receipts.append(await done(start()))
+            return receipts[0]
+
+        for _ in range(MOST_TRIES):
+            try:
+                with suppress(Glitch, Refused):
+                    await self.watch(path, deed, attempt)
+            except InDoubtError as error:
+                self.process.settle("late", only=error.call_id)
+            if receipts:
+                return
+        self.process.complain("endless", f"{path} never returns")
 
     async def _body(self, deed):
         receipt = await self._act(deed)
@@ -118,7 +171,7 @@ class Actions:
             if self.guard.finishes_bodies:
                 process.complain("cancelled body", f"{path} was cancelled under on_cancel='finish'")
             raise
-        if trouble == "timeout":
+        if trouble in ("timeout", "lost_reply"):
             raise TimedOut
         return receipt
 
@@ -132,18 +185,7 @@ class Actions:
         return self._once(pay, retry_on=Refused)
 
     def _method(self):
-        body = self._body
-
-        async def send(self, n: int):
-            return await body(Deed("method", n, self.to))
-
-        class Client:
-            def __init__(self, to):
-                self.to = to
-
-        send.__qualname__ = "Client.send"
-        Client.send = self._once(send, retry_on=Refused)
-        return Client
+        return Clients(self.mode, self._body, functools.partial(self.guard.once, retry_on=Refused))
 
     def _nested(self):
         pay = self.get("function")
@@ -191,6 +233,35 @@ class Actions:
             return await self._body(Deed("tool_below", n))
 
         return tool(self._once(tool_below), args_schema=Amount)
+
+    def _stamped_above(self):
+        async def stamped_above(n: int, stamp: str):
+            """Has a default that is fresh each time."""
+            return await self._body(Deed("stamped_above", n))
+
+        return self.guard.once(tool(self.mode.node(stamped_above), args_schema=AmountAndStamp))
+
+    def _stamped_below(self):
+        async def stamped_below(n: int, stamp: str):
+            """Has a default that is fresh each time."""
+            return await self._body(Deed("stamped_below", n))
+
+        return tool(self._once(stamped_below), args_schema=AmountAndStamp)
+
+    def _team(self):
+        async def team(n: int, to: str):
+            return await self._body(Deed("team", n, to))
+
+        helper = self._once(team, retry_on=Refused)
+
+        async def tell_all(n: int):
+            """Has no guard itself. Its helper has one, and this tool's name, and one more argument."""
+            for to in ("down", "a", "b"):
+                with suppress(Refused):
+                    await self.watch(f"{PATH.get()}/{to}", Deed("team", n, to), functools.partial(helper, n, to))
+            return "done"
+
+        return tool("team", args_schema=Amount)(self.mode.node(tell_all))
 
     def _injected(self):
         async def injected(n: int, to: Annotated[str, InjectedState("to")]):

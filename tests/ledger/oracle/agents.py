@@ -16,7 +16,7 @@ from langgraph.types import RetryPolicy, Send
 
 from ..support import SYNC, done
 from .actions import Amount, deed_of
-from .world import PATH, Glitch, at_path
+from .world import PATH, Glitch, TimedOut, at_path
 
 GO = "Go."
 RETRY = RetryPolicy(initial_interval=0.0001, jitter=False)
@@ -28,6 +28,9 @@ class State(TypedDict, total=False):
     messages: Annotated[list, add_messages]
     side: Annotated[list, add_messages]
     laps: dict
+    customers: list
+    address: str
+    is_reversed: bool
     to: str
     note: str
 
@@ -38,7 +41,8 @@ class StateOfAgent(AgentState, total=False):
 
 
 def new_input():
-    return {"messages": [("user", GO)], "side": [("user", GO)], "laps": {}, "to": "a"}
+    receivers = {"to": "a", "customers": ["anna", "boris", "clara"], "address": "oldtown"}
+    return {"messages": [("user", GO)], "side": [("user", GO)], "laps": {}, **receivers}
 
 
 def retry_policy(thing):
@@ -48,6 +52,13 @@ def retry_policy(thing):
 def send_number():
     """Which of its step's `Send`s started the running task."""
     return get_config()["metadata"]["langgraph_path"][1]
+
+
+def report_timeout(error: Exception):
+    """Raises any other error again, since a `ToolNode` with a wrapper takes no notice of a list of types."""
+    if not isinstance(error, TimedOut):
+        raise error
+    return "Timed out."
 
 
 class Model(BaseChatModel):
@@ -112,7 +123,10 @@ class AgentBuilder:
             return "tools"
 
         hook = "awrap_tool_call" if self.mode.is_async else "wrap_tool_call"
-        tools = ToolNode(self.tools, messages_key=self.channel, **{hook: self.mode.node(self._serve)})
+        options = {hook: self.mode.node(self._serve)}
+        if "verdict" in self.flow:
+            options["handle_tool_errors"] = report_timeout
+        tools = ToolNode(self.tools, messages_key=self.channel, **options)
         graph = StateGraph(State)
         graph.add_node("model", self.mode.node(model), retry_policy=retry_policy(self.flow))
         graph.add_node("tools", tools, retry_policy=retry_policy(self.flow))
@@ -127,6 +141,13 @@ class AgentBuilder:
     async def _reply(self, messages):
         await self.process.reach("later")
         lap = len(self._own_messages(messages))
+        content = f"I am {self.site}."
+        results = [message for message in messages if message.type == "tool"]
+        if "verdict" in self.flow and lap and results[-1].status == "error":
+            # The same reply once more. Its other text keeps it from counting as a lap.
+            lap, content = lap - 1, "Once more."
+            if self.flow["verdict"] == "early":
+                self.process.settle("early")
         requests = self.replies[lap] if lap < len(self.replies) else []
         fresh = uuid4().hex[:8]
         pattern = {"fresh": fresh + "_{}", "twin": fresh, "call_0": "call_{}", "empty": ""}
@@ -139,7 +160,7 @@ class AgentBuilder:
             }
             for position, request in enumerate(requests)
         ]
-        return AIMessage(f"I am {self.site}.", tool_calls=calls)
+        return AIMessage(content, tool_calls=calls)
 
     async def _serve(self, request, handler):
         """Stands around each tool call, to give it its path. It changes nothing in the request."""
@@ -153,12 +174,15 @@ class AgentBuilder:
         else:
             path = f"{PATH.get()}{self.site}/reply{lap}/{task}{to}/~{position}"
         planned = self.replies[lap][position]
-        if "call" in planned:
+        if "call" in planned and planned["call"] != "team":
+            self.actions.expect(path, planned.get("trouble"))
             return await self.actions.watch(path, deed_of(planned, to), lambda: handler(request))
         with at_path(f"{path}/errand{lap}.{position}"):
             return await done(handler(request))
 
     def _position(self, call, calls):
+        if len(calls) == 1:
+            return 0
         alike = [i for i, other in enumerate(calls) if all(other[key] == call[key] for key in ("id", "name", "args"))]
         if len(alike) == 1:
             return alike[0]

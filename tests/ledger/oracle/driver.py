@@ -6,12 +6,15 @@ At each stop it first takes the example's next list of reactions:
     from_config   resume from `get_state().config`
     note          `update_state` with a value that the program does not read
     user_note     the same with a user's message
+    reorder       the same with a value that reverses the order of `Send`s
     prune         keep only the latest checkpoints
     copy          go on in a copy of the thread
     restart       go on with a new saver
     plain_answer  answer a lone question without its id
 
 With the example's option `answer_again`, the answers that a killed run was given are sent once more.
+
+A call that the ledger stops gets its true verdict, if `may_be_stopped` allows the stop. Any other stop ends the run.
 """
 
 import asyncio
@@ -24,13 +27,13 @@ from langgraph.errors import InvalidUpdateError
 from langgraph.graph import START
 from langgraph.types import Command
 
-from repo_checkpointer import InDoubtError
+from repo_checkpointer import ConflictError, InDoubtError
 
 from ..support import done
 from .agents import new_input
 from .grammar import constructs
 from .programs import build
-from .world import Glitch, Killed, Process, World, answer_to, at_path
+from .world import CORRECTION, NEW_ADDRESS, Glitch, Killed, Process, World, answer_to, at_path
 
 PATIENCE = 20
 """Seconds after which a run counts as hung."""
@@ -75,6 +78,16 @@ def no_logging():
         yield
     finally:
         logging.disable(logging.NOTSET)
+
+
+def may_be_stopped(world, path):
+    """Whether docs/ledger.md lets the ledger stop the call at this path, after what has happened so far."""
+    turn, node = path.split("/")[:2]
+    # A stop may come anywhere in the top-level task that left out a call. Only a graph's paths begin with that task.
+    task = f"{turn}/{node}/" if "graph" in world.example["program"] else f"{turn}/"
+    if any(skipped.startswith(task) for skipped in world.skipped):
+        return True
+    return path in world.counting and (world.was_updated or path in world.repeated_by_model)
 
 
 class Driver:
@@ -143,8 +156,12 @@ class Driver:
             stop = "cancellation"
         except InDoubtError as error:
             stop = "InDoubtError"
-            if not self.process.is_dead and error.call_id in self.guard.doubts():
-                self._settle([error.call_id], "late")
+            if not self.process.is_dead:
+                self.process.settle("late", only=error.call_id)
+        except ConflictError as error:
+            stop = "ConflictError"
+            if not self.process.is_dead and not self._settle_stop(error):
+                raise
         except Exception:
             if not self.process.is_dead:
                 raise
@@ -188,26 +205,32 @@ class Driver:
                 for task in stuck:
                     task.cancel()
 
-    def _settle(self, keys, when):
-        for key in sorted(keys):
-            if key in self.world.finished:
-                self.world.problems.append(("needless doubt", f"{self.world.finished[key]} ran to its end"))
-            self.guard.settle(key)
-            verdict = "happened" if key in self.world.receipts else "did not happen"
-            self.world.fired[f"{when} verdict: {verdict}"] += 1
+    def _settle_stop(self, error):
+        """Give the true verdict on a stopped call, if the stop is allowed. Return whether it was."""
+        effect = self.world.stopped.get(getattr(error, "call_id", None))
+        if effect is None or not may_be_stopped(self.world, effect.path):
+            return False
+        receipt = self.world.receipt_for(effect)
+        self.guard.settle(error.call_id, receipt)
+        self.world.fired[f"verdict on a stop: {'happened' if receipt else 'did not happen'}"] += 1
+        return True
 
     def _settle_before_user_speaks(self):
         """An open doubt would rightly take the user's next such request for its retry, unless it blocks nothing."""
         if self.example.get("in_doubt") != "retry":
-            self._settle(self.guard.doubts(), "early")
+            self.process.settle("early")
 
     def _react(self, reactions, questions, lost_answers):
         """Carry out the reactions to a stop. Return the input and the config to resume with."""
         fired, is_updated = self.world.fired, False
+        if any(question.value == CORRECTION for question in questions):
+            is_updated = self._update("correction")
+            if not is_updated:
+                raise RouteChanged("the address cannot be corrected")
         for reaction in reactions:
             if reaction == "settle":
-                self._settle(self.guard.doubts(), "early")
-            elif reaction in ("note", "user_note"):
+                self.process.settle("early")
+            elif reaction in ("note", "user_note", "reorder"):
                 is_updated |= self._update(reaction)
             elif reaction == "prune":
                 self.guard.prune(self.thread)
@@ -239,7 +262,15 @@ class Driver:
         # Any update of an entrypoint stands in for it.
         if "entrypoint" in self.example["program"] or not before.next or START in due:
             return False
-        values = {"note": "Checked."} if reaction == "note" else {"messages": [("user", "A note.")]}
+        # Once the user has spoken, the model's second request is rightly a new one.
+        if reaction == "user_note" and "verdict" in self.example["program"]:
+            return False
+        values = {
+            "note": {"note": "Checked."},
+            "user_note": {"messages": [("user", "A note.")]},
+            "reorder": {"is_reversed": not before.values.get("is_reversed")},
+            "correction": {"address": NEW_ADDRESS},
+        }[reaction]
         try:
             self.graph.update_state(self.config, values)
         except (InvalidUpdateError, KeyError):
@@ -249,4 +280,5 @@ class Driver:
         if not set(before.next) <= after <= due:
             raise RouteChanged(f"from {sorted(due)} to {sorted(after)}")
         self.world.fired[reaction] += 1
+        self.world.was_updated = True
         return True

@@ -2,14 +2,20 @@
 
     example  {"program": flow, "faults": [fault], "stops": [[reaction]], and options}
     flow     {"graph": [stage]} | {"entrypoint": [step]} | {"agent": [[request]]} | {"tool_loop": [[request]]}
-    stage    {"node": [step]} | {"subgraph": flow}
+    stage    {"node": [step]} | {"subgraph": flow} | {"failing": [call], "handler": [step]}
+             | {"unsent": call} | {"corrected": call}, which `customers.py` explains
     request  call | {"errand": [step]}, which is a tool with no guard of its own
     step     call | {"ask": True} | {"run": flow} | {"tasks": [[step]]} | {"together": [call]}
-    call     {"call": name}, for a name in `actions.py`
+             | {"subagents": [call]}, which two fixed threads make side by side
+    call     {"call": name}, for a name in `actions.py`. `clients.py` has the options of a method.
     fault    {"fault": "error" | "kill" | "cancel", "when": moment, "at": the number of a call}
 
 A node's `shape` is one of: `loop`, `chat` (a loop with a user's message between its laps), `sends` (two equal `Send`s),
-`pair` (two nodes in one step), `handoff` (it ends with a guarded call that raises `Command(graph=PARENT)`).
+`each` (two `Send`s that differ), `pair` (two nodes in one step), `handoff` (it ends with a guarded call that raises
+`Command(graph=PARENT)`).
+
+A tool loop with a `verdict` handles a call's `lost_reply`, and its model asks again. The verdict comes `early`, before
+that request, or `late`, once the request is blocked.
 
 The first key says what a thing is. The other keys are options, and are left out where they have their default.
 Every program is deterministic, and none needs a business key.
@@ -22,7 +28,7 @@ from hypothesis import strategies as st
 
 MOMENTS = ("after", "acted", "later", "entered", "before")
 """Around a call: before it, in its body before and after the effect, after it, and at the next node or model."""
-REACTIONS = ("settle", "from_config", "note", "user_note", "prune", "copy", "restart", "plain_answer")
+REACTIONS = ("settle", "from_config", "note", "user_note", "reorder", "prune", "copy", "restart", "plain_answer")
 """What an operator may do once a run has stopped. `driver.py` explains each."""
 
 
@@ -70,27 +76,44 @@ def amount(draw):
     return pick(draw, None, None, None, 2)
 
 
+def client(draw, may_count=True):
+    """The options of a method's receiver."""
+    held = pick(draw, None, None, "nested", "url", "closure")
+    drift = pick(draw, None, None, "token", "session", "created", *["count"] * may_count)
+    return with_options({}, held=held, drift=None if held == "closure" else drift)
+
+
+def plain_call(draw, may_count=True):
+    """A function or a method that meets no trouble."""
+    return {"call": "function"} if maybe(draw, 3) else {"call": "method"} | client(draw, may_count)
+
+
 def call(draw, room):
-    names = ["function"] * 3 + ["method"] * 3 + ["nested", "tool_above", "tool_below", "injected"]
+    names = ["function"] * 3 + ["method"] * 4 + ["nested", "tool_above", "tool_below", "injected"]
     name = pick(draw, *names, *["asker"] * room.may_ask)
-    to = trouble = None
+    to = trouble = insists = None
     if name in ("method", "injected"):
         to = pick(draw, None, "b", "down")
     if name in ("function", "method") and to != "down":
         trouble = pick(draw, None, None, None, None, "refused_once", "timeout")
-    return with_options({"call": name}, n=amount(draw), to=to, trouble=trouble)
+        insists = None if trouble == "timeout" else maybe(draw, 5)
+    options = client(draw) if name == "method" else {}
+    return with_options({"call": name}, n=amount(draw), to=to, trouble=trouble, insists=insists, **options)
 
 
 def look_alike(draw, first):
     """The same call once more, for the same receiver or another."""
     to = pick(draw, None, "b") if first["call"] in ("method", "injected") else None
-    return with_options({"call": first["call"]}, n=first.get("n"), to=to)
+    kept = {option: first.get(option) for option in ("n", "held", "drift")}
+    return with_options({"call": first["call"]}, to=to, **kept)
 
 
 def step(draw, room):
     kinds = ["call"] * 7 + ["together"]
     if room.may_ask:
         kinds += ["ask"] * 2
+    if room.depth == 0 and maybe(draw, 2):
+        kinds += ["subagents"] + ["many tasks"] * room.may_count
     if room.may_nest:
         kinds += ["run"] * 2 + ["tasks"] * (room.may_count and room.may_start_tasks)
     match pick(draw, *kinds):
@@ -100,6 +123,12 @@ def step(draw, room):
             return {"ask": True}
         case "together":
             return {"together": some(draw, lambda: call(draw, replace(room, may_ask=False)), 2)}
+        case "subagents":
+            return {"subagents": [plain_call(draw)]}
+        case "many tasks":
+            # More of them than there are threads.
+            job = plain_call(draw)
+            return {"run": {"entrypoint": [{"tasks": [[job | {"n": n}] for n in range(1, 6)]}]}, "max_concurrency": 3}
         case "tasks":
             count = pick(draw, 1, 2)
             inside = replace(room.deeper(), may_start_tasks=count == 1)
@@ -121,12 +150,27 @@ def steps(draw, room):
     return [call(draw, room), *found] if all("ask" in one for one in found) else found
 
 
+def failing(draw, room):
+    """A node whose error goes to its handler. A stop would go there too, so its clients do not count."""
+    calls = some(draw, lambda: plain_call(draw, may_count=False), 1, 1, 2)
+    first = calls[0] if maybe(draw, 2) else call(draw, room)
+    return {"failing": calls, "handler": [first, *[{"ask": True}] * (room.may_ask and pick(draw, False, True))]}
+
+
 def stage(draw, room):
     retry = maybe(draw, 3)
+    match pick(draw, *[None] * 12, "failing", "unsent", *["corrected"] * (room.depth == 0)):
+        case "failing":
+            return failing(draw, room)
+        case "unsent":
+            return with_options({"unsent": plain_call(draw)}, thread=pick(draw, None, None, "other"), retry=retry)
+        case "corrected":
+            return {"corrected": {"call": "method"} | client(draw)}
     if room.may_nest and maybe(draw, 5):
         return with_options({"subgraph": subgraph(draw, room, as_node=True)}, retry=retry)
-    shape = pick(draw, None, None, None, None, "loop", "sends", "pair", *["chat", "handoff"] * (room.depth == 0))
-    if shape == "sends":
+    shapes = [None] * 5 + ["loop", "sends", "each", "pair"] + ["chat", "handoff"] * (room.depth == 0)
+    shape = pick(draw, *shapes)
+    if shape in ("sends", "each"):
         room = replace(room, is_alone=False)
     node = steps(draw, room)
     if shape == "chat" and maybe(draw, 2):
@@ -139,11 +183,23 @@ def subgraph(draw, room, as_node=False):
     checkpointer = pick(draw, None, None, False, *[True] * room.is_alone)
     inside = replace(room.deeper(), may_ask=room.may_ask and checkpointer is not False)
     inner = flow(draw, inside, as_node)
+    if "graph" in inner and maybe(draw, 3):
+        inner["graph"].insert(0, {"node": [plain_call(draw)], "cached": True})
     return inner if "entrypoint" in inner else with_options(inner, checkpointer=checkpointer)
 
 
 def request(draw, room, may_ask_first):
-    names = ["tool_above", "tool_below", "injected", "errand", "errand"]
+    names = [
+        "tool_above",
+        "tool_below",
+        "injected",
+        "errand",
+        "errand",
+        "errand",
+        "stamped_above",
+        "stamped_below",
+        "team",
+    ]
     name = pick(draw, *names, *["asking_tool"] * may_ask_first)
     if name == "errand":
         return {"errand": steps(draw, replace(room, is_alone=False))}
@@ -161,6 +217,16 @@ def tool_node_reply(draw, room):
     beside = replace(room, may_ask=False, may_count=False)
     others = some(draw, lambda: request(draw, beside, room.may_ask and "errand" not in first), 0, 0, 1)
     return [first, *others]
+
+
+def repeating_loop(draw):
+    """A tool loop whose model repeats a call that timed out."""
+    lost = {"trouble": "lost_reply"}
+    request = {"call": pick(draw, "tool_above", "tool_below", "stamped_above")} | lost
+    if maybe(draw, 2):
+        request = {"errand": [plain_call(draw) | lost]}
+    loop = {"tool_loop": [[request]], "verdict": pick(draw, "early", "late")}
+    return with_options(loop, ids=pick(draw, None, "call_0"), retry=maybe(draw, 3))
 
 
 def flow(draw, room, as_node=False):
@@ -203,7 +269,8 @@ def examples(draw):
         "answer_again": maybe(draw, 2),
         "webhook": maybe(draw, 8),
     }
-    return with_options({"program": flow(draw, Room())}, **options)
+    program = repeating_loop(draw) if maybe(draw, 12) else flow(draw, Room())
+    return with_options({"program": program}, **options)
 
 
 def generate(seed, count):

@@ -74,8 +74,7 @@ class LedgerGuard:
         calls = [call for call in self.saver.ledger.calls() if call.thread_id not in self._left_threads]
         return {call.id for call in calls if call.status == "in_doubt" and call.business_key is None}
 
-    def settle(self, key):
-        receipt = self.world.receipts.get(key)
+    def settle(self, key, receipt):
         self.saver.ledger.resolve(key, happened=receipt is not None, result=receipt, by="oracle")
 
     def _look_up(self, call):
@@ -224,8 +223,8 @@ class PerfectGuard(NoGuard):
     def doubts(self):
         return set(self._doubts)
 
-    def settle(self, key):
-        del self._doubts[key]
+    def settle(self, key, receipt):
+        self._doubts.pop(key, None)
 
 
 class ArgumentsGuard(PerfectGuard):

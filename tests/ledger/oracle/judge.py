@@ -84,8 +84,7 @@ def problems(world, expected):
         effect = world.effects.get(receipt)
         if effect is None or group_of(effect) != group_of(caller):
             yield "wrong result", f"{describe(caller)} got the result of {describe(effect) if effect else receipt}"
-    last_receipts = dict(world.results)
-    for receipt, callers in Counter(last_receipts.values()).items():
+    for receipt, callers in Counter(world.last_receipts.values()).items():
         if callers > 1:
             yield "wrong result", f"{callers} callers ended with {receipt}"
 

@@ -62,10 +62,11 @@ def smaller(thing, may_be_empty=False):
                 yield [*before, other, *after]
     elif isinstance(thing, dict):
         for number, (key, value) in enumerate(thing.items()):
-            # Without its own thread, a subagent might stand where the grammar allows no subgraph.
-            if number > 0 and key not in ("when", "thread"):
+            # Without its own thread, a subagent might stand where the grammar allows no subgraph. Without `verdict`,
+            # nothing would handle a lost reply.
+            if number > 0 and key not in ("when", "thread", "verdict"):
                 yield {other: kept for other, kept in thing.items() if other != key}
             for other in smaller(value, may_be_empty=key == "stops"):
                 yield thing | {key: other}
-        if "errand" in thing or "run" in thing or "tasks" in thing or "together" in thing:
+        if thing.keys() & {"errand", "run", "tasks", "together", "subagents"}:
             yield {"call": "tool_above"}

@@ -17,6 +17,9 @@ from langgraph.types import interrupt
 from ..support import ASYNC, SYNC
 
 PATH: ContextVar[str] = ContextVar("path")
+CORRECTION = "Please correct the address."
+"""A question that is answered with an `update_state`."""
+NEW_ADDRESS = "newtown"
 
 
 class Glitch(ConnectionError):
@@ -32,7 +35,11 @@ class Refused(RuntimeError):
 
 
 class TimedOut(RuntimeError):
-    """Comes after the effect. The program catches it and goes on."""
+    """Comes after the effect. The program catches it and goes on, or tells its model."""
+
+
+class SoldOut(RuntimeError):
+    """Ends a node that has an error handler."""
 
 
 class Deed(NamedTuple):
@@ -81,10 +88,25 @@ class World:
         """The `Effect` that each call meant to have."""
         self.results = []
         """Each caller's `Effect`, with the receipt that it got."""
+        self.last_receipts = {}
+        """By caller: the receipt that it got last."""
         self.keys = defaultdict(set)
         """By path: the keys of a call that the program retries itself."""
         self.troubles = {}
         """By path: the trouble that a call is due to meet, or `None` once it has."""
+        self.marked_done = set()
+        """The paths that the program itself has noted as done."""
+        self.skipped = set()
+        """Those of them that a later attempt has left out."""
+        self.attempts = Counter()
+        """By path: how often a step that changes its order has begun."""
+        self.counting = set()
+        """The paths of the calls whose client counts."""
+        self.repeated_by_model = set()
+        """The paths of the calls that a model is to make again in a later step, since their reply is lost."""
+        self.was_updated = False
+        self.stopped = {}
+        """By id: the `Effect` that each stopped call meant to have."""
         self.problems = []
         """The kind and the details of what went wrong on the way."""
         self.fired = Counter()
@@ -106,6 +128,9 @@ class World:
         self.fired[f"{fault} {moment}"] += 1
         self.was_hit_after_effect |= bool(self.effects)
         return fault
+
+    def receipt_for(self, effect):
+        return next((receipt for receipt, other in self.effects.items() if other == effect), None)
 
     def take_trouble(self, path):
         with self.lock:
@@ -167,6 +192,22 @@ class Process:
     def got(self, path, deed, receipt):
         with self.alive():
             self.world.results.append((Effect(path, deed), receipt))
+            # An inner call belongs to its outer one, which a retry may enter from the path of a like call beside it.
+            outer_key = self.guard.current_key() if path.endswith("/inner") else None
+            self.world.last_receipts[outer_key or Effect(path, deed)] = receipt
+
+    def settle(self, when, only=None):
+        """Give the true verdict on each open doubt, or on only this one."""
+        world = self.world
+        with self.alive():
+            for key in sorted(self.guard.doubts()):
+                if only not in (None, key):
+                    continue
+                if key in world.finished:
+                    self.complain("needless doubt", f"{world.finished[key]} ran to its end")
+                self.guard.settle(key, world.receipts.get(key))
+                verdict = "happened" if key in world.receipts else "did not happen"
+                world.fired[f"{when} verdict: {verdict}"] += 1
 
     def complain(self, kind, details):
         with self.alive():
