@@ -19,7 +19,7 @@ from typing import cast
 
 from .._core.errors import ConflictError, command
 from .._core.json import ABSENT, now
-from .._ledger.call_log import NOT_HAPPENED, CallRecord, Visit, reveal
+from .._ledger.call_log import NOT_HAPPENED, CallRecord, Visit, awaits_decision, reveal
 from .._ledger.call_site import CallIdentity, CallSite, NeedsUnlock
 from .._ledger.call_store import SHORT_ID
 from .._ledger.pending import PendingCall, key_hash, quoted
@@ -98,17 +98,22 @@ class GraphIdentity(CallIdentity):
         if self._unclear:
             like = self._unclear.record
             cause = f"{self._tool}({quoted(fields['args'])}) did not run: it was called so before, but {self._unclear}"
-            raise self._stop(fields | {"same_as": like["id"]}, [like], f"{cause} Nothing tells if that was this call.")
+            raise self._stop(fields | {"same_as": like["id"]}, [like], f"{cause}. Nothing tells if that was this call.")
         missed = self._retries.missed_calls()
         if not missed:
             return missed is not None
-        first = self._log.get(missed[0]["id"])
+        first = self._log.get(missed[0]["id"])  # Another thread's arguments must not come into this one.
+        before = f"{missed[0]['tool']}({quoted(self._log.whole(first)['args']) if first else '…'})"
+        difference = (
+            f", {self._retries.difference(missed[0])}"
+            if self._retries.is_alike(missed[0]) and "receiver" in missed[0]
+            else ""
+        )
         raise self._stop(
             fields,
             missed,
-            f"The retry diverged: this task called {missed[0]['tool']}"
-            f"({quoted(self._log.whole(first)['args']) if first else '…'}) before, and now calls "
-            f"{self._tool}({quoted(fields['args'])}) instead, which did not run.",
+            f"The retry diverged: this task called {before} before, and now calls "
+            f"{self._tool}({quoted(fields['args'])}) instead{difference}, which did not run.",
             "If a value was edited, put it back. If the first call is only slow to come, raise once(grace=...). ",
         )
 
@@ -188,19 +193,30 @@ class GraphIdentity(CallIdentity):
 
     def _from_earlier_step(self) -> CallRecord | None:
         call, position = self._call, self._position
+        own_key = position.places[-1].key
         awaited = []
         for record in self._log.awaited_calls():
             if "scope" in record and self._retries.is_alike(record) and position.is_later_than(record):
                 is_doubt = call.call_store.status(record) == "in_doubt"
                 blocks = is_doubt and call.policy.in_doubt != "retry"
-                if blocks or ((is_doubt or "unclaimed" in record) and position.is_in_turn_of(record, call)):
+                is_open = is_doubt or "unclaimed" in record
+                if blocks or (
+                    is_open and (own_key in record.get("blocked", ()) or position.is_in_turn_of(record, call))
+                ):
                     awaited.append(record)
         likeness = self._retries.likeness
         best = min(awaited, key=likeness, default=None)
         if best is None or likeness(best) > Likeness.UNCLEAR:
             return None
         if likeness(best) is Likeness.UNCLEAR:
-            raise self._retries.unclear_receiver(best)
+            # The stop may have become a message to a model, whose next try is in yet another step.
+            verdicts = [stop for stop in self._log.find([_stop_key(best["id"])]) if not awaits_decision(stop)]
+            if verdicts and (verdicts[-1]["status"] != "done" or "scope" in verdicts[-1]):
+                return None
+            if not verdicts:
+                if best["status"] != "done" and own_key not in best.get("blocked", ()):
+                    self._note(best, {"blocked": [*best.get("blocked", ()), own_key]})
+                raise Unclear(best, self._retries.difference(best))
         return self._note(best, self._site.describe() | self._facts(best), without=_POSITION_FIELDS)
 
     def _bring(self, call_id: str, thread_id: str) -> None:
@@ -287,7 +303,13 @@ class GraphIdentity(CallIdentity):
         call_id = key_hash("stop", self._position.places[0].key, self._tool, self._hashes[-1], self._number, ids[0])
         stopped: CallRecord = {"kind": "call", "id": call_id, "tool": self._tool, "status": "suspended"}
         stopped |= fields | self._facts({}) | self._likeness_facts()
-        stopped |= {"keys": [], "stopped_over": ids, "is_stopped": True, "started_at": now(), "attempt": 1}
+        stopped |= {
+            "keys": [_stop_key(ids[0])],
+            "stopped_over": ids,
+            "is_stopped": True,
+            "started_at": now(),
+            "attempt": 1,
+        }
         earlier = self._log.get(call_id)
         if earlier is None or earlier.get("visits") != stopped["visits"]:
             self._call.record(stopped | {"event": earlier["event"] if earlier else 0}, {"status": "suspended"})
@@ -299,10 +321,15 @@ class GraphIdentity(CallIdentity):
             fix=f"{advice}Say whether this call's effect has happened already, and resume:\n"
             f"  {resolve} --did-not-happen  (it runs)\n"
             f"  {resolve} --happened{result}  (it is skipped)\n"
-            f"Or {self._site.skip_advice()}.",
+            f"Or, as for a call whose arguments are new each time, {self._site.skip_advice()}.",
         )
         error.call_id = call_id
         return error
+
+
+def _stop_key(call_id: str) -> str:
+    """The key of the calls that were stopped over a call."""
+    return key_hash("stopped over", call_id)
 
 
 def _visit_key(visit: Visit) -> tuple[str | None, ...]:

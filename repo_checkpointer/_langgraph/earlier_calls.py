@@ -23,8 +23,8 @@ class EarlierCalls:
         self.ids: set[str] = set()
         self.unmade: _Group = {}
         """By id: those that may still show that this attempt has diverged."""
-        self.set_aside: set[str] = set()
-        """The ids of those over which a call was stopped, and about which a person has decided."""
+        self.verdicts: dict[str, list[CallRecord]] = {}
+        """By id: the calls that were stopped over one of them, and that a person has settled."""
         self.threads: dict[str, str] = {}
         """By id: the thread of each call that is not in the caller's ledger."""
         self.patience_ends: float | None = None
@@ -43,7 +43,8 @@ class EarlierCalls:
         call_id, receiver = record["id"], record.get("receiver", {})
         self.ids.add(call_id)
         self.unmade[call_id] = record
-        self.set_aside.update(record.get("stopped_over", ()))
+        for other_id in record.get("stopped_over", ()):
+            self.verdicts.setdefault(other_id, []).append(record)
         if thread_id is not None:
             self.threads[call_id] = thread_id
         for args_hash in hashes_of(record):

@@ -23,7 +23,7 @@ from .position import CallPosition
 
 _INPUT_DEPTH = 5
 _MOST_INPUT_VALUES = 600
-_GENERATED_ID = re.compile(r"(?=[0-9a-f-]*\d)[0-9a-f]{6,}(?:-[0-9a-f]{4,})*", re.IGNORECASE)
+_GENERATED_ID = re.compile(r"[0-9a-f]{6,}(?:-[0-9a-f]{4,})*", re.IGNORECASE)
 
 
 class _Used(NamedTuple):

@@ -84,15 +84,16 @@ class RetrySearch:
         return self.is_free(record) and record["id"] not in self._own_earlier().ids
 
     def likeness(self, record: CallRecord) -> Likeness:
-        """How the receiver compares with a recorded call's. Where nothing is known, nothing speaks against it."""
+        """How the receiver compares with a recorded call's."""
         compared = self._receiver.compare(record.get("receiver", {}))
-        return compared[0] if compared else Likeness.SAME
+        return compared[0] if compared else Likeness.UNCLEAR
 
-    def unclear_receiver(self, record: CallRecord) -> Unclear:
+    def difference(self, record: CallRecord) -> str:
+        """What sets a like call apart from this one, as a clause for a message."""
         compared = self._receiver.compare(record.get("receiver", {}))
         if compared is None:
-            return Unclear(record, "the state has changed, and this clone lacks the key that tells receivers apart.")
-        return Unclear(record, f"with another {', '.join(compared[1])}.")
+            return "this clone lacks the key that tells receivers apart"
+        return f"with another {', '.join(compared[1])}" if compared[1] else "by a release that recorded no receiver"
 
     def take(self, record: CallRecord) -> None:
         """This call is that one, so no other call of this attempt is."""
@@ -125,9 +126,9 @@ class RetrySearch:
             if time.monotonic() < earlier.patience_ends:
                 raise NotYet
         if fit.is_unclear:
-            raise self.unclear_receiver(record)
+            raise Unclear(record, self.difference(record))
         if record["id"] in earlier.threads and not self._has_same_input(place, earlier, record):
-            raise Unclear(record, "on another thread, which was given another input.")
+            raise Unclear(record, "on another thread, which was given another input")
         if fit.likeness > Likeness.SAME:
             given_away.append(record)
         return record
@@ -138,7 +139,7 @@ class RetrySearch:
             for listed in earlier.alike(self._tool, self._hashes, self._receiver.digests(), is_gone):
                 record = self._log.get(listed["id"]) or listed
                 fit = self._fit(place, record) if "visits" in record else self._format_1_fit(place, record)
-                is_decided = record["id"] in earlier.set_aside
+                is_decided = record["id"] in earlier.verdicts
                 if fit and not (is_decided and (fit.is_unclear or fit.likeness or record["id"] in earlier.threads)):
                     yield fit, record, place, earlier
 
@@ -175,9 +176,7 @@ class RetrySearch:
             if record["id"] in notes.get("taken", ()) and not (record["status"] == "done" and run and run.has_failed):
                 return Likeness.RENEWED
         if self._position.was_changed_since(record, "update"):
-            # A change of the state leaves a model's request as it is.
-            is_requested = any(place.request is not None for place in self._places)
-            return Likeness.UNCLEAR if is_requested else Likeness.MOVED_ON
+            return Likeness.UNCLEAR if self._is_requested else Likeness.MOVED_ON
         return Likeness.UNCLEAR if self._position.was_changed_since(record, "edit") else Likeness.CHANGED
 
     def _was_refused(self, record: CallRecord) -> bool:
@@ -190,7 +189,15 @@ class RetrySearch:
         is_numbered = place is self._own and not self._position.unsaved_nodes
         is_second = self._format_1_keys.isdisjoint(record["keys"]) if is_numbered else record["status"] in NOT_HAPPENED
         likeness = Likeness.RENEWED if has_other_secrets else Likeness.SAME
-        return _Fit(False, record["args_hash"] != self._call.args_hash, likeness, 0, place is not self._own, is_second)
+        is_updated = self._position.was_changed_since(record, "update") and not self._is_requested
+        is_unclear = is_updated and self._receiver.is_from_state and record["status"] not in NOT_HAPPENED
+        has_other_defaults = record["args_hash"] != self._call.args_hash
+        return _Fit(is_unclear, has_other_defaults, likeness, 0, place is not self._own, is_second)
+
+    @property
+    def _is_requested(self) -> bool:
+        """Whether the call serves a model's request, which a change of the state leaves as it is."""
+        return any(place.request is not None for place in self._places)
 
     @cached_property
     def _format_1_keys(self) -> set[str]:
@@ -225,7 +232,7 @@ class RetrySearch:
                     if is_left and is_there and has_acted and self.likeness(record) <= Likeness.UNCLEAR:
                         if task.request:
                             return record  # The request has a new id, and nothing else has changed.
-                        raise Unclear(record, f"by one of the Sends to {task.node!r} that an update has changed.")
+                        raise Unclear(record, f"by one of the Sends to {task.node!r} that an update has changed")
         return None
 
     # The earlier calls.
@@ -311,12 +318,16 @@ class RetrySearch:
             for call_id, listed in list(earlier.unmade.items()):
                 if not self._is_missed(place, earlier, listed):
                     del earlier.unmade[call_id]
-                elif not self._is_known_to_be_another(place, earlier, self._log.get(call_id) or listed):
+                elif not self._is_known_to_be_another(place, self._log.get(call_id) or listed):
                     yield place, earlier, listed
 
     def _is_missed(self, place: Place, earlier: EarlierCalls, listed: CallRecord) -> bool:
-        if listed["id"] in earlier.set_aside or self._is_accounted_for(place, earlier, listed):
+        if self._is_accounted_for(place, earlier, listed):
             return False
+        for stopped in earlier.verdicts.get(listed["id"], ()):
+            # That a call has happened already says nothing of one that comes in its place, in other words again.
+            if stopped["status"] != "done" or "scope" in stopped or self._is_accounted_for(place, earlier, stopped):
+                return False
         record = self._log.get(listed["id"]) or listed
         if record["status"] in NOT_HAPPENED or self._position.was_changed_since(record, "update"):
             return False
@@ -330,11 +341,9 @@ class RetrySearch:
             for run, notes in place.earlier_runs.items()
         )
 
-    def _is_known_to_be_another(self, place: Place, earlier: EarlierCalls, record: CallRecord) -> bool:
+    def _is_known_to_be_another(self, place: Place, record: CallRecord) -> bool:
         """Whether this call surely does not come in the place of a missed one."""
         if self.is_alike(record) and (record.get("receiver_counts") or self._was_refused(record)):
-            return True
-        if record["id"] in earlier.threads and not self._has_same_input(place, earlier, record):
             return True
         # A node whose result comes from a cache does not run, and so makes no call.
         is_elsewhere = all(visit.get("path") != place.path for visit in visits_to(place, record))

@@ -105,7 +105,7 @@ class GraphTask:
             state = {name: value for name, value in compat.channel_values(self.configurable) if is_state(name)}
             given = (asked, compat.input_of(self.loop, self.id), state)
             found = (leaf for value in given for leaf in leaves(value, _STATE_DEPTH, _MOST_STATE_VALUES))
-            self.notes[key] = {leaf.text for leaf in found if leaf.kind in ("text", "number", "secret")}
+            self.notes[key] = {leaf.text for leaf in found if leaf.kind not in ("message", "other")}
         texts: set[str] = self.notes[key]
         return texts
 

@@ -93,6 +93,7 @@ class CallRecord(TypedDict, total=False):
     receiver: dict[str, str]
     refused: list[dict[str, str]]
     receiver_counts: Literal[True]
+    blocked: list[str]
     stopped_over: list[str]
     same_as: str
     is_stopped: Literal[True]

@@ -46,7 +46,7 @@ class Call:
     started_at: datetime
     updated_at: datetime
     settled_by: str | None
-    approved_by: Any = added_field()
+    approved_by: Any = added_field()  # noqa: RUF009 (it returns a dataclasses.field)
 
 
 @dataclass(frozen=True)

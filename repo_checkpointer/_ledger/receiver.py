@@ -18,7 +18,7 @@ from functools import lru_cache, partial
 from itertools import groupby, islice
 from typing import Any, NamedTuple
 
-from .._core.json import digest, walk
+from .._core.json import digest, tag_of, walk
 from .._core.secrets import SECRET, is_credential_name
 from .._store.layout import local
 from .._store.store import Store
@@ -32,10 +32,14 @@ _DIGEST_LENGTH = 12
 _DEPTH = 4
 _MOST_LEAVES = 300
 _MOST_PARTS = 48
+_CLOSURE_DEPTH = 2
+_MOST_CLOSURE_LEAVES = 40
 _SHORTEST_SUBSTRING = 4
 
 _RENEWABLE_NAME = re.compile(r"(^|_)(session|conn|connection|request|trace|correlation|nonce|expires|expiry|at)(_id)?$")
-_GENERATED_TEXT = re.compile(r"(?=.*\d)[0-9a-fA-F-]{8,}|(?=.*\d)[\w-]{20,}")
+_ID_NAME = re.compile(r"(^|_)id$")
+_GENERATED_TEXT = re.compile(r"(?=[a-f]{0,7}\d)(?=\d{0,7}[a-f])[0-9a-f]{8}|^(?=.{0,40}\d)[\w-]{20,}$|^[0-9a-f-]{36}$")
+_TIME_TEXT = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d|[12]\d{9}\.\d")
 
 
 class Likeness(IntEnum):
@@ -51,7 +55,7 @@ class Likeness(IntEnum):
     CHANGED = 4
     """Another text."""
     OTHER = 5
-    """Another text, and each of the two stood in the run's state."""
+    """Another value, and each of the two stood in the run's state."""
 
 
 # The kinds of part, as they are recorded: what a difference means between two of that kind, and between mixed ones.
@@ -60,9 +64,9 @@ _KINDS = {
     "k": (Likeness.UNCLEAR, Likeness.RENEWED),  # a credential from the state
     "x": (Likeness.MOVED_ON, Likeness.MOVED_ON),  # an injected state
     "o": (Likeness.UNCLEAR, Likeness.UNCLEAR),  # any other value
-    "n": (Likeness.CHANGED, Likeness.UNCLEAR),  # a number or a list from the state
+    "n": (Likeness.CHANGED, Likeness.UNCLEAR),  # a small number or a list from the state
     "t": (Likeness.CHANGED, Likeness.CHANGED),  # text
-    "s": (Likeness.OTHER, Likeness.CHANGED),  # text from the state
+    "s": (Likeness.OTHER, Likeness.CHANGED),  # any other value from the state
 }
 
 
@@ -93,6 +97,11 @@ class Receiver:
             self._digests = {name: f"{_keyed(key, part.value)}:{part.kind}" for name, part in parts.items()}
         return self._digests
 
+    @property
+    def is_from_state(self) -> bool:
+        """Whether a change of the state may change it."""
+        return any(part.kind in "ns" or name.startswith("closure.") for name, part in self._parts.items())
+
     def changed_parts(self) -> set[str]:
         """After the body: the parts that it has changed. Such a part, as a counter is, names nobody."""
         now = self._look() if self._parts else {}
@@ -121,7 +130,9 @@ class Receiver:
                 ids = [item[SECRET] for item in walk(json) if type(item) is dict and type(item.get(SECRET)) is str]
                 if ids:
                     text = " ".join(sorted(str(known.get(secret_id)) for secret_id in ids))
-                    yield name, _Part(text, self._kind(name, Leaf((), text, "secret")))
+                    # A `SecretStr` may hold anything private. What was found by its shape is a token.
+                    is_token = all(tag_of(item) != "secret" for item in walk(json))
+                    yield name, _Part(text, self._kind("token" if is_token else name, Leaf((), text, "secret")))
         for name, value in call.arguments.hidden.items():
             yield from self._parts_of(name, value, is_injected=name not in ("self", "cls"))
 
@@ -139,16 +150,13 @@ class Receiver:
 
     def _closure_parts(self, name: str, value: Any) -> Iterator[tuple[str, _Part]]:
         """Most of a closure is the program's own bookkeeping. Only text counts, and what comes from the state."""
-        if type(value) in (str, int):
-            leaf = Leaf((), str(value), "text" if type(value) is str else "number")
-            if leaf.kind == "text" or self._is_from_state(leaf):
-                yield name, _Part(leaf.text, self._kind(name, leaf))
-        elif type(value) is dict:
-            taken = [
-                leaf for leaf in leaves(value, 2, _MOST_LEAVES) if leaf.kind == "text" and self._is_from_state(leaf)
-            ]
-            if taken:
-                yield name, _Part(repr(taken), "o")
+        found = leaves(value, _CLOSURE_DEPTH, _MOST_CLOSURE_LEAVES)
+        if type(value) is str or (not found[0].path and self._is_from_state(found[0])):
+            yield name, _Part(found[0].text, self._kind(name, found[0]))
+            return
+        # It may be the whole state, of which the body reads who knows what.
+        for label, items in _by_label(name, [leaf for leaf in found if self._is_from_state(leaf)]):
+            yield label, _Part(repr(items), "o")
 
     def _parts_of(self, name: str, value: Any, *, is_injected: bool = False) -> Iterator[tuple[str, _Part]]:
         found = leaves(value, _DEPTH, _MOST_LEAVES)
@@ -159,30 +167,27 @@ class Receiver:
             yield f"{name}.__class__", _Part(type(value).__qualname__, "t")
         # What a client keeps private, such as its connections, counts only if it comes from the state.
         found = [leaf for leaf in found if not _is_deep_inside(leaf) or self._is_from_state(leaf)]
-        for names, group in groupby(sorted(found, key=_names_before_lists), _names_before_lists):
-            # A mapping's key may be anything, even a secret.
-            label = ".".join(
-                [name, *(key if _is_plain_name(key) else digest(key.encode(errors="replace"), 4) for key in names)]
-            )
-            items = list(group)
-            if len(items[0].path) == len(names):
-                yield label, _Part(items[0].text, self._kind(names[-1] if names else name, items[0]))
+        for label, items in _by_label(name, found):
+            path = items[0].path
+            if all(isinstance(step, str) for step in path):
+                yield label, _Part(items[0].text, self._kind(str(path[-1]) if path else name, items[0]))
             else:
                 is_from_state = any(item.kind == "text" and self._is_from_state(item) for item in items)
                 yield label, _Part(repr(items), "n" if is_from_state else "o")
 
     def _kind(self, name: str, leaf: Leaf) -> str:
-        is_from_state = self._is_from_state(leaf)
+        is_in_state = self._is_from_state(leaf) and leaf.text in self._state_texts()
         if _is_credential(name):
-            return "k" if is_from_state else "r"
-        if is_from_state:
-            return "n" if leaf.kind == "number" else "s"
-        if leaf.kind in ("secret", "time") or _RENEWABLE_NAME.search(name):
+            return "k" if is_in_state else "r"
+        if is_in_state:
+            # A small number may be in the state by chance, unless it is an id.
+            return "n" if leaf.kind == "number" and len(leaf.text) < 3 and not _ID_NAME.search(name) else "s"
+        if leaf.kind == "time" or _TIME_TEXT.match(leaf.text) or _RENEWABLE_NAME.search(name):
             return "r"
-        return "t" if leaf.kind == "text" and not _GENERATED_TEXT.fullmatch(leaf.text) else "o"
+        return "t" if leaf.kind == "text" and not _GENERATED_TEXT.search(leaf.text) else "o"
 
     def _is_from_state(self, leaf: Leaf) -> bool:
-        if leaf.kind not in ("text", "secret", "number") or not leaf.text:
+        if leaf.kind in ("message", "other") or not leaf.text:
             return False
         texts = self._state_texts()
         if leaf.text in texts:
@@ -202,6 +207,8 @@ def _compare(own: Mapping[str, _Part], theirs: Mapping[str, _Part]) -> tuple[Lik
             difference = min(_KINDS[part.kind][1], Likeness.UNCLEAR)
         elif mine.kind == part.kind:
             difference = _KINDS[part.kind][0]
+        elif "o" in (mine.kind, part.kind):
+            difference = Likeness.UNCLEAR  # As when another method has filled in what was `None`.
         else:
             difference = max(_KINDS[part.kind][1], _KINDS[mine.kind][1])
         likeness = max(likeness, difference)
@@ -211,6 +218,14 @@ def _compare(own: Mapping[str, _Part], theirs: Mapping[str, _Part]) -> tuple[Lik
 def _parse(recorded: str) -> _Part:
     value, _, kind = recorded.partition(":")
     return _Part(value, kind if kind in _KINDS else "o")
+
+
+def _by_label(name: str, found: list[Leaf]) -> Iterator[tuple[str, list[Leaf]]]:
+    """The leaves of each part of a value, by the part's name."""
+    for names, group in groupby(sorted(found, key=_names_before_lists), _names_before_lists):
+        # A mapping's key may be anything, even a secret.
+        shown = (key if _is_plain_name(key) else digest(key.encode(errors="replace"), 4) for key in names)
+        yield ".".join([name, *shown]), list(group)
 
 
 def _names_before_lists(leaf: Leaf) -> tuple[str, ...]:
@@ -228,7 +243,7 @@ def _is_deep_inside(leaf: Leaf) -> bool:
 
 
 def _is_plain_name(key: str) -> bool:
-    return key.isidentifier() and not _GENERATED_TEXT.fullmatch(key)
+    return key.isidentifier() and not _GENERATED_TEXT.search(key)
 
 
 @lru_cache(1024)

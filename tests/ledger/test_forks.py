@@ -183,6 +183,15 @@ def test_a_node_that_sends_only_what_is_unsent_goes_on_once_a_person_says_so(fil
     assert effects.all == [1, 2, 3]
 
 
+def test_a_verdict_that_a_reworded_call_has_happened_does_not_let_a_third_wording_through(file_saver, effects):
+    mail, wordings = file_saver.ledger.once(lambda text: effects.add(text), name="mail", grace=0.01), iter("abc")
+    graph = line_graph(State, file_saver, ("mail", lambda _: {"results": [mail(next(wordings)), interrupt("Go on?")]}))
+    graph.invoke({}, config())
+    file_saver.ledger.resolve(stopped(SYNC, graph, YES, "diverged"), happened=True)
+    stopped(SYNC, graph, None, "diverged")
+    assert effects.all == ["a"]
+
+
 def fan_out(saver, effects, mode, payload):
     """Pays 5 once for each name in `value`. Only the node knows for whom, so the calls are all alike."""
     refund = saver.ledger.once(refund_function(effects, mode))

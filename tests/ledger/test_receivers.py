@@ -1,11 +1,13 @@
 """What a call's arguments leave out tells like calls apart. But a retry may bring a new client."""
 
 import asyncio
+import re
 import time
 import weakref
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from ipaddress import ip_address
+from types import SimpleNamespace
 from typing import Annotated
 from unittest.mock import Mock
 from uuid import uuid4
@@ -15,7 +17,7 @@ from langchain_core.tools import InjectedToolArg, tool
 from langgraph.types import Command, interrupt
 from pydantic import HttpUrl, SecretStr
 
-from repo_checkpointer import ConflictError, Outcome, RepoSaver
+from repo_checkpointer import ConflictError, InDoubtError, Outcome, RepoSaver
 
 from ..support import ScriptedModel, config, files_in, line_graph, records
 from .support import ASK, ASYNC, Fails, State, done, tool_loop
@@ -25,7 +27,10 @@ RENEWALS = {
     "token": lambda: uuid4().hex,
     "session_id": lambda: uuid4().hex,
     "opened": lambda: datetime.now(UTC),
-    "pin": lambda: SecretStr(uuid4().hex),
+    "api_key": lambda: SecretStr(uuid4().hex),
+    "started": time.time,
+    "stamp": lambda: datetime.now(UTC).isoformat(),
+    "request_id": lambda: f"a note-{uuid4()}",
 }
 
 
@@ -209,6 +214,7 @@ FORMS = {
     "list": lambda value: [value],
     "dict": lambda value: {"to": value},
     "secret": SecretStr,
+    "date": lambda value: date(2027, 1, len(value)),
 }
 
 
@@ -218,8 +224,8 @@ def test_an_update_that_corrects_a_receiver_of_any_form_makes_a_new_call(file_sa
     graph = line_graph(
         State, file_saver, ("pay", lambda s: (client(to=FORMS[form](s["value"][0])).pay(5), interrupt(""))[1])
     )
-    graph.invoke({"value": ["192.0.2.1", 9]}, config())
-    graph.update_state(config(), {"value": ["192.0.2.17", 10]})
+    graph.invoke({"value": ["192.0.2.1", 9, date(2027, 1, 9)]}, config())
+    graph.update_state(config(), {"value": ["192.0.2.17", 10, date(2027, 1, 10)]})
     graph.invoke(Command(resume={"results": []}), config())
     assert len(effects.all) == 2
 
@@ -241,8 +247,11 @@ def test_a_note_does_not_make_a_new_client_another_receiver(file_saver, effects,
     assert graph.invoke(YES, config())["results"] == ["receipt 1", "yes"]
 
 
-def test_a_node_that_goes_on_with_the_next_receiver_in_its_state_is_not_given_the_last_ones_result(file_saver, effects):
-    client, fails, due = client_class(file_saver, effects), Fails(), ["ann", "bob", "cy"]
+@pytest.mark.parametrize("names", [["ann", "bob", "cy"], [101, 102, 103]])
+def test_a_node_that_goes_on_with_the_next_receiver_in_its_state_is_not_given_the_last_ones_result(
+    file_saver, effects, names
+):
+    client, fails, due = client_class(file_saver, effects), Fails(), list(names)
 
     def pay(state):
         while due:
@@ -271,3 +280,47 @@ def test_nothing_that_an_object_holds_can_stop_its_call(file_saver, effects):
     client = client_class(file_saver, effects)(**odd, many=set(range(50_000)), text="\ud800")
     line_graph(State, file_saver, ("pay", lambda _: {"results": [client.pay(5)]})).invoke({}, config())
     assert len(effects.all) == 1
+
+
+@pytest.mark.parametrize("holder", ["state", "object", "secret"])
+def test_a_correction_that_a_call_may_or_may_not_see_is_a_stop(file_saver, effects, holder):
+    def mail(state):
+        held = {"state": state, "object": SimpleNamespace(to=state["value"])}.get(holder)
+        send = file_saver.ledger.once(lambda phone: effects.add(bool(held)), name="send", grace=0.05)
+        return {"results": [send(SecretStr(f"+{state['value'] * 7}") if holder == "secret" else ""), interrupt("")]}
+
+    graph = line_graph(State, file_saver, ("mail", mail))
+    graph.invoke({"value": 40}, config())
+    graph.update_state(config(), {"value": 25})
+    with pytest.raises(ConflictError, match="Nothing tells") as caught:
+        graph.invoke(YES, config())
+    file_saver.ledger.resolve(caught.value.call_id, happened=False)
+    assert graph.invoke(YES, config())["results"] == ["receipt 2", "yes"]
+
+
+def test_a_blocked_call_with_an_unclear_receiver_does_not_run_after_the_verdict_in_a_later_turn(file_saver, effects):
+    client = client_class(file_saver, effects, Fails())
+    graph = line_graph(State, file_saver, ("pay", lambda _: {"results": [client(serial=uuid4()).pay(5)]}))
+    with pytest.raises(ConnectionError):
+        graph.invoke({}, config())
+    with pytest.raises(InDoubtError) as doubt:
+        graph.invoke({}, config())
+    file_saver.ledger.resolve(doubt.value.call_id, happened=True, result="found")
+    with pytest.raises(ConflictError, match="Nothing tells") as stop:
+        graph.invoke(None, config())
+    file_saver.ledger.resolve(stop.value.call_id, happened=True)
+    assert (graph.invoke(None, config())["results"], effects.all) == (["found"], [])
+
+
+@pytest.mark.parametrize(("is_same", "told"), [(True, "found"), (False, "receipt 1")])
+def test_a_verdict_on_a_stop_that_the_model_was_told_of_holds_for_its_next_try(file_saver, effects, is_same, told):
+    client = client_class(file_saver, effects, Fails(), in_doubt=lambda call: Outcome(True, "found"))
+    pay = tool("pay", description="Pay.")(lambda: client(serial=uuid4()).pay(5))
+
+    def script(messages):
+        for call_id in re.findall(r"resolve (\w+) --happened", messages[-1].text):
+            file_saver.ledger.resolve(call_id, happened=is_same)
+        return [("pay", {})] if len(messages) < 6 else messages[-1].text
+
+    graph = tool_loop(file_saver, [pay], ScriptedModel(script=script), handle_tool_errors=True)
+    assert graph.invoke(ASK, config())["messages"][-1].text == told
