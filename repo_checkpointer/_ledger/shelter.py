@@ -9,7 +9,9 @@ from __future__ import annotations
 
 import asyncio
 import inspect
+import sys
 from collections.abc import Awaitable, Callable
+from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar, copy_context
 from typing import Any
 
@@ -40,7 +42,8 @@ async def run_to_end(work: Callable[[], Awaitable[None]], undo: Callable[[], Awa
         task = shelter.task = loop.create_task(begin(), context=context)
         while not task.done():
             try:
-                await asyncio.wait([task])
+                with _anyio_shield() if cancelled else nullcontext():
+                    await asyncio.wait([task])
             except asyncio.CancelledError as error:
                 cancelled = error
                 task.cancel()
@@ -50,6 +53,12 @@ async def run_to_end(work: Callable[[], Awaitable[None]], undo: Callable[[], Awa
     task.result()
     if cancelled:
         raise cancelled
+
+
+def _anyio_shield() -> AbstractContextManager[object]:
+    """A cancel scope of anyio cancels its tasks again at each turn of the loop, which would keep a core busy."""
+    anyio = sys.modules.get("anyio")
+    return anyio.CancelScope(shield=True) if anyio else nullcontext()
 
 
 class _Shelter:

@@ -140,6 +140,22 @@ async def test_a_cancel_scope_of_anyio_lets_the_body_finish(file_saver, effects)
     assert statuses(file_saver) == ["done"]
 
 
+async def test_a_cancel_scope_of_anyio_does_not_spin_while_the_body_finishes(file_saver, effects):
+    refund, cancellations = keyed_refund(file_saver, effects), []
+
+    async def client():
+        try:
+            await refund(5)
+        finally:
+            cancellations.append(asyncio.current_task().cancelling())
+
+    async with anyio.create_task_group() as group:
+        group.start_soon(client)
+        await until(lambda: effects.all)
+        group.cancel_scope.cancel()
+    assert (cancellations, statuses(file_saver)) == ([1], ["done"])
+
+
 async def in_wait_for():
     await asyncio.wait_for(asyncio.sleep(A_WHILE), 30)
 
