@@ -181,6 +181,11 @@ class Attempt:
             before = quoted(self._call.home.whole(record)["args"])
             hint = " They differ in a class, a type or a secret, or further on." if before == given else ""
             used = f"with the arguments {before}, and now with {given}.{hint}"
+            if "task" in record and record["task"] == self._fields.get("task"):
+                fix.append(
+                    "This node made that call. If it only retraces a call that failed before it, which cannot run "
+                    f"again now that the key is used, {self.site.skip_advice()}."
+                )
         else:
             used = f"outside this thread, with other arguments than {given}."
             fix.append(self._where_to_look(record))

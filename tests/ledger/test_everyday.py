@@ -279,6 +279,29 @@ def test_a_verdict_on_the_second_use_of_a_key_stays_out_of_the_first_thread(file
     assert other not in (folder / "threads/alice/pending_calls.jsonl").read_text()
 
 
+def test_a_resume_that_retraces_the_failed_use_of_a_key_is_told_the_way_on(file_saver, mode, effects):
+    @file_saver.ledger.once(key=lambda order, **_: order, retry_on=ValueError)
+    @mode.body
+    def refund(order, amount):
+        if amount > 100:
+            raise ValueError("Too much.")
+        return effects.add(amount)
+
+    async def settle(state):
+        try:
+            await done(refund("17", 400))
+        except ValueError:
+            await done(refund("17", 40))
+        return {"value": interrupt("Close?")}
+
+    graph = mode.graph(file_saver, settle)
+    mode.invoke(graph, {})
+    with pytest.raises(ConflictError, match=r"update_state\(config, values, as_node='settle'\)"):
+        mode.invoke(graph, Command(resume="yes"))
+    graph.update_state(config(), {"value": "yes"}, as_node="settle")
+    assert (mode.invoke(graph, None)["value"], effects.all) == ("yes", [40])
+
+
 def test_a_copy_of_a_thread_does_not_follow_its_key_to_other_arguments(file_saver, mode, effects):
     _, graph = shop(file_saver, mode, effects)
     fail_for_alice(mode, graph)
