@@ -67,7 +67,7 @@ def approver(configs: Sequence[RunnableConfig]) -> Any:
 
 
 def withdraw(answers: RunAnswers, before: Pin) -> None:
-    """Take back a task's last answers, so that it asks again. `before` is its list without them."""
+    """Take back an answer, so that its question waits again. `before` is the answer's write without it."""
     _save(answers, before, {"count": before.length, "withdrawn": True})
 
 
@@ -86,7 +86,8 @@ def _settle_second(level: _Level) -> None:
 def _save(answers: RunAnswers, pin: Pin, note: AnswerNote) -> None:
     """Write a task's line of answers in LangGraph's place."""
     handle = answers.handle.at(pin.key.ns, pin.key.checkpoint)
-    record = replace(encode_writes(handle, [(RESUME, pin.value)], pin.key.task, pin.path), answer=note)
+    writes = [(RESUME, answers.as_given(pin.value))]
+    record = replace(encode_writes(handle, writes, pin.key.task, pin.path), answer=note)
     handle.thread.append(record, answers.writer, partial(check_edit, handle))
     if "pinned" in note:
         answers.saved(record)

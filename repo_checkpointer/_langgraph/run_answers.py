@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from secrets import token_hex
 from typing import Any, NamedTuple
@@ -10,6 +12,7 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from .._core.errors import EncodingError
 from .._core.json import now
+from .._ledger.policy import GUARDED_STORES
 from .._threads.channels import ERROR, INTERRUPT, NULL_TASK, RESUME
 from .._threads.records import AnswerNote, Approval
 from .._threads.save import NewWrites, Writer
@@ -35,7 +38,8 @@ class Pin(NamedTuple):
 
     @property
     def length(self) -> int:
-        return 1 if self.key.task == NULL_TASK else len(self.value)
+        """How many answers it holds."""
+        return int(self.value is not None) if self.key.task == NULL_TASK else len(self.value)
 
 
 class SecondAnswer(NamedTuple):
@@ -69,6 +73,26 @@ class RunAnswers:
     second: SecondAnswer | None = None
     withdrawn: set[TaskKey] = field(default_factory=set)
     """The tasks that were running with an answer when it was taken back."""
+    originals: list[tuple[Any, Any]] = field(default_factory=list)
+    """Each of the run's own answers, with a copy that no node can change."""
+
+    @property
+    def has_guards(self) -> bool:
+        """Without any, answers are left to LangGraph, as under any saver."""
+        return self.handle.settings.store.storage.location in GUARDED_STORES
+
+    def keep_originals(self, values: Iterable[Any]) -> None:
+        """A node may take its answer apart, as with `pop`, and a retry needs it whole."""
+        for value in values:
+            with suppress(TypeError):  # It cannot be copied.
+                self.originals.append((value, deepcopy(value)))
+
+    def as_given(self, value: Any) -> Any:
+        """A plain answer or a task's list, without what a node has done to the run's own answers."""
+        copies = {id(answer): copy for answer, copy in self.originals}
+        if id(value) not in copies and isinstance(value, list):
+            return [copies.get(id(item), item) for item in value]
+        return copies.get(id(value), value)
 
     def is_durable(self, pin: Pin) -> bool:
         return pin.length <= max(self.loaded.get(pin.key, 0), self.durable.get(pin.key, 0))
@@ -125,6 +149,12 @@ def answers_of(run: Run | None, namespace: Namespace) -> RunAnswers | None:
     return known.setdefault(root, newest) if newest else known.get(root)
 
 
+def answers_as_given(handle: ThreadHandle, value: Any) -> Any:
+    """What is to be saved of a write to `RESUME`."""
+    answers = answers_of(run_of(handle.configurable), handle.namespace)
+    return answers.as_given(value) if answers else value
+
+
 def with_answer_notes(handle: ThreadHandle, record: NewWrites, writes: Sequence[tuple[str, Any]]) -> NewWrites:
     """A record of these writes, with what readers need to know of its questions and answers."""
     is_hidden = bool(handle.codec.serde or record.private)
@@ -133,9 +163,10 @@ def with_answer_notes(handle: ThreadHandle, record: NewWrites, writes: Sequence[
             answers = answers_of(run_of(handle.configurable), handle.namespace)
             if answers:
                 key = TaskKey(record.ns, record.checkpoint, record.task)
-                record = replace(record, answer=answers.note_for(key, value))
+                note = answers.note_for(key, value)
+                record = replace(record, answer=note)
                 # The attempt that had a withdrawn answer must not bring it back as it ends.
-                if key in answers.withdrawn:
+                if key in answers.withdrawn or _loses_answers(answers, key, note, record):
                     kept = [write for write in record.writes if write.channel != RESUME]
                     record = replace(record, answer=None, writes=kept)
         elif channel == INTERRUPT and is_hidden:
@@ -145,6 +176,12 @@ def with_answer_notes(handle: ThreadHandle, record: NewWrites, writes: Sequence[
             # The error quotes the answer.
             record = replace(record, is_rejection=True, private=record.private and record.private | {ERROR})
     return record
+
+
+def _loses_answers(answers: RunAnswers, key: TaskKey, note: AnswerNote, record: NewWrites) -> bool:
+    """A retry that fails early saves only the answers that it came to. The next would then go to an old question."""
+    has_failed = any(write.channel == ERROR for write in record.writes)
+    return answers.has_guards and has_failed and note.get("count", 1) < answers.loaded.get(key, 0)
 
 
 def _is_rejection(error: object) -> bool:

@@ -17,7 +17,7 @@ from .._codec.langchain import channel_types
 from .._core.errors import ConflictError, EncodingError, SchemaError, UsageError
 from .._core.json import Json, Path, now
 from .._core.schema import SchemaFault
-from .._threads.channels import SENDS, is_state
+from .._threads.channels import RESUME, SENDS, is_state
 from .._threads.lineage import Arrival, Branching
 from .._threads.lines import NewWrite, holds_key
 from .._threads.save import NewCheckpoint, NewRecord, NewWrites, Refusal, Writer
@@ -27,7 +27,7 @@ from .edit_check import check_edit
 from .handle import ThreadHandle
 from .metadata import encode_metadata
 from .nesting import note_new_input
-from .run_answers import answers_of, with_answer_notes
+from .run_answers import answers_as_given, answers_of, with_answer_notes
 from .runs import run_of
 from .triggers import triggers
 
@@ -146,7 +146,8 @@ def encode_writes(handle: ThreadHandle, writes: Sequence[tuple[str, Any]], task_
             raise UsageError(cause, where="put_writes", fix="Pass the config that put returned.")
         encoded = []
         for i, (channel, value) in enumerate(list(writes)):
-            json = _encode_value(handle, channel, value, ("writes", channel), private)
+            stored = answers_as_given(handle, value) if channel == RESUME else value
+            json = _encode_value(handle, channel, stored, ("writes", channel), private)
             encoded.append(NewWrite(WRITES_IDX_MAP.get(channel, i), channel, json))
     record = NewWrites(
         ns=handle.ns,

@@ -21,7 +21,7 @@ from .call_store import CallStore
 from .calls import Call, Outcome
 from .encoding import Encoding, Serialization
 from .guard import Guard
-from .policy import InDoubt, OnCancel, Policy, RetryOn, check_options, error_tests
+from .policy import GUARDED_STORES, InDoubt, OnCancel, Policy, RetryOn, check_options, error_tests
 
 T = TypeVar("T")
 
@@ -320,6 +320,7 @@ class Ledger:
         """Check a guard's options. What this returns needs only the names of each target."""
         tests = error_tests(retry_on)
         check_options(key=key, in_doubt=in_doubt, on_cancel=on_cancel, timeout=timeout, grace=grace)
+        GUARDED_STORES.add(self._call_store.store.storage.location)
         return partial(
             Policy,
             askers=self._askers,

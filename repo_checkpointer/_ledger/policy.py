@@ -15,6 +15,9 @@ RetryOn: TypeAlias = ErrorTest | Iterable[ErrorTest]
 OnCancel: TypeAlias = Literal["cancel", "finish"]
 InDoubt: TypeAlias = Literal["raise", "retry"] | Callable[[Call], Any]
 
+GUARDED_STORES: set[str] = set()
+"""The locations for which this process has made a guard. Only there does a saver check a second answer up front."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Policy:

@@ -95,6 +95,10 @@ class Dialogue:
             return True
         return question_id in self._open if question_id in asked else not self._open.isdisjoint(asked)
 
+    def asked_by(self, checkpoint: Checkpoint, task: str) -> list[str]:
+        """The ids of the questions that an unfinished task raised last."""
+        return self._asked.get((checkpoint, task), [])
+
     def root_tasks(self, answer: Answer) -> set[str]:
         """The tasks of the root graph that an answer's question came through. Empty if that is not known."""
         return self.tasks_raising(answer.question) if answer.question else set()
@@ -155,6 +159,11 @@ class Dialogue:
 
     def _add_plain(self, line: Line, record: WritesRecord, write: Write) -> None:
         note = record.get("answer", {})
+        if "withdrawn" in note:
+            if self.plain:
+                self._void(self.plain)
+            self.plain = None
+            return
         approval = note.get("approval") or Approval(id=record["sum"], at=record["at"])
         known = [answer for answer in self.answers if answer.approval["id"] == approval["id"]]
         # Format 1 does not mark an answer that landed after its run's next question, but its time may tell.

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from .._core.errors import CorruptionError
-from .._core.json import TAG, Json, Record
+from .._core.json import TAG, Json, Record, tag_of
 from .._core.tags import pairs_of
 from .answers import Dialogue, has_dialogue, questions_in, shown_value
 from .channels import CONTROL_WRITES, ERROR, INTERRUPT, NULL_TASK, PULL_PATH, PUSH_PATH, is_state
@@ -171,10 +171,13 @@ def _interrupts(history: History, checkpoint: Checkpoint, writes: list[Write], d
     by_id: dict[str, Record] = {}
     for write in writes:
         node = node_of(checkpoint, write.path)
-        for question in questions_in(shown_value(history, write)):
+        stored = shown_value(history, write)
+        is_hidden = tag_of(stored) in ("opaque", "private")
+        hidden_ids = " ".join(dialogue.asked_by(checkpoint, write.task)) if is_hidden else ""
+        for question in questions_in(stored):
             if dialogue.is_open(checkpoint, write.task, question.get("id")):
                 # A @task's question is raised again by its entrypoint.
-                by_id.setdefault(question.get("id", str(len(by_id))), {"node": node, **question})
+                by_id.setdefault(question.get("id") or hidden_ids or str(len(by_id)), {"node": node, **question})
     return list(by_id.values())
 
 

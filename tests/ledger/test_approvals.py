@@ -165,7 +165,7 @@ class Desk:
     def kill(self, when):
         """Maria says yes, and her process dies."""
         fields = {name: value for name, value in vars(self).items() if name != "saver"}
-        with child(_answer_and_die, Desk(**fields), when) as process:
+        with child(_answer_and_die, type(self)(**fields), when) as process:
             process.join()
             assert process.exitcode == -signal.SIGKILL
 
@@ -213,12 +213,9 @@ def test_an_answer_that_was_acted_on_survives_a_kill_and_stands(desk, program, b
     assert json.loads(snapshot_path(folder).read_text())["status"] == desk.show()["status"] == "pending"
     events = json.loads(cli(folder, "log", "t", "--json").output)
     assert [(e["approved_by"], "5" in str(e["question"])) for e in events if e["kind"] == "answer"] == [("maria", True)]
-    if by_id and program is agent:
-        desk.answer("no", "bob")  # The id names no question any more, so this has no effect.
-    else:
-        with pytest.raises(ConflictError, match=r"diverged: refund has already acted on the answer .*, and is now"):
-            desk.answer("no", "bob")
-        desk.run(None, "nightly job")
+    with pytest.raises(ConflictError, match=r"diverged: refund has already acted on the answer .*, and is now"):
+        desk.answer("no", "bob")
+    desk.run(None, "nightly job")
     assert (desk.asks_for_500, effects.all, desk.show()["status"]) == (True, [5], "interrupted")
     assert "receipt 1" in str(desk.answer("yes", "carla"))
     assert (effects.all, desk.approvers()) == ([5, 500], ["maria", "carla"])
@@ -258,9 +255,10 @@ def test_an_answer_on_which_no_call_acted_is_replaced(desk, program, by_id, when
 
 
 @pytest.mark.parametrize("program", AGENTS)
+@either_way
 @pytest.mark.parametrize("when", ["pinned", "before"])
-def test_an_answer_that_can_no_longer_be_replaced_is_not_ignored(desk, program, when, effects):
-    desk = desk(program)
+def test_an_answer_that_can_no_longer_be_replaced_is_not_ignored(desk, program, by_id, when, effects):
+    desk = desk(program, by_id)
     desk.kill(when)
     if when == "before":
         desk.settle(happened=False)
@@ -269,6 +267,40 @@ def test_an_answer_that_can_no_longer_be_replaced_is_not_ignored(desk, program, 
     assert effects.all == []
     desk.run(None)
     assert (desk.asks_for_500, effects.all, desk.approvers()) == (True, [5], ["maria"])
+
+
+@either_way
+def test_a_no_is_not_ignored_because_a_prune_removed_the_yes(desk, by_id, effects, file_saver):
+    desk = desk(agent, by_id)
+    desk.kill("pinned")
+    file_saver.prune(["t"])
+    with pytest.raises(ConflictError, match="a prune has removed"):
+        desk.answer("no", "bob")
+    assert effects.all == []
+
+
+def test_a_no_is_not_ignored_because_another_node_has_a_breakpoint(file_saver, effects):
+    pay, fail = file_saver.ledger.once(effects.add, name="pay"), Fails()
+
+    async def ask(state):
+        return {"value": interrupt("Pay?")}
+
+    async def settle(state):
+        fail()
+        pay(5)
+
+    async def archive(state):
+        return {}
+
+    graph = SYNC.graph(file_saver, ask, settle, archive, interrupt_before=["archive"])
+    graph.invoke({}, config())
+    with pytest.raises(ConnectionError):
+        graph.invoke(Command(resume="yes"), config())
+    with pytest.raises(ConflictError, match="comes too late"):
+        graph.invoke(Command(resume="no"), config())
+    assert effects.all == []
+    graph.invoke(None, config())
+    assert "__interrupt__" not in graph.invoke(Command(resume="go on"), config())
 
 
 @pytest.mark.parametrize("program", AGENTS)
@@ -404,8 +436,38 @@ def test_a_program_without_guards_keeps_the_answer_of_a_failed_attempt(file_save
     assert mode.invoke(graph, Command(resume="no"))["results"] == ["receipt 1"]
 
 
-def test_no_call_acts_on_the_answer_of_a_failed_attempt_once_another_is_given(file_saver, effects, mode):
+def test_another_answer_replaces_that_of_a_failed_attempt(file_saver, effects, mode):
     graph = _failing(file_saver, mode, Fails(), file_saver.ledger.once(effects.add, name="pay"))
+    assert (mode.invoke(graph, Command(resume="no"))["results"], effects.all) == (["declined"], [])
+
+
+@either_way
+@pytest.mark.parametrize("first", ["yes", "no"])
+def test_an_answer_sent_again_after_an_error_pays_for_no_unseen_question(file_saver, effects, mode, by_id, first):
+    pay, fail = file_saver.ledger.once(effects.add, name="pay"), Fails()
+
+    async def settle(state):
+        wants_quote = interrupt("Get a quote?")
+        fail()
+        return {"results": [wants_quote, pay(500) if interrupt("Pay 500?") == "yes" else "declined"]}
+
+    graph = mode.graph(file_saver, settle)
+    [question] = mode.invoke(graph, {})["__interrupt__"]
+
+    def answer(word):
+        return mode.invoke(graph, Command(resume={question.id: word} if by_id else word))
+
+    with pytest.raises(ConnectionError):
+        answer(first)
+    assert (answer("yes")["__interrupt__"][0].value, effects.all) == ("Pay 500?", [])
+    assert mode.invoke(graph, Command(resume="no"))["results"] == ["yes", "declined"]
+
+
+def test_no_call_acts_on_the_answer_of_a_failed_attempt_once_another_is_given(file_saver, effects, mode):
+    def pay_with_a_late_guard(amount):
+        return file_saver.ledger.once(effects.add, name="pay")(amount)
+
+    graph = _failing(file_saver, mode, Fails(), pay_with_a_late_guard)
     with pytest.raises(ConflictError, match="Send the new one again"):
         mode.invoke(graph, Command(resume="no"))
     assert (mode.invoke(graph, Command(resume="no"))["results"], effects.all) == (["declined"], [])
@@ -431,6 +493,77 @@ def test_a_retry_that_fails_early_does_not_lose_a_later_answer(file_saver, effec
     assert (graph.invoke(None, config())["results"], effects.all) == (["receipt 1"], [5])
 
 
+def test_a_retry_that_fails_early_does_not_give_the_next_yes_to_a_declined_question(file_saver, effects, mode):
+    pay, fail = file_saver.ledger.once(refund_function(effects, mode)), Fails(0)
+
+    async def settle(state):
+        for amount in (1, 2, 3):
+            if interrupt(f"Pay {amount}?") == "yes":
+                await done(pay(amount))
+            fail()
+
+    graph = mode.graph(file_saver, settle)
+    for inputs in ({}, Command(resume="no"), Command(resume="no")):
+        mode.invoke(graph, inputs)
+    fail.left = 1
+    with pytest.raises(ConnectionError):
+        mode.invoke(graph, Command(resume="yes"))
+    mode.invoke(graph, Command(resume="yes"))
+    assert effects.all == [3]
+
+
+@either_way
+def test_a_yes_that_no_task_took_is_gone_once_a_no_has_come(file_saver, effects, mode, by_id):
+    pay, fail = file_saver.ledger.once(refund_function(effects, mode)), Fails(0)
+
+    async def settle(state):
+        fail()
+        return {"results": [await done(pay(5)) if interrupt("Pay?") == "yes" else "declined"]}
+
+    graph = mode.graph(file_saver, settle)
+    [question] = mode.invoke(graph, {})["__interrupt__"]
+    fail.left = 2
+    for answer in ("yes", {question.id: "no"} if by_id else "no"):
+        with pytest.raises(ConnectionError):
+            mode.invoke(graph, Command(resume=answer))
+    result = mode.invoke(graph, None)
+    assert (effects.all, "__interrupt__" in result) == ([], by_id)  # LangGraph saves an answer by id once it is taken.
+
+
+@pytest.mark.parametrize("program", [node, subgraph])
+def test_an_answer_is_not_replaced_once_its_node_has_asked_again(desk, program, effects):
+    desk = desk(program, by_id=True)
+    change_of_mind = desk.command("yes")
+    desk.answer("no")
+    with pytest.raises(ConflictError, match="comes too late"):
+        desk.run(change_of_mind)
+    desk.answer("no")
+    assert (desk.question, effects.all) == (None, [])
+
+
+def _taking_apart(saver, mode, refund):
+    pay = saver.ledger.once(refund)
+
+    async def settle(state):
+        form = interrupt("Pay?")
+        return {"results": [await done(pay(5)) if form.pop("word") == "yes" else "declined"]}
+
+    return mode.graph(saver, settle)
+
+
+class FormDesk(Desk):
+    def command(self, word):
+        return super().command({"word": word})
+
+
+@either_way
+@pytest.mark.parametrize("again", [None, "yes"])
+def test_an_answer_is_saved_as_it_was_given_though_the_node_takes_it_apart(folder, effects, mode, by_id, again):
+    desk = FormDesk(_taking_apart, folder, effects, mode, by_id).start()
+    desk.kill("returned")
+    assert (desk.run(again and desk.command(again))["results"], effects.all) == (["receipt 1"], [5])
+
+
 # Forks.
 
 
@@ -450,6 +583,50 @@ def test_a_fork_refuses_another_answer_to_a_question_that_was_acted_on(desk, pro
     assert effects.all == [5]
 
 
+def nested_subgraph(saver, mode, refund):
+    inner = mode.graph(None, _settling(mode, saver.ledger.once(refund)))
+    return _around(saver, mode, _around(None, mode, inner, {}), {})
+
+
+@pytest.mark.parametrize("program", [subgraph, nested_subgraph])
+@pytest.mark.parametrize("paid_first", [False, True])
+def test_an_answer_stands_when_a_subgraph_begins_anew_on_an_update(desk, effects, program, paid_first):
+    desk = desk(program)
+    if paid_first:
+        desk.answer("yes")
+    desk.graph().update_state(config(), {"value": "corrected"})
+    desk.run(None)
+    desk.answer("yes")
+    desk.run(None, cfg=desk.graph().get_state(config()).config)
+    assert not desk.asks_for_500
+    with pytest.raises(ConflictError, match="already acted"):
+        desk.answer("no")
+    desk.answer("yes")
+    assert (desk.asks_for_500, effects.all) == (True, [5])
+
+
+def long_subgraph(saver, mode, refund):
+    steps = StateGraph(State).add_node("0", mode.node(_settling(mode, saver.ledger.once(refund))))
+    for number in range(1, 30):
+        steps.add_node(str(number), lambda state: {"value": "x" * 3000}).add_edge(str(number - 1), str(number))
+    steps.add_node("close", lambda state: {"value": interrupt("Close?")}).add_edge("29", "close")
+    return _around(saver, mode, steps.add_edge(START, "0").compile(), {})
+
+
+@pytest.mark.parametrize("updated", [False, True])
+def test_an_answer_stands_in_a_new_process_however_far_its_subgraph_went_on(desk, effects, updated):
+    desk = desk(long_subgraph, by_id=True)
+    change_of_mind = desk.command("no")
+    desk.answer("yes")
+    desk.answer("no")
+    if updated:
+        desk.graph().update_state(config(), {"value": "corrected"})
+        desk.run(None)
+        change_of_mind = desk.command("no")
+    with pytest.raises(ConflictError, match="already acted"):
+        desk.run(change_of_mind)
+
+
 def test_a_fork_takes_another_answer_where_no_call_acted(desk, effects):
     desk = desk(node)
     desk.answer("yes", "maria")
@@ -458,6 +635,18 @@ def test_a_fork_takes_another_answer_where_no_call_acted(desk, effects):
     desk.answer("yes", "bob")
     desk.answer("yes", "bob")
     assert (effects.all, desk.approvers()) == ([5, 500], ["maria", "bob"])
+
+
+@pytest.mark.parametrize("program", [node, subgraph])
+def test_a_call_in_a_fork_has_not_acted_on_the_answer_that_the_fork_left_behind(desk, program, effects):
+    desk = desk(program)
+    desk.answer("no")
+    desk.run(None, cfg=_first_question(desk.graph()))
+    desk.answer("yes")
+    desk.graph().update_state(config(), {"value": "corrected"})
+    desk.run(None)
+    desk.answer("yes")
+    assert (desk.asks_for_500, effects.all) == (True, [5])
 
 
 def test_after_an_update_a_different_question_takes_any_answer(file_saver, effects, mode):
@@ -620,6 +809,10 @@ def test_the_error_that_quotes_a_rejected_answer_is_private_too(folder):
         with pytest.raises(ValidationError):
             graph.invoke(Command(resume="visa 4242"), config())
     assert b"visa" not in _tracked(folder)
+
+
+def test_the_encrypted_question_of_a_task_is_shown_once(desk):
+    assert len(desk(in_task, options=encrypted).show()["interrupts"]) == 1
 
 
 def test_secrets_in_an_answer_or_a_name_stay_out_of_git(file_saver, folder, effects):

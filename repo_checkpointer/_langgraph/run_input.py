@@ -1,0 +1,64 @@
+"""`RunInput`: what a run was given, read from LangGraph's private loop object before the run has used it.
+
+Without one of those private names, a run starts as it does behind a wrapper that hides its input.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable
+from typing import Any
+
+from langgraph.types import Command
+
+_STRICT_RESUME_KEY = "__pregel_strict_resume"
+_HEX_DIGITS = frozenset("0123456789abcdef")
+_QUESTION_ID_LENGTH = 32
+
+
+class RunInput:
+    """The input of a root graph's run.
+
+    Attributes:
+        plain: Its plain answer, or `None`.
+        by_id: Its answers by the id of their question.
+    """
+
+    def __init__(self, graph_loop: Any) -> None:
+        self._loop = graph_loop
+        resume = graph_loop.input.resume if isinstance(graph_loop.input, Command) else None
+        is_by_id = isinstance(resume, dict) and all(map(_is_question_id, resume))
+        self.plain: Any = None if is_by_id else resume
+        self.by_id: dict[str, Any] = dict(resume or {}) if is_by_id else {}
+
+    @classmethod
+    def of(cls, graph_loop: Any) -> RunInput | None:
+        """`None` if the input cannot be seen."""
+        return cls(graph_loop) if hasattr(graph_loop, "input") and hasattr(graph_loop, "config") else None
+
+    @property
+    def has_answer(self) -> bool:
+        return self.plain is not None or bool(self.by_id)
+
+    @property
+    def begins_unsaved_turn(self) -> bool:
+        """Any other run with new input begins its turn when it saves that input."""
+        is_new = self._loop.input is not None and not isinstance(self._loop.input, Command)
+        return is_new and getattr(self._loop, "durability", None) == "exit"
+
+    def may_be_at_breakpoint(self, next_nodes: Iterable[str]) -> bool:
+        before = getattr(self._loop, "interrupt_before", "*")
+        if before == "*" or getattr(self._loop, "interrupt_after", True):
+            return True
+        return not set(before or ()).isdisjoint(next_nodes)
+
+    def keep_only(self, by_id: dict[str, Any]) -> None:
+        """Drop all other answers. With none left, the run goes on as with `None`, but does not count as time travel."""
+        self.plain, self.by_id = None, by_id
+        self._loop.input = dataclasses.replace(self._loop.input, resume=by_id)
+        if not by_id:
+            self._loop.config["configurable"].pop(_STRICT_RESUME_KEY, None)
+
+
+def _is_question_id(key: object) -> bool:
+    return isinstance(key, str) and len(key) == _QUESTION_ID_LENGTH and _HEX_DIGITS.issuperset(key)
