@@ -162,6 +162,18 @@ def is_called_task(metadata: Mapping[str, Any]) -> bool:
     return len(path) > 1 and path[-1] is True
 
 
+@_private
+def call_index(metadata: Mapping[str, Any]) -> int:
+    """For a `@task`: how many its caller had started before it, in all its attempts."""
+    return int(metadata["langgraph_path"][2])
+
+
+@_private
+def called_tasks(loop: Any) -> list[Any]:
+    """The configs of the `@task`s that a loop's running step has started."""
+    return [task.config for task in list(loop.tasks.values()) if is_called_task(task.config["metadata"])]
+
+
 def send_index(metadata: Mapping[str, Any]) -> int | None:
     """The index of the `Send` that started a task, if one did."""
     path = metadata.get("langgraph_path", ())

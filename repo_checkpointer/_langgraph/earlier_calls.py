@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from .._ledger.call_log import CallLog, CallRecord, Visit, awaits_decision
-from .._ledger.receiver import Likeness, Receiver
+from .._ledger.receiver import Receiver
 from .places import Place
 
 _MOST_OFFERED = 64
@@ -114,10 +114,11 @@ class Tally:
 
     def take(self, receiver: Receiver) -> tuple[int, Raised | None]:
         """A call's number, and the call that it retries, if any: one for its receiver, or for that one renewed."""
-        recent = self._raised[-_MOST_OFFERED:]
-        likeness = [receiver.compare_with(raised.receiver, raised.changed_parts) for raised in recent]
-        if likeness and min(likeness) <= Likeness.RENEWED:
-            raised = self._raised.pop(likeness.index(min(likeness)) - len(recent))
+        recent = list(enumerate(self._raised))[-_MOST_OFFERED:]
+        compared = [(receiver.is_again(raised.receiver, raised.changed_parts), index) for index, raised in recent]
+        best = min(((likeness, index) for likeness, index in compared if likeness is not None), default=None)
+        if best:
+            raised = self._raised.pop(best[1])
             return raised.number, raised
         self._count += 1
         return self._count - 1, None

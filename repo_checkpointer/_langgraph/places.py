@@ -15,6 +15,7 @@ import os
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -98,6 +99,19 @@ class Frame:
         if origin is None or "send" not in origin or (origin["checkpoint"] == self.step.id and origin not in changed):
             return []
         return [key_hash("place", _ns_at(task, other)) for other in changed if other != origin]
+
+
+def _call_number(caller: GraphTask, task: GraphTask) -> int | None:
+    """For a `@task`: how many its caller's attempt has started before it. LangGraph counts on through a retry."""
+    own = compat.config_of_task(task.loop, task.id) if task.is_called else None
+    if own is None:
+        return None
+    key = ("first call", parent_run_id(own))
+    if key not in caller.notes:
+        siblings = (config for config in compat.called_tasks(task.loop) if parent_run_id(config) == key[1])
+        caller.notes[key] = min(compat.call_index(config["metadata"]) for config in siblings)
+    first: int = caller.notes[key]
+    return compat.call_index(task.metadata) - first
 
 
 def _first_ns(task: GraphTask, lineage: Lineage) -> str:
@@ -197,10 +211,16 @@ class Place:
 
     @cached_property
     def branch(self) -> str | None:
-        """A hash of which `Send`s and requests led to them. A retry will most likely make those as they were."""
-        tasks = [frame.task for frame in self.frames[1:]]
-        turns = [(task.send_index, task.request.position if task.request else None) for task in tasks]
-        return key_hash("branch", turns)[:12] if tasks else None
+        """A hash of which `Send`s, `@task`s and requests led to them. A retry most likely makes those as they were."""
+        turns = [
+            (
+                frame.task.send_index,
+                _call_number(caller.task, frame.task),
+                frame.task.request and frame.task.request.position,
+            )
+            for caller, frame in pairwise(self.frames)
+        ]
+        return key_hash("branch", turns)[:12] if turns else None
 
     def has_opened(self, thread_id: str) -> bool:
         """Whether this attempt has started a graph on a thread, which then makes that thread's calls itself."""

@@ -115,12 +115,13 @@ class RetrySearch:
             if not any(best[0]):
                 break
         given_away: list[CallRecord] = self._own.notes.setdefault(("given away", self._tool, self._hashes[-1]), [])
-        if best is None or best[0].likeness > Likeness.SAME:
+        is_renewed = best is not None and self._is_renewed(best[1])
+        if best is None or is_renewed:
             self._check_is_not_among(given_away, note)
         if best is None:
             return self._from_changed_send()
         fit, record, place, earlier = best
-        if fit.is_unclear or fit.likeness > Likeness.SAME or fit.is_on_other_branch:
+        if fit.is_unclear or is_renewed or fit.is_on_other_branch:
             if earlier.patience_ends is None:
                 earlier.patience_ends = time.monotonic() + min(_SECONDS_FOR_A_BETTER_FIT, self._call.policy.grace)
             if time.monotonic() < earlier.patience_ends:
@@ -129,9 +130,14 @@ class RetrySearch:
             raise Unclear(record, self.difference(record))
         if record["id"] in earlier.threads and not self._has_same_input(place, earlier, record):
             raise Unclear(record, "on another thread, which was given another input")
-        if fit.likeness > Likeness.SAME:
+        if is_renewed:
             given_away.append(record)
         return record
+
+    def _is_renewed(self, record: CallRecord) -> bool:
+        """Whether the receiver is known not to be the very one on record."""
+        compared = self._receiver.compare(record.get("receiver", {}))
+        return compared is not None and bool(compared[1])
 
     def _matches(self) -> Iterator[tuple[_Fit, CallRecord, Place, EarlierCalls]]:
         for place, earlier in self._earlier_calls():
@@ -140,7 +146,9 @@ class RetrySearch:
                 record = self._log.get(listed["id"]) or listed
                 fit = self._fit(place, record) if "visits" in record else self._format_1_fit(place, record)
                 is_decided = record["id"] in earlier.verdicts
-                if fit and not (is_decided and (fit.is_unclear or fit.likeness or record["id"] in earlier.threads)):
+                if fit and not (
+                    is_decided and (fit.is_unclear or self._is_renewed(record) or record["id"] in earlier.threads)
+                ):
                     yield fit, record, place, earlier
 
     def _fit(self, place: Place, record: CallRecord) -> _Fit | None:
@@ -165,7 +173,10 @@ class RetrySearch:
         else:
             is_elsewhere, is_second = all(visit.get("branch") != place.branch for visit in visits), is_idle
         has_other_defaults = record["args_hash"] != self._call.args_hash
-        return _Fit(is_unclear, has_other_defaults, likeness, len(parts), is_elsewhere, is_second)
+        # A record lacks the parts that its body changed, so those that it lacks only break a tie with a renewal.
+        beyond = self._receiver.parts_beyond(record.get("receiver", {}))
+        likeness = max(likeness, Likeness.RENEWED) if beyond else likeness
+        return _Fit(is_unclear, has_other_defaults, likeness, len(parts) + beyond, is_elsewhere, is_second)
 
     def _most_change(self, record: CallRecord) -> Likeness:
         """How far the receiver may differ from a recorded call's, for this call to be a retry of it."""

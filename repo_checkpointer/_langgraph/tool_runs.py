@@ -55,7 +55,7 @@ def serving(config: RunnableConfig) -> Serving:
     """Which call the code with this config serves. Its fields are `None` if it serves none."""
     metadata = config.get("metadata") or {}
     named = metadata.get(compat.TOOL_CALL_ID_KEY)
-    found = _by_run.get(parent_run_id(config))
+    found = _serving_in(config)
     if named is None or (found and found.call_id == named):
         return found or Serving(None, None)
     # The callbacks may have been replaced on the way.
@@ -101,18 +101,18 @@ class _Follower(BaseCallbackHandler):
             inputs=inputs if type(inputs) is dict else None,
             task=task,
         )
+        _by_run[run_id] = Serving(call_id, run, is_own_code=True)
         notes = compat.notes_if_in_task(var_child_runnable_config.get())
         if notes is not None:
+            notes[run_id] = _by_run[run_id]
             token = object()
             run.is_first = notes.setdefault(("tool", call_id, run.name), token) is token
-        _by_run[run_id] = Serving(call_id, run, is_own_code=True)
         if len(_by_run) > _MOST_RUNS:
             for oldest in list(_by_run)[: _MOST_RUNS // 2]:
                 _by_run.pop(oldest, None)
 
     def on_chain_start(self, *_: Any, run_id: UUID, parent_run_id: UUID | None = None, **details: Any) -> None:
-        if _by_run:
-            _inherit(run_id, _enclosing(parent_run_id))
+        _inherit(run_id, _enclosing(parent_run_id))
         metadata = details.get("metadata") or {}
         if compat.is_called_task(metadata):
             caller = var_child_runnable_config.get() or {}
@@ -137,7 +137,13 @@ class _Follower(BaseCallbackHandler):
 
 def _enclosing(parent: UUID | None) -> Serving | None:
     # A runnable that is given callbacks of its own has no parent, but it runs in its caller's context.
-    return _by_run.get(parent or parent_run_id(var_child_runnable_config.get() or {}))
+    return _by_run.get(parent) or _serving_in(var_child_runnable_config.get() or {})
+
+
+def _serving_in(config: RunnableConfig) -> Serving | None:
+    # Code may outlive its tool's run, as the rest of a gather() does once one part has failed.
+    run_id = parent_run_id(config)
+    return _by_run.get(run_id) or (compat.notes_if_in_task(config) or {}).get(run_id)
 
 
 def _inherit(run_id: UUID, outer: Serving | None) -> None:

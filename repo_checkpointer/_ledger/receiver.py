@@ -115,9 +115,21 @@ class Receiver:
         theirs = {name: _parse(part) for name, part in recorded.items() if name != _KEY_PART}
         return _compare({name: _parse(own[name]) for name in theirs if name in own}, theirs)
 
-    def compare_with(self, other: Receiver, ignored: Collection[str]) -> Likeness:
-        """As `compare`, for a receiver in this process. It does no I/O."""
-        return _compare(self._parts, {name: part for name, part in other._parts.items() if name not in ignored})[0]
+    def is_again(self, other: Receiver, ignored: Collection[str]) -> Likeness | None:
+        """How it compares with one in this process, if it is that one: renewed, or the very object counting on."""
+        theirs = {name: part for name, part in other._parts.items() if name not in ignored}
+        likeness = _compare(self._parts, theirs)[0]
+        is_one_object = self._object is not None and self._object is other._object
+        return likeness if likeness <= (Likeness.UNCLEAR if is_one_object else Likeness.RENEWED) else None
+
+    def parts_beyond(self, recorded: Mapping[str, str]) -> int:
+        """How many of its parts a recorded receiver lacks."""
+        return len(self._parts.keys() - recorded.keys())
+
+    @property
+    def _object(self) -> object:
+        arguments = self._call.arguments
+        return arguments.hidden.get("self", getattr(arguments.function, "__self__", None))
 
     def _look(self) -> dict[str, _Part]:
         return dict(islice(self._all_parts(), _MOST_PARTS))

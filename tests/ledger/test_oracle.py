@@ -1,7 +1,5 @@
 """A seeded minute of the oracle. `python -m benchmarks.oracle` is the full campaign."""
 
-from collections import defaultdict
-
 import pytest
 
 from repo_checkpointer import ConflictError
@@ -14,25 +12,6 @@ from .oracle.shrink import shrink
 PAY = {"call": "function"}
 
 
-def methods_in(thing):
-    if isinstance(thing, dict):
-        if thing.get("call") == "method":
-            return [thing]
-        thing = list(thing.values())
-    return [call for item in thing for call in methods_in(item)] if isinstance(thing, list) else []
-
-
-def may_meet_a_known_fault(example):
-    """Whether an example has the makings of either fault below. The full campaign leaves out none."""
-    drifts = defaultdict(set)
-    for call in methods_in(example):
-        if call.get("drift") == "count" and ("insists" in call or call.get("trouble") == "refused_once"):
-            return True
-        drifts[call.get("held"), call.get("to"), call.get("n")].add(call.get("drift"))
-    return any(len(kinds) > 1 for kinds in drifts.values())
-
-
-@pytest.mark.xfail(strict=True, reason="Once one passes, take its part out of may_meet_a_known_fault.")
 @pytest.mark.parametrize(
     "calls",
     [
@@ -50,7 +29,7 @@ def test_a_client_that_drifts_is_given_its_own_call(calls):
 
 @pytest.mark.parametrize("seed", range(6))
 def test_disturbed_programs_have_each_effect_once(seed):
-    examples = [example for example in generate(seed, 40) if not may_meet_a_known_fault(example)]
+    examples = generate(seed, 40)
     findings = [judge(example) for example in examples]
 
     for example, finding in zip(examples, findings, strict=True):

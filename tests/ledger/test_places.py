@@ -1,5 +1,6 @@
 """Whatever a task starts is inside its place, however often a retry starts it anew. Nothing beside it is."""
 
+import asyncio
 import time
 from contextlib import suppress
 from typing import Annotated
@@ -20,7 +21,7 @@ from pydantic import BaseModel, Field
 from repo_checkpointer import ConflictError
 
 from ..support import ScriptedModel, calls_then_answers, cli, config, line_graph
-from .support import ASK, REFUND, RETRY, Fails, State, asks_for, done, refund_function, refund_tool, tool_loop
+from .support import ASK, ASYNC, REFUND, RETRY, Fails, State, asks_for, done, refund_function, refund_tool, tool_loop
 
 YES = Command(resume="yes")
 RETRY_TOOLS = ToolRetryMiddleware(initial_delay=0, jitter=False)
@@ -385,4 +386,24 @@ def test_a_guard_below_tool_leaves_out_a_default_that_is_new_each_time_too(file_
     fails = Fails()
     builder = StateGraph(State).add_node("pay", lambda _: agent.invoke(ASK) and fails(), retry_policy=RETRY)
     builder.add_edge(START, "pay").compile(checkpointer=file_saver).invoke({}, config())
+    assert effects.all == [5]
+
+
+async def test_a_call_that_outlives_its_failed_tool_is_still_that_tools(file_saver, effects):
+    refund, fails, stragglers = file_saver.ledger.once(refund_function(effects, ASYNC)), Fails(), []
+
+    async def later():
+        await asyncio.sleep(0.05)
+        return await refund(5)
+
+    @tool
+    async def order(amount: int) -> str:
+        """Pay, while something else may fail."""
+        if amount:
+            stragglers.append(asyncio.create_task(later()))
+            fails()
+        return str(await asyncio.gather(*stragglers) if amount else await asyncio.sleep(0.3))
+
+    model = asks_for(("order", {"amount": 5}, ""), ("order", {"amount": 0}, ""))
+    await tool_loop(file_saver, [order], model, awrap_tool_call=RETRY_TOOLS.awrap_tool_call).ainvoke(ASK, config())
     assert effects.all == [5]
