@@ -11,7 +11,6 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from typing import Any, cast
 
 from langchain_core.runnables.config import var_child_runnable_config
@@ -22,8 +21,9 @@ from langgraph.runtime import Runtime
 from langgraph.store.base import BaseStore
 
 from .._core.errors import UsageError
+from .._core.json import ABSENT
 from .._ledger.adapter import Adapter, NamedTools
-from .._ledger.call_log import CallRecord, Consumed, conceal_answers, reveal_answers
+from .._ledger.call_log import CallRecord, Consumed, conceal_answers, reveal, reveal_answers
 from .._ledger.call_site import RUNNING, CallIdentity, CallSite, NeedsUnlock, PlainSite, needs_key
 from .._ledger.encoding import Serialization
 from .._ledger.pending import PendingCall
@@ -74,6 +74,8 @@ class TaskSite(PlainSite):
         self._order: InterruptOrder | None = None
         self._taken: dict[str, list[int]] = {}
         """By counter: the numbers that the body has drawn from the task."""
+        self._writes: list[Any] = []
+        """What the body has written to the graph's state, as deepagents' `write_file` does."""
 
     def identify(self, call: PendingCall) -> CallIdentity:
         location = call.call_store.store.storage.location
@@ -95,8 +97,19 @@ class TaskSite(PlainSite):
         if not used and by_scope and not call.key_id:
             # A subgraph that starts anew has a new scope, but its task numbers its questions as the first did.
             *_, used = by_scope.values()
-        answers = call.decode(reveal_answers(used.get("answers", []), call.home.attachments.vault), "answers")
-        return partial(consume, self.task, used, answers, call)
+        vault = call.home.attachments.vault
+        answers = call.decode(reveal_answers(used.get("answers", []), vault), "answers")
+        writes = reveal(record, "writes", vault)
+        if writes is ABSENT:
+            raise call.not_on_this_machine()
+        writes = call.decode(writes, "writes")
+
+        def repeat_for_the_task() -> None:
+            consume(self.task, used, answers, call)
+            if writes:
+                compat.write(self.task.configurable, writes)
+
+        return repeat_for_the_task
 
     @contextmanager
     def running(self) -> Iterator[Callable[[Any], Any]]:
@@ -111,8 +124,9 @@ class TaskSite(PlainSite):
         return isinstance(error, GraphInterrupt)
 
     def consumed(self, call: PendingCall, record: CallRecord) -> CallRecord:
+        fields: CallRecord = {"writes": call.encode(self._writes, "writes")} if self._writes else {}
         if not self._taken:
-            return {}
+            return fields
         used = cast(Consumed, {counter: len(numbers) for counter, numbers in self._taken.items()})
         given = compat.answers_given(self.task.configurable)
         answers = [given[number] for number in self._taken.get("interrupts", ()) if number < len(given)]
@@ -123,7 +137,7 @@ class TaskSite(PlainSite):
             )
         own_scope = self._scopes()[0]
         others = {scope: taken for scope, taken in record.get("used", {}).items() if scope != own_scope}
-        return {"used": others | {own_scope: used}}
+        return fields | {"used": others | {own_scope: used}}
 
     def end(self, error: BaseException | None) -> None:
         if self._order:
@@ -147,7 +161,7 @@ class TaskSite(PlainSite):
             return dataclasses.replace(value, config=self._watched(value.config))
         if not compat.is_config(value) or value["configurable"].get("checkpoint_ns") != self.task.ns:
             return value
-        return {**value, "configurable": compat.with_counters_watched(value["configurable"], self._taken)}
+        return {**value, "configurable": compat.watched(value["configurable"], self._taken, self._writes)}
 
 
 class GraphSite(TaskSite):

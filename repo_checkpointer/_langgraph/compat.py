@@ -354,8 +354,8 @@ def is_injected_call_id(annotation: Any) -> bool:
 
 
 @_private
-def with_counters_watched(configurable: Mapping[str, Any], taken: dict[str, list[int]]) -> dict[str, Any]:
-    """A task's `configurable` that notes in `taken` each number drawn from its counters."""
+def watched(configurable: Mapping[str, Any], taken: dict[str, list[int]], writes: list[Any]) -> dict[str, Any]:
+    """A task's `configurable` that notes each number drawn from its counters, and each write to its graph's state."""
     scratchpad = configurable[_SCRATCHPAD_KEY]
     call = configurable[_CALL_KEY]
 
@@ -373,8 +373,20 @@ def with_counters_watched(configurable: Mapping[str, Any], taken: dict[str, list
         started.append(len(started))
         return call(*args, **kwargs)
 
-    watched = {field: watch(name, getattr(scratchpad, field)) for name, field in COUNTERS.items()}
-    return {**configurable, _SCRATCHPAD_KEY: dataclasses.replace(scratchpad, **watched), _CALL_KEY: start_task}
+    def write_through(new: Any) -> None:
+        new = list(new)
+        writes.extend([channel, value] for channel, value in new if channel != RESUME)
+        configurable[_SEND_KEY](new)
+
+    counters = {field: watch(name, getattr(scratchpad, field)) for name, field in COUNTERS.items()}
+    replaced = {_SCRATCHPAD_KEY: dataclasses.replace(scratchpad, **counters), _CALL_KEY: start_task}
+    return {**configurable, **replaced, _SEND_KEY: write_through}
+
+
+@_private
+def write(configurable: Mapping[str, Any], writes: list[Any]) -> None:
+    """Write to the state of a task's graph, as some tools do beside their result."""
+    configurable[_SEND_KEY]([(channel, value) for channel, value in writes])
 
 
 @_private

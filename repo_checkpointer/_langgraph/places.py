@@ -237,6 +237,8 @@ class Place:
             visit["through"] = self.through
         if self.path and self.branch:
             visit["path"], visit["branch"] = self.path, self.branch
+        if any(compat.has_cached_nodes(frame.task.loop) for frame in self.frames[1:]):
+            visit["cached"] = True
         if self._resumable:
             visit["resumable"] = self._resumable
         return visit
@@ -272,10 +274,6 @@ class Place:
         """Whether a call is in a subgraph that a fork or a retry of the task has started anew."""
         frame = self.frames[0]
         return bool(innermost.graph_ns) and (frame.step.ns != frame.task.ns or frame.task.attempt > 1)
-
-    def has_cache(self) -> bool:
-        """Whether a graph inside this place may take a node's result from a cache."""
-        return any(compat.has_cached_nodes(frame.task.loop) for frame in self.frames[1:])
 
     def others_running(self) -> int:
         """How many tasks and graphs inside this place run beside the call, as far as can be seen."""

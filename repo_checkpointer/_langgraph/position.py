@@ -147,7 +147,15 @@ class CallPosition:
             return any(here.get(ns, step) != step for ns, step in checkpoints_of(record).items())
         there = record["runs"]
         has_moved = any(run in there and there[run]["step"] != facts["step"] for run, facts in self.runs.items())
-        return has_moved or self.home[0].step.run not in there
+        if has_moved or there.keys().isdisjoint(self.runs):
+            return True
+        # A task may give its subagent's thread a second input. If a retry does so, nothing has moved on.
+        return self.home[0].step.run not in there and any(
+            visit["place"] == place.key and place.is_beside(visit)
+            for place in self.places[:-1]
+            if place.serves is None and place.frames[1] is self.home[0]
+            for visit in record["visits"]
+        )
 
     def is_in_turn_of(self, record: CallRecord, call: PendingCall) -> bool:
         """Whether nothing has come from outside since a call: an input, a user's message, or its node's result."""

@@ -110,7 +110,7 @@ class RetrySearch:
         """The call that this one repeats. It may raise `NotYet` or `Unclear`. `note` adds facts to a call's record."""
         best = None
         for match in self._matches():
-            if best is None or match[0] < best[0]:
+            if best is None or (match[0], match[1]["started_at"]) < (best[0], best[1]["started_at"]):
                 best = match
             if not any(best[0]):
                 break
@@ -164,9 +164,9 @@ class RetrySearch:
         limit = self._most_change(record)
         is_idle = record["status"] in NOT_HAPPENED
         # Just past the limit, a person's update may or may not be what changed the receiver.
-        is_unclear = is_updated and likeness == limit + 1 and not is_idle
-        if likeness > limit and not is_unclear:
+        if likeness > limit + is_updated:
             return None
+        is_unclear = likeness > limit and not is_idle
         if place is self._own:
             is_elsewhere, is_second = False, all(visit.get("number") != self._number for visit in visits)
             is_second = is_idle if parts else is_second
@@ -357,5 +357,5 @@ class RetrySearch:
         if self.is_alike(record) and (record.get("receiver_counts") or self._was_refused(record)):
             return True
         # A node whose result comes from a cache does not run, and so makes no call.
-        is_elsewhere = all(visit.get("path") != place.path for visit in visits_to(place, record))
-        return place is not self._own and is_elsewhere and ("visits" not in record or place.has_cache())
+        visits = visits_to(place, record)
+        return place is not self._own and all("cached" in visit and visit.get("path") != place.path for visit in visits)

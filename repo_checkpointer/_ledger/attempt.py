@@ -6,10 +6,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple, Self, TypeAlias, cast
 
-from .._core.errors import ConflictError, InDoubtError, MissingError, UsageError, command
+from .._core.errors import ConflictError, InDoubtError, UsageError, command
 from .._core.json import ABSENT, Record, now
 from .._core.process import running_loop
-from .._store.layout import SECRETS, local
 from .._store.lease import check_lease
 from . import prevention
 from .call_log import NOT_HAPPENED, OPEN_STATUSES, CallLog, CallRecord, reveal
@@ -219,12 +218,7 @@ class Attempt:
         attachments = call.home.attachments
         result = reveal(record, "result", attachments.vault)
         if result is ABSENT:
-            raise MissingError(
-                f"{self.tool} has already run, and did not run again. Its result concerns a private channel, "
-                "so it was kept out of git, and it is not on this machine.",
-                where=self.tool,
-                fix=f"Resume where the call ran, or copy {local(attachments.folder)}/{SECRETS}/ from there.",
-            )
+            raise call.not_on_this_machine()
         return Replay(
             result=call.decode(result, "result"),
             tool_call_id=call.decode(record.get("tool_call_id"), "tool_call_id"),

@@ -22,7 +22,7 @@ from .._store.store import Store
 OPEN_STATUSES = ("started", "in_doubt")
 NOT_HAPPENED = ("failed", "suspended")
 _STORAGE_FIELDS = ("artifacts", "secrets", "sum")
-_CONCEALABLE_FIELDS: Final = ("args", "result", "error")
+_CONCEALABLE_FIELDS: Final = ("args", "result", "error", "writes")
 _CALLS_IN_CACHE = 32
 
 
@@ -45,6 +45,7 @@ class Visit(TypedDict, total=False):
     path: str
     branch: str
     resumable: str
+    cached: Literal[True]
 
 
 class RunFacts(TypedDict):
@@ -77,6 +78,7 @@ class CallRecord(TypedDict, total=False):
     args: Json
     result: Json
     error: Json
+    writes: Json
     business_key: Json
     approved_by: Json
     private: list[str]
@@ -202,7 +204,7 @@ class CallLog(Log[CallIndex]):
 
     schema = builtin_schema("call")
     time_fields = ("started_at", "at")
-    value_fields = ("args", "result", "error", "business_key", "approved_by")
+    value_fields = ("args", "result", "error", "writes", "business_key", "approved_by")
     has_twin = True
     cache_from_lines = 4 * _CALLS_IN_CACHE
     cache_every_lines = 1024

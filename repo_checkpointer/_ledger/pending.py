@@ -8,10 +8,11 @@ from __future__ import annotations
 from typing import Any
 from uuid import UUID
 
-from .._core.errors import EncodingError, UsageError, reworded
+from .._core.errors import EncodingError, MissingError, UsageError, reworded
 from .._core.json import ABSENT, TAG, Json, Record, brief, digest, dumps, dumps_sorted, tag_of, walk
 from .._core.secrets import SECRET, Vault
 from .._core.tags import plain
+from .._store.layout import SECRETS, local
 from .call_log import CallRecord, conceal, reveal
 from .call_store import CallStore
 from .encoding import Encoding
@@ -82,6 +83,15 @@ class PendingCall:
     def record(self, before: CallRecord, change: CallRecord) -> CallRecord:
         """With the logs locked: make `before`, with `change` applied, the call's next line."""
         return self.call_store.record(self.call_logs, before, change, self.encoding.private)
+
+    def not_on_this_machine(self) -> MissingError:
+        """The error for a replay that needs a private value which stayed where the call ran."""
+        return MissingError(
+            f"{self.policy.tool} has already run, and did not run again. Its result concerns a private channel, "
+            "so it was kept out of git, and it is not on this machine.",
+            where=self.policy.tool,
+            fix=f"Resume where the call ran, or copy {local(self.home.attachments.folder)}/{SECRETS}/ from there.",
+        )
 
     def encode(self, value: Any, field: str) -> Json:
         return self._codec.encode(value, self._where, (field,))

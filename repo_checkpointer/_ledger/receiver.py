@@ -196,7 +196,9 @@ class Receiver:
             return "n" if leaf.kind == "number" and len(leaf.text) < 3 and not _ID_NAME.search(name) else "s"
         if leaf.kind == "time" or _TIME_TEXT.match(leaf.text) or _RENEWABLE_NAME.search(name):
             return "r"
-        return "t" if leaf.kind == "text" and not _GENERATED_TEXT.search(leaf.text) else "o"
+        if leaf.kind != "text" or _GENERATED_TEXT.search(leaf.text):
+            return "o"
+        return "s" if self._is_from_state(leaf) else "t"
 
     def _is_from_state(self, leaf: Leaf) -> bool:
         if leaf.kind in ("message", "other") or not leaf.text:

@@ -19,7 +19,7 @@ from .base import Inspection
 from .findings import ACCEPT_LOSS, Finding, Remedy, fault, note, replace_log
 from .log_check import SUM, SUM_KEY, LogCheck, LogCopy, RecordsByLine
 
-_ENCODED_FIELDS = ("args", "result", "error", "business_key", "approved_by", "tool_call_id")
+_ENCODED_FIELDS = ("args", "result", "error", "writes", "business_key", "approved_by", "tool_call_id")
 _LINE_START = re.compile(rb'(?=\{"kind":"call","id":")')
 _TRACE_OF_A_CALL = re.compile(rb'[0-9a-f]{16}|"(?:kind|tool|status|args|event)"')
 _HASH = re.compile(rb'"([0-9a-f]{32})"')
@@ -46,7 +46,8 @@ def restore_key(source: CallLog, record: Record) -> None:
 
 def in_doubt(record: Record, event: int, reason: str) -> bytes:
     """A line that puts a call in doubt. `event` must be above that of its other lines."""
-    fields = {key: value for key, value in record.items() if key not in ("sum", "result", "settled_by", "private")}
+    dropped = ("sum", "result", "writes", "settled_by", "private")
+    fields = {key: value for key, value in record.items() if key not in dropped}
     if "args" in record.get("private", ()):
         fields["private"] = ["args"]
     fields |= {"status": "in_doubt", "error": reason, "at": now(), "event": event}

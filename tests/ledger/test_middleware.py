@@ -13,9 +13,9 @@ from langchain_core.tools import BaseTool, tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command, interrupt
 
-from repo_checkpointer import Ledger, UsageError
+from repo_checkpointer import Ledger, RepoSaver, UsageError
 
-from ..support import ScriptedModel, calls_then_answers, config
+from ..support import ScriptedModel, calls_then_answers, config, records
 from .support import ASK, REFUND, Fails, done, refund_function, refund_tool, statuses
 
 MAIL = ("mail", {})
@@ -200,7 +200,7 @@ def test_one_middleware_serves_subagents_that_each_have_some_tools(file_saver, m
         return {
             "name": name,
             "description": name,
-            **({"runnable": create_agent(model, **parts)} if compiled else parts),
+            **({"runnable": create_agent(model, **parts)} if compiled else parts | {"system_prompt": "Do it."}),
         }
 
     subagents = [spec("clerk", refund_tool(effects, mode)), spec("mailer", mail_tool(effects, mode))]
@@ -246,3 +246,16 @@ def test_without_langchain_the_error_says_what_to_install(file_saver, monkeypatc
     monkeypatch.setitem(sys.modules, "langchain.agents.middleware", None)
     with pytest.raises(UsageError, match="pip install -U langchain"):
         file_saver.ledger.middleware("refund")
+
+
+@pytest.mark.parametrize("private", [[], ["files"]])
+def test_a_replayed_tool_writes_its_file_to_the_state_again(folder, mode, private):
+    model = calls_then_answers(("write_file", {"file_path": "/note", "content": "Paid."}))
+    with RepoSaver(folder, private=private) as saver:
+        middleware = [Around(after=Fails(error=KeyError)), saver.ledger.middleware("write_file")]
+        graph = create_deep_agent(model, middleware=middleware, checkpointer=saver)
+        with pytest.raises(KeyError):
+            mode.invoke(graph, ASK)
+        files = mode.invoke(graph, None, graph.get_state(config()).config)["files"]
+        assert ("Paid." in str(files["/note"]), saver.ledger.calls()[0].attempts) == (True, 1)
+    assert ("writes" in records(folder / "threads/t/pending_calls.jsonl")[-1].get("private", ())) == bool(private)
