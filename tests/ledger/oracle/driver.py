@@ -134,6 +134,9 @@ class Driver:
                 return True
             self.world.stops[stop] += 1
             idle_stops = idle_stops + 1 if len(self.world.effects) == effects else 0
+            if stop == "InDoubtError" and idle_stops > MOST_IDLE_STOPS // 2:
+                # An inner call's doubt puts each call around it in doubt, and their errors may always come first.
+                self._settle(self.guard.doubts(), "late")
             if self._latest_checkpoint() == before:
                 # The input itself was lost, so nothing has acted on it.
                 inputs = new_input()
