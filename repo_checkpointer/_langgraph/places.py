@@ -101,6 +101,10 @@ class Frame:
         return [key_hash("place", _ns_at(task, other)) for other in changed if other != origin]
 
 
+def _through_request(name: str) -> str:
+    return _REQUEST + key_hash(name)[:12]  # A model's id is encrypted where it is stored.
+
+
 def _call_number(caller: GraphTask, task: GraphTask) -> int | None:
     """For a `@task`: how many its caller's attempt has started before it. LangGraph counts on through a retry."""
     own = compat.config_of_task(task.loop, task.id) if task.is_called else None
@@ -188,7 +192,7 @@ class Place:
     def through(self) -> str | None:
         """The request, the run or the `@task` through which the call is made. `None` if the place makes it itself."""
         if self.serves is not None:
-            return _REQUEST + self.serves
+            return _through_request(self.serves)
         return self.frames[1].step.run if len(self.frames) > 1 else None
 
     @property
@@ -249,8 +253,7 @@ class Place:
         if through is None or through == self.through or through.startswith(_REQUEST) != (self.serves is not None):
             return True
         if self.serves is not None:
-            request = self.frames[0].task.request
-            return request is None or through.removeprefix(_REQUEST) in request.names
+            return through in self._requests
         if through in self.live or any(child.resumes == through for child in self.children()):
             return True
         task, _, child = visit.get("resumable", "").partition("/")
@@ -283,6 +286,15 @@ class Place:
         tasks = sum(task_id not in own for loop in loops for task_id in compat.unfinished_tasks(loop))
         graphs = (child.graph_loop() for child in self.children())
         return tasks + sum(loop not in loops and compat.is_running(loop) for loop in graphs if loop)
+
+    @property
+    def _requests(self) -> set[str]:
+        """The `through` of each request that the task serves now."""
+        if _REQUEST not in self.notes:
+            request = self.frames[0].task.request
+            self.notes[_REQUEST] = set(map(_through_request, request.names if request else ()))
+        found: set[str] = self.notes[_REQUEST]
+        return found
 
     @cached_property
     def _resumable(self) -> str | None:

@@ -23,6 +23,8 @@ KEY_ID = "[0-9a-f]{32}"
 """The pattern of the id that names a file in `keys/`."""
 SHORT_ID = 12
 """How much of a call's id a message shows."""
+_FOR_PEOPLE = ("kind", "id", "tool", "status", "args", "result", "error", "approved_by", "settled_by", "at")
+"""These come first on a line, before the hashes."""
 
 
 class StoredCall(NamedTuple):
@@ -205,6 +207,7 @@ class CallStore:
             fields.pop("prevented_by", None)
         fields["at"] = change.get("at") or now()
         fields["event"] = before.get("event", 0) + 1
+        fields = cast(CallRecord, dict.fromkeys(name for name in _FOR_PEOPLE if name in fields) | fields)
         # The thread hears of a start first and of an end last, so that it lists each call that a kill leaves in doubt.
         is_start = change["status"] == "started"
         for call_log in reversed(call_logs) if is_start else call_logs:
