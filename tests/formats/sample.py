@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Annotated, TypedDict
 
 from langgraph.channels.transcript import TranscriptChannel
+from langgraph.types import Command, interrupt
 
 from repo_checkpointer import RepoSaver, SchemaError, StateManager
 from tests.codec.test_round_trip import VALUES
@@ -51,6 +52,21 @@ def paying_graph(saver, effects):
     return line_graph(Order, saver, ("act", lambda state: {"note": email("a@example.com"), "paid": [refund(17)]}))
 
 
+def approving_graph(saver, effects, *, is_failing=False):
+    @saver.ledger.once(name="pay")
+    def pay(amount):
+        effects.append(amount)
+        return amount
+
+    def settle(state):
+        paid = [pay(40)] if interrupt("Pay 40?") == "yes" else []
+        if is_failing:
+            raise TimeoutError("after the payment")
+        return {"paid": paid}
+
+    return line_graph(Order, saver, settle)
+
+
 def make(folder):
     saver = RepoSaver(folder)
     put(saver, SAMPLE_VALUES, "Values / all")
@@ -65,6 +81,10 @@ def make(folder):
         transcript_graph(saver).invoke({"messages": [("user", word)]}, config("transcript"))
     with suppress(TimeoutError):
         paying_graph(saver, []).invoke({}, config("paying"))
+    approving = approving_graph(saver, [], is_failing=True)
+    approving.invoke({}, config("approved"))
+    with suppress(TimeoutError):
+        approving.invoke(Command(resume="yes"), config("approved", approved_by="maria"))
     with suppress(SchemaError):
         refusing = RepoSaver(folder, state_schema=SCHEMA)
         line_graph(Order, refusing, ("price", lambda state: {"amount": "?"})).invoke({}, config("refused"))

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 from langgraph.types import Command
 
-from repo_checkpointer import InDoubtError, RepoSaver, StateManager
+from repo_checkpointer import ConflictError, InDoubtError, RepoSaver, StateManager
 from tests.codec.kinds import assert_same
-from tests.formats.sample import SAMPLE_VALUES, SCHEMA, paying_graph, transcript_graph
+from tests.formats.sample import SAMPLE_VALUES, SCHEMA, approving_graph, paying_graph, transcript_graph
 from tests.internals import FORMAT
 from tests.saver.test_graphs import delta_graph, with_sends, with_subgraph
 from tests.support import Order, approval_graph, chat_graph, cli, config, latest_values, line_graph, records
@@ -64,4 +64,14 @@ def test_its_ledger_still_knows_its_calls(old):
         graph.invoke(None, config("paying"))
     old.ledger.resolve(raised.value.call_id, happened=True, result=40)
     assert graph.invoke(None, config("paying")) == {"note": ("sent", "a@example.com"), "paid": [40]}
+    assert effects == []
+
+
+@pytest.mark.parametrize("old", range(2, FORMAT + 1), indirect=True)
+def test_an_answer_on_which_a_call_acted_still_stands(old):
+    graph = approving_graph(old, effects := [])
+    with pytest.raises(ConflictError):
+        graph.invoke(Command(resume="no"), config("approved"))
+    assert graph.invoke(None, config("approved"))["paid"] == [40]
+    assert [call.approved_by for call in old.ledger.calls("approved")] == ["maria"]
     assert effects == []
