@@ -5,7 +5,7 @@ world     the outside world: it records effects and results, and sets off the di
 actions   the guarded functions, methods and tools that programs call
 clients   the receivers of those methods
 programs  builds graphs, subgraphs and tasks from an example
-customers builds the nodes that take their receivers from the state
+customers builds the nodes whose calls are not the same in every attempt
 agents    builds agents and tool loops
 guards    the ledger with its saver, and the stand-ins to compare it with
 driver    runs a program to its end, as an operator would

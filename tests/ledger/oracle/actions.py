@@ -184,6 +184,13 @@ class Actions:
 
         return self._once(pay, retry_on=Refused)
 
+    def _letter(self):
+        async def letter(wording: int):
+            self.process.world.wordings[PATH.get()] = wording
+            return await self._body(Deed("letter", 1))
+
+        return self._once(letter)
+
     def _method(self):
         return Clients(self.mode, self._body, functools.partial(self.guard.once, retry_on=Refused))
 

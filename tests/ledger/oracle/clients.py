@@ -1,12 +1,13 @@
 """The receivers of a `method` call, in the forms that real clients have. Two of the call's options choose one:
 
 held    where the address is: in an attribute (the default), in a `nested` object, in a `url`, or in a `closure`
-drift   what else differs each time: a `token`, a `session`, the time when it was `created`, or the `count` of a
-        client that lives as long as its process
+drift   what else differs each time: a `token`, a `session`, the time when it was `created` as a number or when it
+        was `checked` as text, or the `count` of a client that lives as long as its process
 """
 
 import itertools
 import time
+from datetime import UTC, datetime
 from types import SimpleNamespace
 from uuid import uuid4
 
@@ -77,5 +78,6 @@ def renewed_fields(drift):
         "token": {"access_token": uuid4().hex},
         "session": {"session_id": uuid4().hex},
         "created": {"created_at": time.time()},
+        "checked": {"checked": datetime.now(UTC).isoformat()},
     }
     return fields.get(drift, {})

@@ -1,13 +1,16 @@
-"""Builds the nodes that take their receivers from the state.
+"""Builds the nodes whose calls are not the same in every attempt.
 
 unsent      makes a call for each customer, but skips those that an earlier attempt has marked as done
 corrected   makes a call for an address, and waits until an `update_state` has corrected it
+reworded    sends a text that a model words anew in each of the first attempts, and then takes its steps
 """
 
 from langgraph.types import interrupt
 
 from .actions import amount_of_its_own
-from .world import CORRECTION, NEW_ADDRESS, PATH
+from .world import CORRECTION, NEW_ADDRESS, PATH, Deed
+
+WORDINGS = 3
 
 
 def unsent_node(builder, stage, here):
@@ -47,5 +50,25 @@ def corrected_node(builder, stage, here):
                 interrupt(CORRECTION)
             await send(NEW_ADDRESS)
         return {"address": NEW_ADDRESS}
+
+    return builder.mode.node(node)
+
+
+def reworded_node(builder, stage, here):
+    process, world = builder.process, builder.process.world
+    write, steps = builder.actions.get("letter"), builder.steps(stage["reworded"])
+
+    async def node(state):
+        path = f"{PATH.get()}{here}/letter"
+        with process.alive():
+            world.attempts[path] += 1
+            wording = min(world.attempts[path], WORDINGS)
+            if world.was_updated:
+                # Other words would rightly make a new call now.
+                wording = world.wordings.get(path, 0)
+            elif wording > 1:
+                world.skipped.add(path)
+        await builder.actions.watch(path, Deed("letter", 1), lambda: write(wording))
+        await steps(PATH.get() + here)
 
     return builder.mode.node(node)

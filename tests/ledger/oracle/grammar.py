@@ -3,7 +3,7 @@
     example  {"program": flow, "faults": [fault], "stops": [[reaction]], and options}
     flow     {"graph": [stage]} | {"entrypoint": [step]} | {"agent": [[request]]} | {"tool_loop": [[request]]}
     stage    {"node": [step]} | {"subgraph": flow} | {"failing": [call], "handler": [step]}
-             | {"unsent": call} | {"corrected": call}, which `customers.py` explains
+             | {"unsent": call} | {"corrected": call} | {"reworded": [step]}, which `customers.py` explains
     request  call | {"errand": [step]}, which is a tool with no guard of its own
     step     call | {"ask": True} | {"run": flow} | {"tasks": [[step]]} | {"together": [call]}
              | {"subagents": [call]}, which two fixed threads make side by side
@@ -79,7 +79,7 @@ def amount(draw):
 def client(draw, may_count=True):
     """The options of a method's receiver."""
     held = pick(draw, None, None, "nested", "url", "closure")
-    drift = pick(draw, None, None, "token", "session", "created", *["count"] * may_count)
+    drift = pick(draw, None, None, "token", "session", "created", "checked", *["count"] * may_count)
     return with_options({}, held=held, drift=None if held == "closure" else drift)
 
 
@@ -159,13 +159,15 @@ def failing(draw, room):
 
 def stage(draw, room):
     retry = maybe(draw, 3)
-    match pick(draw, *[None] * 12, "failing", "unsent", *["corrected"] * (room.depth == 0)):
+    match pick(draw, *[None] * 12, "failing", "unsent", *["corrected", "reworded"] * (room.depth == 0)):
         case "failing":
             return failing(draw, room)
         case "unsent":
             return with_options({"unsent": plain_call(draw)}, thread=pick(draw, None, None, "other"), retry=retry)
         case "corrected":
             return {"corrected": {"call": "method"} | client(draw)}
+        case "reworded":
+            return with_options({"reworded": [{"ask": True}] * pick(draw, 1, 2, 3)}, retry=retry)
     if room.may_nest and maybe(draw, 5):
         return with_options({"subgraph": subgraph(draw, room, as_node=True)}, retry=retry)
     shapes = [None] * 5 + ["loop", "sends", "each", "pair"] + ["chat", "handoff"] * (room.depth == 0)

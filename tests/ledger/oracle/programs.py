@@ -17,9 +17,10 @@ from langgraph.types import CachePolicy, Command, Send
 from ..support import done
 from .actions import Actions
 from .agents import AgentBuilder, State, new_input, retry_policy, send_number
-from .customers import corrected_node, unsent_node
+from .customers import corrected_node, reworded_node, unsent_node
 from .world import PATH, SoldOut, at_path
 
+CHANGING_NODES = {"unsent": unsent_node, "corrected": corrected_node, "reworded": reworded_node}
 LAPS = 2
 HEAD_START = 0.03
 """Seconds by which one subagent is ahead of the other: often enough to come to its call first."""
@@ -167,8 +168,7 @@ class Builder:
                 inner = self.flow(stage["subgraph"], stage["subgraph"].get("checkpointer"), f"{site}/{name}")
                 graph.add_node(name, inner, retry_policy=retry_policy(stage))
                 link(graph, name, following)
-            elif "unsent" in stage or "corrected" in stage:
-                make_node = unsent_node if "unsent" in stage else corrected_node
+            elif make_node := CHANGING_NODES.get(next(iter(stage))):
                 graph.add_node(name, make_node(self, stage, f"{site}/{name}"), retry_policy=retry_policy(stage))
                 link(graph, name, following)
             elif "failing" in stage:

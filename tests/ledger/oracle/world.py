@@ -97,9 +97,11 @@ class World:
         self.marked_done = set()
         """The paths that the program itself has noted as done."""
         self.skipped = set()
-        """Those of them that a later attempt has left out."""
+        """The paths of the calls that a later attempt has left out, or made in other words."""
         self.attempts = Counter()
-        """By path: how often a step that changes its order has begun."""
+        """By path: how often a step that changes its order or its words has begun."""
+        self.wordings = {}
+        """By path: the words with which a reworded call last entered its body."""
         self.counting = set()
         """The paths of the calls whose client counts."""
         self.repeated_by_model = set()
