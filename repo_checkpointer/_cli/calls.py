@@ -78,7 +78,7 @@ def _cells(call: CallView) -> list[Part]:
 def resolve_command(
     context: Context, prefix: str, happened: bool, did_not_happen: bool, result: str | None, by: str | None
 ) -> None:
-    """Settle a call in doubt, once you know what happened.
+    """Settle a call that is in doubt or was stopped, once you know what happened.
 
     CALL is the start of the call's id.
     """

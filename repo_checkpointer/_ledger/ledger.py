@@ -269,7 +269,9 @@ class Ledger:
         return list(map(self._encoding_in(None).decode_call, stored))
 
     def resolve(self, call_id: str, *, happened: bool, result: Any = None, by: str | None = None) -> Call:
-        """Settle a call in doubt. If it happened, a retry returns `result`; if not, a retry runs it.
+        """Settle a call in doubt, or one that a `ConflictError` stopped.
+
+        If it happened, a retry returns `result`; if not, a retry runs it.
 
         Args:
             call_id: The call's id, or enough of its start to tell it from all others.
@@ -282,7 +284,7 @@ class Ledger:
 
         Raises:
             UsageError: The id names no call or several, or a call that did not happen is given a result.
-            ConflictError: The call is not in doubt.
+            ConflictError: The call is neither in doubt nor stopped.
             MissingError: The call was stored by a serializer that this ledger was not given.
 
         Example:
