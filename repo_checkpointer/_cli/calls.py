@@ -11,8 +11,8 @@ from .._core.errors import SchemaError, UsageError, reworded
 from .._core.json import Json, parse_edited, tag_of
 from .._core.process import user_name
 from .._core.text import age, inline, safe, signature
+from .._ledger.call_log import STATUSES
 from .._ledger.call_store import SHORT_ID
-from .._ledger.calls import STATUSES
 from .._store.attachments import Attachments
 from .._store.store import Store
 from .._views.calls import CallView, call_view, outcome

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, Final, Literal, TypedDict, TypeVar, cast
+from typing import Any, Final, Literal, TypeAlias, TypedDict, TypeVar, cast, get_args
 
 from .._core.errors import ConflictError
 from .._core.json import ABSENT, TAG, Json, Record, digest, dumps, dumps_sorted, loads, tag_of, walk
@@ -19,6 +19,9 @@ from .._store.layout import KEYS, LEDGER, ledger_lock, local, thread_folder
 from .._store.log import TRACKED, TWIN, Log, NeedsFullLog, Position, thread_conflict
 from .._store.store import Store
 
+Status: TypeAlias = Literal["running", "done", "failed", "suspended", "in_doubt"]
+"""A call's status as people see it. A line that says "started" is running or in doubt."""
+STATUSES: tuple[str, ...] = get_args(Status)
 OPEN_STATUSES = ("started", "in_doubt")
 NOT_HAPPENED = ("failed", "suspended")
 _STORAGE_FIELDS = ("artifacts", "secrets", "sum")

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, Literal, TypeAlias, get_args
+from typing import Any
 
 from .._codec import added_field
 from .._core.errors import UsageError
-
-Status: TypeAlias = Literal["running", "done", "failed", "suspended", "in_doubt"]
-STATUSES: tuple[str, ...] = get_args(Status)
+from .call_log import Status
 
 
 @dataclass(frozen=True, kw_only=True)

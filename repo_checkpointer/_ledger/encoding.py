@@ -12,9 +12,9 @@ from .._core.errors import MissingError
 from .._core.json import ABSENT, Json, tag_of
 from .._core.secrets import Scanner, Vault
 from .._store.attachments import Attachments
-from .call_log import reveal
+from .call_log import Status, reveal
 from .call_store import SHORT_ID, StoredCall
-from .calls import Call, Status
+from .calls import Call
 
 
 class Serialization(NamedTuple):
