@@ -11,6 +11,7 @@ from uuid import uuid4
 from langchain_core.tools import tool
 from langgraph.errors import ParentCommand
 from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.graph.ui import push_ui_message
 from langgraph.prebuilt import InjectedState
 from langgraph.types import Command
 from pydantic import BaseModel, Field
@@ -155,6 +156,8 @@ class Actions:
 
     async def _act(self, deed):
         process, path, key = self.process, PATH.get(), self.guard.current_key()
+        if process.world.example.get("shows_progress"):
+            push_ui_message("progress", {"text": "Working."})
         try:
             await process.reach("entered", path)
             if deed.to == "down":

@@ -174,6 +174,8 @@ class AgentBuilder:
         else:
             path = f"{PATH.get()}{self.site}/reply{lap}/{task}{to}/~{position}"
         planned = self.replies[lap][position]
+        if self.flow.get("bills"):
+            await self.actions.step({"call": "function"})(f"{path}/bill")
         if "call" in planned and planned["call"] != "team":
             self.actions.expect(path, planned.get("trouble"))
             return await self.actions.watch(path, deed_of(planned, to), lambda: handler(request))

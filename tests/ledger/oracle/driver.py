@@ -12,7 +12,8 @@ At each stop it first takes the example's next list of reactions:
     restart       go on with a new saver
     plain_answer  answer a lone question without its id
 
-With the example's option `answer_again`, the answers that a killed run was given are sent once more.
+With the example's option `answer_again`, the answers that a killed run was given are sent once more. With
+`signs_answers`, the first answer brings an update along.
 
 A call that the ledger stops gets its true verdict, if `may_be_stopped` allows the stop. Any other stop ends the run.
 """
@@ -96,6 +97,7 @@ class Driver:
         self.thread = "t"
         self._reactions = iter(self.example.get("stops", []))
         self._events = 0
+        self._has_signed = False
         # Under `durability="sync"`, LangGraph crashes in a subgraph that has `checkpointer=False`.
         has_unsaved_subgraph = "checkpointer=False" in constructs(self.example)
         self._durability = None if has_unsaved_subgraph else self.example.get("durability")
@@ -251,12 +253,20 @@ class Driver:
         if self.example.get("answer_again") and lost_answers:
             fired["answer_again"] += 1
             return lost_answers, config
-        if "plain_answer" in reactions and len(questions) == 1:
+        if not questions:
+            return None, config
+        answers = {question.id: answer_to(question.value) for question in questions}
+        if "plain_answer" in reactions and len(questions) == 1 and not self.example.get("answers_by_id"):
             fired["plain_answer"] += 1
-            return Command(resume=answer_to(questions[0].value)), config
-        if questions:
-            return Command(resume={question.id: answer_to(question.value) for question in questions}), config
-        return None, config
+            [answers] = answers.values()
+        return Command(resume=answers, update=self._signature()), config
+
+    def _signature(self):
+        """A step takes only one update of a value, and an entrypoint has no state."""
+        if not self.example.get("signs_answers") or "entrypoint" in self.example["program"] or self._has_signed:
+            return None
+        self._has_signed = True
+        return {"note": "Approved."}
 
     def _update(self, reaction):
         """Update the state, if that can be harmless here. Return whether it was done."""

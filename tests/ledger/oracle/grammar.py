@@ -14,6 +14,9 @@ A node's `shape` is one of: `loop`, `chat` (a loop with a user's message between
 `each` (two `Send`s that differ), `pair` (two nodes in one step), `handoff` (it ends with a guarded call that raises
 `Command(graph=PARENT)`).
 
+An agent that `bills` has a middleware which makes a guarded call before each tool. A step that runs a subgraph
+`retry`s with `with_retry()`. With the option `shows_progress`, each guarded body first writes to the state.
+
 A tool loop with a `verdict` handles a call's `lost_reply`, and its model asks again. The verdict comes `early`, before
 that request, or `late`, once the request is blocked.
 
@@ -137,7 +140,7 @@ def step(draw, room):
         case "run":
             thread = pick(draw, *[None, None, None] * room.may_count, "other", "fresh")
             if thread is None:
-                return {"run": subgraph(draw, room)}
+                return with_options({"run": subgraph(draw, room)}, retry=maybe(draw, 4))
             return {"run": flow(draw, Room(room.depth + 1, may_ask=False)), "thread": thread}
 
 
@@ -241,6 +244,7 @@ def flow(draw, room, as_node=False):
     options = {"ids": pick(draw, None, None, "call_0", "twin", "empty"), "retry": maybe(draw, 3)}
     if kind == "agent":
         replies = some(draw, lambda: agent_reply(draw, room), 1, 1, 1, 2)
+        options["bills"] = maybe(draw, 4)
         return with_options({"agent": replies}, approval=maybe(draw, 4) if room.may_ask else None, **options)
     replies = some(draw, lambda: tool_node_reply(draw, room), 1, 1, 1, 2)
     channel = pick(draw, None, None, "side")
@@ -269,7 +273,9 @@ def examples(draw):
         "on_cancel": pick(draw, None, "finish") if is_async else None,
         "durability": pick(draw, None, None, "sync"),
         "answer_again": maybe(draw, 2),
+        "signs_answers": maybe(draw, 4),
         "webhook": maybe(draw, 8),
+        "shows_progress": maybe(draw, 6),
     }
     program = repeating_loop(draw) if maybe(draw, 12) else flow(draw, Room())
     return with_options({"program": program}, **options)

@@ -58,7 +58,9 @@ def judge(example, guard=LedgerGuard):
     if kinds == {"call never made"} and "checkpointer=True" in constructs(example):
         return Finding(world, *problem, is_discarded=True)
     # What a kill loses depends on how far the saves have come, so the perfect guard is tried under both timings.
-    perfect = (trial(PerfectGuard, durability=durability)[1] for durability in ("sync", "async"))
+    # It is spared what LangGraph gets wrong and our saver mends.
+    spared = {"shows_progress": False, "signs_answers": False, "answers_by_id": True}
+    perfect = (trial(PerfectGuard, durability=durability, **spared)[1] for durability in ("sync", "async"))
     # An update that did harm only in the perfect run says nothing about this one.
     is_discarded = any(other and other[0] != "route changed" for other in perfect)
     return Finding(world, *problem, is_discarded=is_discarded)

@@ -18,7 +18,7 @@ from ..support import done
 from .actions import Actions
 from .agents import AgentBuilder, State, new_input, retry_policy, send_number
 from .customers import corrected_node, reworded_node, unsent_node
-from .world import PATH, SoldOut, at_path
+from .world import PATH, Glitch, SoldOut, at_path
 
 CHANGING_NODES = {"unsent": unsent_node, "corrected": corrected_node, "reworded": reworded_node}
 LAPS = 2
@@ -132,6 +132,8 @@ class Builder:
     def _run(self, step):
         flow, thread = step["run"], step.get("thread")
         graph = self.flow(flow, self.process.guard.saver if thread else flow.get("checkpointer"))
+        if step.get("retry"):
+            graph = graph.with_retry(retry_if_exception_type=(Glitch,), wait_exponential_jitter=False)
         invoke = graph.ainvoke if self.mode.is_async else graph.invoke
 
         async def run(path):
