@@ -38,7 +38,7 @@ from .call_search import GraphIdentity
 from .handle import serialization_of
 from .position import CallPosition
 from .questions import InterruptOrder, consume
-from .runs import Namespace, progress_of
+from .runs import Namespace, progress_of, run_of
 from .saver import RepoSaver
 from .task import GraphTask, OuterCall, node_names
 
@@ -184,6 +184,13 @@ class GraphSite(TaskSite):
             self.encoding = barrier.progress.encoding
         self._barrier = barrier
         self._store = store
+
+    def begin(self) -> None:
+        super().begin()
+        for frame in self._position.frames:
+            run = run_of(compat.configurable_of(frame.task.loop))
+            if run:
+                run.calling_tasks.add(frame.task.id)
 
     def describe(self) -> CallRecord:
         *parents, (ns, checkpoint_id) = self._barrier.checkpoints.items()

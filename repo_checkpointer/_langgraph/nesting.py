@@ -5,7 +5,7 @@ It is the only sign that ties a graph on a thread of its own to its caller, and 
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
 from weakref import WeakKeyDictionary, ref
@@ -23,6 +23,8 @@ from .tool_runs import ToolRun, serving
 
 CHILDREN = "children"
 """The key, in a task's notes, of the list of its `ChildGraph`s."""
+REPLACED = "replaced"
+"""The key there of the `run_id`s of the graphs that a `with_retry()` has started anew. It is absent until one has."""
 
 
 @dataclass(eq=False)
@@ -67,8 +69,19 @@ def note_start(run: Run, namespace: Namespace, bookkeeping: Record | None, graph
         resumes=None if bookkeeping is None else run_id(namespace.ns, bookkeeping.get(LINEAGE, {}).get("turn", "")),
         graph_loop=ref(graph_loop) if graph_loop else lambda: None,
     )
+    note_attempt(notes, graph_loop, child.resumes)
     notes.setdefault(CHILDREN, []).append(child)
     _children.setdefault(run, {})[namespace] = child
+
+
+def note_attempt(notes: dict[Hashable, Any], graph_loop: Any, run: str | None) -> None:
+    """A task with these notes has started a graph. If `with_retry()` did, its earlier attempts are `REPLACED`."""
+    starter, attempt = compat.with_retry_attempt(graph_loop)
+    attempts: dict[str, int] = notes.setdefault(("attempts", starter), {})
+    if run:
+        attempts[run] = attempt
+    if attempt > 1:
+        notes.setdefault(REPLACED, set()).update(other for other, number in attempts.items() if number < attempt)
 
 
 def note_new_input(run: Run, namespace: Namespace) -> None:

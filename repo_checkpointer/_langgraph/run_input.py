@@ -6,10 +6,15 @@ Without one of those private names, a run starts as it does behind a wrapper tha
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Any
 
+from langchain_core.messages import convert_to_messages
+from langgraph.channels import LastValue
 from langgraph.types import Command
+
+from .._threads.channels import RESUME
 
 _STRICT_RESUME_KEY = "__pregel_strict_resume"
 _HEX_DIGITS = frozenset("0123456789abcdef")
@@ -46,11 +51,27 @@ class RunInput:
         is_new = self._loop.input is not None and not isinstance(self._loop.input, Command)
         return is_new and getattr(self._loop, "durability", None) == "exit"
 
-    def may_be_at_breakpoint(self, next_nodes: Iterable[str]) -> bool:
-        before = getattr(self._loop, "interrupt_before", "*")
-        if before == "*" or getattr(self._loop, "interrupt_after", True):
+    def may_be_at_breakpoint(self, last_nodes: Iterable[str] | None, next_nodes: Iterable[str]) -> bool:
+        """Whether the run stops between these nodes. `last_nodes` is `None` if nothing tells which ran last."""
+        before, after = (getattr(self._loop, name, "*") or () for name in ("interrupt_before", "interrupt_after"))
+        if "*" in (before, after) or (after and last_nodes is None):
             return True
-        return not set(before or ()).isdisjoint(next_nodes)
+        return not (set(before).isdisjoint(next_nodes) and set(after).isdisjoint(last_nodes or ()))
+
+    def updates(self) -> list[tuple[str, Any]]:
+        """What a `Command` writes with its `update` and its `goto`, by channel."""
+        with suppress(ImportError):
+            from langgraph.pregel._io import map_command
+
+            return [(channel, value) for _, channel, value in map_command(self._loop.input) if channel != RESUME]
+        return []
+
+    def takes_one_value(self, channel: str) -> bool:
+        """Whether LangGraph fails if a channel is written twice in a step."""
+        return isinstance(getattr(self._loop, "specs", {}).get(channel), LastValue)
+
+    def drop_updates(self) -> None:
+        self._loop.input = dataclasses.replace(self._loop.input, update=None, goto=())
 
     def keep_only(self, by_id: dict[str, Any]) -> None:
         """Drop all other answers. With none left, the run goes on as with `None`, but does not count as time travel."""
@@ -58,6 +79,29 @@ class RunInput:
         self._loop.input = dataclasses.replace(self._loop.input, resume=by_id)
         if not by_id:
             self._loop.config["configurable"].pop(_STRICT_RESUME_KEY, None)
+
+
+def is_among(update: tuple[str, Any], saved: Sequence[tuple[str, Any]]) -> bool:
+    """Whether a write is one of the saved ones, whose messages LangGraph has turned into objects with ids."""
+    channel, value = update
+    return any(
+        is_equal(value, other) or is_equal(_as_messages(value), _as_messages(other))
+        for name, other in saved
+        if name == channel
+    )
+
+
+def is_equal(one: Any, other: Any) -> bool:
+    with suppress(ValueError):  # An array has no truth value.
+        return bool(one == other)
+    return repr(one) == repr(other)
+
+
+def _as_messages(value: Any) -> Any:
+    with suppress(ValueError, NotImplementedError):  # It is no message.
+        messages = convert_to_messages(value if isinstance(value, list) else [value])
+        return [message.model_dump(exclude={"id"}) for message in messages]
+    return value
 
 
 def _is_question_id(key: object) -> bool:

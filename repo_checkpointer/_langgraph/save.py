@@ -17,7 +17,7 @@ from .._codec.langchain import channel_types
 from .._core.errors import ConflictError, EncodingError, SchemaError, UsageError
 from .._core.json import Json, Path, now
 from .._core.schema import SchemaFault
-from .._threads.channels import RESUME, SENDS, is_state
+from .._threads.channels import CONTROL_WRITES, ERROR, HANDLED_ERROR, RESUME, SENDS, is_state
 from .._threads.lineage import Arrival, Branching
 from .._threads.lines import NewWrite, holds_key
 from .._threads.save import NewCheckpoint, NewRecord, NewWrites, Refusal, Writer
@@ -145,7 +145,8 @@ def encode_writes(handle: ThreadHandle, writes: Sequence[tuple[str, Any]], task_
             cause = "put_writes needs a config that names a checkpoint_id."
             raise UsageError(cause, where="put_writes", fix="Pass the config that put returned.")
         encoded = []
-        for i, (channel, value) in enumerate(list(writes)):
+        writes = _without_half_output(handle, list(writes), str(task_id))
+        for i, (channel, value) in enumerate(writes):
             stored = answers_as_given(handle, value) if channel == RESUME else value
             json = _encode_value(handle, channel, stored, ("writes", channel), private)
             encoded.append(NewWrite(WRITES_IDX_MAP.get(channel, i), channel, json))
@@ -160,6 +161,21 @@ def encode_writes(handle: ThreadHandle, writes: Sequence[tuple[str, Any]], task_
         private=frozenset(private),
     )
     return with_answer_notes(handle, record, writes)
+
+
+def _without_half_output(handle: ThreadHandle, writes: list[tuple[str, Any]], task_id: str) -> list[tuple[str, Any]]:
+    """Of a task that failed in or after a guarded call, only its error and its answers.
+
+    LangGraph takes a failed task for finished if it had written to the state, so its calls would never be retried.
+    """
+    channels = {channel for channel, _ in writes}
+    run = run_of(handle.configurable) if channels != {RESUME} else None
+    if run is None or task_id not in run.calling_tasks:
+        return writes
+    run.calling_tasks.discard(task_id)
+    if ERROR not in channels or HANDLED_ERROR in channels:
+        return writes
+    return [write for write in writes if write[0] in CONTROL_WRITES]
 
 
 def save_writes(handle: ThreadHandle, record: NewWrites) -> None:

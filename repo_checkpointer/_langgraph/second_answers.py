@@ -11,7 +11,6 @@ make a guard while it runs, so the run is told to hold that call back.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any
 
@@ -29,7 +28,7 @@ from .._threads.records import Approval
 from .._threads.status import dialogue_of, has_triggers, metadata_field, node_of, outputs, root_id
 from .handle import ThreadHandle
 from .run_answers import Pin, RunAnswers, SecondAnswer, TaskKey
-from .run_input import RunInput
+from .run_input import RunInput, is_among, is_equal
 from .task import node_names
 
 _ACTED = ("done", "running", "in_doubt")
@@ -49,6 +48,8 @@ class AnswerCheck:
         self._given = given
         self._where = f"thread {self._handle.thread.id!r}"
         self._withdrawals: list[Pin] = []
+        self._first_step: str | None = None
+        """If the run answers a question again: the root checkpoint on which the first answer was given."""
 
     def settle(self) -> list[Pin]:
         """Drop repeated answers from the input. Returns the writes that withdraw the answers which are replaced.
@@ -58,12 +59,20 @@ class AnswerCheck:
         given = self._given
         if given is None:
             self._free_pin()
-        elif given.by_id:
+            return self._withdrawals
+        has_answer = given.has_answer
+        if given.by_id:
             kept = {id: value for id, value in given.by_id.items() if self._admits(value, id)}
             if len(kept) < len(given.by_id):
                 given.keep_only(kept)
-        elif given.plain is not None and not self._admits(given.plain, None):
-            given.keep_only({})
+        elif given.plain is not None:
+            waiting = self._dialogue.waiting
+            if not self._admits(given.plain, None):
+                given.keep_only({})
+            elif self._answers.has_guards and len(waiting) == 1 and _may_be_passed_over(self._dialogue, waiting[0]):
+                given.keep_only({waiting[0].id: given.plain})
+        if has_answer:
+            self._settle_updates(given)
         return self._withdrawals
 
     # Which question an answer is for.
@@ -84,11 +93,19 @@ class AnswerCheck:
             if is_admitted:
                 self._check_fork(first.question, value, replaced=first)
             return is_admitted
-        if "origin" not in lineage_of(self._root):
+        if not self._asks_anew():
             return self._admits_after_its_step(value, question_id)
         if question_id is None:
             self._check_fork(None, value)
         return True
+
+    def _asks_anew(self) -> bool:
+        """Whether the run starts from a fork or an update of a step that has asked, or may have before a prune."""
+        if "origin" not in lineage_of(self._root):
+            return False
+        origin = step_id(self._root)
+        _require_lines_since(self._history, origin)
+        return self._history.find("", origin) is None or any(_same_step(self._history, self._root))
 
     def _admits_after_its_step(self, value: Any, question_id: str | None) -> bool:
         """For an answer that nothing asks for, as between `HumanInTheLoopMiddleware` and the end of its tool."""
@@ -97,11 +114,13 @@ class AnswerCheck:
             return True
         calls = [call for call in self._calls if call["started_at"] >= approval["at"]]
         # At a breakpoint, a plain answer may be meant for a question that is still to come.
-        next_nodes = [*self._root.record.get("next", ()), *self._root.record.get("sends", ())]
-        if question_id is None and self._given and self._given.may_be_at_breakpoint(next_nodes):
-            calls = [call for call in calls if checkpoints_of(call).get("") == self._root.id]
+        began = self._history.find("", step_id(self._root)) or self._root
+        if question_id is None and self._may_be_at_breakpoint(began):
+            calls = [call for call in calls if checkpoints_of(call).get("") in (began.id, self._root.id)]
             if not calls:
                 return True
+        if began is not self._root and not _acting_tool(calls):
+            return True  # As it may be after a person's update.
         step = self._step_of(approval)
         if step:
             first = _last_answer(step, question_id)
@@ -110,6 +129,12 @@ class AnswerCheck:
         else:
             first = Answer(approval=approval, question=None, checkpoint=self._root)  # It has been pruned.
         return first is None or self._admits_second(first, calls, value)
+
+    def _may_be_at_breakpoint(self, began: Checkpoint) -> bool:
+        """`began` is the checkpoint with which the step began."""
+        parent = next(self._history.ancestors(began), None)
+        last_nodes = _due_nodes(parent) if parent else None
+        return bool(self._given and self._given.may_be_at_breakpoint(last_nodes, _due_nodes(self._root)))
 
     def _step_of(self, approval: Approval) -> Dialogue | None:
         """The earlier step in which an answer was given."""
@@ -125,6 +150,7 @@ class AnswerCheck:
     def _admits_second(self, first: Answer, calls: list[Record], value: Any) -> bool:
         """For a question that has the answer `first`, after which these calls started."""
         is_untaken = first is self._dialogue.plain
+        self._first_step = root_id(self._history, first.checkpoint)
         if not (self._answers.has_guards or calls or first.is_pinned):
             if not is_untaken:
                 self._answers.second = self._for_a_later_guard(first, value)
@@ -179,10 +205,26 @@ class AnswerCheck:
     def _is_same(self, answer: Answer, value: Any) -> bool:
         if answer.write is None:
             return False
-        first = answer_value(_decode(self._handle, self._history, answer.write), answer.index)
-        with suppress(ValueError):  # An array has no truth value.
-            return bool(first == value)
-        return repr(first) == repr(value)
+        return is_equal(answer_value(_decode(self._handle, self._history, answer.write), answer.index), value)
+
+    def _settle_updates(self, given: RunInput) -> None:
+        """A `Command` that is sent again brings its update again, and LangGraph would add that to the first."""
+        updates = given.updates() if self._answers.has_guards else []
+        if not updates:
+            return
+        root = self._history.find("", self._first_step or self._root.id)
+        writes = [write for write in root.writes.values() if write.task == NULL_TASK] if root else []
+        saved = [(write.channel, _decode(self._handle, self._history, write)) for write in writes]
+        single = [channel for channel, _ in updates if given.takes_one_value(channel)]
+        twice = [channel for channel, _ in saved if channel in single and root is self._root]
+        if (self._first_step or twice) and all(is_among(update, saved) for update in updates):
+            given.drop_updates()
+        elif twice:
+            raise ConflictError(
+                f"This step has an update of {twice[0]!r} already, and LangGraph cannot take a second.",
+                where=self._where,
+                fix="Send the answer without that update. To change the value, use graph.update_state first.",
+            )
 
     # Forks.
 
@@ -331,6 +373,23 @@ def _last_answer(dialogue: Dialogue, question_id: str | None) -> Answer | None:
         if question_id is None or (answer.question and answer.question.id == question_id):
             return answer
     return None
+
+
+def _due_nodes(checkpoint: Checkpoint) -> list[str]:
+    return [*checkpoint.record.get("next", ()), *checkpoint.record.get("sends", ())]
+
+
+def _may_be_passed_over(dialogue: Dialogue, question: Question) -> bool:
+    """Whether a retry may have asked a question, so that a plain answer must be tied to its id.
+
+    A retry starts a subgraph or a `@task` under the next number, but a resume goes on with the first. Whatever that
+    one asks would take the answer, unseen.
+    """
+    paths = [write.path for write in dialogue.root.writes.values() if write.task in dialogue.tasks_raising(question)]
+    is_in_task = any(node_of(dialogue.root, path) == "task" for path in paths)
+    is_in_task = is_in_task or node_of(question.checkpoint, question.write.path) == "task"
+    is_numbered = any(part.isdigit() for part in question.checkpoint.ns.split("|"))
+    return (is_in_task or is_numbered) and not dialogue.changes_id(question)
 
 
 def _acting_tool(calls: list[Record]) -> str | None:

@@ -99,6 +99,12 @@ class Dialogue:
         """The ids of the questions that an unfinished task raised last."""
         return self._asked.get((checkpoint, task), [])
 
+    def changes_id(self, question: Question) -> bool:
+        """Whether a task has asked under another id before, in vain. So does a subgraph in it that saves nothing."""
+        others = (self._questions[id] for id in self._open if id != question.id)
+        asker = (question.checkpoint, question.write.task)
+        return any((other.checkpoint, other.write.task) == asker for other in others)
+
     def root_tasks(self, answer: Answer) -> set[str]:
         """The tasks of the root graph that an answer's question came through. Empty if that is not known."""
         return self.tasks_raising(answer.question) if answer.question else set()

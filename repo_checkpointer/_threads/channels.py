@@ -15,7 +15,9 @@ INTERRUPT = "__interrupt__"
 """The questions that it asked with `interrupt()`."""
 RESUME = "__resume__"
 """The answers to those questions."""
-CONTROL_WRITES = frozenset((ERROR, "__error_source_node__", INTERRUPT, RESUME))
+HANDLED_ERROR = "__error_source_node__"
+"""Marks a task whose error has gone to its node's error handler."""
+CONTROL_WRITES = frozenset((ERROR, HANDLED_ERROR, INTERRUPT, RESUME))
 """The writes that are no output: a task that has only these has not finished."""
 RETURN = "__return__"
 """What a `@task` of the functional API returned."""

@@ -1,0 +1,242 @@
+"""An answer reaches only the question that it was given for, whatever was retried or sent again in between."""
+
+import operator
+from contextlib import suppress
+from typing import Annotated, TypedDict
+
+import pytest
+from langchain.agents import create_agent
+from langchain.agents.middleware import HumanInTheLoopMiddleware, ToolRetryMiddleware, wrap_tool_call
+from langchain_core.tools import tool
+from langgraph.func import entrypoint, task
+from langgraph.graph import START, MessagesState, StateGraph, add_messages
+from langgraph.types import Command, Send, interrupt
+
+from repo_checkpointer import ConflictError
+
+from ..support import ScriptedModel, calls_then_answers, config, line_graph
+from .support import ASK, RETRY, Fails, done, refund_function, refund_tool
+
+APPROVE = Command(resume={"decisions": [{"type": "approve"}]})
+YES = Command(resume="yes")
+
+
+def question(result):
+    [asked] = result["__interrupt__"]
+    return asked.value
+
+
+def amount_in(result):
+    return question(result)["action_requests"][0]["args"]["amount"]
+
+
+def retried_agent(saver, effects, mode, script):
+    tools, approval = [saver.ledger.once(refund_tool(effects, mode))], HumanInTheLoopMiddleware({"refund": True})
+    agent = create_agent(ScriptedModel(script=script), tools, middleware=[approval])
+    graph = StateGraph(MessagesState).add_node("agent", agent, retry_policy=RETRY)
+    return graph.add_edge(START, "agent").compile(checkpointer=saver)
+
+
+def test_an_approval_for_a_retrys_request_is_not_spent_on_what_the_first_attempt_asks_next(file_saver, effects, mode):
+    fail, amounts = Fails(), iter([5, 5000])
+
+    def script(messages):
+        fail()
+        return "Done." if messages[-1].type == "tool" else [("refund", {"amount": next(amounts)})]
+
+    graph = retried_agent(file_saver, effects, mode, script)
+    assert amount_in(mode.invoke(graph, ASK)) == 5
+
+    assert (amount_in(mode.invoke(graph, APPROVE)), effects.all) == (5000, [])
+    assert "__interrupt__" not in mode.invoke(graph, APPROVE)
+    assert effects.all == [5000]
+
+
+def test_an_approval_that_a_retry_asks_for_again_does_not_approve_the_next_call(file_saver, effects, mode):
+    fail = Fails()
+
+    def script(messages):
+        results = sum(message.type == "tool" for message in messages)
+        if results == 1:
+            fail()
+        return [("refund", {"amount": (5, 5000)[results]})] if results < 2 else "Done."
+
+    graph = retried_agent(file_saver, effects, mode, script)
+
+    assert [amount_in(mode.invoke(graph, inputs)) for inputs in (ASK, APPROVE, APPROVE)] == [5, 5, 5000]
+    assert effects.all == [5]
+
+
+def test_the_same_holds_for_a_task_that_a_retry_starts_anew(file_saver, effects, mode):
+    refund, fail = file_saver.ledger.once(refund_function(effects, mode)), Fails()
+
+    @mode.node
+    async def settle(amount):
+        return await done(refund(amount)) if interrupt(f"Pay {amount}?") == "yes" else None
+
+    @entrypoint(checkpointer=file_saver, retry_policy=RETRY)
+    @mode.node
+    async def flow(_):
+        await done(task(settle, name="deposit")(5))
+        fail()
+        await done(task(settle, name="balance")(5000))
+
+    asked = [question(mode.invoke(flow, inputs)) for inputs in ({}, YES, YES)]
+
+    assert (asked, effects.all) == (["Pay 5?", "Pay 5?", "Pay 5000?"], [5])
+
+
+def test_a_question_whose_id_changes_in_each_run_can_still_be_answered(file_saver, effects, mode):
+    refund = file_saver.ledger.once(refund_function(effects, mode))
+
+    async def settle(state):
+        return {"value": await done(refund(5)) if interrupt("Pay 5?") == "yes" else None}
+
+    @task
+    @mode.node
+    async def job():
+        return await done(mode.run(mode.graph(False, settle), {}))
+
+    @entrypoint(checkpointer=file_saver)
+    @mode.node
+    async def flow(_):
+        return await done(job())
+
+    results = [mode.invoke(flow, inputs) for inputs in ({}, YES, YES)]
+
+    assert (results[-1]["value"], effects.all) == ("receipt 1", [5])
+
+
+def test_a_tool_that_a_middleware_retries_has_its_answer_again(file_saver, effects, mode):
+    refund, fail = file_saver.ledger.once(refund_function(effects, mode)), Fails()
+
+    @tool
+    @mode.node
+    async def book():
+        """Book a trip."""
+        for amount in (5, 5000):
+            if interrupt(f"Pay {amount}?") == "yes":
+                await done(refund(amount))
+            fail()
+
+    @wrap_tool_call
+    @mode.node
+    async def pass_on(request, handler):
+        return await done(handler(request))
+
+    middleware = [ToolRetryMiddleware(initial_delay=0, jitter=False), pass_on]
+    agent = create_agent(calls_then_answers(("book", {})), [book], middleware=middleware, checkpointer=file_saver)
+
+    assert [question(mode.invoke(agent, inputs)) for inputs in (ASK, YES)] == ["Pay 5?", "Pay 5000?"]
+    assert "__interrupt__" not in mode.invoke(agent, Command(resume="no"))
+    assert effects.all == [5]
+
+
+# An answer that is sent again.
+
+
+def failed_after_paying(saver, effects, mode, **options):
+    """One node has asked and paid, and the next has failed before its own question."""
+    refund, fail = saver.ledger.once(refund_function(effects, mode)), Fails()
+
+    async def approve(state):
+        if interrupt("Pay 5?") == "yes":
+            await done(refund(5))
+
+    async def act(state):
+        fail()
+        if interrupt("Pay 5000?") == "yes":
+            await done(refund(5000))
+
+    async def report(state):
+        pass
+
+    graph = mode.graph(saver, approve, act, report, **options)
+    mode.invoke(graph, {})
+    with pytest.raises(ConnectionError):
+        mode.invoke(graph, YES)
+    return graph
+
+
+@pytest.mark.parametrize("is_updated", [False, True])
+@pytest.mark.parametrize("breakpoints", [None, ["report"]])
+def test_it_is_no_answer_to_the_next_nodes_question(file_saver, effects, mode, is_updated, breakpoints):
+    graph = failed_after_paying(file_saver, effects, mode, interrupt_after=breakpoints)
+    if is_updated:
+        graph.update_state(config(), {"value": "seen by support"})
+
+    with pytest.raises(ConflictError, match="already acted"):
+        mode.invoke(graph, Command(resume="no"))
+    assert (question(mode.invoke(graph, YES)), effects.all) == ("Pay 5000?", [5])
+
+
+class Claim(TypedDict, total=False):
+    amount: int
+    notes: Annotated[list, operator.add]
+    messages: Annotated[list, add_messages]
+
+
+def clicked_and_failed(saver, effects, mode, click, *, pays_in_next_node=False):
+    refund, fail = saver.ledger.once(refund_function(effects, mode)), Fails()
+
+    async def pay(state):
+        await done(refund(state["amount"]))
+        fail()
+
+    async def settle(state):
+        interrupt("Pay?")
+        if not pays_in_next_node:
+            await pay(state)
+
+    nodes = [("settle", mode.node(settle)), *[("pay", mode.node(pay))] * pays_in_next_node]
+    graph = line_graph(Claim, saver, *nodes)
+    mode.invoke(graph, {"amount": 9})
+    with pytest.raises(ConnectionError):
+        mode.invoke(graph, click)
+    return graph
+
+
+@pytest.mark.parametrize("pays_in_next_node", [False, True])
+def test_its_update_counts_once(file_saver, effects, mode, pays_in_next_node):
+    click = Command(resume="yes", update={"amount": 5, "notes": ["lowered"], "messages": [("user", "Only 5.")]})
+    graph = clicked_and_failed(file_saver, effects, mode, click, pays_in_next_node=pays_in_next_node)
+
+    state = mode.invoke(graph, click)
+
+    assert (state["amount"], state["notes"], len(state["messages"]), effects.all) == (5, ["lowered"], 1, [5])
+
+
+def test_another_update_of_the_same_value_is_refused_and_the_thread_goes_on(file_saver, effects, mode):
+    graph = clicked_and_failed(file_saver, effects, mode, Command(resume="yes", update={"amount": 5}))
+
+    with pytest.raises(ConflictError, match="an update of 'amount' already"):
+        mode.invoke(graph, Command(resume="yes", update={"amount": 7}))
+    assert (mode.invoke(graph, None)["amount"], effects.all) == (5, [5])
+
+
+def test_another_note_is_kept(file_saver, effects, mode):
+    graph = clicked_and_failed(file_saver, effects, mode, Command(resume="yes", update={"notes": ["first"]}))
+
+    assert mode.invoke(graph, Command(resume="yes", update={"notes": ["second"]}))["notes"] == ["first", "second"]
+
+
+def test_its_send_is_not_sent_twice(file_saver, effects, mode):
+    refund, fail = file_saver.ledger.once(refund_function(effects, mode)), Fails()
+
+    async def approve(state):
+        interrupt("Pay?")
+
+    async def pay(state):
+        await done(refund(state["amount"]))
+        fail()
+
+    builder = StateGraph(Claim).add_node("approve", mode.node(approve)).add_node("pay", mode.node(pay))
+    graph = builder.add_edge(START, "approve").compile(checkpointer=file_saver)
+    mode.invoke(graph, {})
+    click = Command(resume="yes", goto=Send("pay", {"amount": 5}))
+    with suppress(ConnectionError):
+        mode.invoke(graph, click)
+
+    mode.invoke(graph, click)
+
+    assert (graph.get_state(config()).next, effects.all) == ((), [5])
