@@ -48,6 +48,8 @@ class Room:
     """A task numbers its subgraphs, `@task`s and questions as they come, so only one of its threads may have any."""
     may_start_tasks: bool = True
     """Too many sync `@task`s that wait for others would fill LangGraph's pool of threads, and hang it."""
+    may_leave_out: bool = True
+    """Where a retry starts twins anew, and one leaves out a call, nothing tells the other's equal call from it."""
 
     @property
     def may_nest(self):
@@ -55,6 +57,10 @@ class Room:
 
     def deeper(self):
         return replace(self, depth=self.depth + 1)
+
+    def with_twins(self):
+        """The room of code that may have a copy beside it."""
+        return replace(self, is_alone=False, may_leave_out=self.may_leave_out and self.depth == 0)
 
 
 def pick(draw, *choices):
@@ -141,7 +147,10 @@ def step(draw, room):
             thread = pick(draw, *[None, None, None] * room.may_count, "other", "fresh")
             if thread is None:
                 return with_options({"run": subgraph(draw, room)}, retry=maybe(draw, 4))
-            return {"run": flow(draw, Room(room.depth + 1, may_ask=False)), "thread": thread}
+            return {
+                "run": flow(draw, Room(room.depth + 1, may_ask=False, may_leave_out=room.may_leave_out)),
+                "thread": thread,
+            }
 
 
 def steps(draw, room):
@@ -162,7 +171,9 @@ def failing(draw, room):
 
 def stage(draw, room):
     retry = maybe(draw, 3)
-    match pick(draw, *[None] * 12, "failing", "unsent", *["corrected", "reworded"] * (room.depth == 0)):
+    match pick(
+        draw, *[None] * 12, "failing", *["unsent"] * room.may_leave_out, *["corrected", "reworded"] * (room.depth == 0)
+    ):
         case "failing":
             return failing(draw, room)
         case "unsent":
@@ -176,7 +187,7 @@ def stage(draw, room):
     shapes = [None] * 5 + ["loop", "sends", "each", "pair"] + ["chat", "handoff"] * (room.depth == 0)
     shape = pick(draw, *shapes)
     if shape in ("sends", "each"):
-        room = replace(room, is_alone=False)
+        room = room.with_twins()
     node = steps(draw, room)
     if shape == "chat" and maybe(draw, 2):
         # What sets a chat apart from a loop is how a doubt fares once the user has spoken.
@@ -207,7 +218,7 @@ def request(draw, room, may_ask_first):
     ]
     name = pick(draw, *names, *["asking_tool"] * may_ask_first)
     if name == "errand":
-        return {"errand": steps(draw, replace(room, is_alone=False))}
+        return {"errand": steps(draw, room.with_twins())}
     return with_options({"call": name}, n=amount(draw))
 
 
