@@ -14,7 +14,7 @@ from langchain.agents import create_agent
 from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langchain_core.messages import ToolMessage
 from langchain_core.tools import tool
-from langgraph import errors
+from langgraph import errors, types
 from langgraph.func import entrypoint, task
 from langgraph.graph import START, StateGraph
 from langgraph.types import Command, interrupt
@@ -102,6 +102,7 @@ IN_ONE_TASK = [node, subgraph, subgraph_with_memory, in_task, asks_first]
 AGENTS = [agent, subagent]
 every_program = pytest.mark.parametrize("program", IN_ONE_TASK + AGENTS)
 with_schemas = pytest.mark.skipif(not hasattr(errors, "is_invalid_resume"), reason="LangGraph cannot reject an answer")
+with_own_ids = pytest.mark.skipif(not hasattr(types, "_interrupt_id"), reason="A node's questions share one id")
 either_way = pytest.mark.parametrize("by_id", [False, True], ids=["plain", "by id"])
 
 
@@ -532,6 +533,7 @@ def test_a_yes_that_no_task_took_is_gone_once_a_no_has_come(file_saver, effects,
     assert (effects.all, "__interrupt__" in result) == ([], by_id)  # LangGraph saves an answer by id once it is taken.
 
 
+@with_own_ids
 @pytest.mark.parametrize("program", [node, subgraph])
 def test_an_answer_is_not_replaced_once_its_node_has_asked_again(desk, program, effects):
     desk = desk(program, by_id=True)
@@ -615,7 +617,7 @@ def long_subgraph(saver, mode, refund):
     return _around(saver, mode, steps.add_edge(START, "0").compile(), {})
 
 
-@pytest.mark.parametrize("updated", [False, True])
+@pytest.mark.parametrize("updated", [pytest.param(False, marks=with_own_ids), True])
 def test_an_answer_stands_in_a_new_process_however_far_its_subgraph_went_on(desk, effects, updated):
     desk = desk(long_subgraph, by_id=True)
     change_of_mind = desk.command("no")

@@ -6,7 +6,7 @@ from typing import Annotated, TypedDict
 
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import HumanInTheLoopMiddleware, ToolRetryMiddleware, wrap_tool_call
+from langchain.agents.middleware import HumanInTheLoopMiddleware, ToolRetryMiddleware, tool_retry, wrap_tool_call
 from langchain_core.tools import tool
 from langgraph.func import entrypoint, task
 from langgraph.graph import START, MessagesState, StateGraph, add_messages
@@ -107,6 +107,7 @@ def test_a_question_whose_id_changes_in_each_run_can_still_be_answered(file_save
     assert (results[-1]["value"], effects.all) == ("receipt 1", [5])
 
 
+@pytest.mark.skipif(not hasattr(tool_retry, "GraphBubbleUp"), reason="This middleware takes a question for an error")
 def test_a_tool_that_a_middleware_retries_has_its_answer_again(file_saver, effects, mode):
     refund, fail = file_saver.ledger.once(refund_function(effects, mode)), Fails()
 
