@@ -48,8 +48,6 @@ class GraphIdentity(CallIdentity):
         self._receiver = Receiver(call, position.task.state_texts)
         self._given_hash = given_hash(call, position.task)
         self._hashes = [call.args_hash, *filter(None, [self._given_hash])]
-        self._is_given_back = False
-        self._join_lap()
         with _mutex:
             self._tally: Tally = position.places[-1].notes.setdefault((Tally, self._tool, self._hashes[-1]), Tally())
             self._number, self._raised = self._tally.take(self._receiver)
@@ -148,21 +146,7 @@ class GraphIdentity(CallIdentity):
         call_id = self._id or (self._raised.call_id if self._raised else None)
         raised = Raised(self._number, call_id, self._receiver, self._receiver.changed_parts())
         with _mutex:
-            if not self._is_given_back:
-                self._is_given_back = True
-                self._tally.give_back(raised)
-
-    def _join_lap(self) -> None:
-        """A middleware's retry makes the calls of its earlier attempts again, also those that returned."""
-        lap = self._position.lap
-        if lap is None:
-            return
-        # Each of these calls holds the request, so that its id stays its own.
-        made = self._position.places[-1].notes.setdefault(("laps", id(lap.request)), {})
-        for numbers in [numbers for numbers in made if numbers < lap.numbers]:
-            for earlier in made.pop(numbers):
-                earlier.give_back()
-        made.setdefault(lap.numbers, []).append(self)
+            self._tally.give_back(raised)
 
     # The search.
 

@@ -11,17 +11,14 @@ from __future__ import annotations
 import asyncio
 import dataclasses
 import inspect
-import itertools
 import sys
 import traceback
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from contextlib import suppress
 from functools import partial, wraps
-from types import FrameType
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from .._core.errors import VersionError
-from .._core.process import running_loop
 from .._threads.channels import NULL_TASK, PULL, PUSH, RESUME, RETURN
 
 P = ParamSpec("P")
@@ -36,8 +33,6 @@ _READ_KEY = "__pregel_read"
 _SCRATCHPAD_KEY = "__pregel_scratchpad"
 _SEND_KEY = "__pregel_send"
 _HANDLER = "node_error_handler"
-_RETRY_MIDDLEWARE = ("langchain.agents.middleware.tool_retry", "langchain.agents.middleware.model_retry")
-_RETRY_TAG = "retry:attempt:"
 _EXECUTION_FIELDS = ("checkpoint_id", "checkpoint_ns", "node_attempt")
 
 COUNTERS = {"interrupts": "interrupt_counter", "subgraphs": "subgraph_counter", "tasks": "call_counter"}
@@ -218,50 +213,6 @@ def is_called_by_tool() -> bool:
     return next((name for name in frames if name.partition(".")[0] != package), "").startswith("langchain_core.tools")
 
 
-class Lap(NamedTuple):
-    """One attempt of LangChain's retrying middleware at a request. Nested ones each add a number."""
-
-    request: object
-    numbers: tuple[int, ...]
-
-
-@_private
-def middleware_lap() -> Lap | None:
-    """The attempt that the running code is part of, within its task."""
-    lap = None
-    for frame in _calling_frames():
-        module = frame.f_globals.get("__name__")
-        if module == "langgraph.pregel._retry":
-            break
-        if module in _RETRY_MIDDLEWARE and "attempt" in frame.f_locals:
-            lap = Lap(frame.f_locals["request"], (frame.f_locals["attempt"], *(lap.numbers if lap else ())))
-    return lap
-
-
-def _calling_frames() -> Iterator[FrameType]:
-    """The stack, innermost first. Each async middleware is an asyncio task, so it goes on with the task that waits."""
-    task: Any = asyncio.current_task() if running_loop() else None
-    frame: FrameType | None = sys._getframe(1)
-    while frame:
-        yield frame
-        frame = None if task and frame is getattr(task.get_coro(), "cr_frame", None) else frame.f_back
-    while task:
-        waiting = (getattr(callback, "__self__", None) for callback, _ in getattr(task, "_callbacks", None) or ())
-        task = next((other for other in waiting if isinstance(other, asyncio.Task)), None)
-        frames, coroutine = [], task and task.get_coro()
-        while getattr(coroutine, "cr_frame", None):
-            frames.append(coroutine.cr_frame)
-            coroutine = coroutine.cr_await
-        yield from reversed(frames)
-
-
-def with_retry_attempt(loop: Any) -> tuple[object, int]:
-    """The run of a runnable that started a graph. If that is a `with_retry()`, its attempt, and else 1."""
-    manager = getattr(loop, "manager", None)
-    tags = (tag for tag in getattr(manager, "tags", ()) if tag.startswith(_RETRY_TAG))
-    return getattr(manager, "parent_run_id", None), int(next(tags, "1").removeprefix(_RETRY_TAG))
-
-
 @_private
 def configurable_of(loop: Any) -> Mapping[str, Any]:
     configurable: Mapping[str, Any] = loop.config["configurable"]
@@ -294,6 +245,18 @@ def unfinished_tasks(loop: Any) -> list[str]:
 def is_running(loop: Any) -> bool:
     """A loop that has raised stays "pending", but has closed its `ExitStack`."""
     return loop.status == "input" or (loop.status == "pending" and bool(loop.stack._exit_callbacks))
+
+
+@_private
+def on_error(loop: Any, function: Callable[[], None]) -> None:
+    """Call a function if a loop ends in an exception."""
+    loop.stack.push(lambda kind, *_: function() if kind else None)
+
+
+@_private
+def is_retried(loop: Any) -> bool:
+    """Whether `with_retry()` has started a loop's graph again."""
+    return loop.manager is not None and any(tag.startswith("retry:attempt:") for tag in loop.manager.tags)
 
 
 @_private
@@ -450,22 +413,6 @@ def draw(configurable: Mapping[str, Any], counter: str) -> int:
     """Take the next number from one of a task's `COUNTERS`."""
     number: int = getattr(configurable[_SCRATCHPAD_KEY], COUNTERS[counter])()
     return number
-
-
-@_private
-def count_questions(configurable: Mapping[str, Any]) -> int:
-    """How many questions the running task has got past. No other thread of the task may be asking."""
-    if not configurable[_SCRATCHPAD_KEY].resume:
-        return 0
-    count = draw(configurable, "interrupts")
-    rewind_questions(configurable, count)
-    return count
-
-
-@_private
-def rewind_questions(configurable: Mapping[str, Any], count: int) -> None:
-    """Have the task's next question be the one after so many."""
-    configurable[_SCRATCHPAD_KEY].interrupt_counter._counter = itertools.count(count).__next__
 
 
 @_private

@@ -6,13 +6,15 @@ It is the only sign that ties a graph on a thread of its own to its caller, and 
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakKeyDictionary, ref
 
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
 
+from .._core.errors import VersionError
 from .._core.json import Record
 from .._ledger.call_site import RUNNING, CallSite
 from .._ledger.pending import key_hash
@@ -23,8 +25,6 @@ from .tool_runs import ToolRun, serving
 
 CHILDREN = "children"
 """The key, in a task's notes, of the list of its `ChildGraph`s."""
-REPLACED = "replaced"
-"""The key there of the `run_id`s of the graphs that a `with_retry()` has started anew. It is absent until one has."""
 
 
 @dataclass(eq=False)
@@ -40,6 +40,40 @@ class ChildGraph:
     """The `run_id` of the earlier run that it goes on with."""
     graph_loop: Callable[[], Any]
     """Gives LangGraph's loop for it, while that is alive."""
+
+
+@dataclass
+class Restarts:
+    """Which graphs `with_retry()` has started anew in one attempt at a task.
+
+    Attributes:
+        replaced: The `run_id`s of the runs that raised, and whose very input it has passed again.
+        has_any: Whether it has started one anew. A resume then numbers the task's subgraphs differently.
+    """
+
+    replaced: set[str] = field(default_factory=set)
+    has_any: bool = False
+    _failed: dict[str, Any] = field(default_factory=dict)
+    """By `run_id`: the input of each run that raised."""
+
+    @classmethod
+    def of(cls, notes: dict[Hashable, Any]) -> Restarts:
+        found: Restarts = notes.setdefault("restarts", cls())
+        return found
+
+    def watch(self, graph_loop: Any, get_run: Callable[[], str | None]) -> None:
+        """The task has started a graph. `get_run` is asked for its `run_id` if it raises."""
+        given = compat.graph_input(graph_loop)
+
+        def note_failure() -> None:
+            run = get_run()
+            if run:
+                self._failed[run] = given
+
+        compat.on_error(graph_loop, note_failure)
+        if compat.is_retried(graph_loop):
+            self.has_any = True
+            self.replaced.update(run for run, other in list(self._failed.items()) if other is given)
 
 
 _children: WeakKeyDictionary[Run, dict[Namespace, ChildGraph]] = WeakKeyDictionary()
@@ -69,19 +103,11 @@ def note_start(run: Run, namespace: Namespace, bookkeeping: Record | None, graph
         resumes=None if bookkeeping is None else run_id(namespace.ns, bookkeeping.get(LINEAGE, {}).get("turn", "")),
         graph_loop=ref(graph_loop) if graph_loop else lambda: None,
     )
-    note_attempt(notes, graph_loop, child.resumes)
+    if graph_loop:
+        with suppress(VersionError):  # A guard says so itself.
+            Restarts.of(notes).watch(graph_loop, lambda: child.resumes)
     notes.setdefault(CHILDREN, []).append(child)
     _children.setdefault(run, {})[namespace] = child
-
-
-def note_attempt(notes: dict[Hashable, Any], graph_loop: Any, run: str | None) -> None:
-    """A task with these notes has started a graph. If `with_retry()` did, its earlier attempts are `REPLACED`."""
-    starter, attempt = compat.with_retry_attempt(graph_loop)
-    attempts: dict[str, int] = notes.setdefault(("attempts", starter), {})
-    if run:
-        attempts[run] = attempt
-    if attempt > 1:
-        notes.setdefault(REPLACED, set()).update(other for other, number in attempts.items() if number < attempt)
 
 
 def note_new_input(run: Run, namespace: Namespace) -> None:

@@ -27,7 +27,7 @@ from .._threads.lineage import Lineage, TaskOrigin, lineage_of, step_id, task_or
 from .._threads.thread import open_thread
 from . import compat
 from .barrier import Barrier, barrier_of
-from .nesting import CHILDREN, REPLACED, ChildGraph, caller_of, note_attempt, run_id
+from .nesting import CHILDREN, ChildGraph, Restarts, caller_of, run_id
 from .requests import last_said
 from .runs import run_of
 from .task import GraphTask, OuterCall
@@ -195,17 +195,23 @@ class Place:
             return _through_request(self.serves)
         return self.frames[1].step.run if len(self.frames) > 1 else None
 
-    def go_through(self) -> None:
-        """Note the `through` that a call of this attempt has come by."""
-        self.notes.setdefault("live", set()).add(self.through)
-        if self.serves is None and not self.frames[1].task.is_called:
-            note_attempt(self.frames[0].task.notes, self.frames[1].task.loop, self.through)
+    @property
+    def live(self) -> set[str]:
+        """Each `through` that a call of this attempt has come by."""
+        found: set[str] = self.notes.setdefault("live", set())
+        return found
 
     @property
-    def replaced(self) -> set[str]:
-        """The runs of this attempt that it has itself started anew."""
-        found: set[str] = self.frames[0].task.notes.get(REPLACED, set())
-        return found
+    def restarts(self) -> Restarts:
+        return Restarts.of(self.frames[0].task.notes)
+
+    def go_through(self) -> None:
+        """Note that a call of this attempt comes by `through`."""
+        through = self.through
+        if through and through not in self.live:
+            if self.serves is None and not self.frames[1].task.is_called:
+                self.restarts.watch(self.frames[1].task.loop, lambda: through)
+            self.live.add(through)
 
     @property
     def threads(self) -> set[str]:
@@ -260,9 +266,9 @@ class Place:
             return True
         if self.serves is not None:
             return through in self._requests
-        if through in self.replaced:
+        if through in self.restarts.replaced:
             return False
-        if through in self.notes.get("live", ()) or any(child.resumes == through for child in self.children()):
+        if through in self.live or any(child.resumes == through for child in self.children()):
             return True
         task, _, child = visit.get("resumable", "").partition("/")
         own_task, _, own_child = (self._resumable or "").partition("/")
@@ -310,7 +316,7 @@ class Place:
         if self.serves is not None or len(self.frames) < 2 or not self.is_first:
             return None
         own, child = self.frames[:2]
-        if not child.is_saved or child.barrier is not own.barrier or REPLACED in own.task.notes:
+        if not child.is_saved or child.barrier is not own.barrier or self.restarts.has_any:
             return None
         child_ns = child.task.ns if child.task.is_called else child.task.graph_ns
         return f"{key_hash(own.task.ns)[:12]}/{key_hash(child_ns)[:12]}"

@@ -30,8 +30,6 @@ class CallPosition:
         self.frames = frames_around(task, barrier, store.storage.location)
         self.home = [frame for frame in self.frames if frame.barrier is barrier]
         """The frames of the thread whose ledger has the call."""
-        self.lap = None if task.request else compat.middleware_lap()
-        """For a call that a middleware makes, and no tool: the attempt of a retrying middleware around it."""
         self._barrier = barrier
         self._outer = outer
         self._store = store

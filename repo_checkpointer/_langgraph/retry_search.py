@@ -252,7 +252,7 @@ class RetrySearch:
         """Those of each place, innermost first."""
         yield self._own, self._own_earlier()
         for place in reversed(self._places[:-1]):
-            key = (EarlierCalls, self._log.name, place.serves is None, len(place.replaced))
+            key = (EarlierCalls, self._log.name, place.serves is None, len(place.restarts.replaced))
             if key not in place.notes:
                 place.notes[key] = EarlierCalls(made_inside(place, self._log))
             yield place, place.notes[key]

@@ -74,7 +74,7 @@ class RunInput:
         self._loop.input = dataclasses.replace(self._loop.input, update=None, goto=())
 
     def keep_only(self, by_id: dict[str, Any]) -> None:
-        """Drop all other answers. With none left, the run goes on as with `None`, but does not count as time travel."""
+        """Make these the run's only answers. With none, it goes on as with `None`, but not as time travel."""
         self.plain, self.by_id = None, by_id
         self._loop.input = dataclasses.replace(self._loop.input, resume=by_id)
         if not by_id:
@@ -98,7 +98,7 @@ def is_equal(one: Any, other: Any) -> bool:
 
 
 def _as_messages(value: Any) -> Any:
-    with suppress(ValueError, NotImplementedError):  # It is no message.
+    with suppress(ValueError, TypeError, LookupError, NotImplementedError):  # It is no message.
         messages = convert_to_messages(value if isinstance(value, list) else [value])
         return [message.model_dump(exclude={"id"}) for message in messages]
     return value

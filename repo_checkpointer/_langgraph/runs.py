@@ -102,7 +102,7 @@ class Run:
         self.threads: set[object] = set()
         """Held, so that a store does not forget which placeholders of secrets it gave this run."""
         self.calling_tasks: set[str] = set()
-        """The ids of its running tasks that have come to a guarded call."""
+        """The ids of its tasks that have come to a guarded call."""
         self._writers: dict[Namespace, Writer] = {}
         self._has_read: set[Namespace] = set()
 

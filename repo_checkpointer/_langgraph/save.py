@@ -169,13 +169,10 @@ def _without_half_output(handle: ThreadHandle, writes: list[tuple[str, Any]], ta
     LangGraph takes a failed task for finished if it had written to the state, so its calls would never be retried.
     """
     channels = {channel for channel, _ in writes}
-    run = run_of(handle.configurable) if channels != {RESUME} else None
-    if run is None or task_id not in run.calling_tasks:
-        return writes
-    run.calling_tasks.discard(task_id)
-    if ERROR not in channels or HANDLED_ERROR in channels:
-        return writes
-    return [write for write in writes if write[0] in CONTROL_WRITES]
+    run = run_of(handle.configurable) if ERROR in channels and HANDLED_ERROR not in channels else None
+    if run and task_id in run.calling_tasks:
+        return [write for write in writes if write[0] in CONTROL_WRITES]
+    return writes
 
 
 def save_writes(handle: ThreadHandle, record: NewWrites) -> None:

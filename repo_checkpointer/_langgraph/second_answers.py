@@ -10,6 +10,7 @@ make a guard while it runs, so the run is told to hold that call back.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from functools import cached_property, partial
 from typing import Any
@@ -21,7 +22,7 @@ from .._ledger.call_log import checkpoints_of
 from .._ledger.call_store import CallStore
 from .._store.log import NeedsFullLog
 from .._threads.answers import Answer, Dialogue, Question, answer_value, has_dialogue, question_value, shown_value
-from .._threads.channels import NULL_TASK, RESUME
+from .._threads.channels import ERROR, NULL_TASK, RESUME
 from .._threads.history import Checkpoint, History, Write
 from .._threads.lineage import lineage_of, step_id
 from .._threads.records import Approval
@@ -66,11 +67,10 @@ class AnswerCheck:
             if len(kept) < len(given.by_id):
                 given.keep_only(kept)
         elif given.plain is not None:
-            waiting = self._dialogue.waiting
-            if not self._admits(given.plain, None):
+            if self._admits(given.plain, None):
+                self._tie_to_question(given)
+            else:
                 given.keep_only({})
-            elif self._answers.has_guards and len(waiting) == 1 and _may_be_passed_over(self._dialogue, waiting[0]):
-                given.keep_only({waiting[0].id: given.plain})
         if has_answer:
             self._settle_updates(given)
         return self._withdrawals
@@ -99,10 +99,21 @@ class AnswerCheck:
             self._check_fork(None, value)
         return True
 
+    def _tie_to_question(self, given: RunInput) -> None:
+        """Give a plain answer to a retry's question by its id. Else whatever the first attempt asks would take it."""
+        dialogue = self._dialogue
+        if self._answers.has_guards and len(dialogue.waiting) == 1:
+            [question] = dialogue.waiting
+            if _is_asked_by_retry(dialogue, question) and not dialogue.changes_id(question):
+                given.keep_only({question.id: given.plain})
+
     def _asks_anew(self) -> bool:
-        """Whether the run starts from a fork or an update of a step that has asked, or may have before a prune."""
-        if "origin" not in lineage_of(self._root):
+        """Whether the run starts from a fork or an update, and may bring an answer ahead of its question."""
+        lineage = lineage_of(self._root)
+        if "origin" not in lineage:
             return False
+        if "nodes" in lineage:
+            return True  # A person has given a node's result, and so knows what comes next.
         origin = step_id(self._root)
         _require_lines_since(self._history, origin)
         return self._history.find("", origin) is None or any(_same_step(self._history, self._root))
@@ -215,13 +226,15 @@ class AnswerCheck:
         root = self._history.find("", self._first_step or self._root.id)
         writes = [write for write in root.writes.values() if write.task == NULL_TASK] if root else []
         saved = [(write.channel, _decode(self._handle, self._history, write)) for write in writes]
-        single = [channel for channel, _ in updates if given.takes_one_value(channel)]
-        twice = [channel for channel, _ in saved if channel in single and root is self._root]
-        if (self._first_step or twice) and all(is_among(update, saved) for update in updates):
+        in_this_step = {channel for channel, _ in saved} if root is self._root else set()
+        clashes = [channel for channel, _ in updates if channel in in_this_step and given.takes_one_value(channel)]
+        # For a node's next question, an equal update may be meant, unless LangGraph would fail on it.
+        may_be_repeat = self._first_step is not None or bool(clashes)
+        if may_be_repeat and all(is_among(update, saved) for update in updates):
             given.drop_updates()
-        elif twice:
+        elif clashes:
             raise ConflictError(
-                f"This step has an update of {twice[0]!r} already, and LangGraph cannot take a second.",
+                f"This step has an update of {clashes[0]!r} already, and LangGraph cannot take a second.",
                 where=self._where,
                 fix="Send the answer without that update. To change the value, use graph.update_state first.",
             )
@@ -379,17 +392,20 @@ def _due_nodes(checkpoint: Checkpoint) -> list[str]:
     return [*checkpoint.record.get("next", ()), *checkpoint.record.get("sends", ())]
 
 
-def _may_be_passed_over(dialogue: Dialogue, question: Question) -> bool:
-    """Whether a retry may have asked a question, so that a plain answer must be tied to its id.
+def _is_asked_by_retry(dialogue: Dialogue, question: Question) -> bool:
+    """Whether a question comes from a subgraph that may be a retry of an earlier one, which failed or had an answer.
 
-    A retry starts a subgraph or a `@task` under the next number, but a resume goes on with the first. Whatever that
-    one asks would take the answer, unseen.
+    LangGraph numbers a task's subgraphs on through a retry, but a resume goes on with the first.
     """
-    paths = [write.path for write in dialogue.root.writes.values() if write.task in dialogue.tasks_raising(question)]
-    is_in_task = any(node_of(dialogue.root, path) == "task" for path in paths)
-    is_in_task = is_in_task or node_of(question.checkpoint, question.write.path) == "task"
-    is_numbered = any(part.isdigit() for part in question.checkpoint.ns.split("|"))
-    return (is_in_task or is_numbered) and not dialogue.changes_id(question)
+    ns = question.checkpoint.ns
+    numbered = [(ns[: found.start()], ns[: found.end()]) for found in re.finditer(r"\|\d+(?=\||$)", ns)]
+    return any(
+        write.channel in (ERROR, RESUME)
+        for task, subgraph in numbered
+        for other in dialogue.checkpoints
+        if other.ns.startswith(task) and not other.ns.startswith(subgraph)
+        for write in other.writes.values()
+    )
 
 
 def _acting_tool(calls: list[Record]) -> str | None:

@@ -5,8 +5,6 @@ The first guard adds `FOLLOWER` to every run in the process.
 
 from __future__ import annotations
 
-from collections.abc import Hashable
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 from uuid import UUID
@@ -15,7 +13,6 @@ from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
 
-from .._core.errors import VersionError
 from . import compat
 
 # A run that is cancelled reports no end.
@@ -105,13 +102,11 @@ class _Follower(BaseCallbackHandler):
             task=task,
         )
         _by_run[run_id] = Serving(call_id, run, is_own_code=True)
-        config = var_child_runnable_config.get()
-        notes = compat.notes_if_in_task(config)
-        if config and notes is not None:
+        notes = compat.notes_if_in_task(var_child_runnable_config.get())
+        if notes is not None:
             notes[run_id] = _by_run[run_id]
             token = object()
             run.is_first = notes.setdefault(("tool", call_id, run.name), token) is token
-            _ask_as_on_a_resume(config, notes)
         if len(_by_run) > _MOST_RUNS:
             for oldest in list(_by_run)[: _MOST_RUNS // 2]:
                 _by_run.pop(oldest, None)
@@ -138,19 +133,6 @@ class _Follower(BaseCallbackHandler):
             _callers.pop(_task_runs.pop(run_id), None)
 
     on_chain_end = on_chain_error = on_tool_end
-
-
-def _ask_as_on_a_resume(config: RunnableConfig, notes: dict[Hashable, Any]) -> None:
-    """Let a tool that a middleware retries have its answers again, as a node does under `RetryPolicy`.
-
-    Else it asks anew. A resume, which runs it only once, would give that answer to its next question.
-    """
-    with suppress(VersionError):  # Only this is lost.
-        lap = compat.middleware_lap() if compat.send_index(config.get("metadata") or {}) is not None else None
-        if lap and any(lap.numbers) and "questions before" in notes:
-            compat.rewind_questions(config["configurable"], notes["questions before"])
-        elif lap:
-            notes["questions before"] = compat.count_questions(config["configurable"])
 
 
 def _enclosing(parent: UUID | None) -> Serving | None:

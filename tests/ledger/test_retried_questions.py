@@ -6,15 +6,14 @@ from typing import Annotated, TypedDict
 
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import HumanInTheLoopMiddleware, ToolRetryMiddleware, tool_retry, wrap_tool_call
-from langchain_core.tools import tool
+from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langgraph.func import entrypoint, task
 from langgraph.graph import START, MessagesState, StateGraph, add_messages
 from langgraph.types import Command, Send, interrupt
 
 from repo_checkpointer import ConflictError
 
-from ..support import ScriptedModel, calls_then_answers, config, line_graph
+from ..support import ScriptedModel, config, line_graph
 from .support import ASK, RETRY, Fails, done, refund_function, refund_tool
 
 APPROVE = Command(resume={"decisions": [{"type": "approve"}]})
@@ -67,70 +66,48 @@ def test_an_approval_that_a_retry_asks_for_again_does_not_approve_the_next_call(
     assert effects.all == [5]
 
 
-def test_the_same_holds_for_a_task_that_a_retry_starts_anew(file_saver, effects, mode):
+def test_a_plain_answer_reaches_a_task_that_asked_on_a_retry(file_saver, effects, mode):
     refund, fail = file_saver.ledger.once(refund_function(effects, mode)), Fails()
 
+    @task
     @mode.node
-    async def settle(amount):
-        return await done(refund(amount)) if interrupt(f"Pay {amount}?") == "yes" else None
+    async def review():
+        fail()
+        return interrupt("Pay 5?")
 
     @entrypoint(checkpointer=file_saver, retry_policy=RETRY)
     @mode.node
     async def flow(_):
-        await done(task(settle, name="deposit")(5))
-        fail()
-        await done(task(settle, name="balance")(5000))
+        return await done(refund(5)) if await done(review()) == "yes" else None
 
-    asked = [question(mode.invoke(flow, inputs)) for inputs in ({}, YES, YES)]
+    mode.invoke(flow, {})
 
-    assert (asked, effects.all) == (["Pay 5?", "Pay 5?", "Pay 5000?"], [5])
+    assert (mode.invoke(flow, YES), effects.all) == ("receipt 1", [5])
 
 
-def test_a_question_whose_id_changes_in_each_run_can_still_be_answered(file_saver, effects, mode):
+@pytest.mark.parametrize(("first_fails", "answers"), [(False, 1), (True, 2)])
+def test_a_question_whose_id_changes_in_each_run_can_be_answered(file_saver, effects, mode, first_fails, answers):
     refund = file_saver.ledger.once(refund_function(effects, mode))
+
+    async def look_up(state):
+        if first_fails:
+            raise ConnectionError
 
     async def settle(state):
         return {"value": await done(refund(5)) if interrupt("Pay 5?") == "yes" else None}
 
-    @task
-    @mode.node
-    async def job():
+    async def unsaved(state):
         return await done(mode.run(mode.graph(False, settle), {}))
 
-    @entrypoint(checkpointer=file_saver)
-    @mode.node
-    async def flow(_):
-        return await done(job())
+    async def node(state):
+        with suppress(ConnectionError):
+            await done(mode.run(mode.graph(None, look_up), {}))
+        return await done(mode.run(mode.graph(None, unsaved), {}))
 
-    results = [mode.invoke(flow, inputs) for inputs in ({}, YES, YES)]
+    graph = mode.graph(file_saver, node)
+    results = [mode.invoke(graph, inputs) for inputs in ({}, *[YES] * answers)]
 
     assert (results[-1]["value"], effects.all) == ("receipt 1", [5])
-
-
-@pytest.mark.skipif(not hasattr(tool_retry, "GraphBubbleUp"), reason="This middleware takes a question for an error")
-def test_a_tool_that_a_middleware_retries_has_its_answer_again(file_saver, effects, mode):
-    refund, fail = file_saver.ledger.once(refund_function(effects, mode)), Fails()
-
-    @tool
-    @mode.node
-    async def book():
-        """Book a trip."""
-        for amount in (5, 5000):
-            if interrupt(f"Pay {amount}?") == "yes":
-                await done(refund(amount))
-            fail()
-
-    @wrap_tool_call
-    @mode.node
-    async def pass_on(request, handler):
-        return await done(handler(request))
-
-    middleware = [ToolRetryMiddleware(initial_delay=0, jitter=False), pass_on]
-    agent = create_agent(calls_then_answers(("book", {})), [book], middleware=middleware, checkpointer=file_saver)
-
-    assert [question(mode.invoke(agent, inputs)) for inputs in (ASK, YES)] == ["Pay 5?", "Pay 5000?"]
-    assert "__interrupt__" not in mode.invoke(agent, Command(resume="no"))
-    assert effects.all == [5]
 
 
 # An answer that is sent again.
@@ -150,7 +127,7 @@ def failed_after_paying(saver, effects, mode, **options):
             await done(refund(5000))
 
     async def report(state):
-        pass
+        return {"value": interrupt("How shall I report?")}
 
     graph = mode.graph(saver, approve, act, report, **options)
     mode.invoke(graph, {})
@@ -169,6 +146,13 @@ def test_it_is_no_answer_to_the_next_nodes_question(file_saver, effects, mode, i
     with pytest.raises(ConflictError, match="already acted"):
         mode.invoke(graph, Command(resume="no"))
     assert (question(mode.invoke(graph, YES)), effects.all) == ("Pay 5000?", [5])
+
+
+def test_after_a_person_has_given_a_nodes_result_an_answer_may_come_ahead(file_saver, effects, mode):
+    graph = failed_after_paying(file_saver, effects, mode)
+    graph.update_state(config(), None, as_node="act")
+
+    assert mode.invoke(graph, Command(resume="by mail"))["value"] == "by mail"
 
 
 class Claim(TypedDict, total=False):
@@ -216,9 +200,10 @@ def test_another_update_of_the_same_value_is_refused_and_the_thread_goes_on(file
 
 
 def test_another_note_is_kept(file_saver, effects, mode):
-    graph = clicked_and_failed(file_saver, effects, mode, Command(resume="yes", update={"notes": ["first"]}))
+    first, second = ({"role": "tool", "content": word} for word in ("first", "second"))
+    graph = clicked_and_failed(file_saver, effects, mode, Command(resume="yes", update={"notes": [first]}))
 
-    assert mode.invoke(graph, Command(resume="yes", update={"notes": ["second"]}))["notes"] == ["first", "second"]
+    assert mode.invoke(graph, Command(resume="yes", update={"notes": [second]}))["notes"] == [first, second]
 
 
 def test_its_send_is_not_sent_twice(file_saver, effects, mode):

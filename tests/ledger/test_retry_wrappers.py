@@ -1,65 +1,19 @@
-"""Retries that LangGraph knows nothing of, by middleware or `with_retry()`, and one that it would not make."""
+"""Retries by `with_retry()`, which LangGraph knows nothing of, and one retry that it would not make."""
 
+import itertools
 import time
 from typing import Annotated
 
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import ModelRetryMiddleware, ToolRetryMiddleware, wrap_model_call, wrap_tool_call
-from langchain_core.tools import tool
 from langgraph.graph import MessagesState
 from langgraph.graph.ui import push_ui_message, ui_message_reducer
 from langgraph.types import Command, interrupt
 
 from repo_checkpointer import ConflictError
 
-from ..support import ScriptedModel, calls_then_answers, line_graph
+from ..support import ScriptedModel, line_graph
 from .support import ASK, REFUND, Fails, done, refund_function, refund_tool
-
-AT_ONCE = {"initial_delay": 0, "jitter": False}
-
-
-def billing(saver, effects, mode):
-    """A middleware's function that charges twice for each request."""
-    charge = saver.ledger.once(refund_function(effects, mode))
-
-    async def bill(request, handler):
-        await done(charge(1))
-        await done(charge(1))
-        return await done(handler(request))
-
-    return mode.node(bill)
-
-
-@pytest.mark.parametrize("retries", [1, 2])
-def test_a_middlewares_calls_are_made_once_for_each_request_to_a_tool(file_saver, effects, mode, retries):
-    fail = Fails(3)
-
-    @tool
-    def search(words: str):
-        """Search."""
-        fail()
-
-    kinds = [type(f"Retry{number}", (ToolRetryMiddleware,), {}) for number in range(retries)]
-    middleware = [kind(max_retries=4 // retries - 1, on_failure="error", **AT_ONCE) for kind in kinds]
-    middleware.append(wrap_tool_call(billing(file_saver, effects, mode)))
-    model = calls_then_answers(("search", {"words": "a"}))
-    agent = create_agent(model, [search], middleware=middleware, checkpointer=file_saver)
-
-    mode.invoke(agent, ASK)
-    assert (fail.left, effects.all) == (-1, [1] * 2)
-    mode.invoke(agent, ASK)
-    assert effects.all == [1] * 4
-
-
-def test_a_middlewares_calls_are_made_once_for_each_request_to_a_model(file_saver, effects, mode):
-    fail = Fails(2)
-    middleware = [ModelRetryMiddleware(**AT_ONCE), wrap_model_call(billing(file_saver, effects, mode))]
-    model = ScriptedModel(script=lambda messages: fail() or "Done.")
-
-    result = mode.invoke(create_agent(model, [], middleware=middleware, checkpointer=file_saver), ASK)
-
-    assert (result["messages"][-1].text, effects.all) == ("Done.", [1] * 2)
 
 
 def with_retry(graph):
@@ -113,6 +67,24 @@ def test_its_retry_stops_if_it_makes_another_call(file_saver, effects, mode):
         mode.invoke(mode.graph(file_saver, node), {})
     assert effects.all == [5]
     assert time.monotonic() - started < 30, "It waited out `timeout` for the attempt that had failed."
+
+
+@pytest.mark.parametrize("inputs", [[{}] * 3, [{"value": 1}, {"value": 2}, {"value": 3}]], ids=["equal", "different"])
+def test_in_a_batch_it_is_no_retry_of_the_other_items(file_saver, effects, mode, inputs):
+    refund, runs = file_saver.ledger.once(refund_function(effects, mode)), itertools.count(1)
+
+    async def pay(state):
+        if next(runs) == 2:
+            raise ConnectionError
+        return {"results": [await done(refund(state.get("value", 1)))]}
+
+    async def node(state):
+        graph = with_retry(mode.graph(None, pay))
+        batch = await done((graph.abatch if mode.is_async else graph.batch)(inputs, {"max_concurrency": 1}))
+        return {"results": [item["results"][0] for item in batch]}
+
+    assert len(set(mode.invoke(mode.graph(file_saver, node), {})["results"])) == 3
+    assert sorted(effects.all) == [item.get("value", 1) for item in inputs]
 
 
 class Screen(MessagesState):

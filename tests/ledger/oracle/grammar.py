@@ -14,7 +14,8 @@ A node's `shape` is one of: `loop`, `chat` (a loop with a user's message between
 `each` (two `Send`s that differ), `pair` (two nodes in one step), `handoff` (it ends with a guarded call that raises
 `Command(graph=PARENT)`).
 
-An agent that `bills` has a middleware which makes a guarded call before each tool. A step that runs a subgraph
+An agent that `bills` has a middleware which makes a guarded call before each tool. Inside
+`ToolRetryMiddleware` that would be a loop around a call that returned. A step that runs a subgraph
 `retry`s with `with_retry()`. With the option `shows_progress`, each guarded body first writes to the state.
 
 A tool loop with a `verdict` handles a call's `lost_reply`, and its model asks again. The verdict comes `early`, before
@@ -255,7 +256,7 @@ def flow(draw, room, as_node=False):
     options = {"ids": pick(draw, None, None, "call_0", "twin", "empty"), "retry": maybe(draw, 3)}
     if kind == "agent":
         replies = some(draw, lambda: agent_reply(draw, room), 1, 1, 1, 2)
-        options["bills"] = maybe(draw, 4)
+        options["bills"] = None if options["retry"] else maybe(draw, 3)
         return with_options({"agent": replies}, approval=maybe(draw, 4) if room.may_ask else None, **options)
     replies = some(draw, lambda: tool_node_reply(draw, room), 1, 1, 1, 2)
     channel = pick(draw, None, None, "side")
