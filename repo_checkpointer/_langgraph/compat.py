@@ -254,9 +254,11 @@ def on_error(loop: Any, function: Callable[[], None]) -> None:
 
 
 @_private
-def is_retried(loop: Any) -> bool:
-    """Whether `with_retry()` has started a loop's graph again."""
-    return loop.manager is not None and any(tag.startswith("retry:attempt:") for tag in loop.manager.tags)
+def starter_of(loop: Any) -> tuple[object, bool]:
+    """The run of a runnable that started a loop's graph, and whether that is a `with_retry()` which tries again."""
+    if loop.manager is None:
+        return None, False
+    return loop.manager.parent_run_id, any(str(tag).startswith("retry:attempt:") for tag in loop.manager.tags)
 
 
 @_private

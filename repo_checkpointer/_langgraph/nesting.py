@@ -53,8 +53,8 @@ class Restarts:
 
     replaced: set[str] = field(default_factory=set)
     has_any: bool = False
-    _failed: dict[str, Any] = field(default_factory=dict)
-    """By `run_id`: the input of each run that raised."""
+    _failed: dict[object, dict[str, Any]] = field(default_factory=dict)
+    """By what started it, and by its `run_id`: the input of each run that raised. A batch starts several."""
 
     @classmethod
     def of(cls, notes: dict[Hashable, Any]) -> Restarts:
@@ -64,16 +64,17 @@ class Restarts:
     def watch(self, graph_loop: Any, get_run: Callable[[], str | None]) -> None:
         """The task has started a graph. `get_run` is asked for its `run_id` if it raises."""
         given = compat.graph_input(graph_loop)
+        starter, is_retry = compat.starter_of(graph_loop)
 
         def note_failure() -> None:
             run = get_run()
             if run:
-                self._failed[run] = given
+                self._failed.setdefault(starter, {})[run] = given
 
         compat.on_error(graph_loop, note_failure)
-        if compat.is_retried(graph_loop):
+        if is_retry:
             self.has_any = True
-            self.replaced.update(run for run, other in list(self._failed.items()) if other is given)
+            self.replaced.update(run for run, other in list(self._failed.get(starter, {}).items()) if other is given)
 
 
 _children: WeakKeyDictionary[Run, dict[Namespace, ChildGraph]] = WeakKeyDictionary()

@@ -84,11 +84,7 @@ class RunInput:
 def is_among(update: tuple[str, Any], saved: Sequence[tuple[str, Any]]) -> bool:
     """Whether a write is one of the saved ones, whose messages LangGraph has turned into objects with ids."""
     channel, value = update
-    return any(
-        is_equal(value, other) or is_equal(_as_messages(value), _as_messages(other))
-        for name, other in saved
-        if name == channel
-    )
+    return any(is_equal(value, other) or _are_same_messages(value, other) for name, other in saved if name == channel)
 
 
 def is_equal(one: Any, other: Any) -> bool:
@@ -97,11 +93,12 @@ def is_equal(one: Any, other: Any) -> bool:
     return repr(one) == repr(other)
 
 
-def _as_messages(value: Any) -> Any:
-    with suppress(ValueError, TypeError, LookupError, NotImplementedError):  # It is no message.
-        messages = convert_to_messages(value if isinstance(value, list) else [value])
-        return [message.model_dump(exclude={"id"}) for message in messages]
-    return value
+def _are_same_messages(sent: Any, saved: Any) -> bool:
+    with suppress(ValueError, TypeError, LookupError, NotImplementedError):  # They are no messages, or not as many.
+        ours, theirs = (convert_to_messages(value if isinstance(value, list) else [value]) for value in (sent, saved))
+        pairs = zip(ours, theirs, strict=True)
+        return all(one.model_copy(update={"id": one.id or other.id}) == other for one, other in pairs)
+    return False
 
 
 def _is_question_id(key: object) -> bool:

@@ -22,7 +22,7 @@ from .._ledger.call_log import checkpoints_of
 from .._ledger.call_store import CallStore
 from .._store.log import NeedsFullLog
 from .._threads.answers import Answer, Dialogue, Question, answer_value, has_dialogue, question_value, shown_value
-from .._threads.channels import ERROR, NULL_TASK, RESUME
+from .._threads.channels import ERROR, NULL_TASK, RESUME, is_state
 from .._threads.history import Checkpoint, History, Write
 from .._threads.lineage import lineage_of, step_id
 from .._threads.records import Approval
@@ -80,7 +80,7 @@ class AnswerCheck:
     def _admits(self, value: Any, question_id: str | None) -> bool:
         """Whether LangGraph is to get an answer, which is plain if it has no id."""
         if not has_triggers(self._root):
-            return True
+            return not self._repeats_last_command(value, question_id)
         waiting = [question for question in self._dialogue.waiting if question_id in (None, question.id)]
         if waiting:
             if len(waiting) == 1:
@@ -99,13 +99,37 @@ class AnswerCheck:
             self._check_fork(None, value)
         return True
 
+    def _repeats_last_command(self, value: Any, question_id: str | None) -> bool:
+        """A finished run passes over an answer, but would follow its `update` and its `goto` again."""
+        approval = lineage_of(self._root).get("approval")
+        if not (approval and self._given and self._answers.has_guards and self._given.updates()):
+            return False
+        step = self._step_of(approval)
+        first = _last_answer(step, question_id) if step else None
+        if step is None or first is None or not self._is_same(first, value):
+            return False
+        self._first_step = step.root.id
+        return True
+
     def _tie_to_question(self, given: RunInput) -> None:
         """Give a plain answer to a retry's question by its id. Else whatever the first attempt asks would take it."""
         dialogue = self._dialogue
         if self._answers.has_guards and len(dialogue.waiting) == 1:
             [question] = dialogue.waiting
-            if _is_asked_by_retry(dialogue, question) and not dialogue.changes_id(question):
+            if self._is_asked_by_retry(question) and not dialogue.changes_id(question):
                 given.keep_only({question.id: given.plain})
+
+    def _is_asked_by_retry(self, question: Question) -> bool:
+        """LangGraph numbers a task's subgraphs on through a retry, but a resume goes on with the first.
+
+        So this holds if an earlier one has failed, or has had an answer to the same question.
+        """
+        dialogue = self._dialogue
+        earlier = _earlier_subgraphs(dialogue, question)
+        if any(write.channel == ERROR for checkpoint in earlier for write in checkpoint.writes.values()):
+            return True
+        answered = [answer.question for answer in dialogue.standing if answer.checkpoint in earlier]
+        return any(self._identity(dialogue, other) == self._identity(dialogue, question) for other in answered)
 
     def _asks_anew(self) -> bool:
         """Whether the run starts from a fork or an update, and may bring an answer ahead of its question."""
@@ -144,7 +168,7 @@ class AnswerCheck:
     def _may_be_at_breakpoint(self, began: Checkpoint) -> bool:
         """`began` is the checkpoint with which the step began."""
         parent = next(self._history.ancestors(began), None)
-        last_nodes = _due_nodes(parent) if parent else None
+        last_nodes = _due_nodes(parent) if parent and not _has_goto(parent) else None
         return bool(self._given and self._given.may_be_at_breakpoint(last_nodes, _due_nodes(self._root)))
 
     def _step_of(self, approval: Approval) -> Dialogue | None:
@@ -392,20 +416,22 @@ def _due_nodes(checkpoint: Checkpoint) -> list[str]:
     return [*checkpoint.record.get("next", ()), *checkpoint.record.get("sends", ())]
 
 
-def _is_asked_by_retry(dialogue: Dialogue, question: Question) -> bool:
-    """Whether a question comes from a subgraph that may be a retry of an earlier one, which failed or had an answer.
+def _has_goto(checkpoint: Checkpoint) -> bool:
+    """Whether a caller's `Command` has started nodes in this step, beside those that were due."""
+    channels = (write.channel for write in checkpoint.writes.values() if write.task == NULL_TASK)
+    return any(channel != RESUME and not is_state(channel) for channel in channels)
 
-    LangGraph numbers a task's subgraphs on through a retry, but a resume goes on with the first.
-    """
+
+def _earlier_subgraphs(dialogue: Dialogue, question: Question) -> list[Checkpoint]:
+    """For a question from a task's second or later subgraph: the checkpoints of that task's others."""
     ns = question.checkpoint.ns
     numbered = [(ns[: found.start()], ns[: found.end()]) for found in re.finditer(r"\|\d+(?=\||$)", ns)]
-    return any(
-        write.channel in (ERROR, RESUME)
+    return [
+        other
         for task, subgraph in numbered
         for other in dialogue.checkpoints
         if other.ns.startswith(task) and not other.ns.startswith(subgraph)
-        for write in other.writes.values()
-    )
+    ]
 
 
 def _acting_tool(calls: list[Record]) -> str | None:

@@ -7,6 +7,7 @@ from typing import Annotated, TypedDict
 import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import HumanInTheLoopMiddleware
+from langchain_core.messages import HumanMessage, RemoveMessage
 from langgraph.func import entrypoint, task
 from langgraph.graph import START, MessagesState, StateGraph, add_messages
 from langgraph.types import Command, Send, interrupt
@@ -63,6 +64,47 @@ def test_an_approval_that_a_retry_asks_for_again_does_not_approve_the_next_call(
     graph = retried_agent(file_saver, effects, mode, script)
 
     assert [amount_in(mode.invoke(graph, inputs)) for inputs in (ASK, APPROVE, APPROVE)] == [5, 5, 5000]
+    assert effects.all == [5]
+
+
+def asking_subgraph(mode, text, before=lambda: None):
+    async def ask(state):
+        before()
+        return {"value": interrupt(text)}
+
+    return mode.graph(None, ask)
+
+
+def test_so_it_is_when_the_first_attempts_subgraph_had_finished(file_saver, effects, mode):
+    refund, fail = file_saver.ledger.once(refund_function(effects, mode)), Fails()
+
+    async def node(state):
+        await done(mode.run(asking_subgraph(mode, "Pay 5?"), {}))
+        fail()
+        if interrupt("Pay 5000?") == "yes":
+            await done(refund(5000))
+
+    graph = mode.retrying(file_saver, node)
+    asked = [question(mode.invoke(graph, inputs)) for inputs in ({}, YES, YES)]
+
+    assert (asked, effects.all) == (["Pay 5?", "Pay 5?", "Pay 5000?"], [])
+
+
+def test_a_plain_answer_for_a_nodes_second_subgraph_outlasts_an_error(file_saver, effects, mode):
+    refund, fail = file_saver.ledger.once(refund_function(effects, mode)), Fails(0)
+
+    async def node(state):
+        await done(mode.run(asking_subgraph(mode, "Book?"), {}))
+        await done(mode.run(asking_subgraph(mode, "Pay 5?", before=fail), {}))
+        await done(refund(5))
+
+    graph = mode.graph(file_saver, node)
+    assert [question(mode.invoke(graph, inputs)) for inputs in ({}, YES)] == ["Book?", "Pay 5?"]
+    fail.left = 1
+    with pytest.raises(ConnectionError):
+        mode.invoke(graph, YES)
+
+    mode.invoke(graph, None)
     assert effects.all == [5]
 
 
@@ -175,7 +217,7 @@ def clicked_and_failed(saver, effects, mode, click, *, pays_in_next_node=False):
 
     nodes = [("settle", mode.node(settle)), *[("pay", mode.node(pay))] * pays_in_next_node]
     graph = line_graph(Claim, saver, *nodes)
-    mode.invoke(graph, {"amount": 9})
+    mode.invoke(graph, {"amount": 9, "messages": [HumanMessage("Hello.", id=id) for id in "ab"]})
     with pytest.raises(ConnectionError):
         mode.invoke(graph, click)
     return graph
@@ -188,7 +230,7 @@ def test_its_update_counts_once(file_saver, effects, mode, pays_in_next_node):
 
     state = mode.invoke(graph, click)
 
-    assert (state["amount"], state["notes"], len(state["messages"]), effects.all) == (5, ["lowered"], 1, [5])
+    assert (state["amount"], state["notes"], len(state["messages"]), effects.all) == (5, ["lowered"], 3, [5])
 
 
 def test_another_update_of_the_same_value_is_refused_and_the_thread_goes_on(file_saver, effects, mode):
@@ -220,9 +262,34 @@ def test_its_send_is_not_sent_twice(file_saver, effects, mode):
     graph = builder.add_edge(START, "approve").compile(checkpointer=file_saver)
     mode.invoke(graph, {})
     click = Command(resume="yes", goto=Send("pay", {"amount": 5}))
-    with suppress(ConnectionError):
+    with pytest.raises(ConnectionError):
         mode.invoke(graph, click)
 
-    mode.invoke(graph, click)
+    for _ in ("after the error", "after the end"):
+        mode.invoke(graph, click)
+        assert (graph.get_state(config()).next, effects.all) == ((), [5])
 
-    assert (graph.get_state(config()).next, effects.all) == ((), [5])
+
+def test_the_removal_of_another_message_is_kept(file_saver, effects, mode):
+    def click(**update):
+        return Command(resume="yes", update=update)
+
+    graph = clicked_and_failed(file_saver, effects, mode, click(messages=[RemoveMessage("a")]))
+
+    assert [message.id for message in mode.invoke(graph, click(messages=[RemoveMessage("b")]))["messages"]] == []
+
+
+def test_an_answer_may_come_ahead_at_a_breakpoint_after_a_goto(file_saver, effects, mode):
+    refund = file_saver.ledger.once(refund_function(effects, mode))
+
+    async def approve(state):
+        interrupt("Pay?")
+        await done(refund(5))
+
+    builder = StateGraph(Claim).add_node("approve", mode.node(approve)).add_node("log", lambda state: None)
+    builder.add_node("ship", lambda state: {"notes": [interrupt("How?")]}).add_edge("log", "ship")
+    graph = builder.add_edge(START, "approve").compile(checkpointer=file_saver, interrupt_after=["log"])
+    mode.invoke(graph, {})
+    mode.invoke(graph, Command(resume="yes", goto="log"))
+
+    assert mode.invoke(graph, Command(resume="by sea"))["notes"] == ["by sea"]

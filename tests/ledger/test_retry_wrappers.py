@@ -2,6 +2,7 @@
 
 import itertools
 import time
+from contextlib import suppress
 from typing import Annotated
 
 import pytest
@@ -12,7 +13,7 @@ from langgraph.types import Command, interrupt
 
 from repo_checkpointer import ConflictError
 
-from ..support import ScriptedModel, line_graph
+from ..support import ScriptedModel, config, line_graph
 from .support import ASK, REFUND, Fails, done, refund_function, refund_tool
 
 
@@ -85,6 +86,27 @@ def test_in_a_batch_it_is_no_retry_of_the_other_items(file_saver, effects, mode,
 
     assert len(set(mode.invoke(mode.graph(file_saver, node), {})["results"])) == 3
     assert sorted(effects.all) == [item.get("value", 1) for item in inputs]
+
+
+def test_it_is_no_retry_of_another_graph_that_failed_on_the_same_input(file_saver, effects, mode):
+    refund, fail = file_saver.ledger.once(refund_function(effects, mode)), Fails()
+
+    def paying(before, after):
+        async def pay(state):
+            before()
+            await done(refund(5))
+            after()
+
+        return mode.graph(None, pay)
+
+    async def node(state):
+        with suppress(ConnectionError):
+            await done(mode.run(paying(lambda: None, Fails()), state))
+        await done(mode.run(with_retry(paying(fail, lambda: None)), state))
+
+    mode.invoke(mode.graph(file_saver, node), {}, config() | {"tags": [42]})
+
+    assert effects.all == [5, 5]
 
 
 class Screen(MessagesState):
