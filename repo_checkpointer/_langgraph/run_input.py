@@ -6,11 +6,10 @@ Without one of those private names, a run starts as it does behind a wrapper tha
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
-from langchain_core.messages import convert_to_messages
 from langgraph.channels import LastValue
 from langgraph.types import Command
 
@@ -81,24 +80,10 @@ class RunInput:
             self._loop.config["configurable"].pop(_STRICT_RESUME_KEY, None)
 
 
-def is_among(update: tuple[str, Any], saved: Sequence[tuple[str, Any]]) -> bool:
-    """Whether a write is one of the saved ones, whose messages LangGraph has turned into objects with ids."""
-    channel, value = update
-    return any(is_equal(value, other) or _are_same_messages(value, other) for name, other in saved if name == channel)
-
-
 def is_equal(one: Any, other: Any) -> bool:
     with suppress(ValueError):  # An array has no truth value.
         return bool(one == other)
     return repr(one) == repr(other)
-
-
-def _are_same_messages(sent: Any, saved: Any) -> bool:
-    with suppress(ValueError, TypeError, LookupError, NotImplementedError):  # They are no messages, or not as many.
-        ours, theirs = (convert_to_messages(value if isinstance(value, list) else [value]) for value in (sent, saved))
-        pairs = zip(ours, theirs, strict=True)
-        return all(one.model_copy(update={"id": one.id or other.id}) == other for one, other in pairs)
-    return False
 
 
 def _is_question_id(key: object) -> bool:

@@ -10,27 +10,27 @@ make a guard while it runs, so the run is told to hold that call back.
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from functools import cached_property, partial
 from typing import Any
 
 from .._core.errors import ConflictError
-from .._core.json import Json, Record, tag_of
+from .._core.json import Record
 from .._core.text import OPAQUE, PRIVATE, inline, shown
 from .._ledger.call_log import checkpoints_of
 from .._ledger.call_store import CallStore
 from .._store.log import NeedsFullLog
-from .._threads.answers import Answer, Dialogue, Question, answer_value, has_dialogue, question_value, shown_value
-from .._threads.channels import ERROR, NULL_TASK, RESUME, is_state
+from .._threads.answers import Answer, Dialogue, Question, answer_value, has_dialogue, shown_value
+from .._threads.channels import NULL_TASK, RESUME, is_state
 from .._threads.history import Checkpoint, History, Write
 from .._threads.lineage import lineage_of, step_id
 from .._threads.records import Approval
 from .._threads.status import dialogue_of, has_triggers, metadata_field, node_of, outputs, root_id
+from .asked_again import is_asked_by_retry, question_key
 from .handle import ThreadHandle
 from .run_answers import Pin, RunAnswers, SecondAnswer, TaskKey
-from .run_input import RunInput, is_among, is_equal
-from .task import node_names
+from .run_input import RunInput, is_equal
+from .second_updates import settle_updates
 
 _ACTED = ("done", "running", "in_doubt")
 _QUOTED_WIDTH = 200
@@ -71,8 +71,8 @@ class AnswerCheck:
                 self._tie_to_question(given)
             else:
                 given.keep_only({})
-        if has_answer:
-            self._settle_updates(given)
+        if has_answer and self._answers.has_guards:
+            settle_updates(self._handle, self._history, self._root, given, self._first_step)
         return self._withdrawals
 
     # Which question an answer is for.
@@ -116,20 +116,8 @@ class AnswerCheck:
         dialogue = self._dialogue
         if self._answers.has_guards and len(dialogue.waiting) == 1:
             [question] = dialogue.waiting
-            if self._is_asked_by_retry(question) and not dialogue.changes_id(question):
+            if is_asked_by_retry(self._handle, self._history, dialogue, question) and not dialogue.changes_id(question):
                 given.keep_only({question.id: given.plain})
-
-    def _is_asked_by_retry(self, question: Question) -> bool:
-        """LangGraph numbers a task's subgraphs on through a retry, but a resume goes on with the first.
-
-        So this holds if an earlier one has failed, or has had an answer to the same question.
-        """
-        dialogue = self._dialogue
-        earlier = _earlier_subgraphs(dialogue, question)
-        if any(write.channel == ERROR for checkpoint in earlier for write in checkpoint.writes.values()):
-            return True
-        answered = [answer.question for answer in dialogue.standing if answer.checkpoint in earlier]
-        return any(self._identity(dialogue, other) == self._identity(dialogue, question) for other in answered)
 
     def _asks_anew(self) -> bool:
         """Whether the run starts from a fork or an update, and may bring an answer ahead of its question."""
@@ -242,27 +230,6 @@ class AnswerCheck:
             return False
         return is_equal(answer_value(_decode(self._handle, self._history, answer.write), answer.index), value)
 
-    def _settle_updates(self, given: RunInput) -> None:
-        """A `Command` that is sent again brings its update again, and LangGraph would add that to the first."""
-        updates = given.updates() if self._answers.has_guards else []
-        if not updates:
-            return
-        root = self._history.find("", self._first_step or self._root.id)
-        writes = [write for write in root.writes.values() if write.task == NULL_TASK] if root else []
-        saved = [(write.channel, _decode(self._handle, self._history, write)) for write in writes]
-        in_this_step = {channel for channel, _ in saved} if root is self._root else set()
-        clashes = [channel for channel, _ in updates if channel in in_this_step and given.takes_one_value(channel)]
-        # For a node's next question, an equal update may be meant, unless LangGraph would fail on it.
-        may_be_repeat = self._first_step is not None or bool(clashes)
-        if may_be_repeat and all(is_among(update, saved) for update in updates):
-            given.drop_updates()
-        elif clashes:
-            raise ConflictError(
-                f"This step has an update of {clashes[0]!r} already, and LangGraph cannot take a second.",
-                where=self._where,
-                fix="Send the answer without that update. To change the value, use graph.update_state first.",
-            )
-
     # Forks.
 
     def _check_fork(self, question: Question | None, value: Any, replaced: Answer | None = None) -> None:
@@ -272,16 +239,17 @@ class AnswerCheck:
             return
         _require_lines_since(self._history, step_id(self._root))
         # A node may ask the same thing twice, so its questions are counted.
-        asked = self._identity(dialogue, question)
+        key = partial(question_key, self._handle, self._history)
+        asked = key(dialogue, question)
         left_behind = self._left_behind(question) if question else []
         answered = [answer for answer in dialogue.standing if answer is not replaced and answer not in left_behind]
-        number = sum(asked in (None, self._identity(dialogue, answer.question)) for answer in answered)
+        number = sum(asked in (None, key(dialogue, answer.question)) for answer in answered)
         attempts = [(other, other.standing) for other in _same_step(self._history, self._root)]
         for other, answers in (*attempts, (dialogue, left_behind)):
             alike = [
                 answer
                 for answer in answers
-                if asked is None or self._identity(other, answer.question) in (None, asked)
+                if asked is None or key(other, answer.question) in (None, asked)
                 if not _root_nodes(other, answer) & lineage.get("nodes", {}).keys()
             ]
             first = alike[number] if number < len(alike) else None
@@ -303,16 +271,6 @@ class AnswerCheck:
             for answer in self._dialogue.standing
             if any(map(is_off_path, _positions(history, answer.checkpoint).values()))
         ]
-
-    def _identity(self, dialogue: Dialogue, question: Question | None) -> tuple[Json, ...] | None:
-        """What a question is known by in every fork: where it is asked, and what it asks."""
-        if question is None:
-            return None
-        stored = self._handle.codec.decode_opaque(self._history.values.get(question.write.value), self._handle.where)
-        tasks = dialogue.tasks_raising(question)
-        paths = {write.path for write in dialogue.root.writes.values() if write.task in tasks}
-        value = _without_ids(question_value(stored, question.id))
-        return sorted(paths), node_names(question.checkpoint.ns), question.write.path, value
 
     # The ledger.
 
@@ -422,30 +380,9 @@ def _has_goto(checkpoint: Checkpoint) -> bool:
     return any(channel != RESUME and not is_state(channel) for channel in channels)
 
 
-def _earlier_subgraphs(dialogue: Dialogue, question: Question) -> list[Checkpoint]:
-    """For a question from a task's second or later subgraph: the checkpoints of that task's others."""
-    ns = question.checkpoint.ns
-    numbered = [(ns[: found.start()], ns[: found.end()]) for found in re.finditer(r"\|\d+(?=\||$)", ns)]
-    return [
-        other
-        for task, subgraph in numbered
-        for other in dialogue.checkpoints
-        if other.ns.startswith(task) and not other.ns.startswith(subgraph)
-    ]
-
-
 def _acting_tool(calls: list[Record]) -> str | None:
     """The name of the first of these calls that has had its effect, or may have."""
     return next((call["tool"] for call in calls if call["status"] in _ACTED), None)
-
-
-def _without_ids(json: Json) -> Json:
-    """A question without the ids of any messages in it, which a fork may make anew."""
-    if type(json) is list:
-        return [_without_ids(item) for item in json]
-    if type(json) is dict:
-        return {key: _without_ids(item) for key, item in json.items() if key != "id" or not tag_of(json)}
-    return json
 
 
 def _same_step(history: History, fork: Checkpoint) -> Iterator[Dialogue]:
