@@ -36,12 +36,17 @@ class _Fit(NamedTuple):
     """How well a recorded call fits the one that is being made. The least is the best."""
 
     is_unclear: bool
+    """Nothing tells whether it is this call. That matters only if it may have acted."""
     has_other_defaults: bool
     likeness: Likeness
     differing_parts: int
     is_on_other_branch: bool
     is_second_choice: bool
     """It had another number. Or, where only its order tells, it did nothing."""
+
+
+def _is_open_question(fit: _Fit, record: CallRecord) -> bool:
+    return fit.is_unclear and record["status"] not in NOT_HAPPENED
 
 
 class RetrySearch:
@@ -121,12 +126,13 @@ class RetrySearch:
         if best is None:
             return self._from_changed_send()
         fit, record, place, earlier = best
-        if fit.is_unclear or is_renewed or fit.is_on_other_branch:
+        is_unclear = _is_open_question(fit, record)
+        if is_unclear or is_renewed or fit.is_on_other_branch:
             if earlier.patience_ends is None:
                 earlier.patience_ends = time.monotonic() + min(_SECONDS_FOR_A_BETTER_FIT, self._call.policy.grace)
             if time.monotonic() < earlier.patience_ends:
                 raise NotYet
-        if fit.is_unclear:
+        if is_unclear:
             raise Unclear(record, self.difference(record))
         if record["id"] in earlier.threads and not self._has_same_input(place, earlier, record):
             raise Unclear(record, "on another thread, which was given another input")
@@ -145,10 +151,12 @@ class RetrySearch:
             for listed in earlier.alike(self._tool, self._hashes, self._receiver.digests(), is_gone):
                 record = self._log.get(listed["id"]) or listed
                 fit = self._fit(place, record) if "visits" in record else self._format_1_fit(place, record)
-                is_decided = record["id"] in earlier.verdicts
-                if fit and not (
-                    is_decided and (fit.is_unclear or self._is_renewed(record) or record["id"] in earlier.threads)
-                ):
+                if fit is None:
+                    continue
+                is_decided = record["id"] in earlier.verdicts and (
+                    _is_open_question(fit, record) or self._is_renewed(record) or record["id"] in earlier.threads
+                )
+                if not is_decided:
                     yield fit, record, place, earlier
 
     def _fit(self, place: Place, record: CallRecord) -> _Fit | None:
@@ -166,7 +174,7 @@ class RetrySearch:
         # Just past the limit, a person's update may or may not be what changed the receiver.
         if likeness > limit + is_updated:
             return None
-        is_unclear = likeness > limit and not is_idle
+        is_unclear = likeness > limit
         if place is self._own:
             is_elsewhere, is_second = False, all(visit.get("number") != self._number for visit in visits)
             is_second = is_idle if parts else is_second
@@ -182,6 +190,8 @@ class RetrySearch:
         """How far the receiver may differ from a recorded call's, for this call to be a retry of it."""
         if record.get("receiver_counts"):
             return Likeness.SAME
+        if "same_as" in record and "scope" not in record:
+            return Likeness.UNCLEAR  # A verdict on a call that never ran is for that call's receiver.
         for run, notes in self._own.earlier_runs.items():
             # A tool that is run again though nothing failed serves its request for someone else.
             if record["id"] in notes.get("taken", ()) and not (record["status"] == "done" and run and run.has_failed):

@@ -8,6 +8,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 from uuid import UUID
+from weakref import WeakValueDictionary
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.runnables import RunnableConfig
@@ -44,11 +45,17 @@ class Serving(NamedTuple):
     """Whether it is the tool's own code, with no runnable between them."""
 
 
-# Plain dicts, since every run in the process writes here, from any thread, and takes no lock.
+@dataclass(eq=False)
+class _Caller:
+    """The code that started a `@task`."""
+
+    config: RunnableConfig
+
+
+# Every run in the process writes here, from any thread, and takes no lock.
 _by_run: dict[UUID | None, Serving] = {}
-_task_runs: dict[UUID, tuple[object, str]] = {}
-_callers: dict[tuple[object, str], RunnableConfig] = {}
-"""By the thread and the namespace of a running `@task`: the config of the code that started it."""
+_callers: WeakValueDictionary[tuple[object, str], _Caller] = WeakValueDictionary()
+"""By the thread and the namespace of a `@task`. Its caller's notes hold each, since its code may outlive it."""
 
 
 def serving(config: RunnableConfig) -> Serving:
@@ -70,7 +77,8 @@ def running_in(task_ns: str | None) -> list[ToolRun]:
 
 def caller_of_task(thread_id: object, task_ns: str) -> RunnableConfig | None:
     """The config of the code that started a `@task`, unless that was before the first guard was made."""
-    return _callers.get((thread_id, task_ns))
+    caller = _callers.get((thread_id, task_ns))
+    return caller.config if caller else None
 
 
 def parent_run_id(config: RunnableConfig) -> UUID | None:
@@ -118,9 +126,9 @@ class _Follower(BaseCallbackHandler):
             caller = var_child_runnable_config.get() or {}
             task = metadata.get(compat.TASK_KEY, "")
             configurable = caller.get("configurable") or {}
-            if task.rpartition("|")[0] == configurable.get("checkpoint_ns"):
-                key = _task_runs[run_id] = (configurable.get("thread_id"), task)
-                _callers[key] = caller
+            notes = compat.notes_if_in_task(caller)
+            if notes is not None and task.rpartition("|")[0] == configurable.get("checkpoint_ns"):
+                notes[_Caller, task] = _callers[configurable.get("thread_id"), task] = _Caller(caller)
 
     def on_tool_error(self, *_: Any, run_id: UUID, **details: Any) -> None:
         ended = _by_run.pop(run_id, None)
@@ -129,8 +137,6 @@ class _Follower(BaseCallbackHandler):
 
     def on_tool_end(self, *_: Any, run_id: UUID, **details: Any) -> None:
         _by_run.pop(run_id, None)
-        if run_id in _task_runs:
-            _callers.pop(_task_runs.pop(run_id), None)
 
     on_chain_end = on_chain_error = on_tool_end
 
@@ -143,7 +149,14 @@ def _enclosing(parent: UUID | None) -> Serving | None:
 def _serving_in(config: RunnableConfig) -> Serving | None:
     # Code may outlive its tool's run, as the rest of a gather() does once one part has failed.
     run_id = parent_run_id(config)
-    return _by_run.get(run_id) or (compat.notes_if_in_task(config) or {}).get(run_id)
+    found: Serving | None = _by_run.get(run_id) or (compat.notes_if_in_task(config) or {}).get(run_id)
+    metadata = config.get("metadata") or {}
+    if found or not compat.is_called_task(metadata):
+        return found
+    # And it may outlive its @task, which serves what its caller does.
+    caller = caller_of_task(config.get("configurable", {}).get("thread_id"), metadata.get(compat.TASK_KEY, ""))
+    outer = _serving_in(caller) if caller else None
+    return outer._replace(is_own_code=False) if outer else None
 
 
 def _inherit(run_id: UUID, outer: Serving | None) -> None:

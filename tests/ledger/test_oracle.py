@@ -27,6 +27,14 @@ def test_a_client_that_drifts_is_given_its_own_call(calls):
     assert finding.kind is None
 
 
+def test_a_call_that_outlives_its_task_is_still_that_tasks():
+    # In the second lap a doubt blocks the first call, and the other is tried again after the `@task` has failed.
+    together = {"together": [PAY, {"call": "method", "trouble": "refused_once"}]}
+    steps = [{"run": {"agent": [[{"errand": [{"tasks": [[together]]}]}]]}}, PAY | {"trouble": "timeout"}]
+
+    assert judge({"program": {"graph": [{"node": steps, "shape": "loop"}]}, "async": True}).kind is None
+
+
 @pytest.mark.parametrize("seed", range(6))
 def test_disturbed_programs_have_each_effect_once(seed):
     examples = generate(seed, 40)

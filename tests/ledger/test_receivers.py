@@ -20,7 +20,7 @@ from pydantic import HttpUrl, SecretStr
 from repo_checkpointer import ConflictError, InDoubtError, Outcome, RepoSaver
 
 from ..support import ScriptedModel, config, files_in, line_graph, records
-from .support import ASK, ASYNC, Fails, State, done, tool_loop
+from .support import ASK, ASYNC, SYNC, Fails, State, done, tool_loop
 
 YES = Command(resume="yes")
 RENEWALS = {
@@ -324,3 +324,38 @@ def test_a_verdict_on_a_stop_that_the_model_was_told_of_holds_for_its_next_try(f
 
     graph = tool_loop(file_saver, [pay], ScriptedModel(script=script), handle_tool_errors=True)
     assert graph.invoke(ASK, config())["messages"][-1].text == told
+
+
+def test_an_unclear_call_is_not_taken_for_a_refused_one_and_its_verdict_is_its_own(file_saver, effects):
+    lookups, fail = iter([1000, 1001, 1000]), Fails()
+
+    class Client:
+        def __init__(self, **fields):
+            vars(self).update(fields)
+
+        @file_saver.ledger.once(retry_on=ConnectionRefusedError)
+        def send(self):
+            if hasattr(self, "url"):
+                raise ConnectionRefusedError
+            return effects.add(self.to)
+
+    async def node(state):
+        Client(to="boris", lookups=next(lookups)).send()
+        with suppress(ConnectionRefusedError):
+            Client(url="https://down.invalid").send()
+        fail()
+        Client(to="anna").send()
+
+    async def prepare(state):
+        pass
+
+    graph = SYNC.graph(file_saver, prepare, node)
+    with pytest.raises(ConnectionError):
+        graph.invoke({}, config())
+    graph.update_state(config(), {"value": "seen"})
+    with pytest.raises(ConflictError, match="Nothing tells") as stop:
+        graph.invoke(None, config())
+    file_saver.ledger.resolve(stop.value.call_id, happened=True, result="receipt 1")
+    graph.invoke(None, config())
+
+    assert effects.all == ["boris", "anna"]

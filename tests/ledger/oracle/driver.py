@@ -165,7 +165,9 @@ class Driver:
                 self.process.settle("late", only=error.call_id)
         except ConflictError as error:
             stop = "ConflictError"
-            if not self.process.is_dead and not self._settle_stop(error):
+            # An answer that is sent again cannot be compared with a pruned one. The advice is to resume without it.
+            is_pruned = "that a prune has removed" in str(error) and self.world.fired["answer_again"]
+            if not self.process.is_dead and not is_pruned and not self._settle_stop(error):
                 raise
         except Exception:
             if not self.process.is_dead:
@@ -256,10 +258,18 @@ class Driver:
         if not questions:
             return None, config
         answers = {question.id: answer_to(question.value) for question in questions}
-        if "plain_answer" in reactions and len(questions) == 1 and not self.example.get("answers_by_id"):
+        if "plain_answer" in reactions and len(questions) == 1 and self._takes_plain_answer():
             fired["plain_answer"] += 1
             [answers] = answers.values()
         return Command(resume=answers, update=self._signature()), config
+
+    def _takes_plain_answer(self):
+        """A run shows only the first question of a task's `@task`s, but LangGraph counts them all."""
+        writes = self.guard.saver.get_tuple(self.config).pending_writes
+        finished = {task for task, channel, _ in writes if channel not in ("__interrupt__", "__resume__", "__error__")}
+        asked = [value for task, channel, value in writes if channel == "__interrupt__" and task not in finished]
+        ids = {question.id for questions in asked for question in questions}
+        return len(ids) == 1 and not self.example.get("answers_by_id")
 
     def _signature(self):
         """A step takes only one update of a value, and an entrypoint has no state."""

@@ -43,8 +43,8 @@ class Room:
     depth: int = 0
     may_ask: bool = True
     """A question cannot be answered on another thread, or under `checkpointer=False`."""
-    is_alone: bool = True
-    """Whether no copy of this code runs beside it. Copies would share a `checkpointer=True` subgraph."""
+    may_remember: bool = True
+    """Twins would share a `checkpointer=True` subgraph. Under `checkpointer=False`, a resume gives it new input."""
     may_count: bool = True
     """A task numbers its subgraphs, `@task`s and questions as they come, so only one of its threads may have any."""
     may_start_tasks: bool = True
@@ -61,7 +61,7 @@ class Room:
 
     def with_twins(self):
         """The room of code that may have a copy beside it."""
-        return replace(self, is_alone=False, may_leave_out=self.may_leave_out and self.depth == 0)
+        return replace(self, may_remember=False, may_leave_out=self.may_leave_out and self.depth == 0)
 
 
 def pick(draw, *choices):
@@ -197,10 +197,12 @@ def stage(draw, room):
 
 
 def subgraph(draw, room, as_node=False):
-    checkpointer = pick(draw, None, None, False, *[True] * room.is_alone)
-    inside = replace(room.deeper(), may_ask=room.may_ask and checkpointer is not False)
+    checkpointer = pick(draw, None, None, False, *[True] * room.may_remember)
+    inside = room.deeper()
+    if checkpointer is False:
+        inside = replace(inside, may_ask=False, may_remember=False)
     inner = flow(draw, inside, as_node)
-    if "graph" in inner and maybe(draw, 3):
+    if "graph" in inner and room.may_leave_out and maybe(draw, 3):
         inner["graph"].insert(0, {"node": [plain_call(draw)], "cached": True})
     return inner if "entrypoint" in inner else with_options(inner, checkpointer=checkpointer)
 
