@@ -6,7 +6,7 @@ import re
 from functools import partial
 
 from .._core.json import Json, tag_of
-from .._threads.answers import Dialogue, Question, question_value
+from .._threads.answers import Answer, Dialogue, Question, question_value
 from .._threads.channels import ERROR
 from .._threads.history import Checkpoint, History
 from .handle import ThreadHandle
@@ -24,6 +24,17 @@ def question_key(
     paths = {write.path for write in dialogue.root.writes.values() if write.task in tasks}
     value = _without_ids(question_value(stored, question.id))
     return sorted(paths), node_names(question.checkpoint.ns), question.write.path, value
+
+
+def is_in_place_of(answer: Answer, question: Question, answered: list[Answer]) -> bool:
+    """Whether an answer from another fork, to a question that is not on record, has this one's place in its task.
+
+    `answered` are the answers in the question's own fork.
+    """
+    asker = (question.checkpoint, question.write.task)
+    number = sum(other.write is not None and (other.checkpoint, other.write.task) == asker for other in answered)
+    here = (node_names(question.checkpoint.ns), question.write.path, number)
+    return answer.write is not None and (node_names(answer.checkpoint.ns), answer.write.path, answer.index) == here
 
 
 def is_asked_by_retry(handle: ThreadHandle, history: History, dialogue: Dialogue, question: Question) -> bool:

@@ -95,6 +95,10 @@ class GraphIdentity(CallIdentity):
         return self._visited(record) if record else None
 
     def may_be_new(self, fields: CallRecord) -> bool:
+        # The retry has looked at the ledger already, so it would not see this call, and would make it too.
+        if any(place.is_given_up() for place in self._position.places[:-1]):
+            cause = f"{self._tool} did not run: the attempt that makes this call has failed, and its retry has begun."
+            raise ConflictError(cause, where=self._tool, fix="The retry makes the call itself.")
         if self._unclear:
             like = self._unclear.record
             cause = f"{self._tool}({quoted(fields['args'])}) did not run: it was called so before, but {self._unclear}"

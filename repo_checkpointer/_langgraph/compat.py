@@ -32,6 +32,7 @@ _CALL_KEY = "__pregel_call"
 _READ_KEY = "__pregel_read"
 _SCRATCHPAD_KEY = "__pregel_scratchpad"
 _SEND_KEY = "__pregel_send"
+_NOTES = "repo_checkpointer"
 _HANDLER = "node_error_handler"
 _EXECUTION_FIELDS = ("checkpoint_id", "checkpoint_ns", "node_attempt")
 
@@ -143,9 +144,15 @@ def execution_of(configurable: Mapping[str, Any]) -> Any:
 def notes_of(configurable: Mapping[str, Any]) -> dict[Hashable, Any]:
     """A dict for all code in the running attempt at a task. It goes when the task does."""
     # Each task has a function of its own here, which its attempts share and which nothing wraps.
-    by_attempt = vars(configurable[_READ_KEY]).setdefault("repo_checkpointer", {})
+    by_attempt = vars(configurable[_READ_KEY]).setdefault(_NOTES, {})
     notes: dict[Hashable, Any] = by_attempt.setdefault(execution_of(configurable).node_attempt, {})
     return notes
+
+
+@_private
+def has_later_attempt(configurable: Mapping[str, Any]) -> bool:
+    """Whether a `RetryPolicy` has begun another attempt at a task, and that one has used its notes."""
+    return bool(execution_of(configurable).node_attempt < max(vars(configurable[_READ_KEY])[_NOTES]))
 
 
 def notes_if_in_task(config: Mapping[str, Any] | None) -> dict[Hashable, Any] | None:
@@ -197,8 +204,10 @@ def is_error_handler(metadata: Mapping[str, Any]) -> bool:
 
 
 @_private
-def has_cached_nodes(loop: Any) -> bool:
-    return loop.cache is not None
+def is_cached(loop: Any, task_id: str) -> bool:
+    """Whether a task's result goes to a cache, from which a retry may take it."""
+    task = loop.tasks.get(task_id)
+    return loop.cache is not None and task is not None and task.cache_key is not None
 
 
 @_private

@@ -27,8 +27,8 @@ class EarlierCalls:
         """By id: the calls that were stopped over one of them, and that a person has settled."""
         self.threads: dict[str, str] = {}
         """By id: the thread of each call that is not in the caller's ledger."""
-        self.patience_ends: float | None = None
-        """Until when a call that fits one of them badly waits for the call that fits it well."""
+        self.waited_since: float | None = None
+        """Since when a call that fits one of them badly waits for the call that fits it well."""
         self.waiting: set[object] = set()
         """The new calls that wait for one of them to be made again."""
         self._alike: dict[tuple[str, str], _Group] = {}

@@ -40,15 +40,15 @@ def read_other_threads(call_store: CallStore, position: CallPosition) -> None:
     places = [place for place in position.places[:-1] if position.crosses_threads(place)]
     for place in places:
         place.threads.add(position.thread_id)
-        if _Used not in place.notes:
-            place.notes.setdefault(_Used, _read(call_store, position, place))
+        if _Used not in place.lookups:
+            place.lookups.setdefault(_Used, _read(call_store, position, place))
     if places:
         _link(call_store, position, [place.key for place in places])
 
 
 def on_other_threads(position: CallPosition, place: Place) -> EarlierCalls | None:
     """The calls that earlier attempts at a place made on the threads that the call's thread may stand in for."""
-    used: _Used | None = place.notes.get(_Used) if position.crosses_threads(place) else None
+    used: _Used | None = place.lookups.get(_Used) if position.crosses_threads(place) else None
     if used is None or position.thread_id in used.inputs:
         return None
     pattern = _pattern(position.thread_id, place)
@@ -57,7 +57,7 @@ def on_other_threads(position: CallPosition, place: Place) -> EarlierCalls | Non
 
 def has_same_input(position: CallPosition, place: Place, thread_id: str) -> bool:
     """Whether one of those threads was given the input that the call's thread is."""
-    used: _Used = place.notes[_Used]
+    used: _Used = place.lookups[_Used]
     return used.inputs.get(thread_id) == _input_hash(position)
 
 

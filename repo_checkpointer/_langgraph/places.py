@@ -213,10 +213,16 @@ class Place:
                 self.restarts.watch(self.frames[1].task.loop, lambda: through)
             self.live.add(through)
 
+    @cached_property
+    def lookups(self) -> dict[Hashable, Any]:
+        """What this attempt has found of the calls inside it. It starts afresh when `with_retry()` replaces a run."""
+        found: dict[Hashable, Any] = self.notes.setdefault(("lookups", len(self.restarts.replaced)), {})
+        return found
+
     @property
     def threads(self) -> set[str]:
         """The other threads on which this attempt has made calls."""
-        found: set[str] = self.notes.setdefault("threads", set())
+        found: set[str] = self.lookups.setdefault("threads", set())
         return found
 
     @cached_property
@@ -238,6 +244,11 @@ class Place:
         ]
         return key_hash("branch", turns)[:12] if turns else None
 
+    @cached_property
+    def is_cached(self) -> bool:
+        """Whether one of those nodes has a `CachePolicy`."""
+        return any(compat.is_cached(frame.task.loop, frame.task.id) for frame in self.frames[1:])
+
     def has_opened(self, thread_id: str) -> bool:
         """Whether this attempt has started a graph on a thread, which then makes that thread's calls itself."""
         return thread_id in self.threads or any(child.thread_id == thread_id for child in self.children())
@@ -253,11 +264,15 @@ class Place:
             visit["through"] = self.through
         if self.path and self.branch:
             visit["path"], visit["branch"] = self.path, self.branch
-        if any(compat.has_cached_nodes(frame.task.loop) for frame in self.frames[1:]):
+        if self.is_cached:
             visit["cached"] = True
         if self._resumable:
             visit["resumable"] = self._resumable
         return visit
+
+    def is_on_path_of(self, visit: Visit) -> bool:
+        """Whether a visit here came by the same nodes. Two subgraphs may have the same names for theirs."""
+        return visit.get("path") == self.path and ("cached" in visit) == self.is_cached
 
     def is_beside(self, visit: Visit) -> bool:
         """Whether a visit here came by something that is going on in this attempt, and that no retry has replaced."""
@@ -291,6 +306,17 @@ class Place:
         """Whether a call is in a subgraph that a fork or a retry of the task has started anew."""
         frame = self.frames[0]
         return bool(innermost.graph_ns) and (frame.step.ns != frame.task.ns or frame.task.attempt > 1)
+
+    def is_given_up(self) -> bool:
+        """Whether a retry has started anew what the call is made through, as it does a `@task` that is still going."""
+        if self.serves is not None:
+            return False
+        task = self.frames[0].task
+        run = task.serving.run if self.request else None
+        others = filter(None, list(self.earlier_runs))
+        is_rerun = run is not None and run.has_failed and any(other.number > run.number for other in others)
+        is_retried = self.outer_id is None and compat.has_later_attempt(task.configurable)
+        return is_rerun or is_retried or self.through in self.restarts.replaced
 
     def others_running(self) -> int:
         """How many tasks and graphs inside this place run beside the call, as far as can be seen."""

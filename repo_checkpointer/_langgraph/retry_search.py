@@ -45,6 +45,13 @@ class _Fit(NamedTuple):
     """It had another number. Or, where only its order tells, it did nothing."""
 
 
+class _Given(NamedTuple):
+    """A recorded call that passed for one with another receiver, and how much that one differed."""
+
+    record: CallRecord
+    likeness: Likeness
+
+
 def _is_open_question(fit: _Fit, record: CallRecord) -> bool:
     return fit.is_unclear and record["status"] not in NOT_HAPPENED
 
@@ -107,7 +114,7 @@ class RetrySearch:
         for place, earlier in self._earlier_calls():
             if call_id in earlier.threads:
                 self.moves[call_id] = earlier.threads[call_id]
-                place.notes.setdefault("moved", set()).add(call_id)
+                place.lookups.setdefault("moved", set()).add(call_id)
 
     # The same call.
 
@@ -119,7 +126,7 @@ class RetrySearch:
                 best = match
             if not any(best[0]):
                 break
-        given_away: list[CallRecord] = self._own.notes.setdefault(("given away", self._tool, self._hashes[-1]), [])
+        given_away: list[_Given] = self._own.notes.setdefault(("given away", self._tool, self._hashes[-1]), [])
         is_renewed = best is not None and self._is_renewed(best[1])
         if best is None or is_renewed:
             self._check_is_not_among(given_away, note)
@@ -128,16 +135,19 @@ class RetrySearch:
         fit, record, place, earlier = best
         is_unclear = _is_open_question(fit, record)
         if is_unclear or is_renewed or fit.is_on_other_branch:
-            if earlier.patience_ends is None:
-                earlier.patience_ends = time.monotonic() + min(_SECONDS_FOR_A_BETTER_FIT, self._call.policy.grace)
-            if time.monotonic() < earlier.patience_ends:
+            patience = min(_SECONDS_FOR_A_BETTER_FIT, self._call.policy.grace)
+            earlier.waited_since = earlier.waited_since or time.monotonic()
+            # Of two that wait for one call, the one whose client is only renewed goes first.
+            if time.monotonic() < earlier.waited_since + (
+                patience if fit.likeness > Likeness.RENEWED else patience / 2
+            ):
                 raise NotYet
         if is_unclear:
             raise Unclear(record, self.difference(record))
         if record["id"] in earlier.threads and not self._has_same_input(place, earlier, record):
             raise Unclear(record, "on another thread, which was given another input")
         if is_renewed:
-            given_away.append(record)
+            given_away.append(_Given(record, fit.likeness))
         return record
 
     def _is_renewed(self, record: CallRecord) -> bool:
@@ -162,7 +172,7 @@ class RetrySearch:
     def _fit(self, place: Place, record: CallRecord) -> _Fit | None:
         """`None` if the recorded call is another one."""
         visits = visits_to(place, record)
-        if place is not self._own and all(visit.get("path") != place.path for visit in visits):
+        if place is not self._own and not any(map(place.is_on_path_of, visits)):
             return None
         compared = self._receiver.compare(record.get("receiver", {}))
         is_updated = self._position.was_changed_since(record, "update")
@@ -188,8 +198,8 @@ class RetrySearch:
 
     def _most_change(self, record: CallRecord) -> Likeness:
         """How far the receiver may differ from a recorded call's, for this call to be a retry of it."""
-        if record.get("receiver_counts"):
-            return Likeness.SAME
+        if "receiver_counts" in record:
+            return Likeness.SAME if record["receiver_counts"] is True else Likeness.RENEWED
         if "same_as" in record and "scope" not in record:
             return Likeness.UNCLEAR  # A verdict on a call that never ran is for that call's receiver.
         for run, notes in self._own.earlier_runs.items():
@@ -224,16 +234,15 @@ class RetrySearch:
     def _format_1_keys(self) -> set[str]:
         return {task_key(self._call, scope, self._number, "") for scope in self._position.format_1_scopes}
 
-    def _check_is_not_among(
-        self, given_away: list[CallRecord], note: Callable[[CallRecord, CallRecord], object]
-    ) -> None:
+    def _check_is_not_among(self, given_away: list[_Given], note: Callable[[CallRecord, CallRecord], object]) -> None:
         """A call for another receiver may have had this one's result, in the belief that it was its own retry."""
         digests = self._receiver.digests().items()
-        for given in given_away:
-            if "receiver" in given and given["receiver"].items() <= digests:
+        for given, likeness in given_away:
+            is_exact = "receiver" in given and given["receiver"].items() <= digests
+            if is_exact or self.likeness(given) <= Likeness.RENEWED < likeness:
                 record = self._log.get(given["id"])
                 if record and record["attempt"] == given["attempt"]:
-                    note(record, {"receiver_counts": True})
+                    note(record, {"receiver_counts": True if is_exact else "unless renewed"})
                     raise ConflictError(
                         f"{self._tool} did not run: this retry called it for another receiver first, and that call "
                         "was given this one's result.",
@@ -262,10 +271,10 @@ class RetrySearch:
         """Those of each place, innermost first."""
         yield self._own, self._own_earlier()
         for place in reversed(self._places[:-1]):
-            key = (EarlierCalls, self._log.name, place.serves is None, len(place.restarts.replaced))
-            if key not in place.notes:
-                place.notes[key] = EarlierCalls(made_inside(place, self._log))
-            yield place, place.notes[key]
+            key = (EarlierCalls, self._log.name, place.serves is None)
+            if key not in place.lookups:
+                place.lookups[key] = EarlierCalls(made_inside(place, self._log))
+            yield place, place.lookups[key]
             elsewhere = on_other_threads(self._position, place)
             if elsewhere:
                 yield place, elsewhere
@@ -289,7 +298,7 @@ class RetrySearch:
         """Whether a recorded call is that of some other call in this attempt at a place."""
         call_id = listed["id"]
         if call_id in earlier.threads:
-            if call_id in place.notes.get("moved", ()) or place.has_opened(earlier.threads[call_id]):
+            if call_id in place.lookups.get("moved", ()) or place.has_opened(earlier.threads[call_id]):
                 return True
             return any(map(place.is_beside, visits_to(place, listed)))
         record = self._log.get(call_id)
@@ -368,4 +377,4 @@ class RetrySearch:
             return True
         # A node whose result comes from a cache does not run, and so makes no call.
         visits = visits_to(place, record)
-        return place is not self._own and all("cached" in visit and visit.get("path") != place.path for visit in visits)
+        return place is not self._own and all("cached" in visit and not place.is_on_path_of(visit) for visit in visits)

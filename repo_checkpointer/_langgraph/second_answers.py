@@ -26,7 +26,7 @@ from .._threads.history import Checkpoint, History, Write
 from .._threads.lineage import lineage_of, step_id
 from .._threads.records import Approval
 from .._threads.status import dialogue_of, has_triggers, metadata_field, node_of, outputs, root_id
-from .asked_again import is_asked_by_retry, question_key
+from .asked_again import is_asked_by_retry, is_in_place_of, question_key
 from .handle import ThreadHandle
 from .run_answers import Pin, RunAnswers, SecondAnswer, TaskKey
 from .run_input import RunInput, is_equal
@@ -246,13 +246,15 @@ class AnswerCheck:
         number = sum(asked in (None, key(dialogue, answer.question)) for answer in answered)
         attempts = [(other, other.standing) for other in _same_step(self._history, self._root)]
         for other, answers in (*attempts, (dialogue, left_behind)):
+            kept = [answer for answer in answers if not _root_nodes(other, answer) & lineage.get("nodes", {}).keys()]
+            unnamed = [answer for answer in kept if question and not answer.question and answer.index is not None]
             alike = [
                 answer
-                for answer in answers
-                if asked is None or key(other, answer.question) in (None, asked)
-                if not _root_nodes(other, answer) & lineage.get("nodes", {}).keys()
+                for answer in kept
+                if answer not in unnamed and (asked is None or key(other, answer.question) in (None, asked))
             ]
-            first = alike[number] if number < len(alike) else None
+            in_its_place = (answer for answer in unnamed if question and is_in_place_of(answer, question, answered))
+            first = alike[number] if number < len(alike) else next(in_its_place, None)
             if first and first.write and not self._is_same(first, value):
                 calls = self._calls_after(other, first)
                 self._check_not_acted(first, calls, value, fix=f"Resume with the first answer, {_UNDO}")

@@ -5,7 +5,8 @@ The first guard adds `FOLLOWER` to every run in the process.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import itertools
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 from uuid import UUID
 from weakref import WeakValueDictionary
@@ -34,6 +35,8 @@ class ToolRun:
     is_first: bool = True
     """Whether this attempt at the task has not run the tool for that id before."""
     has_failed: bool = False
+    number: int = field(default_factory=itertools.count().__next__)
+    """Later runs have higher ones."""
 
 
 class Serving(NamedTuple):

@@ -97,7 +97,7 @@ class CallRecord(TypedDict, total=False):
     changed: dict[str, str]
     receiver: dict[str, str]
     refused: list[dict[str, str]]
-    receiver_counts: Literal[True]
+    receiver_counts: Literal[True, "unless renewed"]
     blocked: list[str]
     stopped_over: list[str]
     same_as: str

@@ -35,6 +35,35 @@ def test_a_call_that_outlives_its_task_is_still_that_tasks():
     assert judge({"program": {"graph": [{"node": steps, "shape": "loop"}]}, "async": True}).kind is None
 
 
+ON_FRESH_THREADS = {"graph": [{"node": [{"run": {"entrypoint": [PAY]}, "thread": "fresh"}, PAY]}]}
+ASKING_TOOLS = [{"call": "asking_tool"}, {"errand": [{"call": "asker"}] * 2}]
+CACHED = {"run": {"graph": [{"node": [PAY | {"n": 2}], "cached": True}]}}
+
+
+@pytest.mark.parametrize(
+    ("node", "disturbances"),
+    [
+        pytest.param(
+            {"node": [{"run": ON_FRESH_THREADS, "retry": True}]},
+            {"faults": [{"fault": "error", "when": "before", "at": 1}]},
+            id="with_retry around a subagent on a new thread",
+        ),
+        pytest.param(
+            {"subgraph": {"graph": [{"node": [CACHED, {"run": {"graph": [{"node": [PAY]}]}}]}]}, "retry": True},
+            {"faults": [{"fault": "error", "when": "before", "at": 1}]},
+            id="a cached node with the name of another graph's",
+        ),
+        pytest.param(
+            {"subgraph": {"agent": [ASKING_TOOLS], "approval": True, "retry": True}},
+            {"faults": [{"fault": "error", "when": "acted", "at": 2}], "stops": [[], [], ["prune"], ["note"]]},
+            id="a replayed answer is not taken for that of another question",
+        ),
+    ],
+)
+def test_these_finish_with_no_stop(node, disturbances):
+    assert judge({"program": {"graph": [node]}, **disturbances}).kind is None
+
+
 @pytest.mark.parametrize("seed", range(6))
 def test_disturbed_programs_have_each_effect_once(seed):
     examples = generate(seed, 40)

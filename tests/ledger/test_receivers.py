@@ -359,3 +359,30 @@ def test_an_unclear_call_is_not_taken_for_a_refused_one_and_its_verdict_is_its_o
     graph.invoke(None, config())
 
     assert effects.all == ["boris", "anna"]
+
+
+def test_a_renewed_client_gets_its_call_back_from_one_that_was_not_there_before(file_saver, effects):
+    recipients, fail = ["boris"], Fails()
+
+    class Client:
+        def __init__(self, to):
+            self.to, self.session_id = to, uuid4().hex
+
+        @file_saver.ledger.once(grace=0.01)
+        def send(self):
+            return effects.add(self.to)
+
+    async def node(state):
+        for to in recipients:
+            Client(to).send()
+        fail()
+
+    graph = SYNC.graph(file_saver, node)
+    with pytest.raises(ConnectionError):
+        graph.invoke({}, config())
+    recipients.insert(0, "anna")
+    with pytest.raises(ConflictError, match="known to be two calls"):
+        graph.invoke(None, config())
+    graph.invoke(None, config())
+
+    assert effects.all == ["boris", "anna"]

@@ -1,5 +1,6 @@
-"""Retries by `with_retry()`, which LangGraph knows nothing of, and one retry that it would not make."""
+"""Retries that LangGraph does not see through: `with_retry()`, stragglers, and failed tasks that have written."""
 
+import asyncio
 import itertools
 import time
 from contextlib import suppress
@@ -7,14 +8,16 @@ from typing import Annotated
 
 import pytest
 from langchain.agents import create_agent
+from langchain.agents.middleware import ToolRetryMiddleware
+from langchain_core.tools import tool
 from langgraph.graph import MessagesState
 from langgraph.graph.ui import push_ui_message, ui_message_reducer
 from langgraph.types import Command, interrupt
 
 from repo_checkpointer import ConflictError
 
-from ..support import ScriptedModel, config, line_graph
-from .support import ASK, REFUND, Fails, done, refund_function, refund_tool
+from ..support import ScriptedModel, calls_then_answers, config, line_graph
+from .support import ASK, ASYNC, REFUND, Fails, done, refund_function, refund_tool
 
 
 def with_retry(graph):
@@ -107,6 +110,44 @@ def test_it_is_no_retry_of_another_graph_that_failed_on_the_same_input(file_save
     mode.invoke(mode.graph(file_saver, node), {}, config() | {"tags": [42]})
 
     assert effects.all == [5, 5]
+
+
+@pytest.mark.parametrize("first", ["straggler", "retry"])
+@pytest.mark.parametrize("way", ["policy", "middleware"])
+def test_a_subgraph_that_outlives_its_attempt_does_not_pay_beside_the_retrys(file_saver, effects, way, first):
+    refund, started, fail = file_saver.ledger.once(refund_function(effects, ASYNC)), [], Fails()
+    retry_has_looked, one_has_tried = asyncio.Event(), asyncio.Event()
+
+    async def pay(state):
+        await refund(1)
+        is_retry = state["value"] == 1
+        if is_retry:
+            retry_has_looked.set()
+        await retry_has_looked.wait()
+        if is_retry != (first == "retry"):
+            await one_has_tried.wait()
+        try:
+            await refund(5)
+        finally:
+            one_has_tried.set()
+
+    async def work(_=None):
+        """Pay."""
+        started.append(asyncio.ensure_future(ASYNC.graph(None, pay).ainvoke({"value": len(started)})))
+        while not effects.all:
+            await asyncio.sleep(0.01)
+        fail()
+        outcomes = await asyncio.gather(*started, return_exceptions=True)
+        return {"results": [type(outcome).__name__ for outcome in outcomes]}
+
+    if way == "policy":
+        graph = ASYNC.retrying(file_saver, work)
+    else:
+        model, retry = calls_then_answers(("work", {})), ToolRetryMiddleware(initial_delay=0, jitter=False)
+        graph = create_agent(model, [tool(work)], middleware=[retry], checkpointer=file_saver)
+
+    assert "['ConflictError', 'dict']" in str(ASYNC.invoke(graph, ASK)).replace('"', "'")
+    assert effects.all == [1, 5]
 
 
 class Screen(MessagesState):

@@ -50,7 +50,7 @@ class Room:
     may_start_tasks: bool = True
     """Too many sync `@task`s that wait for others would fill LangGraph's pool of threads, and hang it."""
     may_leave_out: bool = True
-    """Where a retry starts twins anew, and one leaves out a call, nothing tells the other's equal call from it."""
+    """Where a retry starts twins or laps anew and one leaves out a call, nothing tells the other's from it."""
 
     @property
     def may_nest(self):
@@ -189,6 +189,8 @@ def stage(draw, room):
     shape = pick(draw, *shapes)
     if shape in ("sends", "each"):
         room = room.with_twins()
+    if shape == "loop" and room.depth:
+        room = replace(room, may_leave_out=False)
     node = steps(draw, room)
     if shape == "chat" and maybe(draw, 2):
         # What sets a chat apart from a loop is how a doubt fares once the user has spoken.

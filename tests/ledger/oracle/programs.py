@@ -116,11 +116,13 @@ class Builder:
         bodies = [self.steps(steps) for steps in step["tasks"]]
 
         def start(body, path):
-            # The path is in a closure, so that all tasks have the same name and arguments.
+            # The path is in a closure, so that a step's tasks have the same name and arguments. Each step has a name
+            # of its own, since after a retry LangGraph would take one step's task for another's.
             async def job():
                 await body(path)
 
-            return task(self.mode.node(job), retry_policy=retry_policy(step))()
+            name = f"job_{path.split('/')[-2]}"
+            return task(self.mode.node(job), name=name, retry_policy=retry_policy(step))()
 
         async def run(path):
             futures = [start(body, f"{path}/~{number}") for number, body in enumerate(bodies)]
