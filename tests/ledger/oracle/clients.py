@@ -15,8 +15,8 @@ from pydantic import HttpUrl
 
 from .world import Deed
 
-FIRST_COUNT = 1000
-"""Above any number in the state. A count that stood there would rightly be taken for an id."""
+COUNTS = itertools.count(1000)
+"""None stands in the state, and none comes twice. Either would rightly be taken for an id."""
 
 
 class Clients:
@@ -25,7 +25,6 @@ class Clients:
     def __init__(self, mode, body, once):
         self._mode, self._body, self._once = mode, mode.node(body), once
         self._long_lived = {}
-        self._counts = itertools.count(FIRST_COUNT)
 
         async def send(self, n: int):
             return await body(Deed("method", n, address_of(self)))
@@ -42,7 +41,7 @@ class Clients:
         vars(client).update(address_fields(held, to), **renewed_fields(drift))
         if drift == "count":
             client = self._long_lived.setdefault((held, to), client)
-            client.lookups = next(self._counts)
+            client.lookups = next(COUNTS)
         return client.send
 
     def _closure(self, to):
