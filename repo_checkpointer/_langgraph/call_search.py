@@ -147,6 +147,8 @@ class GraphIdentity(CallIdentity):
 
     def give_back(self) -> None:
         self._retries.stop_waiting()
+        for place in self._position.places[:-1]:
+            place.held_up.add(place.branch)
         call_id = self._id or (self._raised.call_id if self._raised else None)
         raised = Raised(self._number, call_id, self._receiver, self._receiver.changed_parts())
         with _mutex:

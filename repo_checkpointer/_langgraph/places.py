@@ -249,6 +249,12 @@ class Place:
         """Whether one of those nodes has a `CachePolicy`."""
         return any(compat.is_cached(frame.task.loop, frame.task.id) for frame in self.frames[1:])
 
+    @property
+    def held_up(self) -> set[str | None]:
+        """The branches of this attempt on which a call has raised, and which may so never come to their later ones."""
+        found: set[str | None] = self.lookups.setdefault("held up", set())
+        return found
+
     def has_opened(self, thread_id: str) -> bool:
         """Whether this attempt has started a graph on a thread, which then makes that thread's calls itself."""
         return thread_id in self.threads or any(child.thread_id == thread_id for child in self.children())

@@ -375,6 +375,11 @@ class RetrySearch:
         """Whether this call surely does not come in the place of a missed one."""
         if self.is_alike(record) and (record.get("receiver_counts") or self._was_refused(record)):
             return True
-        # A node whose result comes from a cache does not run, and so makes no call.
+        if place is self._own:
+            return False
         visits = visits_to(place, record)
-        return place is not self._own and all("cached" in visit and not place.is_on_path_of(visit) for visit in visits)
+        branches = {visit.get("branch") for visit in visits}
+        if place.branch not in branches and branches <= place.held_up:
+            return True
+        # A node whose result comes from a cache does not run, and so makes no call.
+        return all("cached" in visit and not place.is_on_path_of(visit) for visit in visits)

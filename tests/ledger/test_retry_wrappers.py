@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import threading
 import time
 from contextlib import suppress
 from typing import Annotated
@@ -10,14 +11,14 @@ import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import ToolRetryMiddleware
 from langchain_core.tools import tool
-from langgraph.graph import MessagesState
+from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.graph.ui import push_ui_message, ui_message_reducer
-from langgraph.types import Command, interrupt
+from langgraph.types import Command, Send, interrupt
 
-from repo_checkpointer import ConflictError
+from repo_checkpointer import ConflictError, InDoubtError
 
 from ..support import ScriptedModel, calls_then_answers, config, line_graph
-from .support import ASK, ASYNC, REFUND, Fails, done, refund_function, refund_tool
+from .support import ASK, ASYNC, REFUND, RETRY, Fails, State, done, refund_function, refund_tool
 
 
 def with_retry(graph):
@@ -148,6 +149,39 @@ def test_a_subgraph_that_outlives_its_attempt_does_not_pay_beside_the_retrys(fil
 
     assert "['ConflictError', 'dict']" in str(ASYNC.invoke(graph, ASK)).replace('"', "'")
     assert effects.all == [1, 5]
+
+
+def test_a_branch_that_a_doubt_holds_up_does_not_make_its_sibling_diverge(file_saver, effects):
+    refund = file_saver.ledger.once(refund_function(effects), name="refund", grace=0.01, timeout=1)
+    has_paid, is_held_up, fail = threading.Event(), threading.Event(), Fails()
+
+    @file_saver.ledger.once
+    def notify():
+        raise TimeoutError
+
+    def first(state):
+        try:
+            notify()
+        except TimeoutError:
+            refund(1)
+            has_paid.set()
+        except InDoubtError:
+            is_held_up.set()
+            raise
+
+    def second(state):
+        assert has_paid.wait(10)
+        fail()
+        assert is_held_up.wait(10)
+        refund(2)
+
+    inner = StateGraph(State).add_node("job", lambda state: (first, second)[state["value"]](state))
+    inner.add_conditional_edges(START, lambda state: [Send("job", {"value": number}) for number in range(2)])
+    graph = StateGraph(State).add_node("inner", inner.compile(), retry_policy=RETRY).add_edge(START, "inner")
+
+    with pytest.raises(InDoubtError):
+        graph.compile(checkpointer=file_saver).invoke({}, config())
+    assert sorted(effects.all) == [1, 2]
 
 
 class Screen(MessagesState):
