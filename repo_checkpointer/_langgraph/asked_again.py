@@ -13,7 +13,49 @@ from .handle import ThreadHandle
 from .task import node_names
 
 
-def question_key(
+class AskedAgain:
+    """A question in a fork, or `None` for one that is still to come. `answered` are the fork's own answers."""
+
+    def __init__(
+        self,
+        handle: ThreadHandle,
+        history: History,
+        dialogue: Dialogue,
+        question: Question | None,
+        answered: list[Answer],
+    ) -> None:
+        self._question = question
+        self._answered = answered
+        self._key_of = partial(_question_key, handle, history)
+        self._key = self._key_of(dialogue, question)
+        # A node may ask the same thing twice, so its questions are counted.
+        self._number = sum(self._key in (None, self._key_of(dialogue, answer.question)) for answer in answered)
+
+    def answer_among(self, answers: list[Answer], dialogue: Dialogue) -> Answer | None:
+        """Of the answers in another attempt at the step, the one that this question had there."""
+        unnamed = [answer for answer in answers if self._question and not answer.question and answer.index is not None]
+        alike = [
+            answer
+            for answer in answers
+            if answer not in unnamed
+            and (self._key is None or self._key_of(dialogue, answer.question) in (None, self._key))
+        ]
+        if self._number < len(alike):
+            return alike[self._number]
+        return next(filter(self._has_its_place, unnamed), None)
+
+    def _has_its_place(self, answer: Answer) -> bool:
+        """Whether an answer, to a question that is not on record, has this one's place in its task."""
+        question = self._question
+        if question is None or answer.write is None:
+            return False
+        asker = (question.checkpoint, question.write.task)
+        number = sum((other.checkpoint, other.write.task) == asker for other in self._answered if other.write)
+        here = (node_names(question.checkpoint.ns), question.write.path, number)
+        return (node_names(answer.checkpoint.ns), answer.write.path, answer.index) == here
+
+
+def _question_key(
     handle: ThreadHandle, history: History, dialogue: Dialogue, question: Question | None
 ) -> tuple[Json, ...] | None:
     """What a question is known by in every fork and retry: where it is asked, and what it asks."""
@@ -26,17 +68,6 @@ def question_key(
     return sorted(paths), node_names(question.checkpoint.ns), question.write.path, value
 
 
-def is_in_place_of(answer: Answer, question: Question, answered: list[Answer]) -> bool:
-    """Whether an answer from another fork, to a question that is not on record, has this one's place in its task.
-
-    `answered` are the answers in the question's own fork.
-    """
-    asker = (question.checkpoint, question.write.task)
-    number = sum(other.write is not None and (other.checkpoint, other.write.task) == asker for other in answered)
-    here = (node_names(question.checkpoint.ns), question.write.path, number)
-    return answer.write is not None and (node_names(answer.checkpoint.ns), answer.write.path, answer.index) == here
-
-
 def is_asked_by_retry(handle: ThreadHandle, history: History, dialogue: Dialogue, question: Question) -> bool:
     """Whether an earlier subgraph of the question's task has failed, or has had an answer to the same question.
 
@@ -45,8 +76,9 @@ def is_asked_by_retry(handle: ThreadHandle, history: History, dialogue: Dialogue
     earlier = _earlier_subgraphs(dialogue, question)
     if any(write.channel == ERROR for checkpoint in earlier for write in checkpoint.writes.values()):
         return True
-    key = partial(question_key, handle, history, dialogue)
-    return any(key(answer.question) == key(question) for answer in dialogue.standing if answer.checkpoint in earlier)
+    key = partial(_question_key, handle, history, dialogue)
+    answered = [key(answer.question) for answer in dialogue.standing if answer.checkpoint in earlier]
+    return bool(answered) and key(question) in answered
 
 
 def _earlier_subgraphs(dialogue: Dialogue, question: Question) -> list[Checkpoint]:

@@ -32,6 +32,7 @@ from .retry_search import NotYet, RetrySearch, Unclear
 
 _POSITION_FIELDS = ("checkpoint", "ns", "parents", "task")
 _PAUSE_SECONDS = 0.005
+_MOST_REFUSED = 8
 
 _mutex = threading.Lock()
 
@@ -130,20 +131,19 @@ class GraphIdentity(CallIdentity):
         fields["keys"] = keys + fields["keys"]
         if "stopped_over" in before:
             fields["stopped_over"] = before["stopped_over"]
-        # Should a retry come with that very receiver again, it is another one after all, and no renewal.
         refused = before.get("refused", [])
-        if self._raised and self._id == self._raised.call_id and self._retries.likeness(before) is Likeness.RENEWED:
-            refused = [*refused[-7:], before["receiver"]] if before["status"] in NOT_HAPPENED else refused
-        if refused:
-            fields["refused"] = refused
-        return fields
+        is_own_retry = self._raised and self._id == self._raised.call_id and before.get("status") in NOT_HAPPENED
+        if is_own_retry and self._retries.likeness(before) is Likeness.RENEWED:
+            # Should a retry come with that very receiver again, it is another one after all, and no renewal.
+            refused = [*refused, before["receiver"]]
+        return fields | self._refused(refused)
 
     def finish(self, stored: CallRecord) -> CallRecord:
         facts: CallRecord = {"keys": stored["keys"], "visits": stored.get("visits", [])}
         if self._receiver.digests():
             changed = self._receiver.changed_parts()
             facts["receiver"] = {name: part for name, part in self._receiver.digests().items() if name not in changed}
-        return facts
+        return facts | self._refused(stored.get("refused", []))
 
     def give_back(self) -> None:
         self._retries.stop_waiting()
@@ -280,6 +280,13 @@ class GraphIdentity(CallIdentity):
         if self._receiver.digests():
             facts["receiver"] = self._receiver.digests()
         return facts
+
+    def _refused(self, known: list[dict[str, str]]) -> CallRecord:
+        """The receivers that came for a like call in this attempt, and that have no record of their own to find."""
+        with _mutex:
+            others = self._tally.unrecorded(_MOST_REFUSED) if self._receiver.digests() else []
+        refused = known + [other.digests() for other in others if other.digests() not in known]
+        return {"refused": refused[-_MOST_REFUSED:]} if refused else {}
 
     @cached_property
     def _visits(self) -> list[Visit]:

@@ -123,5 +123,9 @@ class Tally:
         self._count += 1
         return self._count - 1, None
 
+    def unrecorded(self, most: int) -> list[Receiver]:
+        """The receivers of the latest calls that raised before they had a record, as when a doubt blocked them."""
+        return [raised.receiver for raised in self._raised[-most:] if raised.call_id is None]
+
     def give_back(self, raised: Raised) -> None:
         self._raised.append(raised)

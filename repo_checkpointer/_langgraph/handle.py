@@ -19,7 +19,7 @@ from .._ledger.encoding import Encoding, Serialization
 from .._store.attachments import Attachments
 from .._store.store import Store
 from .._threads.channels import is_state
-from .._threads.history import Checkpoint, History
+from .._threads.history import Checkpoint, History, Write
 from .._threads.save import Writer
 from .._threads.thread import Thread, open_thread
 from .._threads.upgrade import Upgrade
@@ -112,6 +112,9 @@ class ThreadHandle:
 
     def decode(self, channel: str, json: Json) -> Any:
         return self.codec.decode(json, self.where, ("values", channel))
+
+    def decode_write(self, history: History, write: Write) -> Any:
+        return self.decode(write.channel, history.values.get(write.value))
 
     def upgrade_from(self, version: int) -> Upgrade | None:
         """The way from a stored version of the user's state to this program's, or `None` if they are the same."""

@@ -58,7 +58,7 @@ class Restarts:
 
     @classmethod
     def of(cls, notes: dict[Hashable, Any]) -> Restarts:
-        found: Restarts = notes.setdefault("restarts", cls())
+        found: Restarts = notes.get("restarts") or notes.setdefault("restarts", cls())
         return found
 
     def watch(self, graph_loop: Any, get_run: Callable[[], str | None]) -> None:

@@ -211,8 +211,9 @@ class RetrySearch:
         return Likeness.UNCLEAR if self._position.was_changed_since(record, "edit") else Likeness.CHANGED
 
     def _was_refused(self, record: CallRecord) -> bool:
-        """Whether this very receiver was refused before another, which passed for its renewal, took over a call."""
-        return any(self._receiver.compare(refused) == (Likeness.SAME, []) for refused in record.get("refused", ()))
+        """Whether this receiver is one that was refused in the attempt in which another made a call."""
+        compared = filter(None, map(self._receiver.compare, record.get("refused", ())))
+        return any(likeness <= Likeness.RENEWED and likeness < self.likeness(record) for likeness, _ in compared)
 
     def _format_1_fit(self, place: Place, record: CallRecord) -> _Fit:
         """Format 1 recorded no receiver. But a call has its secrets, and its number is in its keys."""

@@ -168,9 +168,9 @@ def _without_half_output(handle: ThreadHandle, writes: list[tuple[str, Any]], ta
 
     LangGraph takes a failed task for finished if it had written to the state, so its calls would never be retried.
     """
-    channels = {channel for channel, _ in writes}
-    run = run_of(handle.configurable) if ERROR in channels and HANDLED_ERROR not in channels else None
-    if run and task_id in run.calling_tasks:
+    run = run_of(handle.configurable)
+    channels = {channel for channel, _ in writes} if run and task_id in run.calling_tasks else ()
+    if ERROR in channels and HANDLED_ERROR not in channels:
         return [write for write in writes if write[0] in CONTROL_WRITES]
     return writes
 

@@ -26,7 +26,7 @@ from .._threads.history import Checkpoint, History, Write
 from .._threads.lineage import lineage_of, step_id
 from .._threads.records import Approval
 from .._threads.status import dialogue_of, has_triggers, metadata_field, node_of, outputs, root_id
-from .asked_again import is_asked_by_retry, is_in_place_of, question_key
+from .asked_again import AskedAgain, is_asked_by_retry
 from .handle import ThreadHandle
 from .run_answers import Pin, RunAnswers, SecondAnswer, TaskKey
 from .run_input import RunInput, is_equal
@@ -228,7 +228,7 @@ class AnswerCheck:
     def _is_same(self, answer: Answer, value: Any) -> bool:
         if answer.write is None:
             return False
-        return is_equal(answer_value(_decode(self._handle, self._history, answer.write), answer.index), value)
+        return is_equal(answer_value(self._handle.decode_write(self._history, answer.write), answer.index), value)
 
     # Forks.
 
@@ -238,23 +238,13 @@ class AnswerCheck:
         if "origin" not in lineage:
             return
         _require_lines_since(self._history, step_id(self._root))
-        # A node may ask the same thing twice, so its questions are counted.
-        key = partial(question_key, self._handle, self._history)
-        asked = key(dialogue, question)
         left_behind = self._left_behind(question) if question else []
         answered = [answer for answer in dialogue.standing if answer is not replaced and answer not in left_behind]
-        number = sum(asked in (None, key(dialogue, answer.question)) for answer in answered)
+        asked = AskedAgain(self._handle, self._history, dialogue, question, answered)
         attempts = [(other, other.standing) for other in _same_step(self._history, self._root)]
         for other, answers in (*attempts, (dialogue, left_behind)):
             kept = [answer for answer in answers if not _root_nodes(other, answer) & lineage.get("nodes", {}).keys()]
-            unnamed = [answer for answer in kept if question and not answer.question and answer.index is not None]
-            alike = [
-                answer
-                for answer in kept
-                if answer not in unnamed and (asked is None or key(other, answer.question) in (None, asked))
-            ]
-            in_its_place = (answer for answer in unnamed if question and is_in_place_of(answer, question, answered))
-            first = alike[number] if number < len(alike) else next(in_its_place, None)
+            first = asked.answer_among(kept, other)
             if first and first.write and not self._is_same(first, value):
                 calls = self._calls_after(other, first)
                 self._check_not_acted(first, calls, value, fix=f"Resume with the first answer, {_UNDO}")
@@ -350,12 +340,8 @@ class AnswerCheck:
 
 def answers_in(handle: ThreadHandle, history: History, write: Write) -> list[Any]:
     """A task's list of answers, decoded."""
-    value = _decode(handle, history, write)
+    value = handle.decode_write(history, write)
     return value if isinstance(value, list) else [value]
-
-
-def _decode(handle: ThreadHandle, history: History, write: Write) -> Any:
-    return handle.decode(write.channel, history.values.get(write.value))
 
 
 def _require_lines_since(history: History, checkpoint_id: str) -> None:

@@ -29,7 +29,7 @@ def settle_updates(
     if step is None:
         return
     writes = [write for write in step.writes.values() if write.task == NULL_TASK]
-    saved = [(write.channel, handle.decode(write.channel, history.values.get(write.value))) for write in writes]
+    saved = [(write.channel, handle.decode_write(history, write)) for write in writes]
     in_this_step = {write.channel for write in writes} if step is root else set()
     clashes = [channel for channel, _ in updates if channel in in_this_step and given.takes_one_value(channel)]
     # For a node's next question, an equal update may be meant, unless LangGraph would fail on it.

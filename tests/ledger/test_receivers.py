@@ -386,3 +386,29 @@ def test_a_renewed_client_gets_its_call_back_from_one_that_was_not_there_before(
     graph.invoke(None, config())
 
     assert effects.all == ["boris", "anna"]
+
+
+@pytest.mark.parametrize("is_renewed", [False, True])
+def test_a_call_that_a_doubt_blocked_does_not_take_the_result_of_the_next_receiver(
+    file_saver, effects, mode, is_renewed
+):
+    times_out, fails = Fails(error=TimeoutError), Fails()
+    channel = channel_class(file_saver, effects, mode, lambda _: times_out())
+
+    def send(name, text="hi"):
+        return done(channel(name, uuid4().hex if is_renewed else "first").send(text))
+
+    async def tell(state):
+        results = []
+        with suppress(TimeoutError):
+            await send("fax", "earlier")
+        for name in ("sms", "mail"):
+            try:
+                results.append(await send(name))
+            except InDoubtError as error:
+                file_saver.ledger.resolve(error.call_id, happened=True)
+        fails()
+        return {"results": results}
+
+    assert mode.invoke(mode.retrying(file_saver, tell), {})["results"] == ["sent by sms", "sent by mail"]
+    assert effects.all == ["mail", "sms"]
