@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any, NamedTuple
 
 from .._threads.answers import Answer, Dialogue
 from .._threads.channels import NULL_TASK, RESUME
+from .._threads.footing import check_start
 from .._threads.history import History
 from .._threads.lineage import last_approval, lineage_of
 from .._threads.status import dialogue_of, inner_checkpoints
 from .approvals import withdraw
+from .compat import graph_input
 from .handle import ThreadHandle
 from .run_answers import Pin, RunAnswers, TaskKey, answers_of, begin_answers, has_begun
 from .run_input import RunInput
@@ -30,6 +33,7 @@ class Start(NamedTuple):
 
 def start_run(handle: ThreadHandle, run: Run, checkpoint_id: str | None, graph_loop: Any) -> Start:
     """A run has read its checkpoint. Raises `ConflictError` if it brings an answer that comes too late."""
+    _take_footing(handle, run, checkpoint_id, graph_loop)
     if handle.ns or _TASK_ID_KEY in handle.configurable:
         answers_of(run, handle.namespace)  # A subgraph joins the answers of its root graph.
         return Start()
@@ -44,6 +48,19 @@ def start_run(handle: ThreadHandle, run: Run, checkpoint_id: str | None, graph_l
     if given and answers.has_guards:
         answers.keep_originals([given.plain, *given.by_id.values()])
     return _resume(answers, checkpoint_id, given)
+
+
+def _take_footing(handle: ThreadHandle, run: Run, checkpoint_id: str | None, graph_loop: Any) -> None:
+    """Note what the run builds on. What it or its tasks read later is only looked at."""
+    writer, log = run.writer(handle.namespace), handle.thread.log
+    if handle.ns in writer.footings or (not handle.ns and _TASK_ID_KEY in handle.configurable and not graph_loop):
+        return
+    with log.mutex:
+        if checkpoint_id:
+            writer.stand_on(log.history, handle.ns, checkpoint_id)
+        # With no input, LangGraph has an error of its own.
+        elif handle.checkpoint_id and not handle.ns and (not graph_loop or graph_input(graph_loop) is not None):
+            log.ask(partial(check_start, checkpoint_id=handle.checkpoint_id))
 
 
 def _resume(answers: RunAnswers, checkpoint_id: str, given: RunInput | None) -> Start:

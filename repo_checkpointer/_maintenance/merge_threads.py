@@ -39,11 +39,14 @@ class ThreadMerge:
         self._snapshot = self._storage.read(thread.snapshot.name) or b""
         self._working = self._storage.read_log(thread.log.name).lines
         self._lost_edits: list[str] = []
+        # git merges no snapshot by lines: it leaves ours. Markers come from a store's earlier attributes.
+        self._is_snapshot_ours = self._is_merging and self._git.read(thread.snapshot.name, [":2"]) == [self._snapshot]
 
     def run(self, keep: Keep) -> None:
         """Make the side `keep` the latest."""
         thread = self._thread
-        sides = self._sides()
+        sides, is_untouched = self._sides()
+        is_snapshot_open = has_markers(lines_of(self._snapshot)) or (self._is_snapshot_ours and is_untouched)
         lines_by_side = sides._asdict()
         logs = {
             side: LogBuilder.of(thread, lines, f"{thread.log.where} ({side})") for side, lines in lines_by_side.items()
@@ -57,16 +60,16 @@ class ThreadMerge:
             ledger = LedgerMerge(call_log, self._git, is_merging=self._is_merging)
             records = [fields_of(line.record) for log in logs.values() for line in log.history.lines]
             self._fetch_artifacts([*ledger.calls.values(), *records])
-            if self._is_in_conflict(sides):
-                self._take_edits(logs, keep)
+            if is_snapshot_open or has_markers(self._working) or (all(sides) and sides.ours != sides.theirs):
+                self._take_edits(logs, keep, is_snapshot_open=is_snapshot_open)
                 lines = self._merge_logs(logs[keep], logs[_other(keep)], keep)
             self._merge_keys(ledger.calls.values())
             ledger.apply(self._merged)
         if lines:
             self._install(lines)
 
-    def _sides(self) -> Sides:
-        """The log as each branch has it: from git during a merge, and else from its markers."""
+    def _sides(self) -> tuple[Sides, bool]:
+        """The log as each branch has it, and whether it is as git left it. If git is not merging, markers tell."""
         log = self._thread.log
         marked = from_markers(self._working, log.where).without_torn_ends()
         committed = from_git(self._git, log.name) if self._is_merging else None
@@ -74,13 +77,9 @@ class ThreadMerge:
             sides = Sides(*map(lines_of, committed)).without_torn_ends()
             # Any other log was resolved already, and may have gone on since.
             if has_markers(self._working) or marked.ours in sides:
-                return sides
-        return marked
-
-    def _is_in_conflict(self, sides: Sides) -> bool:
-        if has_markers(self._working) or has_markers(lines_of(self._snapshot)):
-            return True
-        return all(sides) and sides.ours != sides.theirs
+                return sides, True
+        # A conflict that git stash pop left in the snapshot alone names no commit to compare with.
+        return marked, committed is None
 
     def _fetch_artifacts(self, records: list[Record]) -> None:
         """Bring back the artifacts that git has deleted because one side pruned, and that the other side needs."""
@@ -96,10 +95,10 @@ class ThreadMerge:
                 self._storage.write(path, data)
                 self._merged.files.append(path)
 
-    def _take_edits(self, logs: dict[str, LogBuilder], keep: Keep) -> None:
+    def _take_edits(self, logs: dict[str, LogBuilder], keep: Keep, *, is_snapshot_open: bool) -> None:
         """Log each hand edit that was committed before any run logged it, on its own side."""
         snapshot = self._thread.snapshot
-        if not has_markers(lines_of(self._snapshot)):
+        if not is_snapshot_open:
             self._take_edit(logs[keep], self._snapshot, snapshot.where)
             return
         committed = from_git(self._git, snapshot.name) if self._is_merging else None

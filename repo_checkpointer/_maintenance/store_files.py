@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from functools import cache, partial
 
 from .._backends import LOCAL, Storage
-from .._store.layout import SCHEMAS, format_files, scaffold
+from .._store.git_rules import GIT_RULES
+from .._store.layout import SCHEMAS, format_files, mended_rules, scaffold
 from .._store.store import Store
 from .base import Inspection, Kind, Part
 from .findings import Finding, Remedy, is_abandoned, leftover, note
@@ -26,7 +27,7 @@ class StoreFileKind(Kind):
 
     def is_derived(self, store: Store, name: str) -> bool:
         # An earlier copy of a store may be of an earlier format.
-        return name in format_files()
+        return name in format_files() or name in GIT_RULES
 
     def parts(self, inspection: Inspection) -> Iterator[Part]:
         # A part for each name, so that one link hides nothing else.
@@ -51,10 +52,14 @@ def _fixed_names() -> frozenset[str]:
 
 def _check_present(storage: Storage, name: str, data: bytes) -> Iterator[Finding]:
     def write() -> None:
-        storage.write(name, data)
+        storage.write(name, rules or data)
 
+    rules = mended_rules(storage, name) if name in GIT_RULES else None
     if storage.stamp(name) is None:
         yield note("scaffold", f"{storage.describe(name)} is missing.", Remedy(f"Write {name}.", write))
+    elif rules:
+        message = f"{storage.describe(name)} lacks some of this release's rules. The next save adds them."
+        yield note("scaffold", message, Remedy(f"Add the rules that {name} lacks.", write))
 
 
 def _check_not_a_link(storage: Storage, name: str) -> list[Finding]:

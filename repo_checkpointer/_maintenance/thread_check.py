@@ -23,6 +23,7 @@ from .._core.json import Record
 from .._core.text import count
 from .._ledger.call_log import CallLog
 from .._store.layout import ARTIFACTS, LEDGER, LOG, SECRETS, SNAPSHOT, local, user_schema_name
+from .._threads.footing import gap_before
 from .._threads.history import Line
 from .._threads.records import fields_of
 from .._threads.thread import Thread
@@ -93,6 +94,7 @@ class ThreadCheck:
             if damage:
                 yield damage
                 return
+            yield from log.gaps()
             yield from snapshot.against(log.history)
         # A log that is gone may come back from git, and will need its artifacts then.
         is_log_gone = not chunk.lines and self._storage.stamp(f"{folder}/{SNAPSHOT}")
@@ -176,6 +178,22 @@ class _HistoryCheck:
                 f"{self._log.attachments.place(number)}: the thread cannot resume without the artifact named here.",
                 self._cut(number)._replace(flag=ACCEPT_LOSS),
             )
+
+    def gaps(self) -> Iterator[Finding]:
+        """A fault if a namespace's latest checkpoint lacks part of a delta channel's value."""
+        for checkpoints in self.history.namespaces.values():
+            gap = gap_before(self.history, checkpoints[-1])
+            if gap:
+                number = gap.checkpoint.lines[0].number
+                yield fault(
+                    "chain",
+                    f"{self._log.attachments.place(number)}: checkpoint {gap.checkpoint.id} builds on saves that are "
+                    f"not in the log, so the delta channel {gap.channel!r} reads without them. Restore the log from "
+                    f"git or a stash, or go back to before the gap with: "
+                    f"{self._thread.store.command('repair', self._thread.id, ACCEPT_LOSS)}",
+                    self._cut(number)._replace(flag=ACCEPT_LOSS),
+                )
+                return  # Another cut would undo this one.
 
     def _bad_line(self, number: int, error: ConflictError | CorruptionError) -> Finding:
         if has_markers(self.chunk.lines):

@@ -8,6 +8,7 @@ from .._backends import LOCAL, Storage
 from .._core.errors import CorruptionError, SchemaError, UsageError, VersionError
 from .._core.json import digest, parse_edited, pretty
 from .._core.schema import builtin_schema, schema_text
+from .git_rules import GIT_RULES, with_our_rules
 
 FORMAT = 2
 """The `schema_version` that this release writes, and the highest that it reads."""
@@ -28,21 +29,7 @@ _SLUG_LENGTH = 40
 # A folder that holds only these still counts as empty.
 _HARMLESS = {LOCAL, ".gitkeep", "lost+found"}
 
-_FILES = {
-    ".gitignore": b"""# Patterns of the enclosing project, such as *.jsonl or build/, must not hide a thread.
-!*/
-!*.json
-!*.jsonl
-!*.txt
-!*.bin
-/.local/
-.*.tmp
-""",
-    ".gitattributes": b"""* text=auto eol=lf
-*.jsonl merge=text
-**/artifacts/* -text
-""",
-    "README.md": b"""# Checkpoints
+_README = b"""# Checkpoints
 
 This folder holds the runs of LangGraph graphs. `repo_checkpointer` writes it.
 
@@ -52,8 +39,7 @@ This folder holds the runs of LangGraph graphs. `repo_checkpointer` writes it.
 - `.local/`: secrets, locks and caches. It is never committed. Commit all the rest.
 
 Run `repo-checkpointer threads` to look around, and `repo-checkpointer verify` to check it all.
-""",
-}
+"""
 
 
 def safe_name(text: str) -> str:
@@ -133,7 +119,7 @@ def format_files() -> dict[str, bytes]:
 def scaffold() -> dict[str, bytes]:
     """The files that every store has, `store.json` first."""
     schemas = format_files()
-    return {STORE_FILE: schemas.pop(STORE_FILE), **_FILES, **schemas}
+    return {STORE_FILE: schemas.pop(STORE_FILE), **GIT_RULES, "README.md": _README, **schemas}
 
 
 def make_store(storage: Storage) -> None:
@@ -149,3 +135,14 @@ def make_store(storage: Storage) -> None:
     for name, data in scaffold().items():
         if storage.stamp(name) is None:
             storage.write(name, data)
+    for name in GIT_RULES:
+        rules = mended_rules(storage, name)
+        if rules:
+            storage.write(name, rules)
+
+
+def mended_rules(storage: Storage, name: str) -> bytes | None:
+    """One of the `GIT_RULES` files with the rules that it lacks, or `None` if it has them all."""
+    data = storage.read(name)
+    rules = with_our_rules(name, data)
+    return None if rules == data else rules

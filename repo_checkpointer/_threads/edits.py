@@ -100,6 +100,7 @@ class _EditReader:
         digest, rest = digests(self._document)
         if rest != stated_digests(self._document).rest:
             raise self._outside_values(current)
+        self._check_is_of_this_thread()
         if self._document["checkpoint"] == head.id and head.state.edit_digest == digest:
             return None  # It was logged, and a crash came before the file was brought up to date.
 
@@ -123,6 +124,23 @@ class _EditReader:
             self._check_schema(edit, old, new)
             self._check_not_lost(edit, old)
         return edit
+
+    def _check_is_of_this_thread(self) -> None:
+        """A copy of a thread has the same checkpoints and values, so those do not tell."""
+        owner = self._document["thread_id"]
+        if owner != self._log.thread_id:
+            raise ConflictError(
+                f"the edit was made on the thread {owner!r}, and this is the snapshot of {self._log.thread_id!r}. "
+                "It was not applied, and the file is as you left it.",
+                where=self._where,
+                fix=self._edit_again,
+            )
+
+    @property
+    def _edit_again(self) -> str:
+        if self._discard:
+            return f"Bring the file up to date (your copy is kept), then edit again: {self._discard}"
+        return "Make the edit again, on the thread as it is now."
 
     def _typed_values(self, old: dict[str, Json]) -> dict[str, Json]:
         """The document's values, as the program would have stored them."""
@@ -150,15 +168,11 @@ class _EditReader:
             how = ", to another checkpoint of that step"
         else:
             how = ": that step's values were changed after this copy was made"
-        if self._discard:
-            fix = f"Bring the file up to date (your copy is kept), then edit again: {self._discard}"
-        else:
-            fix = "Make the edit again, on the thread as it is now."
         raise ConflictError(
             f"the edit was made on step {document['step']}, and the thread has moved on since{how}. "
             "It was not applied, and the file is as you left it.",
             where=self._where,
-            fix=fix,
+            fix=self._edit_again,
         )
 
     def _check_channels(self, edit: Edit, old: dict[str, Json], current: Record) -> None:

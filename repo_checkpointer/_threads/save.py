@@ -6,6 +6,7 @@ lock, `lines_for` then compares it with the history.
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
@@ -17,6 +18,7 @@ from .._core.json import Json, Record, now
 from .._core.process import user_name
 from .._core.schema import Schema
 from .channels import CONTROL_WRITES, ERROR, INTERRUPT, LINEAGE, NULL_TASK, PULL_PATH, RESUME, SENDS
+from .footing import Footing, check_start, deltas_in, lost_footing
 from .history import History
 from .lineage import Arrival, next_lineage
 from .lines import LineBuilder, NewWrite, PendingLine, base_for
@@ -100,15 +102,33 @@ class Writer:
     """The channels of each `Refusal`, by its checkpoint, since more writes to them may be on their way."""
     asked_on: set[str] = field(default_factory=set)
     """The root checkpoints on which it has saved a question. Its own answer, if that lands later, is not to that."""
+    footings: defaultdict[str, Footing] = field(default_factory=lambda: defaultdict(Footing))
+    """By namespace. Only a run has them."""
+
+    def stand_on(self, history: History, ns: str, checkpoint_id: str) -> None:
+        """The run has read or saved a checkpoint."""
+        checkpoint = history.by_id.get((ns, checkpoint_id))
+        if checkpoint and checkpoint.record:
+            self.footings[ns].move_to(history, checkpoint)
+
+    def saved(self, record: NewRecord, history: History) -> None:
+        """Under the thread's lock: a record is durable."""
+        if self.is_run and isinstance(record, NewCheckpoint):
+            self.stand_on(history, record.ns, record.id)
+        elif self.is_run and isinstance(record, NewWrites):
+            writes = ((record.task, write.position, write.channel) for write in record.writes)
+            self.footings[record.ns].add_writes(record.checkpoint, writes)
 
 
 def lines_for(record: NewRecord, writer: Writer, log: ThreadLog, history: History) -> list[PendingLine]:
     """Under the thread's lock: the lines to append for a record. A save that would undo something is refused."""
     if isinstance(record, NewCheckpoint):
         _check_not_deleted(record.ns, record.parent, writer, log, history)
+        _check_checkpoint_has_footing(record, writer, log, history)
         return _checkpoint_lines(record, writer, log, history)
     if isinstance(record, NewWrites):
         _check_not_deleted(record.ns, record.checkpoint, writer, log, history)
+        _check_writes_have_footing(record, writer, log, history)
         return _writes_lines(record, writer, history)
     _check_not_deleted("", record.checkpoint, writer, log, history)
     return _void_lines(record, writer, history)
@@ -258,6 +278,39 @@ def _check_buries_no_edit(writes: list[NewWrite], edits: list[EditRecord], histo
             where=f"thread {history.thread_id!r}",
             fix="Resuming goes on from the edit, and runs that task again, but for guarded calls.",
         )
+
+
+def _check_checkpoint_has_footing(new: NewCheckpoint, writer: Writer, log: ThreadLog, history: History) -> None:
+    """Any caller but a graph may put checkpoints in any order, or copy a thread that was pruned."""
+    branching = new.arrival.branching
+    is_update = branching is not None and branching.is_update and branching.as_nodes is not None
+    if not new.parent or not (writer.is_run or is_update):
+        return
+    if is_update and not new.ns:
+        check_start(history, new.parent)
+    _check_root_stands(new.ns, writer, log, history)
+    written = deltas_in(history, new.graph, new.metadata).intersection(new.graph.get("channel_versions", ()))
+    if written.difference(new.values) or any(added.base for added in new.transcripts.values()):
+        footing = writer.footings.get(new.ns)
+        if history.find(new.ns, new.parent) is None or (footing and footing.lacks_writes(history, new.ns)):
+            raise lost_footing(log.thread_id)
+
+
+def _check_writes_have_footing(new: NewWrites, writer: Writer, log: ThreadLog, history: History) -> None:
+    """Most writes are taken up by the next checkpoint. A question is not, so it would be lost with its own."""
+    _check_root_stands(new.ns, writer, log, history)
+    footing = writer.footings.get(new.ns)
+    is_question = any(write.channel == INTERRUPT for write in new.writes)
+    is_needed = footing and (footing.has_deltas or (is_question and new.checkpoint == footing.checkpoint))
+    if footing and is_needed and footing.is_gone(history, new.ns):
+        raise lost_footing(log.thread_id)
+
+
+def _check_root_stands(ns: str, writer: Writer, log: ThreadLog, history: History) -> None:
+    """A subgraph adds no line once its root graph is sure to be refused, so that git can put the log back."""
+    root = writer.footings.get("") if ns else None
+    if root and root.has_deltas and root.is_gone(history, ""):
+        raise lost_footing(log.thread_id)
 
 
 def _check_not_deleted(ns: str, follows: str | None, writer: Writer, log: ThreadLog, history: History) -> None:

@@ -16,10 +16,11 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from .._backends import Stamp
-from .._core.errors import SchemaError, reworded
+from .._core.errors import ConflictError, SchemaError, reworded
 from .._core.json import BAD_JSON, Json, Record, digest, dumps_sorted, loads, parse_edited, pretty, tag_of
 from .._core.schema import builtin_schema
 from .._store.attachments import Attachments
+from .._store.git import Git
 from .._store.layout import SCHEMAS, SNAPSHOT, thread_folder
 from .._store.lines import CONFLICT_MARKERS
 from .channels import is_state
@@ -179,6 +180,7 @@ class SnapshotFile:
                 if digests(document) == stated_digests(document):
                     self._unedited_digest = document["digest"]
                 else:
+                    self._check_is_merged(data)
                     self._edited = document
             self.stamp = stamp
         return self._edited
@@ -215,6 +217,12 @@ class SnapshotFile:
         except SchemaError as error:
             raise reworded(error, fix=self.way_out) from None
         return document
+
+    def _check_is_merged(self, data: bytes) -> None:
+        """Where both sides of a merge changed the file, git leaves ours in place, with no markers."""
+        if Git(self._storage).read(self.name, [":2"]) == [data]:
+            cause = "git has a conflict in this file. It was edited on one branch, and changed on the other too."
+            raise ConflictError(cause, where=self.where, fix=self.log.conflict(self.where).fix)
 
     def _check_no_conflict(self, data: bytes) -> None:
         for number, line in enumerate(data.split(b"\n"), 1):

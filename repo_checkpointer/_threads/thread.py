@@ -120,6 +120,9 @@ class Thread:
                     batch.append(save)
                     lines += self._stage(save, is_own=save is own)
                 self.log.flush()
+                for save in batch:
+                    if not save.error:
+                        save.writer.saved(save.record, self.log.history)
                 if lines:
                     self._follow_up(lines[0], owns_snapshot)
         except BaseException as error:

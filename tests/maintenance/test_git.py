@@ -1,7 +1,9 @@
 """A store in a real repository, where no thread conflicts."""
 
+import codecs
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -10,10 +12,23 @@ import pytest
 from langchain_core.messages import HumanMessage
 from langgraph.types import Command
 
-from repo_checkpointer import RepoSaver
-from tests.support import ROOT, approval_graph, chat_graph, cli, config, edit_snapshot, files_in, git, log_path
+from repo_checkpointer import ConflictError, RepoSaver
+from tests.support import (
+    ROOT,
+    approval_graph,
+    chat_graph,
+    cli,
+    config,
+    edit_snapshot,
+    files_in,
+    git,
+    log_path,
+    snapshot_path,
+)
 
-from .support import LARGE, calls, commit, findings, on_two_branches, pay, said, say
+from .support import LARGE, calls, commit, findings, kinds, on_two_branches, pay, said, say
+
+FORMAT_1 = ROOT / "tests/formats/format_1"
 
 
 def test_branches_that_ran_different_threads_merge_with_no_conflict(repo, folder):
@@ -160,3 +175,106 @@ def test_the_installed_command_merges_from_a_subfolder(repo, folder):
 
     assert (done.returncode, done.stderr) == (0, "")
     assert said(folder) == ["base", "theirs"]
+
+
+def clone_of(repo, folder, tmp_path_factory, *options):
+    git(repo, "clone", *options, ".", str(clone := tmp_path_factory.mktemp("clone")))
+    return clone / folder.name
+
+
+def as_released(folder):
+    """Give a store the git rules of format 1."""
+    for name in (".gitignore", ".gitattributes"):
+        shutil.copy(FORMAT_1 / name, folder / name)
+
+
+@pytest.mark.parametrize("is_old", [False, True])
+@pytest.mark.parametrize(
+    "attributes", ["ident", "filter=upper", "working-tree-encoding=UTF-16LE", "text eol=crlf", "export-ignore ident"]
+)
+def test_the_projects_own_attributes_change_no_value(repo, folder, tmp_path_factory, attributes, is_old):
+    (repo / ".gitattributes").write_text(f"{folder.name}/threads/** {attributes}\n")
+    git(repo, "config", "filter.upper.clean", "tr a-z A-Z")
+    text = "/* $Id$ */\r\n" * 10_000
+    say(folder, "$Id$")
+    if is_old:
+        as_released(folder)
+    say(folder, text)
+    commit(repo)
+
+    store = clone_of(repo, folder, tmp_path_factory)
+
+    assert files_in(store) == files_in(folder, local=False)
+
+
+@pytest.mark.parametrize("is_old", [False, True])
+def test_a_list_of_allowed_files_leaves_out_nothing_of_a_store(repo, folder, is_old):
+    (repo / ".gitignore").write_text("*\n!*/\n!*.py\n")
+    say(folder, "first")
+    if is_old:
+        as_released(folder)
+    say(folder, LARGE)
+    commit(repo)
+
+    assert sorted(git(folder, "ls-files").stdout.split()) == sorted(files_in(folder, local=False))
+
+
+def test_repair_adds_the_rules_that_a_store_lacks_and_a_persons_own_still_win(repo, folder):
+    say(folder, "first")
+    as_released(folder)
+    path = folder / ".gitattributes"
+    path.write_bytes(codecs.BOM_UTF8 + path.read_bytes().replace(b"\n", b"\r\n") + b"*.jsonl filter=crypt")
+    assert kinds(folder) == [("scaffold", "note")]
+
+    assert cli(folder, "repair").exit_code == 0
+
+    found = git(folder, "check-attr", "filter", "ident", "--", "threads/t/state.events.jsonl").stdout
+    assert [line.rpartition(": ")[2] for line in found.splitlines()] == ["crypt", "unset"]
+    assert findings(folder) == []
+
+
+@pytest.mark.parametrize("way", ["merge other", "rebase other", "cherry-pick other"])
+def test_git_carries_no_edit_into_another_thread(repo, folder, file_saver, way):
+    graph = approval_graph(file_saver)
+    graph.invoke({"amount": 40}, config("order-17"))
+
+    def replace_the_thread():
+        file_saver.delete_thread("order-17")
+        graph.invoke({"amount": 40}, config("order-18"))
+
+    on_two_branches(repo, replace_the_thread, lambda: edit_snapshot(folder, "order-17", amount=25))
+    assert git(repo, *way.split(), check=False).returncode == 1
+
+    merged = cli(folder, "merge", "order-18", "--keep", "ours")
+
+    assert (merged.exit_code, "A hand edit was not applied" in merged.output) == (0, True)
+    assert graph.invoke(Command(resume="yes"), config("order-18"))["paid"] == [40]
+
+
+@pytest.mark.parametrize("edited_side", ["ours", "theirs"])
+def test_git_carries_no_edit_to_a_later_checkpoint(repo, folder, file_saver, edited_side):
+    graph = approval_graph(file_saver)
+    graph.invoke({"amount": 40, "note": "first", "paid": [1, 2]}, config())
+    sides = [lambda: edit_snapshot(folder, amount=25), lambda: graph.invoke({"amount": 40}, config())]
+    on_two_branches(repo, *(sides if edited_side == "ours" else sides[::-1]))
+    assert git(repo, "merge", "other", check=False).returncode == 1
+
+    if edited_side == "ours":
+        with pytest.raises(ConflictError, match="merge t --keep ours"):
+            graph.get_state(config())
+    else:
+        assert graph.get_state(config()).values["amount"] == 40
+
+    assert cli(folder, "merge", "t", "--keep", edited_side).exit_code == 0
+    assert (graph.get_state(config()).values["amount"], findings(folder)) == (25, [])
+
+
+def test_an_edit_of_a_thread_does_not_apply_to_its_copy(folder, file_saver):
+    graph = approval_graph(file_saver)
+    graph.invoke({"amount": 40}, config())
+    file_saver.copy_thread("t", "copy")
+    edit_snapshot(folder, amount=25)
+    shutil.copy(snapshot_path(folder), snapshot_path(folder, "copy"))
+
+    with pytest.raises(ConflictError, match="made on the thread 't'"):
+        graph.invoke(Command(resume="yes"), config("copy"))
