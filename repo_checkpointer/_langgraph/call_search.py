@@ -37,6 +37,10 @@ _MOST_REFUSED = 8
 _mutex = threading.Lock()
 
 
+class Superseded(BaseException):
+    """Ends a task that has outlived its attempt. No `except Exception` may turn this into a result for a resume."""
+
+
 class GraphIdentity(CallIdentity):
     """One entry into a guarded function, set against the calls that its thread has recorded."""
 
@@ -57,6 +61,7 @@ class GraphIdentity(CallIdentity):
         self._unclear: Unclear | None = None
         self._passed: dict[str, bool] = {}
         self._is_prepared = False
+        self._is_stopped = False
         self._not_before = 0.0
 
     def is_ready(self) -> bool:
@@ -65,6 +70,7 @@ class GraphIdentity(CallIdentity):
             self._receiver.digests()
             for place in self._position.places[:-1]:
                 place.go_through()
+                place.held_up.discard(place.branch)
             read_other_threads(self._call.call_store, self._position)
             self._is_prepared = True
         return time.monotonic() >= self._not_before
@@ -98,8 +104,7 @@ class GraphIdentity(CallIdentity):
     def may_be_new(self, fields: CallRecord) -> bool:
         # The retry has looked at the ledger already, so it would not see this call, and would make it too.
         if any(place.is_given_up() for place in self._position.places[:-1]):
-            cause = f"{self._tool} did not run: the attempt that makes this call has failed, and its retry has begun."
-            raise ConflictError(cause, where=self._tool, fix="The retry makes the call itself.")
+            raise Superseded(f"{self._tool} did not run: this attempt has failed, and its retry makes the call.")
         if self._unclear:
             like = self._unclear.record
             cause = f"{self._tool}({quoted(fields['args'])}) did not run: it was called so before, but {self._unclear}"
@@ -147,7 +152,8 @@ class GraphIdentity(CallIdentity):
 
     def give_back(self) -> None:
         self._retries.stop_waiting()
-        for place in self._position.places[:-1]:
+        # A stop is a sign that the retry has diverged, which the other branches must see too.
+        for place in () if self._is_stopped else self._position.places[:-1]:
             place.held_up.add(place.branch)
         call_id = self._id or (self._raised.call_id if self._raised else None)
         raised = Raised(self._number, call_id, self._receiver, self._receiver.changed_parts())
@@ -312,6 +318,7 @@ class GraphIdentity(CallIdentity):
 
     def _stop(self, fields: CallRecord, over: list[CallRecord], cause: str, advice: str = "") -> ConflictError:
         """Record a call that cannot go on, so that a person can give a verdict on it. Returns the error to raise."""
+        self._is_stopped = True
         ids = [record["id"] for record in over]
         call_id = key_hash("stop", self._position.places[0].key, self._tool, self._hashes[-1], self._number, ids[0])
         stopped: CallRecord = {"kind": "call", "id": call_id, "tool": self._tool, "status": "suspended"}

@@ -251,7 +251,7 @@ class Place:
 
     @property
     def held_up(self) -> set[str | None]:
-        """The branches of this attempt on which a call has raised, and which may so never come to their later ones."""
+        """The branches of this attempt whose last call has raised, and which may so never come to their later ones."""
         found: set[str | None] = self.lookups.setdefault("held up", set())
         return found
 

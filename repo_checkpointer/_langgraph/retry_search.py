@@ -143,7 +143,8 @@ class RetrySearch:
             ):
                 raise NotYet
         if is_unclear:
-            raise Unclear(record, self.difference(record))
+            is_off_path = "visits" in record and self._is_off_path(place, record)
+            raise Unclear(record, "in a node with another cache policy" if is_off_path else self.difference(record))
         if record["id"] in earlier.threads and not self._has_same_input(place, earlier, record):
             raise Unclear(record, "on another thread, which was given another input")
         if is_renewed:
@@ -172,19 +173,22 @@ class RetrySearch:
     def _fit(self, place: Place, record: CallRecord) -> _Fit | None:
         """`None` if the recorded call is another one."""
         visits = visits_to(place, record)
-        if place is not self._own and not any(map(place.is_on_path_of, visits)):
+        is_off_path = self._is_off_path(place, record)
+        if is_off_path and not self._may_have_new_cache_policy(place, record):
             return None
         compared = self._receiver.compare(record.get("receiver", {}))
         is_updated = self._position.was_changed_since(record, "update")
         likeness, parts = compared or (Likeness.UNCLEAR if is_updated else Likeness.SAME, [])
-        if parts and self._was_refused(record):
+        was_refused = bool(parts) and self._was_refused(record)
+        # A loop may have counted its tries in the receiver, and then this is the first try of that very call.
+        if was_refused and (likeness is not Likeness.UNCLEAR or not self._receiver.digests().keys() >= {*parts}):
             return None
         limit = self._most_change(record)
         is_idle = record["status"] in NOT_HAPPENED
         # Just past the limit, a person's update may or may not be what changed the receiver.
         if likeness > limit + is_updated:
             return None
-        is_unclear = likeness > limit
+        is_unclear = likeness > limit or was_refused or is_off_path
         if place is self._own:
             is_elsewhere, is_second = False, all(visit.get("number") != self._number for visit in visits)
             is_second = is_idle if parts else is_second
@@ -196,12 +200,21 @@ class RetrySearch:
         likeness = max(likeness, Likeness.RENEWED) if beyond else likeness
         return _Fit(is_unclear, has_other_defaults, likeness, len(parts) + beyond, is_elsewhere, is_second)
 
+    def _is_off_path(self, place: Place, record: CallRecord) -> bool:
+        return place is not self._own and not any(map(place.is_on_path_of, visits_to(place, record)))
+
+    def _may_have_new_cache_policy(self, place: Place, record: CallRecord) -> bool:
+        """Nodes of one name that differ in being cached are two, unless the program has changed between attempts."""
+        is_retry = any(not around.is_first or around.restarts.has_any for around in self._places)
+        return not is_retry and any(visit.get("path") == place.path for visit in visits_to(place, record))
+
     def _most_change(self, record: CallRecord) -> Likeness:
         """How far the receiver may differ from a recorded call's, for this call to be a retry of it."""
         if "receiver_counts" in record:
             return Likeness.SAME if record["receiver_counts"] is True else Likeness.RENEWED
         if "same_as" in record and "scope" not in record:
-            return Likeness.UNCLEAR  # A verdict on a call that never ran is for that call's receiver.
+            # A verdict on a call that never ran is for that call's receiver, in as much doubt as stopped it.
+            return Likeness.CHANGED if self._is_requested else Likeness.UNCLEAR
         for run, notes in self._own.earlier_runs.items():
             # A tool that is run again though nothing failed serves its request for someone else.
             if record["id"] in notes.get("taken", ()) and not (record["status"] == "done" and run and run.has_failed):

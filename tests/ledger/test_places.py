@@ -407,3 +407,28 @@ async def test_a_call_that_outlives_its_failed_tool_is_still_that_tools(file_sav
     model = asks_for(("order", {"amount": 5}, ""), ("order", {"amount": 0}, ""))
     await tool_loop(file_saver, [order], model, awrap_tool_call=RETRY_TOOLS.awrap_tool_call).ainvoke(ASK, config())
     assert effects.all == [5]
+
+
+@pytest.mark.parametrize("was_cached", [False, True])
+def test_a_node_that_gains_or_loses_a_cache_policy_does_not_pay_again(file_saver, effects, was_cached):
+    refund, fail = file_saver.ledger.once(refund_function(effects), grace=0.01), Fails()
+
+    def pay(state):
+        refund(5)
+        fail()
+
+    def build(is_cached):
+        inner = StateGraph(State).add_node(pay, cache_policy=CachePolicy() if is_cached else None)
+        inner = inner.add_edge(START, "pay").compile(cache=InMemoryCache())
+        return line_graph(State, file_saver, ("first", lambda state: {}), ("inner", inner))
+
+    with pytest.raises(ConnectionError):
+        build(was_cached).invoke({}, config())
+    graph = build(not was_cached)
+    graph.update_state(config(), {"value": 1})
+    with pytest.raises(ConflictError, match="another cache policy") as stop:
+        graph.invoke(None, config())
+    file_saver.ledger.resolve(stop.value.call_id, happened=True)
+    graph.invoke(None, config())
+
+    assert effects.all == [5]

@@ -19,7 +19,7 @@ from pydantic import HttpUrl, SecretStr
 
 from repo_checkpointer import ConflictError, InDoubtError, Outcome, RepoSaver
 
-from ..support import ScriptedModel, config, files_in, line_graph, records
+from ..support import ScriptedModel, calls_then_answers, config, files_in, line_graph, records
 from .support import ASK, ASYNC, SYNC, Fails, State, done, tool_loop
 
 YES = Command(resume="yes")
@@ -412,3 +412,61 @@ def test_a_call_that_a_doubt_blocked_does_not_take_the_result_of_the_next_receiv
 
     assert mode.invoke(mode.retrying(file_saver, tell), {})["results"] == ["sent by sms", "sent by mail"]
     assert effects.all == ["mail", "sms"]
+
+
+def test_a_loop_whose_first_try_was_blocked_does_not_send_again_on_a_retry(file_saver, effects):
+    times_out, fails = Fails(error=TimeoutError), Fails()
+
+    class Client:
+        def __init__(self, attempt):
+            self.attempt = attempt
+
+        @file_saver.ledger.once(grace=0.01)
+        def send(self, text):
+            times_out()
+            return effects.add(text)
+
+    async def node(state):
+        with suppress(TimeoutError):
+            Client(0).send("earlier")
+        for attempt in range(3):
+            try:
+                Client(attempt).send("hi")
+                break
+            except InDoubtError as error:
+                file_saver.ledger.resolve(error.call_id, happened=True)
+        fails()
+
+    with pytest.raises(ConflictError, match=r"with another self\.attempt"):
+        SYNC.retrying(file_saver, node).invoke({}, config())
+    assert effects.all == ["hi"]
+
+
+def test_a_verdict_holds_for_a_models_request_whose_client_has_other_text_each_time(file_saver, effects):
+    folders, fail = iter(["alpha", "bravo", "charlie"]), Fails()
+
+    class Mailer:
+        def __init__(self):
+            self.folder = next(folders)
+
+        @file_saver.ledger.once(grace=0.01)
+        def send(self, to):
+            return effects.add(to)
+
+    @tool
+    def mail(to: str) -> str:
+        """Send a mail."""
+        Mailer().send(to)
+        fail()
+        return "sent"
+
+    graph = tool_loop(file_saver, [mail], calls_then_answers(("mail", {"to": "ann"})), handle_tool_errors=False)
+    with pytest.raises(ConnectionError):
+        graph.invoke(ASK, config())
+    graph.update_state(config(), {"messages": []})
+    with pytest.raises(ConflictError, match="Nothing tells") as stop:
+        graph.invoke(None, config())
+    file_saver.ledger.resolve(stop.value.call_id, happened=True)
+    graph.invoke(None, config())
+
+    assert effects.all == ["ann"]

@@ -11,6 +11,7 @@ import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import ToolRetryMiddleware
 from langchain_core.tools import tool
+from langgraph.func import task
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.graph.ui import push_ui_message, ui_message_reducer
 from langgraph.types import Command, Send, interrupt
@@ -147,7 +148,7 @@ def test_a_subgraph_that_outlives_its_attempt_does_not_pay_beside_the_retrys(fil
         model, retry = calls_then_answers(("work", {})), ToolRetryMiddleware(initial_delay=0, jitter=False)
         graph = create_agent(model, [tool(work)], middleware=[retry], checkpointer=file_saver)
 
-    assert "['ConflictError', 'dict']" in str(ASYNC.invoke(graph, ASK)).replace('"', "'")
+    assert "['Superseded', 'dict']" in str(ASYNC.invoke(graph, ASK)).replace('"', "'")
     assert effects.all == [1, 5]
 
 
@@ -201,3 +202,68 @@ def test_a_task_that_wrote_to_the_state_before_its_call_failed_runs_again(file_s
     file_saver.ledger.resolve(file_saver.ledger.calls()[0].id, happened=False)
 
     assert (len(mode.invoke(graph, None)["ui"]), effects.all) == (1, [5])
+
+
+def test_a_branch_that_is_stopped_does_not_excuse_its_siblings_other_call(file_saver, effects):
+    refund = file_saver.ledger.once(refund_function(effects), name="refund", grace=0.05, timeout=0.2)
+    has_paid, is_stopped, fail = threading.Event(), threading.Event(), Fails()
+    plans = iter([[1, 2], [20, 10]])
+
+    def job(state):
+        if state["value"] == 2:
+            assert has_paid.wait(10)
+            fail()
+        if state["value"] == 10:
+            assert is_stopped.wait(10)
+        try:
+            refund(state["value"])
+        except ConflictError:
+            is_stopped.set()
+            raise
+        has_paid.set()
+
+    inner = StateGraph(State).add_node(job)
+    inner.add_conditional_edges(START, lambda state: [Send("job", {"value": amount}) for amount in next(plans)])
+    retried = with_retry(inner.compile())
+
+    with pytest.raises(ConflictError, match="diverged"):
+        line_graph(State, file_saver, ("pay", lambda state: retried.invoke({}))).invoke({}, config())
+    assert effects.all == [1]
+
+
+def test_a_task_that_outlives_its_attempt_saves_no_result_for_the_resume(file_saver, effects):
+    refund = file_saver.ledger.once(refund_function(effects))
+    attempts, retry_has_begun, has_tried = [], threading.Event(), threading.Event()
+
+    @task
+    def prepare():
+        if len(attempts) == 2:
+            retry_has_begun.set()
+            assert has_tried.wait(10)
+            time.sleep(0.2)
+            raise ValueError("still down")
+
+    @task
+    def pay():
+        assert retry_has_begun.wait(10)
+        try:
+            return refund(5)
+        except Exception:
+            return "not paid"
+        finally:
+            has_tried.set()
+
+    def node(state):
+        attempts.append(None)
+        prepare().result()
+        paying = pay()
+        if len(attempts) == 1:
+            raise ConnectionError
+        return {"value": paying.result()}
+
+    builder = StateGraph(State).add_node(node, retry_policy=RETRY).add_edge(START, "node")
+    graph = builder.compile(checkpointer=file_saver)
+    with pytest.raises(ValueError, match="still down"):
+        graph.invoke({}, config())
+
+    assert (graph.invoke(None, config())["value"] != "not paid", effects.all) == (True, [5])

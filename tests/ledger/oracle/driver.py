@@ -34,6 +34,7 @@ from ..support import done
 from .agents import new_input
 from .grammar import constructs
 from .programs import build
+from .grammar import constructs
 from .world import CORRECTION, NEW_ADDRESS, Glitch, Killed, Process, World, answer_to, at_path
 
 PATIENCE = 20
@@ -215,7 +216,9 @@ class Driver:
     def _settle_stop(self, error):
         """Give the true verdict on a stopped call, if the stop is allowed. Return whether it was."""
         effect = self.world.stopped.get(getattr(error, "call_id", None))
-        if effect is None or not may_be_stopped(self.world, effect.path):
+        # On a resume, a cached node's call looks like that of its namesake after a change of the program.
+        is_namesake = "another cache policy" in str(error) and "cached" in constructs(self.example)
+        if effect is None or not (is_namesake or may_be_stopped(self.world, effect.path)):
             return False
         receipt = self.world.receipt_for(effect)
         self.guard.settle(error.call_id, receipt)
