@@ -12,7 +12,6 @@ from .._threads.history import History
 from .._threads.lineage import last_approval, lineage_of
 from .._threads.status import dialogue_of, inner_checkpoints
 from .approvals import withdraw
-from .compat import graph_input
 from .handle import ThreadHandle
 from .run_answers import Pin, RunAnswers, TaskKey, answers_of, begin_answers, has_begun
 from .run_input import RunInput
@@ -35,7 +34,10 @@ def start_run(handle: ThreadHandle, run: Run, checkpoint_id: str | None, graph_l
     """A run has read its checkpoint. Raises `ConflictError` if it brings an answer that comes too late."""
     _take_footing(handle, run, checkpoint_id, graph_loop)
     if handle.ns or _TASK_ID_KEY in handle.configurable:
-        answers_of(run, handle.namespace)  # A subgraph joins the answers of its root graph.
+        # A subgraph joins the answers of its root graph, and stands where that stands.
+        root = answers_of(run, handle.namespace)
+        if root and handle.ns:
+            run.writer(handle.namespace).footings[""] = root.writer.footings[""]
         return Start()
     # A run that names a checkpoint goes on to read the latest too.
     if has_begun(run, handle.namespace):
@@ -59,7 +61,7 @@ def _take_footing(handle: ThreadHandle, run: Run, checkpoint_id: str | None, gra
         if checkpoint_id:
             writer.stand_on(log.history, handle.ns, checkpoint_id)
         # With no input, LangGraph has an error of its own.
-        elif handle.checkpoint_id and not handle.ns and (not graph_loop or graph_input(graph_loop) is not None):
+        elif handle.checkpoint_id and not handle.ns and getattr(graph_loop, "input", True) is not None:
             log.ask(partial(check_start, checkpoint_id=handle.checkpoint_id))
 
 

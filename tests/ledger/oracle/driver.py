@@ -34,7 +34,6 @@ from ..support import done
 from .agents import new_input
 from .grammar import constructs
 from .programs import build
-from .grammar import constructs
 from .world import CORRECTION, NEW_ADDRESS, Glitch, Killed, Process, World, answer_to, at_path
 
 PATIENCE = 20
