@@ -37,7 +37,10 @@ def start_run(handle: ThreadHandle, run: Run, checkpoint_id: str | None, graph_l
         # A subgraph joins the answers of its root graph, and stands where that stands.
         root = answers_of(run, handle.namespace)
         if root and handle.ns:
-            run.writer(handle.namespace).footings[""] = root.writer.footings[""]
+            footings = run.writer(handle.namespace).footings
+            footings[""] = root.writer.footings[""]
+            stops = (getattr(graph_loop, name, None) for name in ("interrupt_before", "interrupt_after"))
+            footings[handle.ns].has_breakpoints = any(stops)
         return Start()
     # A run that names a checkpoint goes on to read the latest too.
     if has_begun(run, handle.namespace):

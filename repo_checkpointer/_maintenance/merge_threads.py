@@ -21,6 +21,7 @@ from .findings import keep_copy
 from .keys import BusinessKeyKind
 from .log_merger import LogMerger
 from .merge_calls import LedgerMerge
+from .snapshot_check import holds_unlogged_edit
 
 
 class ThreadMerge:
@@ -38,7 +39,6 @@ class ThreadMerge:
         self._is_merging = self._git.is_unmerged(thread.folder)
         self._snapshot = self._storage.read(thread.snapshot.name) or b""
         self._working = self._storage.read_log(thread.log.name).lines
-        self._lost_edits: list[str] = []
         # git merges no snapshot by lines: it leaves ours. Markers come from a store's earlier attributes.
         self._is_snapshot_ours = self._is_merging and self._git.read(thread.snapshot.name, [":2"]) == [self._snapshot]
 
@@ -63,6 +63,8 @@ class ThreadMerge:
             if is_snapshot_open or has_markers(self._working) or (all(sides) and sides.ours != sides.theirs):
                 self._take_edits(logs, keep, is_snapshot_open=is_snapshot_open)
                 lines = self._merge_logs(logs[keep], logs[_other(keep)], keep)
+            elif self._is_merging:
+                self._warn_of_their_edit(logs[keep])
             self._merge_keys(ledger.calls.values())
             ledger.apply(self._merged)
         if lines:
@@ -100,6 +102,11 @@ class ThreadMerge:
         snapshot = self._thread.snapshot
         if not is_snapshot_open:
             self._take_edit(logs[keep], self._snapshot, snapshot.where)
+            if has_markers(self._working) and not self._is_merging:
+                self._merged.warnings.append(
+                    f"git is not merging {snapshot.where}, and has left only one side's. If the other side had a "
+                    "hand edit that no run had logged, make it again."
+                )
             return
         committed = from_git(self._git, snapshot.name) if self._is_merging else None
         if committed:
@@ -107,9 +114,10 @@ class ThreadMerge:
                 self._take_edit(logs[side], data, f"{snapshot.where} ({side})")
         else:
             # Between the markers git mixed the two files, which must not pass for somebody's edit.
-            self._lost_edits.append(
+            self._merged.warnings.append(
                 f"git is not merging {snapshot.where}, so a hand edit in it, if there was one, cannot be told from "
-                "the other side's changes. The snapshot was rebuilt from the log."
+                "the other side's changes. The snapshot was rebuilt from the log. "
+                f"A copy is kept: {keep_copy(self._store, snapshot.name)}"
             )
 
     def _take_edit(self, log: LogBuilder, data: bytes, where: str) -> None:
@@ -124,7 +132,17 @@ class ThreadMerge:
             if edit:
                 log.add(edit.to_line(log.history))
         except (ConflictError, SchemaError) as refusal:
-            self._lost_edits.append(f"A hand edit was not applied. {summary(refusal)}")
+            self._refuse_edit(data, summary(refusal))
+
+    def _warn_of_their_edit(self, log: LogBuilder) -> None:
+        """The thread has gone on with our snapshot while git still had a conflict in it."""
+        [theirs] = self._git.read(self._thread.snapshot.name, [":3"])
+        if theirs and holds_unlogged_edit(theirs, log.history):
+            self._refuse_edit(theirs, "It is theirs, and the thread has gone on without it.")
+
+    def _refuse_edit(self, data: bytes, reason: str) -> None:
+        copy = self._store.set_aside(self._thread.snapshot.name, data)
+        self._merged.warnings.append(f"A hand edit was not applied. {reason} A copy is kept: {copy}")
 
     def _merge_logs(self, kept: LogBuilder, other: LogBuilder, keep: Keep) -> list[bytes]:
         merger = LogMerger(kept, other)
@@ -143,8 +161,7 @@ class ThreadMerge:
         """Write the log and a new snapshot. Every secret stays, so that `git merge --abort` loses none."""
         thread = self._thread
         keep_copy(self._store, thread.log.name)
-        copy = keep_copy(self._store, thread.snapshot.name)
-        self._merged.warnings += (f"{reason} A copy is kept: {copy}" for reason in self._lost_edits)
+        keep_copy(self._store, thread.snapshot.name)
         thread.log.replace(lines)
         self._storage.delete(thread.snapshot.name)
         finish_install(thread, only_secrets=())

@@ -8,11 +8,25 @@ from functools import partial
 
 from .._core.errors import ConflictError, CorruptionError, MissingError, SchemaError
 from .._core.json import Record, dumps_sorted, parse_edited, pretty, walk
+from .._core.schema import builtin_schema
+from .._store.git import Git
+from .._store.layout import SNAPSHOT
 from .._threads.edits import read_edit
 from .._threads.history import History
-from .._threads.snapshot import channels_of
+from .._threads.snapshot import channels_of, digests, stated_digests
 from .._threads.thread import Thread
 from .findings import DISCARD_EDIT, Finding, Remedy, fault, keep_copy, note
+
+
+def holds_unlogged_edit(data: bytes, history: History) -> bool:
+    """Whether one side's snapshot was edited, be it into nonsense, in a way that the history does not have."""
+    try:
+        document = parse_edited(data, SNAPSHOT)
+        builtin_schema("snapshot").check(document, SNAPSHOT)
+    except SchemaError:
+        return True
+    found = digests(document)
+    return found != stated_digests(document) and all(line.edit_digest != found.values for line in history.lines)
 
 
 class SnapshotCheck:
@@ -65,6 +79,15 @@ class SnapshotCheck:
                 f"Restore the log from git, or rebuild the snapshot with: {self._repair}",
                 rebuild._replace(apply=discard.apply),
             )
+
+    def their_edit(self, history: History, git: Git) -> Iterator[Finding]:
+        """A note for a hand edit that only git's index has, since a merge has left our snapshot in place."""
+        if self._name in git.unmerged and not self._error:
+            ours, theirs = git.read(self._name, [":2", ":3"])
+            if ours == self._data and theirs and holds_unlogged_edit(theirs, history):
+                merge = self._thread.store.command("merge", self._thread.id, "--keep", "ours")
+                message = f"git has a conflict in {self._where}, which lacks their hand edit. See to it with: {merge}"
+                yield note("conflict", f"{message} (or theirs)")
 
     def _check_edit(self, history: History, document: Record, rebuild: Remedy, discard: Remedy) -> Finding:
         try:

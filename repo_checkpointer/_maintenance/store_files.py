@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from functools import cache, partial
 
 from .._backends import LOCAL, Storage
-from .._store.git_rules import GIT_RULES
-from .._store.layout import SCHEMAS, format_files, mended_rules, scaffold
+from .._store.git_rules import GIT_RULES, add_rules, lacking_rules
+from .._store.layout import SCHEMAS, format_files, scaffold
 from .._store.store import Store
 from .base import Inspection, Kind, Part
 from .findings import Finding, Remedy, is_abandoned, leftover, note
@@ -52,12 +52,14 @@ def _fixed_names() -> frozenset[str]:
 
 def _check_present(storage: Storage, name: str, data: bytes) -> Iterator[Finding]:
     def write() -> None:
-        storage.write(name, rules or data)
+        if name in GIT_RULES:
+            add_rules(storage, name)
+        else:
+            storage.write(name, data)
 
-    rules = mended_rules(storage, name) if name in GIT_RULES else None
     if storage.stamp(name) is None:
         yield note("scaffold", f"{storage.describe(name)} is missing.", Remedy(f"Write {name}.", write))
-    elif rules:
+    elif name in GIT_RULES and lacking_rules(storage, name):
         message = f"{storage.describe(name)} lacks some of this release's rules. The next save adds them."
         yield note("scaffold", message, Remedy(f"Add the rules that {name} lacks.", write))
 

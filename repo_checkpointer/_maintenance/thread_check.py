@@ -96,6 +96,7 @@ class ThreadCheck:
                 return
             yield from log.gaps()
             yield from snapshot.against(log.history)
+            yield from snapshot.their_edit(log.history, inspection.git)
         # A log that is gone may come back from git, and will need its artifacts then.
         is_log_gone = not chunk.lines and self._storage.stamp(f"{folder}/{SNAPSHOT}")
         if ledger.is_sound and not is_log_gone and not inspection.survey.has_unknown_log(folder):

@@ -7,6 +7,7 @@ import os
 import re
 import subprocess
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -55,7 +56,7 @@ class Git:
 
     def is_unmerged(self, folder: str) -> bool:
         """Whether a file in a folder has a conflict that git still counts as open."""
-        return bool(self._run("ls-files", "--unmerged", "--", folder))
+        return any(name == folder or name.startswith(f"{folder}/") for name in self.unmerged)
 
     def is_as_committed(self, name: str) -> bool:
         """Whether git sees no change in a file. One that is untracked or ignored counts as changed."""
@@ -64,6 +65,26 @@ class Git:
     def ignored(self, names: Sequence[str]) -> list[str]:
         """Those of the names that git ignores."""
         return (self._ask("check-ignore", "--", *names) or b"").decode().splitlines()
+
+    def conversions(self, names: Sequence[str]) -> list[dict[str, str]]:
+        """For each name: the `filter` and the `working-tree-encoding` that git applies to it, if any."""
+        found: dict[str, dict[str, str]] = {name: {} for name in names}
+        for line in self._run("check-attr", "filter", "working-tree-encoding", "--", *names).decode().splitlines():
+            name, attribute, value = line.split(": ", 2)
+            if value not in ("unspecified", "unset"):
+                found[name][attribute] = value
+        return list(found.values())
+
+    def touch_tracked(self) -> None:
+        """Have git read each tracked file again, which it does only for one whose time has changed."""
+        for name in filter(None, self._run("ls-files", "-z").split(b"\0")):
+            with suppress(FileNotFoundError):
+                os.utime(os.path.join(self._folder or "", os.fsdecode(name)))
+
+    @cached_property
+    def unmerged(self) -> set[str]:
+        """The names of the files that have an open conflict."""
+        return {os.fsdecode(entry).partition("\t")[2] for entry in self._run("ls-files", "-uz").split(b"\0") if entry}
 
     @cached_property
     def is_mute(self) -> bool:

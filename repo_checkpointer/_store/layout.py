@@ -8,7 +8,7 @@ from .._backends import LOCAL, Storage
 from .._core.errors import CorruptionError, SchemaError, UsageError, VersionError
 from .._core.json import digest, parse_edited, pretty
 from .._core.schema import builtin_schema, schema_text
-from .git_rules import GIT_RULES, with_our_rules
+from .git_rules import GIT_RULES, add_rules
 
 FORMAT = 2
 """The `schema_version` that this release writes, and the highest that it reads."""
@@ -79,6 +79,9 @@ def check_store(storage: Storage, marker: bytes | None) -> bool:
         others = set(storage.children("")) - _HARMLESS
         if not others:
             return False
+        # git took the store away while a call ran, whose outcome has been recorded since.
+        if others <= {THREADS, KEYS} and all(storage.children(local(name)) for name in others):
+            return True
         # Another process may have made the store meanwhile. It writes this file first.
         marker = storage.read(STORE_FILE)
         if marker is None:
@@ -133,16 +136,7 @@ def make_store(storage: Storage) -> None:
         for name, data in format_files().items():
             storage.write(name, data)
     for name, data in scaffold().items():
-        if storage.stamp(name) is None:
+        if name in GIT_RULES:
+            add_rules(storage, name)
+        elif storage.stamp(name) is None:
             storage.write(name, data)
-    for name in GIT_RULES:
-        rules = mended_rules(storage, name)
-        if rules:
-            storage.write(name, rules)
-
-
-def mended_rules(storage: Storage, name: str) -> bytes | None:
-    """One of the `GIT_RULES` files with the rules that it lacks, or `None` if it has them all."""
-    data = storage.read(name)
-    rules = with_our_rules(name, data)
-    return None if rules == data else rules

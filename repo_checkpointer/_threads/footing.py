@@ -26,6 +26,8 @@ class Footing:
 
     checkpoint: str | None = None
     has_deltas: bool = False
+    has_breakpoints: bool = False
+    """A subgraph that stops at one tells the saver nothing, though the root's checkpoint is needed to go on."""
     writes: set[tuple[str, str, int]] = field(default_factory=set)
     """The checkpoint, task and position of each write to the state."""
 
@@ -87,7 +89,8 @@ def lost_footing(thread_id: str) -> ConflictError:
         f"The log of the thread {thread_id!r} has lost saves that this run builds on, as after git stash, a checkout "
         "or a prune. This save could not be read back without them, so it was refused, and the thread stays as it is.",
         where=f"thread {thread_id!r}",
-        fix="Bring the log back, as with git stash pop, and resume. Or go on from where the thread stands now. "
+        fix="Go on from where the thread stands now. Or bring the log back, as with git stash pop, and resume. If git "
+        "refuses that, first drop the store's newer changes: .local/ keeps the calls. "
         "If the agent itself runs git, keep its store outside that work tree, or in SQLite.",
     )
 

@@ -307,9 +307,9 @@ def _check_writes_have_footing(new: NewWrites, writer: Writer, log: ThreadLog, h
 
 
 def _check_root_stands(ns: str, writer: Writer, log: ThreadLog, history: History) -> None:
-    """A subgraph adds no line once its root graph is sure to be refused, so that git can put the log back."""
+    """A subgraph adds no line if its root graph cannot do without a checkpoint that is gone."""
     root = writer.footings.get("") if ns else None
-    if root and root.has_deltas and root.is_gone(history, ""):
+    if root and (root.has_deltas or writer.footings[ns].has_breakpoints) and root.is_gone(history, ""):
         raise lost_footing(log.thread_id)
 
 

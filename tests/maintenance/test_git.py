@@ -1,6 +1,7 @@
 """A store in a real repository, where no thread conflicts."""
 
 import codecs
+import json
 import os
 import re
 import shutil
@@ -278,3 +279,38 @@ def test_an_edit_of_a_thread_does_not_apply_to_its_copy(folder, file_saver):
 
     with pytest.raises(ConflictError, match="made on the thread 't'"):
         graph.invoke(Command(resume="yes"), config("copy"))
+
+
+@pytest.mark.parametrize(("name", "is_kept"), [("git-crypt", True), ("pointer", False)])
+def test_a_store_that_was_committed_through_a_filter_stays_readable_and_as_secret(
+    repo, folder, tmp_path_factory, name, is_kept
+):
+    filters = [f"filter.{name}.clean=base64", f"filter.{name}.smudge=base64 -d"]
+    for setting in filters:
+        git(repo, "config", *setting.split("="))
+    say(folder, "patient data", thread="old")
+    as_released(folder)
+    (repo / ".gitattributes").write_text(f"{folder.name}/threads/** filter={name}\n")
+    for path in folder.rglob("*"):
+        os.utime(path, (1e9, 1e9))  # git looks twice at a file that is as new as its index.
+    commit(repo)
+
+    say(folder, "patient data", thread="new")
+    commit(repo)
+
+    store = clone_of(repo, folder, tmp_path_factory, *(f"--config={setting}" for setting in filters))
+    assert said(store, "old") == said(store, "new") == ["patient data"]
+    assert git(repo, "grep", "-q", "patient data", "HEAD", check=False).returncode == is_kept
+
+
+def test_their_edit_is_not_dropped_without_a_word(repo, folder, file_saver):
+    graph = approval_graph(file_saver)
+    graph.invoke({"amount": 40}, config())
+    on_two_branches(repo, lambda: graph.invoke({"amount": 41}, config()), lambda: edit_snapshot(folder, amount=25))
+    git(repo, "merge", "other", check=False)
+    assert kinds(folder) == [("conflict", "note")]
+    graph.invoke({"amount": 41}, config(), interrupt_before=["approve"])
+
+    [warning] = json.loads(cli(folder, "merge", "t", "--keep", "theirs", "--json").stdout)["warnings"]
+
+    assert '"amount": 25' in Path(warning.rpartition("A copy is kept: ")[2]).read_text()

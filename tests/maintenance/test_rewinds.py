@@ -233,3 +233,32 @@ def test_a_pruned_delta_thread_has_no_broken_chain(folder, file_saver):
         graph.invoke({"log": [0]}, config())
         file_saver.prune(["t"])
         assert kinds(folder) == []
+
+
+def test_a_subgraphs_breakpoint_is_not_acknowledged_under_a_checkpoint_that_is_gone(repo, file_saver):
+    nodes = [("tidy", lambda _: {"log": [git(repo, "stash").returncode]}), ("wait", lambda _: {})]
+    inner = line_graph(Wholes, None, *nodes, interrupt_before=["wait"])
+    two_turns(answering(file_saver, Wholes))
+    commit(repo)
+
+    with pytest.raises(ConflictError, match="lost saves"):
+        line_graph(Wholes, file_saver, ("inner", inner)).invoke({"log": ["go"]}, config(), durability="sync")
+
+
+@pytest.mark.parametrize("is_committed", [True, False])
+def test_a_guarded_tool_that_stashes_runs_once_if_the_advice_is_followed(repo, folder, file_saver, is_committed):
+    stashes = []
+    stash = file_saver.ledger.once(lambda: stashes.append(git(repo, "stash", "-u")), name="stash")
+    graph = answering(file_saver, Deltas, stash)
+    commit(repo)
+    two_turns(graph)
+    if is_committed:
+        commit(repo)
+
+    with pytest.raises(ConflictError, match="drop the store's newer changes"):
+        graph.invoke({"log": ["third"]}, config())
+    assert stored(folder) == (TWO_TURNS if is_committed else None)
+    git(repo, "clean", "-fd")
+    git(repo, "stash", "pop")
+
+    assert (graph.invoke(None, config())["log"], len(stashes)) == ([*TWO_TURNS, "third", "ok"], 1)
