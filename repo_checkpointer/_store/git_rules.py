@@ -69,7 +69,8 @@ def add_rules(storage: Storage, name: str) -> None:
 
 def _end_conversions(git: Git, location: str) -> list[bytes]:
     """Prepare for the end of the filters that are in force. Returns the rules that keep one which encrypts."""
-    kept, ended = [], set()
+    kept = []
+    ended: set[str] = set()
     for pattern, conversions in zip(_SAMPLES, git.conversions(list(_SAMPLES.values())), strict=True):
         if _ENCRYPTING.search(conversions.get("filter", "")):
             kept.append(f"{pattern} filter={conversions.pop('filter')}".encode())
