@@ -48,7 +48,7 @@ def _removal_options(function: F) -> F:
 def prune_command(context: Context, /, threads: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """Drop old checkpoints, of every thread or of each THREAD.
 
-    A thread keeps its latest state and its calls. Threads that wait for a person, have steps left, are leased or
+    A thread keeps its latest state and its calls. Threads that wait for a person, are pending, are leased or
     have a call in doubt are spared.
     """
     if options["keep"] is None and options["older_than"] is None:
@@ -66,7 +66,8 @@ def delete_command(context: Context, /, threads: tuple[str, ...], as_json: bool,
     """Delete whole threads, by name, age or status.
 
     Their calls, artifacts and secrets go too, and their business keys stay. Threads that wait for a person, have
-    steps left, are leased or have a call in doubt are spared.
+    steps left, are leased or have a call in doubt are spared. One that has failed has steps left too, but goes
+    if you name it or give --status failed.
     """
     if not threads and options["older_than"] is None and not options["status"]:
         raise click.UsageError("Say which threads to delete: THREAD, --older-than AGE, or --status.")

@@ -11,6 +11,7 @@ from .._core.json import Json
 from .._core.text import PREDATES, age, block, clock, count, names, prose, seconds_since, signature, size
 from .._ledger.call_store import SHORT_ID
 from .._threads.channels import END, PREVIOUS
+from .._threads.routing import UNKNOWN_NODE
 from .._threads.status import STATUSES
 from .._views.calls import by_whom, outcome
 from .._views.checkpoint import CheckpointView, ThreadView, thread_view
@@ -206,6 +207,10 @@ class _ThreadPrinter:
             page.line((f"edited by {edit['by']} {age(edit['at'])} ago", "dim"), indent=indent)
         if view["next"]:
             page.line(("next: ", "dim"), names(view["next"]), indent=indent)
+        if UNKNOWN_NODE in view["next"]:
+            page.line(
+                ("the checkpoint does not say what is next, if anything: graph.get_state() does", "dim"), indent=indent
+            )
 
     def _why_stopped(self, view: CheckpointView, indent: int) -> None:
         page = self._page

@@ -93,9 +93,10 @@ def import_command(
     from .._transfer.official import open_official, standin_saver
     from .._transfer.threads import copy_one, threads_to_copy
 
+    store = context.open()
     with (
-        open_official(source, is_source=True) as theirs,
-        standin_saver(context.open(), private=private, state_version=state_version) as ours,
+        open_official(source, is_source=True, store=store) as theirs,
+        standin_saver(store, private=private, state_version=state_version) as ours,
     ):
         source_adapter = adapter_for(theirs, is_source=True)
         target_adapter = RepoSaverAdapter(ours)

@@ -16,7 +16,8 @@ from .._store.layout import LEDGER, THREADS, ledger_lock, local
 from .._store.store import Store
 from .._threads.history import History
 from .._threads.rewrite import erase, exists
-from .._threads.status import STATUSES
+from .._threads.routing import is_end_presumed
+from .._threads.status import STATUSES, status_of
 from .._threads.thread import Thread, open_thread
 from .archive import ArchiveReader, check_target, writing
 from .findings import Track
@@ -41,6 +42,28 @@ class RetentionResult:
     """The archive, if one was written."""
     archive_has_secrets: bool = False
     """Whether it holds secrets or private channels, and so must stay out of git."""
+
+
+@dataclass
+class _CautiousDeletion(Deletion):
+    """Also spares the threads that a prune cannot harm, but that may yet be resumed."""
+
+    is_by_name: bool
+
+    def judge(self, thread: Thread, history: History) -> int | None:
+        count = super().judge(thread, history)
+        head = history.latest()
+        if count is None or head is None or self.force:
+            return count
+        status = status_of(history, head).status
+        if status == "failed" and not (self.is_by_name or self.statuses):
+            raise Spared("It has failed, and can be resumed. To delete it, name it or ask for the status failed.")
+        if status == "done" and is_end_presumed(head.state.graph) and not self.is_by_name:
+            raise Spared(
+                "The old LangGraph that ran it did not record that it ended: it only went as far as any thread did. "
+                "To delete it, name it or use --force (in code, force=True)."
+            )
+        return count
 
 
 class Retention:
@@ -110,7 +133,7 @@ class Retention:
     ) -> RetentionResult:
         """Delete the threads that fit every filter given, with their calls, artifacts and secrets.
 
-        Business keys stay.
+        Business keys stay. A thread that has failed goes only if `threads` or `status` asks for it.
 
             saver.retention.delete(status="done", older_than=timedelta(days=90), archive="2025.zip")
 
@@ -125,7 +148,7 @@ class Retention:
         Raises:
             UsageError: No filter is given, or an argument cannot work.
         """
-        job = Deletion(self._call_store, _cutoff(older_than), _statuses(status), force)
+        job = _CautiousDeletion(self._call_store, _cutoff(older_than), _statuses(status), force, threads is not None)
         if threads is None and job.cutoff is None and not job.statuses:
             fix = "Pass threads=[...], older_than=timedelta(...), or status=."
             raise UsageError("Say which threads to delete.", where="delete", fix=fix)

@@ -39,7 +39,23 @@ BRANCH = "branch:to:"
 JOIN = "join:"
 """Begins the name of a channel that waits for several nodes before it triggers another."""
 
-_NOT_STATE = (BRANCH, JOIN, "branch:", "start:", "__pregel_", START, NO_WRITES, RETURN)
+# Routing before LangGraph 0.5: see routing.py.
+
+OLD_START = "start:"
+"""Followed by a node's name: the channel of the edge from `START` to that node."""
+OLD_BRANCH = "branch:"
+"""Begins `branch:SOURCE:CONDITION:NODE`, the channel of a conditional edge."""
+THEN = "::then"
+"""Ends the name of a conditional edge's channel that waits for the chosen nodes, and then triggers another."""
+OLD_SENDS = "pending_sends"
+"""The key in a checkpoint's bookkeeping that had what `SENDS` has now."""
+AFTER = "$after"
+"""Our own key in such a checkpoint's bookkeeping: for each node that has just run, those that its plain edges lead to.
+
+It has `None` for a node that is only presumed to have no such edge.
+"""
+
+_NOT_STATE = (BRANCH, JOIN, OLD_BRANCH, OLD_START, "__pregel_", START, NO_WRITES, RETURN)
 
 # Tasks.
 

@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 from .._core.errors import CorruptionError
 from .._core.json import TAG, Json, Record, tag_of
-from .._core.tags import pairs_of
+from .._core.tags import pairs_of, plain
 from .answers import Dialogue, has_dialogue, questions_in, shown_value
-from .channels import CONTROL_WRITES, ERROR, INTERRUPT, NULL_TASK, PULL_PATH, PUSH_PATH, is_state
+from .channels import CONTROL_WRITES, ERROR, INTERRUPT, NULL_TASK, OLD_SENDS, PULL_PATH, PUSH_PATH, is_state
 from .history import Checkpoint, History, Line, Write
 from .records import VoidRecord
+from .routing import UNKNOWN_NODE, due_nodes, is_old_layout, is_understood
 
 STATUSES = ("done", "pending", "interrupted", "failed", "in_doubt")
 """`status_of` gives the first four. Only the ledger knows of the last."""
@@ -24,7 +25,7 @@ class ThreadStatus(NamedTuple):
 
     status: str
     next: list[str]
-    """The nodes that run when the thread resumes."""
+    """The nodes that run when the thread resumes. It is `["?"]` if the checkpoint does not say whether any do."""
     interrupts: list[Record]
     """The questions that wait for an answer, each with its `node`, its `value` and usually an `id`."""
     error: Record | None
@@ -109,18 +110,40 @@ def status_of(history: History, checkpoint: Checkpoint) -> ThreadStatus:
 
     finished_nodes = {path.removeprefix(PULL_PATH) for path in finished.values()}
     nodes = [checkpoint.record["sends"][index] for index in open_sends(checkpoint)]
-    nodes += [node for node in checkpoint.record.get("next", ()) if node not in finished_nodes]
+    due = checkpoint.record.get("next", []) + _unrecorded_triggers(history, checkpoint)
+    nodes += [node for node in due if node not in finished_nodes]
 
     if error:
         status = "failed"
     elif interrupts:
         status = "interrupted"
         error = _first_error(history, checkpoint, writes, None)  # Why an answer was rejected.
-    elif has_triggers(checkpoint):
+    elif due or has_triggers(checkpoint):
         status = "pending"
     else:
         status = "done"
     return ThreadStatus(status, nodes, interrupts, error)
+
+
+def _unrecorded_triggers(history: History, checkpoint: Checkpoint) -> list[str]:
+    """The nodes that may run next though the checkpoint's line does not name them. Unknown is never read as done."""
+    graph, values = checkpoint.state.graph, checkpoint.state.values
+    nodes = []
+    if is_old_layout(graph):
+        # Format 1 knew only today's routing when it imported such a checkpoint.
+        routing = dict.fromkeys(values)
+        for channel, value in values.items():
+            if not is_state(channel) and not value.private:
+                routing[channel] = plain(history.values.get(value))
+        nodes = [node for node in due_nodes(graph, routing) if node not in checkpoint.record.get("next", ())]
+        sends = graph.get(OLD_SENDS)
+        for send in sends if type(sends) is list else ():
+            nodes.append(str(send.get("node")) if tag_of(send) == "send" else UNKNOWN_NODE)
+    if nodes or has_triggers(checkpoint):
+        return nodes
+    # An input is there to be read, whatever its channel is called.
+    is_input = metadata_field(history, checkpoint, "source") == "input" and bool(graph.get("versions_seen"))
+    return [] if is_understood(graph, values) and not is_input else [UNKNOWN_NODE]
 
 
 def error_on(history: History, checkpoint: Checkpoint, line: Line) -> Record | None:

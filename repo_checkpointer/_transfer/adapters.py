@@ -8,7 +8,9 @@ from __future__ import annotations
 import copy
 import sys
 from collections.abc import Iterable, Sequence
-from contextlib import AbstractContextManager, closing, nullcontext
+from contextlib import AbstractContextManager, closing, nullcontext, suppress
+from functools import cached_property
+from itertools import takewhile
 from typing import Any, NamedTuple, cast
 
 from langchain_core.runnables import RunnableConfig
@@ -16,13 +18,14 @@ from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointMetadata, C
 from langgraph.checkpoint.memory import InMemorySaver
 from pydantic_core import to_jsonable_python
 
-from .._core.errors import ConflictError, UsageError
-from .._core.secrets import is_credential_name
+from .._core.errors import ConflictError, CorruptionError, MissingError, UsageError
 from .._langgraph.compat import postgres_cursor, skip_sqlite_setup
 from .._langgraph.saver import RepoSaver
 from .._threads.history import History
+from .._threads.routing import has_node_channels
 from .._threads.thread import open_thread
-from .serializer import flattened
+from .old_layouts import OldGraphs, lacks_edges, with_after, with_sends_in_channel
+from .serializer import flattened, holds_secret_object
 
 
 class CheckpointKey(NamedTuple):
@@ -87,7 +90,7 @@ class SaverAdapter:
 
     def get(self, thread_id: str, key: CheckpointKey) -> CheckpointTuple | None:
         saved: CheckpointTuple | None = self.saver.get_tuple(config_for(thread_id, *key))
-        return saved
+        return with_sends_in_channel(saved, self.saver.serde) if saved else None
 
     def fetch(self, thread_id: str, key: CheckpointKey) -> CheckpointTuple:
         """As `get`, for a checkpoint that `keys` has listed."""
@@ -99,6 +102,22 @@ class SaverAdapter:
                 fix="Run the copy again.",
             )
         return saved
+
+    def with_edges(self, saved: CheckpointTuple) -> CheckpointTuple:
+        """A checkpoint for a store of ours. One of an old release gets what this saver's threads show to follow it."""
+        if not lacks_edges(saved.checkpoint):
+            return saved
+        return saved._replace(checkpoint=with_after(saved.checkpoint, self._old_graphs.after(saved)))
+
+    @cached_property
+    def _old_graphs(self) -> OldGraphs:
+        graphs = OldGraphs()
+        for thread_id in self.thread_ids():
+            # A thread that cannot be read shows nothing. Its own copy reports why.
+            with suppress(ConflictError, CorruptionError, MissingError):
+                thread = (self.fetch(thread_id, key) for key in self.keys(thread_id))
+                graphs.learn(takewhile(lambda saved: has_node_channels(saved.checkpoint), thread))
+        return graphs
 
     def write_slots(self, thread_id: str, key: CheckpointKey) -> Sequence[WriteSlot]:
         """The slots of a checkpoint's pending writes, or none if this saver does not tell."""
@@ -154,7 +173,10 @@ class RepoSaverAdapter(SaverAdapter):
         return thread.read(has_edit)
 
     def storable(self, metadata: CheckpointMetadata) -> CheckpointMetadata:
-        return cast(CheckpointMetadata, {key: item for key, item in metadata.items() if not is_credential_name(key)})
+        # Old releases repeat each step's writes here, where nothing would keep these out of git.
+        if self.saver._settings.encoding.private or holds_secret_object(metadata.get("writes")):
+            return cast(CheckpointMetadata, {key: item for key, item in metadata.items() if key != "writes"})
+        return metadata
 
     def writing(self, thread_id: str) -> AbstractContextManager[object]:
         return cast(RepoSaver, self.saver).lease(thread_id, timeout=0)
@@ -191,14 +213,11 @@ class _SqlAdapter(SaverAdapter):
     """An official saver on a database, listed with SQL: its own `list` would load every value of every checkpoint."""
 
     writes_table: str
+    _has_paths: bool
 
     def rows(self, statement: str, *values: str) -> list[tuple[Any, ...]]:
         """Run a query, in which each `?` stands for a value."""
         raise NotImplementedError
-
-    def path_column(self) -> str:
-        """The SQL for a write's path."""
-        return "task_path"
 
     def thread_ids(self) -> list[str]:
         return sorted(row[0] for row in self.rows("SELECT DISTINCT thread_id FROM checkpoints"))
@@ -207,8 +226,9 @@ class _SqlAdapter(SaverAdapter):
         return _by_id(self.rows("SELECT checkpoint_ns, checkpoint_id FROM checkpoints WHERE thread_id = ?", thread_id))
 
     def write_slots(self, thread_id: str, key: CheckpointKey) -> Sequence[WriteSlot]:
+        path = "task_path" if self._has_paths else "''"
         rows = self.rows(
-            f"SELECT task_id, idx, {self.path_column()} FROM {self.writes_table} "
+            f"SELECT task_id, idx, {path} FROM {self.writes_table} "
             "WHERE thread_id = ? AND checkpoint_ns = ? AND checkpoint_id = ?",
             thread_id,
             *key,
@@ -240,20 +260,22 @@ class _SqliteAdapter(_SqlAdapter):
         with self.saver.lock, closing(self.saver.conn.execute(statement, values)) as cursor:
             return list(map(tuple, cursor))
 
-    def path_column(self) -> str:
-        return "task_path" if self._has_paths else "''"
-
 
 class _PostgresAdapter(_SqlAdapter):
-    """`PostgresSaver`."""
+    """`PostgresSaver`. A source is never set up, since that writes, so it may lack the column of paths."""
 
     writes_table = "checkpoint_writes"
 
     def __init__(self, saver: Any) -> None:
         from psycopg import DataError
 
-        super().__init__(saver)
+        super().__init__(copy.copy(saver))
         self.refusals += (DataError,)
+        columns = self.rows("SELECT attname FROM pg_attribute WHERE attrelid = to_regclass(?)", self.writes_table)
+        self._has_paths = ("task_path",) in columns
+        if not self._has_paths:
+            self.saver.SELECT_SQL = saver.SELECT_SQL.replace("cw.task_path", "''")
+            self.saver.SELECT_PENDING_SENDS_SQL = saver.SELECT_PENDING_SENDS_SQL.replace("task_path, ", "")
 
     def rows(self, statement: str, *values: str) -> list[tuple[Any, ...]]:
         with postgres_cursor(self.saver) as cursor:

@@ -62,12 +62,16 @@ def export_thread(store: Store, target: SaverAdapter, thread_id: str) -> CopyRes
     return copy_one(RepoSaverAdapter(saver), target, thread_id)
 
 
-def open_official(location: str, *, is_source: bool) -> AbstractContextManager[Saver]:
-    """Open the official saver at a file's path or a URL. A source is opened so that it cannot be written."""
+def open_official(location: str, *, is_source: bool, store: Store | None = None) -> AbstractContextManager[Saver]:
+    """Open the official saver at a file's path or a URL. A source is opened so that it cannot be written.
+
+    `store` is where the copy goes. It may be in the very same file.
+    """
+    ours = _sqlite_path(store.storage.location) if store else None
     if re.match(r"postgres(?:ql)?(?:\+\w+)?://", location, re.IGNORECASE):
         return _postgres(location, is_source)
     if re.match(r"sqlite(?:\+\w+)?://", location, re.IGNORECASE):
-        return _sqlite(unquote(open_storage(location).location.removeprefix("sqlite:///")), is_source)
+        return _sqlite(_sqlite_path(open_storage(location).location), is_source, ours)
     if not location or re.search(r"://|(?:^|\s)(?:host|dbname|password)\s*=", location):
         # The location is not shown, since it may hold a password.
         raise UsageError(
@@ -75,7 +79,11 @@ def open_official(location: str, *, is_source: bool) -> AbstractContextManager[S
             where="The source" if is_source else "The target",
             fix="Name SqliteSaver's file, or PostgresSaver's database as postgresql://HOST/DATABASE.",
         )
-    return _sqlite(real_path(location), is_source)
+    return _sqlite(real_path(location), is_source, ours)
+
+
+def _sqlite_path(location: str) -> str:
+    return unquote(location.removeprefix("sqlite:///"))
 
 
 def _needs_extra(extra: str, error: ImportError) -> UsageError:
@@ -91,8 +99,16 @@ def _not_official(where: str, saver: str, *, is_ours: bool) -> UsageError:
     return UsageError(f"{where} does not hold the tables of {saver}.", where=where, fix=fix)
 
 
+def _before_namespaces(where: str) -> VersionError:
+    return VersionError(
+        f"{where} has the tables of LangGraph 0.1 or earlier, which no official saver since 0.2 can read.",
+        where=where,
+        fix="Finish its threads with that release, or read each state there and pass it to graph.update_state() here.",
+    )
+
+
 @contextmanager
-def _sqlite(path: str, is_source: bool) -> Iterator[Saver]:
+def _sqlite(path: str, is_source: bool, ours: str | None) -> Iterator[Saver]:
     """`SqliteSaver` on a file. A target that is missing is made."""
     try:
         from langgraph.checkpoint.sqlite import SqliteSaver
@@ -107,9 +123,11 @@ def _sqlite(path: str, is_source: bool) -> Iterator[Saver]:
     try:
         if not os.path.exists(path):
             Path(path).touch(0o600)  # Secrets are in clear there.
-        connection = _read_only(path) if is_source else sqlite3.connect(path, timeout=_SQLITE_TIMEOUT_SECONDS)
+        connection = _read_only(path, ours) if is_source else sqlite3.connect(path, timeout=_SQLITE_TIMEOUT_SECONDS)
         with closing(connection):
             tables = {row[0] for row in connection.execute("SELECT name FROM sqlite_master")}
+            if "thread_ts" in {row[1] for row in connection.execute("PRAGMA table_info(checkpoints)")}:
+                raise _before_namespaces(path)
             if (is_source or TABLE in tables) and not {"checkpoints", "writes"} <= tables:
                 raise _not_official(path, "SqliteSaver", is_ours=TABLE in tables)
             yield SqliteSaver(connection, serde=StandinSerializer())
@@ -119,18 +137,17 @@ def _sqlite(path: str, is_source: bool) -> Iterator[Saver]:
         raise StorageError(f"{error}.", where=path, fix=_TRY_AGAIN) from error
 
 
-def _read_only(path: str) -> sqlite3.Connection:
+def _read_only(path: str, ours: str | None) -> sqlite3.Connection:
     """Connect to a SQLite file without writing in it or beside it.
 
     Even a read-only connection leaves -wal and -shm files beside a closed file in WAL mode, and needs to write them.
     So such a file is read as immutable, and watched: a program that opens it may make that untrue.
+    The copy itself does so if `ours`, the path of its target, is the same file.
     """
     uri = Path(path).as_uri()
     stamp = _stamp(path)
-    with open(path, "rb") as file:
-        file.seek(_WAL_OFFSET)
-        is_wal = file.read(1) == b"\2"
-    if not is_wal or os.path.exists(f"{path}-wal"):
+    is_target = ours is not None and os.path.exists(ours) and os.path.samefile(path, ours)
+    if is_target or os.path.exists(f"{path}-wal") or not _is_wal(path):
         return sqlite3.connect(f"{uri}?mode=ro", uri=True, timeout=_SQLITE_TIMEOUT_SECONDS)
 
     def row_if_unchanged(_: sqlite3.Cursor, row: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -143,6 +160,12 @@ def _read_only(path: str) -> sqlite3.Connection:
     connection = sqlite3.connect(f"{uri}?mode=ro&immutable=1", uri=True)
     connection.row_factory = row_if_unchanged
     return connection
+
+
+def _is_wal(path: str) -> bool:
+    with open(path, "rb") as file:
+        file.seek(_WAL_OFFSET)
+        return file.read(1) == b"\2"
 
 
 def _stamp(path: str) -> tuple[int, int]:
@@ -175,6 +198,9 @@ def _postgres(url: str, is_source: bool) -> Iterator[Saver]:
             found = connection.execute(
                 "SELECT to_regclass('checkpoint_writes') AS theirs, to_regclass(%s) AS ours", [TABLE]
             ).fetchall()[0]
+            columns = connection.execute("SELECT attname FROM pg_attribute WHERE attrelid = to_regclass('checkpoints')")
+            if {"attname": "thread_ts"} in columns.fetchall():
+                raise _before_namespaces(address.location)
             if not is_source:
                 saver.setup()
             elif not found["theirs"]:

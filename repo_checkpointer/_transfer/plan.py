@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from langgraph.checkpoint.base import CheckpointTuple
 
 from .._core.errors import ConflictError
-from .._threads.channels import RESUME
+from .._threads.channels import AFTER, RESUME
 from .adapters import CheckpointKey, RepoSaverAdapter, SaverAdapter, parent_of, thread_place
 from .serializer import alike
 from .translate import NO_WRITES, TaskWrites, transcript_pointers, writes_by_task
@@ -22,7 +22,7 @@ class CopyPlan:
 
     missing: set[CheckpointKey] = field(default_factory=set)
     amended: set[CheckpointKey] = field(default_factory=set)
-    """Checkpoints that were edited in the source since they were copied."""
+    """Checkpoints that were edited in the source since they were copied, or of whose next step it now shows more."""
     tasks: dict[CheckpointKey, set[str]] = field(default_factory=dict)
     """Tasks with new writes, in checkpoints that the target has."""
     is_target_ahead: bool = False
@@ -69,7 +69,16 @@ class _Planner:
             return plan
         for key, names in self._replaced.items():
             plan.tasks.setdefault(key, set()).update(names)
+        if "" in last_shared and self._knows_more_of(last_shared[""]):
+            plan.amended.add(last_shared[""])
         return plan
+
+    def _knows_more_of(self, key: CheckpointKey) -> bool:
+        """Whether the source now tells otherwise than our copy does of what follows an old checkpoint."""
+        if not isinstance(self._target, RepoSaverAdapter):
+            return False
+        in_source = self._source.with_edges(self._source.fetch(self._id, key))
+        return in_source.checkpoint.get(AFTER) != self._target.fetch(self._id, key).checkpoint.get(AFTER)
 
     def _compare(self, key: CheckpointKey, *, is_last: bool) -> None:
         """Compare a checkpoint that both have. Contents are compared only in each namespace's last."""

@@ -1,7 +1,7 @@
 """Reading, writing and comparing values in the official serializer's format, without the user's classes.
 
 That format is msgpack. An object is an extension which holds a module, a name, and what to call that with. Here, an
-`UnloadedObject` stands in for each object of a user's class.
+`UnloadedObject` stands in for each object of a user's class. Early releases wrote the same facts as JSON.
 """
 
 from __future__ import annotations
@@ -9,6 +9,7 @@ from __future__ import annotations
 import dataclasses
 import datetime as dt
 import ipaddress
+import json
 import pathlib
 import pickle
 import re
@@ -20,6 +21,7 @@ from uuid import UUID
 from zoneinfo import ZoneInfo
 
 import ormsgpack
+from langchain_core.documents import Document
 from langgraph.checkpoint.serde import jsonplus as wire
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.store.base import Item
@@ -32,7 +34,7 @@ from .._codec.builtins import build_array
 from .._codec.classes import current_name
 from .._codec.langchain import channel_types, message_kinds
 from .._core.errors import CorruptionError, MissingError
-from .._core.json import digest
+from .._core.json import digest, walk
 
 _OFFICIAL = wire.JsonPlusSerializer(allowed_msgpack_modules=None)
 _STOCK = Classes(standins=True)
@@ -58,7 +60,15 @@ _CALLABLE: dict[str, Callable[..., Any]] = {
     "builtins:frozenset": lambda items: frozenset(map(_hashable, items)),
     "re:compile": lambda pattern, flags: re.compile(pattern, flags & ~re.DEBUG),
     name_of(Send): lambda node, arg, timeout=None: Send(node, arg, timeout=timeout),
+    # The names of early releases.
+    "pathlib:Path": pathlib.Path,
+    "builtins:bytes": bytes.fromhex,
+    "builtins:bytearray": bytearray.fromhex,
+    "langgraph.constants:Send": Send,
+    "langgraph.constants:Interrupt": Interrupt,
 }
+# In JSON, LangChain's own classes go by ids that need not be the paths of modules.
+_BY_LANGCHAIN_NAME = {cls.__name__: cls for cls in (*_MESSAGE_CLASSES, Document)}
 
 
 class StandinSerializer(SerializerProtocol):
@@ -71,11 +81,11 @@ class StandinSerializer(SerializerProtocol):
         kind, content = data
         if kind in ("null", "bytes", "bytearray"):
             return _OFFICIAL.loads_typed(data)
-        if kind != "msgpack":
+        if kind not in ("msgpack", "json"):
             cause = f"a value is {_describe_format(kind)} ({kind}), and only your program can read it."
             raise MissingError(cause, where="a value", fix=_USE_OWN_SERIALIZER)
         try:
-            return _load(content)
+            return json.loads(content, object_hook=_from_json) if kind == "json" else _load(content)
         except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, RecursionError) as error:
             cause = f"a value cannot be read ({error})."
             raise CorruptionError(cause, where="a value", fix=_USE_OWN_SERIALIZER) from error
@@ -135,6 +145,33 @@ def _build(code: int, content: Any) -> Any:
         return known(**arguments)
     except ValidationError:
         return known.model_construct(**arguments)
+
+
+def _from_json(value: dict[str, Any]) -> Any:
+    """The object that a JSON object stands for: `"lc": 1` marks one of LangChain's, and `"lc": 2` any other."""
+    if value.get("lc") not in (1, 2) or value.get("type") != "constructor" or not value.get("id"):
+        return value
+    *package, name = value["id"]
+    module = ".".join(package)
+    args, kwargs, method = value.get("args") or [], value.get("kwargs") or {}, value.get("method")
+    if value["lc"] == 1 and module.startswith("langchain") and name in _BY_LANGCHAIN_NAME:
+        module = _BY_LANGCHAIN_NAME[name].__module__
+    if method == "fromisoformat":
+        return dt.datetime.fromisoformat(*args)
+    if args and kwargs:  # It writes only times so.
+        return _CALLABLE[f"{module}:{name}"](*args, **kwargs)
+    if len(args) == 1:
+        return _build(wire.EXT_CONSTRUCTOR_SINGLE_ARG, [module, name, args[0]])
+    if args:
+        return _build(wire.EXT_CONSTRUCTOR_POS_ARGS, [module, name, args])
+    is_model = value["lc"] == 1 or "construct" in str(method)
+    return _build(wire.EXT_PYDANTIC_V2 if is_model else wire.EXT_CONSTRUCTOR_KW_ARGS, [module, name, kwargs])
+
+
+def holds_secret_object(json_value: Any) -> bool:
+    """Whether JSON that an early release wrote, and that nothing has rebuilt, holds an object such as a `SecretStr`."""
+    ids = (item.get("id") for item in walk(json_value) if type(item) is dict and "lc" in item)
+    return any(type(path) is list and path and _SECRET_CLASS.search(f":{path[-1]}") for path in ids)
 
 
 def _standin(code: int, name: str, arguments: Any) -> UnloadedObject:

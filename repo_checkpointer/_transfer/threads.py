@@ -245,6 +245,8 @@ class _ThreadCopy:
     def _copy_checkpoint(self, key: CheckpointKey, plan: CopyPlan) -> None:
         """Copy what the target lacks of a checkpoint and of its pending writes."""
         saved = self._source.fetch(self._id, key)
+        if isinstance(self._target, RepoSaverAdapter):
+            saved = self._source.with_edges(saved)
         is_new = key in plan.missing
         if is_new or key in plan.amended:
             self._put(key, saved, is_new=is_new)

@@ -19,6 +19,7 @@ from .._core.json import digest, dumps_sorted
 from .._langgraph.compat import task_id
 from .._langgraph.triggers import triggers
 from .._threads.channels import BRANCH, CONTROL_WRITES, JOIN, NULL_TASK, PULL, PULL_PATH, PUSH, PUSH_PATH, RESUME, START
+from .._threads.routing import has_node_channels
 from .adapters import SaverAdapter, WriteSlot
 from .serializer import value_digest
 
@@ -217,6 +218,10 @@ def _recovered_paths(saved: CheckpointTuple) -> dict[str, str]:
     ns = saved.config["configurable"].get("checkpoint_ns", "")
     due = triggers(checkpoint)
     paths = {}
+    tasks = writes_by_task(saved).keys() - {NULL_TASK}
+    if has_node_channels(checkpoint) and len(tasks) == len(due.next) == 1 and not due.sends:
+        # Old releases hashed other things, and each in its own way. But a lone task is that of the lone node.
+        return {tasks.pop(): PULL_PATH + due.next[0]}
     for node in due.next:
         joins = [c for c in checkpoint["channel_versions"] if c.startswith(JOIN) and c.endswith(f":{node}")]
         channels = [START] if node == START else sorted([BRANCH + node, *joins])

@@ -127,6 +127,17 @@ def test_a_pruned_deep_agent_has_all_its_messages_and_files(folder, file_saver):
     assert agent.get_state(config()).values == state
 
 
+@pytest.mark.parametrize("asked", [["t"], ["--status", "failed"], ["--older-than", "0s", "--force"]])
+def test_a_failed_thread_is_deleted_only_when_it_is_asked_for(file_saver, folder, asked):
+    with pytest.raises(ZeroDivisionError):
+        line_graph(Order, file_saver, ("divide", lambda state: 1 / 0)).invoke({}, config())
+
+    assert "spared t: It has failed" in cli(folder, "delete", "--older-than", "0s").stdout
+    assert thread_ids(folder) == ["t"]
+    assert cli(folder, "delete", *asked).exit_code == 0
+    assert thread_ids(folder) == []
+
+
 def test_delete_goes_by_age_and_status_and_keeps_business_keys(location, saver, retention):
     put(saver, {}, "old", ts=days_ago(40))
     put(saver, {}, "young", ts=days_ago(1))
