@@ -66,8 +66,8 @@ def delete_command(context: Context, /, threads: tuple[str, ...], as_json: bool,
     """Delete whole threads, by name, age or status.
 
     Their calls, artifacts and secrets go too, and their business keys stay. Threads that wait for a person, have
-    steps left, are leased or have a call in doubt are spared. One that has failed has steps left too, but goes
-    if you name it or give --status failed.
+    steps left, are leased or have a call in doubt are spared. One that has failed has steps left too, but goes if you
+    name it or give --status failed. An imported one that is only presumed done goes if you name it.
     """
     if not threads and options["older_than"] is None and not options["status"]:
         raise click.UsageError("Say which threads to delete: THREAD, --older-than AGE, or --status.")

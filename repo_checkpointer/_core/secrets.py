@@ -1,12 +1,8 @@
-"""Finding secrets in text, and remembering the ones that were moved out of it.
-
-The patterns are our own, and not a scanning library's. They run on the text of every save, so they are built to rule
-out ordinary text at once, and to take linear time on any. And what they match is part of the format: stored call keys
-depend on it, so a pattern that matched more or less could make a recorded call look new.
-"""
+"""Finding secrets, by their shapes in text or by the names that they stand under, and remembering those moved out."""
 
 from __future__ import annotations
 
+import copy
 import os
 import re
 import warnings
@@ -15,97 +11,31 @@ from typing import NamedTuple
 
 from .errors import UsageError
 from .json import ABSENT, Json, dumps
+from .secret_shapes import (
+    FORMAT_1_SHAPES,
+    LOOK_BACK,
+    NAMES_PASSWORD,
+    PASSWORD_PATTERNS,
+    SHAPES,
+    SecretShape,
+    is_look_alike,
+)
 
 SECRET = "$secret"
 """The key under which a stored value has a secret's id, in place of the secret."""
 
-_KEY_BLOCK = r"[A-Z0-9 ]{0,40}PRIVATE KEY(?: BLOCK)?-----"
-_AWS_SECRET = r"\W{1,8}?(?P<secret>[A-Za-z0-9/+]{40})"
 
-
-class _SecretShape(NamedTuple):
-    """One well-known form of secret."""
-
-    what: str
-    marker: str
-    """Text that every match holds, so that the pattern need not run without it."""
-    pattern: str
-    """If it has a group `secret`, only that part is the secret."""
-
-
-def _token(what: str, start: str, rest: str) -> _SecretShape:
-    """The shape of a token with a fixed start, which begins a word or follows an escape in quoted text."""
-    lead = re.escape(start)
-    # Looking back only after `start` is far quicker than before it.
-    pattern = rf"{lead}(?:(?<![A-Za-z0-9]{lead})|(?<=\\[nrt]{lead})|(?<=%[0-9A-F]{{2}}{lead})){rest}"
-    return _SecretShape(what, start, pattern)
-
-
-_SHAPES = (
-    _token("a model provider's key", "sk-", r"[\w-]{20,}"),
-    *(_token("a Stripe key", start, r"(?:live|test)_[A-Za-z0-9]{16,}") for start in ("sk_", "rk_")),
-    _token("a Groq key", "gsk_", r"[A-Za-z0-9]{30,}"),
-    _token("an xAI key", "xai-", r"[A-Za-z0-9]{30,}"),
-    _token("a Hugging Face token", "hf_", r"[A-Za-z0-9]{30,}"),
-    _token("a LangSmith key", "lsv2_", r"[a-z]{2}_\w{20,}"),
-    *(_token("an AWS key id", start, r"[0-9A-Z]{16}(?![0-9A-Z])") for start in ("AKIA", "ASIA")),
-    *(
-        _SecretShape("an AWS secret key", name, name + _AWS_SECRET)
-        for name in ("secret_access_key", "SecretAccessKey", "SECRET_ACCESS_KEY")
-    ),
-    _token("a Google API key", "AIza", r"[\w-]{35,}"),
-    _token("a Google access token", "ya29.", r"[\w.-]{20,}"),
-    _SecretShape("an Azure storage key", "AccountKey=", r"AccountKey=(?P<secret>[A-Za-z0-9/+=]{40,})"),
-    *(_token("a GitHub token", f"gh{kind}_", r"[A-Za-z0-9]{30,}") for kind in "pousr"),
-    _token("a GitHub token", "github_pat_", r"\w{22,}"),
-    _token("a GitLab token", "glpat-", r"[\w-]{20,}"),
-    _token("a Slack token", "xox", r"[a-z]-[A-Za-z0-9-]{10,}"),
-    _token("a Slack token", "xapp-", r"\d-[A-Za-z0-9-]{10,}"),
-    _SecretShape("a Slack webhook", "hooks.slack.com/", r"hooks\.slack\.com/services/(?P<secret>[\w/]{20,})"),
-    _SecretShape("a JSON Web Token", ".eyJ", r"eyJ(?<![\w-]eyJ)[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]{8,}"),
-    _SecretShape("a private key", "PRIVATE KEY", rf"(?s)-----BEGIN {_KEY_BLOCK}.*?(?:-----END {_KEY_BLOCK}|\Z)"),
-    _SecretShape("a password in a URL", "://", r"://[^\s:/?#\"]{0,256}:(?P<secret>[^\s/\"]{1,512})@"),
-)
-
-# Passwords among parameters, as in `?password=x` and `Server=db;Pwd=x`, are known by their names.
-_PASSWORD_ENDS = ("password", "passwd", "passphrase", "pwd", "pass")
-# "pass" and "pwd" must be words of their own: "bypass" and "OLDPWD" name no password.
-_PASSWORD_IS = r"(?i:[\w.-]{0,40}pass(?:word|wd|phrase)|(?:[\w.-]{1,40}[_.-])?(?:pwd|pass))="
-# What templates, docs and masked logs have in a password's place.
-_STAND_IN = (
-    r"[*.…•?$]++\d{0,2}|\d{1,2}|\{\d?\}|\$?\{\{?[A-Za-z_.'\"\[\]() ]+\}\}?|\$\{\w+\}|<[A-Za-z_ -]+>|\[[A-Za-z_ -]+\]"
-    r"|\$[A-Z_]+|%[A-Z_]+%|%(?:\(\w+\))?s|[A-Z_]{0,40}PASSWORD[A-Z_]{0,40}"
-    r"|(?i:\$\w{0,40}pass[a-z]{0,20}|your[_-]?password(?:[_-]here)?|x{3,}|redacted|true|false|null|none)"
-)
-_CLOSING = r"[.,:)\]>`'\\]"
-_NO_STAND_IN = rf"(?!\[secret |(?:['\"]?(?:{_STAND_IN})|{_CLOSING}){_CLOSING}*+(?:[\s&;\"]|\Z))"
-_QUOTED = r"\{(?:[^}\n]|\}\}){1,512}\}|\"[^\s\",+)][^\"\n]{0,512}\"|'[^\s',+)][^'\n]{0,512}'"
-# (what it is, pattern)
-_PASSWORD_PATTERNS = (
-    ("a password in a URL", rf"[?&](?:amp;)?{_PASSWORD_IS}{_NO_STAND_IN}(?P<secret>[^\s&\"'][^\s&\"]*)"),
-    # After another setting, as JDBC, ODBC and libpq have them. One password can be the setting before the next.
-    *(
-        ("a password in a connection string", rf"{lead}(?={_PASSWORD_IS}{_NO_STAND_IN}(?P<secret>{_QUOTED}|{bare}))")
-        for lead, bare in (
-            (r"[=:](?! )[^\n;=:]*+; ?", r"[^\s;\"'](?:[^\n;\"]{0,64}+(?=;)|[^\s;\"]*)"),
-            (r"(?:host|port|dbname|user|sslmode)=[^\s,=]++ +", r"[^\s\"'][^\s\"]*"),
-        )
-    ),
-)
-# Names come in any case, so no fixed text marks them. Starting at the "=" keeps this search quick.
-_NAMES_PASSWORD = re.compile(f"=(?<=[desDES]=)(?i:{'|'.join(f'(?<={end}=)' for end in _PASSWORD_ENDS)})", re.ASCII)
-
-
-def _by_rarest_character(shapes: Iterable[_SecretShape]) -> dict[str, list[_SecretShape]]:
-    groups: dict[str, list[_SecretShape]] = {}
+def _by_rarest_character(shapes: Iterable[SecretShape]) -> dict[str, list[SecretShape]]:
+    groups: dict[str, list[SecretShape]] = {}
     for shape in shapes:
-        rarest = next(character for character in "_-/=JKI9x" if character in shape.marker)
+        rarest = next(character for character in "_-/=JKI9xT" if character in shape.marker)
         groups.setdefault(rarest, []).append(shape)
     return groups
 
 
 # Searching for one character is many times quicker than for several, and rules out most shapes.
-_BY_CHARACTER = _by_rarest_character(_SHAPES)
+_BY_CHARACTER = _by_rarest_character(SHAPES)
+_FORMAT_1_BY_CHARACTER = _by_rarest_character(FORMAT_1_SHAPES)
 _SHORTEST_SECRET = len("://:x@")
 _SHORTEST_TOKEN = len("xoxb-0123456789")
 _PLACEHOLDER = r"\[secret ([0-9a-f]{20}) is not on this machine\]"
@@ -123,6 +53,7 @@ class Scanner:
     """Finds the well-known token shapes, and a user's own patterns."""
 
     def __init__(self, patterns: Iterable[str | re.Pattern[str]] = ()) -> None:
+        self._is_format_1 = False
         if isinstance(patterns, str | re.Pattern):
             patterns = [patterns]
         try:
@@ -137,6 +68,20 @@ class Scanner:
             cause = "secret_patterns takes regular expressions, as text or compiled."
             raise UsageError(cause, where="secret_patterns", fix="Leave it out if you have none.") from None
 
+    def of_format_1(self) -> Scanner:
+        """This scanner as format 1 had it. It takes look-alikes for secrets, and knows fewer names."""
+        old = copy.copy(self)
+        old._is_format_1 = True
+        return old
+
+    def is_named_secret(self, key: object, value: object) -> bool:
+        """Whether a value is a secret by the key that it stands under."""
+        if not (may_be_named_secret(value) and names_secret(key)):
+            return False
+        if self._is_format_1:
+            return bool(re.search(_FORMAT_1_NAMES, str(key))) and value == str(value).strip()
+        return True
+
     def find(self, text: str) -> list[Found]:
         """The secrets in a text, in order, with overlapping matches joined."""
         if not self._own:
@@ -145,24 +90,44 @@ class Scanner:
             # Only a password fits into less than a token.
             if len(text) < _SHORTEST_TOKEN and "://" not in text and "=" not in text:
                 return []
-        # A pattern is compiled when a text first needs it, and `re` keeps it from then on.
-        rules = [
-            (shape.what, re.compile(shape.pattern, re.ASCII))
-            for character, shapes in _BY_CHARACTER.items()
+        by_character = _FORMAT_1_BY_CHARACTER if self._is_format_1 else _BY_CHARACTER
+        shapes = [
+            shape
+            for character, group in by_character.items()
             if character in text
-            for shape in shapes
+            for shape in group
             if shape.marker in text
         ]
-        if "=" in text and _NAMES_PASSWORD.search(text):
-            rules += [(what, re.compile(pattern, re.ASCII)) for what, pattern in _PASSWORD_PATTERNS]
-        if not rules and not self._own:
+        if "=" in text and NAMES_PASSWORD.search(text):
+            shapes += [SecretShape(what, "=", pattern) for what, pattern in PASSWORD_PATTERNS]
+        if not shapes and not self._own:
             return []
-        matches = [
-            Found(*match.span("secret" if "secret" in pattern.groupindex else 0), what)
-            for what, pattern in rules + self._own
-            for match in pattern.finditer(text)
-        ]
-        return _joined(matches)
+        matches = [found for what, pattern in self._own for found in _matches(what, pattern, text)]
+        tokens = []
+        for shape in shapes:
+            # A pattern is compiled when a text first needs it, and `re` keeps it from then on.
+            found = _matches(shape.what, re.compile(shape.pattern, re.ASCII), text)
+            if shape.is_token and not self._is_format_1:
+                tokens += [(token, shape.marker) for token in found]
+            else:
+                matches += found
+        return _joined(matches + _without_look_alikes(tokens, text))
+
+
+def _matches(what: str, pattern: re.Pattern[str], text: str) -> list[Found]:
+    group = "secret" if "secret" in pattern.groupindex else 0
+    return [Found(*match.span(group), what) for match in pattern.finditer(text)]
+
+
+def _without_look_alikes(tokens: list[tuple[Found, str]], text: str) -> list[Found]:
+    """The real ones among tokens, each of which comes with its marker."""
+    real: list[Found] = []
+    for token, marker in sorted(tokens):
+        # A key right before it is random too, but is no longer data that it could be part of.
+        since = max(token.start - LOOK_BACK, real[-1].end if real else 0)
+        if not is_look_alike(text[since : token.start], marker, text[token.start + len(marker) : token.end]):
+            real.append(token)
+    return real
 
 
 def _joined(matches: list[Found]) -> list[Found]:
@@ -232,14 +197,15 @@ _CREDENTIAL = re.compile(
     r"(^|_)(pass(word|wd|phrase)?|pwd|secrets?|token|credentials?|auth|authorization|cookies?|bearer|jwt|dsn"
     r"|signature|connection_string|(api|access|private|secret)_?keys?)(_|$)|(_key|token|secret|password)$"
 )
-_AWS_SECRET_NAME = re.compile(r"(?i)secret[_-]?access[_-]?key|session[_-]?token")
-_SHORTEST_AWS_NAME = len("sessiontoken")
-_BASE64_KEY = re.compile(r"[A-Za-z0-9/+=]{40,}")
+_FORMAT_1_NAMES = r"(?i:secret[_-]?access[_-]?key|session[_-]?token)"
+_SECRET_NAME = re.compile(rf"{_FORMAT_1_NAMES}|(?i:security[_-]?token)|AccountKey")
+_SHORTEST_NAME = len("AccountKey")
+_BASE64_KEY = re.compile(r"\s{0,8}[A-Za-z0-9/+=]{40,}\s{0,8}")
 
 
 def names_secret(key: object) -> bool:
-    """Whether a dict's key is one that AWS puts its secrets under. They have no shape that tells by itself."""
-    return type(key) is str and len(key) >= _SHORTEST_AWS_NAME and bool(_AWS_SECRET_NAME.search(key))
+    """Whether a dict's key is one that AWS or Azure puts secrets under. They have no shape that tells by itself."""
+    return type(key) is str and len(key) >= _SHORTEST_NAME and bool(_SECRET_NAME.search(key))
 
 
 def may_be_named_secret(value: object) -> bool:
@@ -249,5 +215,8 @@ def may_be_named_secret(value: object) -> bool:
 
 def is_credential_name(name: str) -> bool:
     """Whether a name, in snake case, camel case or any other, sounds like that of a credential."""
-    words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|[^A-Za-z0-9]+", "_", name)
-    return bool(_CREDENTIAL.search(words.lower()))
+    return bool(_CREDENTIAL.search(snake_case(name)))
+
+
+def snake_case(name: str) -> str:
+    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])|[^A-Za-z0-9]+", "_", name).lower()

@@ -6,7 +6,10 @@ visits, so its calls are found by their scope and these keys alone. None has the
 
 from __future__ import annotations
 
-from .._ledger.pending import PendingCall, hash_of, key_hash
+from collections.abc import Collection
+
+from .._ledger.call_log import CallRecord
+from .._ledger.pending import PendingCall, hash_of_some, key_hash
 from . import compat
 from .task import GraphTask
 
@@ -26,18 +29,44 @@ def inner_scope(outer_id: str) -> str:
     return key_hash("scope", outer_id)
 
 
-def task_key(call: PendingCall, scope: str, number: int, nodes: str) -> str:
-    """The key of the call that follows so many like it in a scope. `nodes` are those of an unsaved subgraph."""
-    return key_hash("task", scope, call.policy.tool, call.args_hash, number, nodes)
+def task_keys(call: PendingCall, scope: str, number: int, nodes: str) -> list[str]:
+    """The key of the call that follows so many like it in a scope, and then any other that it had in format 1.
+
+    `nodes` are those of an unsaved subgraph.
+    """
+    return [key_hash("task", scope, call.policy.tool, args_hash, number, nodes) for args_hash in call.args_hashes]
 
 
-def given_hash(call: PendingCall, task: GraphTask) -> str | None:
-    """For a model's tool with defaults: the hash of the arguments without them, as an id or a time is new each time."""
+class ArgumentHashes:
+    """The hashes by which a call is like another.
+
+    Attributes:
+        given: For a model's tool with defaults: the hash without them, as an id or a time is new each time.
+        own: The hash of all its arguments, and then any `given`. These are what it is recorded under.
+        known: Those, and any others that format 1 gave it, whose patterns took look-alikes for secrets.
+    """
+
+    def __init__(self, call: PendingCall, task: GraphTask) -> None:
+        names = _given_names(call, task)
+        self._call = call
+        self._names = call.args.keys() if names is None else names
+        self.given = None if names is None else hash_of_some(call.args, names)
+        self.own = [call.args_hash, *filter(None, [self.given])]
+        old_given = [] if names is None else [hash_of_some(call.format_1_args, names)]
+        self.known = list(dict.fromkeys([*self.own, *call.args_hashes, *old_given]))
+
+    def rule_out(self, record: CallRecord) -> bool:
+        """Whether a call that was found by one of the `known` hashes is another one."""
+        return self._call.differs_in_look_alike(record, self._names)
+
+
+def _given_names(call: PendingCall, task: GraphTask) -> Collection[str] | None:
+    """The arguments that a model gave, if its tool has defaults for others."""
     _, run, is_own_code = task.serving
     if run is None or run.inputs is None or not is_own_code or not run.inputs.keys() < call.args.keys():
         return None
     if call.policy.is_tool or compat.is_called_by_tool():
-        return hash_of({name: call.args[name] for name in run.inputs})
+        return run.inputs.keys()
     return None
 
 

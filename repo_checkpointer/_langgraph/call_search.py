@@ -24,7 +24,7 @@ from .._ledger.call_site import CallIdentity, CallSite, NeedsUnlock
 from .._ledger.call_store import SHORT_ID
 from .._ledger.pending import PendingCall, key_hash, quoted
 from .._ledger.receiver import Likeness, Receiver
-from .call_keys import given_hash, message_keys, task_key
+from .call_keys import ArgumentHashes, message_keys, task_keys
 from .earlier_calls import Raised, Tally, visits_to
 from .other_threads import move_call, read_other_threads
 from .position import CallPosition
@@ -47,10 +47,11 @@ class GraphIdentity(CallIdentity):
         self._site = site
         self._position = position
         self._receiver = Receiver(call, position.task.state_texts)
-        self._given_hash = given_hash(call, position.task)
-        self._hashes = [call.args_hash, *filter(None, [self._given_hash])]
+        self._hashes = ArgumentHashes(call, position.task)
         with _mutex:
-            self._tally: Tally = position.places[-1].notes.setdefault((Tally, self._tool, self._hashes[-1]), Tally())
+            self._tally: Tally = position.places[-1].notes.setdefault(
+                (Tally, self._tool, self._hashes.own[-1]), Tally()
+            )
             self._number, self._raised = self._tally.take(self._receiver)
         self._retries = RetrySearch(call, position, self._receiver, self._hashes, self._number)
         self._id: str | None = None
@@ -170,7 +171,7 @@ class GraphIdentity(CallIdentity):
         if self._position.unsaved_nodes:
             return None  # Its tasks have ids that nobody else knows.
         own = self._position.places[-1]
-        for record in self._log.find([self._task_key(self._number)]):
+        for record in self._found_by(task_keys(self._call, self._position.scope, self._number, "")):
             is_here = "visits" not in record or any("number" in visit for visit in visits_to(own, record))
             if is_here and self._retries.is_news(record) and self._retries.likeness(record) <= Likeness.UNCLEAR:
                 return record
@@ -180,12 +181,11 @@ class GraphIdentity(CallIdentity):
         position = self._position
         found = [
             record
-            for key in self._message_keys
-            for record in self._log.find([key])
+            for record in self._found_by(self._message_keys_of(self._hashes.known))
             if record.get("path", position.path) == position.path
             and self._retries.is_free(record)
             and self._retries.likeness(record) <= Likeness.UNCLEAR
-            and not position.is_beside(record)
+            and (self._is_own_of_format_1(record) or not position.is_beside(record))
         ]
         unknown = [record for record in found if record["id"] not in self._passed]
         if unknown:
@@ -196,6 +196,10 @@ class GraphIdentity(CallIdentity):
             return self._retries.likeness(record), record["status"] in NOT_HAPPENED, record["started_at"]
 
         return min((record for record in found if not self._passed[record["id"]]), key=order, default=None)
+
+    def _is_own_of_format_1(self, record: CallRecord) -> bool:
+        """Whether this very task made a call then. If its defaults are new each time, only its message key tells."""
+        return "visits" not in record and record.get("scope") in self._position.format_1_scopes
 
     def _from_earlier_step(self) -> CallRecord | None:
         call, position = self._call, self._position
@@ -225,6 +229,9 @@ class GraphIdentity(CallIdentity):
                 raise Unclear(best, self._retries.difference(best))
         return self._note(best, self._site.describe() | self._facts(best), without=_POSITION_FIELDS)
 
+    def _found_by(self, keys: list[str]) -> list[CallRecord]:
+        return [record for key in keys for record in self._log.find([key]) if not self._hashes.rule_out(record)]
+
     def _bring(self, call_id: str, thread_id: str) -> None:
         if move_call(self._call.call_store, call_id, thread_id, self._log):
             self._retries.moves.pop(call_id, None)
@@ -253,13 +260,16 @@ class GraphIdentity(CallIdentity):
         return self._task_key(number)
 
     def _task_key(self, number: int) -> str:
-        return task_key(self._call, self._position.scope, number, self._position.unsaved_nodes)
+        return task_keys(self._call, self._position.scope, number, self._position.unsaved_nodes)[0]
 
     @cached_property
     def _message_keys(self) -> list[str]:
+        return self._message_keys_of(self._hashes.own)
+
+    def _message_keys_of(self, hashes: list[str]) -> list[str]:
         if self._position.places[0].outer_id:
             return []
-        return message_keys(self._call, self._position.task, self._hashes, self._number)
+        return message_keys(self._call, self._position.task, hashes, self._number)
 
     # Recording.
 
@@ -276,7 +286,7 @@ class GraphIdentity(CallIdentity):
         return facts
 
     def _likeness_facts(self) -> CallRecord:
-        facts: CallRecord = {"given_hash": self._given_hash} if self._given_hash else {}
+        facts: CallRecord = {"given_hash": self._hashes.given} if self._hashes.given else {}
         if self._receiver.digests():
             facts["receiver"] = self._receiver.digests()
         return facts
@@ -313,7 +323,7 @@ class GraphIdentity(CallIdentity):
     def _stop(self, fields: CallRecord, over: list[CallRecord], cause: str, advice: str = "") -> ConflictError:
         """Record a call that cannot go on, so that a person can give a verdict on it. Returns the error to raise."""
         ids = [record["id"] for record in over]
-        call_id = key_hash("stop", self._position.places[0].key, self._tool, self._hashes[-1], self._number, ids[0])
+        call_id = key_hash("stop", self._position.places[0].key, self._tool, self._hashes.own[-1], self._number, ids[0])
         stopped: CallRecord = {"kind": "call", "id": call_id, "tool": self._tool, "status": "suspended"}
         stopped |= fields | self._facts({}) | self._likeness_facts()
         stopped |= {

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointMetadata, get_checkpoint_metadata
+from pydantic import SecretStr
 
 from .._codec import Codec
 from .._core.errors import CorruptionError
 from .._core.json import Json, tag_of
-from .._core.secrets import is_credential_name
+from .._core.secrets import is_credential_name, snake_case
 from .._threads.channels import DELTA_COUNTERS
 
 _PATH = ("metadata",)
@@ -19,43 +21,74 @@ _OPAQUE = "$opaque"
 """The key for the part of the metadata that went through a user's serializer."""
 _BOOKKEEPING = ("source", "step", "parents", "run_id", DELTA_COUNTERS)
 """These stay readable beside a user's serializer: they hold nothing of the user's, and the store needs them."""
+_CREDENTIALS = "$credentials"
+"""The key for the part that stays out of git. Each of its values is in a `SecretStr`, whatever its type."""
+
+# These go by a name in snake case that `is_credential_name` has accepted.
+_ABOUT_A_CREDENTIAL = re.compile(
+    r"_(ids?|identity|name|email|user|roles?|scopes?|permissions|provider|method|mode|type|kind|version|budget|count"
+    r"|limit|usage|length|size|rate|ttl|at|enabled|required)$"
+)
+_LOOKUP_KEY = re.compile(
+    r"(^|_)(project|tenant|org|organization|workspace|space|team|thread|conversation|issue|ticket|task|job|order"
+    r"|business|idempotency|dedup|cache|partition|shard|routing|sort|row|primary|foreign|lookup|object|public)_key$"
+)
+_SURE_CREDENTIAL = re.compile(
+    r"(pass(word|wd|phrase)|secrets?|token|(api|access|private|secret)_?keys?"
+    r"|(^|_)(pwd|credentials?|authorization|cookies?|bearer|jwt|dsn|connection_string))$"
+)
 
 
 def encode_metadata(codec: Codec, config: RunnableConfig, given: CheckpointMetadata, where: str) -> Json:
-    """The metadata to store with a checkpoint: what was `given`, and the config's scalars other than credentials."""
-    metadata = {
-        key: _with_lists(value)
-        for key, value in get_checkpoint_metadata(config, given).items()
-        if key in _BOOKKEEPING or not _is_config_credential(key, config, given)
-    }
-    if not codec.serde:
-        return codec.encode_clear(metadata, where, _PATH)
-    bookkeeping = {key: value for key, value in metadata.items() if key in _BOOKKEEPING}
-    user_part = {key: value for key, value in metadata.items() if key not in _BOOKKEEPING}
-    stored = codec.encode_clear(bookkeeping, where, _PATH)
+    """The metadata to store with a checkpoint: what was `given`, and the config's scalars.
+
+    What may be a credential becomes a secret. One that surely is, and that nobody asked to have stored, is left out.
+    """
+    clear_part: dict[str, Any] = {}
+    user_part = {}
+    for key, original in get_checkpoint_metadata(config, given).items():
+        value = _with_lists(original)
+        if key not in _BOOKKEEPING and _may_be_credential(key, value):
+            if _is_only_configured(key, config) and _SURE_CREDENTIAL.search(snake_case(key)):
+                continue
+            # A serializer may encrypt it, or may do nothing to keep it out of git.
+            secret = codec.encode(value, where, (*_PATH, key)) if codec.serde else value
+            clear_part.setdefault(_CREDENTIALS, {})[key] = SecretStr(secret)
+        elif key not in _BOOKKEEPING and codec.serde:
+            user_part[key] = value
+        else:
+            clear_part[key] = value
+    stored = codec.encode_clear(clear_part, where, _PATH)
     if user_part:
         return stored | {_OPAQUE: codec.encode(user_part, where, _PATH)}
     return stored
 
 
-def _is_config_credential(key: str, config: RunnableConfig, given: CheckpointMetadata) -> bool:
-    """Whether a key is a credential that is there only because LangGraph copies every scalar of a config."""
-    if not is_credential_name(key):
+def _may_be_credential(key: object, value: object) -> bool:
+    if key == _CREDENTIALS:
+        return True  # So that a caller's own key of this name is never taken for ours.
+    if type(key) is not str or value is None or type(value) is bool or not is_credential_name(key):
         return False
-    if key not in given:
-        return True
-    # LangGraph's server copies a config into the metadata before it calls us.
-    return key in (config.get("metadata") or ()) or key in (config.get("configurable") or ())
+    name = snake_case(key)
+    return not (_ABOUT_A_CREDENTIAL.search(name) or _LOOKUP_KEY.search(name))
+
+
+def _is_only_configured(key: str, config: RunnableConfig) -> bool:
+    """Whether a key is in the metadata only because LangGraph, or its server, copies each scalar of `configurable`."""
+    return key in (config.get("configurable") or ()) and key not in (config.get("metadata") or ())
 
 
 def decode_metadata(codec: Codec, json: Json, where: str) -> dict[str, Any]:
-    """The metadata that `encode_metadata` stored, with its two parts joined again."""
+    """The metadata that `encode_metadata` stored, with its parts joined again."""
     user_part = {}
     if type(json) is dict and tag_of(json.get(_OPAQUE)) == "opaque":
         user_part = codec.decode(json[_OPAQUE], where, _PATH)
         json = {key: value for key, value in json.items() if key != _OPAQUE}
-    clear_part = codec.decode(json, where, _PATH)
-    return {**as_dict(clear_part, where, "metadata"), **as_dict(user_part, where, "metadata")}
+    metadata = as_dict(codec.decode(json, where, _PATH), where, "metadata")
+    for key, value in as_dict(metadata.pop(_CREDENTIALS, {}), where, "credentials").items():
+        secret: Json = value.get_secret_value() if isinstance(value, SecretStr) else value
+        metadata[key] = codec.decode(secret, where, (*_PATH, key)) if tag_of(secret) == "opaque" else secret
+    return metadata | as_dict(user_part, where, "metadata")
 
 
 def as_dict(value: Any, where: str, name: str) -> dict[str, Any]:

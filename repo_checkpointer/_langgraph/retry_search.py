@@ -11,7 +11,7 @@ from .._core.errors import ConflictError
 from .._ledger.call_log import NOT_HAPPENED, CallRecord
 from .._ledger.pending import PendingCall
 from .._ledger.receiver import Likeness, Receiver
-from .call_keys import task_key
+from .call_keys import ArgumentHashes, task_keys
 from .earlier_calls import EarlierCalls, hashes_of, made_by, made_inside, visits_to
 from .other_threads import has_same_input, on_other_threads
 from .places import Place
@@ -65,7 +65,7 @@ class RetrySearch:
     """
 
     def __init__(
-        self, call: PendingCall, position: CallPosition, receiver: Receiver, hashes: list[str], number: int
+        self, call: PendingCall, position: CallPosition, receiver: Receiver, hashes: ArgumentHashes, number: int
     ) -> None:
         self.moves: dict[str, str] = {}
         """By id: the thread from which a call that was found has to be brought."""
@@ -85,7 +85,13 @@ class RetrySearch:
     # One recorded call.
 
     def is_alike(self, record: CallRecord) -> bool:
-        return record["tool"] == self._tool and not set(self._hashes).isdisjoint(hashes_of(record))
+        if record["tool"] != self._tool or set(self._hashes.known).isdisjoint(hashes_of(record)):
+            return False
+        return not self._is_ruled_out(record)
+
+    def _is_ruled_out(self, record: CallRecord) -> bool:
+        # Another thread's call has its secrets there.
+        return self._log.get(record["id"]) is not None and self._hashes.rule_out(record)
 
     def is_free(self, record: CallRecord) -> bool:
         """Whether this attempt at the innermost place has not made a call."""
@@ -126,7 +132,7 @@ class RetrySearch:
                 best = match
             if not any(best[0]):
                 break
-        given_away: list[_Given] = self._own.notes.setdefault(("given away", self._tool, self._hashes[-1]), [])
+        given_away: list[_Given] = self._own.notes.setdefault(("given away", self._tool, self._hashes.own[-1]), [])
         is_renewed = best is not None and self._is_renewed(best[1])
         if best is None or is_renewed:
             self._check_is_not_among(given_away, note)
@@ -158,8 +164,10 @@ class RetrySearch:
     def _matches(self) -> Iterator[tuple[_Fit, CallRecord, Place, EarlierCalls]]:
         for place, earlier in self._earlier_calls():
             is_gone = partial(self._is_accounted_for, place, earlier)
-            for listed in earlier.alike(self._tool, self._hashes, self._receiver.digests(), is_gone):
+            for listed in earlier.alike(self._tool, self._hashes.known, self._receiver.digests(), is_gone):
                 record = self._log.get(listed["id"]) or listed
+                if self._is_ruled_out(record):
+                    continue
                 fit = self._fit(place, record) if "visits" in record else self._format_1_fit(place, record)
                 if fit is None:
                     continue
@@ -190,7 +198,7 @@ class RetrySearch:
             is_second = is_idle if parts else is_second
         else:
             is_elsewhere, is_second = all(visit.get("branch") != place.branch for visit in visits), is_idle
-        has_other_defaults = record["args_hash"] != self._call.args_hash
+        has_other_defaults = record["args_hash"] not in self._call.args_hashes
         # A record lacks the parts that its body changed, so those that it lacks only break a tie with a renewal.
         beyond = self._receiver.parts_beyond(record.get("receiver", {}))
         likeness = max(likeness, Likeness.RENEWED) if beyond else likeness
@@ -223,7 +231,7 @@ class RetrySearch:
         likeness = Likeness.RENEWED if has_other_secrets else Likeness.SAME
         is_updated = self._position.was_changed_since(record, "update") and not self._is_requested
         is_unclear = is_updated and self._receiver.is_from_state and record["status"] not in NOT_HAPPENED
-        has_other_defaults = record["args_hash"] != self._call.args_hash
+        has_other_defaults = record["args_hash"] not in self._call.args_hashes
         return _Fit(is_unclear, has_other_defaults, likeness, 0, place is not self._own, is_second)
 
     @property
@@ -233,7 +241,7 @@ class RetrySearch:
 
     @cached_property
     def _format_1_keys(self) -> set[str]:
-        return {task_key(self._call, scope, self._number, "") for scope in self._position.format_1_scopes}
+        return {task_keys(self._call, scope, self._number, "")[-1] for scope in self._position.format_1_scopes}
 
     def _check_is_not_among(self, given_away: list[_Given], note: Callable[[CallRecord, CallRecord], object]) -> None:
         """A call for another receiver may have had this one's result, in the belief that it was its own retry."""

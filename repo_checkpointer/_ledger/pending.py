@@ -1,17 +1,19 @@
 """A call that is about to be made: its encoded arguments, its business key, and the logs that it belongs in.
 
 The hashes that this module makes are stored, and a retry is found by them. They must never change.
+Format 1 had other patterns for the secrets that they leave out, so a call also knows the hashes that it had there.
 """
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import Any
 from uuid import UUID
 
 from .._core.errors import EncodingError, MissingError, UsageError, reworded
 from .._core.json import ABSENT, TAG, Json, Record, brief, digest, dumps, dumps_sorted, tag_of, walk
-from .._core.secrets import SECRET, Vault
-from .._core.tags import plain
+from .._core.secrets import SECRET, Scanner, Vault
+from .._core.tags import pairs_of, plain
 from .._store.layout import SECRETS, local
 from .call_log import CallRecord, conceal, reveal
 from .call_store import CallStore
@@ -27,6 +29,7 @@ class PendingCall:
 
     Attributes:
         args: The visible arguments, encoded without the user's serializer, so that they can be compared.
+        args_hashes: The hash of those, and then the one that format 1 gave them, if that is another.
         key_id: The hash of its business key, which is also its id. `None` if it has no key.
         call_logs: The logs that its lines go to.
         home: The one of those that counts: its business key's, or else its thread's.
@@ -48,6 +51,10 @@ class PendingCall:
         self._codec = encoding.codec(self.home.attachments.vault)
         self.args = self._encode_args()
         self.args_hash = hash_of(self.args)
+        self.format_1_args = self._encode_args_as_format_1()
+        self.args_hashes = [self.args_hash]
+        if self.format_1_args != self.args:
+            self.args_hashes = list(dict.fromkeys([self.args_hash, hash_of(self.format_1_args)]))
 
     def describe(self, conversation: str | None, tool_call_id: str | None) -> CallRecord:
         """The fields that record the request. If a model made it, `conversation` is the channel that has it."""
@@ -69,16 +76,28 @@ class PendingCall:
 
     def has_args_of(self, record: CallRecord) -> bool:
         """Whether a recorded call was made with these arguments."""
-        if record["args_hash"] != self.args_hash:
+        if record["args_hash"] not in self.args_hashes:
             return False
-        if not self.has_secrets:
+        if record["args_hash"] == self.args_hash and not self.has_secrets:
             return True
         # The hash leaves secrets out, so those are compared where this machine has them.
+        again = self._args_again(record)
+        return again is None or dumps_sorted(again) == dumps_sorted(self.args)
+
+    def differs_in_look_alike(self, record: CallRecord, names: Collection[str]) -> bool:
+        """Whether a call that has this one's hash of format 1 is another after all, going by these arguments."""
+        if len(self.args_hashes) == 1 or record["args_hash"] == self.args_hash:
+            return False
+        again = self._args_again(record)
+        return again is not None and hash_of_some(again, names) != hash_of_some(self.args, names)
+
+    def _args_again(self, record: CallRecord) -> Record | None:
+        """A recorded call's arguments as they are encoded today, or `None` if this machine lacks their secrets."""
         vault = self.home.attachments.vault
         stored = reveal(self.home.whole(record), "args", vault)
         args = None if stored is ABSENT else self.decode(stored, "args")
-        again = self._codec.encode_clear(args, self._where, ("args",))
-        return bool(vault.missing) or dumps_sorted(again) == dumps_sorted(self.args)
+        again: Record = self._codec.encode_clear(args, self._where, ("args",))
+        return None if vault.missing else again
 
     def record(self, before: CallRecord, change: CallRecord) -> CallRecord:
         """With the logs locked: make `before`, with `change` applied, the call's next line."""
@@ -114,6 +133,17 @@ class PendingCall:
             raise reworded(error, fix=f"{error.fix}\n{advice}".lstrip()) from None
         return args
 
+    def _encode_args_as_format_1(self) -> Record:
+        # Only the hash of these is used, so their secrets are thrown away.
+        vault = Vault(lambda secret_id: ABSENT)
+        vault.missing = self.home.attachments.vault.missing
+        scanner = self.encoding.scanner.of_format_1()
+        codec = self.encoding._replace(scanner=scanner).codec(vault)
+        args: Record = codec.encode_clear(self.arguments.visible, self._where, ("args",))
+        if vault.known:
+            _put_back_newly_named(args, vault, self.encoding.scanner)
+        return args
+
     def _hash_business_key(self, key: object) -> str:
         # 17 and "17" are one key: a model or a web form may send either.
         if type(key) is int or isinstance(key, UUID):
@@ -136,6 +166,20 @@ class PendingCall:
         return key_hash("business", tool, json)
 
 
+def _put_back_newly_named(args: Record, vault: Vault, scanner: Scanner) -> None:
+    """Undo what the codec hid for its key's name alone, where format 1 did not know that name."""
+    old = scanner.of_format_1()
+    for item in [item for item in walk(args) if type(item) is dict]:
+        pairs = pairs_of(item)
+        places: list[tuple[Json, Any, str | int]]
+        places = [(key, item, key) for key in item] if pairs is None else [(pair[0], pair, 1) for pair in pairs]
+        for key, holder, place in places:
+            parts = holder[place]["parts"] if tag_of(holder[place]) == "str" else []
+            text = vault.known.get(parts[0][SECRET]) if len(parts) == 1 and type(parts[0]) is dict else None
+            if scanner.is_named_secret(key, text) and not old.is_named_secret(key, text) and not old.find(str(text)):
+                holder[place] = text
+
+
 def _is_of_main_script(json: Json) -> bool:
     return bool(tag_of(json)) and str(json.get("class")).startswith(("__main__:", "__mp_main__:"))
 
@@ -153,6 +197,11 @@ def key_hash(*parts: Json) -> str:
 def hash_of(args: Json) -> str:
     """The hash of encoded arguments. It leaves secrets out: it goes into git, and a retry may have a new credential."""
     return digest(dumps_sorted(_canonical(args)))
+
+
+def hash_of_some(args: Record, names: Collection[str]) -> str:
+    """The hash of the arguments with these names."""
+    return hash_of({name: args.get(name) for name in names})
 
 
 def _canonical(json: Json) -> Json:

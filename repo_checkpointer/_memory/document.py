@@ -168,7 +168,15 @@ class Document:
             state = parse_edited(data, self.where)
         except SchemaError as error:
             raise reworded(error, fix=fix) from None
-        return clean(state, self.scanner, self.where, fix)
+        try:
+            return clean(state, self.scanner, self.where, fix)
+        except SchemaError:
+            # Format 1 let some secrets in. Such a version must still open, if only so that they can be taken out.
+            state = clean(state, None, self.where, fix)
+            digest = digest_of(state)
+            if not any(record["digest"] == digest for record in self.log.records()):
+                raise
+            return state
 
     def _ends_unfinished(self, view: DocumentView) -> bool:
         """Whether the last line is a write that stopped, or is still on its way, between the log and the file."""

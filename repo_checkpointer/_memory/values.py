@@ -41,8 +41,11 @@ def check_size(size: int, where: str, fix: str) -> None:
         )
 
 
-def clean(state: object, scanner: Scanner, where: str, fix: str) -> Json:
-    """A copy of a document in plain JSON types. What would not come back the same is refused, and so is a secret."""
+def clean(state: object, scanner: Scanner | None, where: str, fix: str) -> Json:
+    """A copy of a document in plain JSON types. What would not come back the same is refused.
+
+    So is a secret, unless there is no `scanner`.
+    """
     if not isinstance(state, Mapping | list):
         raise EncodingError(f"a document is an object or an array, not {type(state).__name__}.", where=where, fix=fix)
     return _Cleaner(scanner, where, fix).visit(state, ())
@@ -60,7 +63,7 @@ def clean_text(name: str, text: str, scanner: Scanner, where: str, fix: str) -> 
 class _Cleaner:
     """One walk over a value, which copies it and counts it against the limits."""
 
-    def __init__(self, scanner: Scanner, where: str, fix: str) -> None:
+    def __init__(self, scanner: Scanner | None, where: str, fix: str) -> None:
         self._scanner = scanner
         self._where = where
         self._fix = fix
@@ -99,10 +102,7 @@ class _Cleaner:
         except UnicodeEncodeError:
             self._refuse(path, f"{verb} half of a surrogate pair, which is not a character")
         check_size(self._text_bytes, self._where, self._fix)
-        secrets = self._scanner.find(text)
-        # Some keys are known only by the name that they stand under.
-        if not secrets and path and "key" in str(path[-1]).lower():
-            secrets = self._scanner.find(f"{path[-1]}={text}")
+        secrets = self._scanner.find(text) if self._scanner else []
         if secrets:
             self._refuse_secret(path, f"{verb} {secrets[0].what}")
         return text
@@ -123,6 +123,8 @@ class _Cleaner:
                     self._refuse(path, f"has a key of the type {type(key).__name__}, and JSON keys are text")
                 name = self.text(key, path, "has a key with")
                 copy[name] = self.visit(item, (*path, name))
+                if self._scanner and self._scanner.is_named_secret(name, copy[name]):
+                    self._refuse_secret((*path, name), "holds a cloud provider's key or token")
         self._ancestor_ids.remove(id(value))
         return copy
 

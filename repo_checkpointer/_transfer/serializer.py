@@ -68,7 +68,7 @@ _CALLABLE: dict[str, Callable[..., Any]] = {
     "langgraph.constants:Interrupt": Interrupt,
 }
 # In JSON, LangChain's own classes go by ids that need not be the paths of modules.
-_BY_LANGCHAIN_NAME = {cls.__name__: cls for cls in (*_MESSAGE_CLASSES, Document)}
+_BY_LANGCHAIN_NAME: dict[str, type] = {cls.__name__: cls for cls in _MESSAGE_CLASSES | {Document}}
 
 
 class StandinSerializer(SerializerProtocol):

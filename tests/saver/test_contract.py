@@ -52,7 +52,7 @@ def test_a_config_without_a_thread_is_a_clear_error(file_saver):
 )
 def test_a_credential_in_the_config_is_in_no_file(file_saver, folder, name):
     graph = line_graph(Order, file_saver, ("node", lambda state: {"amount": 1}))
-    graph.invoke({}, config(**{name: "opensesame"}, max_tokens=5, user_id="u7") | {"metadata": {name: "opensesame"}})
+    graph.invoke({}, config(**{name: "opensesame"}, max_tokens=5, user_id="u7"))
     assert not any(b"opensesame" in data for data in files_in(folder).values())
     assert graph.get_state(config()).metadata.items() >= {"max_tokens": 5, "user_id": "u7"}.items()
 

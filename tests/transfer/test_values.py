@@ -213,8 +213,8 @@ def test_imported_secrets_and_private_channels_stay_out_of_tracked_files(sqlite,
     )
     succeed(folder, "import", sqlite.location, "--private", "note")
     tracked = b"".join(files_in(folder, local=False).values())
-    assert [text for text in ("hunter", TOKEN, "diagnosis", "c-7") if text.encode() in tracked] == ["c-7"]
-    assert b"open sesame" not in b"".join(files_in(folder).values())
+    assert [text for text in ("hunter", TOKEN, "diagnosis", "sesame", "c-7") if text.encode() in tracked] == ["c-7"]
+    assert RepoSaver(folder).get_tuple(config()).metadata["api_key"] == "open sesame"
     assert latest_values(RepoSaver(folder))["note"] == "diagnosis"
 
 
