@@ -19,7 +19,15 @@ from datetime import UTC, datetime
 from typing import NamedTuple, cast
 
 from .._backends import Stamp
-from .._core.errors import ConflictError, MissingError, RepoCheckpointerError, SchemaError, UsageError, reworded
+from .._core.errors import (
+    ConflictError,
+    CorruptionError,
+    MissingError,
+    RepoCheckpointerError,
+    SchemaError,
+    UsageError,
+    reworded,
+)
 from .._core.json import Json, parse_edited, pretty
 from .._core.process import user_name
 from .._core.secrets import Scanner
@@ -173,10 +181,15 @@ class Document:
         except SchemaError:
             # Format 1 let some secrets in. Such a version must still open, if only so that they can be taken out.
             state = clean(state, None, self.where, fix)
-            digest = digest_of(state)
-            if not any(record["digest"] == digest for record in self.log.records()):
+            if not self._is_logged(digest_of(state)):
                 raise
             return state
+
+    def _is_logged(self, digest: str) -> bool:
+        try:
+            return any(record["digest"] == digest for record in self.log.records())
+        except (ConflictError, CorruptionError):
+            return False  # The secret is reported first, since repairing the log would copy it there.
 
     def _ends_unfinished(self, view: DocumentView) -> bool:
         """Whether the last line is a write that stopped, or is still on its way, between the log and the file."""
