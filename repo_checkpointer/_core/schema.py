@@ -1,28 +1,25 @@
-"""JSON Schema checks. `jsonschema-rs` says "valid" quickly; `jsonschema` decides the rest and explains."""
+"""JSON Schema checks. `jsonschema-rs` alone decides: validators differ on decimals and on patterns."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Mapping
-from functools import cache, cached_property
+from functools import cache
 from pathlib import Path as FilePath
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import jsonschema_rs
+from jsonschema_rs import ValidationError
 
 from .errors import SchemaError, UsageError
-from .json import Json, Path, Record, brief, format_path, loads, parse_edited
-
-if TYPE_CHECKING:
-    from jsonschema import ValidationError
-    from jsonschema.protocols import Validator
+from .json import Json, Path, Record, brief, format_path, loads, parse_edited, walk
 
 _PACKAGE = FilePath(__file__).parent.parent
 # A wheel carries the schemas inside the package; a checkout has them beside it.
 _SCHEMAS = _PACKAGE / "schemas" if (_PACKAGE / "schemas").is_dir() else _PACKAGE.parent / "schemas"
 
 _WANTED_WIDTH = 120
-# What a keyword wants, in words. A schema that is just `false` has the keyword "None".
+# What a keyword wants, in words.
 _WANTED = {
     "const": "{}",
     "enum": "one of {}",
@@ -31,8 +28,12 @@ _WANTED = {
     "maximum": "at most {}",
     "exclusiveMinimum": "more than {}",
     "exclusiveMaximum": "less than {}",
-    "None": "no value here",
 }
+# Each kind of error has the keyword's value under one of these names.
+_WANTED_ATTRIBUTES = ("expected_value", "options", "pattern", "limit", "multiple_of", "schema")
+# The validator takes no value that is much deeper than this.
+_MAX_DEPTH = 250
+_REFERENCES = frozenset({"$ref", "$dynamicRef", "$recursiveRef"})
 
 
 class SchemaFault(NamedTuple):
@@ -48,12 +49,16 @@ class SchemaFault(NamedTuple):
 
 
 class Schema:
-    """A compiled JSON Schema. It never fetches a `$ref` from outside itself."""
+    """A compiled JSON Schema. It never fetches a `$ref` from outside itself.
 
-    def __init__(self, document: Record) -> None:
+    `is_shallow` promises that it has no rule for what lies hundreds of levels deep, although it has a `$ref`.
+    """
+
+    def __init__(self, document: Record, *, is_shallow: bool = False) -> None:
         self.document = document
+        self._is_shallow = is_shallow
         try:
-            self._quick = jsonschema_rs.validator_for(document, retriever=_refuse_fetch)
+            self._validator = jsonschema_rs.validator_for(document, validate_formats=False, retriever=_refuse_fetch)
         except ValueError as error:
             raise UsageError(
                 f"The schema cannot be used: {str(error).splitlines()[0]}.",
@@ -77,11 +82,9 @@ class Schema:
     def faults(self, value: Json) -> list[SchemaFault]:
         """Every way in which a value breaks the schema."""
         try:
-            if self._quick.is_valid(value):
-                return []
+            return self._faults(value)
         except ValueError:
-            pass  # Too deep for the quick check; the other one decides.
-        return [fault for error in self._exact.iter_errors(value) for fault in _explain(error)]
+            return self._deep_faults(value)
 
     def check(self, value: Json, where: str, fix: str = "") -> None:
         """Raise a `SchemaError` for the first way in which a value breaks the schema."""
@@ -90,15 +93,21 @@ class Schema:
             first = faults[0]
             raise SchemaError(f"{first.describe()}.", first.path, where=where, fix=fix or "Make it fit the schema.")
 
-    @cached_property
-    def _exact(self) -> Validator:
-        # Imported late: it costs more than a whole read, and valid data never needs it.
-        from jsonschema.validators import Draft202012Validator, validator_for
-        from referencing import Registry
+    def _faults(self, value: Json) -> list[SchemaFault]:
+        if self._validator.is_valid(value):
+            return []
+        faults = [fault for error in self._validator.iter_errors(value) for fault in _explain(error, value)]
+        return faults or [SchemaFault((), "does not fit the schema", "")]
 
-        kind = validator_for(self.document, default=Draft202012Validator)
-        validator: Validator = kind(self.document, registry=Registry())
-        return validator
+    def _deep_faults(self, value: Json) -> list[SchemaFault]:
+        """For a value that is too deep for the validator. Only by a reference can a schema reach that far."""
+        has_references = any(type(part) is dict and _REFERENCES & part.keys() for part in walk(self.document))
+        if has_references and not self._is_shallow:
+            return [SchemaFault((), f"is nested past {_MAX_DEPTH} levels, which this schema cannot check", "$ref")]
+        try:
+            return self._faults(_cut(value, _MAX_DEPTH))
+        except ValueError as error:
+            return [SchemaFault((), f"is not JSON ({error})", "type")]
 
 
 def schema_text(name: str) -> bytes:
@@ -109,32 +118,70 @@ def schema_text(name: str) -> bytes:
 @cache
 def builtin_schema(name: str) -> Schema:
     """One of the schemas that ship with the package, compiled once."""
-    return Schema(loads(schema_text(name)))
+    return Schema(loads(schema_text(name)), is_shallow=True)
 
 
 def _refuse_fetch(uri: str) -> Json:
     raise ValueError(f"{uri} is outside the schema")
 
 
-def _explain(error: ValidationError) -> Iterator[SchemaFault]:
-    """An error of `jsonschema` in our words. It names a missing or an extra field only in its message."""
-    path = tuple(error.absolute_path)
-    keyword = str(error.validator)
-    wanted: Any = error.validator_value
-    found: Any = error.instance
-    if keyword == "required":
-        for name in wanted:
-            if error.message.startswith(repr(name)):
-                yield SchemaFault((*path, name), "is missing, but the schema requires it", keyword)
-    elif keyword == "additionalProperties":
-        schema: Any = error.schema
-        for name in found:
-            if name not in schema.get("properties", ()) and repr(name) in error.message:
-                yield SchemaFault((*path, name), "is not a field that the schema allows", keyword)
-    elif error.context:
-        yield _explain_choice(error)
+def _cut(value: Json, depth: int) -> Json:
+    """A value whose lists and objects are empty from `depth` on."""
+    if type(value) is list:
+        return [_cut(item, depth - 1) for item in value] if depth else []
+    if type(value) is dict:
+        return {key: _cut(item, depth - 1) for key, item in value.items()} if depth else {}
+    return value
+
+
+def _explain(error: ValidationError, root: Json) -> Iterator[SchemaFault]:
+    """An error of the validator in our words. `root` is the value that was checked."""
+    path, found = _locate(error, root)
+    keyword = _keyword(error)
+    kind: Any = error.kind
+    if hasattr(kind, "property"):
+        yield SchemaFault((*path, kind.property), "is missing, but the schema requires it", keyword)
+    elif keyword in ("additionalProperties", "unevaluatedProperties"):
+        # With no `properties` beside it, the keyword names no field, and allows none.
+        for name in getattr(kind, "unexpected", found):
+            yield SchemaFault((*path, name), "is not a field that the schema allows", keyword)
+    elif keyword in ("anyOf", "oneOf") and all(kind.context):
+        yield _explain_choice(error, root)
     else:
-        yield SchemaFault(path, f"is {brief(found)}, but the schema wants {_in_words(keyword, wanted)}", keyword)
+        yield SchemaFault(path, f"is {brief(found)}, but the schema wants {_wanted(error)}", keyword)
+
+
+def _locate(error: ValidationError, root: Json) -> tuple[Path, Json]:
+    """The path of the value at fault, and that value. The validator gives a key such as "07" as 7, and omits ""."""
+
+    def places(value: Json, steps: list[str | int], path: Path) -> Iterator[tuple[Path, Json]]:
+        if not steps:
+            yield path, value
+        elif type(value) is list and type(steps[0]) is int and steps[0] < len(value):
+            yield from places(value[steps[0]], steps[1:], (*path, steps[0]))
+        elif type(value) is dict:
+            for key in _spellings(steps[0], value):
+                yield from places(value[key], steps[1:], (*path, key))
+        if type(value) is dict and "" in value:
+            yield from places(value[""], steps, (*path, ""))
+
+    found = list(places(root, error.instance_path, ()))
+    return next((place for place in found if place[1] == error.instance), found[0])
+
+
+def _spellings(step: str | int, record: Record) -> list[str]:
+    """The keys of an object that a step of the validator's path may stand for."""
+    if str(step) in record:
+        return [str(step)]
+    return [key for key in record if type(step) is int and key.lstrip("+0") == str(step).lstrip("0")]
+
+
+def _keyword(error: ValidationError) -> str:
+    """The keyword that a value breaks, or "false" for a schema that is just that."""
+    keyword = str(error.schema_path[-1]) if error.schema_path else ""
+    is_false = isinstance(error.kind, jsonschema_rs.ValidationErrorKind.FalseSchema)
+    is_field_name = error.schema_path[-2:-1] == ["properties"] and error.instance_path[-1:] == [keyword]
+    return "false" if is_false and (keyword != "additionalProperties" or is_field_name) else keyword
 
 
 class _Distance(NamedTuple):
@@ -145,33 +192,40 @@ class _Distance(NamedTuple):
     errors: int
 
 
-def _distance(errors: list[ValidationError]) -> _Distance:
-    return _Distance(
-        wrong_type=any(error.validator == "type" and not error.relative_path for error in errors),
-        wrong_constant=any(error.validator in ("const", "enum") for error in errors),
-        errors=len(errors),
-    )
-
-
-def _explain_choice(error: ValidationError) -> SchemaFault:
+def _explain_choice(error: ValidationError, root: Json) -> SchemaFault:
     """Explain `anyOf` and `oneOf` by the alternative that was meant: the one whose type and constants fit."""
-    alternatives: dict[Any, list[ValidationError]] = {}
-    for inner in error.context:
-        alternatives.setdefault(inner.relative_schema_path[0], []).append(inner)
-    closest = min(alternatives.values(), key=_distance)
-    if not _distance(closest).wrong_type:
-        return next(_explain(closest[0]))
-    types = [_in_words("type", inner.validator_value) for inner in error.context if inner.validator == "type"]
-    cause = f"is {brief(error.instance)}, but the schema wants {' or '.join(types)}"
-    return SchemaFault(tuple(error.absolute_path), cause, "type")
+
+    def is_wrong_type(inner: ValidationError) -> bool:
+        return _keyword(inner) in ("type", "false") and inner.instance_path == error.instance_path
+
+    def distance(errors: list[ValidationError]) -> _Distance:
+        wrong_constant = any(_keyword(inner) in ("const", "enum") for inner in errors)
+        return _Distance(any(map(is_wrong_type, errors)), wrong_constant, len(errors))
+
+    kind: Any = error.kind
+    closest = min(kind.context, key=distance)
+    wrong_types = [inner for errors in kind.context for inner in errors if is_wrong_type(inner)]
+    types = [_wanted(inner) for inner in wrong_types if _keyword(inner) == "type"]
+    if not (types and distance(closest).wrong_type):
+        return next(_explain(closest[0], root))
+    path, found = _locate(error, root)
+    return SchemaFault(path, f"is {brief(found)}, but the schema wants {' or '.join(types)}", "type")
 
 
-def _in_words(keyword: str, wanted: Any) -> str:
+def _wanted(error: ValidationError) -> str:
     """What follows "the schema wants"."""
-    if keyword == "type":
-        types = [wanted] if isinstance(wanted, str) else wanted
-        return " or ".join(map(_with_article, types))
-    return _WANTED.get(keyword, keyword + " {}").format(brief(wanted, _WANTED_WIDTH))
+    keyword = _keyword(error)
+    kind: Any = error.kind
+    if keyword == "false":
+        return "no value here"
+    if isinstance(getattr(kind, "error", None), ValidationError):
+        return f"each field's name to be {_wanted(kind.error)}"
+    if hasattr(kind, "types"):
+        return " or ".join(map(_with_article, sorted(kind.types, key=lambda name: name == "null")))
+    for name in _WANTED_ATTRIBUTES:
+        if hasattr(kind, name):
+            return _WANTED.get(keyword, keyword + " {}").format(brief(getattr(kind, name), _WANTED_WIDTH))
+    return f"what its {keyword} allows"
 
 
 def _with_article(type_name: str) -> str:
