@@ -9,6 +9,7 @@ import pkgutil
 HOMES = {
     "main": "_cli:main",
     "Decoder": "_codec.decode:Decoder",
+    "encoded_classes": "_codec.classes:_ENCODED",
     "Classes": "_codec:Classes",
     "Codec": "_codec:Codec",
     "PastLimitError": "_core.errors:PastLimitError",

@@ -3,16 +3,17 @@
 A value that JSON lacks becomes an object with a `"$type"` tag. `encode` and `decode` walk the values, and find each
 tag in `registry`: the standard library's come from `builtins`, and the frameworks' from `langchain`. An instance of a
 user's class is taken apart by `objects` and put together by `rebuild`, once `classes` has found the class.
+`shapes` tells whether that class has changed, and `repeats` keeps a value within the limits.
 """
 
 from __future__ import annotations
 
-import base64
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from .._core.errors import EncodingError, MissingError, PastLimitError, SchemaError
 from .._core.json import TAG, Json, Path, format_path, tag_of
-from .._core.limits import MAX_NESTING
+from .._core.limits import MAX_JSON_NESTING, MAX_NESTING
 from .._core.secrets import Scanner, Vault
 from . import registry
 from .base import RESTORE, CodecFault, MissingFault, PastLimitFault, Serializer
@@ -21,10 +22,12 @@ from .classes import Classes, UnloadedObject, alias_moved_modules
 from .decode import Decoder
 from .encode import Encoder
 from .objects import added_field
+from .repeats import Total
 
-__all__ = ["Classes", "Codec", "EncodeCache", "Serializer", "UnloadedObject", "added_field"]
+__all__ = ["Classes", "Codec", "EncodeCache", "Serializer", "Total", "UnloadedObject", "added_field"]
 
 _PATH_STEPS_SHOWN = 12
+_NESTING_LIMITS = f"{MAX_NESTING} levels, or {MAX_JSON_NESTING // 2} of tuples and objects"
 
 
 class Codec:
@@ -48,28 +51,35 @@ class Codec:
         self._cache = cache or EncodeCache()
         self.serde = serde
 
-    def encode(self, value: Any, where: str, path: Path) -> Json:
-        """A value as it is stored. Raises `EncodingError`, or the serializer's own error, if it cannot be."""
+    def encode(self, value: Any, where: str, path: Path, total: Total | None = None) -> Json:
+        """A value as it is stored. Raises `EncodingError`, or the serializer's own error, if it cannot be.
+
+        The values of one save have one `total`, which has a limit.
+        """
+        total = total or Total()
         if self.serde is None:
-            return self.encode_clear(value, where, path)
+            return self._encode(value, where, path, total)
         try:
             kind, data = self.serde.dumps_typed(value)
         except Exception as error:
             # The serializer's own error goes on as it is, since its caller may be catching that.
             error.add_note(f"{where}: {type(self.serde).__name__} refused {format_path(path)}. Nothing was saved.")
             raise
-        return {TAG: "opaque", "format": kind, "data": {TAG: "bytes", "base64": base64.b64encode(data).decode()}}
+        return {TAG: "opaque", "format": kind, "data": self._encode(bytes(data), where, path, total)}
 
     def encode_clear(self, value: Any, where: str, path: Path) -> Json:
-        """Encode without the user's serializer."""
+        """A value as it is compared and hashed: written out in full, and without the user's serializer."""
+        return self._encode(value, where, path, None)
+
+    def _encode(self, value: Any, where: str, path: Path, total: Total | None) -> Json:
         try:
-            return Encoder(self._vault, self._scanner, self._cache).encode(value, 0)
+            return Encoder(self._vault, self._scanner, self._cache, total).encode_whole(value)
         except CodecFault as fault:
             path = (*path, *reversed(fault.steps))
             cause = fault.cause
             fix = fault.fix
         except RecursionError:
-            cause = f"is nested too deeply (the limit is {MAX_NESTING} levels), or holds itself"
+            cause = f"is nested too deeply (the limit is {_NESTING_LIMITS}), or holds itself"
             fix = "Store a flatter value."
         shown = format_path(path[:_PATH_STEPS_SHOWN])
         raise EncodingError(f"{shown} {cause}.", path, where=where, fix=f"{fix} Nothing was saved.")
@@ -82,16 +92,22 @@ class Codec:
             PastLimitError: The value has too many items, or is nested too deeply.
             SchemaError: A tag is malformed.
         """
-        decoder = Decoder(self._vault, self._classes, self._cache)
         try:
-            if tag_of(value) == "opaque":
-                return self._deserialize(value, decoder)
-            return decoder.decode(value)
+            try:
+                return self._decode(value)
+            except RecursionError:
+                # Whether a value can be read must not depend on how deep the caller's stack is.
+                with ThreadPoolExecutor(1) as fresh_stack:
+                    return fresh_stack.submit(self._decode, value).result()
         except CodecFault as fault:
             raise _decoding_error(fault, where, path) from fault.__cause__
         except RecursionError:
             cause = f"{format_path(path)} is nested past the limit."
             raise PastLimitError(cause, path, where=where, fix=RESTORE) from None
+
+    def _decode(self, value: Json) -> Any:
+        decoder = Decoder(self._vault, self._classes, self._cache, value)
+        return self._deserialize(value, decoder) if tag_of(value) == "opaque" else decoder.decode(value)
 
     def decode_opaque(self, value: Json, where: str) -> Json:
         """A value as it would be stored without the user's serializer."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import uuid
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
@@ -44,6 +45,10 @@ class MissingFault(CodecFault):
     """The value is sound, but this program lacks what it takes to rebuild it."""
 
 
+class UnknownClassFault(MissingFault):
+    """This program has not loaded the value's class."""
+
+
 class PastLimitFault(CodecFault):
     """The value is larger than a limit allows."""
 
@@ -63,6 +68,18 @@ class TagCodec(NamedTuple):
     """Takes the parts back, as keyword arguments."""
 
 
+_MADE_UP_ID = "lc_1d1e55ed-0000-"
+
+
+def made_up_id() -> str:
+    """An id for a stored message that has none. It looks like LangChain's own, but can be told by its start."""
+    return _MADE_UP_ID + str(uuid.uuid4()).split("-", 2)[2]
+
+
+def is_made_up(message_id: Any) -> bool:
+    return type(message_id) is str and message_id.startswith(_MADE_UP_ID)
+
+
 class MessageKind:
     """How one class of chat messages is stored: under a short tag, without the fields that have their defaults."""
 
@@ -75,10 +92,12 @@ class MessageKind:
             name: None if name in self.required else info.get_default(call_default_factory=True)
             for name, info in fields.items()
         }
-        # Each message needs its own empty lists and dicts.
+        # Each message needs its own empty lists and dicts, and its own id where LangChain gives it one.
         self.factories: list[tuple[str, Callable[[], Any]]] = [
             (name, type(value)) for name, value in self.defaults.items() if type(value) in (list, dict)
         ]
+        if self.defaults["id"] is not None:
+            self.factories.append(("id", made_up_id))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -27,6 +27,8 @@ _FACTORIES: dict[str | None, Any] = {None: None} | {
     cls.__name__: cls for cls in (list, dict, set, int, float, str, bool, tuple, deque, Counter, Decimal)
 }
 
+_PURE_PATHS = {"posix": pathlib.PurePosixPath, "windows": pathlib.PureWindowsPath}
+
 # Python refuses to convert very long numbers to and from decimal, so longer ones are in hex.
 _MAX_DECIMAL_BITS = 1999
 # An array with more numbers than this is stored as bytes.
@@ -128,6 +130,31 @@ def _fraction(value: str) -> Fraction:
     return Fraction(int(numerator), int(denominator or 1))
 
 
+def path_system(path: pathlib.PurePath) -> dict[str, Any]:
+    """Which system a path is from, if the other one would read its text differently."""
+    text = str(path)
+    if "\\" not in text and ":" not in text:
+        return {}
+    return {"system": "windows" if isinstance(path, pathlib.PureWindowsPath) else "posix"}
+
+
+def _path(value: str, system: str | None = None) -> pathlib.PurePath:
+    """A path of this system with the stored one's names. If there is none, a pure path of the other system."""
+    if system is None:
+        # Format 1 did not say, but Windows writes no slashes.
+        is_windows = "/" not in _typed(value, str) and re.match(r"[A-Za-z]:\\|\\\\", value)
+        system = "windows" if is_windows else "posix" if "/" in value else None
+    if system is None:
+        return pathlib.Path(value)
+    stored = _PURE_PATHS[system](_typed(value, str))
+    if isinstance(pathlib.Path(), type(stored)):
+        return pathlib.Path(value)
+    here = pathlib.Path(stored.as_posix())
+    names = stored.parts[bool(stored.anchor) :]
+    is_same = not stored.drive and not here.drive and here.parts[bool(here.anchor) :] == names
+    return here if is_same else stored
+
+
 BUILTINS = (
     TagCodec("int", int, _int_parts, lambda value: int(value, 0)),
     _as_text("float", float),
@@ -136,7 +163,7 @@ BUILTINS = (
     _as_text("fraction", Fraction, _fraction),
     _as_text("uuid", UUID),
     _as_text("date", dt.date, dt.date.fromisoformat),
-    _as_text("path", type(pathlib.Path())),
+    TagCodec("path", type(pathlib.Path()), lambda v: {"value": str(v)}, _path),
     _as_text("posix_path", pathlib.PurePosixPath),
     _as_text("windows_path", pathlib.PureWindowsPath),
     _as_text("ipv4_address", ipaddress.IPv4Address),

@@ -5,9 +5,11 @@ from __future__ import annotations
 import marshal
 from collections.abc import Callable
 from functools import partial
+from types import NoneType
 from typing import Any
 
 from .._core.json import TAG, Json
+from .._core.limits import ITEM_BYTES
 from .base import build_model
 
 MARSHAL_VERSION = 2
@@ -18,6 +20,8 @@ _MAX_CHARACTERS = 16 << 20
 # Items are kept for this many lists as long as the longest, and some more for when all lists are short.
 _LISTS_KEPT = 4
 _SPARE_ITEMS = 256
+_MAX_ITEM_BYTES = 256 << 10
+_MAX_ITEM_LEVELS = 16
 
 
 def fingerprint(fields: dict[Any, Any]) -> bytes | None:
@@ -31,14 +35,42 @@ def fingerprint(fields: dict[Any, Any]) -> bytes | None:
         return None
 
 
+def is_small(fields: dict[Any, Any]) -> bool:
+    """Whether an item may be given a fingerprint, which writes out a repeated part wherever it stands."""
+    room = _MAX_ITEM_BYTES
+    level: list[Any] = [fields]
+    for _ in range(_MAX_ITEM_LEVELS):
+        inner: list[Any] = []
+        for item in level:
+            cls = type(item)
+            if cls in (str, bytes, bytearray):
+                room -= len(item)
+            elif cls in (list, dict, tuple, set, frozenset):
+                room -= ITEM_BYTES * len(item)
+                if room < 0:
+                    return False
+                inner += item
+                if cls is dict:
+                    inner += item.values()
+            elif cls not in (int, float, bool, NoneType):
+                return False
+        if not inner:
+            return room >= 0
+        level = inner
+    return False
+
+
 class CachedItem:
     """A message or a dict of untagged content, with its JSON. Copying it is several times quicker than decoding."""
 
-    __slots__ = ("_containers", "_fields", "_given", "cls", "json")
+    __slots__ = ("_containers", "_fields", "_given", "cls", "json", "latest_id", "size")
 
-    def __init__(self, cls: type, fields: dict[str, Any], json: Json) -> None:
+    def __init__(self, cls: type, fields: dict[str, Any], json: Json, size: int) -> None:
         self.cls = cls
         self.json = json
+        self.size = size
+        self.latest_id = 0
+        """The `id` of the last fields that were known to have this content."""
         self._given = json.keys() - {TAG}
         self._fields = fields.copy()
         # Each copy needs lists and dicts of its own, so these are kept as ways to make them.
@@ -49,11 +81,12 @@ class CachedItem:
                 self._containers.append((name, make))
                 self._fields[name] = None
 
-    def copy(self) -> Any:
+    def copy(self, cache: EncodeCache) -> Any:
         """A new message or dict, as decoding the JSON would give."""
         fields = self._fields.copy()
         for name, make in self._containers:
             fields[name] = make()
+        cache.measure(self, fields)
         return fields if self.cls is dict else build_model(self.cls, fields, self._given.copy(), {})
 
 
@@ -68,22 +101,35 @@ class EncodeCache:
         self.by_fingerprint: dict[bytes, CachedItem] = {}
         self.by_json_id: dict[int, CachedItem] = {}
         """The same items, by the identity of their JSON, which each keeps alive."""
+        self.measured: dict[int, dict[str, Any]] = {}
+        """By `id`: the latest fields of each item, which need no walk to show that they are small."""
         self.plain_words: set[str] = set()
         """Keys and other short texts that hold no secret."""
         self.long_texts: dict[str, Json] = {}
         """Texts that take long to search for secrets, with their JSON."""
         self._longest_list = 0
+        self._largest_value = 0
+        self._characters = 0
 
     def add_word(self, word: str) -> None:
         if len(self.plain_words) >= _MAX_WORDS:
             self.plain_words.clear()
         self.plain_words.add(word)
 
-    def add_long_text(self, text: str, json: Json) -> None:
-        held = sum(map(len, list(self.long_texts)))
-        if held > max(_MAX_CHARACTERS, 2 * len(text)):
+    def add_long_text(self, text: str, json: Json, value_size: int) -> None:
+        """Keep a text of a value that has this size so far. There is room for all the texts of the largest."""
+        self._largest_value = max(self._largest_value, value_size)
+        if self._characters > max(_MAX_CHARACTERS, 2 * self._largest_value):
             self.long_texts.clear()
+            self._characters = 0
+        self._characters += len(text)
         self.long_texts[text] = json
+
+    def measure(self, item: CachedItem, fields: dict[str, Any]) -> None:
+        """Note that these fields have an item's content, and so are small."""
+        self.measured.pop(item.latest_id, None)
+        item.latest_id = id(fields)
+        self.measured[id(fields)] = fields
 
     def add_item(self, fingerprint: bytes, item: CachedItem, list_length: int) -> None:
         """Keep an item of a list. The cache grows with the lists, so that no chat is too long for it."""
@@ -91,4 +137,5 @@ class EncodeCache:
         if len(self.by_json_id) > _LISTS_KEPT * self._longest_list + _SPARE_ITEMS:
             self.by_fingerprint.clear()
             self.by_json_id.clear()
+            self.measured.clear()
         self.by_fingerprint[fingerprint] = self.by_json_id[id(item.json)] = item

@@ -9,7 +9,7 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from .._core.errors import UsageError
-from .base import MissingFault, name_of
+from .base import MissingFault, UnknownClassFault, name_of
 from .registry import stock_class
 
 # Our own public classes that are stored under another name than they have. A node may return one, and call keys
@@ -91,7 +91,7 @@ class Classes:
             # A generic model whose parameters this program has not used, such as `Page[int]`.
             return self.find(name.partition("[")[0])
         if cls is None:
-            raise MissingFault(
+            raise UnknownClassFault(
                 f"is a {name}, and this program has not loaded that class",
                 f"Import {module} before reading, pass the class in types=[...], or migrate the value.",
             )

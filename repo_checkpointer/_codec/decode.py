@@ -4,45 +4,62 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 from .._core.errors import RepoCheckpointerError
 from .._core.json import TAG, Json, Record, brief
-from .._core.limits import MAX_ITEMS
+from .._core.limits import ITEM_BYTES, MAX_EXPANDED_BYTES, MAX_ITEMS
 from .._core.secrets import SECRET, Vault
+from .._core.shared import SHARED, shared_parts
 from .._core.tags import PAIR_TAGS
 from . import registry
-from .base import RESTORE, CodecFault, MessageKind, MissingFault, PastLimitFault, build_model
+from .base import RESTORE, CodecFault, MessageKind, MissingFault, PastLimitFault, UnknownClassFault, build_model
 from .builtins import build_array, build_scalar
 from .cache import EncodeCache
 from .classes import Classes, UnloadedObject
+from .imported import rebuild_by_annotations, rebuild_imported
+from .links import OpenLinks
 from .rebuild import rebuild
 from .registry import CODEC_BY_TAG, MESSAGE_BY_TAG, PACKAGE_BY_TAG
 
 _OBJECT_TAGS = ("enum", "model", "dataclass", "namedtuple", "subclass", "object")
 _NUMPY_BUILDERS: dict[str, Callable[..., Any]] = {"ndarray": build_array, "numpy": build_scalar}
 _CONTAINERS = (list, dict)
-_PART_TYPES = {"items": list, "shape": list, "unset": list, "fields": dict, "private": dict, "attributes": dict}
+_PART_TYPES = {
+    **dict.fromkeys(("items", "shape", "unset", "setup"), (list,)),
+    **dict.fromkeys(("fields", "private", "attributes"), (dict,)),
+    "dumped": (list, bool),
+    "rules": (str,),
+}
 _SECRET_ID = re.compile(r"[0-9a-f]{20}")
 # Changes can share one value many times over, so a small file can describe a huge one. This is twice the
 # encoder's limit, since tags' own keys and the bytes of text count here too.
 _MAX_DECODED_ITEMS = 2 * MAX_ITEMS
+_MAX_REPEATED_ITEMS = 4 * MAX_EXPANDED_BYTES // ITEM_BYTES
 _BYTES_PER_ITEM = 64
 _MAX_DIMENSIONS = 64
 
 
 class Decoder:
-    """Decodes one value.
+    """Decodes one value, or several that share parts. `whole` is the JSON in which those parts are.
 
     The methods that call each other are kept few, because each takes a stack frame for every level of nesting.
     """
 
-    def __init__(self, vault: Vault, classes: Classes, cache: EncodeCache) -> None:
+    def __init__(self, vault: Vault, classes: Classes, cache: EncodeCache, whole: Json = None) -> None:
         self._vault = vault
         self._classes = classes
         self._cache = cache
         self._item_count = 0
         self._in_secret = False
+        self._links = OpenLinks()
+        self._open_models = 0
+        self._unknown: list[UnknownClassFault] = []
+        self._whole = whole
+        self._shared: dict[str, tuple[Any, int]] = {}
+        """By id: each shared part that was decoded, and its number of items."""
+        self._repeated_count = 0
 
     def decode(self, value: Json) -> Any:
         """The Python value that JSON stands for. Raises a `CodecFault` if there is none."""
@@ -74,13 +91,14 @@ class Decoder:
 
     def _list(self, value: list[Json]) -> list[Any]:
         """A list's items. This loop is most of the cost of reading a long chat, so it has its names in locals."""
-        cached = self._cache.by_json_id.get
+        cache = self._cache
+        cached = cache.by_json_id.get
         decode = self.decode
         items: list[Any] = []
         try:
             for item in value:
                 hit = cached(id(item))
-                items.append(hit.copy() if hit else decode(item))
+                items.append(hit.copy(cache) if hit else decode(item))
         except CodecFault as fault:
             raise fault.at(len(items)) from fault.__cause__
         return items
@@ -104,7 +122,8 @@ class Decoder:
             raise CodecFault(f"is a message without its {min(kind.required - names)!r}", RESTORE)
         fields = kind.defaults.copy()
         for name, make in kind.factories:
-            fields[name] = make()
+            if name not in names:
+                fields[name] = make()
         fields.update(given)
         extra = {}
         if len(fields) > len(kind.defaults):
@@ -120,7 +139,29 @@ class Decoder:
             return "".join(pieces)
         if tag == "secret":
             return self._secret(value["class"], self._reveal(value))
-        parts = self._fields(value)
+        unknown_before = len(self._unknown)
+        if tag == "link":
+            return self._links.link(value["up"])
+        if tag == SHARED:
+            if value["id"] in self._shared:
+                return self._shared_again(value["id"])
+            before = self._item_count + self._repeated_count
+            part = self.decode(self._shared_json(value))
+            if len(self._unknown) > unknown_before:
+                return part  # It has stand-ins, which each model that holds it must resolve.
+            self._shared[value["id"]] = part, self._item_count + self._repeated_count - before
+            return part
+        # As `_fields`, which would take one more frame.
+        parts = {}
+        self._open_models += tag == "model"
+        if tag in _OBJECT_TAGS:
+            self._links.begin()
+        for key, item in value.items():
+            try:
+                parts[key] = self.decode(item)
+            except CodecFault as fault:
+                raise fault.at(key) from fault.__cause__
+        self._open_models -= tag == "model"
         del parts[TAG]
         _check_parts(tag, parts)
         if tag in CODEC_BY_TAG:
@@ -136,9 +177,51 @@ class Decoder:
                 f'{{"{TAG}": "dict", "items": [[key, value], ...]}}',
                 RESTORE,
             )
+        instance = self._object(tag, parts, unknown_before)
+        self._links.end(None if type(instance) is UnloadedObject else instance, parts)
+        return instance
+
+    def _object(self, tag: str, parts: dict[str, Any], unknown_before: int) -> Any:
+        """An instance of a user's class.
+
+        The official serializer stores no inner model's name, and so never misses one that is gone. So inside a model,
+        an unknown class gets a stand-in, until that model's annotations say what is due in its place.
+        """
         name = parts.pop("class")
-        cls = self._classes.find(str.__str__(name))  # That refuses anything but text.
-        return UnloadedObject(tag, name, parts) if cls is None else rebuild(tag, cls, parts)
+        try:
+            cls = self._classes.find(str.__str__(name))  # That refuses anything but text.
+        except UnknownClassFault as fault:
+            if not self._open_models:
+                raise
+            self._unknown.append(fault)
+            cls = None
+        if cls is None:
+            return UnloadedObject(tag, name, parts)
+        if tag == "model" and len(self._unknown) > unknown_before:
+            faults = self._unknown[unknown_before:]
+            del self._unknown[unknown_before:]
+            return rebuild_by_annotations(cls, parts, faults)
+        return rebuild_imported(tag, cls, parts) if parts.get("flat") is True else rebuild(tag, cls, parts)
+
+    @cached_property
+    def _shared_parts(self) -> dict[str, Json]:
+        return shared_parts(self._whole)
+
+    def _shared_json(self, mark: Record) -> Json:
+        """The part that a mark has or names. An editor may have sorted the keys, so it may stand further on."""
+        if "value" in mark:
+            return mark["value"]
+        if mark["id"] not in self._shared_parts:
+            cause = f"names the shared part {brief(mark['id'])}, which stands nowhere in the value"
+            raise MissingFault(cause, 'Give one place that names it the part, as its "value".')
+        return self._shared_parts[mark["id"]]
+
+    def _shared_again(self, part_id: str) -> Any:
+        part, count = self._shared[part_id]
+        self._repeated_count += count
+        if self._repeated_count > _MAX_REPEATED_ITEMS:
+            raise PastLimitFault(f"is past the limit of {MAX_EXPANDED_BYTES >> 30} GB when written out", RESTORE)
+        return part
 
     def _count_bytes(self, size: int) -> None:
         self._item_count += size // _BYTES_PER_ITEM
@@ -172,6 +255,8 @@ class Decoder:
             return UnloadedObject("secret", name, {"value": secret})
         if not callable(getattr(cls, "get_secret_value", None)):
             raise MissingFault(f"was stored as a secret, which {name} is not", "Migrate the value.")
+        if type(secret) is cls:
+            return secret
         if cls.__name__ == "SecretBytes" and type(secret) is str:
             secret = secret.encode()  # A placeholder is text.
         return cls(secret)
@@ -183,8 +268,8 @@ def _check_parts(tag: str, parts: dict[str, Any]) -> None:
     Builders loop over them, and a `range` in a list's place would keep them busy for ever.
     """
     for name in parts.keys() & _PART_TYPES.keys():
-        if type(parts[name]) is not _PART_TYPES[name]:
-            raise TypeError(f"{name} must be a {_PART_TYPES[name].__name__}")
+        if type(parts[name]) not in _PART_TYPES[name]:
+            raise TypeError(f"{name} must be a {_PART_TYPES[name][0].__name__}")
     if tag in PAIR_TAGS and any(type(pair) is not list for pair in parts["items"]):
         raise TypeError("each item must be a list of a key and a value")
     shape = parts.get("shape", ())

@@ -11,9 +11,11 @@ from collections.abc import Callable
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from functools import cached_property
+from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
 from pathlib import PurePath
 from typing import Any
 from uuid import UUID
+from zoneinfo import ZoneInfo
 
 from pydantic import AnyUrl, BaseModel
 from pydantic_core import PydanticUndefined
@@ -32,10 +34,13 @@ _TIMES: dict[Any, tuple[str, ...]] = {
 _MUTABLE = (OrderedDict, dict, list, set, deque)
 # A subclass of one of these is stored as a value of the first that fits.
 _BASES: tuple[Any, ...] = (*_MUTABLE, tuple, frozenset, int, float, bytes, Decimal, *_TIMES)
-TEXT_BASES = (AnyUrl, PurePath, UUID)
+TEXT_BASES = (AnyUrl, PurePath, UUID, ZoneInfo, IPv4Address, IPv4Network, IPv6Address, IPv6Network)
 """A subclass of one of these is stored as its `str()`."""
-# What the official serializer takes as a sign that an object is plain data.
-_DATA_METHODS = ("model_dump", "dict", "_asdict", "get_secret_value")
+RECORD_TAGS = ("model", "dataclass", "namedtuple", "object")
+"""The kinds of classes that are stored as their `fields`."""
+# What the official serializer takes as a sign that an object is plain data, in its order.
+_DUMP_METHODS = ("model_dump", "dict", "_asdict")
+_DATA_METHODS = (*_DUMP_METHODS, "get_secret_value")
 _ADDED = "repo_checkpointer.added"
 
 
@@ -52,6 +57,8 @@ def tag_for(cls: type) -> str | None:
     if issubclass(cls, _BASES + TEXT_BASES):
         return "subclass"
     if any(callable(getattr(cls, method, None)) for method in _DATA_METHODS):
+        return "object"
+    if any(name_of(base) == "langgraph.types:Send" for base in cls.__mro__):
         return "object"
     return None
 
@@ -74,6 +81,62 @@ def parts_of(tag: str, value: Any, can_encode: Callable[[Any], bool]) -> dict[st
     if tag == "dataclass":
         return _dataclass_parts(value)
     return {"fields": _attributes(value)}
+
+
+def declared_parts(
+    tag: str, value: Any, parts: dict[str, Any], can_encode: Callable[[Any], bool]
+) -> dict[str, Any] | None:
+    """What to store if some of an instance's `parts` cannot be, or `None` if its class offers no way.
+
+    A field is then stored as the class's serializer gives it, and listed in `dumped`. What the class is not given is
+    left out, and listed in `setup`. Whether the class can make them again is for the caller to try.
+    """
+    if tag == "enum":
+        return None
+    kept = dict(parts)
+    setup = []
+    for group in ("private", "attributes"):
+        if group in kept:
+            setup += [name for name, item in parts[group].items() if not can_encode(item)]
+            kept[group] = {name: item for name, item in parts[group].items() if name not in setup}
+    fields = parts.get("fields", {})
+    lost = [name for name, item in fields.items() if not can_encode(item)]
+    kept_fields = {name: item for name, item in fields.items() if name not in lost}
+    dump = next(filter(callable, (getattr(value, method, None) for method in _DUMP_METHODS)), None)
+    if not lost:
+        return kept | {"setup": setup} if setup else None
+    if tag == "dataclass" and not any(field.init for field in dataclasses.fields(value) if field.name in lost):
+        return kept | {"fields": kept_fields, "setup": setup + lost}
+    if dump is None or tag == "namedtuple":
+        return kept | {"fields": kept_fields, "setup": lost} if tag == "object" else None
+
+    dumped = dump(by_alias=False) if isinstance(value, BaseModel) and _is_pydantics(dump) else dump()
+    if getattr(value, "__pydantic_root_model__", False):
+        dumped = {"root": dumped}
+    if type(dumped) is not dict:
+        return None
+    if tag == "model" and _is_pydantics(dump) and not _has_model_serializer(value):
+        # An excluded field is not in the dump.
+        setup += [name for name in lost if name not in dumped]
+        names = [name for name in lost if name in dumped]
+        fields = {name: dumped[name] if name in lost else item for name, item in fields.items() if name not in setup}
+        return kept | {"fields": fields} | _not_empty(dumped=names, setup=setup)
+    if tag == "object":
+        kept["attributes"] = {name: item for name, item in kept_fields.items() if name not in dumped}
+    return kept | {"fields": dumped, "dumped": True, "setup": setup + lost}
+
+
+def _is_pydantics(method: Any) -> bool:
+    return str(method.__module__).startswith("pydantic.")
+
+
+def _has_model_serializer(model: Any) -> bool:
+    return isinstance(model, BaseModel) and bool(type(model).__pydantic_decorators__.model_serializers)
+
+
+def own_attributes(tag: str, value: Any) -> dict[str, Any]:
+    """The parts that a call's hash has never had: the attributes of a named tuple's subclass."""
+    return _not_empty(attributes=_attributes(value)) if tag == "namedtuple" and hasattr(value, "__dict__") else {}
 
 
 def _not_empty(**parts: Any) -> dict[str, Any]:
@@ -162,10 +225,13 @@ def _subclass_parts(value: Any) -> dict[str, Any]:
     cls = type(value)
     if isinstance(value, TEXT_BASES):
         return {"value": str(value)}
-    if getattr(value, "default_factory", None) or getattr(value, "maxlen", None):
+    if getattr(value, "default_factory", None):
         raise CodecFault(f"is a {cls.__name__}, whose settings cannot be stored", "Store the plain collection.")
     base = base_of(cls)
-    plain = _new_time(base, base, value) if base in _TIMES else base(value)
+    if base is deque:
+        plain = deque(value, value.maxlen)
+    else:
+        plain = _new_time(base, base, value) if base in _TIMES else base(value)
     attributes = value.__reduce__()[1][1] if is_struct(cls) else _attributes(value)
     # Some classes made in C cannot be rebuilt, and it is better to learn that now than on reading.
     try:
@@ -199,7 +265,9 @@ def new_subclass_instance(cls: Any, value: Any, attributes: dict[str, Any]) -> A
     if base in _TIMES:
         return _new_time(base, cls, value)
     instance = base.__new__(cls, value)
-    if base in _MUTABLE:
+    if base is deque:
+        deque.__init__(instance, value, value.maxlen)
+    elif base in _MUTABLE:
         base.__init__(instance, value)
     return instance
 

@@ -1,258 +1,297 @@
-"""Rebuilding instances of a user's classes from their stored parts, without running validators or `__post_init__`.
+"""Rebuilding instances of a user's classes from their stored parts.
 
-Parts that are marked `"flat"` were imported from an official saver. Its serializer records how to call a class, but
-not the class's kind, and stores inner models as dicts. The second half of this file makes up for that.
+As a rule the stored state is put back exactly, and none of the class's code runs: a validator that turns euros into
+cents must not do so twice. The class is called only for what that state cannot give: a part that could not be stored,
+or whatever has changed in the class since. Even then, each field that is still sound keeps its stored value.
 """
 
 from __future__ import annotations
 
 import dataclasses
-import types
-import typing
-from collections import deque
-from collections.abc import Callable, Collection, Mapping
-from datetime import date, timedelta
-from pathlib import PurePath
+import inspect
+import logging
+from collections.abc import Collection
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
 from .._core.json import ABSENT
-from .base import MissingFault, build_model, name_of
-from .objects import TEXT_BASES, base_of, is_struct, new_subclass_instance, private_default, tag_for
+from .base import MissingFault, name_of
+from .exact import State, build_exactly, set_attributes, set_private
+from .objects import RECORD_TAGS, is_struct, new_subclass_instance, tag_for
+from .registry import is_stock
+from .shapes import Shape, fits, shape_of
 
-_set = object.__setattr__
+_logger = logging.getLogger("repo_checkpointer")
 
-# What a field's default is when it has none. With `ABSENT` instead, the field may stay unset.
-_REQUIRED = object()
-# The tags that an import gives, each with a kind of class that the official serializer stores in the same way.
-_STORED_ALIKE = {("dataclass", "namedtuple"), ("dataclass", "object"), ("model", "object"), ("model", "dataclass")}
+_MIGRATE = "Let the class accept what was stored, or migrate the value."
+_COLLECTIONS = (list, tuple, set, frozenset)
+_REASON_WIDTH = 200
 
 
 def rebuild(tag: str, cls: Any, parts: dict[str, Any]) -> Any:
     """The instance that `objects.parts_of` took apart. Raises `MissingFault` if its class no longer fits."""
-    if parts.get("flat") is True:
-        return _rebuild_imported(tag, cls, parts)
-    return _rebuild(tag, cls, parts)
-
-
-def _rebuild(tag: str, cls: Any, parts: dict[str, Any]) -> Any:
-    if tag_for(cls) != tag:
+    kind = tag_for(cls)
+    if tag in RECORD_TAGS and kind in RECORD_TAGS:
+        return _Record(shape_of(cls, kind), tag, parts).build()
+    if kind != tag:
         raise MissingFault(f"was stored as a {tag}, which {name_of(cls)} is not", "Migrate the value.")
     if tag == "enum":
         return cls(parts["value"])
-    if tag == "namedtuple":
-        fields = _complete(cls, parts["fields"], cls._fields, lambda name: cls._field_defaults.get(name, _REQUIRED))
-        return tuple.__new__(cls, fields.values())
-    if tag == "object":
-        return _with_attributes(object.__new__(cls), parts["fields"])
     attributes = parts.get("attributes", {})
-    if tag == "model":
-        model = _model(cls, **{name: part for name, part in parts.items() if name != "attributes"})
-        vars(model).update(attributes)
-        return model
-    if tag == "subclass":
-        instance = new_subclass_instance(cls, parts["value"], attributes)
-        return instance if is_struct(cls) else _with_attributes(instance, attributes)
-    return _with_attributes(object.__new__(cls), _dataclass_fields(cls, parts["fields"]) | attributes)
+    if "setup" in parts:
+        return _check_set_up(set_attributes(cls(parts["value"]), attributes), parts["setup"])
+    instance = new_subclass_instance(cls, parts["value"], attributes)
+    return instance if is_struct(cls) else set_attributes(instance, attributes)
 
 
-def _with_attributes(instance: Any, attributes: dict[str, Any]) -> Any:
-    """Set attributes past any `__setattr__` or property, which a frozen class would refuse and a file must not run."""
-    cls = type(instance)
-    for name, value in attributes.items():
-        slot = getattr(cls, name, None)
-        if isinstance(slot, types.MemberDescriptorType):
-            slot.__set__(instance, value)
+class _Record:
+    """One stored model, dataclass, named tuple or plain object, beside its class as that is now."""
+
+    def __init__(self, shape: Shape, tag: str, parts: dict[str, Any]) -> None:
+        self._shape = shape
+        self._is_other_kind = tag != shape.kind
+        self._rules: str | None = parts.get("rules")
+        self._setup: list[str] = parts.get("setup", [])
+        fields = parts["fields"]
+        dumped = parts.get("dumped", ())
+        self._is_all_dumped = dumped is True
+        names = _current_names(shape, fields)
+        self._dumped = {names.get(name, name) for name in (fields if dumped is True else dumped)}
+        self._state = State(
+            fields={names.get(name, name): value for name, value in fields.items()} if names else fields,
+            unset=[names.get(name, name) for name in parts.get("unset", ())],
+            private=parts.get("private", {}),
+            attributes=parts.get("attributes", {}),
+        )
+        self._unfit: set[str] = set()
+        """The fields whose stored value does not have their type."""
+        self._unchecked: set[str] = set()
+        """The fields whose stored value has not been through one of their validators."""
+
+    def build(self) -> Any:
+        shape = self._shape
+        if is_stock(shape.cls) and not (self._dumped or self._setup):
+            return build_exactly(shape, self._state)
+        if shape.rules and self._rules != shape.rules:
+            self._compare()
+        if not self._needs_class():
+            return build_exactly(shape, self._state)
+        try:
+            instance = self._call_class()
+        except RecursionError:
+            raise
+        except Exception as error:
+            # A validator may refuse its own earlier result, so this need not mean that anything is wrong.
+            instance = self._without_constructor(error)
         else:
-            vars(instance)[name] = value
+            instance = self._with_stored_state(instance)
+        dropped = self._state.fields.keys() - shape.fields.keys()
+        if dropped and shape.extra == "ignore" and not self._is_all_dumped:
+            _logger.warning(
+                "%s ignores the stored field %r, which it does not declare.", name_of(shape.cls), min(dropped)
+            )
+        return _check_set_up(instance, self._setup)
+
+    def _compare(self) -> None:
+        """Find the fields that a change of the class concerns. Without stored rules, only their types can tell."""
+        shape, stored = self._shape, self._state.fields
+        known = set((self._rules or "").split())
+        knows_validators = self._rules is not None or self._is_other_kind
+        # A hook might undo what nodes have changed, and that cannot be told from a validator's work.
+        has_new_whole = not known.issuperset(shape.whole_validators) and not shape.has_hooks
+        for name in stored.keys() & shape.fields.keys():
+            field, value = shape.fields[name], stored[name]
+            # With no sign that the class has changed, 0 in a float's place must stay 0, since call keys tell.
+            is_excused = self._rules is None and type(value) is int and fits(field.annotation, 0.0)
+            if not is_excused and not fits(field.annotation, value):
+                self._unfit.add(name)
+            is_new = not known.issuperset(field.validators) or (has_new_whole and not field.validators)
+            if knows_validators and is_new and name not in self._state.unset:
+                self._unchecked.add(name)
+        # An unset field has its default, which nothing checks. If that is no longer the default, the new one is due.
+        for name in self._unfit.intersection(self._state.unset):
+            self._unfit.remove(name)
+            if not _alike(shape.fields[name].default(stored), stored[name]):
+                del stored[name]
+
+    def _needs_class(self) -> bool:
+        shape, state = self._shape, self._state
+        if self._dumped or self._setup or self._unfit or self._unchecked or self._is_other_kind:
+            return True
+        if shape.rules is None:
+            return False
+        if shape.fields.keys() - state.fields.keys():
+            return True
+        if shape.extra != "allow" and state.fields.keys() - shape.fields.keys():
+            return True
+        if self._lacks_private():
+            return shape.has_hooks or bool(shape.whole_validators)
+        if self._rules is None:
+            return shape.kind == "dataclass" and shape.has_hooks  # It had no rules until it got its hook.
+        return self._rules != shape.rules
+
+    def _lacks_private(self) -> bool:
+        return bool(getattr(self._shape.cls, "__private_attributes__", {}).keys() - self._state.private.keys())
+
+    def _given(self, name: str) -> Any:
+        """A stored field as the class gets it. A validator makes a model of a dict, but not of another model."""
+        value = self._state.fields[name]
+        return _copied(value, flatten=name in self._unfit and self._shape.validates)
+
+    def _call_class(self) -> Any:
+        """An instance that the class makes from the stored fields, as it would for the official serializer."""
+        shape, cls = self._shape, self._shape.cls
+        arguments = {}
+        for name in self._state.fields:
+            argument = shape.fields[name].argument if name in shape.fields else name
+            if argument:
+                arguments[argument] = self._given(name)
+        if issubclass(cls, BaseModel):
+            given = arguments["root"] if cls.__pydantic_root_model__ else arguments
+            return cls.model_validate(given, by_alias=True, by_name=True)
+        if shape.kind == "object" and not (self._is_all_dumped or self._is_other_kind):
+            # These are all its attributes, and not only those that it was given.
+            arguments = {name: arguments[name] for name in inspect.signature(cls).parameters if name in arguments}
+        return cls(**arguments)
+
+    def _takes(self, name: str, made: Any) -> bool:
+        """Whether what the class made of a field counts, and not the stored value."""
+        if name in self._dumped or name in self._unchecked:
+            return True
+        # No value has the type `EmailStr`, say. Such a field was sound if the class makes one of the same type.
+        return type(made) is not type(self._state.fields[name]) or fits(self._shape.fields[name].annotation, made)
+
+    def _with_stored_state(self, instance: Any) -> Any:
+        """What the class made, with the stored state back in it, but for the fields that were the class's to make."""
+        shape, state = self._shape, self._state
+        concerned = self._dumped | self._unfit | self._unchecked
+        theirs = {name for name in concerned if self._takes(name, getattr(instance, name, ABSENT))}
+        kept = {name: value for name, value in state.fields.items() if name not in theirs}
+        if shape.kind == "namedtuple":
+            own = getattr(instance, "__dict__", {})
+            return build_exactly(shape, State(instance._asdict() | kept, (), {}, own | state.attributes))
+        if shape.kind == "model" or not self._is_other_kind:
+            kept |= state.attributes
+        extra = getattr(instance, "__pydantic_extra__", None) or {}
+        for name, value in kept.items():
+            if name in extra:
+                extra[name] = value
+                continue
+            is_held = name in shape.fields or name in state.attributes or shape.kind == "object"
+            # An equal value stays, since what the class has set up may refer to it.
+            if is_held and not _alike(getattr(instance, name, ABSENT), value):
+                set_attributes(instance, {name: value})
+        if shape.kind == "model":
+            set_private(instance, state.private)
+            given = instance.model_fields_set if isinstance(instance, BaseModel) else instance.__fields_set__
+            given.difference_update(state.unset)
+        return instance
+
+    def _without_constructor(self, error: Exception) -> Any:
+        """The stored state, with as much of the class's work as can be had field by field."""
+        shape = self._shape
+        if self._is_all_dumped:
+            raise self._refusal(error) from error
+        instance = build_exactly(shape, self._state)
+        for name in sorted(self._dumped | self._unfit | self._unchecked):
+            try:
+                made = self._validated(name, error)
+            except Exception as own_error:
+                if self._is_unusable(name):
+                    raise self._refusal(own_error).at(name) from own_error
+                said = "%s refuses the stored value of %r, which is kept as it was: %s"
+                _logger.warning(said, name_of(shape.cls), name, _reason(own_error))
+            else:
+                set_attributes(instance, {name: made} if self._takes(name, made) else {})
+        if isinstance(instance, BaseModel) and shape.has_hooks and (self._setup or self._lacks_private()):
+            scratch = instance.model_copy(update=_copied(vars(instance)))
+            instance.model_post_init(None)
+            set_attributes(instance, vars(scratch))
+            set_private(instance, self._state.private)
+        elif self._setup:
+            raise self._refusal(error) from error
+        else:
+            _logger.warning("%s was read without its constructor, which said: %s", name_of(shape.cls), _reason(error))
+        return instance
+
+    def _validated(self, name: str, error: Exception) -> Any:
+        """One field after its own validators. Where they cannot be run alone, the constructor's `error` stands."""
+        shape, cls = self._shape, self._shape.cls
+        if not shape.validates:
+            raise error
+        if hasattr(cls, "__pydantic_validator__"):
+            scratch = build_exactly(shape, self._state)
+            cls.__pydantic_validator__.validate_assignment(scratch, name, self._given(name))
+            return getattr(scratch, name)
+        value, errors = cls.__fields__[name].validate(self._given(name), self._state.fields, loc=name, cls=cls)
+        if errors:
+            raise error
+        return value
+
+    def _is_unusable(self, name: str) -> bool:
+        """Whether a refused field is known to have a type that the program does not expect."""
+        if name in self._dumped:
+            return True
+        has_changed = self._rules is not None or self._is_other_kind
+        return name in self._unfit and has_changed and self._shape.validates
+
+    def _refusal(self, error: Exception) -> MissingFault:
+        return MissingFault(f"is refused by {name_of(self._shape.cls)} as that is now ({_reason(error)})", _MIGRATE)
+
+
+def _current_names(shape: Shape, stored: dict[str, Any]) -> dict[str, str]:
+    """The new name of each stored field that is now only an alias."""
+    if stored.keys() <= shape.fields.keys():
+        return {}
+    return {
+        alias: name
+        for name, field in shape.fields.items()
+        for alias in field.aliases[::-1]
+        if name not in stored and alias in stored and alias not in shape.fields
+    }
+
+
+def _check_set_up(instance: Any, names: Collection[str]) -> Any:
+    for name in names:
+        if getattr(instance, name, None) is None:
+            cause = f"had a {name!r} that could not be stored, and {name_of(type(instance))} does not set it up"
+            raise MissingFault(cause, "Set it when the class is called, or migrate the value.")
     return instance
 
 
-def _complete(
-    cls: type, stored: dict[str, Any], names: Collection[str], default: Callable[[str], Any]
-) -> dict[str, Any]:
-    """The stored fields in the class's order, with defaults for those added since."""
-    unknown = stored.keys() - set(names)
-    if unknown:
-        raise MissingFault(
-            f"has a field {min(unknown)!r} that {name_of(cls)} lacks", "Put the field back, or migrate the value."
-        )
-    fields = {}
-    for name in names:
-        value = stored[name] if name in stored else default(name)
-        if value is _REQUIRED:
-            raise MissingFault(
-                f"lacks the field {name!r} of {name_of(cls)}", "Give it a default, or migrate the value."
-            )
-        if value is not ABSENT:
-            fields[name] = value
-    return fields
+def _reason(error: Exception) -> str:
+    if isinstance(error, ValidationError):
+        # Its own text quotes the value, which may be a secret.
+        first = error.errors()[0]
+        return f"{'.'.join(map(str, first['loc']))}: {first['msg']}".removeprefix(": ")
+    return f"{type(error).__name__}: {' '.join(str(error).split())}"[:_REASON_WIDTH]
 
 
-def _dataclass_fields(cls: Any, stored: dict[str, Any]) -> dict[str, Any]:
-    declared = {field.name: field for field in dataclasses.fields(cls)}
-
-    def default(name: str) -> Any:
-        field = declared[name]
-        if field.default_factory is not dataclasses.MISSING:
-            return field.default_factory()
-        if field.default is not dataclasses.MISSING:
-            return field.default
-        return _REQUIRED if field.init else ABSENT
-
-    return _complete(cls, stored, declared, default)
-
-
-def _model(
-    cls: Any,
-    fields: dict[str, Any],
-    unset: Collection[str] = (),
-    private: dict[str, Any] | None = None,
-    flat: bool = False,
-) -> Any:
-    """A model of pydantic 2 or 1. The arguments are its stored parts."""
-    is_v2 = issubclass(cls, BaseModel)
-    declared = cls.model_fields if is_v2 else cls.__fields__
-    extra_setting = cls.model_config.get("extra") if is_v2 else cls.__config__.extra
-    allows_extra = extra_setting == "allow"
-    if flat:
-        # Computed fields were stored among the others.
-        computed = getattr(cls, "model_computed_fields", ())
-        fields = {
-            name: _unflatten(declared[name].annotation, value) if name in declared else value
-            for name, value in fields.items()
-            if name not in computed
-        }
-    extra = {name: fields[name] for name in fields if name not in declared} if allows_extra else {}
-    known = {name: value for name, value in fields.items() if name not in extra}
-
-    def default(name: str) -> Any:
-        field = declared[name]
-        if not is_v2:
-            return _REQUIRED if field.required else field.get_default()
-        if field.is_required():
-            return _REQUIRED
-        return field.get_default(call_default_factory=True, validated_data=known)
-
-    values = _complete(cls, known, declared, default)
-    given = fields.keys() - set(unset)
-    private = _with_private_defaults(cls, private or {})
-    if not is_v2:
-        return _v1_model(cls, values | extra, given, private)
-    model = build_model(cls, values, given, extra if allows_extra else None)
-    _set(model, "__pydantic_private__", private if cls.__private_attributes__ else None)
-    if cls.__pydantic_root_model__:
-        # It has no slots for its extras and its private attributes, so they went in among its fields.
-        _set(model, "__dict__", {name: item for name, item in values.items() if item is not None or name == "root"})
-    return model
-
-
-def _with_private_defaults(cls: Any, stored: dict[str, Any]) -> dict[str, Any]:
-    private = dict(stored)
-    for name in cls.__private_attributes__.keys() - stored.keys():
-        value = private_default(cls, name)
-        if value is not ABSENT:
-            private[name] = value
-    return private
-
-
-def _v1_model(cls: Any, fields: dict[str, Any], given: set[str], private: dict[str, Any]) -> Any:
-    model = object.__new__(cls)
-    _set(model, "__dict__", fields)
-    _set(model, "__fields_set__", given)
-    for name in cls.__private_attributes__.keys() & private.keys():
-        _set(model, name, private[name])
-    return model
-
-
-def _rebuild_imported(tag: str, cls: Any, parts: dict[str, Any]) -> Any:
-    """An imported instance. Its tag only says how its class was to be called, so the class decides the kind."""
-    if "args" in parts:
-        if issubclass(cls, PurePath):
-            return cls(*parts["args"])
-        if issubclass(cls, date):
-            return date(*parts["args"])
-        if issubclass(cls, timedelta):
-            return timedelta(*parts["args"])
-    # "enum" is the tag for any class that was to be called with one argument.
-    if tag == "enum" and callable(getattr(cls, "get_secret_value", None)):
-        return cls(parts["value"])
-    kind = tag_for(cls)
-    if tag == "enum" and kind == "subclass":
-        value = parts["value"] if issubclass(cls, TEXT_BASES) else base_of(cls)(parts["value"])
-        return _rebuild(kind, cls, {"value": value})
-    if kind and (tag, kind) in _STORED_ALIKE:
-        return _rebuild(kind, cls, parts)
-    if getattr(cls, "__pydantic_root_model__", False) and parts["fields"].keys() != {"root"}:
-        parts = parts | {"fields": {"root": parts["fields"]}}
-    return _rebuild(tag, cls, parts)
-
-
-def _unflatten(annotation: Any, value: Any) -> Any:
-    """A value as the type that its annotation names. Other savers store inner models as dicts, and tuples as lists.
-
-    It is one function, since each further frame in this recursion would lower the depth that can be read.
-    """
-    origin = typing.get_origin(annotation) or annotation
-    args = typing.get_args(annotation)
-    if origin is typing.Annotated:
-        return _unflatten(args[0], value)
-    if origin in (typing.Union, types.UnionType):
-        options = [arg for arg in args if _fits(arg, value)]
-        return _unflatten(options[0], value) if options else value
-    if not isinstance(origin, type):
-        return value
-    if issubclass(origin, BaseModel) and getattr(origin, "__pydantic_root_model__", False):
-        return _model(origin, {"root": value}, flat=True)
-    if type(value) is dict and tag_for(origin) == "model":
-        return _model(origin, value, flat=True)
-    if type(value) is dict and (tag_for(origin) == "dataclass" or typing.is_typeddict(origin)):
-        hints = typing.get_type_hints(origin)
-        fields = {name: _unflatten(hints.get(name), item) for name, item in value.items()}
-        return fields if typing.is_typeddict(origin) else _rebuild("dataclass", origin, {"fields": fields})
-    if type(value) is dict and len(args) == 2:
-        return {key: _unflatten(args[1], item) for key, item in value.items()}
-    if type(value) is list and origin is tuple:
-        return tuple(map(_unflatten, _item_hints(args, len(value)), value))
-    if type(value) is list and tag_for(origin) == "namedtuple":
-        hints = typing.get_type_hints(origin)
-        pairs = zip(origin._fields, value, strict=True)  # type: ignore[attr-defined]
-        fields = {name: _unflatten(hints.get(name), item) for name, item in pairs}
-        return _rebuild("namedtuple", origin, {"fields": fields})
-    if type(value) in (list, deque) and len(args) == 1:
-        return type(value)(_unflatten(args[0], item) for item in value)
+def _copied(value: Any, *, flatten: bool = False) -> Any:
+    """A value in collections of its own, which a hook may change. With `flatten`, its records become dicts."""
+    if flatten:
+        if isinstance(value, BaseModel):
+            value = vars(value)["root"] if value.__pydantic_root_model__ else dict(value)
+        elif tag_for(type(value)) == "model":
+            value = dict(value)
+        elif dataclasses.is_dataclass(value):
+            value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if type(value) is dict:
+        return {key: _copied(item, flatten=flatten) for key, item in value.items()}
+    if type(value) in _COLLECTIONS:
+        return type(value)(_copied(item, flatten=flatten and type(value) in (list, tuple)) for item in value)
     return value
 
 
-def _item_hints(args: tuple[Any, ...], length: int) -> tuple[Any, ...]:
-    """An annotation for each item of a tuple, from those of `tuple[A, B]` or `tuple[A, ...]`."""
-    if len(args) == length and ... not in args:
-        return args
-    return (args[0] if args else Any,) * length
-
-
-def _fits(annotation: Any, value: Any) -> bool:
-    """Whether a flat dict or list could have been of this member of a union."""
-    origin = typing.get_origin(annotation) or annotation
-    if origin is typing.Annotated:
-        return _fits(typing.get_args(annotation)[0], value)
-    if not isinstance(origin, type):
+def _alike(a: Any, b: Any) -> bool:
+    """Whether one value is the other, or a copy that `_copied` could have made."""
+    if a is b:
+        return True
+    if type(a) is not type(b):
         return False
-    if type(value) is dict and issubclass(origin, BaseModel):
-        return _fits_model(origin, value)
-    if type(value) is dict:
-        return issubclass(origin, Mapping) or dataclasses.is_dataclass(origin)
-    return type(value) is list and (issubclass(origin, tuple) or issubclass(list, origin))
-
-
-def _fits_model(cls: type[BaseModel], value: dict[str, Any]) -> bool:
-    """Whether a dict has just the fields of a model, with the right value in each that is a `Literal`."""
-    declared = cls.model_fields
-    if declared.keys() != value.keys() - cls.model_computed_fields.keys():
-        return False
-    return all(
-        value[name] in typing.get_args(field.annotation)
-        for name, field in declared.items()
-        if typing.get_origin(field.annotation) is typing.Literal
-    )
+    if type(a) is dict:
+        return _alike(list(a.items()), list(b.items()))
+    if type(a) in (list, tuple):
+        return len(a) == len(b) and all(map(_alike, a, b))
+    return type(a) in (set, frozenset, str, int, float) and a == b

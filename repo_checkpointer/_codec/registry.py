@@ -102,6 +102,11 @@ def stock_class(name: str) -> type | None:
     return _stock_classes.get(name)
 
 
+def is_stock(cls: type) -> bool:
+    """Whether a class is a framework's own. It must have been loaded."""
+    return _stock_classes.get(name_of(cls)) is cls
+
+
 def check_opaque(serde: Serializer, kind: str) -> None:
     """Raise a `CodecFault` if a serializer must not be given stored bytes of this format."""
     for cls in serde.__class__.__mro__:

@@ -9,8 +9,8 @@ import math
 import re
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
-from itertools import zip_longest
-from operator import is_
+from itertools import compress, zip_longest
+from operator import is_not
 from typing import Any, NamedTuple, TypeAlias
 
 import msgspec
@@ -68,8 +68,11 @@ def same(a: Json, b: Json) -> bool:
     if type(a) is not type(b) or a != b:
         return False
     # Writing both out settles it, but most values are spared that.
-    if type(a) in (str, int) or (type(a) is list and all(map(is_, a, b))):
+    if type(a) in (str, int):
         return True
+    if type(a) is list:
+        differing = list(map(is_not, a, b))
+        a, b = list(compress(a, differing)), list(compress(b, differing))
     return dumps(a) == dumps(b)
 
 

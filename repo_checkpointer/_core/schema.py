@@ -11,8 +11,11 @@ from typing import Any, NamedTuple
 import jsonschema_rs
 from jsonschema_rs import ValidationError
 
-from .errors import SchemaError, UsageError
+from .errors import PastLimitError, SchemaError, UsageError
 from .json import Json, Path, Record, brief, format_path, loads, parse_edited, walk
+from .limits import MAX_TOTAL_BYTES
+from .shared import expanded
+from .tags import plain
 
 _PACKAGE = FilePath(__file__).parent.parent
 # A wheel carries the schemas inside the package; a checkout has them beside it.
@@ -86,6 +89,17 @@ class Schema:
         except ValueError:
             return self._deep_faults(value)
 
+    def state_faults(self, values: dict[str, Json]) -> list[SchemaFault]:
+        """The same for a graph's stored values, which a user's schema sees without their tags."""
+        whole = {}
+        for channel, value in values.items():
+            try:
+                whole[channel] = expanded(value, channel)
+            except PastLimitError:
+                cause = f"is past the limit of {MAX_TOTAL_BYTES >> 20} MB for a schema, with its repeats written out"
+                return [SchemaFault((channel,), cause, "size")]
+        return self.faults(plain(whole))
+
     def check(self, value: Json, where: str, fix: str = "") -> None:
         """Raise a `SchemaError` for the first way in which a value breaks the schema."""
         faults = self.faults(value)
@@ -143,7 +157,7 @@ def _explain(error: ValidationError, root: Json) -> Iterator[SchemaFault]:
         yield SchemaFault((*path, kind.property), "is missing, but the schema requires it", keyword)
     elif keyword in ("additionalProperties", "unevaluatedProperties"):
         # With no `properties` beside it, the keyword names no field, and allows none.
-        for name in getattr(kind, "unexpected", found):
+        for name in kind.unexpected if hasattr(kind, "unexpected") else found:
             yield SchemaFault((*path, name), "is not a field that the schema allows", keyword)
     elif keyword in ("anyOf", "oneOf") and all(kind.context):
         yield _explain_choice(error, root)

@@ -7,6 +7,7 @@ import re
 from .errors import PastLimitError
 from .json import ABSENT, TAG, Json, Record, brief, tag_of
 from .secrets import SECRET
+from .shared import SHARED
 
 PAIR_TAGS = ("dict", "ordered_dict", "defaultdict", "counter")
 """The tags of mappings that are stored as a list of `[key, item]` pairs."""
@@ -18,12 +19,14 @@ MESSAGE_TAGS = frozenset(
 _DECIMAL = re.compile(r"-?[0-9]{1,640}")
 _KEY_WIDTH = 1000
 _HIDDEN = "[secret]"
+_REPEATED = "[repeated]"
 
 
 def plain(value: Json) -> Json:
     """A stored value as ordinary JSON, made without the user's classes.
 
-    Collections become lists, objects their fields, and secrets `[secret]`.
+    Collections become lists, objects their fields, and secrets `[secret]`. A shared part is `[repeated]` in all
+    places but one.
     """
     try:
         return _plain(value)
@@ -96,6 +99,8 @@ def _untag(value: Record) -> Json:
         return "".join(map(_part_text, parts)) if type(parts) is list else ABSENT
     if SECRET in value:
         return _HIDDEN
+    if tag == SHARED and "value" not in value:
+        return _REPEATED
     if tag in PAIR_TAGS:
         if pairs_of(value) is None:
             return ABSENT

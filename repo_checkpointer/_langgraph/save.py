@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import WRITES_IDX_MAP, ChannelVersions, Checkpoint, CheckpointMetadata
 
+from .._codec import Total
 from .._codec.langchain import channel_types
 from .._core.errors import ConflictError, EncodingError, SchemaError, UsageError
 from .._core.json import Json, Path, now
@@ -57,17 +58,18 @@ def encode_checkpoint(
     # The checkpoint of an input does not have that input among its values yet.
     state: dict[str, Json] | None = {} if schema and source not in ("input", None) else None
     private = set(settings.encoding.private)
+    total = Total()
     answers = answers_of(run_of(handle.configurable), handle.namespace)
     if answers and source == "input" and not handle.ns:
         answers.last = None
     with _reporting_failure(handle):
         for channel, value in list(checkpoint["channel_values"].items()):
             path = ("values", channel)
-            transcript = _encode_transcript(handle, value, path, is_versioned=channel in new_versions)
+            transcript = _encode_transcript(handle, value, path, total, is_versioned=channel in new_versions)
             if transcript:
                 transcripts[channel] = transcript
                 continue
-            values[channel] = _encode_value(handle, channel, value, path, private)
+            values[channel] = _encode_value(handle, channel, value, path, private, total)
             if state is not None and is_state(channel):
                 state[channel] = codec.encode_clear(value, where, path) if codec.serde else values[channel]
         bookkeeping = {key: value for key, value in checkpoint.items() if key not in ("id", "ts", "channel_values")}
@@ -145,10 +147,11 @@ def encode_writes(handle: ThreadHandle, writes: Sequence[tuple[str, Any]], task_
             cause = "put_writes needs a config that names a checkpoint_id."
             raise UsageError(cause, where="put_writes", fix="Pass the config that put returned.")
         encoded = []
+        total = Total()
         writes = _without_half_output(handle, list(writes), str(task_id))
         for i, (channel, value) in enumerate(writes):
             stored = answers_as_given(handle, value) if channel == RESUME else value
-            json = _encode_value(handle, channel, stored, ("writes", channel), private)
+            json = _encode_value(handle, channel, stored, ("writes", channel), private, total)
             encoded.append(NewWrite(WRITES_IDX_MAP.get(channel, i), channel, json))
     record = NewWrites(
         ns=handle.ns,
@@ -211,7 +214,7 @@ def _reporting_failure(handle: ThreadHandle) -> Iterator[None]:
         raise
 
 
-def _encode_value(handle: ThreadHandle, channel: str, value: Any, path: Path, private: set[str]) -> Json:
+def _encode_value(handle: ThreadHandle, channel: str, value: Any, path: Path, private: set[str], total: Total) -> Json:
     """Encode one value. Its channel is added to `private` if the user's serializer would hide a private part of it."""
     names, codec = handle.settings.encoding.private, handle.codec
     if names and codec.serde and is_state(channel) and channel not in private:
@@ -220,10 +223,12 @@ def _encode_value(handle: ThreadHandle, channel: str, value: Any, path: Path, pr
                 private.add(channel)
         except EncodingError:
             private.add(channel)  # Only that serializer can look inside.
-    return codec.encode(value, handle.where, path)
+    return codec.encode(value, handle.where, path, total)
 
 
-def _encode_transcript(handle: ThreadHandle, value: Any, path: Path, *, is_versioned: bool) -> TranscriptWrite | None:
+def _encode_transcript(
+    handle: ThreadHandle, value: Any, path: Path, total: Total, *, is_versioned: bool
+) -> TranscriptWrite | None:
     """What a transcript channel hands to a saver in place of a value, or `None` for any other value."""
     types = channel_types()
     if type(value) is types.TranscriptRef:
@@ -239,7 +244,7 @@ def _encode_transcript(handle: ThreadHandle, value: Any, path: Path, *, is_versi
         head=value.head,
         seqs=[entry.seq for entry in value.entries],
         entries=[
-            {"id": entry.message_id, "value": handle.codec.encode(entry.value, handle.where, path)}
+            {"id": entry.message_id, "value": handle.codec.encode(entry.value, handle.where, path, total)}
             for entry in value.entries
         ],
         is_versioned=is_versioned,

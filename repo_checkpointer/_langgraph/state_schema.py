@@ -68,7 +68,7 @@ class StateSchema:
             unseen: Channels whose values are not at hand, which may always be missing.
         """
         if isinstance(self._rules, Schema):
-            faults = self._rules.faults(plain(values))
+            faults = self._rules.state_faults(values)
         else:
             faults = _model_faults(self._rules, values, decode)
         return [fault for fault in faults if not _is_excused(fault, done, unseen)]

@@ -6,7 +6,8 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Mapping
 from typing import TypeAlias
 
-from .._core.json import Json, Path, dumps
+from .._core.json import Json, Path, dumps, tag_of
+from .._core.shared import SHARED
 
 _Leaves: TypeAlias = frozenset[tuple[Path, bytes]]
 
@@ -72,8 +73,12 @@ def _sole_owners(sends: dict[int, _Leaves]) -> dict[tuple[Path, bytes], int]:
 
 
 def _leaves(value: Json, path: Path) -> Iterator[tuple[Path, bytes]]:
-    if type(value) is dict and value:
+    if tag_of(value) == SHARED:
+        yield path, dumps(value.get("id"))  # Only one of the siblings has the part itself.
+    elif type(value) is dict and value:
         for key, item in value.items():
+            if key == "rules" and tag_of(value):
+                continue  # That is about the class, and an older save lacks it.
             yield from _leaves(item, (*path, key))
     elif type(value) is list and value:
         for index, item in enumerate(value):

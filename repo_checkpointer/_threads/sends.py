@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import re
+from itertools import zip_longest
 from typing import NamedTuple
 
+from .._core.errors import PastLimitError
 from .._core.json import ABSENT, Json, Path, same, tag_of, walk
+from .._core.shared import expanded
 from .channels import SENDS
 from .history import Checkpoint, History, value_on
 from .status import node_of, open_sends, outputs
@@ -17,7 +20,7 @@ class WaitingSend(NamedTuple):
     name: str
     """What a message calls it."""
     arg: Json
-    """`ABSENT` if it is opaque."""
+    """`ABSENT` if it is opaque, or too large to look through."""
 
     @property
     def is_tool_call(self) -> bool:
@@ -70,16 +73,24 @@ class WaitingSend(NamedTuple):
 
 def waiting_sends(history: History, checkpoint: Checkpoint) -> list[WaitingSend]:
     """The Sends whose task has no output, and those that finished tasks have written for the next step."""
+    indexes = open_sends(checkpoint)
+    sends = _whole(value_on(history, checkpoint.state, SENDS)) if indexes else []
     found = []
-    for index in open_sends(checkpoint):
-        sends = value_on(history, checkpoint.state, SENDS)
-        send = sends[index] if type(sends) is list and index < len(sends) else None
+    for index in indexes:
+        send = sends[index] if index < len(sends) else None
         found.append(WaitingSend(f"the pending Send to {checkpoint.record['sends'][index]!r}", _arg(send)))
-    for write in outputs(checkpoint):
-        if write.channel == SENDS:
-            name = f"a Send from {node_of(checkpoint, write.path)!r}"
-            found.append(WaitingSend(name, _arg(history.values.get(write.value))))
+    writes = [write for write in outputs(checkpoint) if write.channel == SENDS]
+    for write, send in zip_longest(writes, _whole([history.values.get(write.value) for write in writes])):
+        found.append(WaitingSend(f"a Send from {node_of(checkpoint, write.path)!r}", _arg(send)))
     return found
+
+
+def _whole(sends: Json) -> list[Json]:
+    """Sends with the parts that they share, or none if they are opaque or too large to look through."""
+    try:
+        return expanded(sends, SENDS) if type(sends) is list else []
+    except PastLimitError:
+        return []
 
 
 def _arg(send: Json) -> Json:

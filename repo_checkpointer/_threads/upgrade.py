@@ -23,6 +23,7 @@ from typing import NamedTuple, TypeAlias
 from .._core.errors import VersionError
 from .._core.json import ABSENT, TAG, Json, Record, same, tag_of
 from .._core.migrations import Migrations, Step, route, run_steps
+from .._core.shared import expanded
 from .channels import DELTA_COUNTERS, NO_WRITES, SENDS, START, TOOL_CALL_WITH_STATE, is_state, overwrite_path
 from .history import Checkpoint, History, Line
 from .lines import NewWrite, with_versions
@@ -52,6 +53,10 @@ class Upgrade:
         self._where = where
         self._decode_opaque = decode_opaque
 
+    def _in_clear(self, json: Json) -> Json:
+        """A value as a step is to see it: not opaque, and with its shared parts in all their places."""
+        return expanded(self._decode_opaque(json), self._where)
+
     # Checkpoints.
 
     def state(
@@ -66,7 +71,7 @@ class Upgrade:
     ) -> UpgradedState:
         """As `state`, for a caller who has more that is kept by channel name."""
         transcripts = checkpoint.record.get("transcripts", ())
-        clear = {channel: self._decode_opaque(json) for channel, json in values.items() if channel not in transcripts}
+        clear = {channel: self._in_clear(json) for channel, json in values.items() if channel not in transcripts}
         seeds = {channel: json for channel, json in clear.items() if tag_of(json) == "delta_snapshot"}
         ordinary = {channel: json for channel, json in clear.items() if is_state(channel) and channel not in seeds}
 
@@ -116,7 +121,7 @@ class Upgrade:
         """Something to try the steps on: a value that a delta channel has held and that is not empty, or `ABSENT`."""
         if channel in history.delta_channels:
             for value in self._earlier_values(history, checkpoint, channel):
-                json = self._decode_opaque(history.values.get(value))
+                json = self._in_clear(history.values.get(value))
                 if json:
                     return json
         return ABSENT
@@ -148,8 +153,10 @@ class Upgrade:
         """
         batches: list[Record] = [{}]
         others = []
+        # A task's Sends may share parts.
+        sends = iter(self._in_clear([self._decode_opaque(write.json) for write in writes if write.channel == SENDS]))
         for write in writes:
-            json = self._decode_opaque(write.json)
+            json = next(sends) if write.channel == SENDS else self._in_clear(write.json)
             if not is_state(write.channel):
                 others.append(write._replace(json=self._routed(write.channel, json)))
             elif write.channel in batches[-1]:
@@ -210,7 +217,7 @@ class Upgrade:
             return set()
         transcripts = line.record.get("transcripts", {}) if line.record["kind"] == "checkpoint" else {}
         state = {
-            channel: self._decode_opaque(history.values.get(value))
+            channel: self._in_clear(history.values.get(value))
             for channel, value in stored
             if is_state(channel) and channel not in transcripts
         }

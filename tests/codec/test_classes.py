@@ -84,10 +84,15 @@ def test_fields_added_since_get_their_defaults(shop):
     assert decode({"$type": "dataclass", "class": "shop:Data", "fields": {"old": 1}}) == shop.Data(1, 7)
 
 
-@pytest.mark.parametrize(("fields", "named"), [({}, "lacks the field 'amount'"), ({"amount": 1, "gone": 2}, "'gone'")])
+@pytest.mark.parametrize(("fields", "named"), [({}, "lacks the field 'price'"), ({"price": 1, "gone": 2}, "'gone'")])
 def test_a_field_is_neither_invented_nor_dropped(fields, named):
     with pytest.raises(MissingError, match=named):
-        decode({"$type": "model", "class": "tests.codec.kinds:Cents", "fields": fields})
+        decode({"$type": "dataclass", "class": "tests.codec.kinds:Derived", "fields": fields})
+
+
+def test_a_model_that_ignores_extras_drops_a_field_that_it_has_lost_and_says_so(caplog):
+    found = decode({"$type": "model", "class": "tests.codec.kinds:Cents", "fields": {"amount": 1, "gone": 2}})
+    assert vars(found) == {"amount": 1} and "ignores the stored field 'gone'" in caplog.text
 
 
 def test_types_finds_a_class_that_moved():

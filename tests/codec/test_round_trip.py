@@ -1,6 +1,7 @@
 import datetime as dt
 import ipaddress
 import json
+import os
 import pathlib
 import re
 import uuid
@@ -15,6 +16,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from langchain_core import messages
 from langchain_core.documents import Document
+from langgraph.graph import add_messages
 from langgraph.store.base import Item
 from langgraph.types import Command, Interrupt, Overwrite, Send
 from pydantic import HttpUrl, SecretBytes, SecretStr
@@ -191,3 +193,37 @@ def test_any_value_survives_the_codec_and_its_memo(value):
         encoded = codec.encode(value, "test", ())
         assert_same(value, codec.decode(encoded, "test", ()))
         assert_same(value, codec.decode(loads(dumps(encoded)), "test", ()))
+
+
+def test_stored_messages_without_ids_stay_apart_and_are_hashed_as_they_were():
+    stored = [{"$type": "human", "content": "yes"}, {"$type": "human", "content": "yes"}]
+    codec = Codec(Vault(lambda _: ABSENT), Scanner(), Classes())
+    chat = add_messages(codec.decode(stored, "file", ()), codec.decode(stored, "file", ()))
+    assert len(chat) == 4
+    saved = codec.decode(codec.encode(chat, "file", ()), "file", ())
+    assert [message.id for message in saved] == [message.id for message in chat]
+    if messages.HumanMessage("").id:  # Else it was add_messages that gave the ids, as it always has.
+        assert codec.encode_clear(chat, "file", ()) == codec.encode_clear(saved, "file", ()) == stored * 2
+
+
+@pytest.mark.parametrize(
+    ("stored", "on_posix", "on_windows"),
+    [
+        ({"value": r"a\b", "system": "windows"}, pathlib.Path("a/b"), pathlib.Path("a/b")),
+        ({"value": r"\a\b", "system": "windows"}, pathlib.Path("/a/b"), pathlib.Path("/a/b")),
+        ({"value": r"C:\a", "system": "windows"}, pathlib.PureWindowsPath("C:/a"), pathlib.Path("C:/a")),
+        ({"value": r"\\host\share\a"}, pathlib.PureWindowsPath("//host/share/a"), pathlib.Path("//host/share/a")),
+        ({"value": r"C:\a"}, pathlib.PureWindowsPath("C:/a"), pathlib.Path("C:/a")),
+        ({"value": r"a\b", "system": "posix"}, pathlib.Path(r"a\b"), pathlib.PurePosixPath(r"a\b")),
+        ({"value": "c:a/b"}, pathlib.Path("c:a/b"), pathlib.PurePosixPath("c:a/b")),
+    ],
+)
+def test_a_path_from_another_system_keeps_its_names(stored, on_posix, on_windows):
+    found = Codec(Vault(lambda _: ABSENT), Scanner(), Classes()).decode({"$type": "path", **stored}, "file", ())
+    assert_same(on_windows if os.name == "nt" else on_posix, found)
+
+
+def test_a_path_names_its_system_where_that_matters_but_not_in_a_hash():
+    codec, path = Codec(Vault(lambda _: ABSENT), Scanner(), Classes()), pathlib.Path(r"a\b")
+    assert codec.encode(path, "file", ())["system"] == ("windows" if os.name == "nt" else "posix")
+    assert codec.encode_clear(path, "file", ()) == {"$type": "path", "value": r"a\b"}

@@ -41,8 +41,7 @@ class Service(BaseModel):
 
 @dataclasses.dataclass
 class Locked:
-    def __post_init__(self):
-        self.lock = threading.Lock()
+    lock: Any
 
 
 def back(folder, value):
@@ -65,7 +64,7 @@ def test_a_model_keeps_its_attributes_and_an_excluded_field_if_it_can(folder):
     assert [(item.double, item.client) for item in found] == [(4, None), (6, "kept")]
 
 
-@pytest.mark.parametrize("value", [sys.version_info, Locked()])
+@pytest.mark.parametrize("value", [sys.version_info, Locked(threading.Lock())])
 def test_what_could_not_be_read_again_is_refused_at_the_save(file_saver, value):
     with pytest.raises(EncodingError, match="Nothing was saved"):
         put(file_saver, {"v": value})
