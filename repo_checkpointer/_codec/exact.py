@@ -28,12 +28,9 @@ class State(NamedTuple):
 def build_exactly(shape: Shape, state: State) -> Any:
     """An instance with this state, and with defaults for the fields that it lacks."""
     cls = shape.cls
-    extra = {name: value for name, value in state.fields.items() if name not in shape.fields}
-    if extra and shape.extra == "forbid":
-        cause = f"has a field {min(extra)!r} that {name_of(cls)} lacks"
-        raise MissingFault(cause, "Put the field back, or migrate the value.")
-    if shape.extra != "allow":
-        extra = {}
+    if shape.extra == "forbid":
+        check_no_extras(shape, state.fields)
+    extra = {name: value for name, value in state.fields.items() if shape.extra == "allow" and name not in shape.fields}
     fields = _with_defaults(shape, state.fields)
     if shape.kind == "namedtuple":
         return set_attributes(tuple.__new__(cls, fields.values()), state.attributes)
@@ -57,6 +54,14 @@ def build_exactly(shape: Shape, state: State) -> Any:
         set_private(model, private)
     vars(model).update(state.attributes)
     return model
+
+
+def check_no_extras(shape: Shape, fields: dict[str, Any]) -> None:
+    """Raise a `MissingFault` for a stored field that the class does not declare."""
+    unknown = fields.keys() - shape.fields.keys()
+    if unknown:
+        cause = f"has a field {min(unknown)!r} that {name_of(shape.cls)} lacks"
+        raise MissingFault(cause, "Put the field back, or migrate the value.")
 
 
 def set_attributes(instance: Any, attributes: dict[str, Any]) -> Any:

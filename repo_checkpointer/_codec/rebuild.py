@@ -17,7 +17,7 @@ from pydantic import BaseModel, ValidationError
 
 from .._core.json import ABSENT
 from .base import MissingFault, name_of
-from .exact import State, build_exactly, set_attributes, set_private
+from .exact import State, build_exactly, check_no_extras, set_attributes, set_private
 from .objects import RECORD_TAGS, is_struct, new_subclass_instance, tag_for
 from .registry import is_stock
 from .shapes import Shape, fits, shape_of
@@ -75,6 +75,9 @@ class _Record:
             return build_exactly(shape, self._state)
         if shape.rules and self._rules != shape.rules:
             self._compare()
+        elif shape.extra == "ignore" and not self._is_all_dumped:
+            # The class is as it was, so a field that it lacks is a slip in an edit.
+            check_no_extras(shape, self._state.fields)
         if not self._needs_class():
             return build_exactly(shape, self._state)
         try:

@@ -63,9 +63,15 @@ class Shape(NamedTuple):
     """`None` if the constructor does nothing but set the fields."""
 
 
-@lru_cache(_CLASSES_KEPT)
 def shape_of(cls: Any, kind: str) -> Shape:
     """The shape of a model, a dataclass, a named tuple or a plain object."""
+    names = getattr(cls, "__dataclass_fields__" if kind == "dataclass" else "__pydantic_fields__", ())
+    return _shape(cls, kind, tuple(names))
+
+
+@lru_cache(_CLASSES_KEPT)
+def _shape(cls: Any, kind: str, _names: tuple[str, ...]) -> Shape:
+    """The names of the fields are part of the cache's key, since a program may change a class in place."""
     extra = "allow" if kind == "object" else "forbid"
     whole: list[str] = []
     validates = kind == "model" or pydantic.dataclasses.is_pydantic_dataclass(cls)
@@ -90,7 +96,7 @@ def shape_of(cls: Any, kind: str) -> Shape:
         # The names that a hook uses show an attribute that it has begun to set.
         declared = [(name, field.annotation) for name, field in fields.items()], [hook.co_names for hook in hooks]
         validators = [validator for field in fields.values() for validator in field.validators]
-        rules = " ".join([_digest(declared), *validators, *whole_validators])
+        rules = " ".join([_digest(declared, extra), *validators, *whole_validators])
     return Shape(cls, kind, fields, extra, validates, bool(hooks), whole_validators, rules)
 
 

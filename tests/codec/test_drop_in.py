@@ -272,6 +272,7 @@ CHANGES = {
         "C(a='x,y')",
         model("a: Annotated[list[str], BeforeValidator(lambda text: text.split(','))]"),
     ),
+    "extras are no longer allowed": (model("a: int", base="BaseModel, extra='allow'"), "C(a=1, b=2)", model("a: int")),
     "setting that changes text": (model("a: str"), "C(a=' x')", model("a: str", base="BaseModel, str_to_upper=True")),
     "constraint that transforms": (
         model("a: str"),
