@@ -20,7 +20,7 @@ from .builtins import Verbatim, array_parts, path_system
 from .cache import MARSHAL_VERSION, CachedItem, EncodeCache, fingerprint, is_small
 from .classes import UnloadedObject, remember
 from .links import Link, with_links
-from .registry import CODEC_BY_CLASS, MESSAGE_BY_CLASS, REFUSALS
+from .registry import CODEC_BY_CLASS, MESSAGE_BY_CLASS, REFUSALS, STOCK_CLASSES
 from .repeats import MIN_PART_BYTES, Part, Repeats, Total
 from .shapes import shape_of
 from .trial import check_comes_back
@@ -230,7 +230,12 @@ class Encoder:
 
     def _may_use_cache(self, items: list[Any]) -> bool:
         """Whether a list has messages or dicts, and none that was met before. The cache would hide such a repeat."""
-        if not any(type(item) is dict or type(item) in MESSAGE_BY_CLASS for item in items[:1] + items[-1:]):
+        if not items:
+            return False
+        first, last = type(items[0]), type(items[-1])
+        if last not in CODEC_BY_CLASS:
+            registry.load_for_class(last)
+        if dict not in (first, last) and first not in MESSAGE_BY_CLASS and last not in MESSAGE_BY_CLASS:
             return False
         count = len(self._listed)
         self._listed.update(map(id, items))
@@ -362,8 +367,9 @@ class Encoder:
         if id(value) in self._declared_parts:
             return tag, self._declared_parts[id(value)][1]
         parts = {"class": remember(cls), **objects.parts_of(tag, value, partial(self._can_encode, depth + 1))}
-        if self._is_for_storing and tag in objects.RECORD_TAGS and not registry.is_stock(cls):
-            parts |= objects.own_attributes(tag, value)
+        if self._is_for_storing and tag in objects.RECORD_TAGS and cls not in STOCK_CLASSES:
+            if tag == "namedtuple":
+                parts |= objects.tuple_attributes(value)
             rules = shape_of(cls, tag).rules
             if rules:
                 parts["rules"] = rules

@@ -30,7 +30,9 @@ def build_exactly(shape: Shape, state: State) -> Any:
     cls = shape.cls
     if shape.extra == "forbid":
         check_no_extras(shape, state.fields)
-    extra = {name: value for name, value in state.fields.items() if shape.extra == "allow" and name not in shape.fields}
+    extra = {}
+    if shape.extra == "allow":
+        extra = {name: value for name, value in state.fields.items() if name not in shape.fields}
     fields = _with_defaults(shape, state.fields)
     if shape.kind == "namedtuple":
         return set_attributes(tuple.__new__(cls, fields.values()), state.attributes)
@@ -39,7 +41,7 @@ def build_exactly(shape: Shape, state: State) -> Any:
     if shape.kind != "model":
         return set_attributes(object.__new__(cls), fields | extra | state.attributes)
 
-    given = (state.fields.keys() & (fields | extra).keys()) - set(state.unset)
+    given = (state.fields.keys() & fields.keys()).union(extra).difference(state.unset)
     private = _with_private_defaults(cls, state.private)
     if issubclass(cls, BaseModel):
         model = build_model(cls, fields, given, extra if shape.extra == "allow" else None)

@@ -134,9 +134,9 @@ def _has_model_serializer(model: Any) -> bool:
     return isinstance(model, BaseModel) and bool(type(model).__pydantic_decorators__.model_serializers)
 
 
-def own_attributes(tag: str, value: Any) -> dict[str, Any]:
-    """The parts that a call's hash has never had: the attributes of a named tuple's subclass."""
-    return _not_empty(attributes=_attributes(value)) if tag == "namedtuple" and hasattr(value, "__dict__") else {}
+def tuple_attributes(value: Any) -> dict[str, Any]:
+    """The part that holds the attributes of a named tuple's subclass, which a call's hash has never had."""
+    return _not_empty(attributes=_attributes(value)) if hasattr(value, "__dict__") else {}
 
 
 def _not_empty(**parts: Any) -> dict[str, Any]:

@@ -19,12 +19,13 @@ from .._core.json import ABSENT
 from .base import MissingFault, name_of
 from .exact import State, build_exactly, check_no_extras, set_attributes, set_private
 from .objects import RECORD_TAGS, is_struct, new_subclass_instance, tag_for
-from .registry import is_stock
+from .registry import STOCK_CLASSES
 from .shapes import Shape, fits, shape_of
 
 _logger = logging.getLogger("repo_checkpointer")
 
 _MIGRATE = "Let the class accept what was stored, or migrate the value."
+_PLAIN_PARTS = {"fields", "unset", "rules"}
 _COLLECTIONS = (list, tuple, set, frozenset)
 _REASON_WIDTH = 200
 
@@ -33,7 +34,12 @@ def rebuild(tag: str, cls: Any, parts: dict[str, Any]) -> Any:
     """The instance that `objects.parts_of` took apart. Raises `MissingFault` if its class no longer fits."""
     kind = tag_for(cls)
     if tag in RECORD_TAGS and kind in RECORD_TAGS:
-        return _Record(shape_of(cls, kind), tag, parts).build()
+        shape = shape_of(cls, kind)
+        is_as_stored = parts.get("rules") == shape.rules and parts["fields"].keys() == shape.fields.keys()
+        runs_code = shape.has_hooks or shape.whole_validators
+        if is_as_stored and tag == kind and parts.keys() <= _PLAIN_PARTS and not runs_code:  # Nearly always.
+            return build_exactly(shape, State(parts["fields"], parts.get("unset", ()), {}, {}))
+        return _Record(shape, tag, parts).build()
     if kind != tag:
         raise MissingFault(f"was stored as a {tag}, which {name_of(cls)} is not", "Migrate the value.")
     if tag == "enum":
@@ -71,7 +77,7 @@ class _Record:
 
     def build(self) -> Any:
         shape = self._shape
-        if is_stock(shape.cls) and not (self._dumped or self._setup):
+        if shape.cls in STOCK_CLASSES and not (self._dumped or self._setup):
             return build_exactly(shape, self._state)
         if shape.rules and self._rules != shape.rules:
             self._compare()

@@ -24,6 +24,7 @@ CODEC_BY_TAG: dict[str, TagCodec] = {}
 MESSAGE_BY_CLASS: dict[type, MessageKind] = {}
 MESSAGE_BY_TAG: dict[str, MessageKind] = {}
 REFUSALS: dict[type, tuple[str, str]] = {}
+STOCK_CLASSES: set[type] = set()
 _stock_classes: dict[str, type] = {}
 _opaque_checks: list[Callable[[Serializer, str], None]] = []
 
@@ -34,6 +35,7 @@ def _register(extension: Extension) -> None:
     for kind in extension.messages:
         MESSAGE_BY_CLASS[kind.cls] = MESSAGE_BY_TAG[kind.tag] = kind
     REFUSALS.update(extension.refusals)
+    STOCK_CLASSES.update(extension.stock_classes)
     _stock_classes.update({name_of(cls): cls for cls in extension.stock_classes})
     _opaque_checks.extend(extension.opaque_checks)
 
@@ -100,11 +102,6 @@ def stock_class(name: str) -> type | None:
     with suppress(MissingFault):
         load(name.partition(":")[0].partition(".")[0])
     return _stock_classes.get(name)
-
-
-def is_stock(cls: type) -> bool:
-    """Whether a class is a framework's own. It must have been loaded."""
-    return _stock_classes.get(name_of(cls)) is cls
 
 
 def check_opaque(serde: Serializer, kind: str) -> None:
