@@ -63,12 +63,14 @@ def is_small(fields: dict[Any, Any]) -> bool:
 class CachedItem:
     """A message or a dict of untagged content, with its JSON. Copying it is several times quicker than decoding."""
 
-    __slots__ = ("_containers", "_fields", "_given", "cls", "json", "latest_id", "size")
+    __slots__ = ("_containers", "_fields", "_given", "cls", "json", "latest_id", "message_id", "size")
 
     def __init__(self, cls: type, fields: dict[str, Any], json: Json, size: int) -> None:
         self.cls = cls
         self.json = json
         self.size = size
+        message_id = None if cls is dict else fields.get("id")
+        self.message_id = message_id if type(message_id) is str else None
         self.latest_id = 0
         """The `id` of the last fields that were known to have this content."""
         self._given = json.keys() - {TAG}
@@ -86,7 +88,8 @@ class CachedItem:
         fields = self._fields.copy()
         for name, make in self._containers:
             fields[name] = make()
-        cache.measure(self, fields)
+        if self.message_id is None:
+            cache.measure(self, fields)
         return fields if self.cls is dict else build_model(self.cls, fields, self._given.copy(), {})
 
 
@@ -101,8 +104,8 @@ class EncodeCache:
         self.by_fingerprint: dict[bytes, CachedItem] = {}
         self.by_json_id: dict[int, CachedItem] = {}
         """The same items, by the identity of their JSON, which each keeps alive."""
-        self.measured: dict[int, dict[str, Any]] = {}
-        """By `id`: the latest fields of each item, which need no walk to show that they are small."""
+        self.measured: dict[int | str, dict[str, Any] | None] = {}
+        """The items that need no walk to show that they are small: by a message's id, or by their fields' `id`."""
         self.plain_words: set[str] = set()
         """Keys and other short texts that hold no secret."""
         self.long_texts: dict[str, Json] = {}
@@ -127,6 +130,9 @@ class EncodeCache:
 
     def measure(self, item: CachedItem, fields: dict[str, Any]) -> None:
         """Note that these fields have an item's content, and so are small."""
+        if item.message_id is not None:
+            self.measured[item.message_id] = None
+            return
         self.measured.pop(item.latest_id, None)
         item.latest_id = id(fields)
         self.measured[id(fields)] = fields

@@ -198,12 +198,14 @@ class Encoder:
                 cls = type(item)
                 if cls in message_classes and not item.__pydantic_extra__:
                     fields = item.__dict__
+                    message_id = fields.get("id")
+                    is_measured = (message_id if type(message_id) is str else id(fields)) in measured
                 elif cls is dict and caches_dicts:
                     fields = item
+                    is_measured = id(fields) in measured
                 else:
                     items.append(self.encode(item, depth))
                     continue
-                is_measured = id(fields) in measured
                 try:
                     is_wanted = is_measured or (not repeats.are_many and is_small(fields))
                     before = to_bytes(fields, MARSHAL_VERSION) if is_wanted else b""
@@ -373,7 +375,7 @@ class Encoder:
             rules = shape_of(cls, tag).rules
             if rules:
                 parts["rules"] = rules
-        return tag, with_links(parts, self._holders)
+        return tag, with_links(tag, cls, parts, self._holders)
 
     def _by_its_own_rules(self, value: Any, tag: str, parts: dict[str, Any], depth: int, fault: CodecFault) -> Json:
         """An instance that has a part which cannot be stored, if its class can make that again. Else `fault` stands."""

@@ -1,6 +1,6 @@
 """Links from an object to one that holds it, such as a node's `_parent`.
 
-A value that holds itself cannot be stored. But an attribute that is no field may lead back up, and is stored as
+A value that holds itself cannot be stored. But an attribute may lead back up, and is stored as
 `{"$type": "link", "up": n}`: 0 is the object itself, 1 the nearest object of a user's class around it, and so on.
 """
 
@@ -9,6 +9,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from .exact import set_attributes, set_private
+from .shapes import REQUIRED, shape_of
 
 _GROUPS = ("private", "attributes")
 
@@ -19,8 +20,14 @@ class Link(NamedTuple):
     up: int
 
 
-def with_links(parts: dict[str, Any], holders: list[int]) -> dict[str, Any]:
+def with_links(tag: str, cls: Any, parts: dict[str, Any], holders: list[int]) -> dict[str, Any]:
     """An object's parts with a `Link` for each attribute that is among `holders`: ids, of which its own is last."""
+    fields = parts["fields"] if tag in ("model", "dataclass") else {}
+    for name in [name for name, item in fields.items() if id(item) in holders]:
+        # The object can be built without a field that has a default, and get it afterwards.
+        field = shape_of(cls, tag).fields.get(name)
+        if field and field.default(fields) is not REQUIRED:
+            parts.setdefault("attributes", {})[name] = fields.pop(name)
     for group in _GROUPS:
         for name, item in parts.get(group, {}).items():
             if id(item) in holders:

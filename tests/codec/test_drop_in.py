@@ -122,6 +122,14 @@ class C:
     def __post_init__(self): self.leaf.parent = self; self.root = self
 value = C(Leaf(1))
 look = lambda v: (v.leaf.parent is v, v.root is v)""",
+    "link to the parent in an excluded field": """
+class C(BaseModel):
+    leaves: list["C"] = []
+    parent: Optional["C"] = Field(None, exclude=True)
+    def model_post_init(self, _):
+        for leaf in self.leaves: leaf.parent = self
+value = C(leaves=[C(leaves=[C()])])
+look = lambda v: (v.parent, v.leaves[0].parent is v, v.leaves[0].leaves[0].parent is v.leaves[0])""",
     "excluded field that is set up": """
 class C(BaseModel):
     lock: Any = Field(None, exclude=True)
