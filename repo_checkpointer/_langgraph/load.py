@@ -13,8 +13,8 @@ from langgraph.checkpoint.base import CheckpointMetadata, CheckpointTuple, Delta
 
 from .._codec.langchain import channel_types
 from .._core.errors import MissingError, SchemaError
-from .._core.json import Json, Record
-from .._threads.channels import LINEAGE, NULL_TASK, RESUME
+from .._core.json import Json, Record, tag_of
+from .._threads.channels import LINEAGE, NULL_TASK, RESUME, SENDS
 from .._threads.history import Checkpoint, History, values_of
 from .._threads.lines import NewWrite
 from .._threads.records import CheckpointRecord, TranscriptPointer
@@ -248,8 +248,24 @@ def _decode(handle: ThreadHandle, found: _Gathered) -> CheckpointTuple:
         cast(GraphCheckpoint, checkpoint),
         cast(CheckpointMetadata, decode_metadata(codec, found.metadata, where)),
         handle.config_of(found.ns, record["parent"]) if "parent" in record else None,
-        [(task, channel, codec.decode(json, where, ("writes", channel))) for task, channel, json in found.writes],
+        _decode_writes(handle, found.writes),
     )
+
+
+def _decode_writes(handle: ThreadHandle, writes: list[_Write]) -> list[tuple[str, str, Any]]:
+    """Pending writes. A task's Sends are decoded as one value, since they may share parts."""
+    decode = partial(handle.codec.decode, where=handle.where)
+    sends: dict[str, dict[int, Json]] = {}
+    for i, (task, channel, json) in enumerate(writes):
+        if channel == SENDS and tag_of(json) != "opaque":
+            sends.setdefault(task, {})[i] = json
+    decoded: dict[int, Any] = {}
+    for own in sends.values():
+        decoded.update(zip(own, decode(list(own.values()), path=("writes", SENDS)), strict=True))
+    return [
+        (task, channel, decoded[i] if i in decoded else decode(json, path=("writes", channel)))
+        for i, (task, channel, json) in enumerate(writes)
+    ]
 
 
 def _decode_bookkeeping(handle: ThreadHandle, json: Record) -> dict[str, Any]:

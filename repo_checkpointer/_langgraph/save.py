@@ -149,9 +149,12 @@ def encode_writes(handle: ThreadHandle, writes: Sequence[tuple[str, Any]], task_
         encoded = []
         total = Total()
         writes = _without_half_output(handle, list(writes), str(task_id))
+        sends = _encode_sends(handle, writes, total)
         for i, (channel, value) in enumerate(writes):
             stored = answers_as_given(handle, value) if channel == RESUME else value
-            json = _encode_value(handle, channel, stored, ("writes", channel), private, total)
+            json = (
+                sends[i] if i in sends else _encode_value(handle, channel, stored, ("writes", channel), private, total)
+            )
             encoded.append(NewWrite(WRITES_IDX_MAP.get(channel, i), channel, json))
     record = NewWrites(
         ns=handle.ns,
@@ -164,6 +167,15 @@ def encode_writes(handle: ThreadHandle, writes: Sequence[tuple[str, Any]], task_
         private=frozenset(private),
     )
     return with_answer_notes(handle, record, writes)
+
+
+def _encode_sends(handle: ThreadHandle, writes: list[tuple[str, Any]], total: Total) -> dict[int, Json]:
+    """By index: a task's Sends, encoded as one value so that they may share parts. Opaque ones cannot."""
+    sends = {i: value for i, (channel, value) in enumerate(writes) if channel == SENDS}
+    if not sends or handle.codec.serde:
+        return {}
+    encoded = handle.codec.encode(list(sends.values()), handle.where, ("writes", SENDS), total)
+    return dict(zip(sends, encoded, strict=True))
 
 
 def _without_half_output(handle: ThreadHandle, writes: list[tuple[str, Any]], task_id: str) -> list[tuple[str, Any]]:

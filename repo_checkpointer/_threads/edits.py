@@ -202,8 +202,8 @@ class _EditReader:
         if not schema:
             return
         # A pydantic model accepts more than its JSON Schema does, so only what the edit broke counts.
-        faults_before = schema.faults(plain(old))
-        for fault in schema.faults(plain(new)):
+        faults_before = schema.state_faults(old)
+        for fault in schema.state_faults(new):
             may_be_written_yet = fault.keyword == "required" and len(fault.path) == 1 and has_triggers(edit.checkpoint)
             if fault not in faults_before and not may_be_written_yet:
                 raise self._invalid(fault.path, fault.cause)

@@ -17,6 +17,7 @@ from .._core.errors import ConflictError
 from .._core.json import Json, Record, now
 from .._core.process import user_name
 from .._core.schema import Schema
+from .._core.shared import shared_parts, with_parts
 from .channels import CONTROL_WRITES, ERROR, INTERRUPT, LINEAGE, NULL_TASK, PULL_PATH, RESUME, SENDS
 from .footing import Footing, check_start, deltas_in, lost_footing
 from .history import History
@@ -191,6 +192,8 @@ def _writes_lines(new: NewWrites, writer: Writer, history: History) -> list[Pend
     # At a position from 0 up the first write wins. LangGraph's own channels, at those below, are overwritten.
     stored = history.writes_at(new.ns, new.checkpoint)
     writes = [write for write in new.writes if write.position < 0 or (new.task, write.position) not in stored]
+    if len(writes) < len(new.writes):
+        writes = _with_shared_parts(writes, new.writes)
     answer = new.answer
     if answer and not _may_store_answers(new, answer, history):
         writes = [write for write in writes if write.channel != RESUME]
@@ -221,6 +224,13 @@ def _writes_lines(new: NewWrites, writer: Writer, history: History) -> list[Pend
     if not new.ns and (new.is_rejection or any(write.channel == INTERRUPT for write in writes)):
         writer.asked_on.add(new.checkpoint)
     return [LineBuilder(history, base_for(history, new.ns, new.checkpoint), new.private).writes(record, writes)]
+
+
+def _with_shared_parts(kept: list[NewWrite], given: Sequence[NewWrite]) -> list[NewWrite]:
+    """Some of a task's writes, whose Sends get the parts that they shared with the others."""
+    parts = shared_parts([write.json for write in given if write.channel == SENDS])
+    sends = iter(with_parts([write.json for write in kept if write.channel == SENDS], parts))
+    return [write._replace(json=next(sends)) if write.channel == SENDS else write for write in kept]
 
 
 def _may_store_answers(new: NewWrites, answer: AnswerNote, history: History) -> bool:
