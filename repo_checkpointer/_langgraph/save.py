@@ -101,6 +101,7 @@ def encode_checkpoint(
                 is_from_run=answers is not None,
                 approval=answers.last if answers else None,
             ),
+            is_update=source in ("update", "input") and update_in_progress() is not None,
         )
     return EncodedCheckpoint(record, state, is_done=source == "loop" and not next_nodes and not sends)
 

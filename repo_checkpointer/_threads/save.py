@@ -49,6 +49,8 @@ class NewCheckpoint:
     schema: Schema | None
     """The user's schema, to be kept in the store for checking edits."""
     arrival: Arrival
+    is_update: bool = False
+    """Whether `update_state` made it from its parent."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -292,11 +294,9 @@ def _check_buries_no_edit(writes: list[NewWrite], edits: list[EditRecord], histo
 
 def _check_checkpoint_has_footing(new: NewCheckpoint, writer: Writer, log: ThreadLog, history: History) -> None:
     """Any caller but a graph may put checkpoints in any order, or copy a thread that was pruned."""
-    branching = new.arrival.branching
-    is_update = branching is not None and branching.is_update and branching.as_nodes is not None
-    if not new.parent or not (writer.is_run or is_update):
+    if not new.parent or not (writer.is_run or new.is_update):
         return
-    if is_update and not new.ns:
+    if new.is_update and not new.ns:
         check_start(history, new.parent)
     _check_root_stands(new.ns, writer, log, history)
     written = deltas_in(history, new.graph, new.metadata).intersection(new.graph.get("channel_versions", ()))

@@ -164,7 +164,7 @@ def test_a_deep_agent_whose_tool_stashes_keeps_its_committed_turns(repo, folder,
 
 
 @pytest.mark.parametrize("state", [Deltas, Wholes])
-@pytest.mark.parametrize("way", ["invoke", "update_state"])
+@pytest.mark.parametrize("way", ["invoke", "answer", "__input__"])
 def test_a_checkpoint_that_is_gone_is_no_start_for_an_empty_state(repo, folder, file_saver, state, way):
     graph = answering(file_saver, state)
     two_turns(graph)
@@ -175,7 +175,7 @@ def test_a_checkpoint_that_is_gone_is_no_start_for_an_empty_state(repo, folder, 
     before = files_in(folder, local=False)
 
     with pytest.raises(ConflictError, match="has no checkpoint"):
-        graph.invoke({"log": ["new"]}, gone) if way == "invoke" else graph.update_state(gone, {"log": []}, "answer")
+        graph.invoke({"log": ["new"]}, gone) if way == "invoke" else graph.update_state(gone, {"log": []}, way)
 
     assert files_in(folder, local=False) == before
 
