@@ -89,7 +89,8 @@ def resolve_command(
     if by is not None and (not by or safe(by) != by):
         raise click.UsageError("--by takes a name, in printable characters.")
     value = None if result is None else _parse_result(result)
-    record = context.call_store.matching(prefix)[0].record
+    found = context.call_store.matching(prefix)
+    record = found[0].record
     if value is not None and tag_of(record["args"]) == "opaque":
         raise UsageError(
             "This call was stored with the program's own serializer, and --result would be stored in clear.",
@@ -100,7 +101,7 @@ def resolve_command(
     def encode(attachments: Attachments) -> Json:
         return None if value is None else _codec(context.store, attachments).encode(value, "--result", ("result",))
 
-    settled = context.call_store.resolve(record["id"], happened=happened, result=encode, by=by or user_name())
+    settled = context.call_store.resolve(found, happened=happened, result=encode, by=by or user_name())
     call = call_view(settled)
     name = safe(f"{call['id'][:SHORT_ID]}  {signature(call['tool'], call['args'], _VALUE_WIDTH)}")
     if happened:

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import json
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 
 import click
 
-from .._core.text import clock
+from .._core.text import UNSAFE, clock
 from .._views.history import DiffView, StepPointer, diff_view
-from .._views.timeline import ThreadEvent, Timeline, actor, headline
+from .._views.timeline import HEADLINE_WIDTH, ThreadEvent, Timeline, actor, headline
 from .context import Context, pass_context
 from .output import echo, echo_json, json_option
 from .page import Page, Part, padded
@@ -42,22 +44,33 @@ def log_command(
     Each line has the node that ran and what it changed. Questions, answers, errors, forks, hand edits and merges are
     marked. Times are in UTC. With --follow, --json prints one object a line.
     """
-    timeline = Timeline(context.thread(thread_id), subgraphs=not no_subgraphs)
-    events = timeline.news(last)
+    thread = context.thread(thread_id)
+    timeline = Timeline(thread, subgraphs=not no_subgraphs, width=None if as_json else HEADLINE_WIDTH)
     if as_json and not follow:
-        echo_json(events)
+        _print_json_list(timeline.stream(last))
         return
     print_events = _print_json if as_json else _LogPrinter(timeline).print
-    print_events(events)
+    print_events(timeline.stream(last))
     with suppress(KeyboardInterrupt):
         while follow:
             time.sleep(_POLL_SECONDS)
-            print_events(timeline.news())
+            print_events(timeline.stream())
 
 
-def _print_json(events: list[ThreadEvent]) -> None:
+def _print_json(events: Iterable[ThreadEvent]) -> None:
     for event in events:
         echo_json(event, one_line=True)
+
+
+def _print_json_list(events: Iterable[ThreadEvent]) -> None:
+    """What `echo_json` prints for a list, but item by item: each has a whole old and a whole new value."""
+    opening = "["
+    for event in events:
+        text = json.dumps([event], ensure_ascii=False, indent=2).removeprefix("[").removesuffix("\n]")
+        text = UNSAFE.sub(lambda match: "\n" if match[0] == "\n" else json.dumps(match[0])[1:-1], text)
+        click.echo((opening + text).encode(), nl=False)
+        opening = ","
+    click.echo(b"[]" if opening == "[" else b"\n]")
 
 
 class _LogPrinter:
@@ -71,7 +84,8 @@ class _LogPrinter:
         self._actor_width = 0
         self._day = ""
 
-    def print(self, events: list[ThreadEvent]) -> None:
+    def print(self, stream: Iterable[ThreadEvent]) -> None:
+        events = list(stream)
         for event in events:
             self._id_width = max(self._id_width, len(event["short_id"]))
             self._step_width = max(self._step_width, len(str(event["step"])))

@@ -42,7 +42,9 @@ def report_command(context: Context, thread_id: str | None, output: str | None, 
         folder_names = context.store.folder_names()
     else:
         folder_names = [context.thread(thread_id).folder.partition("/")[2]]
-    view = report_view(context.call_store, folder_names, limit, progress, whole_store=thread_id is None)
+    view = report_view(
+        context.call_store, folder_names, limit, progress, whole_store=thread_id is None, for_page=not as_json
+    )
     if output is None:
         echo_json(view)
     elif output == "-":

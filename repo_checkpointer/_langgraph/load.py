@@ -3,21 +3,31 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Iterator, Mapping, Sequence
+import marshal
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import groupby
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple, TypeAlias, cast
 
 from langgraph.checkpoint.base import Checkpoint as GraphCheckpoint
 from langgraph.checkpoint.base import CheckpointMetadata, CheckpointTuple, DeltaChannelHistory
 
 from .._codec.langchain import channel_types
-from .._core.errors import MissingError, SchemaError
+from .._core.errors import ConflictError, MissingError, SchemaError
 from .._core.json import Json, Record
+from .._store.attachments import Outdated
+from .._store.log import NeedsFullLog
+from .._store.rereading import read_and_finish, read_steadily, restart_if_behind
 from .._threads.channels import LINEAGE, NULL_TASK, RESUME
+from .._threads.edits import Edit
 from .._threads.history import Checkpoint, History, values_of
 from .._threads.lines import NewWrite
 from .._threads.records import CheckpointRecord, TranscriptPointer
+from .._threads.status import valueless_channels
+from .._threads.thread import Thread
 from .._threads.transcripts import entries_of, last_entry
 from .compat import is_under_server, text_version
 from .edit_check import blame_logged_edit, check_edit
@@ -26,6 +36,9 @@ from .metadata import as_dict, decode_metadata, matches
 from .nesting import note_start
 from .resuming import start_run
 from .runs import open_namespace
+
+_Seeds: TypeAlias = dict[str, tuple[Json, TranscriptPointer | None]]
+"""By channel: the whole value that its writes build on."""
 
 
 class Query(NamedTuple):
@@ -55,6 +68,25 @@ class _Gathered(NamedTuple):
     """The digest of the hand edit that the values include."""
 
 
+class _Origins:
+    """The histories from which checkpoints with delta channels were handed out.
+
+    LangGraph asks for those channels in a second call. A prune in between must not make them read as empty.
+    """
+
+    def __init__(self) -> None:
+        self.by_checkpoint: dict[tuple[str, str | None], weakref.ref[History]] = {}
+        self._kept: deque[History] = deque(maxlen=2)
+
+    def note(self, history: History, checkpoint: Checkpoint) -> None:
+        self.by_checkpoint[checkpoint.ns, checkpoint.id] = weakref.ref(history)
+        if history not in self._kept:
+            self._kept.append(history)
+
+
+_ORIGINS: weakref.WeakKeyDictionary[Thread, _Origins] = weakref.WeakKeyDictionary()
+
+
 def get_checkpoint(
     handle: ThreadHandle, graph_loop: Any, loop: asyncio.AbstractEventLoop | None = None
 ) -> CheckpointTuple | None:
@@ -63,7 +95,7 @@ def get_checkpoint(
     A run starts here, on `loop` if it is async. `graph_loop` is then LangGraph's object for it, if that can be seen.
     """
     handle.direct_writer.refused.clear()
-    found = handle.thread.read(lambda history: _gather(handle, history, _target(handle, history)))
+    found, decoded = _load(handle, lambda history: _gather(handle, history, _target(handle, history)))
     run = open_namespace(handle.configurable, handle.namespace, handle.encoding, loop)
     if run:
         run.threads.add(handle.thread)
@@ -73,10 +105,11 @@ def get_checkpoint(
         start = start_run(handle, run, found.record["id"] if found else None, graph_loop)
         if found and start.has_changed:
             checkpoint_id = found.record["id"]
-            found = handle.thread.read(lambda history: _gather(handle, history, history.find("", checkpoint_id)))
-        if found and start.hides_plain_answer:
-            found = found._replace(writes=[write for write in found.writes if write[:2] != (NULL_TASK, RESUME)])
-    if found is None:
+            found, decoded = _load(handle, lambda history: _gather(handle, history, history.find("", checkpoint_id)))
+        if decoded and start.hides_plain_answer:
+            writes = [write for write in decoded.pending_writes or () if write[:2] != (NULL_TASK, RESUME)]
+            decoded = decoded._replace(pending_writes=writes)
+    if found is None or decoded is None:
         return None
     if run:
         if not handle.ns:
@@ -85,14 +118,47 @@ def get_checkpoint(
         handle.settings.store.storage.sync_log(handle.thread.log.name)
         progress = run.namespaces[handle.namespace]
         progress.saved(found.record["id"])
-        progress.wrote((write.task, write.channel) for write in found.writes)
-    return _decode(handle, found)
+        progress.wrote((task, channel) for task, channel, _ in decoded.pending_writes or ())
+    return decoded
 
 
 def fetch_checkpoint(handle: ThreadHandle, ns: str, checkpoint_id: str) -> CheckpointTuple | None:
     """One checkpoint of the thread, by a key that `matching_keys` gave. It may have been pruned since."""
-    found = handle.thread.read(lambda history: _gather(handle, history, history.find(ns, checkpoint_id)))
-    return _decode(handle, found) if found else None
+    _, decoded = _load(handle, lambda history: _gather(handle, history, history.find(ns, checkpoint_id)))
+    return decoded
+
+
+def read_ahead(handle: ThreadHandle, keys: Sequence[tuple[str, str]], size: int) -> deque[bytes]:
+    """The checkpoints with these keys, packed for `unpack`, until they take `size` bytes. These never reach a file."""
+
+    def gather(history: History) -> deque[bytes]:
+        packed: deque[bytes] = deque()
+        room = size
+        for ns, checkpoint_id in keys:
+            found = _gather(handle, history, history.find(ns, checkpoint_id))
+            # Unlike JSON, marshal keeps an object that stands in many places as one. It takes only plain tuples.
+            fields = found._asdict() | {"writes": list(map(tuple, found.writes))} if found else None
+            packed.append(marshal.dumps(fields))
+            room -= len(packed[-1])
+            if room <= 0:
+                break
+        return packed
+
+    return read_steadily(handle.thread.log, gather)
+
+
+def unpack(handle: ThreadHandle, packed: bytes) -> CheckpointTuple | None:
+    """A checkpoint that `read_ahead` gave."""
+    fields = marshal.loads(packed)
+    if fields is None:
+        return None
+    found = _Gathered(**fields)
+    try:
+        with handle.thread.log.attachments.watching(lambda: True):
+            return _decode(handle, found)
+    except Outdated:
+        # A secret is missing, and only the log as it is now can tell whether it was pruned.
+        return fetch_checkpoint(handle, found.ns, found.record["id"])
 
 
 def list_checkpoints(
@@ -138,13 +204,33 @@ def matching_keys(handle: ThreadHandle, query: Query) -> list[tuple[str, str]]:
 
 def delta_history(handle: ThreadHandle, channels: Sequence[str]) -> dict[str, DeltaChannelHistory]:
     """For each delta channel of a checkpoint: its last whole value, and the writes since."""
-    writes, seeds = handle.thread.read(lambda history: _gather_deltas(handle, history, channels))
-    result: dict[str, DeltaChannelHistory] = {channel: {"writes": []} for channel in channels}
-    for task, channel, json in reversed(writes):
-        result[channel]["writes"].append((task, channel, handle.decode(channel, json)))
-    for channel, (json, pointer) in seeds.items():
-        result[channel]["seed"] = _decode_value(handle, channel, json, pointer)
-    return result
+    log = handle.thread.log
+
+    def gather(history: History) -> tuple[list[_Write], _Seeds] | None:
+        target = _target(handle, history) if channels else None
+        return _gather_deltas(handle, history, target, channels) if target else None
+
+    def decode(gathered: tuple[list[_Write], _Seeds] | None) -> dict[str, DeltaChannelHistory] | None:
+        return _decode_deltas(handle, channels, *gathered) if gathered else None
+
+    found = read_and_finish(log, gather, decode)
+    if found is not None:
+        return found
+    origin = _ORIGINS.get(handle.thread, _Origins()).by_checkpoint.get((handle.ns, handle.checkpoint_id))
+    if origin is None or not channels:
+        return _decode_deltas(handle, channels, [], {})
+    # The checkpoint has gone since it was read. What is in memory may still be enough.
+    history = origin()
+    with suppress(NeedsFullLog, Outdated), log.attachments.watching(lambda: True):
+        with log.mutex:
+            gathered = gather(history) if history else None
+        if gathered:
+            return _decode_deltas(handle, channels, *gathered)
+    raise ConflictError(
+        f"The checkpoint {handle.checkpoint_id} was pruned or deleted while it was being read.",
+        where=f"thread {handle.thread.id!r}",
+        fix="Read the thread again.",
+    )
 
 
 def get_transcript(handle: ThreadHandle, ref: Any) -> Any:
@@ -154,13 +240,23 @@ def get_transcript(handle: ThreadHandle, ref: Any) -> Any:
         entries = entries_of(history, handle.ns, ref.transcript_id, ref.head, _target(handle, history))
         return entries, last_entry(history, handle.ns, ref.transcript_id)
 
-    stored, last = handle.thread.read(gather)
-    types = channel_types()
-    entries = [
-        types.TranscriptEntry(seq, entry["id"], handle.decode("transcript", entry["value"]))
-        for seq, entry in enumerate(stored, 1)
-    ]
-    return types.Transcript(ref.transcript_id, entries, last > ref.head)
+    def decode(gathered: tuple[list[Json], int]) -> Any:
+        stored, last = gathered
+        types = channel_types()
+        entries = [
+            types.TranscriptEntry(seq, entry["id"], handle.decode("transcript", entry["value"]))
+            for seq, entry in enumerate(stored, 1)
+        ]
+        return types.Transcript(ref.transcript_id, entries, last > ref.head)
+
+    return read_and_finish(handle.thread.log, gather, decode)
+
+
+def _load(
+    handle: ThreadHandle, gather: Callable[[History], _Gathered | None]
+) -> tuple[_Gathered | None, CheckpointTuple | None]:
+    """A checkpoint as JSON and decoded, both from one version of the log."""
+    return read_and_finish(handle.thread.log, gather, lambda found: (found, _decode(handle, found) if found else None))
 
 
 def _target(handle: ThreadHandle, history: History) -> Checkpoint | None:
@@ -172,23 +268,37 @@ def _gather(handle: ThreadHandle, history: History, checkpoint: Checkpoint | Non
     ns = checkpoint.ns if checkpoint else handle.ns
     is_head = checkpoint is history.latest() and not ns
     # Also asked of a thread with no checkpoint, since a snapshot without its log is an error.
-    edit = handle.thread.pending_edit(history, partial(check_edit, handle)) if is_head else None
+    edit = _pending_edit(handle, history) if is_head else None
     if checkpoint is None:
         return None
+    if valueless_channels(checkpoint):
+        _ORIGINS.setdefault(handle.thread, _Origins()).note(history, checkpoint)
     if edit:
         values, graph = edit.values, edit.graph
     else:
         values, graph = values_of(history, checkpoint.state), checkpoint.state.graph
     values, graph = handle.upgraded(history, checkpoint, values, graph)
+    with history.values.sharing({name for line in checkpoint.lines for name in line.artifacts}):
+        writes = _gather_writes(handle, history, checkpoint)
     return _Gathered(
         ns=checkpoint.ns,
         record=checkpoint.record,
         values=values,
         graph=graph,
         metadata=history.metadata(checkpoint),
-        writes=_gather_writes(handle, history, checkpoint),
+        writes=writes,
         edit=edit.digest if edit else checkpoint.state.edit_digest,
     )
+
+
+def _pending_edit(handle: ThreadHandle, history: History) -> Edit | None:
+    thread = handle.thread
+    stamp = thread.snapshot.stamp
+    edit = thread.pending_edit(history, partial(check_edit, handle))
+    if edit is None and thread.snapshot.stamp != stamp:
+        # Another process may just have moved an edit from the file to the log, and then neither look saw it.
+        restart_if_behind(thread.log)
+    return edit
 
 
 def _gather_writes(
@@ -211,14 +321,11 @@ def _gather_writes(
 
 
 def _gather_deltas(
-    handle: ThreadHandle, history: History, channels: Sequence[str]
-) -> tuple[list[_Write], dict[str, tuple[Json, TranscriptPointer | None]]]:
+    handle: ThreadHandle, history: History, target: Checkpoint, channels: Sequence[str]
+) -> tuple[list[_Write], _Seeds]:
     """The writes that delta channels need, newest first, and the seed of each channel that has one."""
     writes: list[_Write] = []
-    seeds: dict[str, tuple[Json, TranscriptPointer | None]] = {}
-    target = _target(handle, history) if channels else None
-    if target is None:
-        return writes, seeds
+    seeds: _Seeds = {}
     # A seed may have another name in the log, so it is this loop that says which channels have met theirs.
     for ancestor, wanted in history.delta_ancestors(target, channels, seeded=lambda _: seeds):
         writes += reversed(_gather_writes(handle, history, ancestor, wanted))
@@ -230,6 +337,17 @@ def _gather_deltas(
         pointers = ancestor.record.get("transcripts", {})
         seeds.update({channel: (values[channel], pointers.get(channel)) for channel in wanted & values.keys()})
     return writes, seeds
+
+
+def _decode_deltas(
+    handle: ThreadHandle, channels: Sequence[str], writes: list[_Write], seeds: _Seeds
+) -> dict[str, DeltaChannelHistory]:
+    result: dict[str, DeltaChannelHistory] = {channel: {"writes": []} for channel in channels}
+    for task, channel, json in reversed(writes):
+        result[channel]["writes"].append((task, channel, handle.decode(channel, json)))
+    for channel, (json, pointer) in seeds.items():
+        result[channel]["seed"] = _decode_value(handle, channel, json, pointer)
+    return result
 
 
 def _decode(handle: ThreadHandle, found: _Gathered) -> CheckpointTuple:

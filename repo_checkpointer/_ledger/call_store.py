@@ -16,8 +16,9 @@ from .._core.errors import ConflictError, UsageError
 from .._core.json import Json, Record, now
 from .._store.attachments import Attachments
 from .._store.layout import KEYS, LEDGER, THREADS, local
+from .._store.rereading import read_and_finish
 from .._store.store import InMemory, Store
-from .call_log import NOT_HAPPENED, AnyRecord, CallLog, CallRecord, awaits_decision, conceal
+from .call_log import NOT_HAPPENED, AnyRecord, CallIndex, CallLog, CallRecord, awaits_decision, conceal
 
 KEY_ID = "[0-9a-f]{32}"
 """The pattern of the id that names a file in `keys/`."""
@@ -64,10 +65,13 @@ class CallStore:
     def of_key(self, call_id: str) -> CallLog:
         return CallLog.of_key(self.store, call_id)
 
-    def key_ids(self) -> list[str]:
+    def key_ids(self, prefix: str = "") -> list[str]:
         """The ids of the calls that have a business key, also those that only `.local/` still knows."""
         storage = self.store.storage
-        names = {*storage.children(KEYS), *storage.children(local(KEYS))}
+        folders = (KEYS, local(KEYS))
+        if re.fullmatch(KEY_ID, prefix):
+            return [prefix] if any(storage.stamp(f"{folder}/{prefix}.jsonl") for folder in folders) else []
+        names = {name for folder in folders for name in storage.children(folder) if name.startswith(prefix)}
         return sorted(name.removesuffix(".jsonl") for name in names if re.fullmatch(rf"{KEY_ID}\.jsonl", name))
 
     def status(self, record: Mapping[str, Any]) -> str:
@@ -76,27 +80,32 @@ class CallStore:
             return str(record["status"])
         return "running" if self.store.storage.is_locked(call_lock(record["id"])) else "in_doubt"
 
-    def entries(self, thread_id: str | None = None, *, only_open: bool = False, prefix: str = "") -> list[StoredCall]:
+    def entries(
+        self, thread_id: str | None = None, *, only_open: bool = False, prefix: str = "", with_secrets: bool = False
+    ) -> list[StoredCall]:
         """A thread's calls, oldest first. Without one: all, also those whose thread is gone but whose key stays.
 
-        With `prefix`, only those whose id starts so. No other key's log is read then.
+        Args:
+            prefix: List only those whose id starts so. No other log is parsed then.
+            with_secrets: Read their secrets now, since a thread may be deleted before its calls are decoded.
         """
         self.store.check()
+        read = partial(self._entries, only_open=only_open, prefix=prefix, with_secrets=with_secrets)
         found: list[StoredCall] = []
-        for name in self._thread_ids() if thread_id is None else [thread_id]:
-            found += self._entries(self.of_thread(name), only_open, prefix)
+        for name in self._thread_ids(prefix) if thread_id is None else [thread_id]:
+            found += read(self.of_thread(name))
         if thread_id is None:
             listed = {entry.record["id"] for entry in found if entry.status not in NOT_HAPPENED}
             requests = {(entry.record["id"], entry.record["args_hash"]) for entry in found}
-            for call_id in self.key_ids():
-                if call_id.startswith(prefix) and call_id not in listed:
-                    of_key = self._entries(self.of_key(call_id), only_open, prefix)
+            for call_id in self.key_ids(prefix):
+                if call_id not in listed:
+                    of_key = read(self.of_key(call_id))
                     found += [entry for entry in of_key if (call_id, entry.record["args_hash"]) not in requests]
         return sorted(found, key=lambda entry: str(entry.record["started_at"]))
 
     def matching(self, prefix: str) -> list[StoredCall]:
-        """The one call whose id starts so. It is listed once for each copy of its thread."""
-        found = self.entries(prefix=prefix) if prefix else []
+        """The one call whose id starts so. One without a business key is listed once for each copy of its thread."""
+        found = (self._under_key(prefix) or self.entries(prefix=prefix)) if prefix else []
         ids = sorted({entry.record["id"] for entry in found})
         if len(ids) != 1:
             cause = f"{len(ids)} calls have an id that starts with" if ids else "No call has the id"
@@ -107,21 +116,17 @@ class CallStore:
 
     def resolve(
         self,
-        prefix: str,
+        found: list[StoredCall],
         *,
         happened: bool,
         result: Callable[[Attachments], Json],
         by: str,
         private: Collection[str] = (),
-        check: Callable[[StoredCall], None] = lambda call: None,
     ) -> StoredCall:
-        """Settle a call in doubt, in every copy of its thread.
+        """Settle the call in doubt that `matching` has found, in every copy of its thread.
 
-        `result` encodes what the call returned, and `private` names the channels to keep out of git. `check` sees
-        the call first, and may refuse.
+        `result` encodes what the call returned, and `private` names the channels to keep out of git.
         """
-        found = self.matching(prefix)
-        check(found[0])
         call_id = found[0].record["id"]
         settled = [entry for entry in found if self.settle(entry.record, happened, result, by, private)]
         if not settled:
@@ -131,7 +136,8 @@ class CallStore:
                 fix=f"List the calls in doubt with: {self.store.command('calls', '--status', 'in_doubt')}",
             )
         # After a crash, a call with a business key may be in keys/ and not yet in its thread's log.
-        mine = self.entries(settled[0].record.get("thread_id"), prefix=call_id)
+        thread_id = settled[0].record.get("thread_id")
+        mine = [] if thread_id is None else self.entries(thread_id, prefix=call_id, with_secrets=True)
         return mine[-1] if mine else self.matching(call_id)[0]
 
     def settle(
@@ -250,32 +256,70 @@ class CallStore:
             record = newest
         return call_log, cast(AnyRecord, record), status
 
-    def _entries(self, call_log: CallLog, only_open: bool, prefix: str) -> list[StoredCall]:
-        """The calls that one log lists, each as it stands in the log that counts."""
-        with call_log.reading(whole=not only_open):
-            calls = call_log.state.open if only_open else call_log.state.calls
-            records = [record for call_id, record in calls.items() if call_id.startswith(prefix)]
-        # A call that was stopped before it ran is only there to be settled by its id.
-        records = [r for r in records if "see_thread" not in r and (prefix or not awaits_decision(r))]
-        entries = []
-        for listed in records:
-            home, record, status = self.standing(call_log, listed)
-            if not only_open or status in ("running", "in_doubt"):
-                owner = {} if call_log.thread_id is None else {"thread_id": call_log.thread_id}
-                entries.append(StoredCall(home.whole(record) | owner, status, home.attachments))
-        return entries
+    def _under_key(self, prefix: str) -> list[StoredCall]:
+        """The calls whose business key has an id that starts so, if that is as much of an id as messages show.
 
-    def _thread_ids(self) -> list[str]:
-        """The threads that may have calls. One that a checkout took away still has them under `.local/`."""
+        The key's own log counts, and so no thread need be searched.
+        """
+        self.store.check()
+        call_ids = self.key_ids(prefix) if len(prefix) >= SHORT_ID else []
+        return [entry for call_id in call_ids for entry in self._entries(self.of_key(call_id), prefix=call_id)]
+
+    def _entries(
+        self, call_log: CallLog, *, only_open: bool = False, prefix: str = "", with_secrets: bool = False
+    ) -> list[StoredCall]:
+        """The calls that one log lists, each as it stands in the log that counts."""
+        is_one = bool(re.fullmatch(KEY_ID, prefix))
+
+        def listed_in(index: CallIndex) -> list[Record]:
+            if is_one and not only_open:
+                records = list(filter(None, [index.get(prefix)]))
+            else:
+                calls = index.open if only_open else index.calls
+                records = [record for call_id, record in calls.items() if call_id.startswith(prefix)]
+            # A call that was stopped before it ran is only there to be settled by its id.
+            return [r for r in records if "see_thread" not in r and (prefix or not awaits_decision(r))]
+
+        def entries_of(records: list[Record]) -> list[StoredCall]:
+            entries = []
+            for listed in records:
+                home, record, status = self.standing(call_log, listed)
+                if not only_open or status in ("running", "in_doubt"):
+                    if with_secrets:
+                        home.attachments.load_secrets(record.get("secrets", ()))
+                    owner = {} if call_log.thread_id is None else {"thread_id": call_log.thread_id}
+                    entries.append(StoredCall(home.whole(record) | owner, status, home.attachments))
+            return entries
+
+        return read_and_finish(call_log, listed_in, entries_of, whole=not (only_open or is_one))
+
+    def _thread_ids(self, prefix: str) -> list[str]:
+        """The threads that may have calls whose id starts so.
+
+        One that a checkout took away still has them under `.local/`.
+        """
         store = self.store
-        found = dict.fromkeys(store.thread_ids())
-        for name in set(store.storage.children(local(THREADS))) - set(store.storage.children(THREADS)):
+        tracked = store.folder_names()
+        only_local = sorted(set(store.storage.children(local(THREADS))).difference(tracked))
+        found = []
+        for name in tracked:
+            if self._may_list(f"{THREADS}/{name}", prefix):
+                found.append(store.thread_id_in(f"{THREADS}/{name}"))
+        for name in only_local:
             where = local(f"{THREADS}/{name}/{LEDGER}")
-            line = store.storage.first_line(where)
+            line = store.storage.first_line(where) if self._may_list(f"{THREADS}/{name}", prefix) else None
             if line:
                 [(_, record)] = CallLog(store, where, None).parse([line])
-                found[record["thread_id"]] = None
-        return list(found)
+                found.append(record["thread_id"])
+        return [thread_id for thread_id in dict.fromkeys(found) if thread_id is not None]
+
+    def _may_list(self, folder: str, prefix: str) -> bool:
+        """Whether an id stands anywhere in a thread's ledger. Looking is many times quicker than checking the lines."""
+        if not prefix:
+            return True
+        start = f'"{prefix}'.encode(errors="replace")
+        logs = (self.store.storage.read_log(name) for name in (f"{folder}/{LEDGER}", local(f"{folder}/{LEDGER}")))
+        return any(start in line for log in logs for line in log.lines)
 
     def _closing_jobs(self) -> list[Callable[[], None]]:
         """Write the caches that are behind, so that the next process need not read those logs whole."""

@@ -265,7 +265,7 @@ class Ledger:
         Example:
             doubts = [call for call in ledger.calls() if call.status == "in_doubt"]
         """
-        stored = self._call_store.entries(None if thread_id is None else str(thread_id))
+        stored = self._call_store.entries(None if thread_id is None else str(thread_id), with_secrets=True)
         return list(map(self._encoding_in(None).decode_call, stored))
 
     def resolve(self, call_id: str, *, happened: bool, result: Any = None, by: str | None = None) -> Call:
@@ -299,13 +299,14 @@ class Ledger:
             raise UsageError(cause, where="call_id", fix="Pass call.id, or error.call_id.")
         verdict = Outcome(happened, result)
         encoding = self._encoding_in(None)
+        found = self._call_store.matching(call_id)
+        encoding.check_has_serializer(found[0])
         settled = self._call_store.resolve(
-            call_id,
+            found,
             happened=verdict.happened,
             result=encoding.result_encoder(verdict.result),
             by=by or user_name(),
             private=encoding.private,
-            check=encoding.check_has_serializer,
         )
         return encoding.decode_call(settled)
 

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import base64
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, MutableMapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import TypeAlias
 
 from .._backends import Storage
@@ -12,22 +14,34 @@ from .._core.errors import CorruptionError, EncodingError, MissingError, command
 from .._core.json import ABSENT, BAD_JSON, TAG, Json, Record, brief, digest, dumps, loads, tag_of
 from .._core.limits import ARTIFACT_JSON_BYTES, ARTIFACT_TEXT_BYTES, MAX_LINE_BYTES, MAX_VALUE_BYTES
 from .._core.schema import Schema
-from .._core.secrets import Vault
+from .._core.secrets import Vault, new_secret_id
 from .git import Git
 from .layout import ARTIFACTS, LEDGER, LOG, SECRETS, THREADS, local
 from .lines import seal
+from .sharing import SMALLEST_PART_BYTES, PartMover, reference, takes_at_least
 
 ARTIFACT_NAME = re.compile(r"[0-9a-f]{32}\.(?:txt|json|bin)")
 _SECRET_NAME = re.compile(r"[0-9a-f]{20}\.json")
 _SECRET_REFERENCE = re.compile(rb'"\$secret":"([0-9a-f]{20})"')
 _SECRET_ID = re.compile(rb'"([0-9a-f]{20})"')
-_SMALLEST_ARTIFACT_BYTES = 256
 
 MapValues: TypeAlias = Callable[[Record, Callable[[Json], Json]], Record]
 """Copies a record, with each of the user's values in it converted. Only its kind knows where those are."""
 
-_Put: TypeAlias = Callable[[bytes, str], str | None]
-"""Takes an artifact's bytes and extension. Gives its name, or `None` to leave the value where it is."""
+Loaded: TypeAlias = MutableMapping[str, tuple[Json, int]]
+"""Artifacts that were read, by name, each with its size."""
+
+_Read: TypeAlias = Callable[[Json], tuple[Json, int]]
+"""Takes the name in a reference. Gives what it stands for, and its size."""
+
+_WATCHED: ContextVar[tuple[Attachments, Callable[[], bool]] | None] = ContextVar("watched", default=None)
+
+
+class Outdated(BaseException):
+    """A file is gone, but so is the line that named it. `rereading` catches this, and reads again.
+
+    It is no `Exception`, because it must pass each handler that would word it as damage or as a refused edit.
+    """
 
 
 class Attachments:
@@ -56,6 +70,15 @@ class Attachments:
         """A command line that finds this store, for a message."""
         return command(*words, store=self._storage.location)
 
+    @contextmanager
+    def watching(self, is_outdated: Callable[[], bool]) -> Iterator[None]:
+        """In this block, a missing artifact or secret raises `Outdated` if the function says so."""
+        token = _WATCHED.set((self, is_outdated))
+        try:
+            yield
+        finally:
+            _WATCHED.reset(token)
+
     def pack(
         self, record: Record, schema: Schema, map_values: MapValues, private: Mapping[str, Record], *, has_twin: bool
     ) -> tuple[Record, bytes]:
@@ -63,14 +86,18 @@ class Attachments:
 
         For a log that `has_twin`, artifacts also get a second copy that git cannot take away.
         """
-        record, body = dict(record), dumps(record)
-        private_files = {private_id: dumps(part) for private_id, part in private.items()}
-        secrets = {
-            found.decode() for data in (body, *private_files.values()) for found in _SECRET_REFERENCE.findall(data)
-        }
+        record = dict(record)
         artifacts: dict[str, bytes] = {}
-        if len(body) >= ARTIFACT_TEXT_BYTES:
+        if takes_at_least(record, ARTIFACT_TEXT_BYTES):
             record = self._move_out(record, map_values, artifacts)
+        body = dumps(record)
+        private_files = _private_files(private)
+        json_artifacts = (data for name, data in artifacts.items() if name.endswith(".json"))
+        secrets = {
+            found.decode()
+            for data in (body, *json_artifacts, *private_files.values())
+            for found in _SECRET_REFERENCE.findall(data)
+        }
         if artifacts:
             record["artifacts"] = sorted(artifacts)
         if secrets or private_files:
@@ -95,16 +122,14 @@ class Attachments:
             name = _artifact_name(data, extension)
             return name if name in existing else None
 
-        return _move_leaves(value, put) if existing else value
+        return PartMover(put).move(value) if existing else value
 
-    def resolve(self, value: Json) -> tuple[Json, int]:
-        """A value with its artifacts in the place of their references, and the size of those."""
-        resolver = _Resolver(self)
-        try:
-            return resolver.visit(value), resolver.size
-        except BAD_JSON as error:
-            cause = f"a value or its artifact cannot be read ({error})."
-            raise CorruptionError(cause, where=self.where, fix="Restore the file from git.") from None
+    def resolve(self, value: Json, at_hand: Loaded | None = None) -> tuple[Json, int]:
+        """A value with its artifacts in the place of their references, and the size of those.
+
+        What is `at_hand` is shared and not read again, and what is read is added to it.
+        """
+        return self._resolve(value, self._artifact_content, at_hand)
 
     def read_artifact(self, name: Json) -> bytes:
         """An artifact's bytes, checked against its name, which is their hash."""
@@ -119,31 +144,72 @@ class Attachments:
         if data is None:
             data = self._storage.read(local(path))
         if data is None:
+            self._check_not_outdated()
             where = self._storage.describe(path)
             raise CorruptionError(f"{where} is missing.", where=where, fix="Restore it from git.")
         if _artifact_name(data, name.partition(".")[2]) != name:
             raise changed_artifact(self._storage, self.folder, path)
         return data
 
-    def private(self, private_id: str, channel: str) -> Record:
+    def private(self, private_id: str, channel: str, at_hand: Loaded | None = None) -> Record:
         """What a line keeps out of git for a private channel: its `value` or its `change`."""
-        part = self._read_secret(private_id)
-        if part is ABSENT:
-            raise MissingError(
-                f"the channel {channel!r} is private, so it was kept out of git, and it is not on this machine.",
-                where=self.where,
-                fix=f"Resume where the thread ran, or copy {local(self.folder)}/{SECRETS}/ from there.",
-            )
+
+        def read(secret_id: str) -> tuple[Json, int]:
+            content, size = self._secret_content(secret_id)
+            if content is ABSENT:
+                raise MissingError(
+                    f"the channel {channel!r} is private, so it was kept out of git, and it is not on this machine.",
+                    where=self.where,
+                    fix=f"Resume where the thread ran, or copy {local(self.folder)}/{SECRETS}/ from there.",
+                )
+            return content, size
+
+        def read_part(name: Json) -> tuple[Json, int]:
+            if type(name) is not str or not _SECRET_NAME.fullmatch(name):
+                raise self._damaged_secret(private_id)
+            return read(name.partition(".")[0])
+
+        part, _ = self._resolve(read(private_id)[0], read_part, at_hand)
         if type(part) is not dict or part.keys() not in ({"value"}, {"change"}):
             raise self._damaged_secret(private_id)
         return part
 
-    def _read_secret(self, secret_id: str) -> Json:
-        data = self._storage.read(self.secret(secret_id))
+    def load_secrets(self, secret_ids: Collection[str]) -> None:
+        """Bring secrets into the vault now, so that they can be revealed once their files are gone."""
+        for secret_id in secret_ids:
+            if secret_id not in self.vault.known and self._read_secret(secret_id) is not ABSENT:
+                self.vault.reveal(secret_id)
+
+    def _resolve(self, value: Json, read: _Read, at_hand: Loaded | None) -> tuple[Json, int]:
+        resolver = _Resolver(read, {} if at_hand is None else at_hand, self.where)
         try:
-            return ABSENT if data is None else loads(data)
+            return resolver.visit(value), resolver.size
+        except BAD_JSON as error:
+            cause = f"a value or its artifact cannot be read ({error})."
+            raise CorruptionError(cause, where=self.where, fix="Restore the file from git.") from None
+
+    def _artifact_content(self, name: Json) -> tuple[Json, int]:
+        data = self.read_artifact(name)
+        return _content_of(data, name.partition(".")[2]), len(data)
+
+    def _read_secret(self, secret_id: str) -> Json:
+        return self._secret_content(secret_id)[0]
+
+    def _secret_content(self, secret_id: str) -> tuple[Json, int]:
+        """A secret, or `ABSENT`, and its size."""
+        data = self._storage.read(self.secret(secret_id))
+        if data is None:
+            self._check_not_outdated()
+            return ABSENT, 0
+        try:
+            return loads(data), len(data)
         except BAD_JSON:
             raise self._damaged_secret(secret_id) from None
+
+    def _check_not_outdated(self) -> None:
+        watched = _WATCHED.get()
+        if watched and watched[0] is self and watched[1]():
+            raise Outdated
 
     def _damaged_secret(self, secret_id: str) -> CorruptionError:
         where = self._storage.describe(self.secret(secret_id))
@@ -156,7 +222,7 @@ class Attachments:
             self._durable.add(name)
 
     def _move_out(self, record: Record, map_values: MapValues, artifacts: dict[str, bytes]) -> Record:
-        """A record with references in the place of its large values, which are added to `artifacts`."""
+        """A record with references in the place of its large and its repeated parts, which are added to `artifacts`."""
 
         def put(data: bytes, extension: str) -> str:
             if len(data) > MAX_VALUE_BYTES:
@@ -168,50 +234,70 @@ class Attachments:
 
         def move_whole(value: Json, threshold: int) -> Json:
             data = dumps(value)
-            return _reference(put(data, "json")) if len(data) >= threshold else value
+            return reference(put(data, "json")) if len(data) >= threshold else value
 
-        record = map_values(record, lambda value: move_whole(_move_leaves(value, put), ARTIFACT_JSON_BYTES))
+        mover = PartMover(put)
+        map_values(record, mover.survey)
+        record = map_values(record, lambda value: move_whole(mover.move(value), ARTIFACT_JSON_BYTES))
         # Very many values of a modest size can fill a line too.
         if len(dumps(record)) > MAX_LINE_BYTES // 2:
-            record = map_values(record, lambda value: move_whole(value, _SMALLEST_ARTIFACT_BYTES))
+            record = map_values(record, lambda value: move_whole(value, SMALLEST_PART_BYTES))
         return record
 
 
 class _Resolver:
     """Puts artifacts into one value. Each is read once, but counts towards `size` wherever it stands."""
 
-    def __init__(self, attachments: Attachments) -> None:
-        self._attachments = attachments
-        self._known: dict[str, tuple[Json, int]] = {}
+    def __init__(self, read: _Read, known: Loaded, where: str) -> None:
+        self._read = read
+        self._known = known
+        self._where = where
         self.size = 0
 
-    def visit(self, item: Json, is_in_artifact: bool = False) -> Json:
+    def visit(self, item: Json) -> Json:
         if type(item) is list:
-            return [self.visit(inner, is_in_artifact) for inner in item]
+            return list(map(self.visit, item))
         if type(item) is not dict:
             return item
         if tag_of(item) != "artifact":
-            return {key: self.visit(inner, is_in_artifact) for key, inner in item.items()}
+            return dict(zip(item, map(self.visit, item.values()), strict=True))
         name: Json = item.get("name")
-        if is_in_artifact and str(name).endswith(".json"):
-            raise ValueError("one JSON artifact names another")
         before = self.size
-        if type(name) is not str or name not in self._known:
-            content = self._load(name)
-            self._known[name] = (content, self.size - before)
-        content, size = self._known[name]
+        known = self._known.get(name) if type(name) is str else None
+        if known is None:
+            content, size = self._read(name)
+            self.size += size
+            known = (self.visit(content), self.size - before)
+        content, size = self._known[name] = known
         self.size = before + size
         if self.size > 8 * MAX_VALUE_BYTES:
             cause = "a value's artifacts are past the limit of 2 GB."
-            raise CorruptionError(cause, where=self._attachments.where, fix="Restore the file from git.")
+            raise CorruptionError(cause, where=self._where, fix="Restore the file from git.")
         return content
 
-    def _load(self, name: str) -> Json:
-        data = self._attachments.read_artifact(name)
-        self.size += len(data)
-        if name.endswith(".bin"):
-            return {TAG: "bytes", "base64": base64.b64encode(data).decode()}
-        return data.decode() if name.endswith(".txt") else self.visit(loads(data), True)
+
+def _content_of(data: bytes, extension: str) -> Json:
+    """The value that an artifact's bytes stand for."""
+    if extension == "bin":
+        return {TAG: "bytes", "base64": base64.b64encode(data).decode()}
+    return data.decode() if extension == "txt" else loads(data)
+
+
+def _private_files(private: Mapping[str, Record]) -> dict[str, bytes]:
+    """By id: the files for the private values of a line. Their large and repeated parts get private files too."""
+    files: dict[str, bytes] = {}
+
+    def put(data: bytes, extension: str) -> str:
+        part_id = new_secret_id()
+        files[part_id] = data if extension == "json" else dumps(_content_of(data, extension))
+        return f"{part_id}.json"
+
+    mover = PartMover(put)
+    for part in private.values():
+        mover.survey(part)
+    for private_id, part in private.items():
+        files[private_id] = dumps(mover.move(part))
+    return files
 
 
 def changed_artifact(storage: Storage, folder: str, path: str, fix: str | None = None) -> CorruptionError:
@@ -255,22 +341,3 @@ def unused_attachments(
 
 def _artifact_name(data: bytes, extension: str) -> str:
     return f"{digest(data, 32)}.{extension}"
-
-
-def _reference(name: str) -> Record:
-    return {TAG: "artifact", "name": name}
-
-
-def _move_leaves(value: Json, put: _Put) -> Json:
-    """A value with references in the place of the large text and bytes that `put` takes."""
-    if type(value) is list:
-        return [_move_leaves(item, put) for item in value]
-    name = None
-    if type(value) is str and len(value) >= ARTIFACT_TEXT_BYTES:
-        name = put(value.encode(), "txt")
-    elif type(value) is dict:
-        if tag_of(value) != "bytes" or type(value.get("base64")) is not str:
-            return {key: _move_leaves(item, put) for key, item in value.items()}
-        if len(value["base64"]) >= ARTIFACT_TEXT_BYTES:
-            name = put(base64.b64decode(value["base64"]), "bin")
-    return _reference(name) if name else value

@@ -13,6 +13,7 @@ is why values have a weight, and a limit on it.
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator
 from itertools import pairwise
 from typing import TypeAlias
@@ -52,11 +53,13 @@ def apply_change(change: Record, old: Json, lookup: Callable[[Source], Json]) ->
 class Applier:
     """Applies one change, and stops once it has copied too much. `lookup` gives the values that `from` names."""
 
-    __slots__ = ("_copied_weight", "_lookup", "repeats")
+    __slots__ = ("_copied_weight", "_lookup", "made_bytes", "repeats")
 
     def __init__(self, lookup: Callable[[Source], Json]) -> None:
         self._lookup = lookup
         self._copied_weight = 0
+        self.made_bytes = 0
+        """The memory of the texts, lists and objects that it made. All else in its result is shared."""
         self.repeats = False
         """Whether it took an item of a list twice, so that the result may outweigh all that went into it."""
 
@@ -71,13 +74,13 @@ class Applier:
             if type(old) not in (list, str) or not 0 <= change["keep"] <= len(old):
                 raise ValueError("it keeps more than there is")
             self._count(change["keep"] * (1 if type(old) is str else ITEM_WEIGHT))
-            return old[: change["keep"]] + change.get("add", old[:0])
+            return self._made(old[: change["keep"]] + change.get("add", old[:0]))
         if "items" in change and type(old) is str:
-            return self._text(change["items"], old)
+            return self._made(self._text(change["items"], old))
         if "items" in change:
-            return self._list(change["items"], [] if old is ABSENT else old)
+            return self._made(self._list(change["items"], [] if old is ABSENT else old))
         if change.keys() - {"from", "base"}:
-            return self._object(change, {} if old is ABSENT else old)
+            return self._made(self._object(change, {} if old is ABSENT else old))
         if old is ABSENT:
             raise ValueError("there is no earlier value")
         return old
@@ -133,6 +136,10 @@ class Applier:
         for key, inner in change.get("change", {}).items():
             new[key] = self.apply(inner, old.get(key, ABSENT))
         return _reordered(new, change["order"]) if "order" in change else new
+
+    def _made(self, new: Json) -> Json:
+        self.made_bytes += sys.getsizeof(new)
+        return new
 
     def _count(self, weight: int) -> None:
         self._copied_weight += weight

@@ -18,6 +18,8 @@ from operator import is_
 from typing import NamedTuple
 
 from .._core.json import ABSENT, TAG, Json, Record, dumps, same
+from .._store.sharing import size_once, takes_at_least
+from .matching import Match, common_start, list_matches, text_matches
 
 # Sizes in bytes.
 _WORTH_A_CHANGE = 48
@@ -34,7 +36,6 @@ _MAX_SOURCE_DEPTH = 4
 _MOST_SOURCES_PER_OBJECT = 32
 
 _FEW_SEARCHES = 16
-_LONG_RUN_ITEMS = 16
 _SAMPLE_CHARACTERS = 64
 
 
@@ -62,11 +63,11 @@ class Differ:
 
         `name` is the channel or the key that holds the value.
         """
-        if depth > _MAX_DEPTH or not _takes_at_least(new, _WORTH_A_CHANGE):
+        if depth > _MAX_DEPTH or not takes_at_least(new, _WORTH_A_CHANGE):
             return None
         best = self._compare(old, new, depth) if type(old) is type(new) else None
-        best_size = len(dumps(best)) if best is not None else 0
-        if (best is not None and best_size < _GOOD_ENOUGH) or not _takes_at_least(new, _WORTH_A_SEARCH):
+        best_size = size_once(best) if best is not None else 0
+        if (best is not None and best_size < _GOOD_ENOUGH) or not takes_at_least(new, _WORTH_A_SEARCH):
             return best
 
         for source in islice(self._likely_sources(old, new, name), _MOST_SOURCES_TRIED):
@@ -74,8 +75,8 @@ class Differ:
             if change is None:
                 continue
             change = _starting_from(source, change)
-            size = len(dumps(change))
-            is_better = _takes_at_least(new, size + _LEAST_SAVING) if best is None else size < best_size
+            size = size_once(change)
+            is_better = takes_at_least(new, size + _LEAST_SAVING) if best is None else size < best_size
             if is_better:
                 best = change
                 best_size = size
@@ -133,26 +134,32 @@ class Differ:
     def _list_pieces(self, old: list[Json], new: list[Json], keep: int, depth: int) -> list[Record]:
         """A list as runs of old items, changed items and new ones. Both lists begin with the same `keep` items."""
         # A list that is far shorter is a few new items, or the old one's end. Searching the rest would be in vain.
-        searched_items = 8 * len(new) + 16
-        find = _finder(old, max(keep, len(old) - searched_items), len(new) - keep)
+        first_searched = max(keep, len(old) - 8 * len(new) - 16)
+        find = _finder(old, first_searched, len(new) - keep)
+        runs = _runs(old, first_searched, new, keep)
         pieces: list[Record] = [{"copy": [0, keep]}] if keep else []
         searches = 0
         at = keep  # Where in `old` the next item is expected.
-        for item in new[keep:]:
+        index = keep
+        while index < len(new):
+            item = new[index]
             last = pieces[-1] if pieces else {}
+            goes_on = "copy" in last and last["copy"][1] == at
             is_in_place = at < len(old) and same(old[at], item)
-            if is_in_place and "copy" in last and last["copy"][1] == at:
-                at += 1
-                last["copy"][1] = at
+            run = runs.get(index)
+            if run is None and (takes_at_least(item, _WORTH_A_CHANGE) or (goes_on and is_in_place)):
+                found = at if is_in_place else find(item)
+                run = None if found is None else Match(found, index, 1)
+            if run:
+                if goes_on and run.old_start == at:
+                    last["copy"][1] += run.length
+                else:
+                    pieces.append({"copy": [run.old_start, run.old_start + run.length]})
+                at = run.old_start + run.length
+                index += run.length
                 continue
 
-            found = at if is_in_place else find(item)
-            # A copy of a short item pays only if a long run may follow it.
-            if found is not None and (len(old) - found > _LONG_RUN_ITEMS or _takes_at_least(item, _WORTH_A_CHANGE)):
-                at = found + 1
-                pieces.append({"copy": [found, at]})
-                continue
-
+            index += 1
             searches += 1
             before = old[at] if at < len(old) and _may_have_become(old[at], item) else ABSENT
             change = self.change(before, item, "", depth + 1) if searches <= _MOST_ITEMS_SEARCHED else None
@@ -192,42 +199,12 @@ def _starting_from(source: Earlier, change: Record) -> Record:
     return {"from": list(source.path), **change}
 
 
-def _takes_at_least(value: Json, size: int) -> bool:
-    """Whether a value takes about `size` bytes of JSON or more. It stops looking once it knows."""
-    stack = [value]
-    while stack and size > 0:
-        item = stack.pop()
-        if type(item) is str:
-            size -= len(item) + 3  # Its quotes and a comma.
-        elif type(item) in (list, dict):
-            size -= 2 * len(item) + 2
-            if size > 0:
-                stack += item
-                if type(item) is dict:
-                    stack += item.values()
-        else:
-            size -= 3
-    return size <= 0
-
-
 def _common_start(old: Json, new: Json) -> int:
     """How many items or characters two lists or two texts begin with alike."""
-    shortest = min(len(old), len(new))
     # The encoder gives an item that has not changed the very same JSON again.
     if type(new) is list and all(map(is_, old, new)):
-        return shortest
-    if same(old[:shortest], new[:shortest]):
-        return shortest
-    # Bisect, since comparing slices is far quicker than a loop over their items.
-    low = 0
-    high = shortest - 1
-    while low < high:
-        middle = (low + high + 1) // 2
-        if same(old[low:middle], new[low:middle]):
-            low = middle
-        else:
-            high = middle - 1
-    return low
+        return min(len(old), len(new))
+    return common_start(old, new)
 
 
 def _start_alike(old: Json, new: Json) -> bool:
@@ -258,16 +235,26 @@ def _order(keys: list[str], wanted: Iterable[str]) -> list[Json]:
 # Lists.
 
 
+def _runs(old: list[Json], old_start: int, new: list[Json], new_start: int) -> dict[int, Match]:
+    """The long runs of items that two lists share from these places on, by where each starts in `new`."""
+    if old_start == len(old) or len(new) - new_start <= _FEW_SEARCHES:
+        return {}
+    return {
+        new_start + run.new_start: Match(old_start + run.old_start, new_start + run.new_start, run.length)
+        for run in list_matches(old[old_start:], new[new_start:])
+    }
+
+
 def _finder(items: list[Json], start: int, searches: int) -> Callable[[Json], int | None]:
     """A function that finds an item's first index from `start` on. A table pays only if there are many searches."""
-    if searches > _FEW_SEARCHES:
-        table = cache(lambda: {dumps(items[i]): i for i in reversed(range(start, len(items)))})
-        return lambda item: table().get(dumps(item)) if len(items) > start else None
+    table = cache(lambda: {hash(dumps(items[i])): i for i in reversed(range(start, len(items)))})
 
     def find(item: Json) -> int | None:
+        if start == len(items):
+            return None
         try:
-            found = items.index(item, start)
-        except ValueError:
+            found = table()[hash(dumps(item))] if searches > _FEW_SEARCHES else items.index(item, start)
+        except (KeyError, ValueError):
             return None
         return found if same(items[found], item) else None
 
@@ -284,47 +271,24 @@ def _may_have_become(old: Json, new: Json) -> bool:
 # Texts.
 
 
-class _CommonText(NamedTuple):
-    """A stretch that two texts share."""
-
-    old_start: int
-    new_start: int
-    length: int
-
-
 def _text_change(old: str, new: str, keep: int) -> Record | None:
-    """Copy the first `keep` characters and one later stretch, if those make up a quarter of the new text."""
-    common = _common_text(old, new, keep)
-    least_copied = len(new) // 4
-    if common is None:
-        return {"keep": keep, "add": new[keep:]} if keep >= max(_WORTH_A_SEARCH, least_copied) else None
-    if keep + common.length < least_copied:
+    """Copy the first `keep` characters and the later stretches of the old text, if those make a quarter of the new."""
+    pieces: list[Record] = [{"copy": [0, keep]}] if keep else []
+    copied = done = keep
+    for old_start, new_start, length in text_matches(old, new, keep) if keep < len(old) else ():
+        # The format lets a change copy no more than there is, so that a few lines cannot describe a huge text.
+        length = min(length, len(old) - copied)
+        if not length:
+            break
+        if new_start > done:
+            pieces.append({"add": new[done:new_start]})
+        pieces.append({"copy": [old_start, old_start + length]})
+        copied += length
+        done = new_start + length
+    if copied < max(_WORTH_A_SEARCH, len(new) // 4):
         return None
-    pieces: list[Record] = [
-        {"copy": [0, keep]},
-        {"add": new[keep : common.new_start]},
-        {"copy": [common.old_start, common.old_start + common.length]},
-        {"add": new[common.new_start + common.length :]},
-    ]
-    return {"items": [piece for piece in pieces if piece not in ({"copy": [0, 0]}, {"add": ""})]}
-
-
-def _common_text(old: str, new: str, keep: int) -> _CommonText | None:
-    """A long stretch after `keep` that two texts share: their end, or what lies around the old one's middle."""
-    if min(len(old), len(new)) - keep < _WORTH_A_SEARCH:
-        return None
-    middle = (keep + len(old)) // 2
-    # In text that repeats itself, only a long sample is found in the right place.
-    middle_in_new = new.find(old[middle : (middle + len(old)) // 2], keep)
-    if middle_in_new < 0:
-        middle_in_new = new.find(old[middle : middle + _SAMPLE_CHARACTERS], keep)
-
-    longest = None
-    for in_old, in_new in ((len(old), len(new)), (middle, middle_in_new)):
-        if in_new < 0 or old[in_old - 1] != new[in_new - 1]:
-            continue
-        backward = _common_start(old[keep:in_old][::-1], new[keep:in_new][::-1])
-        length = backward + _common_start(old[in_old:], new[in_new:])
-        if length >= _WORTH_A_SEARCH and (longest is None or length > longest.length):
-            longest = _CommonText(in_old - backward, in_new - backward, length)
-    return longest
+    if done == keep:
+        return {"keep": keep, "add": new[keep:]}
+    if done < len(new):
+        pieces.append({"add": new[done:]})
+    return {"items": pieces}

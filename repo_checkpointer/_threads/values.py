@@ -5,32 +5,34 @@ Most values in a log are changes to earlier ones, so a chat's messages are a cha
     [m1]  <-  keep 1, add m2  <-  keep 2, add m3  <-  ...
 
 Reading a log only links up each `Value`. `Values.get` walks back to a value whose JSON is known, and applies the
-changes from there. Keeping every result would take the square of the chat's length. So it keeps the recent ones, and
-a waypoint now and then, which keeps a later walk short.
+changes from there. Keeping every result would take the square of the chat's length. So `KnownValues` keeps only
+a few.
 """
 
 from __future__ import annotations
 
-from collections import OrderedDict
-from dataclasses import dataclass
+from collections import ChainMap, Counter
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from itertools import count
 from typing import NamedTuple, Protocol
 
 from .._core.errors import CorruptionError
 from .._core.json import ABSENT, Json, Record, dumps
+from .._store.attachments import Loaded
 from .changes import CHANGE_ERRORS, ITEM_WEIGHT, MAX_WEIGHT, Applier, Source, sources_of, weigh
+from .known import Known, KnownValues, unshared_bytes
 
-_WAYPOINT_EVERY = 64
-_MOST_RECENT_COST = 256
-"""A recent value costs 1, and 1 more for each megabyte of its artifacts."""
+_SERIALS = count()
 
 
 class AttachmentReader(Protocol):
     """Gives the things that a line only refers to. `Attachments` is one."""
 
-    def resolve(self, value: Json) -> tuple[Json, int]:
+    def resolve(self, value: Json, at_hand: Loaded | None = None) -> tuple[Json, int]:
         """The value with its artifacts in place, and their size."""
 
-    def private(self, private_id: str, channel: str) -> Record:
+    def private(self, private_id: str, channel: str, at_hand: Loaded | None = None) -> Record:
         """What a line keeps out of git for a private channel: its `value` or its `change`."""
 
     def place(self, line: int) -> str:
@@ -55,12 +57,12 @@ class Value:
     Attributes:
         stored: What the line has: the value itself, or with `derived` a change.
         private: Whether the line only names it, since it is kept out of git.
-        json: What it comes to, or `ABSENT` while that is not in memory.
-        depth: The length of its chain of changes, once it has been worked out.
+        json: What it comes to, if its line holds that whole. Else `ABSENT`.
+        serial: Higher than that of any value that it builds on.
         weight: No less than what its JSON weighs, once that was needed.
     """
 
-    __slots__ = ("channel", "context", "depth", "derived", "json", "private", "stored", "weight")
+    __slots__ = ("channel", "context", "derived", "json", "private", "serial", "stored", "weight")
 
     def __init__(self, channel: str, stored: Json, context: LineContext, *, derived: bool) -> None:
         self.channel = channel
@@ -69,7 +71,7 @@ class Value:
         self.derived = derived
         self.private = derived and "private" in stored
         self.json = ABSENT if derived or context.has_artifacts else stored
-        self.depth = 0
+        self.serial = next(_SERIALS)
         self.weight = 0
 
 
@@ -78,61 +80,90 @@ class Values:
 
     def __init__(self, attachments: AttachmentReader) -> None:
         self._attachments = attachments
-        # Not cachetools: every save looks up each channel, and evicting a value must clear its `json`.
-        self._recent_costs: OrderedDict[Value, int] = OrderedDict()
-        self._total_cost = 0
+        self._known = KnownValues()
+        self._last_artifacts: Loaded = {}
+        """Those of the last value that had any. The writes of a fan-out often all have the same."""
+        self._shared_artifacts: Loaded = {}
+        self._names_to_share: Collection[str] = ()
 
     def get(self, value: Value) -> Json:
         """What a value comes to. The JSON is shared: never change it."""
-        if value.json is ABSENT:
-            return self._work_out(value)
-        if value in self._recent_costs:
-            self._recent_costs.move_to_end(value)
-        return value.json
+        if value.json is not ABSENT:
+            return value.json
+        known = self._known.get(value) or self._work_out(value)
+        self._known.use(value.channel, known)
+        return known.json
 
     def keep(self, value: Value, json: Json, artifact_bytes: int = 0) -> None:
-        """Remember what a value comes to, and forget the oldest if there are too many."""
-        value.json = json
-        if not (value.derived or value.context.has_artifacts):
-            return  # Its line holds it whole anyway.
-        if value.depth and value.depth % _WAYPOINT_EVERY == 0 and not artifact_bytes:
-            return  # A waypoint stays for good.
-        cost = 1 + (artifact_bytes >> 20)
-        self._total_cost += cost - self._recent_costs.pop(value, 0)
-        self._recent_costs[value] = cost
-        while self._total_cost > _MOST_RECENT_COST and len(self._recent_costs) > 1:
-            oldest, its_cost = self._recent_costs.popitem(last=False)
-            oldest.json = ABSENT
-            self._total_cost -= its_cost
+        """Remember the JSON that a value was saved from. It is measured here, so `artifact_bytes` plays no part."""
+        if value.json is not ABSENT:
+            value.json = json  # Its line holds it whole anyway.
+            return
+        known = self._known.get(value)
+        if known:
+            known.json = json
+        else:
+            before = value.context.bases[None].get(value.channel)
+            earlier = self._at_hand(before) if before else None
+            known = self._known.add(
+                value, value.channel, json, unshared_bytes(json, earlier.json if earlier else ABSENT)
+            )
+        self._known.use(value.channel, known)
 
-    def _work_out(self, value: Value) -> Json:
-        """Work out a value's sources, and then the value. It does not recurse: a chain is as long as its thread."""
-        stack = [self._begin(value)]
-        while True:
-            missing = stack[-1].gather()
-            if missing is not None:
-                stack.append(self._begin(missing))
-                continue
-            done = stack.pop()
-            json = self._finish(done)
-            if not stack:
-                return json
-            waiting = stack[-1]
-            for source, earlier in waiting.needs.items():
-                if earlier is done.value:
-                    waiting.found[source] = json
+    @contextmanager
+    def sharing(self, names: Collection[str]) -> Iterator[None]:
+        """In this block, each of these artifacts is read once, and all the values that have it share it."""
+        self._names_to_share = names
+        try:
+            yield
+        finally:
+            self._names_to_share = ()
+            self._shared_artifacts = {}
 
-    def _begin(self, value: Value) -> _Derivation:
-        """Read a value's attachments, and see which earlier values it needs."""
+    def _at_hand(self, value: Value) -> Known | None:
+        return self._known.get(value) if value.json is ABSENT else Known(value.json)
+
+    def _work_out(self, value: Value) -> Known:
+        """Work out a value's sources, oldest first, and then the value. Each is let go once it has served."""
+        steps, found = self._plan(value)
+        users = Counter(earlier for step in steps for earlier in step.needs.values())
+        newest: dict[str, Known] = {}
+        for step in steps:
+            found[step.value] = newest[step.value.channel] = self._finish(step, found)
+            for earlier in step.needs.values():
+                users[earlier] -= 1
+                if not users[earlier]:
+                    del found[earlier]
+        # The next value is likely to draw on the same channels.
+        for channel, known in newest.items():
+            self._known.use(channel, known)
+        return found[value]
+
+    def _plan(self, value: Value) -> tuple[list[_Step], dict[Value, Known]]:
+        """The steps that lead to a value, and the values in memory that they start from."""
+        steps: dict[Value, _Step] = {}
+        found: dict[Value, Known] = {}
+        # No recursion: a chain is as long as its thread.
+        wanted = [value]
+        while wanted:
+            value = wanted.pop()
+            known = self._at_hand(value)
+            if known:
+                found[value] = known
+            elif value not in steps:
+                steps[value] = self._step(value)
+                wanted += steps[value].needs.values()
+        return sorted(steps.values(), key=lambda step: step.value.serial), found
+
+    def _step(self, value: Value) -> _Step:
+        """See which earlier values a value needs. That takes no artifact, since a change's structure is on its line."""
         content = value.stored
         is_change = value.derived
-        artifact_bytes = 0
         if is_change and value.private:
-            hidden = self._attachments.private(content["private"], value.channel)
+            with self._artifacts() as at_hand:
+                hidden = self._attachments.private(content["private"], value.channel, at_hand)
             is_change = "change" in hidden
             content = hidden["change" if is_change else "value"]
-        elif value.context.has_artifacts:
-            content, artifact_bytes = self._attachments.resolve(content)
 
         uses: list[Source] = []
         needs: dict[Source, Value] = {}
@@ -145,23 +176,35 @@ class Values:
                 needs = {(checksum, channel): bases[checksum][channel] for checksum, channel in uses}
             except CHANGE_ERRORS as error:
                 raise self._misfit(value, error) from None
-        return _Derivation(value, content, is_change, artifact_bytes, uses, needs, {})
+        return _Step(value, content, is_change, uses, needs)
 
-    def _finish(self, derivation: _Derivation) -> Json:
-        """Apply a change whose sources are all at hand, and refuse a result that is too large."""
-        value = derivation.value
-        json = derivation.content
-        applier = Applier(derivation.found.__getitem__)
+    def _finish(self, step: _Step, found: dict[Value, Known]) -> Known:
+        """Apply a change whose sources have all been found, and refuse a result that is too large."""
+        value = step.value
+        content = step.content
+        artifact_bytes = 0
+        if value.context.has_artifacts and content is value.stored:
+            with self._artifacts() as at_hand:
+                content, artifact_bytes = self._attachments.resolve(content, at_hand)
+        sources = {source: found[earlier].json for source, earlier in step.needs.items()}
+        applier = Applier(sources.__getitem__)
         try:
-            if derivation.is_change:
-                json = applier.apply(derivation.content, derivation.found.get((None, value.channel), ABSENT))
+            json = applier.apply(content, sources.get((None, value.channel), ABSENT)) if step.is_change else content
             if not value.weight:
-                value.weight = weigh(json) if applier.repeats else derivation.most_weight(json)
+                value.weight = weigh(json) if applier.repeats else step.most_weight(json, sources, artifact_bytes)
         except CHANGE_ERRORS as error:
             raise self._misfit(value, error) from None
-        value.depth = 1 + max((earlier.depth for earlier in derivation.needs.values()), default=0)
-        self.keep(value, json, derivation.artifact_bytes)
-        return json
+        cost = applier.made_bytes + (0 if content is value.stored else unshared_bytes(content))
+        deepest = max((found[earlier] for earlier in step.needs.values()), key=lambda known: known.depth, default=None)
+        return self._known.add(value, value.channel, json, cost, deepest)
+
+    @contextmanager
+    def _artifacts(self) -> Iterator[Loaded]:
+        """The artifacts that need not be read again. It notes those that the block uses."""
+        used: Loaded = {}
+        yield ChainMap(used, self._last_artifacts, self._shared_artifacts)
+        self._last_artifacts = used or self._last_artifacts
+        self._shared_artifacts.update({name: used[name] for name in used if name in self._names_to_share})
 
     def _misfit(self, value: Value, error: Exception) -> CorruptionError:
         return CorruptionError(
@@ -171,40 +214,28 @@ class Values:
         )
 
 
-@dataclass(slots=True)
-class _Derivation:
-    """A value that is being worked out."""
+class _Step(NamedTuple):
+    """A value that is to be worked out."""
 
     value: Value
     content: Json
-    """Its change or its whole JSON, with the attachments in place."""
+    """Its change or its whole JSON, still without its artifacts."""
     is_change: bool
-    artifact_bytes: int
     uses: list[Source]
     """Each source, as often as the change names it."""
     needs: dict[Source, Value]
-    found: dict[Source, Json]
-    """The JSON of its sources so far. It is held here, since working out one source may evict another."""
 
-    def gather(self) -> Value | None:
-        """Take the sources that are in memory, up to the first that is not, and return that one."""
-        for source, earlier in self.needs.items():
-            if source not in self.found:
-                if earlier.json is ABSENT:
-                    return earlier
-                self.found[source] = earlier.json
-        return None
-
-    def most_weight(self, result: Json) -> int:
+    def most_weight(self, result: Json, sources: dict[Source, Json], artifact_bytes: int) -> int:
         """No less than the result weighs, or `TooLarge`.
 
         Adding up what went into it is cheap, and nearly always shows that it is within the limit.
         """
-        bound = _most_weight(self.value.stored if self.artifact_bytes else self.content, self.artifact_bytes)
+        is_on_its_line = self.content is self.value.stored
+        bound = _most_weight(self.content, artifact_bytes) if is_on_its_line else weigh(self.content)
         for source in self.uses:
             earlier = self.needs[source]
             if not earlier.weight:
-                json = self.found[source]
+                json = sources[source]
                 earlier.weight = _most_weight(json) if json is earlier.stored else weigh(json)
             bound += earlier.weight
         return weigh(result) if bound > MAX_WEIGHT else bound

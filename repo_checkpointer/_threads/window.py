@@ -19,6 +19,7 @@ from typing import NamedTuple, TypedDict
 from .._core.json import Json, Record
 from .._store.cache import Digests
 from .._store.log import NeedsFullLog
+from .._store.sharing import size_once, takes_at_least
 from .history import Checkpoint, History, Line, Unread
 from .records import ThreadRecord, TranscriptPointer, as_thread_record
 from .status import subgraphs, valueless_channels
@@ -26,6 +27,7 @@ from .values import AttachmentReader, LineContext, Value
 
 _RECENT = 12
 """How many of the newest checkpoints are kept: of the whole thread, and of the root graph."""
+_MOST_REPEATED_BYTES = 1 << 20
 
 
 class _BaseLine(TypedDict):
@@ -62,8 +64,11 @@ class Window(TypedDict):
     transcripts: dict[str, dict[str, TranscriptPointer]]
 
 
-def take_window(history: History, shrink: Callable[[Json], Json]) -> Window:
-    """The window of a history that has a checkpoint. `shrink` puts references in the place of artifacts."""
+def take_window(history: History, shrink: Callable[[Json], Json]) -> Window | None:
+    """The window of a history that has a checkpoint. `shrink` puts references in the place of artifacts.
+
+    There is none while it would have to spell out a part many times that the log holds once.
+    """
     kept, dropped = _split(history)
     lines = sorted({line for checkpoint in kept for line in checkpoint.lines}, key=lambda line: line.number)
     bases = {checksum for line in lines for checksum in line.bases}
@@ -79,12 +84,15 @@ def take_window(history: History, shrink: Callable[[Json], Json]) -> Window:
         # Artifacts are never looked for in a private value.
         return _PooledValue(value.channel, value.context.number, value.private, json if value.private else shrink(json))
 
+    whole_values = [pooled(value) for value in pool]
+    if any(takes_at_least(value.json, 4 * size_once(value.json) + _MOST_REPEATED_BYTES) for value in whole_values):
+        return None
     unread = history.unread or Unread(0, "", Digests())
     return Window(
         thread_id=history.thread_id,
         lines=[(line.number, line.record) for line in lines],
         seeds=seeds,
-        pool=[pooled(value) for value in pool],
+        pool=whole_values,
         unread=(
             max([unread.order, *(checkpoint.order for checkpoint in dropped)]),
             max([unread.id, *(checkpoint.id for checkpoint in dropped)]),

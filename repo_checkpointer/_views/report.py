@@ -24,6 +24,8 @@ from .timeline import ThreadEvent, Timeline, actor, headline
 Progress: TypeAlias = Callable[[list[Any], str], Iterable[Any]]
 """Goes through a list, and may show how far it is under a label."""
 
+_CHANGE_WIDTH = 160
+
 # The picture's measures, in pixels.
 _PICTURE_WIDTH = 1100
 _NARROWEST_COLUMN = 78
@@ -62,26 +64,29 @@ class ReportView(TypedDict):
 
 
 def report_view(
-    call_store: CallStore, folder_names: list[str], limit: int, progress: Progress, *, whole_store: bool
+    call_store: CallStore, folder_names: list[str], limit: int, progress: Progress, *, whole_store: bool, for_page: bool
 ) -> ReportView:
-    """A row for each of these folders' threads, and details for the newest `limit`."""
+    """A row for each of these folders' threads, and details for the newest `limit`.
+
+    `for_page` keeps only as much of each change as the page shows.
+    """
     rows = newest_first(thread_rows(call_store, progress(folder_names, "Reading threads")))
     readable = [row for row in rows if row["status"] != DAMAGED]
     details = []
     for row in progress(readable[:limit], "Reading histories"):
         thread = open_thread(call_store.store, row["thread_id"])
         try:
-            details.append(_details(call_store, thread))
+            details.append(_details(call_store, thread, _CHANGE_WIDTH if for_page else None))
         except RepoCheckpointerError as error:
             row.update(damaged_row(thread.id, error))
     other_calls = _calls_without_thread(call_store, rows) if whole_store else []
     return {"made_at": now(), "threads": rows, "details": details, "other_calls": other_calls}
 
 
-def _details(call_store: CallStore, thread: Thread) -> ThreadDetails:
+def _details(call_store: CallStore, thread: Thread, width: int | None) -> ThreadDetails:
     view = thread_view(call_store, thread)
     calls = [call_view(entry) for entry in call_store.entries(thread.id)]
-    return {**view, "events": Timeline(thread).news(), "calls": calls}
+    return {**view, "events": Timeline(thread, width=width).news(), "calls": calls}
 
 
 def _calls_without_thread(call_store: CallStore, rows: list[ThreadRow]) -> list[CallView]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from itertools import zip_longest
 from typing import Literal, NamedTuple, NotRequired, TypedDict
 
 from .._core.json import ABSENT, Json, Path, Record, format_path, same, tag_of
@@ -13,6 +12,7 @@ from .._core.text import OPAQUE, PRIVATE, gist, inline, shown
 from .._threads.answers import PRIVATE_VALUE
 from .._threads.edits import Edit
 from .._threads.history import Checkpoint, History, Line
+from .._threads.matching import common_start
 from .._threads.snapshot import channels_of
 from .._threads.values import Value
 from .messages import MessageView, as_message, conversation, overwritten, reduce_messages
@@ -50,6 +50,8 @@ class ChangeView(TypedDict):
     old: NotRequired[Json]
     new: NotRequired[Json]
     message: NotRequired[MessageView]
+    described: NotRequired[str]
+    """In the place of `old` and `new`, once the change is `abridged`."""
 
 
 # States.
@@ -175,6 +177,8 @@ def sign(change: ChangeView) -> str:
 
 def describe(change: ChangeView, width: int | None = None) -> str:
     """What a change put at its path, on one line."""
+    if "described" in change:
+        return change["described"]
     if "message" in change:
         message = change["message"]
         return f"the message {message.get('id')}" if message["role"] == "remove" else gist(dict(message), width)
@@ -182,6 +186,14 @@ def describe(change: ChangeView, width: int | None = None) -> str:
     if width and [type(side) for side in sides] == [str, str]:
         sides = _near_difference(sides[0], sides[1], width)
     return " → ".join(inline(side, width) for side in sides)
+
+
+def abridged(change: ChangeView, width: int) -> ChangeView:
+    """A change with only what is shown of it. A long history would otherwise hold every version of every value."""
+    short: ChangeView = {"path": change["path"], "kind": change["kind"], "described": describe(change, width)}
+    if "message" in change:
+        short["message"] = {"role": change["message"]["role"], "text": "", "tool_calls": []}
+    return short
 
 
 def summarize(changes: list[ChangeView], width: int) -> str:
@@ -197,11 +209,11 @@ def summarize(changes: list[ChangeView], width: int) -> str:
 
 
 def _near_difference(old: str, new: str, width: int) -> list[str]:
-    """Two long texts without the start that they share, if it would push their difference out of `width`."""
+    """`width` characters of two long texts: their start, unless that would leave out their first difference."""
     if max(len(old), len(new)) <= width:
         return [old, new]
-    shared = next((i for i, (a, b) in enumerate(zip_longest(old, new)) if a != b), 0)
+    shared = 0 if old == new else common_start(old, new)
     if shared <= width // 2:
-        return [old, new]
+        return [old[:width], new[:width]]
     start = shared - width // 4
-    return ["…" + old[start:], "…" + new[start:]]
+    return ["…" + text[start : start + width] for text in (old, new)]

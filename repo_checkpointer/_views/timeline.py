@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator
+from functools import partial
+from itertools import islice
 from typing import Literal, NamedTuple, TypeAlias, TypedDict
 
 from .._core.json import TAG, Json
@@ -17,11 +19,23 @@ from .._threads.thread import Thread
 from .answers import AnswerView, answer_view
 from .calls import by_whom
 from .history import StepPointer, graph_name, latest_branch, short_id_length, step_pointer
-from .state import EMPTY_STATE, ChangeView, changes_between, edit_changes, state_of, summarize, unless_private, written
+from .state import (
+    EMPTY_STATE,
+    ChangeView,
+    abridged,
+    changes_between,
+    edit_changes,
+    state_of,
+    summarize,
+    unless_private,
+    written,
+)
 from .threads import hand_edit
 
 # Who made a checkpoint that no node made, by the `source` in its metadata.
 _SOURCES = {"input": "(input)", "update": "(update_state)", "fork": "(copy)"}
+_LINES_AT_ONCE = 8
+HEADLINE_WIDTH = 60
 
 
 class _EventBase(TypedDict):
@@ -111,14 +125,29 @@ class _NewLine(NamedTuple):
     is_fork: bool
 
 
-class Timeline:
-    """Follows a thread. It gives each event once, also if the log is rewritten or checked out anew between reads."""
+class _Backlog(NamedTuple):
+    """The lines of one history whose events are due, and what those events need to know of the whole."""
 
-    def __init__(self, thread: Thread, *, subgraphs: bool = True) -> None:
+    history: History
+    lines: deque[_NewLine]
+    answers: dict[Line, list[Answer]]
+    id_length: int
+    latest_branch: set[str]
+
+
+class Timeline:
+    """Follows a thread. It gives each event once, also if the log is rewritten or checked out anew between reads.
+
+    With a `width`, changes are `abridged` to that.
+    """
+
+    def __init__(self, thread: Thread, *, subgraphs: bool = True, width: int | None = None) -> None:
         self._thread = thread
         self._with_subgraphs = subgraphs
+        self._width = width
         self._history: History | None = None
         self._lines_read = 0
+        self._backlog: _Backlog | None = None
         self._seen: set[tuple[str | None, ...]] = set()
         self._parents: set[tuple[str, str | None]] = set()
         """The namespace and id of each checkpoint that has a child, so that another child is a fork."""
@@ -129,36 +158,69 @@ class Timeline:
 
     def news(self, last: int | None = None) -> list[ThreadEvent]:
         """The events since the last call, from the `last` so many checkpoints on."""
-        return self._thread.read(lambda history: self._logged(history, last) + self._unlogged(history), whole=True)
+        return list(self.stream(last))
 
-    def _logged(self, history: History, last: int | None) -> list[ThreadEvent]:
-        """The new events in the log."""
-        new_lines = list(self._new_lines(history))
-        answers = _answers_by_line(history, {root_id(history, new.checkpoint) for new in new_lines})
-        if not self._with_subgraphs:
-            new_lines = [new for new in new_lines if not new.checkpoint.ns or new.line in answers]
-        head = history.latest()
-        self.latest = head.id if head else None
-        if last is not None:
-            new_lines = _newest(new_lines, last)
-        if not new_lines:
-            return []
-        id_length = short_id_length(history)
-        branch = {checkpoint.id for checkpoint in latest_branch(history)}
-        events: list[ThreadEvent] = []
-        for new in new_lines:
-            record = new.line.record
-            assert record["kind"] != "thread"
-            on_latest_branch = root_id(history, new.checkpoint) in branch
-            base = _event_base(history, new.checkpoint, record["at"], id_length, on_latest_branch=on_latest_branch)
-            for answer in answers.get(new.line, ()):
-                events.append({"kind": "answer", **base, **answer_view(history, answer), "at": answer.approval["at"]})
-            if self._with_subgraphs or not new.checkpoint.ns:
-                events += _events(history, new, base)
+    def stream(self, last: int | None = None) -> Iterator[ThreadEvent]:
+        """As `news`, but with only a few events in memory at a time."""
+        while True:
+            yield from self._thread.read(partial(self._next_events, last=last), whole=True)
+            if self._backlog is None:
+                return
+
+    def _next_events(self, history: History, last: int | None) -> list[ThreadEvent]:
+        """The events of a few more lines. Those count as given only at the end, since a read may start again."""
+        if self._backlog is None or self._backlog.history is not history:
+            self._backlog = self._take_stock(history, last)
+        backlog = self._backlog
+        batch = list(islice(backlog.lines, _LINES_AT_ONCE))
+        events = [self._abridged(event) for new in batch for event in self._logged(backlog, new)]
+        if len(batch) == len(backlog.lines):
+            events += map(self._abridged, self._unlogged(history))
+            self._backlog = None
+        for _ in batch:
+            self._seen.add(_key(backlog.lines.popleft()))
         return events
 
+    def _take_stock(self, history: History, last: int | None) -> _Backlog:
+        """Find the new lines, and pass over those that are not asked for."""
+        unseen: dict[tuple[str | None, ...], _NewLine] = {}
+        for new in self._new_lines(history):
+            if _key(new) not in self._seen:
+                unseen.setdefault(_key(new), new)
+        due = list(unseen.values())
+        answers = _answers_by_line(history, {root_id(history, new.checkpoint) for new in due})
+        if not self._with_subgraphs:
+            due = [new for new in due if not new.checkpoint.ns or new.line in answers]
+        if last is not None:
+            due = _newest(due, last)
+        head = history.latest()
+        self.latest = head.id if head else None
+        self._seen.update(unseen.keys() - set(map(_key, due)))
+        if not due:
+            return _Backlog(history, deque(), answers, 0, set())
+        branch = {checkpoint.id for checkpoint in latest_branch(history)}
+        return _Backlog(history, deque(due), answers, short_id_length(history), branch)
+
+    def _logged(self, backlog: _Backlog, new: _NewLine) -> Iterator[ThreadEvent]:
+        """The events of one line."""
+        history, record = backlog.history, new.line.record
+        assert record["kind"] != "thread"
+        on_latest_branch = root_id(history, new.checkpoint) in backlog.latest_branch
+        base = _event_base(history, new.checkpoint, record["at"], backlog.id_length, on_latest_branch=on_latest_branch)
+        for answer in backlog.answers.get(new.line, ()):
+            yield {"kind": "answer", **base, **answer_view(history, answer), "at": answer.approval["at"]}
+        if self._with_subgraphs or not new.checkpoint.ns:
+            yield from _events(history, new, base)
+
+    def _abridged(self, event: ThreadEvent) -> ThreadEvent:
+        if self._width and (
+            event["kind"] == "checkpoint" or event["kind"] == "edit" or event["kind"] == "pending_edit"
+        ):
+            event["changes"] = [abridged(change, self._width) for change in event["changes"]]
+        return event
+
     def _new_lines(self, history: History) -> Iterator[_NewLine]:
-        """The lines that were not seen before, each no sooner than its checkpoint."""
+        """The lines that were not read before, each no sooner than its checkpoint."""
         if history is not self._history:
             # The log was read anew, so only `_seen` still tells what has been given.
             self._history = history
@@ -176,29 +238,24 @@ class Timeline:
                 self._parents.add(parent)
                 # A task's writes can reach the log before the checkpoint that it ran on.
                 early = [other for other in checkpoint.lines if other.number < line.number and other.writes]
-                yield from self._unseen(checkpoint, [line, *early], is_fork=is_fork)
+                yield from (_NewLine(checkpoint, each, is_fork) for each in (line, *early))
             elif line.number >= _arrival(checkpoint):
-                yield from self._unseen(checkpoint, [line], is_fork=False)
-
-    def _unseen(self, checkpoint: Checkpoint, lines: list[Line], *, is_fork: bool) -> Iterator[_NewLine]:
-        for line in lines:
-            key = (checkpoint.ns, checkpoint.id, *_identity(line.record))
-            if key not in self._seen:
-                self._seen.add(key)
-                yield _NewLine(checkpoint, line, is_fork)
+                yield _NewLine(checkpoint, line, is_fork=False)
 
     def _unlogged(self, history: History) -> list[ThreadEvent]:
         """The event of a hand edit that is only in `state.json`, if it is new since the last read."""
         edit, refusal = hand_edit(self._thread, history)
-        known = self._hand_edit
-        self._hand_edit = edit.digest if edit else refusal
+        found = edit.digest if edit else refusal
         head = history.latest()
-        if head is None or not self._hand_edit or self._hand_edit == known:
-            return []
-        base = _event_base(history, head, None, short_id_length(history), on_latest_branch=True)
-        if edit:
-            return [{"kind": "pending_edit", **base, "changes": edit_changes(history, edit)}]
-        return [{"kind": "refused_edit", **base, "message": self._hand_edit}]
+        events: list[ThreadEvent] = []
+        if head and found and found != self._hand_edit:
+            base = _event_base(history, head, None, short_id_length(history), on_latest_branch=True)
+            if edit:
+                events.append({"kind": "pending_edit", **base, "changes": edit_changes(history, edit)})
+            else:
+                events.append({"kind": "refused_edit", **base, "message": found})
+        self._hand_edit = found
+        return events
 
 
 # Which lines to show.
@@ -217,6 +274,10 @@ def _checkpoint_of(history: History, record: ThreadRecord) -> Checkpoint | None:
 def _arrival(checkpoint: Checkpoint) -> int:
     """The number of the line that first saved a checkpoint."""
     return next(line.number for line in checkpoint.lines if line.record["kind"] == "checkpoint")
+
+
+def _key(new: _NewLine) -> tuple[str | None, ...]:
+    return new.checkpoint.ns, new.checkpoint.id, *_identity(new.line.record)
 
 
 def _identity(record: ThreadRecord) -> tuple[str, ...]:
@@ -399,7 +460,7 @@ def actor(event: ThreadEvent) -> str:
     return f"{event['graph']}/{name}" if event["graph"] else name
 
 
-def headline(event: ThreadEvent, width: int = 60) -> Headline:
+def headline(event: ThreadEvent, width: int = HEADLINE_WIDTH) -> Headline:
     """`width` is for each changed value. A question or an error gets four times as much."""
 
     def quoted(value: Json) -> str:

@@ -1,0 +1,168 @@
+"""Finding what is large or repeated in a save, without writing it out first.
+
+One text can stand in thousands of `Send`s. In memory that costs a pointer each, but as JSON it may be gigabytes. So
+nothing here takes more time or memory for a part that recurs.
+"""
+
+from __future__ import annotations
+
+import base64
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from .._core.json import ABSENT, TAG, Json, Record, dumps, tag_of
+from .._core.limits import ARTIFACT_TEXT_BYTES
+
+SMALLEST_PART_BYTES = 256
+"""Anything smaller is hardly larger than a reference to it."""
+
+Put: TypeAlias = Callable[[bytes, str], str | None]
+"""Takes a part's bytes and extension. Gives its name, or `None` to leave the part where it is."""
+
+
+def takes_at_least(value: Json, size: int) -> bool:
+    """Whether a value takes about `size` bytes of JSON or more. It stops looking once it knows."""
+    stack = [value]
+    while stack and size > 0:
+        item = stack.pop()
+        if type(item) is str:
+            size -= len(item) + 3  # Its quotes and a comma.
+        elif type(item) in (list, dict):
+            size -= 2 * len(item) + 2
+            if size > 0:
+                stack += item
+                if type(item) is dict:
+                    stack += item.values()
+        else:
+            size -= 3
+    return size <= 0
+
+
+def size_once(value: Json, item_bytes: int = 3) -> int:
+    """About how many bytes a value takes, if an object that stands in it many times counts once.
+
+    `item_bytes` is what a key or an item takes beside its characters. The default is for JSON.
+    """
+    size = 0
+    seen: set[int] = set()
+    stack = [value]
+    while stack:
+        item = stack.pop()
+        size += item_bytes
+        kind = type(item)
+        if kind is str and len(item) < SMALLEST_PART_BYTES:
+            size += len(item)
+        elif kind in (str, list, dict) and id(item) not in seen:
+            seen.add(id(item))
+            if kind is str:
+                size += len(item)
+            else:
+                stack += item
+            if kind is dict:
+                stack += item.values()
+    return size
+
+
+def reference(name: str) -> Record:
+    """What stands in a value for a part that was moved out."""
+    return {TAG: "artifact", "name": name}
+
+
+@dataclass(slots=True, eq=False)
+class _Part:
+    """A text, a list or an object of some size. Equal ones have one of these between them."""
+
+    size: int
+    uses: int = 0
+    """In how many places it stands. Those inside a larger part count once, however often that one recurs."""
+    stored: Json = ABSENT
+
+
+class PartMover:
+    """Puts references in the place of large text and bytes, and gives each to `put` once.
+
+    With `survey`, it does the same for any part whose repeats would take as much room as a large text. The values
+    must live as long as this object, since it knows them by their ids.
+    """
+
+    def __init__(self, put: Put) -> None:
+        self._put = put
+        self._by_id: dict[int, _Part] = {}
+        self._by_content: dict[Hashable, _Part] = {}
+
+    def survey(self, value: Json) -> Json:
+        """Count the repeats in a value, and return it. Give it all of a save's values before the first `move`."""
+        self._measure(value)
+        if id(value) in self._by_id:
+            self._by_id[id(value)].uses += 1
+        return value
+
+    def move(self, value: Json) -> Json:
+        """A value with references in the place of the parts that `put` takes."""
+        kind = type(value)
+        if kind not in (list, dict) and (kind is not str or len(value) < SMALLEST_PART_BYTES):
+            return value
+        part = self._by_id.get(id(value))
+        if part is None:
+            part = self._by_id[id(value)] = self._by_content.setdefault(value, _Part(0)) if kind is str else _Part(0)
+        if part.stored is ABSENT:
+            part.stored = self._moved(value, part)
+        return part.stored
+
+    def _moved(self, value: Json, part: _Part) -> Json:
+        if type(value) is str:
+            is_worth_a_file = len(value) >= ARTIFACT_TEXT_BYTES or _repeats_much(len(value), part.uses)
+            return self._refer(value, value.encode(), "txt") if is_worth_a_file else value
+        if tag_of(value) == "bytes" and type(value.get("base64")) is str:
+            size = len(value["base64"])
+            is_worth_a_file = size >= ARTIFACT_TEXT_BYTES or _repeats_much(size, part.uses)
+            return self._refer(value, base64.b64decode(value["base64"]), "bin") if is_worth_a_file else value
+        # map() takes no frame of its own, so whatever could be encoded can be moved.
+        moved: Json
+        if type(value) is list:
+            moved = list(map(self.move, value))
+        else:
+            moved = dict(zip(value, map(self.move, value.values()), strict=True))
+        if not _repeats_much(part.size, part.uses):
+            return moved
+        # It may have become small, now that its own parts are gone.
+        data = dumps(moved)
+        return self._refer(moved, data, "json") if _repeats_much(len(data), part.uses) else moved
+
+    def _refer(self, value: Json, data: bytes, extension: str) -> Json:
+        name = self._put(data, extension)
+        return reference(name) if name else value
+
+    def _measure(self, value: Json) -> int:
+        """About how many bytes a value takes written out. One that is not small gets its `_Part`."""
+        kind = type(value)
+        if kind not in (str, list, dict):
+            return 4
+        if id(value) in self._by_id:
+            return self._by_id[id(value)].size
+        if kind is str:
+            if len(value) >= SMALLEST_PART_BYTES:
+                self._by_id[id(value)] = self._by_content.setdefault(value, _Part(len(value)))
+            return len(value) + 3
+        keys = tuple(value) if kind is dict else None
+        items = value.values() if kind is dict else value
+        size = 2 + sum(map(self._measure, items)) + sum(map(len, keys or ()))
+        if size >= SMALLEST_PART_BYTES:
+            self._by_id[id(value)] = self._part_for(keys, items, size)
+        return size
+
+    def _part_for(self, keys: tuple[str, ...] | None, items: Iterable[Json], size: int) -> _Part:
+        """The part for a list or an object whose items have been measured."""
+        inner = tuple(map(self._by_id.get, map(id, items)))
+        small_items = dumps([item for item, part in zip(items, inner, strict=True) if part is None])
+        content = (keys, inner, small_items)
+        if content not in self._by_content:
+            self._by_content[content] = _Part(size)
+            for part in filter(None, inner):
+                part.uses += 1
+        return self._by_content[content]
+
+
+def _repeats_much(size: int, uses: int) -> bool:
+    return size >= SMALLEST_PART_BYTES and size * (uses - 1) >= ARTIFACT_TEXT_BYTES
