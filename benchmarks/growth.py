@@ -28,7 +28,7 @@ from tests.support import config, line_graph, put
 
 SHAPES = {
     "text": lambda text: text,
-    "text in a message in a dict": lambda text: {"chat": [AIMessage(text, id="1")]},
+    "text in a message": lambda text: {"draft": AIMessage(text, id="1")},
     "bytes": str.encode,
     "list": lambda text: [(line,) for line in text.split("\n")],
 }
@@ -133,9 +133,9 @@ def fan_out(location, sends):
 JOBS = {
     **{
         f"Saving 1 MB of growing {shape}": (25, "steps", saving(partial(growing, shape=shape)))
-        for shape in ("text", "text in a message in a dict", "bytes")
+        for shape in ("text", "text in a message", "bytes")
     },
-    "Saving a growing list of 2,000 tuples": (25, "steps", saving(partial(growing, shape="list", start=2000))),
+    "Saving a growing list of 500 tuples": (25, "steps", saving(partial(growing, shape="list", start=500))),
     "`list` of that text's history": (100, "steps", after_saving(growing, partial(list_all, wanted=config()))),
     **{
         f"`{' '.join(words)}` of it": (100, "steps", after_saving(growing, lambda at, w=words: command(at, *w)))

@@ -18,7 +18,7 @@ from .._core.secrets import Vault, new_secret_id
 from .git import Git
 from .layout import ARTIFACTS, LEDGER, LOG, SECRETS, THREADS, local
 from .lines import seal
-from .sharing import SMALLEST_PART_BYTES, PartMover, reference, takes_at_least
+from .sharing import SMALLEST_PART_BYTES, PartMover, reference, takes_at_least, with_references
 
 ARTIFACT_NAME = re.compile(r"[0-9a-f]{32}\.(?:txt|json|bin)")
 _SECRET_NAME = re.compile(r"[0-9a-f]{20}\.json")
@@ -122,7 +122,7 @@ class Attachments:
             name = _artifact_name(data, extension)
             return name if name in existing else None
 
-        return PartMover(put).move(value) if existing else value
+        return with_references(value, put) if existing else value
 
     def resolve(self, value: Json, at_hand: Loaded | None = None) -> tuple[Json, int]:
         """A value with its artifacts in the place of their references, and the size of those.

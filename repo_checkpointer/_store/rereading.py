@@ -7,10 +7,10 @@ the one that was read, and otherwise the read starts again.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-from .._backends import Cursor
+from .._backends import Cursor, Storage
 from .._core.errors import RepoCheckpointerError
 from .attachments import Outdated
 from .log import Log
@@ -40,29 +40,33 @@ def read_and_finish(
 def restart_if_behind(log: Log[Any]) -> None:
     """Inside a question: have it asked again if the log has changed since it was read."""
     read_log = log.store.storage.read_log
-    for name, cursor in zip(log.names, log._cursors or (), strict=False):
+    for name, cursor in _cursors(log).items():
         if read_log(name, cursor).cursor != cursor:
             raise Outdated
 
 
+def was_replaced(storage: Storage, cursors: Mapping[str, Cursor]) -> bool:
+    """Whether any of these logs no longer starts with the lines that were read of it."""
+    return any(cursor.lines and storage.read_log(name, cursor).first == 1 for name, cursor in cursors.items())
+
+
 def _read_once(log: Log[State], question: Callable[[State], T], finish: Callable[[T], U], whole: bool) -> U:
+    storage = log.store.storage
     with log.reading(whole=whole):
         try:
             # The question may have the log read anew, so its cursors are looked up late.
-            with log.attachments.watching(lambda: _was_replaced(log, log._cursors)):
+            with log.attachments.watching(lambda: was_replaced(storage, _cursors(log))):
                 answer = log.ask(question)
         except RepoCheckpointerError:
             # Such as a snapshot that does not go with the log any more.
-            if _was_replaced(log, log._cursors):
+            if was_replaced(storage, _cursors(log)):
                 raise Outdated from None
             raise
-        cursors = list(log._cursors or ())
-    with log.attachments.watching(lambda: _was_replaced(log, cursors)):
+        cursors = _cursors(log)
+    with log.attachments.watching(lambda: was_replaced(storage, cursors)):
         return finish(answer)
 
 
-def _was_replaced(log: Log[Any], cursors: list[Cursor] | None) -> bool:
-    """Whether any copy of a log no longer starts with the lines that were read of it."""
-    read_log = log.store.storage.read_log
-    pairs = zip(log.names, cursors or (), strict=False)
-    return any(cursor.lines and read_log(name, cursor).first == 1 for name, cursor in pairs)
+def _cursors(log: Log[Any]) -> dict[str, Cursor]:
+    """How far each copy of a log has been read. After a failure to read it, there are none."""
+    return dict(zip(log.names, log._cursors or (), strict=False))

@@ -9,16 +9,12 @@ from __future__ import annotations
 import base64
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
-from typing import TypeAlias
 
 from .._core.json import ABSENT, TAG, Json, Record, dumps, tag_of
 from .._core.limits import ARTIFACT_TEXT_BYTES
 
 SMALLEST_PART_BYTES = 256
 """Anything smaller is hardly larger than a reference to it."""
-
-Put: TypeAlias = Callable[[bytes, str], str | None]
-"""Takes a part's bytes and extension. Gives its name, or `None` to leave the part where it is."""
 
 
 def takes_at_least(value: Json, size: int) -> bool:
@@ -69,6 +65,30 @@ def reference(name: str) -> Record:
     return {TAG: "artifact", "name": name}
 
 
+def with_references(value: Json, name_of: Callable[[bytes, str], str | None]) -> Json:
+    """A value with references in the place of the large text and bytes that `name_of` has a name for."""
+    done: dict[int, Json] = {}
+
+    def visit(item: Json) -> Json:
+        kind = type(item)
+        if kind is not dict and kind is not list and (kind is not str or len(item) < ARTIFACT_TEXT_BYTES):
+            return item
+        result = done.get(id(item))
+        if result is not None:
+            return result
+        if kind is list:
+            result = list(map(visit, item))
+        elif kind is dict and not _is_bytes(item):
+            result = dict(zip(item, map(visit, item.values()), strict=False))
+        else:
+            name = name_of(*_file_of(item)) if len(_text_of(item)) >= ARTIFACT_TEXT_BYTES else None
+            result = reference(name) if name else item
+        done[id(item)] = result
+        return result
+
+    return visit(value)
+
+
 @dataclass(slots=True, eq=False)
 class _Part:
     """A text, a list or an object of some size. Equal ones have one of these between them."""
@@ -80,13 +100,13 @@ class _Part:
 
 
 class PartMover:
-    """Puts references in the place of large text and bytes, and gives each to `put` once.
+    """Puts references in the place of large text and bytes, and of any part whose repeats would take as much room.
 
-    With `survey`, it does the same for any part whose repeats would take as much room as a large text. The values
-    must live as long as this object, since it knows them by their ids.
+    `put` gets each one's bytes and extension once, and gives its name. The values must live as long as this object,
+    since it knows them by their ids.
     """
 
-    def __init__(self, put: Put) -> None:
+    def __init__(self, put: Callable[[bytes, str], str]) -> None:
         self._put = put
         self._by_id: dict[int, _Part] = {}
         self._by_content: dict[Hashable, _Part] = {}
@@ -99,25 +119,19 @@ class PartMover:
         return value
 
     def move(self, value: Json) -> Json:
-        """A value with references in the place of the parts that `put` takes."""
-        kind = type(value)
-        if kind not in (list, dict) and (kind is not str or len(value) < SMALLEST_PART_BYTES):
-            return value
+        """A value that was surveyed, with references in the place of its large and its repeated parts."""
         part = self._by_id.get(id(value))
         if part is None:
-            part = self._by_id[id(value)] = self._by_content.setdefault(value, _Part(0)) if kind is str else _Part(0)
+            return value
         if part.stored is ABSENT:
             part.stored = self._moved(value, part)
         return part.stored
 
     def _moved(self, value: Json, part: _Part) -> Json:
-        if type(value) is str:
-            is_worth_a_file = len(value) >= ARTIFACT_TEXT_BYTES or _repeats_much(len(value), part.uses)
-            return self._refer(value, value.encode(), "txt") if is_worth_a_file else value
-        if tag_of(value) == "bytes" and type(value.get("base64")) is str:
-            size = len(value["base64"])
+        if type(value) is str or _is_bytes(value):
+            size = len(_text_of(value))
             is_worth_a_file = size >= ARTIFACT_TEXT_BYTES or _repeats_much(size, part.uses)
-            return self._refer(value, base64.b64decode(value["base64"]), "bin") if is_worth_a_file else value
+            return reference(self._put(*_file_of(value))) if is_worth_a_file else value
         # map() takes no frame of its own, so whatever could be encoded can be moved.
         moved: Json
         if type(value) is list:
@@ -128,11 +142,7 @@ class PartMover:
             return moved
         # It may have become small, now that its own parts are gone.
         data = dumps(moved)
-        return self._refer(moved, data, "json") if _repeats_much(len(data), part.uses) else moved
-
-    def _refer(self, value: Json, data: bytes, extension: str) -> Json:
-        name = self._put(data, extension)
-        return reference(name) if name else value
+        return reference(self._put(data, "json")) if _repeats_much(len(data), part.uses) else moved
 
     def _measure(self, value: Json) -> int:
         """About how many bytes a value takes written out. One that is not small gets its `_Part`."""
@@ -162,6 +172,20 @@ class PartMover:
             for part in filter(None, inner):
                 part.uses += 1
         return self._by_content[content]
+
+
+def _is_bytes(value: Json) -> bool:
+    return tag_of(value) == "bytes" and type(value.get("base64")) is str
+
+
+def _text_of(leaf: Json) -> str:
+    """A text itself, or the base64 of bytes."""
+    return leaf if type(leaf) is str else str(leaf["base64"])
+
+
+def _file_of(leaf: Json) -> tuple[bytes, str]:
+    """The content and the extension of the file for a text or for bytes."""
+    return (leaf.encode(), "txt") if type(leaf) is str else (base64.b64decode(leaf["base64"]), "bin")
 
 
 def _repeats_much(size: int, uses: int) -> bool:

@@ -25,6 +25,7 @@ from .changes import ITEM_WEIGHT
 _LARGEST_TIMES = 6
 _LEAST_BUDGET_BYTES = 1 << 20
 _LEAST_COST_BYTES = 4 << 10
+_MOST_ITEMS_MEASURED = 64
 
 # A value stays for good if it takes about as much memory as the lines that it saves walking through.
 _SHORTEST_STRIDE = 64
@@ -65,7 +66,7 @@ class KnownValues:
     def get(self, key: Hashable) -> Known | None:
         return self._alive.get(key)
 
-    def add(self, key: Hashable, channel: str, json: Json, cost: int, source: Known | None = None) -> Known:
+    def add(self, key: Hashable, channel: str, json: Json, cost: int, source: Known | None) -> Known:
         """Take in a value that was made from `source`. If it is large, it stays only once `use` is called for it."""
         known = self._alive[key] = Known(json, max(cost, _LEAST_COST_BYTES))
         if source is None:
@@ -84,6 +85,14 @@ class KnownValues:
         known.waypoint = source
         return known
 
+    def add_saved(self, key: Hashable, channel: str, json: Json, before: Json) -> Known:
+        """Take in a value from the encoder, which may share objects with the one `before`."""
+        size, fresh = _unshared(json, before)
+        if len(fresh) > _MOST_ITEMS_MEASURED:
+            # Measuring would slow each save down, so it counts as one of the channel's largest.
+            return self.add(key, channel, json, self._recent[channel].budget // _LARGEST_TIMES, None)
+        return self.add(key, channel, json, size + size_once(fresh, ITEM_WEIGHT), None)
+
     def use(self, channel: str, known: Known) -> None:
         """Make a value its channel's most recent, and let go of the oldest if they take too much."""
         recent = self._recent[channel]
@@ -98,12 +107,12 @@ class KnownValues:
             recent.cost -= oldest.cost
 
 
-def unshared_bytes(new: Json, old: Json = ABSENT) -> int:
-    """About how much memory a value takes beside an earlier one, with which it may share objects."""
+def _unshared(new: Json, old: Json) -> tuple[int, list[Json]]:
+    """What a value has that an earlier one lacks: the bytes of the lists and objects on the way, and the new parts."""
     size = 0
-    fresh = []
+    fresh: list[Json] = []
     pairs = [(new, old)]
-    while pairs:
+    while pairs and len(fresh) <= _MOST_ITEMS_MEASURED:
         new, old = pairs.pop()
         if new is old:
             continue
@@ -115,7 +124,7 @@ def unshared_bytes(new: Json, old: Json = ABSENT) -> int:
             fresh += _new_items(new, old)
         else:
             fresh.append(new)
-    return size + size_once(fresh, ITEM_WEIGHT)
+    return size, fresh
 
 
 def _new_items(new: list[Json], old: list[Json]) -> list[Json]:

@@ -20,8 +20,9 @@ from typing import NamedTuple, Protocol
 from .._core.errors import CorruptionError
 from .._core.json import ABSENT, Json, Record, dumps
 from .._store.attachments import Loaded
+from .._store.sharing import size_once
 from .changes import CHANGE_ERRORS, ITEM_WEIGHT, MAX_WEIGHT, Applier, Source, sources_of, weigh
-from .known import Known, KnownValues, unshared_bytes
+from .known import Known, KnownValues
 
 _SERIALS = count()
 
@@ -105,9 +106,7 @@ class Values:
         else:
             before = value.context.bases[None].get(value.channel)
             earlier = self._at_hand(before) if before else None
-            known = self._known.add(
-                value, value.channel, json, unshared_bytes(json, earlier.json if earlier else ABSENT)
-            )
+            known = self._known.add_saved(value, value.channel, json, earlier.json if earlier else ABSENT)
         self._known.use(value.channel, known)
 
     @contextmanager
@@ -194,7 +193,7 @@ class Values:
                 value.weight = weigh(json) if applier.repeats else step.most_weight(json, sources, artifact_bytes)
         except CHANGE_ERRORS as error:
             raise self._misfit(value, error) from None
-        cost = applier.made_bytes + (0 if content is value.stored else unshared_bytes(content))
+        cost = applier.made_bytes + (0 if content is value.stored else size_once(content, ITEM_WEIGHT))
         deepest = max((found[earlier] for earlier in step.needs.values()), key=lambda known: known.depth, default=None)
         return self._known.add(value, value.channel, json, cost, deepest)
 

@@ -1,8 +1,13 @@
+import random
+from functools import partial
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.internals import ABSENT, Differ, Earlier, apply_change, dumps, loads
+from tests.internals import ABSENT, Applier, Differ, Earlier, apply_change, dumps, loads
+
+from .costs import calls_made, noise
 
 # Few and long, so that values share parts and changes are worth making.
 leaves = st.sampled_from([None, 0, 1, True, 1.0, 0.0, -0.0, "", "a" * 250, "a" * 250 + "b" * 60, "c" * 60])
@@ -67,3 +72,61 @@ def test_text_with_a_few_changes_is_rebuilt_exactly(random, letters, data):
 def test_ranges_that_do_not_fit_are_refused(change, old):
     with pytest.raises(ValueError, match=r"order|copies"):
         apply_change(change, old, None)
+
+
+def edited(value, places, added):
+    numbers = random.Random(places)
+    for _ in range(places):
+        start = numbers.randrange(len(value))
+        value = value[:start] + added + value[start + numbers.randrange(3) :]
+    return value
+
+
+DOCUMENTS = {
+    "lines": "\n".join(noise(50, n) for n in range(2000)),
+    "no newlines": noise(100_000),
+    "equal lines": "the same line again\n" * 5000,
+    "equal lines with a few others": edited("the same line again\n" * 5000, 30, "another"),
+    "list of lines": [noise(50, n) for n in range(2000)],
+    "list of equal lines": ["the same line again, and long enough to be worth a copy"] * 2000,
+    "list of bits": random.Random(0).choices([0, 1], k=20_000),
+}
+
+
+@pytest.mark.parametrize("places", [2, 5, 50])
+@pytest.mark.parametrize("name", DOCUMENTS)
+def test_a_change_grows_with_the_edits_and_not_with_the_document(name, places):
+    old = DOCUMENTS[name]
+    new = edited(old, places, "new words" if type(old) is str else ["new words"])
+    change = Differ().change(old, new)
+    assert Applier(None).apply(change, old) == new
+    assert len(dumps(change)) < 150 * places
+
+
+def test_a_block_that_moved_is_copied():
+    old = DOCUMENTS["lines"]
+    assert len(dumps(Differ().change(old, old[60_000:] + old[:60_000]))) < 100
+
+
+HOSTILE = {
+    "wholly different": lambda size: (noise(size), noise(size, 1)),
+    "near misses": lambda size: ("a" * size, ("a" * 63 + "b") * (size // 64)),
+    "short matches": lambda size: ("a" * size, ("a" * 70 + "b") * (size // 71)),
+    "lists of bits": lambda size: [random.Random(seed).choices([0, 1], k=size // 10) for seed in (0, 1)],
+}
+
+
+@pytest.mark.parametrize("name", HOSTILE)
+def test_comparing_ten_times_as_much_takes_about_ten_times_the_calls_at_most(name):
+    small, large = (calls_made(partial(Differ().change, *HOSTILE[name](size))) for size in (5000, 50_000))
+    assert large < 13 * small
+
+
+@given(st.randoms(use_true_random=True), st.sampled_from([[0, 1], [1, True, 1.0], ["x" * 50, "y" * 50, []]]), st.data())
+def test_a_long_list_with_a_few_changes_is_rebuilt_exactly(numbers, items, data):
+    new = old = numbers.choices(items, k=120)
+    edits = st.tuples(st.integers(0, 120), st.integers(0, 30), st.lists(st.sampled_from(items)))
+    for start, cut, added in data.draw(st.lists(edits)):
+        new = new[:start] + added + new[start + cut :]
+    change = Differ().change(old, new)
+    assert change is None or dumps(apply_change(change, old, None)) == dumps(new)

@@ -37,7 +37,6 @@ def test_an_artifact_that_is_really_gone_is_reported_while_the_thread_grows(fold
         path.unlink()
     add_a_line = lambda saver: saver.put_writes(config(checkpoint_id="x"), [("n", 1)], "task")  # noqa: E731
     with RepoSaver(folder) as reader:
-        put(reader, {}, "other")
         (folder / "threads/t/state.json").unlink()
         with interrupted(folder, add_a_line, before=is_attachment), pytest.raises(CorruptionError, match="is missing"):
             reader.get_tuple(config())
