@@ -256,11 +256,11 @@ class _Resolver:
 
     def visit(self, item: Json) -> Json:
         if type(item) is list:
-            return list(map(self.visit, item))
+            return [self.visit(inner) for inner in item]
         if type(item) is not dict:
             return item
         if tag_of(item) != "artifact":
-            return dict(zip(item, map(self.visit, item.values()), strict=True))
+            return {key: self.visit(inner) for key, inner in item.items()}
         name: Json = item.get("name")
         before = self.size
         known = self._known.get(name) if type(name) is str else None

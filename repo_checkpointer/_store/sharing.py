@@ -86,7 +86,9 @@ def with_references(value: Json, name_of: Callable[[bytes, str], str | None]) ->
         done[id(item)] = result
         return result
 
-    return visit(value)
+    shrunk = visit(value)
+    done.clear()  # `visit` refers to itself, so these would else wait for the garbage collector.
+    return shrunk
 
 
 @dataclass(slots=True, eq=False)
