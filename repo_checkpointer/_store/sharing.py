@@ -77,9 +77,9 @@ def with_references(value: Json, name_of: Callable[[bytes, str], str | None]) ->
         if result is not None:
             return result
         if kind is list:
-            result = list(map(visit, item))
+            result = [visit(inner) for inner in item]
         elif kind is dict and not _is_bytes(item):
-            result = dict(zip(item, map(visit, item.values()), strict=False))
+            result = {key: visit(inner) for key, inner in item.items()}
         else:
             name = name_of(*_file_of(item)) if len(_text_of(item)) >= ARTIFACT_TEXT_BYTES else None
             result = reference(name) if name else item
