@@ -136,7 +136,7 @@ JOBS = {
         for shape in ("text", "text in a message", "bytes")
     },
     "Saving a growing list of 500 tuples": (25, "steps", saving(partial(growing, shape="list", start=500))),
-    "`list` of that text's history": (100, "steps", after_saving(growing, partial(list_all, wanted=config()))),
+    "`list` of a 1 MB text that grows": (100, "steps", after_saving(growing, partial(list_all, wanted=config()))),
     **{
         f"`{' '.join(words)}` of it": (100, "steps", after_saving(growing, lambda at, w=words: command(at, *w)))
         for words in (["verify"], ["log", "t"], ["diff", "t"], ["report", "-o", "-"])
