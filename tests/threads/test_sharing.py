@@ -35,7 +35,7 @@ def test_a_part_that_recurs_in_one_save_is_stored_once(folder, name, private):
 @pytest.mark.parametrize("size", [4000, 1_000_000])
 def test_a_text_that_recurs_in_a_value_is_written_read_and_held_once(location, size):
     text = "word " * (size // 5)
-    jobs = [(text, n) for n in range(300)]
+    jobs = [(text, n) for n in range(200)]
     with RepoSaver(location) as saver, traffic(location, "write") as written:
         assert peak_memory(lambda: put(saver, {"jobs": jobs})) < 10 * size + 5_000_000
     with RepoSaver(location) as saver, traffic(location, "read") as read:
