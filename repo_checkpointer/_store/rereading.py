@@ -1,0 +1,72 @@
+"""Reading beside a prune, a delete or any other rewrite of a log.
+
+A read takes no lock. So between its look at a log and its look at an artifact or a secret that a line names, a
+rewrite may remove that file. A rewrite always replaces the log first. So the file is lost only if the log is still
+the one that was read, and otherwise the read starts again.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from .._backends import Cursor, Storage
+from .._core.errors import RepoCheckpointerError
+from .attachments import Outdated
+from .log import Log
+
+State = TypeVar("State")
+T = TypeVar("T")
+U = TypeVar("U")
+
+
+def read_steadily(log: Log[State], question: Callable[[State], T], *, whole: bool = False) -> T:
+    """As `Log.read`, but the answer comes from one version of the log. The question may be asked more than once."""
+    return read_and_finish(log, question, lambda answer: answer, whole=whole)
+
+
+def read_and_finish(
+    log: Log[State], question: Callable[[State], T], finish: Callable[[T], U], *, whole: bool = False
+) -> U:
+    """As `read_steadily`, and then `finish` the answer outside the log's mutex. That may read secrets too."""
+    # Each new round takes another rewrite, so this ends.
+    while True:
+        try:
+            return _read_once(log, question, finish, whole)
+        except Outdated:
+            continue
+
+
+def restart_if_behind(log: Log[Any]) -> None:
+    """Inside a question: have it asked again if the log has changed since it was read."""
+    read_log = log.store.storage.read_log
+    for name, cursor in _cursors(log).items():
+        if read_log(name, cursor).cursor != cursor:
+            raise Outdated
+
+
+def was_replaced(storage: Storage, cursors: Mapping[str, Cursor]) -> bool:
+    """Whether any of these logs no longer starts with the lines that were read of it."""
+    return any(cursor.lines and storage.read_log(name, cursor).first == 1 for name, cursor in cursors.items())
+
+
+def _read_once(log: Log[State], question: Callable[[State], T], finish: Callable[[T], U], whole: bool) -> U:
+    storage = log.store.storage
+    with log.reading(whole=whole):
+        try:
+            # The question may have the log read anew, so its cursors are looked up late.
+            with log.attachments.watching(lambda: was_replaced(storage, _cursors(log))):
+                answer = log.ask(question)
+        except RepoCheckpointerError:
+            # Such as a snapshot that does not go with the log any more.
+            if was_replaced(storage, _cursors(log)):
+                raise Outdated from None
+            raise
+        cursors = _cursors(log)
+    with log.attachments.watching(lambda: was_replaced(storage, cursors)):
+        return finish(answer)
+
+
+def _cursors(log: Log[Any]) -> dict[str, Cursor]:
+    """How far each copy of a log has been read. After a failure to read it, there are none."""
+    return dict(zip(log.names, log._cursors or (), strict=False))
