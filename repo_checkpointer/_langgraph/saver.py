@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import builtins
-import heapq
 import os
 import re
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
@@ -41,15 +40,8 @@ from .._threads.status import metadata_field
 from .._threads.thread import open_thread
 from .compat import starting_loop, text_version
 from .handle import Settings, ThreadHandle
-from .load import (
-    Query,
-    delta_history,
-    fetch_checkpoint,
-    get_checkpoint,
-    get_transcript,
-    list_checkpoints,
-    matching_keys,
-)
+from .listing import list_all
+from .load import Query, delta_history, get_checkpoint, get_transcript, list_checkpoints
 from .save import encode_checkpoint, encode_writes, save_checkpoint, save_writes
 from .state_schema import SchemaSource, StateSchema
 
@@ -343,15 +335,7 @@ class RepoSaver(BaseCheckpointSaver[Any]):
         def handle(thread_id: str) -> ThreadHandle:
             return self._handle({"configurable": {**configurable, "thread_id": thread_id}})
 
-        # Ids follow time, so they order the threads among each other. Each thread keeps its own order.
-        threads = [
-            [(checkpoint_id, ns, thread_id) for ns, checkpoint_id in matching_keys(handle(thread_id), query)]
-            for thread_id in self._store.thread_ids()
-        ]
-        for checkpoint_id, ns, thread_id in islice(heapq.merge(*threads, reverse=True), limit and max(limit, 0)):
-            found = fetch_checkpoint(handle(thread_id), ns, checkpoint_id)
-            if found:
-                yield found
+        yield from list_all(self._store.thread_ids(), handle, query)
 
     def _ledger_encoding(self, run: Encoding | None = None) -> Encoding:
         """The options for a call's values. A graph runs with a copy of its saver that has the graph's own allowlist."""

@@ -88,7 +88,7 @@ def _part(inspection: Inspection, folder: str, thread_id: str | None) -> Part:
     return Part(
         partial(_check, inspection, folder, thread_id),
         locks,
-        watched=tuple(f"{folder}/{name}" for name in _FILES),
+        watched=(*(f"{folder}/{name}" for name in _FILES), local(f"{folder}/{LEDGER}")),
         renew_caches=partial(_renew_caches, inspection.store, folder),
     )
 

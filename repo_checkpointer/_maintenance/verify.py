@@ -8,14 +8,15 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
-from .._backends import Stamp, Storage
+from .._backends import Cursor, Stamp, Storage
 from .._core.errors import CorruptionError, RepoCheckpointerError, StorageError, VersionError
+from .._store.rereading import was_replaced
 from .._store.store import Store
 from .base import Inspection, Part
-from .findings import ACCEPT_LOSS, DISCARD_EDIT, Finding, Remedy, Track, fault, has_fault
+from .findings import ACCEPT_LOSS, DISCARD_EDIT, Finding, Remedy, Track, fault, has_fault, note
 from .kinds import KINDS
 
-_TRIES = 3
+_MOST_TRIES = 12
 
 # Each pass mends one layer: the header, the lines, the artifacts, the values, the snapshot.
 _MOST_PASSES = 12
@@ -114,13 +115,30 @@ def _without_repeats(findings: Iterable[Finding]) -> Iterator[Finding]:
 
 
 def _check_at_rest(storage: Storage, part: Part) -> list[Finding]:
-    """Check a part, and again if it changed meanwhile: a prune or a checkout half way through looks like damage."""
-    for _ in range(_TRIES):
+    """Check a part, and again if it changed meanwhile: a prune or a checkout half way through looks like damage.
+
+    A check during which a log was replaced counts for nothing. Where logs only grow, what is found twice counts.
+    """
+    earlier: list[Finding] | None = None
+    for attempt in range(_MOST_TRIES):
+        cursors = _cursors(storage, part.watched) if attempt else {}
         before = _stamps(storage, part.watched)
         found = part.findings()
-        if not has_fault(found) or _stamps(storage, part.watched) == before:
-            break
-    return found
+        if not found or _stamps(storage, part.watched) == before:
+            return found
+        if attempt and not was_replaced(storage, cursors):
+            if earlier is not None:
+                return [finding for finding in found if finding in earlier]
+            earlier = found
+    where = storage.describe(part.watched[0])
+    return [note("store", f"{where} was rewritten during each check, so it is unchecked. Run this again.")]
+
+
+def _cursors(storage: Storage, names: Iterable[str]) -> dict[str, Cursor]:
+    try:
+        return {name: storage.read_log(name).cursor for name in names if name.endswith(".jsonl")}
+    except RepoCheckpointerError:
+        return {}  # The check reports it.
 
 
 def _stamps(storage: Storage, names: Iterable[str]) -> list[Stamp | None]:

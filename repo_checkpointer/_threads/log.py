@@ -19,8 +19,6 @@ from .records import as_thread_record, fields_of
 from .window import from_window, take_window
 
 _MOST_DELETED_IDS = 2048
-# What a value with artifacts is taken to weigh in the cache of recent values, until it is read back.
-_ASSUMED_ARTIFACT_BYTES = 16 << 20
 
 
 class ThreadLog(Log[History]):
@@ -140,7 +138,7 @@ def keep_encoded(history: History, line: Line, pending: PendingLine) -> None:
     else:
         pairs = [(write.value, new.json) for write, new in zip(line.writes, pending.values, strict=True)]
     for value, json in pairs:
-        history.values.keep(value, json, _ASSUMED_ARTIFACT_BYTES if value.context.has_artifacts else 0)
+        history.values.keep(value, json)
 
 
 def _map_change(change: Record, convert: Callable[[Json], Json]) -> Record:

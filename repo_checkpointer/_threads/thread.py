@@ -22,6 +22,7 @@ from .._core.errors import (
 )
 from .._store.layout import thread_folder
 from .._store.lease import check_lease
+from .._store.rereading import read_steadily
 from .._store.store import InMemory, Store
 from .edit_warnings import edit_warnings
 from .edits import Edit, read_edit
@@ -75,7 +76,7 @@ class Thread:
 
     def read(self, question: Callable[[History], T], *, whole: bool = False) -> T:
         """Ask about the history as it is now. This takes no lock in the store, and writes nothing."""
-        return self.log.read(question, whole=whole)
+        return read_steadily(self.log, question, whole=whole)
 
     @contextmanager
     def locked(self, *, refresh: bool = True, whole: bool = False) -> Iterator[None]:

@@ -95,8 +95,8 @@ class Values:
         self._known.use(value.channel, known)
         return known.json
 
-    def keep(self, value: Value, json: Json, artifact_bytes: int = 0) -> None:
-        """Remember the JSON that a value was saved from. It is measured here, so `artifact_bytes` plays no part."""
+    def keep(self, value: Value, json: Json) -> None:
+        """Remember the JSON that a value was saved from."""
         if value.json is not ABSENT:
             value.json = json  # Its line holds it whole anyway.
             return
