@@ -42,8 +42,8 @@ class _Graph:
 
     targets: dict[str, set[str]] = field(default_factory=dict)
     """By channel: the nodes that it has triggered."""
-    passed: set[str] = field(default_factory=set)
-    """The nodes after which a run went on. That takes each of their edges, so `targets` has them all."""
+    passed: dict[str, set[str]] = field(default_factory=dict)
+    """By node: the threads that went on after it. That takes each of its edges, so `targets` has them all."""
     paused: set[str] = field(default_factory=set)
     """The nodes after which somebody updated the state, or a task began. Something may follow them."""
     stops: list[tuple[list[str], list[str]]] = field(default_factory=list)
@@ -73,8 +73,11 @@ class OldGraphs:
             parent_id = (saved.parent_config or {}).get("configurable", {}).get("checkpoint_id", "")
             # New input drops the tasks that were due, but notes their triggers as seen.
             went_on = saved.metadata.get("source") in ("loop", "input")
-            if parent_id in last_by_id:
-                (graph.passed if went_on else graph.paused).update(last_by_id[parent_id][1])
+            for node in last_by_id[parent_id][1] if parent_id in last_by_id else ():
+                if went_on:
+                    graph.passed.setdefault(node, set()).add(_thread_id(saved))
+                else:
+                    graph.paused.add(node)
             for outer_id in saved.metadata.get("parents", {}).values():
                 if outer_id in last_by_id:
                     outer_graph, outer_last = last_by_id[outer_id]
@@ -95,8 +98,11 @@ class OldGraphs:
         graph = self._graph_of(saved)
         after: dict[str, list[str] | None] = {}
         for node in last_nodes(checkpoint, checkpoint["channel_values"]):
-            if node in graph.targets or node in graph.passed:
+            if node in graph.targets or _thread_id(saved) in graph.passed.get(node, ()):
                 after[node] = sorted(graph.targets.get(node, ()))
+            elif node in graph.passed:
+                # The threads that ended here may be of another graph that begins alike, or of an earlier version.
+                after[node] = None
             elif node not in graph.paused and not graph.waits_before().isdisjoint(checkpoint["versions_seen"]):
                 # The graph's breakpoints are elsewhere, this thread is past one, and none has gone further.
                 after[node] = None
@@ -117,6 +123,10 @@ def with_after(checkpoint: Checkpoint, after: Mapping[str, list[str] | None]) ->
     """A checkpoint that also knows this of what follows it. One from a store of ours may know some already."""
     fields: dict[str, Any] = dict(checkpoint)
     return cast(Checkpoint, fields | {AFTER: {**fields.get(AFTER, {}), **after}}) if after else checkpoint
+
+
+def _thread_id(saved: CheckpointTuple) -> str:
+    return str(saved.config["configurable"]["thread_id"])
 
 
 def _namespace(saved: CheckpointTuple) -> str:

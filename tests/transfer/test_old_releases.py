@@ -71,6 +71,19 @@ def test_only_threads_that_are_known_to_have_ended_are_swept(imported):
     assert deletes(store, "--status", "done", "--force") == ended - UNKNOWN[release]
 
 
+def test_a_thread_is_not_swept_because_another_one_ended_there(tmp_path, folder):
+    # Another graph, or a later version of this one, may have a breakpoint there and leave the very same checkpoints.
+    source = sample("0.2.60", tmp_path)
+    with closing(sqlite3.connect(source)) as database, database:
+        database.execute(
+            "INSERT INTO checkpoints SELECT 'one turn', checkpoint_ns, checkpoint_id, parent_checkpoint_id, type, "
+            "checkpoint, metadata FROM checkpoints WHERE thread_id = 'two turns over' ORDER BY checkpoint_id LIMIT 4"
+        )
+    succeed(folder, "import", source, "--thread", "one turn", "--thread", "two turns over")
+    assert deletes(folder, "--status", "done") == {"two turns over"}
+    assert deletes(folder, "one turn") == {"one turn"}
+
+
 def test_the_values_of_that_time_come_back(imported):
     kept = latest_values(RepoSaver(imported[2]), "values")["kept"]
     for message in kept["messages"]:
