@@ -6,7 +6,8 @@ Format 1 had other patterns for the secrets that they leave out, so a call also 
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from functools import partial
 from typing import Any
 from uuid import UUID
 
@@ -139,9 +140,10 @@ class PendingCall:
         vault.missing = self.home.attachments.vault.missing
         scanner = self.encoding.scanner.of_format_1()
         codec = self.encoding._replace(scanner=scanner).codec(vault)
-        args: Record = codec.encode_clear(self.arguments.visible, self._where, ("args",))
+        encode = partial(codec.encode_clear, where=self._where, path=("args",))
+        args: Record = encode(self.arguments.visible)
         if vault.known:
-            _put_back_newly_named(args, vault, self.encoding.scanner)
+            _put_back_newly_named(args, vault, self.encoding.scanner, encode)
         return args
 
     def _hash_business_key(self, key: object) -> str:
@@ -166,7 +168,7 @@ class PendingCall:
         return key_hash("business", tool, json)
 
 
-def _put_back_newly_named(args: Record, vault: Vault, scanner: Scanner) -> None:
+def _put_back_newly_named(args: Record, vault: Vault, scanner: Scanner, encode: Callable[[Json], Json]) -> None:
     """Undo what the codec hid for its key's name alone, where format 1 did not know that name."""
     old = scanner.of_format_1()
     for item in [item for item in walk(args) if type(item) is dict]:
@@ -176,8 +178,8 @@ def _put_back_newly_named(args: Record, vault: Vault, scanner: Scanner) -> None:
         for key, holder, place in places:
             parts = holder[place]["parts"] if tag_of(holder[place]) == "str" else []
             text = vault.known.get(parts[0][SECRET]) if len(parts) == 1 and type(parts[0]) is dict else None
-            if scanner.is_named_secret(key, text) and not old.is_named_secret(key, text) and not old.find(str(text)):
-                holder[place] = text
+            if scanner.is_named_secret(key, text) and not old.is_named_secret(key, text):
+                holder[place] = encode(text)
 
 
 def _is_of_main_script(json: Json) -> bool:

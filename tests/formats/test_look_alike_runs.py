@@ -8,7 +8,7 @@ import pytest
 from langgraph.types import Command
 
 from repo_checkpointer import ConflictError, RepoSaver
-from tests.formats.look_alike_runs import ARGUMENTS, LINK, OTHER_LINK, Desk
+from tests.formats.look_alike_runs import ARGUMENTS, BASE64, LINK, OTHER_LINK, Desk
 from tests.support import config
 
 THIRD_LINK = "https://news.example/sk-innovation-names-its-new-chief"
@@ -60,6 +60,14 @@ def test_a_models_call_is_known_on_a_resume_and_in_a_fork(old_store, is_fork):
     agent = desk.agent()
     start = agent.update_state(config("agent"), None, as_node="model") if is_fork else config("agent")
     assert (agent.invoke(None, start)["messages"][-1].text, desk.effects) == ("Done: post 1", [])
+
+
+def test_a_token_inside_a_newly_named_secret_does_not_hide_a_recorded_call(folder):
+    # Commit b2e0a67 recorded this call, and took only the end of the text for a secret.
+    shutil.unpack_archive(Path(__file__).with_name("format_1_token_in_secret.zip"), folder)
+    desk = Desk(RepoSaver(folder))
+    graph = desk.graph(lambda: [desk.post({"AccountKey": f"{BASE64}AIza{'Qw3r' * 10}"})])
+    assert (finish(graph, "t"), desk.effects) == (["post 1"], [])
 
 
 def test_new_calls_that_differ_only_in_a_look_alike_are_two_calls(file_saver):
