@@ -88,29 +88,56 @@ PASSWORD_PATTERNS = (
 NAMES_PASSWORD = re.compile(f"=(?<=[desDES]=)(?i:{'|'.join(f'(?<={end}=)' for end in _PASSWORD_ENDS)})", re.ASCII)
 
 
-_SESSION_TOKEN_NAMES = ("session_token", "SessionToken", "sessionToken", "SESSION_TOKEN", "Security-Token")
+_MORE_AWS_SECRET_NAMES = ("secretAccessKey", "secret-access-key", "aws_secret_key", "AWS_SECRET_KEY")
+_SESSION_TOKEN_NAMES = (
+    *("session_token", "session-token", "SessionToken", "sessionToken", "SESSION_TOKEN"),
+    *("security_token", "security-token", "SecurityToken", "Security-Token", "SECURITY_TOKEN"),
+)
+# Values may be lined up in a column. What follows is no class's name, as in an annotation, and no path.
+_AFTER_NAME = r"(?!\W{1,32}(?:(?:[A-Z][a-z]{2,19}){6}|(?:/[a-z]{2,19}){5}))\W{1,32}?"
 # Code that handles keys has their first line too, but no base64 after it.
 _KEY_FOLLOWS = r"(?=(?:\W|(?<=\\)[nr]){0,16}[A-Za-z0-9+/]{12}|.{0,400}?[A-Za-z0-9+/]{40})"
 _NARROWED = {
     "PRIVATE KEY": rf"(?s)-----BEGIN {_KEY_BLOCK}{_KEY_FOLLOWS}.*?(?:-----END {_KEY_BLOCK}|\Z)",
-    # Not a template's stand-in, nor a port and a query that has an address in it.
-    "://": rf"://[^\s:/?#\"]{{0,256}}:(?!(?:{_STAND_IN})@(?![^\s/\"]{{0,512}}@)|\d+[?#])(?P<secret>[^\s/\"]{{1,512}})@",
-    # Not the name of a class, as in an annotation.
-    **{name: name + r"(?!\W{1,8}(?:[A-Z][a-z]{2,19}){7})" + _AWS_SECRET for name in _AWS_SECRET_NAMES},
+    # Not a template's stand-in, nor a port and a query that has an address in it, nor an image's tag and digest.
+    "://": rf"://[^\s:/?#\"]{{0,256}}:(?!(?:{_STAND_IN})@(?![^\s/\"]{{0,512}}@)|\d+[?#])"
+    r"(?P<secret>[^\s/\"]{1,512})@(?!sha256:)",
 }
 SHAPES = (
-    *(shape._replace(pattern=_NARROWED.get(shape.marker, shape.pattern)) for shape in FORMAT_1_SHAPES),
     *(
-        SecretShape("an AWS session token", name, name + r"\W{1,8}?(?P<secret>[A-Za-z0-9/+%]{40,}=*)")
+        shape._replace(pattern=_NARROWED.get(shape.marker, shape.pattern))
+        for shape in FORMAT_1_SHAPES
+        if shape.marker not in _AWS_SECRET_NAMES
+    ),
+    *(
+        SecretShape("an AWS secret key", name, name + _AFTER_NAME + r"(?P<secret>[A-Za-z0-9/+]{40})")
+        for name in _AWS_SECRET_NAMES + _MORE_AWS_SECRET_NAMES
+    ),
+    *(
+        SecretShape("an AWS session token", name, name + _AFTER_NAME + r"(?P<secret>[A-Za-z0-9/+%]{40,}=*)")
         for name in _SESSION_TOKEN_NAMES
     ),
 )
 
+_UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+# Forms that neither words nor random data have by chance, so what stands around them does not count.
+_SURE_KEY = re.compile(
+    r"(?<![A-Za-z0-9])(?:"
+    rf"sk-(?:[a-z]{{2}}-)?(?:v1-)?(?:[0-9a-f]{{32}}|{_UUID})|sk-(?:proj|svcacct|admin|ant-[a-z]+\d\d)-[\w-]{{80}}"
+    r"|[sr]k_(?:live|test)_[A-Za-z0-9]{24}|lsv2_[a-z]{2}_[0-9a-f]{32}|github_pat_[A-Za-z0-9]{22}_|ya29\.[\w-]{80}"
+    r"|A[KS]IA[A-Z2-7]{16}|AIzaSy|xox[a-z]-\d{9}|xapp-\d-A"
+    r"|(?:sk-[A-Za-z0-9]{48}|gsk_[A-Za-z0-9]{52}|xai-[A-Za-z0-9]{80}|gh._[A-Za-z0-9]{36})(?![\w-])"
+    r"|hf_(?!(?:[A-Z][a-z]{2,19}){5})[A-Za-z]{34}(?![\w-]))",
+    re.ASCII,
+)
+_NAMES_ITS_KIND = re.compile(r"(?:proj|svcacct|admin|ant|or|live|test|prod|dev)-")
+_SLUG = re.compile(r"[a-z]{2,19}(?:[_-]+[a-z\d]{1,19}){2,}[_-]*|[A-Z]{2,19}(?:[_-]+[A-Z\d]{1,19}){2,}[_-]*")
 # Hexadecimal digits make no word.
 _WORD = re.compile(r"(?![a-f\d]+$)(?:[A-Z]?[a-z]{2,18}(?:[A-Z][a-z]{2,18})*|[A-Z]{2,19})")
 _SHORTEST_SURE_WORD = 4
 _LEAST_SHARE_OF_WORDS = 0.85
 _SHORTEST_KEY = 20
+_LONGEST_CHANCE_START = 4
 _LONGEST_KEY = {"sk-": 256, "AIza": 64}
 """For the starts that are short enough to turn up in random data."""
 # How much random data must stand right before a token to show that it is part of that. The usual alphabet of base64
@@ -122,22 +149,31 @@ LOOK_BACK = 64
 _LEAST_SHARE_OF_EACH_CASE = 0.15
 
 
-def is_look_alike(before: str, marker: str, rest: str) -> bool:
+def is_look_alike(before: str, marker: str, rest: str, after: str) -> bool:
     """Whether a token is only words, as in a link or a CSS class, or a piece of longer random data.
 
-    `rest` is what follows its marker, and `before` the text that leads up to that.
+    `rest` is what follows its marker. `before` is the text that leads up to that, and `after` the next character.
     """
-    if _is_words(rest):
+    if _SURE_KEY.search(marker + rest + after):
+        return False
+    if is_words(rest) or (marker == "sk-" and _is_slug(rest)):
         return True
-    if len(rest) > _LONGEST_KEY.get(marker, len(rest)) and _is_random(rest):
+    if len(marker) > _LONGEST_CHANCE_START:
+        return False
+    if len(rest) > _LONGEST_KEY.get(marker, len(rest)) and is_random(rest):
         return True
     backwards = before[::-1]
     lead = _URL_SAFE_LEAD.match(backwards) or (_USUAL_LEAD.match(backwards) if (marker + rest).isalnum() else None)
-    return lead is not None and _is_random(lead[0][::-1])
+    return lead is not None and is_random(lead[0][::-1])
 
 
-def _is_words(text: str) -> bool:
-    """Whether a text is words that are joined by "-" or "_". As in a link, numbers and ids may be among them."""
+def _is_slug(text: str) -> bool:
+    """Whether a text is short pieces in one case, such as a maker's name and a part number."""
+    return bool(_SLUG.fullmatch(text)) and not _NAMES_ITS_KIND.match(text) and not re.search(_UUID, text)
+
+
+def is_words(text: str) -> bool:
+    """Whether a text is words that are joined by "-", "_" or capitals. Numbers and ids may be among them."""
     pieces = re.findall(r"[A-Za-z0-9]+", text)
     words = [piece for piece in pieces if _WORD.fullmatch(piece)]
     long_ids = [piece for piece in set(pieces).difference(words) if len(piece) >= _SHORTEST_KEY]
@@ -149,11 +185,13 @@ def _is_words(text: str) -> bool:
     if first_words >= (3 if long_ids else 2):
         return True
     others = [piece for piece in pieces if not piece.isdigit()]
-    return len(words) >= 2 and sum(map(len, words)) >= _LEAST_SHARE_OF_WORDS * sum(map(len, others))
+    are_several = len(words) >= 2 or any(re.search("[a-z][A-Z]", word) for word in words)
+    return are_several and sum(map(len, words)) >= _LEAST_SHARE_OF_WORDS * sum(map(len, others))
 
 
-def _is_random(text: str) -> bool:
-    return _has_both_cases(text) and not _is_words(text)
+def is_random(text: str) -> bool:
+    """Whether a text reads like base64 of random bytes."""
+    return _has_both_cases(text) and not is_words(text)
 
 
 def _has_both_cases(text: str) -> bool:

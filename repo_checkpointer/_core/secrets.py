@@ -19,6 +19,7 @@ from .secret_shapes import (
     SHAPES,
     SecretShape,
     is_look_alike,
+    is_words,
 )
 
 SECRET = "$secret"
@@ -125,7 +126,8 @@ def _without_look_alikes(tokens: list[tuple[Found, str]], text: str) -> list[Fou
     for token, marker in sorted(tokens):
         # A key right before it is random too, but is no longer data that it could be part of.
         since = max(token.start - LOOK_BACK, real[-1].end if real else 0)
-        if not is_look_alike(text[since : token.start], marker, text[token.start + len(marker) : token.end]):
+        rest = text[token.start + len(marker) : token.end]
+        if not is_look_alike(text[since : token.start], marker, rest, text[token.end : token.end + 1]):
             real.append(token)
     return real
 
@@ -198,9 +200,13 @@ _CREDENTIAL = re.compile(
     r"|signature|connection_string|(api|access|private|secret)_?keys?)(_|$)|(_key|token|secret|password)$"
 )
 _FORMAT_1_NAMES = r"(?i:secret[_-]?access[_-]?key|session[_-]?token)"
-_SECRET_NAME = re.compile(rf"{_FORMAT_1_NAMES}|(?i:security[_-]?token)|AccountKey")
+_SECRET_NAME = re.compile(rf"{_FORMAT_1_NAMES}|(?i:security[_-]?token|aws[_-]?secret[_-]?key)|AccountKey")
 _SHORTEST_NAME = len("AccountKey")
 _BASE64_KEY = re.compile(r"\s{0,8}[A-Za-z0-9/+=]{40,}\s{0,8}")
+_LONG_TOKEN = re.compile(r"[\w/+=-]{32,4096}", re.ASCII)
+_NAMES_CREDENTIAL = re.compile(
+    r"(password|secret|(api|secret|private|account)_?key|(access|refresh|auth|api|bearer|session|security)_?token)$"
+)
 
 
 def names_secret(key: object) -> bool:
@@ -211,6 +217,13 @@ def names_secret(key: object) -> bool:
 def may_be_named_secret(value: object) -> bool:
     """Whether a value counts as a secret when it is under a key that `names_secret` knows."""
     return type(value) is str and bool(_BASE64_KEY.fullmatch(value))
+
+
+def is_named_credential(key: str, value: object) -> bool:
+    """Whether a value is long, is not words, and stands under a name that only credentials have."""
+    if type(value) is not str or not _LONG_TOKEN.fullmatch(value):
+        return False
+    return bool(_NAMES_CREDENTIAL.search(snake_case(key))) and not is_words(value)
 
 
 def is_credential_name(name: str) -> bool:

@@ -13,7 +13,8 @@ from pydantic import SecretStr
 from .._codec import Codec
 from .._core.errors import CorruptionError
 from .._core.json import Json, tag_of
-from .._core.secrets import is_credential_name, snake_case
+from .._core.secret_shapes import is_random
+from .._core.secrets import is_credential_name, may_be_named_secret, snake_case
 from .._threads.channels import DELTA_COUNTERS
 
 _PATH = ("metadata",)
@@ -27,11 +28,13 @@ _CREDENTIALS = "$credentials"
 # These go by a name in snake case that `is_credential_name` has accepted.
 _ABOUT_A_CREDENTIAL = re.compile(
     r"_(ids?|identity|name|email|user|roles?|scopes?|permissions|provider|method|mode|type|kind|version|budget|count"
-    r"|limit|usage|length|size|rate|ttl|at|enabled|required)$"
+    r"|limit|usage|length|size|rate|ttl|at|enabled|required|status|level|cost|scheme|model|consent)$"
 )
 _LOOKUP_KEY = re.compile(
     r"(^|_)(project|tenant|org|organization|workspace|space|team|thread|conversation|issue|ticket|task|job|order"
-    r"|business|idempotency|dedup|cache|partition|shard|routing|sort|row|primary|foreign|lookup|object|public)_key$"
+    r"|business|idempotency|dedup|cache|partition|shard|routing|sort|row|primary|foreign|lookup|object|public"
+    r"|s3|blob|file|document|group|prompt|template|feature|flag|experiment|variant)_key$"
+    r"|(^|_)(page|continuation|stop|eos)_token$"
 )
 _SURE_CREDENTIAL = re.compile(
     r"(pass(word|wd|phrase)|secrets?|token|(api|access|private|secret)_?keys?"
@@ -49,7 +52,8 @@ def encode_metadata(codec: Codec, config: RunnableConfig, given: CheckpointMetad
     for key, original in get_checkpoint_metadata(config, given).items():
         value = _with_lists(original)
         if key not in _BOOKKEEPING and _may_be_credential(key, value):
-            if _is_only_configured(key, config) and _SURE_CREDENTIAL.search(snake_case(key)):
+            is_sure = type(value) not in (int, float) and _SURE_CREDENTIAL.search(snake_case(key))
+            if is_sure and _is_only_configured(key, config):
                 continue
             # A serializer may encrypt it, or may do nothing to keep it out of git.
             secret = codec.encode(value, where, (*_PATH, key)) if codec.serde else value
@@ -70,7 +74,10 @@ def _may_be_credential(key: object, value: object) -> bool:
     if type(key) is not str or value is None or type(value) is bool or not is_credential_name(key):
         return False
     name = snake_case(key)
-    return not (_ABOUT_A_CREDENTIAL.search(name) or _LOOKUP_KEY.search(name))
+    if not (_ABOUT_A_CREDENTIAL.search(name) or _LOOKUP_KEY.search(name)):
+        return True
+    # The name is harmless, but a user's record may hold their tokens, and a `primary_key` may open a database.
+    return type(value) is dict or (name.endswith("_key") and may_be_named_secret(value) and is_random(str(value)))
 
 
 def _is_only_configured(key: str, config: RunnableConfig) -> bool:

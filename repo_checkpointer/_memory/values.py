@@ -9,7 +9,7 @@ from typing import NoReturn
 from .._core.errors import EncodingError, SchemaError
 from .._core.json import Json, Path, digest, dumps_sorted, format_path
 from .._core.limits import MAX_LINE_BYTES
-from .._core.secrets import Scanner
+from .._core.secrets import Scanner, is_named_credential
 
 _MAX_BYTES = MAX_LINE_BYTES // 2
 """One line of the event log must be able to hold the whole document."""
@@ -125,6 +125,8 @@ class _Cleaner:
                 copy[name] = self.visit(item, (*path, name))
                 if self._scanner and self._scanner.is_named_secret(name, copy[name]):
                     self._refuse_secret((*path, name), "holds a cloud provider's key or token")
+                if self._scanner and is_named_credential(name, copy[name]):
+                    self._refuse_secret((*path, name), "holds a credential")
         self._ancestor_ids.remove(id(value))
         return copy
 

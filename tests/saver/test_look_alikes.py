@@ -29,6 +29,13 @@ LOOK_ALIKES = [
     f'if line.startswith("-----BEGIN RSA {PRIVATE} KEY-----"):\n    return parse(line)',
     "postgresql://{user}:{password}@{host}/shop and redis://:${REDIS_PASSWORD}@cache",
     "http://localhost:8080?email=ann@example.com",
+    "https://news.example/sk-hynix-q3-2025-hbm4-ai and https://blog.example/sk-hynix-hbm-3f2a9c81d7e4",
+    "https://shop.example/sk-ii-pitera-230ml-p375849 and https://shop.example/sk-HYNIX-HBM3E-DDR5-RDIMM-64GB",
+    "animation: sk-foldCubeAngleAnimation 2s",
+    "model = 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()",
+    f"uses: docker://alpine:3.20@sha256:{'0a' * 32}",
+    "session_token: /home/deploy/projects/application/config/secrets/token",
+    "def refresh_session_token(AuthenticatedUserSessionRepositoryFactoryImpl)",
 ]
 
 
@@ -78,6 +85,41 @@ def test_each_providers_keys_are_found(form):
                 assert secrets_in(form.format(lead + key)) == [key], provider
 
 
+@pytest.mark.parametrize(
+    "form", ["req-Xq7LmP2vKd9TzR4wBn6Y-{}", "myOpenAIKeyV2_prodEU_{}", "/api/accounts/Xq7LmP2vKd9TzR4wBn6YcF3h/keys/{}"]
+)
+def test_a_key_right_after_a_random_id_is_found(form):
+    rng = random.Random(1)
+    for _ in range(30):
+        for provider, (lead, key) in random_keys(rng).items():
+            if provider not in ("JSON Web Token", "LiteLLM"):  # Theirs have no fixed form beyond a short start.
+                assert secrets_in(form.format(lead + key)) == [key], provider
+
+
+@pytest.mark.parametrize("form", ["{}-production-backup-copy", "sk-hynix-posts-record-profit-{}"])
+@pytest.mark.parametrize("provider", ["OpenRouter", "DeepSeek", "Langfuse"])
+def test_a_key_in_lower_case_is_found_among_words(form, provider):
+    text = form.format(random_keys(random.Random(1))[provider][1])
+    assert secrets_in(text) == [text]
+
+
+@pytest.mark.parametrize(
+    "lead",
+    [
+        "AWS_SECURITY_TOKEN=",
+        "aws_security_token = ",
+        "x-amz-security-token: ",
+        "aws-session-token: ",
+        '{"secretAccessKey": "',
+        "aws-secret-access-key: ",
+        'session_token         = "',
+        'secret_access_key         = "',
+    ],
+)
+def test_an_aws_secret_is_found_after_each_spelling_of_its_name(lead):
+    assert secrets_in(lead + "Zq7/" * 10) == ["Zq7/" * 10]
+
+
 def test_a_key_right_after_another_is_found():
     first, second = (random_keys(random.Random(seed))["GitHub"][1] for seed in (1, 2))
     assert secrets_in(f"{first}_{second}") == [first, second]
@@ -102,7 +144,8 @@ def test_text_that_is_all_look_alikes_is_scanned_in_linear_time(piece):
 
 
 @pytest.mark.parametrize(
-    "name", ["aws_session_token", "SessionToken", "aws_security_token", "secretAccessKey", "AccountKey"]
+    "name",
+    ["aws_session_token", "SessionToken", "aws_security_token", "secretAccessKey", "aws_secret_key", "AccountKey"],
 )
 def test_threads_and_documents_know_the_same_names(file_saver, folder, tmp_path, name):
     value = {"cloud": {name: "Zq7/" * 12 + "\n"}}
@@ -112,6 +155,17 @@ def test_threads_and_documents_know_the_same_names(file_saver, folder, tmp_path,
     with pytest.raises(SchemaError, match="secrets must stay out of git") as caught:
         StateManager(tmp_path / "notes.json", {}).commit(value)
     assert (caught.value.path, (tmp_path / "notes.json").exists()) == (("cloud", name), False)
+
+
+@pytest.mark.parametrize("name", ["api_key", "clientSecret", "refresh_token", "DB_PASSWORD", "account_key"])
+def test_a_document_refuses_random_text_under_a_credentials_name(tmp_path, name):
+    manager = StateManager(tmp_path / "notes.json", {})
+    for secret in ("Zq7-x_4K" * 5, "0a1b" * 8):
+        with pytest.raises(SchemaError, match="secrets must stay out of git"):
+            manager.commit({name: secret})
+    harmless = {name: "vault/production/payments/stripe-restricted-key", "next_page_token": "Zq7-x_4K" * 5}
+    manager.commit(harmless)
+    assert manager.load() == harmless
 
 
 def test_a_logged_version_with_a_secret_opens_so_that_it_can_be_taken_out(tmp_path):

@@ -5,9 +5,10 @@ from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from repo_checkpointer import RepoSaver, copy_threads
-from tests.support import Order, cli, config, files_in, line_graph
+from tests.support import Order, cli, config, files_in, line_graph, put
 
 HARMLESS = ["langgraph_auth_user_id", "project_key", "projectKey", "token_budget", "idempotency_key", "secret_name"]
+HARMLESS += ["s3_key", "experiment_key", "next_page_token", "auth_status", "token_cost"]
 SERIALIZERS = {
     "none": None,
     "pickling": JsonPlusSerializer(pickle_fallback=True),
@@ -60,3 +61,15 @@ def test_a_configured_key_that_may_be_a_credential_is_kept_out_of_git_through_a_
     copy_threads(saver, RepoSaver(tmp_path / "copy"))
     assert listed(RepoSaver(tmp_path / "copy"), vendor_key="open sesame") == {"t"}
     assert b"sesame" not in b"".join(files_in(tmp_path / "copy", local=False).values())
+
+
+def test_a_configured_number_is_not_dropped_for_its_name(file_saver):
+    run(file_saver, "t", "configurable", {"max_token": 512})
+    assert listed(file_saver, max_token=512) == {"t"}
+
+
+def test_a_credential_under_a_harmless_name_is_kept_out_of_git(file_saver, folder):
+    passed = {"langgraph_auth_user": {"identity": "ann", "jwt": "Zq7"}, "cosmos_primary_key": "Zq7/" * 22}
+    put(file_saver, {}, metadata=passed)
+    assert listed(RepoSaver(folder), **passed) == {"t"}
+    assert b"Zq7" not in b"".join(files_in(folder, local=False).values())
