@@ -12,7 +12,7 @@ from pydantic import SecretStr
 
 from .._codec import Codec
 from .._core.errors import CorruptionError
-from .._core.json import Json, tag_of
+from .._core.json import Json, tag_of, walk
 from .._core.secret_shapes import is_random
 from .._core.secrets import is_credential_name, may_be_named_secret, snake_case
 from .._threads.channels import DELTA_COUNTERS
@@ -51,9 +51,8 @@ def encode_metadata(codec: Codec, config: RunnableConfig, given: CheckpointMetad
     user_part = {}
     for key, original in get_checkpoint_metadata(config, given).items():
         value = _with_lists(original)
-        if key not in _BOOKKEEPING and _may_be_credential(key, value):
-            is_sure = type(value) not in (int, float) and _SURE_CREDENTIAL.search(snake_case(key))
-            if is_sure and _is_only_configured(key, config):
+        if key not in _BOOKKEEPING and (_may_be_credential(key, value) or _holds_credential(value)):
+            if _is_credential(key, value) and _is_only_configured(key, config):
                 continue
             # A serializer may encrypt it, or may do nothing to keep it out of git.
             secret = codec.encode(value, where, (*_PATH, key)) if codec.serde else value
@@ -78,6 +77,19 @@ def _may_be_credential(key: object, value: object) -> bool:
         return True
     # The name is harmless, but a user's record may hold their tokens, and a `primary_key` may open a database.
     return type(value) is dict or (name.endswith("_key") and may_be_named_secret(value) and is_random(str(value)))
+
+
+def _is_credential(key: Any, value: object) -> bool:
+    """Whether an entry surely is one. A number may be a count, as under `max_token`."""
+    if type(value) in (int, float) or not _may_be_credential(key, value):
+        return False
+    return bool(_SURE_CREDENTIAL.search(snake_case(key)))
+
+
+def _holds_credential(value: Any) -> bool:
+    """Whether one is nested in a value. LangGraph's server copies a config's dicts too."""
+    items = (item for item in walk(value) if type(item) is dict)
+    return any(_is_credential(key, inner) for item in items for key, inner in item.items())
 
 
 def _is_only_configured(key: str, config: RunnableConfig) -> bool:

@@ -73,3 +73,13 @@ def test_a_credential_under_a_harmless_name_is_kept_out_of_git(file_saver, folde
     put(file_saver, {}, metadata=passed)
     assert listed(RepoSaver(folder), **passed) == {"t"}
     assert b"Zq7" not in b"".join(files_in(folder, local=False).values())
+
+
+def test_a_credential_inside_an_entry_is_kept_out_of_git(file_saver, folder):
+    # LangGraph's server copies all of a config into the metadata, and not only its scalars.
+    passed = {"llm": {"fallbacks": [{"api_key": "open sesame"}]}, "limits": {"max_token": 5, "session_key": "a"}}
+    put(file_saver, {}, metadata=passed)
+    assert listed(RepoSaver(folder), **passed) == {"t"}
+    assert b"sesame" not in b"".join(files_in(folder, local=False).values())
+    with pytest.warns(UserWarning, match="not on this machine"):
+        assert listed(clone(folder), limits=passed["limits"]) == {"t"}
