@@ -333,7 +333,8 @@ def _locals_of_caller(functions: tuple[str, ...], module: str) -> Mapping[str, A
     while frame and frame.f_globals.get("__name__") not in ("langgraph.pregel._loop", "langgraph.pregel.main"):
         frame = frame.f_back
     is_wanted = frame and frame.f_globals["__name__"] == module and frame.f_code.co_name in functions
-    return frame.f_locals if frame and is_wanted else None
+    # From Python 3.13 these are a proxy, whose `keys()` is a list.
+    return dict(frame.f_locals) if frame and is_wanted else None
 
 
 @_private
