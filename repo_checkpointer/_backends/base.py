@@ -6,7 +6,7 @@ A back end stores bytes, and knows nothing of threads, calls or checksums. To ad
    instead, which leaves you only running a statement and the locks. `sqlite.py` is the short example.
 2. Pass each name through `check_name`, and turn the driver's errors into `StorageError`. Neither `location` nor a
    message may hold a password.
-3. Give it a URL scheme in `open_storage`, in `__init__.py`. Import it only there, once that scheme is asked for.
+3. Give it a URL scheme in `Location`, in `location.py`. Import it only there, once that scheme is asked for.
 4. Add it to `BACK_ENDS` and `new_location` in `tests/conftest.py`. `tests/backends/test_contract.py`, and every other
    test that takes the `location` fixture, then runs on it.
 """
@@ -23,6 +23,9 @@ from .._core.errors import CorruptionError
 
 LOCAL = ".local"
 """The folder whose content never goes into git."""
+
+STORE_FILE = "store.json"
+"""The document that every store has."""
 
 ANY: Any = object()
 """As the stamp that `Storage.write` expects: replace whatever is there."""
@@ -69,7 +72,7 @@ class Chunk(NamedTuple):
 
 
 class Lock(ABC):
-    """A lock that is freed when its holder dies. Any thread may release it."""
+    """A lock that is freed when its holder dies or drops it. Any thread may release it."""
 
     @abstractmethod
     def release(self) -> None:
@@ -181,6 +184,12 @@ class Storage(ABC):
 
     def close(self) -> None:  # noqa: B027
         """Free idle connections. The storage can still be used afterwards."""
+
+    def detach(self) -> None:  # noqa: B027
+        """Give up this object's share in the process's connections, until its next use. The last share closes them.
+
+        A finalizer may call this, on any thread and at any time.
+        """
 
 
 def check_name(name: str, location: str) -> str:

@@ -6,8 +6,7 @@ import functools
 import hashlib
 import re
 import threading
-import weakref
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TypeVar
 
@@ -15,15 +14,17 @@ import psycopg
 from psycopg import errors
 
 from .._core.errors import StorageError
-from .._core.process import on_fork
+from .._core.process import reset_after_fork
 from .base import Lock, check_name
-from .postgres_pool import AdvisoryLocks, Connection, Pool, cause_of, unlock
+from .postgres_pool import AdvisoryLock, Pool, pool_for
+from .postgres_session import Connection, behind_pooler, cause_of
 from .postgres_url import parse_address
 from .sql import TABLE, Row, Statements, TableStorage, Values
 
 T = TypeVar("T")
 
 _NO_TABLE = (errors.UndefinedTable, errors.InvalidSchemaName)
+_OTHER_SESSION = (errors.DuplicatePreparedStatement, errors.InvalidSqlStatementName)
 # The trigger gives a new mark to a row that someone edits by hand, so that readers notice.
 _MAKE_TABLE = """
 CREATE TABLE {table} (
@@ -44,7 +45,7 @@ SELECT EXISTS (
 
 
 class _Section(threading.local):
-    """The connection that holds this thread's locks from `locked`."""
+    """The connection that this thread has borrowed. It holds the thread's locks from `locked`."""
 
     connection: Connection | None = None
 
@@ -52,68 +53,62 @@ class _Section(threading.local):
 class PostgresStorage(TableStorage):
     """The back end for `postgresql://`. Its locks are advisory locks, which the server frees when a session ends."""
 
-    def __init__(self, url: str) -> None:
-        self._address = parse_address(url)
+    def __init__(self, url: str, environment: Mapping[str, str]) -> None:
+        self._address = parse_address(url, environment)
         self.location = self._address.location
         self._schema = self._address.schema
-        self._pool = Pool(self._address)
-        self._section = _Section()
-        self._advisory_locks = AdvisoryLocks(self._pool)
-        _all.add(self)
+        self._attached: Pool | None = None
+        self._hold_nothing()
+        reset_after_fork(self, PostgresStorage._hold_nothing)
 
-    def _after_fork(self) -> None:
-        self._pool = Pool(self._address)
+    def _hold_nothing(self) -> None:
         self._section = _Section()
-        self._advisory_locks.start_over(self._pool)
+        self._long_locks: dict[int, None] = {}
+
+    @property
+    def _pool(self) -> Pool:
+        pool = self._attached
+        if pool is None:
+            pool = self._attached = pool_for(self._address)
+        return pool
 
     @contextmanager
     def locked(self, name: str) -> Iterator[None]:
         key = self._key("section", name)
-        # A fork inside the section replaces both of these, and the new ones must not be given the old connection.
-        section = self._section
-        pool = self._pool
-        outer = section.connection
         # The section's statements use the connection that has the lock, so none outlives it.
-        connection = section.connection = outer or pool.take()
-        try:
-            self._wait_for_lock(name, connection, key)
+        with self._borrowed() as connection:
+            connection.sections += 1
+            with self._reporting(name, connection):
+                try:
+                    connection.ask("SELECT pg_advisory_lock(%s::bigint)", key)
+                except psycopg.Error:
+                    _unlock(connection, key)  # It may have been granted just as the wait was cut short.
+                    raise
             try:
                 yield
-            finally:
-                was_held = unlock(connection, key)
-            if not was_held:
-                raise StorageError(
-                    "the session did not keep its lock, as happens behind a pooler in transaction mode.",
-                    where=self.describe(name),
-                    fix="Connect to the server itself, or use the pooler's session mode.",
-                )
-        finally:
-            section.connection = outer
-            if not outer:
-                pool.give_back(connection)
-
-    def _wait_for_lock(self, name: str, connection: Connection, key: int) -> None:
-        with self._reporting(name, connection):
-            try:
-                connection.ask("SELECT pg_advisory_lock(%s::bigint)", key)
-            except BaseException:
-                unlock(connection, key)  # It may have been granted just as the wait was cut short.
+            except Exception:
+                _unlock(connection, key)
                 raise
+            if not _unlock(connection, key):
+                raise behind_pooler("the session did not keep its lock", self.describe(name))
 
     def try_lock(self, name: str) -> Lock | None:
+        lock = AdvisoryLock(self._pool, self._key("hold", name), self._long_locks)
         with self._reporting(name):
-            return self._advisory_locks.try_lock(self._key("hold", name))
+            return lock if lock.take() else None
 
     def is_locked(self, name: str) -> bool:
         key = self._key("hold", name)
-        if self._advisory_locks.has(key):
+        if key in self._long_locks:
             return True
         with self._connection(name) as connection:
             return bool(connection.ask(_IS_LOCKED, key))
 
     def close(self) -> None:
         self._pool.close()
-        self._advisory_locks.close()
+
+    def detach(self) -> None:
+        self._attached = None
 
     def _select(self, name: str, statement: str, values: Values) -> Sequence[Row]:
         with self._connection(name) as connection:
@@ -155,16 +150,30 @@ class PostgresStorage(TableStorage):
 
     @contextmanager
     def _connection(self, name: str) -> Iterator[Connection]:
-        """The connection of this thread's locked section, or else one that is borrowed from the pool."""
+        """A connection for statements about a name."""
+        with self._borrowed() as connection, self._reporting(name, connection):
+            yield connection
+
+    @contextmanager
+    def _borrowed(self) -> Iterator[Connection]:
+        """The connection of this thread's locked section, or else one from the pool."""
+        section = self._section
+        if section.connection:
+            yield section.connection
+            return
         pool = self._pool
-        own = self._section.connection
-        connection = own or pool.take()
+        connection = pool.take()
         try:
-            with self._reporting(name, connection):
-                yield connection
+            section.connection = connection
+            yield connection
+        except BaseException as error:
+            # Ctrl-C may have come between a lock and its unlock. Ending the session frees whatever it holds.
+            if connection.sections or not isinstance(error, Exception):
+                connection.close()
+            raise
         finally:
-            if not own:
-                pool.give_back(connection)
+            section.connection = None
+            pool.give_back(connection)
 
     @contextmanager
     def _reporting(self, name: str, connection: Connection | None = None) -> Iterator[None]:
@@ -173,6 +182,8 @@ class PostgresStorage(TableStorage):
             yield
         except psycopg.Error as error:
             cause = cause_of(error)
+            if isinstance(error, _OTHER_SESSION):
+                raise behind_pooler(cause, self.describe(name)) from None
             # An error that the server sent has a state.
             is_lost = connection.raw.closed if connection else not error.sqlstate
             if is_lost:
@@ -215,12 +226,12 @@ def _spelled(statement: str, schema: str) -> str:
     return re.sub(r":(\w+)", r"%(\1)s", statement).format(table=f'"{schema}".{TABLE}', data="data", find="strpos")
 
 
-_all: weakref.WeakSet[PostgresStorage] = weakref.WeakSet()
-
-
-def _after_fork() -> None:
-    for storage in list(_all):
-        storage._after_fork()
-
-
-on_fork(in_child=_after_fork)
+def _unlock(connection: Connection, key: int) -> bool:
+    """Free a lock, and tell whether the session had it. If the server does not answer, ending the session frees it."""
+    try:
+        was_held = bool(connection.ask("SELECT pg_advisory_unlock(%s::bigint)", key))
+    except psycopg.Error:
+        connection.close()
+        was_held = True
+    connection.sections -= 1
+    return was_held

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from urllib.parse import quote, unquote, urlencode
@@ -18,6 +19,7 @@ _SEARCH_PATH = re.compile(r'(?:-c\s*|--)search[_-]path=(?:"([^"]*)"|([^\s,]*))',
 _SCHEMA = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_-]{0,62}")
 _DEFAULT_SCHEMA = "public"
 _DEFAULT_PORT = "5432"
+_OWN_OPTIONS = ("schema", "pool_size")
 _VARIABLES = {
     "host": "PGHOST",
     "hostaddr": "PGHOSTADDR",
@@ -44,12 +46,14 @@ class Address:
     location: str
     schema: str
     settings: dict[str, str] = field(repr=False)
+    pool_size: int | None = None
 
 
-def parse_address(url: str) -> Address:
-    """Read a URL as libpq does, with our own option `schema`."""
-    settings, schema = _split(url)
-    _add_environment(settings)
+def parse_address(url: str, environment: Mapping[str, str] = os.environ) -> Address:
+    """Read a URL as libpq does, with our own options `schema` and `pool_size`."""
+    settings, own = _split(url)
+    _add_environment(settings, environment)
+    schema = own.get("schema")
     if schema is None:
         schema = _schema_in_options(settings.get("options", ""))
     if not _SCHEMA.fullmatch(schema):
@@ -58,18 +62,26 @@ def parse_address(url: str) -> Address:
             where="the PostgreSQL URL",
             fix="Name one with ?schema=NAME.",
         )
-    return Address(_location(settings, schema), schema, _DEFAULTS | settings | {"client_encoding": "UTF8"})
+    size = own.get("pool_size")
+    if size is not None and not re.fullmatch(r"[1-9][0-9]{0,3}", size):
+        raise UsageError(
+            "The pool_size in the PostgreSQL URL must be a number from 1 to 9999.",
+            where="the PostgreSQL URL",
+            fix="Write it as in postgresql://HOST/DATABASE?pool_size=4, or leave it out.",
+        )
+    complete = _DEFAULTS | settings | {"client_encoding": "UTF8"}
+    return Address(_location(settings, schema), schema, complete, int(size) if size else None)
 
 
-def _add_environment(settings: dict[str, str]) -> None:
-    """Fill in what the URL leaves out. The environment counts as it is now, so that the location stays true."""
-    if os.environ.get("PGSERVICE"):
-        settings.setdefault("service", os.environ["PGSERVICE"])
+def _add_environment(settings: dict[str, str], environment: Mapping[str, str]) -> None:
+    """Fill in what the URL leaves out. Later changes of the environment do not count, so the location stays true."""
+    if environment.get("PGSERVICE"):
+        settings.setdefault("service", environment["PGSERVICE"])
     if "service" in settings:
         return  # A service's file outranks the environment.
     for key, variable in _VARIABLES.items():
-        if os.environ.get(variable):
-            settings.setdefault(key, os.environ[variable])
+        if environment.get(variable):
+            settings.setdefault(key, environment[variable])
 
 
 def _schema_in_options(options: str) -> str:
@@ -81,15 +93,15 @@ def _schema_in_options(options: str) -> str:
     return str(quoted or bare.lower())
 
 
-def _split(url: str) -> tuple[dict[str, str], str | None]:
-    """The settings that a URL gives libpq, and our own `schema` if it names one."""
+def _split(url: str) -> tuple[dict[str, str], dict[str, str]]:
+    """The settings that a URL gives libpq, and our own options."""
     parts = _PARTS.fullmatch(url)
     assert parts
     login = parts["login"] or ""
     target = parts["target"]
-    pairs = [pair for pair in (parts["query"] or "").split("&") if pair]
-    schemas = [unquote(pair.partition("=")[2]) for pair in pairs if pair.startswith("schema=")]
-    query = "&".join(pair for pair in pairs if not pair.startswith("schema="))
+    pairs = [pair.partition("=") for pair in (parts["query"] or "").split("&") if pair]
+    own = {key: unquote(value) for key, _, value in pairs if key in _OWN_OPTIONS}
+    query = "&".join("".join(pair) for pair in pairs if pair[0] not in _OWN_OPTIONS)
     settings = None
     # libpq would take the rest of a password with a bare @ or / for the host or the database, and print those.
     if "@" not in target and "?" not in login.partition(":")[0] and "\0" not in url:
@@ -104,7 +116,7 @@ def _split(url: str) -> tuple[dict[str, str], str | None]:
             fix="Its form is postgresql://USER:PASSWORD@HOST:PORT/DATABASE?schema=NAME, and other options are libpq's. "
             "In a password or a name, write @ as %40, / as %2F, & as %26, % as %25 and a space as %20.",
         )
-    return settings, schemas[-1] if schemas else None
+    return settings, own
 
 
 def _location(settings: dict[str, str], schema: str) -> str:

@@ -3,25 +3,27 @@
 from __future__ import annotations
 
 import functools
+import logging
 import os
 import sqlite3
-import threading
 import time
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 from urllib.parse import unquote
 
 from .._core.errors import CorruptionError, StorageError, UsageError
-from .._core.process import on_fork
+from .._core.process import new_mutex, on_fork
 from . import locks
 from .base import Lock, check_name, sqlite_url
 from .disk import Disk
 from .sql import TABLE, Row, Statements, TableStorage, Values
 
 T = TypeVar("T")
+
+_logger = logging.getLogger("repo_checkpointer")
 
 _BUSY_SECONDS = 60.0
 _WAL_RETRY_SECONDS = 0.005
@@ -41,16 +43,23 @@ COMMIT;"""
 class SqliteStorage(TableStorage):
     """The back end for `sqlite:///FILE`. Its locks are files, in a folder beside the database.
 
-    One connection serves all threads: SQLite has one writer at a time anyway.
+    One connection serves all threads and savers of a process: SQLite has one writer at a time anyway.
     """
 
-    def __init__(self, url: str) -> None:
-        self._path = _path_in(url)
-        self.location = sqlite_url(self._path)
-        self._mutex = threading.RLock()
-        self._open: _SqliteConnection | None = None
-        with _all_mutex:
-            _all.add(self)
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self.location = sqlite_url(path)
+        self._attached: _Database | None = None
+        self._file: os.stat_result | None = None
+        """The file that has been in use since the last `close`."""
+
+    @property
+    def _database(self) -> _Database:
+        database = self._attached
+        if database is None:
+            with _all_mutex:
+                database = self._attached = _all.setdefault(self._path, _Database(self._path))
+        return database
 
     def sync_log(self, name: str) -> None:
         # SQLite recovers a commit whose writer died before syncing it. Without a WAL file, all is synced.
@@ -70,15 +79,16 @@ class SqliteStorage(TableStorage):
             return locks.is_locked(self._lock_path(name))
 
     def close(self) -> None:
-        with self._mutex:
-            connection = self._open
-            self._open = None
-            if connection:
-                connection.close()
+        self._file = None
+        self._database.close()
+
+    def detach(self) -> None:
+        self._attached = None
 
     def _select(self, name: str, statement: str, values: Values) -> Sequence[Row]:
-        with self._mutex, self._reporting(name):
-            connection = self._current()
+        database = self._database
+        with database.mutex, self._reporting(name, database):
+            connection = self._current(database, create=False)
             if not connection:
                 return []
             try:
@@ -89,11 +99,10 @@ class SqliteStorage(TableStorage):
                 return []
 
     def _change(self, name: str, work: Callable[[Statements], T], *, several: bool = False) -> T:
-        with self._mutex, self._reporting(name):
-            connection = self._current()
-            if not connection:
-                _make_folder(os.path.dirname(self._path))
-                connection = self._open = _SqliteConnection(self._path, create=True)
+        database = self._database
+        with database.mutex, self._reporting(name, database):
+            connection = self._current(database, create=True)
+            assert connection
             try:
                 return connection.write(work, several)
             except sqlite3.OperationalError as error:
@@ -104,25 +113,36 @@ class SqliteStorage(TableStorage):
             self._notice_other_saver(tables)
             return connection.write(work, several)
 
-    def _current(self) -> _SqliteConnection | None:
-        """A connection to the file that is there now: a save to one that was deleted or replaced would vanish."""
-        try:
-            status = os.stat(self._path)
-        except FileNotFoundError:
-            self.close()
-            return None
-        if not self._open or not os.path.samestat(status, self._open.file):
-            self.close()
-            self._open = _SqliteConnection(self._path, create=False)
-        return self._open
+    def _current(self, database: _Database, *, create: bool) -> _SqliteConnection | None:
+        """A connection to the file that is there now, unless that has taken the place of the one in use."""
+        status = database.look()
+        if status and self._file and not os.path.samestat(status, self._file):
+            raise StorageError(
+                "the file was replaced while it was open, so the new one was not used.",
+                where=self._path,
+                fix=f"Put the old file back. Or stop every program that uses it, remove {self._path}-wal and -shm "
+                "if they are the old file's, and start again.",
+            )
+        if not status:
+            self._file = None
+            if not create:
+                return None
+            _make_folder(os.path.dirname(self._path))
+        if not database.connection:
+            database.connection = _SqliteConnection(self._path, create=not status)
+        self._file = database.connection.file
+        return database.connection
 
     @contextmanager
-    def _reporting(self, name: str) -> Iterator[None]:
-        """Turn the errors of SQLite and of the system into ours. The next use connects anew."""
+    def _reporting(self, name: str, database: _Database | None = None) -> Iterator[None]:
+        """Turn the errors of SQLite and of the system into ours. The next use of `database` connects anew."""
         try:
             yield
+        except StorageError:
+            raise
         except (sqlite3.Error, OSError) as error:
-            self.close()
+            if database:
+                database.close()
             code = _primary_code(error)
             if code in (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CORRUPT):
                 raise CorruptionError(
@@ -145,15 +165,39 @@ class SqliteStorage(TableStorage):
         _make_folder(f"{self._path}-locks")
 
 
+class _Database:
+    """A process's connection to the file at one path. Use it under `mutex`."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self.mutex = new_mutex()
+        self.connection: _SqliteConnection | None = None
+
+    def look(self) -> os.stat_result | None:
+        """The file that is there now. A connection to another is closed: a save to that one would vanish."""
+        status = _status_of(self._path)
+        if self.connection and not (status and os.path.samestat(status, self.connection.file)):
+            self.close()
+        return status
+
+    def close(self) -> None:
+        with self.mutex:
+            connection = self.connection
+            self.connection = None
+            if connection:
+                connection.close()
+
+
 class _SqliteConnection:
     """`Statements` on one SQLite file. Until its first write, it leaves the file as it is."""
 
     def __init__(self, path: str, *, create: bool) -> None:
         uri = f"{Path(path).as_uri()}?mode={'rwc' if create else 'rw'}"
-        self.raw = sqlite3.connect(uri, _BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True)
-        self.close = weakref.finalize(self, self.raw.close)
-        self.close.atexit = False  # Snapshots are still written at exit.
+        self.raw = sqlite3.connect(uri, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True)
         self.file = os.stat(path)
+        self._wal = _WriteAheadLog(self.raw, path, self.file)
+        self.close = weakref.finalize(self, self._wal.close)
+        self.close.atexit = False  # Snapshots are still written at exit.
         if create and not self.file.st_size:
             os.chmod(path, 0o600)  # It will hold secrets.
         self._may_write = False
@@ -171,6 +215,7 @@ class _SqliteConnection:
         """Do `work` durably, in a transaction if it has `several` statements."""
         if not self._may_write:
             self._prepare_to_write()
+        self._wal.note_write()
         if not several:
             return work(self)
         with self.raw:
@@ -194,8 +239,41 @@ class _SqliteConnection:
                 time.sleep(_WAL_RETRY_SECONDS)
 
 
-def _path_in(url: str) -> str:
-    """The absolute path of the file that a `sqlite://` URL names."""
+class _WriteAheadLog:
+    """Closes a connection so that its commits stay with their file, also one that was moved away.
+
+    SQLite finds the newest commits by a name, FILE-wal. It would apply them to any file that is put at that path.
+    """
+
+    def __init__(self, raw: sqlite3.Connection, path: str, file: os.stat_result) -> None:
+        self._raw = raw
+        self._path = path
+        self._file = file
+        self._version_at_write: int | None = None
+
+    def note_write(self) -> None:
+        self._version_at_write = self._version()
+
+    def _version(self) -> int:
+        """A number that changes when another connection commits."""
+        return int(self._raw.execute("PRAGMA data_version").fetchall()[0][0])
+
+    def close(self) -> None:
+        with _closing_mutex:
+            try:
+                status = _status_of(self._path)
+                is_moved = not (status and os.path.samestat(status, self._file))
+                # A later commit may be the new file's.
+                if is_moved and self._version() == self._version_at_write:
+                    self._raw.executescript("PRAGMA busy_timeout = 1000; PRAGMA wal_checkpoint(TRUNCATE)")
+            except (sqlite3.Error, OSError) as error:
+                _logger.warning("The last saves may be only in %s-wal: %s", self._path, error)
+            finally:
+                self._raw.close()
+
+
+def path_in(url: str) -> str:
+    """The path that a `sqlite://` URL names."""
     host, _, path = url.partition("://")[2].partition("/")
     if host or not path or "?" in path or "\0" in unquote(path):
         raise UsageError(
@@ -203,13 +281,20 @@ def _path_in(url: str) -> str:
             where="A SQLite store",
             fix="Write a ? in the file's name as %3F.",
         )
-    if path == ":memory:":
+    if unquote(path).removeprefix("file:") == ":memory:":
         raise UsageError(
             "sqlite:///:memory: would lose every checkpoint.",
             where="sqlite:///:memory:",
             fix="Name a file, or use InMemorySaver.",
         )
-    return os.path.realpath(os.path.expanduser(unquote(path)))
+    return unquote(path)
+
+
+def _status_of(path: str) -> os.stat_result | None:
+    try:
+        return os.stat(path)
+    except FileNotFoundError:
+        return None
 
 
 @functools.cache
@@ -232,14 +317,17 @@ def _make_folder(path: str) -> None:
     """Make a folder and those above it, durably."""
     if not os.path.isdir(path):
         parent = os.path.dirname(path)
-        _make_folder(parent)
+        if parent != path:  # A drive that is missing is its own parent.
+            _make_folder(parent)
         os.makedirs(path, exist_ok=True)
         Disk().sync_folder(parent)
 
 
-_all: weakref.WeakSet[SqliteStorage] = weakref.WeakSet()
-_all_mutex = threading.Lock()
-_paused: list[SqliteStorage] = []
+_all: weakref.WeakValueDictionary[str, _Database] = weakref.WeakValueDictionary()
+_all_mutex = new_mutex()
+_closing_mutex = new_mutex()
+"""Held while a connection closes, which the collector can make one do on any thread."""
+_paused = ExitStack()
 
 
 def _before_fork() -> None:
@@ -248,15 +336,14 @@ def _before_fork() -> None:
     A child that inherits a connection believes that it holds the parent's locks, and can lose writes.
     """
     _all_mutex.acquire()
-    for storage in list(_all):
-        storage._mutex.acquire()
-        _paused.append(storage)
-        storage.close()
+    for database in list(_all.values()):
+        _paused.enter_context(database.mutex)
+        database.close()
+    _paused.enter_context(_closing_mutex)
 
 
 def _after_fork() -> None:
-    while _paused:
-        _paused.pop()._mutex.release()
+    _paused.close()
     _all_mutex.release()
 
 

@@ -1,18 +1,29 @@
-"""What concerns the whole process: hooks for forks and for the exit, waiting, and the threads of the async methods."""
+"""What concerns the whole process: forks, Ctrl-C and the exit, waiting, and the threads of the async methods."""
 
 from __future__ import annotations
 
 import asyncio
 import atexit
 import contextvars
+import functools
 import getpass
+import inspect
 import os
+import sys
+import threading
+import traceback
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack
-from typing import TypeVar
+from contextlib import ExitStack, suppress
+from typing import Any, ParamSpec, TypeVar
+from weakref import WeakKeyDictionary
 
+P = ParamSpec("P")
 T = TypeVar("T")
+
+_PACKAGE = __name__.partition(".")[0]
+_LOCK_HOLDERS = {_PACKAGE, "portalocker", "psycopg", *sys.stdlib_module_names}
+"""The packages whose frames can have one of our locks in a variable."""
 
 _exit_jobs = ExitStack()
 atexit.register(_exit_jobs.close)
@@ -34,12 +45,99 @@ def on_fork(
         os.register_at_fork(before=before, after_in_parent=in_parent, after_in_child=in_child)
 
 
+_resets: WeakKeyDictionary[Any, Callable[[Any], object]] = WeakKeyDictionary()
+
+
+def reset_after_fork(owner: T, reset: Callable[[T], object]) -> None:
+    """Have each forked child call `reset(owner)`, since a thread that it lacks may have been halfway through a change.
+
+    This does not keep `owner` alive. An owner has one reset.
+    """
+    _resets[owner] = reset
+
+
+def new_mutex() -> threading.RLock:
+    """A lock between threads that is free in a forked child. Use no other, and take it only by `with`.
+
+    `with` runs no Python code for it, so Ctrl-C cannot leave it held, as it can a `threading.Condition`.
+    """
+    mutex = threading.RLock()
+    reset_after_fork(mutex, _free_mutex)
+    return mutex
+
+
+def _free_mutex(mutex: Any) -> None:
+    # The thread that forked keeps what it holds, since it is still going to release that.
+    if mutex.acquire(blocking=False):
+        mutex.release()
+    else:
+        mutex._at_fork_reinit()  # As `logging` and `threading` do for their own.
+
+
+def _cached_properties() -> Iterator[Any]:
+    """Each `functools.cached_property` of the package."""
+    modules = [module for name, module in list(sys.modules.items()) if name.startswith(f"{_PACKAGE}.") and module]
+    classes = {value for module in modules for value in vars(module).values() if isinstance(value, type)}
+    for cls in classes:
+        yield from (value for value in vars(cls).values() if type(value) is functools.cached_property)
+
+
+def _reset_child() -> None:
+    for owner, reset in list(_resets.items()):
+        reset(owner)
+    if sys.version_info < (3, 12):  # There each has a lock, which all instances share.
+        for cached in _cached_properties():
+            _free_mutex(cached.lock)
+
+
+on_fork(in_child=_reset_child)
+
+
+def interruptible(function: Callable[P, T]) -> Callable[P, T]:
+    """For a public function that takes locks: Ctrl-C leaves none of them held, wherever it strikes."""
+
+    @functools.wraps(function)
+    def wrapper(*args: P.args, **kwargs: P.kwargs) -> T:
+        try:
+            return function(*args, **kwargs)
+        except BaseException as error:
+            free_locks_in(error)
+            raise
+
+    return wrapper
+
+
+def free_locks_in(error: BaseException) -> None:
+    """Free what the frames that an error has left still hold.
+
+    Ctrl-C can strike just before a `try` or at the start of an `__exit__`, so no cleanup is sure to run. But each of
+    our locks frees itself when it is dropped, and only the traceback keeps it from that: in a notebook, for good.
+    The program's own frames keep their variables.
+    """
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        is_ours = frame.f_globals.get("__name__", "").partition(".")[0] in _LOCK_HOLDERS
+        # Tasks can share an error, and clearing a coroutine that is still at work would end it.
+        may_go_on = isinstance(error, Exception) and frame.f_code.co_flags & inspect.CO_COROUTINE
+        if is_ours and not may_go_on:
+            with suppress(RuntimeError):  # The frame is still running.
+                frame.clear()
+
+
 def pauses(first: float, longest: float, factor: float = 2.0) -> Iterator[float]:
     """The seconds to sleep between tries, without end: each is `factor` times the last, up to `longest`."""
     pause = first
     while True:
         yield pause
         pause = min(pause * factor, longest)
+
+
+def working_folder() -> str:
+    """The current folder, or `""` if it is gone. This may be asked on an event loop."""
+    try:
+        # The kernel has it in memory, but `langgraph dev` takes the twin `os.getcwd` for a wait on the disk.
+        return os.fsdecode(os.getcwdb())
+    except FileNotFoundError:
+        return ""
 
 
 def user_name() -> str:

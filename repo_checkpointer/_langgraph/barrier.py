@@ -5,7 +5,9 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from functools import partial
+from queue import Empty
 from typing import Any, NamedTuple
 
 from .._core.errors import StorageError
@@ -53,9 +55,10 @@ class Barrier(NamedTuple):
         while progress := self._pending(tool, timeout, deadline):
             if progress.loop is not None and progress.loop is running_loop():
                 raise blocks_the_loop(tool, "the very save that it waits for")
-            with progress.changed:
-                if self._pending(tool, timeout, deadline) is progress:
-                    progress.changed.wait(_SECONDS_BETWEEN_LOOKS)
+            listener = progress.listen()
+            if self._pending(tool, timeout, deadline) is progress:
+                with suppress(Empty):
+                    listener.get(timeout=_SECONDS_BETWEEN_LOOKS)
 
     async def wait_async(self, tool: str, timeout: float) -> None:
         deadline = time.monotonic() + timeout

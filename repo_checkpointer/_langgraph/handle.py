@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -51,11 +52,16 @@ class Settings:
     store: Store
     encoding: Encoding
     """The options for values, without the serializer, in which a saver's copies differ."""
-    state_schema: StateSchema | None
+    load_state_schema: Callable[[], StateSchema | None]
+    """Does its work once, which may be to read a file."""
     migrations: Migrations
     standins: bool = False
     """Decode a user's classes to stand-ins, for copying threads without the program."""
     _threads: WeakKeyDictionary[Thread, _PerThread] = field(default_factory=WeakKeyDictionary, init=False)
+
+    @property
+    def state_schema(self) -> StateSchema | None:
+        return self.load_state_schema()
 
     def codec(self, serde: SerializerProtocol, attachments: Attachments, cache: EncodeCache | None = None) -> Codec:
         """A codec for one folder's secrets."""

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import os
 import re
-import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -16,6 +15,7 @@ from langchain_core.utils.json_schema import dereference_refs
 
 from .._core.errors import ConflictError, MissingError, SchemaError, UsageError
 from .._core.json import Json, Record, brief, dumps_sorted
+from .._core.process import new_mutex
 from .._core.schema import Schema
 from .._memory.catalog import schema_copy
 from .._memory.checks import EMPTY
@@ -81,7 +81,7 @@ class _ShownValues:
     """
 
     def __init__(self) -> None:
-        self._mutex = threading.Lock()
+        self._mutex = new_mutex()
         self._by_thread: LRUCache[str, dict[str, Record]] = LRUCache(_THREADS_REMEMBERED)
 
     def note(self, objects: dict[str, Record]) -> None:

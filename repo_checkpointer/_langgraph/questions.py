@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import threading
 import time
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
 from .._core.errors import ConflictError, UsageError
-from .._core.process import running_loop
+from .._core.process import new_mutex, running_loop
 from .._core.text import PRIVATE
 from .._ledger.call_log import Consumed
 from .._ledger.pending import PendingCall, quoted
@@ -21,7 +20,7 @@ from .tool_runs import running_in
 # A call that was started together with this one has shown itself by then.
 _SECONDS_TO_SET_OUT = 0.4
 
-_mutex = threading.Lock()
+_mutex = new_mutex()
 
 
 def consume(task: GraphTask, used: Consumed, answers: list[Any], call: PendingCall) -> None:

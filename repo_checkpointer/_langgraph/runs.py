@@ -7,14 +7,15 @@ a store, because `langgraph dev` makes one for each OS thread.
 from __future__ import annotations
 
 import asyncio
-import threading
 from collections import deque
 from collections.abc import Hashable, Iterable, Mapping
 from itertools import takewhile
+from queue import SimpleQueue
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary, WeakValueDictionary, ref
 
 from .._backends import ANY
+from .._core.process import new_mutex
 from .._ledger.encoding import Encoding
 from .._threads.channels import RETURN
 from .._threads.save import Writer
@@ -41,7 +42,8 @@ class NamespaceProgress:
         """The ids of the checkpoints that are saved, and of the @tasks whose results are."""
         self.failure: str | None = None
         """Why the last save failed, if it did."""
-        self.changed = threading.Condition()
+        self.mutex = new_mutex()
+        self._listeners: list[SimpleQueue[None]] = []
         self.loop: asyncio.AbstractEventLoop | None = None
         """The event loop that its saves need, if it runs async."""
         self.runs = 0
@@ -74,11 +76,11 @@ class NamespaceProgress:
 
     def saved(self, checkpoint_id: str) -> None:
         """This checkpoint is durable."""
-        with self.changed:
+        with self.mutex:
             # To the end, so that it counts among the entries of the newest run.
             self.durable.pop(checkpoint_id, None)
             self.durable[checkpoint_id] = None
-            self.changed.notify_all()
+            self._wake_listeners()
 
     def wrote(self, writes: Iterable[tuple[str, str]]) -> None:
         """These writes, by task and channel, are durable."""
@@ -88,9 +90,20 @@ class NamespaceProgress:
 
     def failed(self, error: BaseException) -> None:
         # Only the text: a traceback would keep the run alive.
-        with self.changed:
+        with self.mutex:
             self.failure = f"{type(error).__name__}: {error}"
-            self.changed.notify_all()
+            self._wake_listeners()
+
+    def listen(self) -> SimpleQueue[None]:
+        """A queue that gets an item at the next save or failure. Ctrl-C could leave a `Condition` locked."""
+        listener: SimpleQueue[None] = SimpleQueue()
+        with self.mutex:
+            self._listeners.append(listener)
+        return listener
+
+    def _wake_listeners(self) -> None:
+        while self._listeners:
+            self._listeners.pop().put(None)
 
 
 class Run:
@@ -138,7 +151,7 @@ class Run:
             self.namespaces[namespace].failed(error)
 
 
-_mutex = threading.Lock()
+_mutex = new_mutex()
 _runs: WeakKeyDictionary[Any, Run] = WeakKeyDictionary()
 _progress: WeakValueDictionary[Namespace, NamespaceProgress] = WeakValueDictionary()
 
@@ -168,7 +181,7 @@ def open_namespace(
         run = _runs.setdefault(token, Run())
         if namespace not in run.namespaces:
             progress = run.namespaces[namespace] = _progress.setdefault(namespace, NamespaceProgress())
-            with progress.changed:
+            with progress.mutex:
                 progress.join(run, loop)
                 progress.encoding = encoding
     return run

@@ -7,8 +7,8 @@ import builtins
 import heapq
 import os
 import re
-from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
-from functools import partial
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cache, partial
 from itertools import islice
 from typing import Any, Self
 
@@ -26,7 +26,8 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 from .._backends import FileStorage
 from .._core.errors import UsageError
 from .._core.migrations import Migrations, check_migrations
-from .._core.process import in_worker, running_loop
+from .._core.process import in_worker, interruptible, running_loop, working_folder
+from .._core.secrets import Scanner
 from .._core.tags import plain
 from .._ledger.adapter import catch_up
 from .._ledger.encoding import Encoding
@@ -82,7 +83,8 @@ class RepoSaver(BaseCheckpointSaver[Any]):
 
     Raises:
         UsageError: An argument cannot be used, or the folder holds other files and no store.
-        VersionError: A newer release wrote the store.
+        VersionError: A newer release wrote the store. On an event loop, making a saver does no I/O, so any error that
+            needs a look at the disk comes with its first use.
     """
 
     ledger: Ledger
@@ -109,19 +111,22 @@ class RepoSaver(BaseCheckpointSaver[Any]):
         self._settings = Settings(
             store=store,
             encoding=encoding,
-            state_schema=None if state_schema is None else StateSchema(state_schema, store.scanner),
+            load_state_schema=_schema_loader(state_schema, store.scanner),
             migrations=check_migrations(migrations),
         )
-        self.ledger = Ledger._of_saver(store, self._ledger_encoding)
+        # Given our attributes and not `self`, which would be a cycle and keep a dropped saver's connections open.
+        self.ledger = Ledger._of_saver(store, partial(_ledger_encoding, vars(self)))
+        store.detach_with(self)
         self.retention = Retention(store)
         # A standalone ledger may have guarded this graph's tools before LangChain was imported.
         catch_up()
         # On an event loop, which must not wait for a disk, the first use checks instead.
-        if isinstance(store.storage, FileStorage) and not running_loop():
+        self._is_open = not running_loop()
+        if self._is_open and isinstance(store.storage, FileStorage):
             store.check()
 
     def __repr__(self) -> str:
-        return f"RepoSaver({self._store.storage.location!r})"
+        return f"RepoSaver({str(self._store)!r})"
 
     def __enter__(self) -> Self:
         return self
@@ -130,11 +135,13 @@ class RepoSaver(BaseCheckpointSaver[Any]):
         self.close()
 
     async def __aenter__(self) -> Self:
+        await self._opened()
         return self
 
     async def __aexit__(self, *_: object) -> None:
         await in_worker(self.close)
 
+    @interruptible
     def close(self) -> None:
         """Bring every snapshot up to date, and free connections. A normal exit does so too. It stays usable."""
         self._store.close()
@@ -164,6 +171,7 @@ class RepoSaver(BaseCheckpointSaver[Any]):
             return text_version(int(current.partition(".")[0]) + 1)
         return 1 if current is None else current + 1
 
+    @interruptible
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         """The checkpoint that a config names, or else its thread's latest, with any hand edit of `state.json`.
 
@@ -189,8 +197,10 @@ class RepoSaver(BaseCheckpointSaver[Any]):
             before: Only checkpoints older than the one that this config names.
             limit: At most this many.
         """
-        return self._list(config, filter, before, limit, None)
+        found = self._list(config, filter, before, limit, None)
+        yield from iter(interruptible(lambda: next(found, None)), None)
 
+    @interruptible
     def put(
         self,
         config: RunnableConfig,
@@ -209,6 +219,7 @@ class RepoSaver(BaseCheckpointSaver[Any]):
         encoded = encode_checkpoint(handle, config, checkpoint, metadata, new_versions)
         return save_checkpoint(handle, encoded)
 
+    @interruptible
     def put_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
@@ -217,20 +228,24 @@ class RepoSaver(BaseCheckpointSaver[Any]):
         record = encode_writes(handle, writes, task_id, task_path)
         save_writes(handle, record)
 
+    @interruptible
     def get_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory]:
         """For each of these delta channels: its last whole value before a checkpoint, and the writes since."""
         return delta_history(self._handle(config), channels)
 
+    @interruptible
     def get_transcript(self, *, config: RunnableConfig, ref: Any) -> Any:
         """The entries of a transcript channel, up to the one that `ref` points at."""
         return get_transcript(self._handle(config), ref)
 
+    @interruptible
     def delete_thread(self, thread_id: str) -> None:
         """Delete a thread with its calls, artifacts and secrets. Its business keys stay."""
         rewrite.delete_thread(open_thread(self._store, str(thread_id)))
 
+    @interruptible
     def delete_for_runs(self, run_ids: Sequence[str]) -> None:
         """Delete the checkpoints that these runs made, but for those that a delta channel still needs."""
         doomed = {str(run_id) for run_id in _listed(run_ids)}
@@ -245,6 +260,7 @@ class RepoSaver(BaseCheckpointSaver[Any]):
             if thread.read(lambda history: len(spared(history)) < len(history.in_order), whole=True):
                 rewrite.keep_only(thread, spared)
 
+    @interruptible
     def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
         """Copy a thread with its calls, so that the copy repeats none of them.
 
@@ -255,6 +271,7 @@ class RepoSaver(BaseCheckpointSaver[Any]):
         target = open_thread(self._store, str(target_thread_id))
         rewrite.copy_thread(source, target, lambda: self.ledger._call_store.copy(source.id, target.id))
 
+    @interruptible
     def prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
         """Keep each namespace's latest checkpoint and what a delta channel needs, or `"delete"` the threads."""
         if strategy not in ("keep_latest", "delete", "delete_all"):
@@ -268,6 +285,7 @@ class RepoSaver(BaseCheckpointSaver[Any]):
                 rewrite.delete_thread(thread)
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        await self._opened()
         return await in_worker(
             partial(get_checkpoint, self._handle(config), starting_loop(), asyncio.get_running_loop())
         )
@@ -292,6 +310,7 @@ class RepoSaver(BaseCheckpointSaver[Any]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
+        await self._opened()
         handle = self._handle(config)
         encoded = encode_checkpoint(handle, config, checkpoint, metadata, new_versions)
         return await in_worker(partial(save_checkpoint, handle, encoded))
@@ -299,6 +318,7 @@ class RepoSaver(BaseCheckpointSaver[Any]):
     async def aput_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
+        await self._opened()
         handle = self._handle(config)
         record = encode_writes(handle, writes, task_id, task_path)
         await in_worker(partial(save_writes, handle, record))
@@ -322,6 +342,13 @@ class RepoSaver(BaseCheckpointSaver[Any]):
 
     async def aprune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
         await in_worker(lambda: self.prune(thread_ids, strategy=strategy))
+
+    async def _opened(self) -> None:
+        """Do on a worker what the constructor put off. After the first time this does not give way to other tasks."""
+        if not self._is_open:
+            await self._store.opened()
+            await in_worker(self._settings.load_state_schema)
+            self._is_open = True
 
     def _handle(self, config: RunnableConfig) -> ThreadHandle:
         return ThreadHandle(self._settings, self.serde, config)
@@ -353,11 +380,25 @@ class RepoSaver(BaseCheckpointSaver[Any]):
             if found:
                 yield found
 
-    def _ledger_encoding(self, run: Encoding | None = None) -> Encoding:
-        """The options for a call's values. A graph runs with a copy of its saver that has the graph's own allowlist."""
-        if run is None:
-            return self._settings.encoding_with(self.serde)
-        return self._settings.encoding._replace(serialization=run.serialization)
+    def _ledger_encoding(self) -> Encoding:
+        """The options for the values of the calls that this saver's runs make."""
+        return self._settings.encoding_with(self.serde)
+
+
+def _ledger_encoding(saver: Mapping[str, Any], run: Encoding | None) -> Encoding:
+    """The options for a call's values. A graph runs with a copy of its saver that has the graph's own allowlist."""
+    settings: Settings = saver["_settings"]
+    if run is None:
+        return settings.encoding_with(saver["serde"])
+    return settings.encoding._replace(serialization=run.serialization)
+
+
+def _schema_loader(source: SchemaSource | None, scanner: Scanner) -> Callable[[], StateSchema | None]:
+    """What gives the option `state_schema=`, checked. That is done now, unless an event loop would wait for a file."""
+    if isinstance(source, str | os.PathLike) and running_loop():
+        return cache(partial(StateSchema, os.path.join(working_folder(), source), scanner))
+    schema = None if source is None else StateSchema(source, scanner)
+    return lambda: schema
 
 
 def _listed(names: Iterable[str]) -> Iterable[str]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import threading
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,6 +10,7 @@ from typing import Any, NamedTuple
 
 from langchain_core.runnables import RunnableConfig
 
+from .._core.process import new_mutex
 from .._ledger.plain_values import leaves
 from .._threads.channels import is_state
 from . import compat
@@ -20,7 +20,7 @@ from .tool_runs import ToolRun, caller_of_task, serving
 _STATE_DEPTH = 5
 _MOST_STATE_VALUES = 600
 
-_mutex = threading.Lock()
+_mutex = new_mutex()
 
 
 class OuterCall(NamedTuple):

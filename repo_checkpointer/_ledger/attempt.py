@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple, Self, TypeAlias, cast
 
-from .._core.errors import ConflictError, InDoubtError, UsageError, command
+from .._core.errors import ConflictError, InDoubtError, RepoCheckpointerError, UsageError, command
 from .._core.json import ABSENT, Record, now
 from .._core.process import running_loop
 from .._store.lease import check_lease
@@ -58,8 +59,8 @@ Decision: TypeAlias = RunBody | Replay | Wait | Ask
 class Attempt:
     """Use it with `with`: `decide` until the answer is `RunBody` or `Replay`, and after the body, `finish`.
 
-    Only `decide`, `settle`, `finish` and `abandon` do I/O. None of them waits for another call, so they cannot starve
-    the threads that do the saves.
+    Only `decide`, `settle`, `finish`, `abandon` and `let_go` do I/O. None of them waits for another call, so they
+    cannot starve the threads that do the saves.
     """
 
     def __init__(self, call: PendingCall, site: CallSite) -> None:
@@ -81,6 +82,8 @@ class Attempt:
         self._started: CallRecord = {}
         self._held: HeldCall | None = None
         self._was_in_doubt = False
+        self._has_run = False
+        self._waits_since: float | None = None
 
     def __enter__(self) -> Self:
         self.site.begin()
@@ -101,6 +104,9 @@ class Attempt:
                     return self._decide_locked()
             except NeedsUnlock as needed:
                 needed.work()
+            except Exception:
+                self.let_go()  # The logs' locks may fail as they are released, once the call's own is taken.
+                raise
         return Wait()
 
     def settle(self, ask: Ask, outcome: object) -> None:
@@ -131,7 +137,7 @@ class Attempt:
             return self._replay(record)
         if record and status == "running":
             self._check_may_wait_for(record)
-            return Wait()
+            return self._wait_for(record)
 
         if self._call.policy.in_doubt != "retry":
             if record and status == "in_doubt":
@@ -231,6 +237,19 @@ class Attempt:
         if held and held.loop and held.loop is running_loop():
             raise blocks_the_loop(self.tool, "the running call that it must wait for")
 
+    def _wait_for(self, running: CallRecord) -> Wait:
+        """Wait for another attempt at this call, unless `timeout` is over."""
+        timeout = self._call.policy.timeout
+        self._waits_since = self._waits_since or time.monotonic()
+        if time.monotonic() - self._waits_since < timeout:
+            return Wait()
+        raise ConflictError(
+            f"{self.tool} did not run: another attempt at the same call is running, and did not end in {timeout:g} s.",
+            where=self.tool,
+            fix="Resume once it has ended, to get its result, or raise once(timeout=...). If its worker is stuck, end "
+            f"that: the call is then in doubt.\n{self._where_to_look(running)}",
+        )
+
     def _other_call_in_doubt(self) -> tuple[CallLog, CallRecord] | None:
         """A call of this tool on this thread that is in doubt, with the log that counts for it."""
         call_log = self._call.call_logs[-1]
@@ -294,16 +313,11 @@ class Attempt:
         if "used" in before:
             started["used"] = before["used"]
 
-        held = self._call_store.try_hold(call_id, self._loop)
-        if held is None:
-            return Wait()
-        try:
-            self._started = self._call.record(started, {"status": "started"})
-        except BaseException:
-            self._call_store.release(held)
-            raise
-        self._held = held
+        self._held = self._call_store.try_hold(call_id, self._loop)
+        if self._held is None:
+            return self._wait_for(started)
         self._was_in_doubt = before.get("status") in OPEN_STATUSES
+        self._started = self._call.record(started, {"status": "started"})
         return RunBody()
 
     # The body.
@@ -311,6 +325,7 @@ class Attempt:
     @contextmanager
     def running(self) -> Iterator[Callable[[Any], Any]]:
         """Around the body, so that it can read its key. Each argument goes through the function that this yields."""
+        self._has_run = True
         with self.site.running() as pass_on:
             token = RUNNING.set((*RUNNING.get(), RunningCall(self._started["id"], self.site)))
             try:
@@ -363,12 +378,26 @@ class Attempt:
                     learned = self._identity.finish(stored) if self._identity else {}
                     call.record(started | learned | {"event": stored["event"]}, change)
         finally:
-            self._call_store.release(self._held)
+            self._release()
 
     def abandon(self) -> None:
         """The caller was cancelled before the body began, so nothing new happened."""
         if self._held:
             self.finish({"status": "failed"})
+
+    def let_go(self) -> None:
+        """The attempt was cut short, as by Ctrl-C, and its call must not stay running. It is in doubt if it has run."""
+        try:
+            if self._started and not self._has_run:
+                with suppress(RepoCheckpointerError):  # It stays in doubt, and the caller gets the first error.
+                    self.abandon()
+        finally:
+            self._release()
+
+    def _release(self) -> None:
+        if self._held:
+            self._call_store.release(self._held)
+            self._held = None
 
 
 def blocks_the_loop(tool: str, awaited: str) -> UsageError:

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from .._core.errors import RepoCheckpointerError, UsageError
-from .._core.process import in_worker, in_worker_or_undo, pauses, running_loop, submit
+from .._core.process import free_locks_in, in_worker, in_worker_or_undo, pauses, running_loop, submit
 from .adapter import Adapter, adapters, all_adapters, current_site
 from .attempt import Ask, Attempt, Replay, RunBody
 from .call_log import CallRecord
@@ -54,22 +54,36 @@ class Guard:
 
         @functools.wraps(function)
         def guarded(*args: Any, **kwargs: Any) -> Any:
-            with self._attempt(parameters, args, kwargs) as attempt:
-                decision = _decide(attempt)
-                if isinstance(decision, Replay):
-                    result = _replayed(attempt, decision, reshape)
-                else:
-                    result = _run(attempt, functools.partial(_invoke, function, args, kwargs))
+            attempt = self._attempt(parameters, args, kwargs)
+            try:
+                with attempt:
+                    decision = _decide(attempt)
+                    if isinstance(decision, Replay):
+                        result = _replayed(attempt, decision, reshape)
+                    else:
+                        result = _run(attempt, functools.partial(_invoke, function, args, kwargs))
+            except BaseException as error:
+                free_locks_in(error)
+                attempt.let_go()
+                raise
             return _delivered(result)
 
-        @functools.wraps(function)
-        async def guarded_async(*args: Any, **kwargs: Any) -> Any:
+        async def call_async(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+            await self.call_store.store.opened()
             with self._attempt(parameters, args, kwargs) as attempt:
                 decision = await _decide_async(attempt)
                 if isinstance(decision, Replay):
-                    result = _replayed(attempt, decision, reshape)
-                else:
-                    result = await _run_async(attempt, functools.partial(_invoke, function, args, kwargs), self.policy)
+                    return _replayed(attempt, decision, reshape)
+                return await _run_async(attempt, functools.partial(_invoke, function, args, kwargs), self.policy)
+
+        @functools.wraps(function)
+        async def guarded_async(*args: Any, **kwargs: Any) -> Any:
+            try:
+                result = await call_async(args, kwargs)
+            except (KeyboardInterrupt, SystemExit) as error:
+                # A worker may still be recording the call. Its lock goes with the last one to drop the attempt.
+                free_locks_in(error)
+                raise
             return _delivered(result)
 
         wrapper = guarded_async if is_async(function) else guarded

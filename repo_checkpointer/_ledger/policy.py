@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal, NamedTuple, TypeAlias, get_args, get_origin
+from weakref import WeakValueDictionary
 
 from .._core.errors import UsageError
+from .._store.store import Store
 from .calls import Call
 
 ErrorTest: TypeAlias = type[BaseException] | Callable[[Any], object]
@@ -17,6 +20,31 @@ InDoubt: TypeAlias = Literal["raise", "retry"] | Callable[[Call], Any]
 
 GUARDED_STORES: set[str] = set()
 """The locations for which this process has made a guard. Only there does a saver check a second answer up front."""
+# By location, since tools that take turns in one task may be guarded by several ledgers on the store.
+_ASKERS: WeakValueDictionary[str, set[str]] = WeakValueDictionary()
+
+
+class StoreGuards:
+    """Tells the process what a ledger guards. It contains the name of each tool with `asks_first` on the store.
+
+    That goes by the store's resolved location, which an event loop must not wait for.
+    """
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._askers: set[str] = set()
+
+    def add(self, askers: Iterable[str] = ()) -> None:
+        """A guard is being made. `askers` are its names, if it has `asks_first`."""
+        self._store.when_open(partial(self._publish, frozenset(askers)))
+
+    def _publish(self, askers: frozenset[str], location: str) -> None:
+        GUARDED_STORES.add(location)
+        self._askers = _ASKERS.setdefault(location, self._askers)
+        self._askers |= askers
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._askers
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,7 +57,7 @@ class Policy:
     """What a model may call it: that, or its own name."""
     is_tool: bool
     """Whether it is a framework's tool object, and so a run of its own each time it is called."""
-    askers: Collection[str]
+    askers: Container[str]
     """The names of all tools with `asks_first` on this store. It grows as more are guarded."""
     needs_own_store: bool
     """Whether a run that saves elsewhere is refused, as it is by the ledger of a saver."""

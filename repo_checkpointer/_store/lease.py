@@ -14,7 +14,7 @@ from typing import Self
 from .._backends import LOCAL, Lock, Storage
 from .._core.errors import LeaseError, UsageError
 from .._core.json import BAD_JSON, dumps, loads, now
-from .._core.process import in_worker, in_worker_or_undo, pauses
+from .._core.process import free_locks_in, in_worker, in_worker_or_undo, pauses
 from .layout import safe_name, thread_folder
 from .store import Store
 
@@ -54,11 +54,21 @@ class Lease:
         self._store = store
         self._thread_id = thread_id
         self._timeout = timeout
-        self._key = (store.storage.location, thread_id)
         self._lock: Lock | None = None
+
+    @property
+    def _key(self) -> tuple[str, str]:
+        return self._store.storage.location, self._thread_id
 
     def __enter__(self) -> Self:
         self._refuse_nesting()
+        try:
+            return self._wait_and_hold()
+        except BaseException as error:
+            self._drop(error)
+            raise
+
+    def _wait_and_hold(self) -> Self:
         for pause in self._pauses():
             lock = self._try_to_take()
             if lock:
@@ -67,6 +77,7 @@ class Lease:
         raise self._busy()
 
     async def __aenter__(self) -> Self:
+        await self._store.opened()
         self._refuse_nesting()
         for pause in self._pauses():
             lock = await in_worker_or_undo(self._try_to_take, lambda lock: lock and lock.release())
@@ -76,10 +87,20 @@ class Lease:
         raise await in_worker(self._busy)
 
     def __exit__(self, *_: object) -> None:
-        self._let_go().release()
+        try:
+            self._let_go().release()
+        except BaseException as error:
+            self._drop(error)
+            raise
 
     async def __aexit__(self, *_: object) -> None:
         await asyncio.shield(in_worker(self._let_go().release))
+
+    def _drop(self, error: BaseException) -> None:
+        """Hold nothing after an error, which may be a Ctrl-C at any point. A lock that is dropped frees itself."""
+        if _HELD.get().get(self._key) is self:
+            self._lock = None
+        free_locks_in(error)
 
     def _refuse_nesting(self) -> None:
         outer = _HELD.get().get(self._key)
@@ -117,8 +138,8 @@ class Lease:
         return lock
 
     def _hold(self, lock: Lock) -> Self:
-        self._lock = lock
         _HELD.set({**_HELD.get(), self._key: self})
+        self._lock = lock
         return self
 
     def _let_go(self) -> Lock:

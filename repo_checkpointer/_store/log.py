@@ -21,7 +21,6 @@ One line in `_maintenance/kinds.py` then gives a new kind `verify`, `repair`, `m
 
 from __future__ import annotations
 
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -30,6 +29,7 @@ from typing import ClassVar, Generic, NamedTuple, TypeVar
 from .._backends import Chunk, Cursor
 from .._core.errors import ConflictError, CorruptionError, reworded
 from .._core.json import Json, Record
+from .._core.process import new_mutex, reset_after_fork
 from .._core.schema import Schema
 from .attachments import Attachments
 from .cache import read_cache, write_cache
@@ -89,7 +89,7 @@ class Log(ABC, Generic[State]):
         self.lock_name = lock or name
         self.cache_name = cache
         self.attachments = Attachments(store.storage, name.rpartition("/")[0], name)
-        self.mutex = threading.RLock()
+        self.mutex = new_mutex()
         self.state = self.start()
         self.was_written = False
         """Set by each append, and cleared by the kind once it has followed that up. Only a writer writes a cache."""
@@ -100,6 +100,7 @@ class Log(ABC, Generic[State]):
         self._cache_size = 0
         self._lines_since_cache = 0
         self._bytes_since_cache = 0
+        reset_after_fork(self, Log.forget)
 
     # What a kind of log supplies.
 
@@ -167,6 +168,9 @@ class Log(ABC, Generic[State]):
         except RecursionError:
             cause = "a value is nested past the limit."
             raise CorruptionError(cause, where=self.where, fix="Restore the file from git.") from None
+        except KeyboardInterrupt:
+            self.forget()  # The state works out values as it is asked, and may be halfway through one.
+            raise
 
     def refresh(self, *, whole: bool = False) -> None:
         """Fold in what has been appended since the last look. With `whole`, a cache's partial state will not do."""

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import asyncio
 import logging
 import os
-import threading
+from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any, Generic, TypeVar
-from weakref import WeakSet, WeakValueDictionary
+from weakref import WeakSet, WeakValueDictionary, finalize, ref
 
-from cachetools import LRUCache
-
-from .._backends import FileStorage, Storage, open_storage
+from .._backends import FileStorage, Location, Storage
 from .._core.errors import CorruptionError, RepoCheckpointerError, SchemaError, command, reworded
 from .._core.json import BAD_JSON, digest, loads, parse_edited, pretty
-from .._core.process import at_exit
+from .._core.process import at_exit, new_mutex, on_fork, reset_after_fork, running_loop, submit
 from .._core.schema import Schema
 from .._core.secrets import Scanner
 from .layout import LEDGER, LOG, STORE_FILE, THREADS, check_store, local, make_store, thread_folder, user_schema_name
@@ -25,17 +27,21 @@ _LOGS_IN_MEMORY = 128
 _logger = logging.getLogger("repo_checkpointer")
 
 _OPEN: WeakSet[Store] = WeakSet()
-_PINNED: set[Store] = set()
+_PINNED: dict[str, Callable[[], Store]] = {}
+"""For each location where a job waits for the exit: what opens it again."""
 
 
 class Store:
     """A back end, the rules for secrets, and whatever must be finished when the store closes.
 
-    Making one does no I/O. It is safe for threads, and it is closed at a normal exit.
+    Making one resolves its location. On an event loop it does no I/O at all, and that waits for the first use, before
+    which a coroutine awaits `opened`. It is safe for threads, and it is closed at a normal exit.
     """
 
-    def __init__(self, location: str | os.PathLike[str] | Storage, scanner: Scanner | None = None) -> None:
-        self.storage = open_storage(location)
+    def __init__(self, location: str | os.PathLike[str] | Location | Storage, scanner: Scanner | None = None) -> None:
+        self._given = location if isinstance(location, Location | Storage) else Location(location)
+        self._storage: Storage | None = None
+        self._when_open: deque[Callable[[str], object]] = deque()
         self.scanner = scanner or Scanner()
         self.on_close: list[Callable[[], Iterable[Callable[[], None]]]] = []
         """Each gives the jobs that `close` has to do for one kind. A job that fails does not stop the others."""
@@ -44,8 +50,57 @@ class Store:
         self._sound_marker: bytes | None = None
         self._kept_schemas: set[str] = set()
         self._shared: dict[Callable[[Store], Any], Any] = {}
-        self._mutex = threading.RLock()
-        _OPEN.add(self)
+        self._mutex = new_mutex()
+        self._opening: Future[Storage] | None = None
+        reset_after_fork(self, Store._forget_opening)
+        if isinstance(self._given, Storage) or not running_loop():
+            self._open()
+
+    def __str__(self) -> str:
+        """Its location, or until it is open, as much of that as is known."""
+        return self._storage.location if self._storage else str(self._given)
+
+    @property
+    def storage(self) -> Storage:
+        return self._storage or self._open()
+
+    async def opened(self) -> None:
+        """Let `storage` be used on an event loop."""
+        if not self._storage:
+            await asyncio.shield(asyncio.wrap_future(self._open_soon()))
+
+    def _open_soon(self) -> Future[Storage]:
+        """Have a worker open the store. Callers share its future, so coroutines go on in the order they came in."""
+        opening = self._opening
+        if not opening or (opening.done() and opening.exception()):
+            opening = self._opening = submit(self._open)
+        return opening
+
+    def when_open(self, job: Callable[[str], object]) -> None:
+        """Call a job with the location, now or as soon as a worker has resolved that."""
+        self._when_open.append(job)
+        if self._storage:
+            self._tell_location(self._storage)
+        else:
+            self._open_soon()
+
+    def _open(self) -> Storage:
+        with self._mutex:
+            if not self._storage:
+                storage = self._given if isinstance(self._given, Storage) else self._given.open()
+                self._tell_location(storage)
+                _OPEN.add(self)
+                self._storage = storage
+            self._tell_location(self._storage)  # An event loop adds jobs without waiting for the mutex.
+            return self._storage
+
+    def _tell_location(self, storage: Storage) -> None:
+        with suppress(IndexError):
+            while self._when_open:
+                self._when_open.popleft()(storage.location)
+
+    def _forget_opening(self) -> None:
+        self._opening = None
 
     def check(self) -> bool:
         """Whether the store exists. A foreign folder or a newer format is an error."""
@@ -146,14 +201,21 @@ class Store:
         return self.storage.describe(kept)
 
     def pin(self) -> None:
-        """Have this store closed at exit even if its owner drops it, because a job is waiting for that."""
-        _PINNED.add(self)
+        """Have the location closed at exit, since a job waits for that. This object may go, with all that it holds."""
+        kinds = [make for make, made in list(self._shared.items()) if isinstance(made, InMemory)]
+        _PINNED[self.storage.location] = partial(_reopen, self._given, self.scanner, kinds)
 
     def unpin(self) -> None:
-        _PINNED.discard(self)
+        _PINNED.pop(self.storage.location, None)
+
+    def detach_with(self, owner: object) -> None:
+        """Let go of the connections as soon as `owner` is dropped. The store itself waits for the cycle collector."""
+        finalize(owner, _detach, ref(self)).atexit = False
 
     def close(self) -> None:
         """Do the jobs in `on_close`, and free connections. The store stays usable."""
+        if not self._storage:
+            return
         errors = []
         for jobs in self.on_close:
             for job in jobs():
@@ -173,13 +235,19 @@ class InMemory(Generic[T]):
     """Objects by id, such as open logs: the most recently used, and any other that something still holds.
 
     So memory is bounded, and yet an id never has two objects, each with its own mutex. It is safe for threads.
+    A forked child starts with none, since they may hold what its parent was about to save.
     """
 
     def __init__(self, make: Callable[[str], T]) -> None:
         self._make = make
-        self._mutex = threading.Lock()
+        self._mutex = new_mutex()
+        self._start_empty()
+        reset_after_fork(self, InMemory._start_empty)
+
+    def _start_empty(self) -> None:
         self._alive: WeakValueDictionary[str, T] = WeakValueDictionary()
-        self._recent: LRUCache[str, T] = LRUCache(_LOGS_IN_MEMORY)
+        # No `LRUCache`: Ctrl-C can leave its several tables out of step.
+        self._recent: OrderedDict[str, T] = OrderedDict()
 
     def get(self, key: str) -> T:
         with self._mutex:
@@ -187,6 +255,9 @@ class InMemory(Generic[T]):
             if found is None:
                 found = self._alive.get(key) or self._make(key)
                 self._alive[key] = self._recent[key] = found
+            self._recent.move_to_end(key)
+            if len(self._recent) > _LOGS_IN_MEMORY:
+                self._recent.popitem(last=False)
             return found
 
     def all(self) -> list[T]:
@@ -194,12 +265,35 @@ class InMemory(Generic[T]):
             return list(self._alive.values())
 
 
+def _reopen(location: Location | Storage, scanner: Scanner, kinds: Iterable[Callable[[Store], Any]]) -> Store:
+    store = Store(location, scanner)
+    for make in kinds:
+        store.shared(make)  # It adds its jobs to `on_close`.
+    return store
+
+
+def _detach(store_ref: Callable[[], Store | None]) -> None:
+    store = store_ref()
+    if store and store._storage:
+        store._storage.detach()
+
+
 def _close_all() -> None:
     for store in list(_OPEN):
-        try:
+        with _warning_of_failure(store.storage.location):
             store.close()
-        except RepoCheckpointerError as error:
-            _logger.warning("A snapshot in %s is behind its log: %s", store.storage.location, error)
+    for location, reopen in list(_PINNED.items()):
+        with _warning_of_failure(location):
+            reopen().close()
+
+
+@contextmanager
+def _warning_of_failure(location: str) -> Iterator[None]:
+    try:
+        yield
+    except RepoCheckpointerError as error:
+        _logger.warning("A snapshot in %s is behind its log: %s", location, error)
 
 
 at_exit(_close_all)
+on_fork(in_child=_PINNED.clear)

@@ -6,10 +6,10 @@ once a second. One that was put off waits in the store's `Backlog` for a later s
 
 from __future__ import annotations
 
-import threading
 import time
 from itertools import takewhile
 
+from .._core.process import new_mutex, on_fork
 from .._store.store import Store
 from .channels import ERROR, INTERRUPT, PULL_PATH, RESUME, START
 from .history import Checkpoint, History, Line
@@ -19,37 +19,46 @@ from .status import has_triggers, metadata_field
 SNAPSHOT_EVERY = 1.0
 
 
+_mutex = new_mutex()
+_behind: dict[str, dict[str, float]] = {}
+"""By location and thread: since when a snapshot is behind. It outlives the saver, which may serve just one request."""
+on_fork(in_child=_behind.clear)
+
+
 class Backlog:
-    """The threads of a store whose snapshots are behind their logs, oldest first. It is safe for threads."""
+    """The threads at a store's location whose snapshots are behind their logs, oldest first. It is safe for threads."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._mutex = threading.Lock()
-        self._since: dict[str, float] = {}
+
+    @property
+    def _since(self) -> dict[str, float]:
+        return _behind.get(self._store.storage.location, {})
 
     def add(self, thread_id: str) -> None:
-        if thread_id not in self._since:
-            with self._mutex:
-                self._since[thread_id] = time.monotonic()
+        with _mutex:
+            if thread_id not in self._since:
                 self._store.pin()
+                _behind.setdefault(self._store.storage.location, {})[thread_id] = time.monotonic()
 
     def discard(self, thread_id: str) -> None:
-        with self._mutex:
+        with _mutex:
             self._since.pop(thread_id, None)
             if not self._since:
+                _behind.pop(self._store.storage.location, None)
                 self._store.unpin()
 
     def thread_ids(self) -> list[str]:
-        with self._mutex:
+        with _mutex:
             return list(self._since)
 
     def pop_overdue(self) -> str | None:
         """A thread that has had time for another save and made none, as at a static breakpoint."""
-        with self._mutex:
+        with _mutex:
             for thread_id, since in self._since.items():
                 if time.monotonic() - since < 2 * SNAPSHOT_EVERY:
                     return None
-                del self._since[thread_id]
+                self.discard(thread_id)
                 return thread_id
         return None
 

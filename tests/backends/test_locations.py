@@ -8,7 +8,7 @@ import pytest
 from repo_checkpointer import RepoCheckpointerError, RepoSaver, UsageError
 from tests.internals import open_storage
 
-from ..support import ROOT, chat_graph, cli, config
+from ..support import ROOT, chat_graph, cli, config, latest_values, put
 
 
 @pytest.fixture(autouse=True)
@@ -103,15 +103,63 @@ def test_a_postgres_location_names_what_the_environment_filled_in(monkeypatch):
         " postgresql://ann:hunter2@localhost/shop",
         "jdbc:postgresql://localhost/shop?password=hunter2",
         "host=localhost password=hunter2",
+        "",
+        ":memory:",
+        "file::memory:?cache=shared",
+        "sqlite:///file::memory:",
+        "file:agent?mode=rwc",
+        "file:///var/agent",
+        "service=prod",
+        "user=ann port=5432",
+        "Server=localhost;Database=shop;Pwd=hunter2",
+        "Data Source=agent",
+        "postgresql//ann:hunter2@localhost/shop",
+        "postgres:/ann:hunter2@localhost/shop",
+        "sqlite3:agent",
+        "ann:hunter2@localhost/shop",
+        "localhost:5432/shop",
+        "agent.db?mode=rwc",
+        "postgresql://ann:hunter2@localhost/shop?pool_size=0",
+        Path("mysql://ann:hunter2@localhost/shop"),
         Path("postgresql://ann:hunter2@localhost/shop"),
     ],
     ids=str,
 )
 def test_a_bad_location_is_refused_without_its_password(location, tmp_path):
-    with pytest.raises(UsageError, match=r"sqlite:///|postgresql://|\?schema=") as caught:
+    with pytest.raises(UsageError, match=r"sqlite:///|postgresql://|\?schema=|\?pool_size=") as caught:
         RepoSaver(location)
     assert "hunter2" not in all_text_of(caught.value)
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("name", ["$DATABASE_URL", "${STORE}/runs", "%STORE%"])
+def test_a_variable_that_was_not_expanded_is_refused(name):
+    with pytest.raises(UsageError, match="variable that nothing has expanded"):
+        RepoSaver(name)
+
+
+@pytest.mark.parametrize("name", [":memory:", "service=prod", "file:agent", "localhost:5432", "$STORE"])
+def test_a_folder_with_a_refused_name_opens_if_it_holds_a_store(name, tmp_path):
+    (tmp_path / name).mkdir()
+    with pytest.raises(UsageError):
+        RepoSaver(name)
+    with RepoSaver(tmp_path / name) as saver:
+        put(saver, {"n": 1})
+    assert latest_values(RepoSaver(name)) == {"n": 1}
+
+
+@pytest.mark.parametrize(
+    "name", ["env=prod", "user=ann/runs", "runs/2025-01-02T10:30:00", "10:30", "postgres", "postgres/runs", "ann@shop"]
+)
+def test_an_odd_name_that_is_no_databases_is_a_folder(name, tmp_path):
+    assert open_storage(name).location == str(tmp_path / name)
+
+
+def test_a_working_folder_that_is_gone_does_not_matter_to_an_absolute_path(tmp_path, monkeypatch):
+    (tmp_path / "gone").mkdir()
+    monkeypatch.chdir(tmp_path / "gone")
+    (tmp_path / "gone").rmdir()
+    assert open_storage(tmp_path / "store").location == str(tmp_path / "store")
 
 
 @pytest.mark.parametrize(

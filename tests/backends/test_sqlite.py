@@ -24,7 +24,10 @@ def location(path):
 
 def test_every_commit_is_synced_to_a_file_that_only_its_owner_reads(storage, path):
     storage.write("a.json", b"1")
-    settings = [storage._open.raw.execute(f"PRAGMA {name}").fetchone()[0] for name in ("journal_mode", "synchronous")]
+    settings = [
+        storage._database.connection.raw.execute(f"PRAGMA {name}").fetchone()[0]
+        for name in ("journal_mode", "synchronous")
+    ]
     assert settings == ["wal", 2]
     assert {stat.S_IMODE(file.stat().st_mode) for file in path.parent.iterdir()} == {0o600}
 
@@ -69,6 +72,53 @@ def test_a_save_after_the_file_was_deleted_goes_to_a_new_one(path, location, sav
         assert [found.checkpoint["channel_values"] for found in fresh.list(config())] == [{"n": 2}]
 
 
+@pytest.fixture
+def backup(tmp_path):
+    with RepoSaver(f"sqlite:///{tmp_path}/backup.db") as saver:
+        put(saver, {"n": "backup"})
+    return tmp_path / "backup.db"
+
+
+def test_a_file_that_was_replaced_while_open_is_refused_and_both_files_stay_whole(path, location, backup, tmp_path):
+    saver = RepoSaver(location)
+    put(saver, {"n": 1})
+    old, before = path.rename(tmp_path / "old.db"), backup.read_bytes()
+    backup.rename(path)
+    for use in (lambda: put(saver, {"n": 2}), lambda: latest_values(saver), saver.close):
+        with pytest.raises(StorageError, match=r"agent\.db: the file was replaced while it was open.*old file back"):
+            use()
+    assert path.read_bytes() == before
+    assert latest_values(RepoSaver(location)) == {"n": "backup"}
+    assert latest_values(RepoSaver(f"sqlite:///{old}")) == {"n": 1}
+
+
+def test_a_new_saver_reads_a_replaced_file_that_an_older_one_still_refuses(path, location, storage, backup):
+    storage.write("a.json", b"1")
+    backup.replace(path)
+    assert latest_values(RepoSaver(location)) == {"n": "backup"}
+    with pytest.raises(StorageError, match="was replaced"):
+        storage.read("a.json")
+
+
+def test_a_file_may_be_replaced_once_its_saver_is_closed(path, saver, backup):
+    put(saver, {"n": 1})
+    saver.close()
+    backup.replace(path)
+    assert latest_values(saver) == {"n": "backup"}
+
+
+def test_a_missing_drive_is_a_clear_error(saver, monkeypatch):
+    """No folder is there, up to the top one, which is its own parent."""
+
+    def refuse(path, **_):
+        raise FileNotFoundError(2, "No such drive", path)
+
+    with monkeypatch.context() as patch, pytest.raises(StorageError, match=r"No such drive.*the path"):
+        patch.setattr(os.path, "isdir", lambda _: False)
+        patch.setattr(os, "makedirs", refuse)
+        put(saver, {"n": 1})
+
+
 def test_a_closed_store_is_one_file_that_can_be_copied(path, saver, tmp_path):
     put(saver, {"n": 1})
     saver.close()
@@ -90,7 +140,7 @@ def test_a_writer_that_never_ends_gives_a_clear_error_and_reads_go_on(path, save
 
 def test_a_full_database_refuses_a_replacement_and_keeps_the_log(storage):
     storage.write_log("a.jsonl", [b"1"])
-    storage._open.raw.execute("PRAGMA max_page_count = 20")
+    storage._database.connection.raw.execute("PRAGMA max_page_count = 20")
     with pytest.raises(StorageError, match=r"a\.jsonl: database or disk is full"):
         storage.write_log("a.jsonl", [b"x" * 4000] * 100)
     assert storage.read_log("a.jsonl").lines == [b"1"]
@@ -99,7 +149,7 @@ def test_a_full_database_refuses_a_replacement_and_keeps_the_log(storage):
 def test_listing_a_folder_does_not_visit_its_lines(storage):
     def steps():
         counted = []
-        storage._open.raw.set_progress_handler(lambda: counted.append(1), 1)
+        storage._database.connection.raw.set_progress_handler(lambda: counted.append(1), 1)
         assert storage.children("threads") == ["a", "b"]
         return len(counted)
 

@@ -1,0 +1,47 @@
+"""A call that meets another attempt at itself, which is still running."""
+
+import asyncio
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from repo_checkpointer import ConflictError, Ledger
+
+STILL_RUNNING = r"(?s)pay did not run: another attempt .* did not end in 0\.05 s.*once\(timeout=.*See the call"
+
+
+def test_a_wait_for_a_running_call_ends_at_the_timeout_and_a_later_try_gets_its_result(location):
+    effects, has_begun, may_end = [], threading.Event(), threading.Event()
+
+    def pay():
+        effects.append(1)
+        has_begun.set()
+        may_end.wait(20)
+        return "paid"
+
+    first, second = (Ledger(location).once(pay, key=lambda: "order-17", timeout=0.05) for _ in range(2))
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(first)
+        has_begun.wait()
+        with pytest.raises(ConflictError, match=STILL_RUNNING):
+            second()
+        may_end.set()
+    assert (running.result(), second(), effects) == ("paid", "paid", [1])
+
+
+async def test_an_async_wait_for_a_running_call_ends_at_the_timeout(folder):
+    has_begun, may_end = asyncio.Event(), asyncio.Event()
+
+    @Ledger(folder).once(key=lambda: "order-17", timeout=0.05)
+    async def pay():
+        has_begun.set()
+        await asyncio.wait_for(may_end.wait(), 20)
+        return "paid"
+
+    running = asyncio.create_task(pay())
+    await has_begun.wait()
+    with pytest.raises(ConflictError, match=STILL_RUNNING):
+        await pay()
+    may_end.set()
+    assert (await running, await pay()) == ("paid", "paid")
