@@ -42,6 +42,9 @@ class Points:
         sys.setprofile(None)
 
     def _event(self, frame, event, called):
+        # A newer Python reports the `__enter__` of a `with`, but looks for no signal after it.
+        if event == "c_return" and called.__name__ == "__enter__":
+            return
         if event in ("call", "c_return") and is_inside_us(frame.f_back if event == "call" else frame):
             self.count += 1
             if self.count == self._chosen:
