@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import hashlib
 import re
+import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -178,9 +179,15 @@ class PostgresStorage(TableStorage):
     @contextmanager
     def _reporting(self, name: str, connection: Connection | None = None) -> Iterator[None]:
         """Turn psycopg's errors into ours."""
+        handled = sys.exception()
         try:
             yield
         except psycopg.Error as error:
+            interrupt = _interrupt_behind(error, handled)
+            if interrupt:
+                if connection:
+                    connection.close()
+                raise interrupt from None
             cause = cause_of(error)
             if isinstance(error, _OTHER_SESSION):
                 raise behind_pooler(cause, self.describe(name)) from None
@@ -224,6 +231,14 @@ class _PostgresStatements:
 def _spelled(statement: str, schema: str) -> str:
     """A statement in PostgreSQL's words, with its parameters as psycopg wants them."""
     return re.sub(r":(\w+)", r"%(\1)s", statement).format(table=f'"{schema}".{TABLE}', data="data", find="strpos")
+
+
+def _interrupt_behind(error: BaseException, handled: BaseException | None) -> BaseException | None:
+    """The Ctrl-C after which psycopg failed to tidy up, if any. `handled` and all before it are the caller's."""
+    earlier = error.__context__
+    while earlier is not handled and isinstance(earlier, Exception):
+        earlier = earlier.__context__
+    return None if earlier is handled else earlier
 
 
 def _unlock(connection: Connection, key: int) -> bool:

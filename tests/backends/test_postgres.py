@@ -165,6 +165,19 @@ def test_a_section_that_lost_its_connection_cannot_write(storage, other, cut):
     assert (storage.read_log(LOG).lines, storage.read("a.json")) == ([b"1"], None)
 
 
+def test_ctrl_c_that_spoils_a_statement_reaches_the_caller_and_an_earlier_one_does_not(storage):
+    with pytest.raises(KeyboardInterrupt), storage._connection("a") as connection:
+        try:
+            raise KeyboardInterrupt
+        finally:
+            connection.ask("SELECT 1 / 0")
+    try:
+        raise KeyboardInterrupt
+    except KeyboardInterrupt:
+        with pytest.raises(StorageError, match="division by zero"), storage._connection("a") as connection:
+            connection.ask("SELECT 1 / 0")
+
+
 def test_a_session_that_does_not_keep_its_lock_is_reported(storage):
     with pytest.raises(StorageError, match="pooler"), storage.locked("a"), storage._connection("a") as connection:
         connection.ask("SELECT pg_advisory_unlock_all()")
