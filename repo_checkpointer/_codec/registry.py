@@ -8,13 +8,12 @@ another thread may have filled the table in between.
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable
 from contextlib import suppress
 
 from pydantic import Secret, SecretBytes, SecretStr
 
-from .._core.process import on_fork
+from .._core.process import new_mutex
 from .._core.tags import MESSAGE_TAGS
 from .base import Extension, MessageKind, MissingFault, Serializer, TagCodec, name_of
 from .builtins import BUILTINS
@@ -63,15 +62,7 @@ PACKAGE_BY_TAG = {
 }
 
 # Threads that import one package at once can each be handed it half made.
-_loading = threading.RLock()
-
-
-def _reset_lock() -> None:
-    global _loading
-    _loading = threading.RLock()
-
-
-on_fork(in_child=_reset_lock)
+_loading = new_mutex()
 
 
 def load(package: str) -> None:

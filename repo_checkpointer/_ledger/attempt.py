@@ -172,7 +172,7 @@ class Attempt:
             return None
         if record["status"] in NOT_HAPPENED:
             # The key is free. What the body took from its run for other arguments is no part of this call.
-            if record["args_hash"] != call.args_hash:
+            if record["args_hash"] not in call.args_hashes:
                 record = record.copy()
                 record.pop("used", None)
         elif not call.has_args_of(record):

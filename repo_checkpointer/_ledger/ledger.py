@@ -8,12 +8,11 @@ import re
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, Self, TypedDict, TypeVar, Unpack, overload
-from weakref import WeakValueDictionary
 
 from .._backends import FileStorage, Storage
 from .._codec import Serializer
 from .._core.errors import DEFAULT_FOLDER, UsageError
-from .._core.process import in_worker, running_loop, user_name
+from .._core.process import in_worker, interruptible, running_loop, user_name
 from .._store.store import Store
 from .adapter import Adapter, NamedTools, adapters, adapters_for_new_guard, all_adapters
 from .call_site import RUNNING
@@ -21,12 +20,9 @@ from .call_store import CallStore
 from .calls import Call, Outcome
 from .encoding import Encoding, Serialization
 from .guard import Guard
-from .policy import GUARDED_STORES, InDoubt, OnCancel, Policy, RetryOn, check_options, error_tests
+from .policy import InDoubt, OnCancel, Policy, RetryOn, StoreGuards, check_options, error_tests
 
 T = TypeVar("T")
-
-# By location, since tools that take turns in one task may be guarded by several ledgers on the store.
-_ASKERS: WeakValueDictionary[str, set[str]] = WeakValueDictionary()
 
 
 class _OnceOptions(TypedDict, total=False):
@@ -85,8 +81,9 @@ class Ledger:
         encoding = Encoding.from_options(types, private, secret_patterns)._replace(serialization=_serialization(serde))
         store = Store(location, encoding.scanner)
         self._set_up(store, encoding.joined, needs_own_store=False)
+        store.detach_with(self)
         # On an event loop, which must not wait for a disk, the first use checks instead.
-        if isinstance(store.storage, FileStorage) and not running_loop():
+        if not running_loop() and isinstance(store.storage, FileStorage):
             store.check()
 
     @classmethod
@@ -102,11 +99,11 @@ class Ledger:
         self._call_store = CallStore(store)
         self._encoding_in = encoding_in
         self._needs_own_store = needs_own_store
-        self._askers = _ASKERS.setdefault(store.storage.location, set())
+        self._guards = StoreGuards(store)
         self._keyed_modules: dict[str, str] = {}
 
     def __repr__(self) -> str:
-        return f"Ledger({self._call_store.store.storage.location!r})"
+        return f"Ledger({str(self._call_store.store)!r})"
 
     def __enter__(self) -> Self:
         return self
@@ -120,6 +117,7 @@ class Ledger:
     async def __aexit__(self, *_: object) -> None:
         await in_worker(self.close)
 
+    @interruptible
     def close(self) -> None:
         """Free connections, as `with` and a normal exit do. No record depends on it, and the ledger stays usable."""
         self._call_store.store.close()
@@ -155,8 +153,8 @@ class Ledger:
                 function that takes the `Call`, asks the outside world, and returns an `Outcome` or `None`.
             asks_first: The tool calls `interrupt()` only before it acts, so entering it again is safe.
             name: The tool's name in the ledger, if not its own.
-            timeout: Seconds to wait for the checkpoint before the call to be saved, and for a cancelled call to
-                finish.
+            timeout: Seconds to wait for the checkpoint before the call to be saved, for another attempt at the call
+                that is running, and for a cancelled call to finish.
             grace: Seconds to wait for a call that the task makes side by side with this one, and that is due first.
             on_cancel: If an async call is cancelled after its body has begun: `"cancel"` the body, which leaves it
                 in doubt, or let it `"finish"` and be recorded. The caller then gets its `CancelledError` when the
@@ -225,7 +223,7 @@ class Ledger:
             raise _one_name_for_several()
         if asks_first:
             # Now, since the first call must know which of the calls beside it take turns.
-            self._askers |= names
+            self._guards.add(names)
 
         def guard(tool: Any) -> Any:
             adapter, own_name = _examine(tool)
@@ -253,6 +251,7 @@ class Ledger:
             raise UsageError(cause, where="current_key()", fix="Call it in that function's body.")
         return running[-1].id
 
+    @interruptible
     def calls(self, thread_id: object = None) -> list[Call]:
         """The recorded calls, oldest first.
 
@@ -268,6 +267,7 @@ class Ledger:
         stored = self._call_store.entries(None if thread_id is None else str(thread_id), with_secrets=True)
         return list(map(self._encoding_in(None).decode_call, stored))
 
+    @interruptible
     def resolve(self, call_id: str, *, happened: bool, result: Any = None, by: str | None = None) -> Call:
         """Settle a call in doubt, or one that a `ConflictError` stopped.
 
@@ -323,10 +323,10 @@ class Ledger:
         """Check a guard's options. What this returns needs only the names of each target."""
         tests = error_tests(retry_on)
         check_options(key=key, in_doubt=in_doubt, on_cancel=on_cancel, timeout=timeout, grace=grace)
-        GUARDED_STORES.add(self._call_store.store.storage.location)
+        self._guards.add()
         return partial(
             Policy,
-            askers=self._askers,
+            askers=self._guards,
             needs_own_store=self._needs_own_store,
             key=key,
             retry_on=tests,
@@ -352,7 +352,7 @@ class Ledger:
         if policy.key and not name and inspect.isroutine(target):
             self._claim_name(tool, target.__module__)
         if policy.asks_first:
-            self._askers |= policy.names
+            self._guards.add(policy.names)
         guard = Guard(self._call_store, self._encoding_in, policy)
         return adapter.guard_tool(target, guard.wrap) if adapter else guard.wrap(target)
 

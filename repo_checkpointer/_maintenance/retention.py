@@ -11,6 +11,7 @@ from functools import cached_property, partial
 from pathlib import Path
 
 from .._core.errors import ConflictError, CorruptionError, MissingError, SchemaError, UsageError, VersionError
+from .._core.process import interruptible
 from .._ledger.call_store import CallStore
 from .._store.layout import LEDGER, THREADS, ledger_lock, local
 from .._store.store import Store
@@ -81,6 +82,7 @@ class Retention:
         self._track = track
         self._kept = kept
 
+    @interruptible
     def prune(
         self,
         *,
@@ -121,6 +123,7 @@ class Retention:
                 self._kept(thread_id, number)
         return result
 
+    @interruptible
     def delete(
         self,
         *,
@@ -154,6 +157,7 @@ class Retention:
             raise UsageError("Say which threads to delete.", where="delete", fix=fix)
         return self._remove(job, threads, archive, dry_run)
 
+    @interruptible
     def restore(self, archive: str | os.PathLike[str], *, dry_run: bool = False) -> RetentionResult:
         """Bring back what an archive holds. A thread that has gone on since keeps its state. It can be run again.
 

@@ -29,7 +29,7 @@ from .._core.errors import (
     reworded,
 )
 from .._core.json import Json, parse_edited, pretty
-from .._core.process import user_name
+from .._core.process import on_fork, user_name
 from .._core.secrets import Scanner
 from .._store.lines import CONFLICT_MARKERS
 from .events import EventLog, EventRecord, new_event
@@ -40,6 +40,7 @@ UNTOUCHED = "Nothing was written."
 
 _HELD_LOCKS: set[tuple[int, str]] = set()
 """The thread and the document of each lock that this process holds. A thread would wait for its own for ever."""
+on_fork(in_child=_HELD_LOCKS.clear)
 
 
 class DocumentView(NamedTuple):
@@ -231,8 +232,8 @@ class Document:
             cause = f"{self.where} is written from inside its own update()."
             raise UsageError(cause, where=self.where, fix="Return the new state instead.")
         self.location.store.prepare(again=True)
-        _HELD_LOCKS.add(held)
         try:
+            _HELD_LOCKS.add(held)
             with self.location.storage.locked(self.location.log_name):
                 yield
         finally:

@@ -17,6 +17,7 @@ from .._backends import Storage
 from .._core.errors import ConflictError, SchemaError, UsageError
 from .._core.json import Json, copy_of, pretty
 from .._core.migrations import Migrations, check_migrations, refuse_newer
+from .._core.process import interruptible, new_mutex
 from .._core.secrets import Scanner
 from .._store.store import Store
 from .catalog import schema_copy
@@ -94,6 +95,7 @@ class StateManager:
     def __repr__(self) -> str:
         return f"StateManager({self._where!r})"
 
+    @interruptible
     def load(self, *, version: int | None = None) -> Any:
         """Read the document, upgraded to this program's schema version. This takes no lock, and writes nothing.
 
@@ -123,6 +125,7 @@ class StateManager:
         self._seen.note(view.digest, state)
         return state
 
+    @interruptible
     def history(self) -> list[Event]:
         """List every version, oldest first. The last is the file as it is now, even if that edit is not logged yet.
 
@@ -136,6 +139,7 @@ class StateManager:
         """
         return [Event.of(record) for record in self._document.history(self._document.read())]
 
+    @interruptible
     def commit(self, state: Any, *, actor: str | None = None, reason: str = "") -> None:
         """Replace the document, provided that nobody has changed it since the caller last saw it.
 
@@ -166,6 +170,7 @@ class StateManager:
             digest = self._write(view, old, new, attribution)
             self._seen.note(digest, state)
 
+    @interruptible
     def update(
         self, change: Mapping[str, Any] | Callable[[Any], Any], *, actor: str | None = None, reason: str = ""
     ) -> Any:
@@ -371,7 +376,7 @@ class _SeenVersions:
     """The version that each thread or task last saw, so that those which share a manager cannot undo each other."""
 
     def __init__(self) -> None:
-        self._mutex = threading.Lock()
+        self._mutex = new_mutex()
         self._by_caller: WeakKeyDictionary[object, _SeenVersion] = WeakKeyDictionary()
         self.latest: str | None = None
         """The digest of the last version that any caller saw."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 from .._backends import LOCAL, Storage
+from .._backends.base import STORE_FILE as STORE_FILE
 from .._core.errors import CorruptionError, SchemaError, UsageError, VersionError
 from .._core.json import digest, parse_edited, pretty
 from .._core.schema import builtin_schema, schema_text
@@ -13,7 +14,6 @@ from .git_rules import GIT_RULES, add_rules
 FORMAT = 2
 """The `schema_version` that this release writes, and the highest that it reads."""
 
-STORE_FILE = "store.json"
 THREADS = "threads"
 KEYS = "keys"
 SCHEMAS = "schemas"

@@ -96,7 +96,7 @@ class Thread:
             may_wait = ends_its_step(record, writer, self.log.history)
             if not (may_wait and save.pending.acquire(timeout=_BATCH_WAIT_SECONDS)):
                 with self.log.mutex:
-                    while save.pending.locked():
+                    while save in self._queue:
                         self._save_batch(save, check_edit)
         except BaseException:
             with self.log.mutex:
@@ -117,8 +117,8 @@ class Thread:
                 # What becomes of an edit depends on who saves, so while there is one each save goes by itself.
                 while self._queue and len(batch) < (_LARGEST_BATCH if owns_snapshot else 1):
                     save = self._queue[0] if owns_snapshot else own
+                    batch += [save]  # No call, so Ctrl-C cannot come before the next line.
                     self._queue.remove(save)
-                    batch.append(save)
                     lines += self._stage(save, is_own=save is own)
                 self.log.flush()
                 for save in batch:
