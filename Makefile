@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-oldest lint bench
+.PHONY: demo test test-oldest test-windows lint bench
 
 demo: .venv/demo.ready
 	$(BIN)/python examples/refund_demo.py
@@ -14,6 +14,11 @@ test: .venv/dev.ready
 test-oldest: .venv-oldest/ready
 	.venv-oldest/bin/pytest -q -n 2 -k "not sqlite and not postgres" $(ARGS) \
 		tests/codec tests/saver tests/ledger tests/test_conformance.py
+
+# The core, ledger and command tests in Python for Windows, under Wine. `TESTS=` names others.
+TESTS ?= tests/backends tests/codec tests/saver tests/ledger tests/cli tests/test_conformance.py
+test-windows:
+	PYTHON=$(PYTHON) .ci/windows -m pytest -q -n 2 -k "not postgres" $(ARGS) $(TESTS)
 
 lint: .venv/dev.ready
 	$(BIN)/ruff check .

@@ -2,10 +2,10 @@
 
 import itertools
 import os
-import pwd
 import shutil
 import signal
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -17,6 +17,8 @@ MISSING = "PostgreSQL's programs (initdb, postgres) are not installed"
 
 def find_programs():
     """The folder with the server's programs, or None. Debian keeps it off the PATH."""
+    if sys.platform == "win32":  # The server would need a Unix socket.
+        return None
     debian = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"), key=lambda path: float(path.parts[-3]))
     found = shutil.which("initdb") or (debian and debian[-1])
     return Path(found).resolve().parent if found else None
@@ -37,6 +39,8 @@ class Server:
         self._process = None
         self._account = {}
         if os.geteuid() == 0:  # PostgreSQL refuses to run as root.
+            import pwd
+
             nobody = pwd.getpwnam("nobody")
             self._account = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
 

@@ -2,11 +2,14 @@
 
 import json
 import operator
+import shutil
 import subprocess
+import sys
 from pathlib import Path
 from typing import Annotated, Any, TypedDict
 from uuid import uuid4
 
+import pytest
 from click.testing import CliRunner
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, ToolMessage
@@ -96,6 +99,8 @@ def files_in(folder, *, local=True):
 
 
 def git(repo, *args, check=True):
+    if sys.platform == "win32" and not shutil.which("git"):
+        pytest.skip("git for Windows is not installed")
     identity = ["-c", "user.name=Test", "-c", "user.email=test@example.com", "-c", "init.defaultBranch=main"]
     return subprocess.run(["git", *identity, *args], cwd=repo, check=check, capture_output=True, text=True)
 

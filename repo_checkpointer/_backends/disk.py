@@ -11,17 +11,23 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from typing import TypeVar
 
 from .._core.errors import CorruptionError
+from .._core.process import pauses
 from .base import LOCAL, check_name
+
+T = TypeVar("T")
 
 OPEN_FLAGS: int = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_BINARY", 0)
 """For every file of a store: no link is followed, and Windows translates no line ending."""
 
 _UNSUPPORTED = (errno.EINVAL, errno.ENOTSUP, errno.ENOTTY)
 _ORDINARY = (stat.S_IFREG, stat.S_IFDIR)
-_WINDOWS_RENAME_TRIES = 100
-_WINDOWS_RENAME_PAUSE = 0.01
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_PATIENCE_SECONDS = 1.0
+_FIRST_PAUSE = 0.001
+_LONGEST_PAUSE = 0.02
 _MOST_REMEMBERED = 4096
 
 
@@ -29,7 +35,7 @@ class Disk:
     """Every system call that changes a store. The crash tests put a disk that can lose power in its place."""
 
     def open(self, path: str, flags: int, mode: int) -> int:
-        return os.open(path, flags | OPEN_FLAGS, mode)
+        return patiently(lambda: os.open(path, flags | OPEN_FLAGS, mode))
 
     def write(self, fd: int, data: bytes | memoryview) -> int:
         return os.write(fd, data)
@@ -73,23 +79,34 @@ class Disk:
 
     def rename(self, source: str, target: str) -> None:
         """Put a file or a folder in another's place, atomically."""
-        if sys.platform == "win32":
-            # Windows refuses while a reader has the target open.
-            for _ in range(_WINDOWS_RENAME_TRIES):
-                try:
-                    return os.replace(source, target)
-                except PermissionError:
-                    time.sleep(_WINDOWS_RENAME_PAUSE)
         os.replace(source, target)
 
     def make_folder(self, path: str, mode: int) -> None:
         os.mkdir(path, mode)
 
     def remove(self, path: str) -> None:
-        os.unlink(path)
+        patiently(lambda: os.unlink(path))
 
     def remove_folder(self, path: str) -> None:
-        shutil.rmtree(path)
+        patiently(lambda: shutil.rmtree(path))
+
+
+def patiently(work: Callable[[], T]) -> T:
+    """Do something to a file. Windows may refuse while another program uses that file, so there try for a while."""
+    if sys.platform == "win32":
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        for pause in pauses(_FIRST_PAUSE, _LONGEST_PAUSE):
+            with suppress(PermissionError):
+                return work()
+            if time.monotonic() > deadline:
+                break
+            time.sleep(pause)
+    return work()
+
+
+def is_disk_full(error: OSError) -> bool:
+    """Whether something failed for lack of room: on the disk, in a quota, or under a limit on a file's size."""
+    return error.errno in _NO_ROOM
 
 
 def write_all(disk: Disk, fd: int, data: bytes) -> None:
@@ -154,13 +171,24 @@ class Folders:
         self._durable.add(path)
         return path
 
+    def make_for_deleting(self, name: str) -> str:
+        """As `make`, for a folder in `.local/` that a deletion needs. On a full disk, the bare folder will do."""
+        try:
+            return self.make(name)
+        except OSError as error:
+            if not is_disk_full(error):
+                raise
+        path, _ = self.locate(name)
+        self._make_durable(path, 0o777)
+        return path
+
     def _keep_out_of_git(self, local_path: str) -> None:
         """Give `.local/` its own `.gitignore`, since the store's goes away on a branch that has no store."""
         if os.path.lexists(os.path.join(local_path, ".gitignore")):
             return
         # The write asks for this folder in turn, and must not come back here.
-        self._durable.add(local_path)
         try:
+            self._durable.add(local_path)
             self._write_document(f"{LOCAL}/.gitignore", b"*\n")
         finally:
             self._durable.discard(local_path)

@@ -7,17 +7,20 @@ import functools
 import os
 import re
 import stat
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
+from io import FileIO
 from typing import IO, Concatenate, ParamSpec, TypeVar
+from weakref import WeakSet
 
-from .._core.errors import CorruptionError, StorageError
+from .._core.errors import CorruptionError, InUseError, StorageError
 from .._core.limits import MAX_LINE_BYTES, MAX_VALUE_BYTES
 from . import locks
 from .base import ANY, LOCAL, LOG_START, Chunk, Cursor, Lock, Stamp, Storage, is_from_desktop
-from .disk import OPEN_FLAGS, Disk, Folders, file_mode, parent_of, write_all
+from .disk import OPEN_FLAGS, Disk, Folders, file_mode, parent_of, patiently, write_all
 from .logfile import Appender, is_read_to_end, is_torn, read_lines, stamp_of
 
 P = ParamSpec("P")
@@ -28,6 +31,7 @@ _TEMP_NAME = re.compile(r"\.[0-9a-f]{12}\.tmp")
 _BACKDATE_NS = 20_000_000
 _MAX_DOCUMENT_BYTES = 4 * MAX_VALUE_BYTES
 _LOCKS = f"{LOCAL}/locks"
+_TRASH_LOCK = "trash"
 
 
 def _reporting(method: Callable[Concatenate[FileStorage, str, P], R]) -> Callable[Concatenate[FileStorage, str, P], R]:
@@ -52,24 +56,10 @@ def _reporting(method: Callable[Concatenate[FileStorage, str, P], R]) -> Callabl
 
 
 class _HeldLocks(threading.local):
-    """How many of a storage's locks this thread holds."""
+    """The files of the locks that this thread has taken in a storage. Those that are open are still held."""
 
-    count = 0
-
-
-class _LockedSection:
-    """Counts a lock as held by this thread for the length of a `with` block, and then releases it."""
-
-    def __init__(self, lock: Lock, held: _HeldLocks) -> None:
-        self._lock = lock
-        self._held = held
-
-    def __enter__(self) -> None:
-        self._held.count += 1
-
-    def __exit__(self, *_: object) -> None:
-        self._held.count -= 1
-        self._lock.release()
+    def __init__(self) -> None:
+        self.files: WeakSet[FileIO] = WeakSet()
 
 
 class FileStorage(Storage):
@@ -97,7 +87,7 @@ class FileStorage(Storage):
             return Chunk([], 1, LOG_START)
         stamp = stamp_of(status)
         # Under a lock a log is read to be built on, even if nothing is appended in the end.
-        if self._held_locks.count:
+        if any(not file.closed for file in self._held_locks.files):
             self._appender.sync(name, path, stamp)
         if is_read_to_end(after, stamp):
             return Chunk([], after.lines + 1, after)
@@ -175,13 +165,20 @@ class FileStorage(Storage):
         folder = self._folders.make(parent_of(name))
         temp = self._temp_path(folder, name)
         mode = stat.S_IMODE(status.st_mode) if status else file_mode(name)
+
+        def replace() -> bool:
+            # Asked before each try: the program that is in the way may be an editor that is saving the file.
+            if expect is not ANY and self.stamp(name) != expect:
+                return False
+            self._disk.rename(temp, path)
+            return True
+
         fd = self._disk.open(temp, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
         try:
             written = self._fill_and_close(fd, temp, data, sync=sync)
-            if expect is not ANY and self.stamp(name) != expect:
+            if not _when_not_in_use(path, replace):
                 self._disk.remove(temp)
                 return None
-            self._disk.rename(temp, path)
         except BaseException:
             with suppress(FileNotFoundError):
                 self._disk.remove(temp)
@@ -214,16 +211,17 @@ class FileStorage(Storage):
             self._sync_folder(os.path.dirname(path))
 
     def _delete_folder(self, path: str) -> None:
-        with self.locked("trash"):
-            local = self._folders.make(LOCAL)
+        with self.locked(_TRASH_LOCK):
+            local = self._folders.make_for_deleting(LOCAL)
             # One rename, so that a crash leaves the whole folder or none of it.
-            self._disk.rename(path, os.path.join(local, _temp_name()))
+            _when_not_in_use(path, lambda: self._disk.rename(path, os.path.join(local, _temp_name())))
             self._sync_folder(os.path.dirname(path))
             self._disk.sync_folder(local)
             # What an earlier crash left here goes too: it may hold secrets.
             for entry in sorted(os.scandir(local), key=lambda entry: entry.name):
                 if _TEMP_NAME.fullmatch(entry.name) and entry.is_dir(follow_symlinks=False):
                     self._disk.remove_folder(entry.path)
+        self.clear_locks([_TRASH_LOCK])
 
     def children(self, folder: str) -> list[str]:
         names = (name for name in self._names(folder) if not _TEMP_NAME.fullmatch(name))
@@ -253,12 +251,7 @@ class FileStorage(Storage):
 
     @_reporting
     def locked(self, name: str) -> AbstractContextManager[None]:
-        def prepare() -> None:
-            self._lock_path(name)  # This refuses links. A lock file that is still open is spared the look.
-            self._make_lock_folder()
-
-        lock = locks.wait_for_lock(self.describe(_lock_name(name)), prepare)
-        return _LockedSection(lock, self._held_locks)
+        return locks.wait_for_lock(self._lock_path(name), self._make_lock_folder, self._held_locks.files)
 
     @_reporting
     def try_lock(self, name: str) -> Lock | None:
@@ -267,6 +260,13 @@ class FileStorage(Storage):
     @_reporting
     def is_locked(self, name: str) -> bool:
         return locks.is_locked(self._lock_path(name))
+
+    def clear_locks(self, names: Iterable[str] | None = None) -> None:
+        self._clear_locks(_LOCKS, names)
+
+    @_reporting
+    def _clear_locks(self, folder: str, names: Iterable[str] | None) -> None:
+        locks.clear(self._locate(folder)[0], None if names is None else map(self._lock_path, names))
 
     def _sync_folder(self, path: str) -> None:
         try:
@@ -284,12 +284,26 @@ class FileStorage(Storage):
         return self._locate(_lock_name(name))[0]
 
     def _make_lock_folder(self) -> None:
-        self._folders.make(_LOCKS)
+        self._folders.make_for_deleting(_LOCKS)
+
+
+def _when_not_in_use(path: str, rename: Callable[[], R]) -> R:
+    """Do a rename. Windows refuses one while any program has the file open, or a file in the folder."""
+    try:
+        return patiently(rename)
+    except PermissionError as error:
+        if sys.platform != "win32":
+            raise
+        raise InUseError(
+            "another program has it open, or it is read-only. What was saved before is intact.",
+            where=path,
+            fix="Close it there, or make it writable, then try again.",
+        ) from error
 
 
 def _open_to_read(path: str) -> IO[bytes] | None:
     try:
-        return open(path, "rb", opener=lambda path, flags: os.open(path, flags | OPEN_FLAGS))
+        return open(path, "rb", opener=lambda path, flags: patiently(lambda: os.open(path, flags | OPEN_FLAGS)))
     except (FileNotFoundError, NotADirectoryError):
         return None
 

@@ -1,154 +1,251 @@
-"""Locks on files, which the operating system frees when their holder dies."""
+"""Locks on files, which the operating system frees when their holder dies.
+
+A lock is held while the file at its path has an exclusive lock on it. Whoever gets that must still see that the file
+is at the path, since free ones are removed. A shared lock is only ever taken for an instant, to look.
+
+A process may hold thousands of long locks. They are hard links to one locked file, and so share one descriptor.
+"""
 
 from __future__ import annotations
 
 import errno
 import os
 import sys
+import threading
 import time
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
-from typing import IO
-from weakref import WeakSet
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, suppress
+from functools import partial
+from io import FileIO
+from typing import cast
+from weakref import WeakSet, WeakValueDictionary, finalize
 
 import portalocker
 from portalocker import LockFlags
 
-from .._core.process import at_exit, on_fork
+from .._core.process import on_fork
 from .base import Lock
-from .disk import OPEN_FLAGS
+from .disk import OPEN_FLAGS, patiently
+
+if sys.platform == "win32":
+    # portalocker's default there sleeps a second between tries.
+    _locker = portalocker.portalocker.Win32Locker()
+else:
+    _locker = portalocker
 
 _TRY = LockFlags.EXCLUSIVE | LockFlags.NON_BLOCKING
 _PROBE = LockFlags.SHARED | LockFlags.NON_BLOCKING
 _PROBE_SECONDS = 0.001
-_MOST_IDLE = 32
+_REMOVER = ".remover"
+"""The lock, in each folder of locks, of whoever removes a free one."""
 
-# Released locks whose files are still open, by path. A plain dict, since threads share it with no mutex: whoever
-# pops a lock has it alone.
-_idle: dict[str, ReusableLock] = {}
-_open_files: WeakSet[IO[bytes]] = WeakSet()
+_open_files: WeakSet[FileIO] = WeakSet()
+_opening = threading.RLock()
+"""Keeps a fork from coming between a file's opening and its entry in `_open_files`."""
+_anchors: WeakValueDictionary[str, _Anchor] = WeakValueDictionary()
+"""By folder. Threads share it with no mutex: if two make an anchor at once, both anchors work."""
 
 
 class FileLock(Lock):
-    """A lock on an open file, which is removed on release. As a context manager, it releases itself."""
+    """A long lock with a file of its own, which is removed on release."""
 
-    def __init__(self, path: str, file: IO[bytes]) -> None:
-        self._path = path
+    def __init__(self, path: str, file: FileIO) -> None:
+        self.path = path
         self._file = file
-        self._status = os.fstat(file.fileno())
 
     def is_held(self) -> bool:
-        # A lock on a file that was removed keeps nobody out.
-        try:
-            return not self._file.closed and os.path.samestat(self._status, os.lstat(self._path))
-        except FileNotFoundError:
-            return False
+        return self.covers(self.path)
+
+    def covers(self, path: str) -> bool:
+        """Whether a path leads to the file that this one has locked."""
+        return _is_at(self._file, path)
 
     def release(self) -> None:
         if self._file.closed:
             return
         with self._file:
             if sys.platform != "win32" and self.is_held():
-                with suppress(FileNotFoundError):
-                    os.unlink(self._path)
-            # Closing is not enough while a new child still shares the lock. It is all that is left if this fails.
-            with suppress(portalocker.LockException):
-                portalocker.unlock(self._file)
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, *_: object) -> None:
-        self.release()
+                _remove(self.path)
+        if sys.platform == "win32":
+            _remove(self.path)
 
 
-class ReusableLock(FileLock):
-    """A lock that is taken again and again, as a thread's is for each save.
+class _Anchor:
+    """The locked file that a process's long locks in one folder are links to. It goes with the last of them."""
 
-    Its file stays, and stays open: making or opening it anew would be a good part of the cost of a save.
-    """
+    def __init__(self, lock: FileLock) -> None:
+        self.lock = lock
+        self.owners: dict[str, object] = {}
+        """By path: the token of the `LinkedLock` that has it. The links themselves cannot be told apart."""
+        # At exit a call may still be running.
+        finalize(self, lock.release).atexit = False
+
+
+class LinkedLock(Lock):
+    """A long lock that is a link to an anchor. Like an open file, it is freed when it is dropped."""
+
+    _anchor: _Anchor | None = None
+
+    def __init__(self, path: str, anchor: _Anchor) -> None:
+        self._path = path
+        self._token = object()
+        self._anchor = anchor
 
     def take(self) -> bool:
-        """Wait for the lock. On `False` this one is closed, and the caller must open the file anew.
+        """Make the link. False if the path is taken, or the file system has no links, or no more for this file."""
+        anchor = self._anchor
+        assert anchor
+        if anchor.owners.setdefault(self._path, self._token) is not self._token:
+            return False
+        with suppress(OSError):
+            os.link(anchor.lock.path, self._path)
+        return self.is_held()
 
-        That happens because Windows gives up waiting after a while, and `git clean` may remove the file meanwhile.
-        """
-        try:
-            if _take(self._file, LockFlags.EXCLUSIVE) and self.is_held():
-                return True
-        except BaseException:
-            self.close()
-            raise
-        self.close()
-        return False
-
-    def close(self) -> None:
-        self._file.close()
+    def is_held(self) -> bool:
+        anchor = self._anchor
+        return bool(anchor and anchor.owners.get(self._path) is self._token and anchor.lock.covers(self._path))
 
     def release(self) -> None:
-        if self._file.closed:
-            return
         try:
-            portalocker.unlock(self._file)
-        except portalocker.LockException:
-            self.close()
-            return
-        # It is kept unless its path has an idle one already. On Windows none is: an open file cannot be removed.
-        if sys.platform == "win32" or _idle.setdefault(self._path, self) is not self:
-            self.close()
-        if len(_idle) > _MOST_IDLE:
-            _close_idle()
+            self._unlink()
+        except BaseException:
+            # Ctrl-C must not keep the lock. If the link cannot be removed, it is free once its anchor has gone.
+            _anchors.pop(os.path.dirname(self._path), None)
+            self._unlink()
+            raise
+        finally:
+            self._anchor = None
+
+    def _unlink(self) -> None:
+        if self.is_held():
+            _remove(self._path)
+        if self._anchor and self._anchor.owners.get(self._path) is self._token:
+            del self._anchor.owners[self._path]
+
+    def __del__(self) -> None:
+        if self._anchor:
+            self.release()
 
 
-def wait_for_lock(path: str, prepare: Callable[[], None]) -> ReusableLock:
-    """Take a lock, however long that needs. `prepare` checks and makes the folder before the file is opened."""
-    lock = _idle.pop(path, None)
-    while not (lock and lock.take()):
-        prepare()
-        lock = ReusableLock(path, _open(path, prepare))
-    return lock
+def wait_for_lock(
+    path: str, make_folder: Callable[[], None], held: WeakSet[FileIO] | None = None
+) -> AbstractContextManager[None]:
+    """Take a lock for a `with` block, however long that needs. Its file is in `held`, and open, until the block ends.
+
+    The file stays afterwards: making it anew would be a good part of the cost of a save.
+    """
+    # The result is the bare file, and no variable keeps it. Its `__exit__` is C code, which Ctrl-C cannot cut short,
+    # and before the block begins Ctrl-C drops the file, which closes it.
+    files: list[FileIO] = []
+    try:
+        while True:
+            files.append(_open_or_make(path, make_folder))
+            if held is not None:
+                held.add(files[0])
+            if _take(files[0], LockFlags.EXCLUSIVE) and _is_at(files[0], path):
+                return cast(AbstractContextManager[None], files.pop())
+            files.pop().close()
+    except BaseException:
+        for file in files:
+            file.close()
+        raise
 
 
-def try_lock(path: str, make_folder: Callable[[], None]) -> FileLock | None:
-    """Take a lock, or return `None` if someone holds it."""
-    while True:
-        with ExitStack() as stack:
-            file = stack.enter_context(_open(path, make_folder))
-            if _take(file, _TRY):
-                lock = FileLock(path, file)
-                # The last holder may have removed the file since it was opened.
-                if lock.is_held():
-                    stack.pop_all()
-                    return lock
-            elif _has_holder(file):
-                return None
-            else:
-                # Only `is_locked` was in the way, and it lets go at once.
-                time.sleep(_PROBE_SECONDS)
+def try_lock(path: str, make_folder: Callable[[], None]) -> Lock | None:
+    """Take a lock to hold for long, or return `None` if someone holds it."""
+    while not is_locked(path):
+        # What a dead process left may be one file under many names. Locking that would lock them all.
+        _remove_if_free(path)
+        lock = _try_link(path, make_folder) or _try_file(path, make_folder)
+        if lock:
+            return lock
+        time.sleep(_PROBE_SECONDS)  # It may be only `is_locked` that was in the way.
+    return None
 
 
 def is_locked(path: str) -> bool:
     """Whether someone holds a lock. No file is made."""
     try:
-        with open(os.open(path, os.O_RDONLY | OPEN_FLAGS), "rb", buffering=0) as file:
-            return _has_holder(file)
+        with _open(path, os.O_RDONLY) as file:
+            return not _take(file, _PROBE)
     except FileNotFoundError:
         return False
 
 
-def _has_holder(file: IO[bytes]) -> bool:
-    """Find out by taking a shared lock for an instant, which only a true holder prevents."""
-    if not _take(file, _PROBE):
-        return True
-    with suppress(portalocker.LockException):
-        portalocker.unlock(file)
-    return False
+def clear(folder: str, paths: Iterable[str] | None = None) -> None:
+    """Remove the files of the free locks in a folder: those at `paths`, or all."""
+    if paths is None:
+        paths = []
+        with suppress(FileNotFoundError), os.scandir(folder) as entries:
+            paths = [entry.path for entry in entries if entry.is_file(follow_symlinks=False)]
+    for path in paths:
+        _remove_if_free(path)
 
 
-def _take(file: IO[bytes], flags: LockFlags) -> bool:
-    """Lock a file, unless it has a holder. Other trouble is an `OSError`, which portalocker's errors are not."""
+def _try_link(path: str, make_folder: Callable[[], None]) -> LinkedLock | None:
+    # Windows removes no name of a file that is open.
+    if sys.platform == "win32":
+        return None
+    folder = os.path.dirname(path)
+    anchor = _anchors.get(folder)
+    if not (anchor and anchor.lock.is_held()):
+        file_lock = _try_file(os.path.join(folder, f".anchor-{os.urandom(8).hex()}"), make_folder)
+        if not file_lock:
+            return None
+        anchor = _anchors[folder] = _Anchor(file_lock)
+    locks = [LinkedLock(path, anchor)]  # As in `wait_for_lock`, no variable keeps the result.
     try:
-        portalocker.lock(file, flags)
+        return locks.pop() if locks[0].take() else None
+    finally:
+        for lock in locks:
+            lock.release()
+
+
+def _try_file(path: str, make_folder: Callable[[], None]) -> FileLock | None:
+    files = [_open_or_make(path, make_folder)]
+    try:
+        return FileLock(path, files.pop()) if _take(files[0], _TRY) and _is_at(files[0], path) else None
+    finally:
+        for file in files:
+            file.close()
+
+
+def _remove_if_free(path: str) -> None:
+    """Remove a lock's file, unless it has a holder. Whoever is waiting for it then makes a new one."""
+    if sys.platform == "win32":
+        _remove(path)
+        return
+    if not os.path.lexists(path):
+        return
+    # The shared lock keeps takers out, and does not make the file's other names look held. But it lets a second
+    # remover in, who could remove the next holder's file.
+    remover = os.path.join(os.path.dirname(path), _REMOVER)
+    with suppress(FileNotFoundError), wait_for_lock(remover, lambda: None):
+        with suppress(FileNotFoundError), _open(path, os.O_RDONLY) as file:
+            if _take(file, _PROBE) and _is_at(file, path):
+                _remove(path)
+        _remove(remover)
+
+
+def _remove(path: str) -> None:
+    """Remove a lock's file. Windows refuses while anyone has it open, which is all the care that it needs there."""
+    expected = (FileNotFoundError, PermissionError) if sys.platform == "win32" else (FileNotFoundError,)
+    with suppress(*expected):
+        os.unlink(path)
+
+
+def _is_at(file: FileIO, path: str) -> bool:
+    """Whether a file is open and has this name. A lock on one that was removed, as by `git clean`, keeps nobody out."""
+    try:
+        return not file.closed and os.path.samestat(os.fstat(file.fileno()), os.lstat(path))
+    except FileNotFoundError:
+        return False
+
+
+def _take(file: FileIO, flags: LockFlags) -> bool:
+    """Lock a file until it is closed, unless it has a holder. Other trouble is an `OSError`, unlike portalocker's."""
+    try:
+        _locker.lock(file, flags)
     except portalocker.AlreadyLocked:
         return False
     except portalocker.LockException as error:
@@ -156,31 +253,27 @@ def _take(file: IO[bytes], flags: LockFlags) -> bool:
     return True
 
 
-def _open(path: str, make_folder: Callable[[], None]) -> IO[bytes]:
-    flags = os.O_RDWR | os.O_CREAT | OPEN_FLAGS
+def _open_or_make(path: str, make_folder: Callable[[], None]) -> FileIO:
     try:
-        fd = os.open(path, flags, 0o666)
+        return _open(path, os.O_RDWR | os.O_CREAT)
     except FileNotFoundError:
         make_folder()
-        fd = os.open(path, flags, 0o666)
-    file = open(fd, "r+b", buffering=0)  # noqa: SIM115
-    _open_files.add(file)
+        return _open(path, os.O_RDWR | os.O_CREAT)
+
+
+def _open(path: str, flags: int) -> FileIO:
+    with _opening:
+        file = FileIO(patiently(partial(os.open, path, flags | OPEN_FLAGS, 0o666)))
+        _open_files.add(file)
     return file
 
 
-def _close_idle() -> None:
-    with suppress(KeyError):
-        while True:
-            _, lock = _idle.popitem()
-            lock.close()
-
-
 def _leave_to_parent() -> None:
-    """Close every lock file in a forked child, which would otherwise keep the locks past its parent's death."""
-    _idle.clear()
+    """Close every lock file in a forked child, which would otherwise hold its parent's locks all its life."""
+    _anchors.clear()
     for file in list(_open_files):
         file.close()
+    _opening.release()
 
 
-at_exit(_close_idle)
-on_fork(in_child=_leave_to_parent)
+on_fork(before=_opening.acquire, in_parent=_opening.release, in_child=_leave_to_parent)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import os
 import re
+import sys
 import zlib
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
@@ -64,7 +65,9 @@ _STAMP_ITEMS = _OFFSET = Mark._fields.index("offset")
 
 
 def stamp_of(status: os.stat_result) -> Stamp:
-    return (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    # On Windows ctime is when the file was made if it is asked by name, and its last change if by descriptor.
+    ctime = 0 if sys.platform == "win32" else status.st_ctime_ns
+    return (status.st_ino, status.st_size, status.st_mtime_ns, ctime)
 
 
 def is_read_to_end(cursor: Cursor, stamp: Stamp) -> bool:

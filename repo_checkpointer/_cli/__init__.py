@@ -36,6 +36,10 @@ _MODULES = {
 class _Commands(click.Group):
     """Imports only the command that is run, and turns our errors into a message and an exit status."""
 
+    def main(self, *args: Any, **options: Any) -> Any:
+        # On Windows click would put variables and file names in the place of a value's $, % and *.
+        return super().main(*args, **{**options, "windows_expand_args": False})
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return sorted(_MODULES)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 import sys
 from functools import partial
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING
 import click
 
 from .._core.errors import CorruptionError, RepoCheckpointerError, VersionError
+from .._core.shell import join
 from .._core.text import count, safe
 from .._maintenance.migrate import Job, plan, run_file
 from .._memory import catalog
@@ -219,7 +219,7 @@ def _print_merge(context: Context, merged: Merged, only_thread: str | None) -> N
     for warning in repeats + merged.warnings:
         echo(f"warning: {safe(warning)}", err=True)
     if merged.files:
-        add = shlex.join(("git", "add", context.store.storage.location))
+        add = join(["git", "add", context.store.storage.location])
         echo(f"Wrote {count(len(merged.files), 'file')}, and staged nothing. When no conflict is left, run: {add}")
     else:
         echo("No conflict is left there, so nothing was changed.")

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import copy
 import os
-import shlex
 from contextlib import suppress
 from typing import TypeVar
+
+from .shell import command_line
 
 STORE_VARIABLE = "REPO_CHECKPOINTER_STORE"
 DEFAULT_FOLDER = ".checkpoints"
@@ -69,6 +70,10 @@ class StorageError(RepoCheckpointerError, OSError):
     """The disk or the database failed. The save was not acknowledged."""
 
 
+class InUseError(StorageError):
+    """Windows would not replace a file that another program has open. Users catch it as a `StorageError`."""
+
+
 class UsageError(RepoCheckpointerError, ValueError):
     """The package was called in a way that cannot work."""
 
@@ -119,7 +124,7 @@ def _message(error: RepoCheckpointerError) -> str:
 def command(*words: str, store: str | None = None) -> str:
     """A command line for an error message, safe to paste into a shell. It finds the `store` at that location."""
     option = ("--store", store) if store and not _is_default(store) else ()
-    return shlex.join((_PROGRAM, *option, *words))
+    return command_line(_PROGRAM, [*option, *words])
 
 
 def _is_default(location: str) -> bool:

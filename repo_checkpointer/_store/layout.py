@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import re
-
 from .._backends import LOCAL, Storage
 from .._core.errors import CorruptionError, SchemaError, UsageError, VersionError
-from .._core.json import digest, parse_edited, pretty
+from .._core.json import parse_edited, pretty
+from .._core.names import safe_name as safe_name
 from .._core.schema import builtin_schema, schema_text
 
 FORMAT = 2
@@ -22,9 +21,6 @@ LEDGER = "pending_calls.jsonl"
 ARTIFACTS = "artifacts"
 SECRETS = "secrets"
 
-# Lower case only, since some file systems ignore case, and none of the names that Windows keeps for devices.
-_PLAIN_NAME = re.compile(r"(?!(?:con|prn|aux|nul|com\d|lpt\d)\Z)[a-z0-9][a-z0-9_-]{0,63}")
-_SLUG_LENGTH = 40
 # A folder that holds only these still counts as empty.
 _HARMLESS = {LOCAL, ".gitkeep", "lost+found"}
 
@@ -54,14 +50,6 @@ This folder holds the runs of LangGraph graphs. `repo_checkpointer` writes it.
 Run `repo-checkpointer threads` to look around, and `repo-checkpointer verify` to check it all.
 """,
 }
-
-
-def safe_name(text: str) -> str:
-    """A name that means the same on every file system, and that no other text has."""
-    if _PLAIN_NAME.fullmatch(text):
-        return text
-    slug = re.sub(r"[^a-z0-9]+", "-", text.lower())[:_SLUG_LENGTH].strip("-")
-    return f"{slug or 'x'}~{digest(text.encode(errors='surrogatepass'))}"
 
 
 def thread_folder(thread_id: str) -> str:

@@ -1,14 +1,33 @@
 """Other processes, for tests of locks and races."""
 
 import multiprocessing
+import os
+import signal
+import sys
 import time
 from contextlib import contextmanager
 
+import pytest
+
 from repo_checkpointer import RepoSaver
 
-CONTEXT = multiprocessing.get_context("forkserver")
-# A process has one fork server, so this one list serves all tests.
-CONTEXT.set_forkserver_preload(["tests.support", "deepagents", "psycopg", "pytest", RepoSaver.__module__])
+if sys.platform == "win32":
+    CONTEXT = multiprocessing.get_context("spawn")
+    KILL = 9  # Any number ends a process at once, and becomes its exit code.
+    KILLED = KILL
+else:
+    CONTEXT = multiprocessing.get_context("forkserver")
+    # A process has one fork server, so this one list serves all tests.
+    CONTEXT.set_forkserver_preload(["tests.support", "deepagents", "psycopg", "pytest", RepoSaver.__module__])
+    KILL = int(signal.SIGKILL)
+    KILLED = -KILL
+
+needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="Windows has no fork")
+
+
+def wait_to_be_killed():
+    while True:
+        time.sleep(60)
 
 
 @contextmanager

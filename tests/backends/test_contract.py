@@ -2,7 +2,6 @@
 
 import json
 import os
-import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +13,7 @@ from hypothesis import strategies as st
 from repo_checkpointer import ConflictError, CorruptionError
 from tests.internals import LOG_START, Cursor, open_storage
 
-from .children import CONTEXT, child, together, wait_until
+from .children import CONTEXT, child, needs_fork, together, wait_to_be_killed, wait_until
 
 LOG = "threads/t/log.jsonl"
 
@@ -233,7 +232,7 @@ def hold_locks(location, ready):
     lock = storage.try_lock("leases/t")
     with storage.locked("a"):
         ready.send(lock.is_held())
-        signal.pause()
+        wait_to_be_killed()
 
 
 def test_locks_go_with_their_process(storage, location):
@@ -265,6 +264,7 @@ def write_on_both_sides_of_a_fork(_, location):
     assert lock.is_held()
 
 
+@needs_fork
 def test_a_forked_child_can_write_and_leaves_its_parents_locks_alone(storage, location):
     together(write_on_both_sides_of_a_fork, 1, location)
     assert sorted(storage.read_log(LOG).lines) == [b"before", *[b"child"] * 20, *[b"parent"] * 20]

@@ -6,9 +6,9 @@ import re
 import shutil
 import subprocess
 import sys
+import sysconfig
 from contextlib import suppress
 from dataclasses import make_dataclass
-from pathlib import Path
 
 import pytest
 
@@ -17,7 +17,7 @@ from tests.cli import stories
 from tests.cli.stories import HOSTILE, data, error, out
 from tests.support import cli, edit_snapshot, files_in, log_path, put
 
-EXECUTABLE = shutil.which("repo-checkpointer", path=Path(sys.executable).parent)
+EXECUTABLE = shutil.which("repo-checkpointer", path=sysconfig.get_path("scripts"))
 
 
 def readings(thread_id):

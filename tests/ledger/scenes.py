@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import signal
 import time
 
 from langchain.agents import create_agent
@@ -13,13 +12,13 @@ from langgraph.types import interrupt
 
 from repo_checkpointer import RepoSaver
 
-from ..backends.children import child
+from ..backends.children import KILL, KILLED, child
 from ..support import calls_then_answers
 from .support import ASK, REFUND, done, refund_function, statuses, tool_loop
 
 
 def die():
-    os.kill(os.getpid(), signal.SIGKILL)
+    os.kill(os.getpid(), KILL)
 
 
 class DyingSaver(RepoSaver):
@@ -142,4 +141,4 @@ def kill(scene, location, effects, mode, when="returned", inputs=ASK, options=No
     """Run a scene in a process that dies `"before"` or `"after"` the effect, or once the call has `"returned"`."""
     with child(_run, scene, location, effects, mode, when, inputs, options, invoke) as process:
         process.join()
-        assert process.exitcode == -signal.SIGKILL
+        assert process.exitcode == KILLED

@@ -1,7 +1,6 @@
 """A `Ledger` in a program that uses no framework. Each program is a process that cannot import one."""
 
 import json
-import signal
 import subprocess
 import sys
 import textwrap
@@ -11,13 +10,14 @@ import pytest
 
 from repo_checkpointer import InDoubtError, Ledger, RepoSaver, UsageError
 
+from ..backends.children import KILLED
 from ..support import ROOT, cli, files_in
 from .support import Fails, refund_function
 
 TOKEN = "sk-" + "canary0123456789" * 2
 
 SET_UP = """
-import asyncio, json, os, signal, sys
+import asyncio, json, os, sys
 from dataclasses import dataclass
 
 location, effects, is_async, frameworks = json.loads(sys.argv[1])
@@ -41,11 +41,11 @@ class Receipt:
 
 def pay(order, euros, kill=None):
     if kill == "before":
-        os.kill(os.getpid(), signal.SIGKILL)
+        os.kill(os.getpid(), 9)
     with open(effects, "a") as file:
         print(json.dumps(euros), file=file)
     if kill == "after":
-        os.kill(os.getpid(), signal.SIGKILL)
+        os.kill(os.getpid(), 9)
     return Receipt(order, {ledger.current_key()})
 
 def guarded(kill=None, key=lambda order: order, **options):
@@ -89,7 +89,7 @@ def test_a_new_process_replays_a_call_and_the_commands_see_it(program, location,
 
 
 def test_a_kill_after_the_effect_leaves_a_doubt_that_the_program_settles(program, location, effects):
-    program(location, "guarded('after')('17', 40)", exit_code=-signal.SIGKILL)
+    program(location, "guarded('after')('17', 40)", exit_code=KILLED)
     settle = """
         try:
             guarded()("17", 40)
@@ -102,7 +102,7 @@ def test_a_kill_after_the_effect_leaves_a_doubt_that_the_program_settles(program
 
 
 def test_a_kill_before_the_effect_is_settled_from_the_command_line(program, location, effects):
-    program(location, "guarded('before')('17', 40)", exit_code=-signal.SIGKILL)
+    program(location, "guarded('before')('17', 40)", exit_code=KILLED)
     [call] = json.loads(cli(location, "calls", "--status", "in_doubt", "--json").stdout)
     assert cli(location, "resolve", call["id"], "--did-not-happen").exit_code == 0
     assert (call["id"] in program(location, "print(guarded()('17', 40))"), effects.all) == (True, [40])
@@ -110,7 +110,7 @@ def test_a_kill_before_the_effect_is_settled_from_the_command_line(program, loca
 
 
 def test_a_function_settles_a_doubt_and_a_key_holds_its_arguments(program, folder, effects):
-    program(folder, "guarded('after')('17', 40)", exit_code=-signal.SIGKILL)
+    program(folder, "guarded('after')('17', 40)", exit_code=KILLED)
     ask = """
         print(guarded(in_doubt=lambda call: Outcome(True, call.args["euros"]))("17", 40))
         try:

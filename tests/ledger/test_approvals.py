@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -22,7 +21,7 @@ from pydantic import BaseModel, ValidationError
 
 from repo_checkpointer import ConflictError, InDoubtError, RepoSaver
 
-from ..backends.children import child
+from ..backends.children import KILLED, child
 from ..formats.paused_runs import TOKEN, encrypting_serde
 from ..support import ScriptedModel, cli, config, files_in, snapshot_path
 from .scenes import die
@@ -168,7 +167,7 @@ class Desk:
         fields = {name: value for name, value in vars(self).items() if name != "saver"}
         with child(_answer_and_die, type(self)(**fields), when) as process:
             process.join()
-            assert process.exitcode == -signal.SIGKILL
+            assert process.exitcode == KILLED
 
     def calls(self):
         with RepoSaver(self.location, **self.options()) as saver:

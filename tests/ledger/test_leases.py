@@ -10,7 +10,7 @@ import pytest
 
 from repo_checkpointer import LeaseError, RepoSaver, UsageError
 
-from ..backends.children import CONTEXT, child, together, wait_until
+from ..backends.children import CONTEXT, KILL, KILLED, child, needs_fork, together, wait_to_be_killed, wait_until
 from ..support import ScriptedModel, config
 from . import scenes
 from .support import ASK, ASYNC, SYNC, refund_function, refund_tool, statuses, tool_loop
@@ -19,7 +19,7 @@ from .support import ASK, ASYNC, SYNC, refund_function, refund_tool, statuses, t
 def _hold(location, holding):
     with RepoSaver(location) as saver, saver.lease("t"):
         holding.set()
-        signal.pause()
+        wait_to_be_killed()
 
 
 def test_a_second_worker_is_told_who_holds_the_lease_and_gets_it_when_that_dies(saver, location):
@@ -29,10 +29,10 @@ def test_a_second_worker_is_told_who_holds_the_lease_and_gets_it_when_that_dies(
         with pytest.raises(LeaseError, match=f"'t' is leased by process {holder.pid} on "), saver.lease("t", timeout=0):
             pass
         with saver.lease("another thread", timeout=0):
-            holder.kill()
+            os.kill(holder.pid, KILL)
         with saver.lease("t", timeout=None):
             holder.join()
-            assert holder.exitcode == -signal.SIGKILL
+            assert holder.exitcode == KILLED
 
 
 def _die_with_a_child(location, child_pid):
@@ -50,6 +50,7 @@ def _die_with_a_child(location, child_pid):
         publish(17)
 
 
+@needs_fork
 def test_a_forked_child_keeps_neither_the_lease_nor_the_call_of_a_dead_worker(saver, location):
     child_pid = CONTEXT.Value("i", 0)
     with child(_die_with_a_child, location, child_pid):
