@@ -20,6 +20,7 @@ HOMES = {
     "Differ": "_threads.diff:Differ",
     "Earlier": "_threads.diff:Earlier",
     "window": "_threads.window",
+    "command": "_core.errors:command",
     "ABSENT": "_core.json:ABSENT",
     "digest": "_core.json:digest",
     "dumps": "_core.json:dumps",

@@ -133,6 +133,11 @@ def calls_then_answers(*calls):
     )
 
 
+def quoted(location):
+    """A temporary store's location as a suggested command has it. A Windows path has quotes for its backslashes."""
+    return f'"{location}"' if "\\" in str(location) else str(location)
+
+
 def cli(location, *args, input=None, env=None):
     """Run the command line in this process. An exception that is no clean error fails the test."""
     words = [*(["--store", str(location)] if location else []), *map(str, args)]

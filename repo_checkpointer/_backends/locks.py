@@ -11,7 +11,6 @@ from __future__ import annotations
 import errno
 import os
 import sys
-import threading
 import time
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, suppress
@@ -35,13 +34,14 @@ else:
 
 _TRY = LockFlags.EXCLUSIVE | LockFlags.NON_BLOCKING
 _PROBE = LockFlags.SHARED | LockFlags.NON_BLOCKING
-_PROBE_SECONDS = 0.001
+_PAUSE_SECONDS = 0.001
 _REMOVER = ".remover"
 """The lock, in each folder of locks, of whoever removes a free one."""
 
 _open_files: WeakSet[FileIO] = WeakSet()
-_opening = threading.RLock()
-"""Keeps a fork from coming between a file's opening and its entry in `_open_files`."""
+# Each fork adds a byte to both. Unlike a mutex around forks, these cannot be left held.
+_forks_begun = bytearray()
+_forks_ended = bytearray()
 _anchors: WeakValueDictionary[str, _Anchor] = WeakValueDictionary()
 """By folder. Threads share it with no mutex: if two make an anchor at once, both anchors work."""
 
@@ -52,6 +52,14 @@ class FileLock(Lock):
     def __init__(self, path: str, file: FileIO) -> None:
         self.path = path
         self._file = file
+
+    def take(self) -> bool:
+        """Lock the file. False if it has a holder, or has been removed."""
+        return _take(self._file, _TRY) and self.is_held()
+
+    def close(self) -> None:
+        """Give up, and leave the file to whoever may hold it."""
+        self._file.close()
 
     def is_held(self) -> bool:
         return self.covers(self.path)
@@ -156,10 +164,15 @@ def try_lock(path: str, make_folder: Callable[[], None]) -> Lock | None:
     while not is_locked(path):
         # What a dead process left may be one file under many names. Locking that would lock them all.
         _remove_if_free(path)
-        lock = _try_link(path, make_folder) or _try_file(path, make_folder)
-        if lock:
-            return lock
-        time.sleep(_PROBE_SECONDS)  # It may be only `is_locked` that was in the way.
+        locks: list[Lock | None] = []  # As in `wait_for_lock`, no variable keeps the result.
+        try:
+            locks.append(_try_link(path, make_folder) or _try_file(path, make_folder))
+            if locks[0]:
+                return locks.pop()
+        except BaseException:
+            locks.clear()
+            raise
+        time.sleep(_PAUSE_SECONDS)  # It may be only `is_locked` that was in the way.
     return None
 
 
@@ -193,7 +206,7 @@ def _try_link(path: str, make_folder: Callable[[], None]) -> LinkedLock | None:
         if not file_lock:
             return None
         anchor = _anchors[folder] = _Anchor(file_lock)
-    locks = [LinkedLock(path, anchor)]  # As in `wait_for_lock`, no variable keeps the result.
+    locks = [LinkedLock(path, anchor)]
     try:
         return locks.pop() if locks[0].take() else None
     finally:
@@ -202,12 +215,12 @@ def _try_link(path: str, make_folder: Callable[[], None]) -> LinkedLock | None:
 
 
 def _try_file(path: str, make_folder: Callable[[], None]) -> FileLock | None:
-    files = [_open_or_make(path, make_folder)]
+    locks = [FileLock(path, _open_or_make(path, make_folder))]
     try:
-        return FileLock(path, files.pop()) if _take(files[0], _TRY) and _is_at(files[0], path) else None
+        return locks.pop() if locks[0].take() else None
     finally:
-        for file in files:
-            file.close()
+        for lock in locks:
+            lock.close()
 
 
 def _remove_if_free(path: str) -> None:
@@ -262,18 +275,25 @@ def _open_or_make(path: str, make_folder: Callable[[], None]) -> FileIO:
 
 
 def _open(path: str, flags: int) -> FileIO:
-    with _opening:
+    """Open a file that no forked child keeps open."""
+    while True:
+        forks = len(_forks_ended)
         file = FileIO(patiently(partial(os.open, path, flags | OPEN_FLAGS, 0o666)))
         _open_files.add(file)
-    return file
+        if len(_forks_begun) <= forks:
+            return file
+        # A child may have got the file before it was listed, and would share any lock on it.
+        file.close()
+        time.sleep(_PAUSE_SECONDS)
 
 
 def _leave_to_parent() -> None:
     """Close every lock file in a forked child, which would otherwise hold its parent's locks all its life."""
+    _forks_begun.clear()
+    _forks_ended.clear()
     _anchors.clear()
     for file in list(_open_files):
         file.close()
-    _opening.release()
 
 
-on_fork(before=_opening.acquire, in_parent=_opening.release, in_child=_leave_to_parent)
+on_fork(before=partial(_forks_begun.append, 0), in_parent=partial(_forks_ended.append, 0), in_child=_leave_to_parent)

@@ -114,7 +114,8 @@ def test_stored_text_is_never_an_escape_or_markup(hostile, thread_id):
     for words in readings(thread_id):
         result = cli(hostile, *words)
         assert result.exit_code == 0
-        assert not re.search("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202e]", result.stdout_bytes.decode() + result.stderr), words
+        printed = result.stdout_bytes.decode().replace(os.linesep, "\n") + result.stderr
+        assert not re.search("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202e]", printed), words
     assert r"\x1b[31m\x1b]0;title\x07[bold red]x[/] :smile: \u202e" in out(hostile, "show", thread_id)
     assert data(hostile, "show", thread_id)["values"][HOSTILE] == {HOSTILE: HOSTILE}
 

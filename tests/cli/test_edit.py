@@ -29,6 +29,7 @@ from tests.support import (
     line_graph,
     log_path,
     put,
+    quoted,
     read_snapshot,
     records,
     snapshot_path,
@@ -357,7 +358,10 @@ def test_an_edited_artifact_says_how_to_get_back_and_how_to_edit(file_saver, fol
     [artifact] = folder.glob("threads/order/artifacts/*")
     artifact.write_text("final")
     for text in (error(folder, "show", "order"), cli(folder, "verify").output):
-        assert "Undo the change" in text and f"large value with: repo-checkpointer --store {folder} edit order" in text
+        assert (
+            "Undo the change" in text
+            and f"large value with: repo-checkpointer --store {quoted(folder)} edit order" in text
+        )
 
 
 @pytest.mark.parametrize("in_subgraph", [False, True])

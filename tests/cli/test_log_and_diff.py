@@ -1,4 +1,5 @@
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -136,7 +137,7 @@ def test_following_prints_each_new_checkpoint_once_even_across_a_prune(saver, lo
     graph = stories.finished(saver, turns=1)
     words = [sys.executable, "-m", "repo_checkpointer", "--store", location, "log", "chat", "--follow", "--json"]
     # A job in a shell's background inherits an ignored Ctrl-C.
-    heed_ctrl_c = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731
+    heed_ctrl_c = (lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)) if os.name == "posix" else None
     with subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.PIPE, preexec_fn=heed_ctrl_c) as process:
         try:
 
@@ -149,8 +150,9 @@ def test_following_prints_each_new_checkpoint_once_even_across_a_prune(saver, lo
             saver.prune(["chat"])
             graph.invoke({"messages": ["again"]}, config("chat"))
             assert next_steps() == [5, 6, 7]
-            process.send_signal(signal.SIGINT)
-            assert (process.communicate(timeout=60), process.returncode) == ((b"", b""), 0)
+            if heed_ctrl_c:  # Windows cannot send Ctrl-C to one process alone.
+                process.send_signal(signal.SIGINT)
+                assert (process.communicate(timeout=60), process.returncode) == ((b"", b""), 0)
         finally:
             process.kill()
 

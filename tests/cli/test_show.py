@@ -14,7 +14,7 @@ from langgraph.types import Command, Overwrite, Send, interrupt
 from repo_checkpointer import RepoSaver
 from tests.cli import stories
 from tests.cli.stories import data, error, out, squeezed
-from tests.support import Order, config, edit_snapshot, line_graph, put, snapshot_path
+from tests.support import Order, config, edit_snapshot, line_graph, put, quoted, snapshot_path
 
 
 def talk(view, channel="messages"):
@@ -50,7 +50,7 @@ def test_a_call_in_doubt_is_shown_with_the_command_that_settles_it(gallery):
     text = out(gallery, "show", "refund")
     assert text.startswith("refund  in_doubt")
     assert 'refund(order_id="A-17", amount=100)' in text
-    assert f"repo-checkpointer --store {gallery} resolve {call_id} --did-not-happen" in text
+    assert f"repo-checkpointer --store {quoted(gallery)} resolve {call_id} --did-not-happen" in text
 
 
 def test_an_open_subgraph_shows_its_own_state(gallery):
@@ -84,7 +84,8 @@ def test_a_checkpoint_goes_by_step_on_the_latest_branch_or_by_the_start_of_its_i
 def test_a_checkpoint_that_is_not_there_or_not_unique_is_an_error(file_saver, folder):
     put(file_saver, {"n": 2}, id="7ab-2", parent=put(file_saver, {"n": 1}, id="7ab-1"))
     assert "could be 2 checkpoints of 't': 7ab-1, 7ab-2" in error(folder, "show", "t", "7a")
-    assert f"has no step 7. List them with: repo-checkpointer --store {folder} log t" in error(folder, "show", "t", "7")
+    advice = f"List them with: repo-checkpointer --store {quoted(folder)} log t"
+    assert f"has no step 7. {advice}" in error(folder, "show", "t", "7")
     assert "has no checkpoint 'zz'" in error(folder, "show", "t", "zz")
 
 
