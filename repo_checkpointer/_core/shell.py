@@ -24,6 +24,8 @@ def command_line(program: str, words: list[str]) -> str:
     name, *rest = words[start:]
     if name in _ON_A_THREAD and rest and words[start:] not in _WITHOUT_A_THREAD:
         rest = _on_thread(rest[0], rest[1:])
+    elif name == "memory" and rest[:1] == ["forget"] and rest[-1].startswith("-"):
+        rest.insert(1, "--")
     return join([program, *words[:start], name, *rest])
 
 

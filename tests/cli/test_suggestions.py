@@ -47,9 +47,10 @@ def test_the_suggested_commands_find_their_thread_whatever_its_id(folder, tmp_pa
     assert latest_values(saver, thread_id) == {"a": "50% \u2028 $a"}
 
 
-def test_an_id_that_starts_with_a_dash_stays_before_the_other_arguments():
+def test_an_argument_that_starts_with_a_dash_comes_after_the_options_and_before_the_other_arguments():
     assert command("show", "-x", "1f20") == "repo-checkpointer show -- -x 1f20"
     assert command("merge", "--logs", "--keep", "ours") == "repo-checkpointer merge --keep ours -- --logs"
+    assert command("memory", "forget", "-a.json") == "repo-checkpointer memory forget -- -a.json"
 
 
 def test_no_option_in_a_suggestion_is_taken_for_an_id():

@@ -4,6 +4,7 @@ import asyncio
 import os
 import shutil
 import signal
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -142,6 +143,10 @@ def test_a_timeout_that_is_no_number_of_seconds_is_refused(file_saver, timeout):
         file_saver.lease("t", timeout=timeout)
 
 
+loses_a_lock = pytest.mark.skipif(sys.platform == "win32", reason="Windows lets nobody remove a held lock's file")
+
+
+@loses_a_lock
 def test_a_worker_that_lost_its_lease_starts_no_call(file_saver, folder, effects):
     refund = file_saver.ledger.once(refund_function(effects, ASYNC))
 
@@ -154,6 +159,7 @@ def test_a_worker_that_lost_its_lease_starts_no_call(file_saver, folder, effects
     assert effects.all == []
 
 
+@loses_a_lock
 def test_an_attempt_that_lost_its_lock_does_not_overrule_the_next(file_saver, folder, effects):
     def lose_the_lock_and_fail():
         shutil.rmtree(folder / ".local" / "locks")
