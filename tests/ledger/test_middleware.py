@@ -176,7 +176,7 @@ def test_an_optional_tool_that_later_middleware_supplies_is_guarded(file_saver, 
 
 @pytest.mark.parametrize("subagent", [None, "general-purpose", "clerk"])
 def test_a_deep_agents_execute_runs_once_wherever_it_is_called(file_saver, mode, tmp_path, subagent):
-    execute = ("execute", {"command": "echo paid >> paid.txt"})
+    execute = ("execute", {"command": "echo paid>>paid.txt"})
     graph = create_deep_agent(
         delegating(subagent, execute) if subagent else calls_then_answers(execute),
         backend=LocalShellBackend(tmp_path, virtual_mode=True),
