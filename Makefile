@@ -16,7 +16,8 @@ test-oldest: .venv-oldest/ready
 		tests/codec tests/saver tests/ledger tests/test_conformance.py
 
 # The core, ledger and command tests in Python for Windows, under Wine. `TESTS=` names others.
-TESTS ?= tests/backends tests/codec tests/saver tests/ledger tests/cli tests/test_conformance.py
+TESTS ?= tests/codec tests/saver tests/ledger tests/cli tests/test_conformance.py \
+	$(addprefix tests/backends/,test_contract.py test_locks.py test_open_files.py)
 test-windows:
 	PYTHON=$(PYTHON) .ci/windows -m pytest -q -n 2 -k "not postgres" $(ARGS) $(TESTS)
 

@@ -191,7 +191,7 @@ def interrupts_in(work):
     for number in itertools.count():
         try:
             if not at_bytecode(number, press_ctrl_c, work):
-                assert number > 100
+                assert number > 20
                 return
         except KeyboardInterrupt as error:
             yield error

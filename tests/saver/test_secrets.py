@@ -1,4 +1,5 @@
 import gc
+import os
 import re
 import shutil
 import stat
@@ -73,7 +74,8 @@ def test_a_token_reaches_no_tracked_file_and_comes_back_on_this_machine(file_sav
     file_saver.put_writes(saved, [("__error__", ValueError(f"bad:\n{token}"))], "task")
     assert leaks(folder) == []
     assert latest_values(RepoSaver(folder)) == values
-    assert {stat.S_IMODE(path.stat().st_mode) for path in folder.glob(".local/threads/t/secrets/*")} == {0o600}
+    modes = {stat.S_IMODE(path.stat().st_mode) for path in folder.glob(".local/threads/t/secrets/*")}
+    assert modes == {0o666 if os.name == "nt" else 0o600}  # Windows has no such permissions.
 
 
 @pytest.mark.parametrize(
