@@ -4,13 +4,14 @@ import asyncio
 import os
 import shutil
 import signal
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from repo_checkpointer import LeaseError, RepoSaver, UsageError
 
-from ..backends.children import CONTEXT, child, together, wait_until
+from ..backends.children import CONTEXT, KILL, KILLED, child, needs_fork, together, wait_to_be_killed, wait_until
 from ..support import ScriptedModel, config
 from . import scenes
 from .support import ASK, ASYNC, SYNC, refund_function, refund_tool, statuses, tool_loop
@@ -19,7 +20,7 @@ from .support import ASK, ASYNC, SYNC, refund_function, refund_tool, statuses, t
 def _hold(location, holding):
     with RepoSaver(location) as saver, saver.lease("t"):
         holding.set()
-        signal.pause()
+        wait_to_be_killed()
 
 
 def test_a_second_worker_is_told_who_holds_the_lease_and_gets_it_when_that_dies(saver, location):
@@ -29,10 +30,10 @@ def test_a_second_worker_is_told_who_holds_the_lease_and_gets_it_when_that_dies(
         with pytest.raises(LeaseError, match=f"'t' is leased by process {holder.pid} on "), saver.lease("t", timeout=0):
             pass
         with saver.lease("another thread", timeout=0):
-            holder.kill()
+            os.kill(holder.pid, KILL)
         with saver.lease("t", timeout=None):
             holder.join()
-            assert holder.exitcode == -signal.SIGKILL
+            assert holder.exitcode == KILLED
 
 
 def _die_with_a_child(location, child_pid):
@@ -50,6 +51,7 @@ def _die_with_a_child(location, child_pid):
         publish(17)
 
 
+@needs_fork
 def test_a_forked_child_keeps_neither_the_lease_nor_the_call_of_a_dead_worker(saver, location):
     child_pid = CONTEXT.Value("i", 0)
     with child(_die_with_a_child, location, child_pid):
@@ -141,6 +143,10 @@ def test_a_timeout_that_is_no_number_of_seconds_is_refused(file_saver, timeout):
         file_saver.lease("t", timeout=timeout)
 
 
+loses_a_lock = pytest.mark.skipif(sys.platform == "win32", reason="Windows lets nobody remove a held lock's file")
+
+
+@loses_a_lock
 def test_a_worker_that_lost_its_lease_starts_no_call(file_saver, folder, effects):
     refund = file_saver.ledger.once(refund_function(effects, ASYNC))
 
@@ -153,6 +159,7 @@ def test_a_worker_that_lost_its_lease_starts_no_call(file_saver, folder, effects
     assert effects.all == []
 
 
+@loses_a_lock
 def test_an_attempt_that_lost_its_lock_does_not_overrule_the_next(file_saver, folder, effects):
     def lose_the_lock_and_fail():
         shutil.rmtree(folder / ".local" / "locks")
