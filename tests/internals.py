@@ -12,6 +12,7 @@ HOMES = {
     "encoded_classes": "_codec.classes:_ENCODED",
     "Classes": "_codec:Classes",
     "Codec": "_codec:Codec",
+    "UnloadedObject": "_codec:UnloadedObject",
     "PastLimitError": "_core.errors:PastLimitError",
     "ITEM_WEIGHT": "_threads.changes:ITEM_WEIGHT",
     "apply_change": "_threads.changes:apply_change",

@@ -22,6 +22,9 @@ _LISTS_KEPT = 4
 _SPARE_ITEMS = 256
 _MAX_ITEM_BYTES = 256 << 10
 _MAX_ITEM_LEVELS = 16
+_TEXTS = frozenset({str, bytes, bytearray})
+_CONTAINERS = frozenset({list, dict, tuple, set, frozenset})
+_SCALARS = frozenset({int, float, bool, NoneType})
 
 
 def fingerprint(fields: dict[Any, Any]) -> bytes | None:
@@ -43,16 +46,16 @@ def is_small(fields: dict[Any, Any]) -> bool:
         inner: list[Any] = []
         for item in level:
             cls = type(item)
-            if cls in (str, bytes, bytearray):
+            if cls in _TEXTS:
                 room -= len(item)
-            elif cls in (list, dict, tuple, set, frozenset):
+            elif cls in _CONTAINERS:
                 room -= ITEM_BYTES * len(item)
                 if room < 0:
                     return False
                 inner += item
                 if cls is dict:
                     inner += item.values()
-            elif cls not in (int, float, bool, NoneType):
+            elif cls not in _SCALARS:
                 return False
         if not inner:
             return room >= 0
@@ -63,7 +66,7 @@ def is_small(fields: dict[Any, Any]) -> bool:
 class CachedItem:
     """A message or a dict of untagged content, with its JSON. Copying it is several times quicker than decoding."""
 
-    __slots__ = ("_containers", "_fields", "_given", "cls", "json", "latest_id", "message_id", "size")
+    __slots__ = ("_containers", "_fields", "_given", "cls", "json", "latest_id", "message_id", "sample", "size")
 
     def __init__(self, cls: type, fields: dict[str, Any], json: Json, size: int) -> None:
         self.cls = cls
@@ -75,6 +78,8 @@ class CachedItem:
         """The `id` of the last fields that were known to have this content."""
         self._given = json.keys() - {TAG}
         self._fields = fields.copy()
+        self.sample = json if cls is dict else fields.copy()
+        """Its fields, in containers that no node has. They are unequal to the true ones if those hold a secret."""
         # Each copy needs lists and dicts of its own, so these are kept as ways to make them.
         self._containers: list[tuple[str, Callable[[], Any]]] = []
         for name, value in self._fields.items():
@@ -82,6 +87,8 @@ class CachedItem:
                 make = partial(marshal.loads, marshal.dumps(value, MARSHAL_VERSION)) if value else type(value)
                 self._containers.append((name, make))
                 self._fields[name] = None
+                if cls is not dict:
+                    self.sample[name] = json[name] if name in json else make()
 
     def copy(self, cache: EncodeCache) -> Any:
         """A new message or dict, as decoding the JSON would give."""
@@ -104,8 +111,8 @@ class EncodeCache:
         self.by_fingerprint: dict[bytes, CachedItem] = {}
         self.by_json_id: dict[int, CachedItem] = {}
         """The same items, by the identity of their JSON, which each keeps alive."""
-        self.measured: dict[int | str, dict[str, Any] | None] = {}
-        """The items that need no walk to show that they are small: by a message's id, or by their fields' `id`."""
+        self.measured: dict[int | str, dict[str, Any]] = {}
+        """By a message's id, or by their fields' `id`: what items held. One that is still equal to that is small."""
         self.plain_words: set[str] = set()
         """Keys and other short texts that hold no secret."""
         self.long_texts: dict[str, Json] = {}
@@ -131,11 +138,11 @@ class EncodeCache:
     def measure(self, item: CachedItem, fields: dict[str, Any]) -> None:
         """Note that these fields have an item's content, and so are small."""
         if item.message_id is not None:
-            self.measured[item.message_id] = None
+            self.measured[item.message_id] = item.sample
             return
         self.measured.pop(item.latest_id, None)
         item.latest_id = id(fields)
-        self.measured[id(fields)] = fields
+        self.measured[id(fields)] = item.sample
 
     def add_item(self, fingerprint: bytes, item: CachedItem, list_length: int) -> None:
         """Keep an item of a list. The cache grows with the lists, so that no chat is too long for it."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 from weakref import WeakValueDictionary
@@ -62,10 +62,17 @@ class Classes:
         types: Classes that the user named. They are always allowed, and are found even if they have moved.
         allowlist: The only other classes that are allowed, as `(module, name)`. `None` allows any that is loaded.
         standins: Decode each instance of a user's class to an `UnloadedObject`, for code that runs without them.
+        may_convert: Whether a field of the wrong type may be converted, with no other sign that its class has changed.
+            The hash of a guarded call that was made with it would change.
     """
 
     def __init__(
-        self, types: Iterable[type] = (), allowlist: frozenset[tuple[str, ...]] | None = None, *, standins: bool = False
+        self,
+        types: Iterable[type] = (),
+        allowlist: frozenset[tuple[str, ...]] | None = None,
+        *,
+        standins: bool = False,
+        may_convert: Callable[[], bool] = lambda: False,
     ) -> None:
         self.types = tuple(types)
         for cls in self.types:
@@ -76,6 +83,7 @@ class Classes:
         self._given = {name_of(cls): cls for cls in self.types}
         self._allowlist = allowlist
         self._standins = standins
+        self.may_convert = may_convert
 
     def find(self, stored_name: str) -> type | None:
         """The class of this name, or `None` if a stand-in is wanted. Raises `MissingFault` if neither will do."""

@@ -57,8 +57,11 @@ class Decoder:
         self._open_models = 0
         self._unknown: list[UnknownClassFault] = []
         self._whole = whole
-        self._shared: dict[str, tuple[Any, int]] = {}
-        """By id: each shared part that was decoded, and its number of items."""
+        self._shared: dict[tuple[str, int], tuple[Any, int]] = {}
+        """Each shared part that was decoded, and its number of items.
+
+        The key is its id and the `id` of its JSON, since an editor may give one place a value of its own.
+        """
         self._repeated_count = 0
 
     def decode(self, value: Json) -> Any:
@@ -143,13 +146,15 @@ class Decoder:
         if tag == "link":
             return self._links.link(value["up"])
         if tag == SHARED:
-            if value["id"] in self._shared:
-                return self._shared_again(value["id"])
+            json = self._shared_json(value)
+            part_key = value["id"], id(json)
+            if part_key in self._shared:
+                return self._shared_again(part_key)
             before = self._item_count + self._repeated_count
-            part = self.decode(self._shared_json(value))
+            part = self.decode(json)
             if len(self._unknown) > unknown_before:
                 return part  # It has stand-ins, which each model that holds it must resolve.
-            self._shared[value["id"]] = part, self._item_count + self._repeated_count - before
+            self._shared[part_key] = part, self._item_count + self._repeated_count - before
             return part
         # As `_fields`, which would take one more frame.
         parts = {}
@@ -201,7 +206,9 @@ class Decoder:
             faults = self._unknown[unknown_before:]
             del self._unknown[unknown_before:]
             return rebuild_by_annotations(cls, parts, faults)
-        return rebuild_imported(tag, cls, parts) if parts.get("flat") is True else rebuild(tag, cls, parts)
+        if parts.get("flat") is True:
+            return rebuild_imported(tag, cls, parts)
+        return rebuild(tag, cls, parts, self._classes.may_convert)
 
     @cached_property
     def _shared_parts(self) -> dict[str, Json]:
@@ -209,6 +216,10 @@ class Decoder:
 
     def _shared_json(self, mark: Record) -> Json:
         """The part that a mark has or names. An editor may have sorted the keys, so it may stand further on."""
+        others = mark.keys() - {TAG, "id", "value"}
+        if others:
+            cause = f"stands for a shared part, and cannot have the key {brief(min(others))}"
+            raise CodecFault(cause, "Put the whole new value in its place, or use the command edit with --set.")
         if "value" in mark:
             return mark["value"]
         if mark["id"] not in self._shared_parts:
@@ -216,8 +227,8 @@ class Decoder:
             raise MissingFault(cause, 'Give one place that names it the part, as its "value".')
         return self._shared_parts[mark["id"]]
 
-    def _shared_again(self, part_id: str) -> Any:
-        part, count = self._shared[part_id]
+    def _shared_again(self, key: tuple[str, int]) -> Any:
+        part, count = self._shared[key]
         self._repeated_count += count
         if self._repeated_count > _MAX_REPEATED_ITEMS:
             raise PastLimitFault(f"is past the limit of {MAX_EXPANDED_BYTES >> 30} GB when written out", RESTORE)

@@ -35,6 +35,7 @@ _MAX_WORD_LENGTH = 40
 _MIN_LONG_TEXT = 16 << 10
 # The dicts of a shorter list are not worth caching.
 _MIN_CACHED_LIST = 8
+_SCALARS = frozenset({str, int, float})
 
 
 class _NamedSecret(NamedTuple):
@@ -186,7 +187,7 @@ class Encoder:
         repeats.grow(ITEM_BYTES * len(value))
         value = value[:]
         cached = self._cache.by_fingerprint
-        measured = self._cache.measured
+        measured = self._cache.measured.get
         to_bytes = marshal.dumps
         uses_cache = self._may_use_cache(value)
         message_classes = MESSAGE_BY_CLASS if uses_cache else ()
@@ -199,17 +200,18 @@ class Encoder:
                 if cls in message_classes and not item.__pydantic_extra__:
                     fields = item.__dict__
                     message_id = fields.get("id")
-                    is_measured = (message_id if type(message_id) is str else id(fields)) in measured
+                    sample = measured(message_id if type(message_id) is str else id(fields))
                 elif cls is dict and caches_dicts:
                     fields = item
-                    is_measured = id(fields) in measured
+                    sample = measured(id(fields))
                 else:
                     items.append(self.encode(item, depth))
                     continue
                 try:
+                    is_measured = fields == sample
                     is_wanted = is_measured or (not repeats.are_many and is_small(fields))
                     before = to_bytes(fields, MARSHAL_VERSION) if is_wanted else b""
-                except (RuntimeError, ValueError):  # A node is changing it, or has put in what marshal lacks.
+                except Exception:  # A node is changing it, or has put in what marshal lacks or what cannot be compared.
                     before = b""
                 hit = cached.get(before)
                 if hit and hit.cls is cls:
@@ -235,6 +237,8 @@ class Encoder:
         if not items:
             return False
         first, last = type(items[0]), type(items[-1])
+        if first is last and last in _SCALARS:
+            return False
         if last not in CODEC_BY_CLASS:
             registry.load_for_class(last)
         if dict not in (first, last) and first not in MESSAGE_BY_CLASS and last not in MESSAGE_BY_CLASS:
@@ -257,7 +261,9 @@ class Encoder:
                 fields[key] = self._mark_if_secret(key, fields[key])
         try:
             for key, item in fields.items():
-                if item is not None and not (type(item) is int and -_SMALL_INT < item < _SMALL_INT):
+                if type(item) is str:
+                    fields[key] = self._text(item)
+                elif item is not None and not (type(item) is int and -_SMALL_INT < item < _SMALL_INT):
                     fields[key] = self.encode(item, depth)
         except CodecFault as fault:
             raise fault.at(key) from None
@@ -326,6 +332,9 @@ class Encoder:
         repeats.grow(ITEM_BYTES * len(parts))
         encoded: Record = {TAG: tag}
         for name, part in parts.items():
+            if type(part) is str and part in self._cache.plain_words:
+                encoded[name] = part
+                continue
             # A tag's own lists and dicts are no level of the user's nesting, and no step of a path.
             is_tags_own = name in ("items", "fields") or type(part) is Verbatim
             tag_levels = self._tag_levels

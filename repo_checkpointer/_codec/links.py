@@ -23,6 +23,8 @@ class Link(NamedTuple):
 def with_links(tag: str, cls: Any, parts: dict[str, Any], holders: list[int]) -> dict[str, Any]:
     """An object's parts with a `Link` for each attribute that is among `holders`: ids, of which its own is last."""
     fields = parts["fields"] if tag in ("model", "dataclass") else {}
+    if parts.keys().isdisjoint(_GROUPS) and set(holders).isdisjoint(map(id, fields.values())):
+        return parts  # Nearly always.
     for name in [name for name, item in fields.items() if id(item) in holders]:
         # The object can be built without a field that has a default, and get it afterwards.
         field = shape_of(cls, tag).fields.get(name)

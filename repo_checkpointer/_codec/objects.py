@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 import enum
+import logging
 import sys
 import types
 from collections import OrderedDict, deque
 from collections.abc import Callable
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
-from functools import cached_property
+from functools import cached_property, lru_cache
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
 from pathlib import PurePath
 from typing import Any
@@ -22,6 +23,9 @@ from pydantic_core import PydanticUndefined
 
 from .._core.json import ABSENT
 from .base import CodecFault, name_of
+from .shapes import shape_of
+
+_logger = logging.getLogger("repo_checkpointer")
 
 _CLOCK = ("hour", "minute", "second", "microsecond", "tzinfo")
 # The arguments that make each type of time.
@@ -182,10 +186,10 @@ def _dataclass_parts(value: Any) -> dict[str, Any]:
 
 def _model_parts(value: Any, can_encode: Callable[[Any], bool]) -> dict[str, Any]:
     """A pydantic model's fields, which of them were never set, and whatever else it holds."""
-    cls = type(value)
+    cls: Any = type(value)
     held = vars(value).copy()
     if isinstance(value, BaseModel):
-        declared = cls.model_fields
+        declared = cls.__pydantic_fields__
         given = value.model_fields_set
         fields = {name: item for name, item in held.items() if name in declared} | (value.__pydantic_extra__ or {})
         private = value.__pydantic_private__ or {}
@@ -202,10 +206,25 @@ def _model_parts(value: Any, can_encode: Callable[[Any], bool]) -> dict[str, Any
     for name in excluded:
         if name in fields and not can_encode(fields[name]):
             del fields[name]
-    private = {name: item for name, item in private.items() if can_encode(item) or private_default(cls, name) is ABSENT}
+            if not declared[name].default_factory:
+                _warn_of_default(cls, name)
+    private = dict(private)
+    for name, item in list(private.items()):
+        if not can_encode(item) and private_default(cls, name) is not ABSENT:
+            del private[name]
+            if not cls.__private_attributes__[name].default_factory:
+                _warn_of_default(cls, name)
 
     unset = [name for name in fields if name not in given]
     return {"fields": fields} | _not_empty(unset=unset, private=private, attributes=attributes)
+
+
+@lru_cache
+def _warn_of_default(cls: Any, name: str) -> None:
+    """Say once that a part gives way to a fixed default, unless the class has code that may set it up."""
+    shape = shape_of(cls, "model")
+    if not (shape.has_hooks or shape.whole_validators):
+        _logger.warning("The %r of a %s cannot be stored, and will come back as its default.", name, name_of(cls))
 
 
 def private_default(cls: Any, name: str) -> Any:

@@ -10,7 +10,7 @@ from __future__ import annotations
 import dataclasses
 import inspect
 import logging
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
@@ -20,7 +20,7 @@ from .base import MissingFault, name_of
 from .exact import State, build_exactly, check_no_extras, set_attributes, set_private
 from .objects import RECORD_TAGS, is_struct, new_subclass_instance, tag_for
 from .registry import STOCK_CLASSES
-from .shapes import Shape, fits, shape_of
+from .shapes import Shape, fits, imports_text, shape_of
 
 _logger = logging.getLogger("repo_checkpointer")
 
@@ -30,7 +30,7 @@ _COLLECTIONS = (list, tuple, set, frozenset)
 _REASON_WIDTH = 200
 
 
-def rebuild(tag: str, cls: Any, parts: dict[str, Any]) -> Any:
+def rebuild(tag: str, cls: Any, parts: dict[str, Any], may_convert: Callable[[], bool] = lambda: True) -> Any:
     """The instance that `objects.parts_of` took apart. Raises `MissingFault` if its class no longer fits."""
     kind = tag_for(cls)
     if tag in RECORD_TAGS and kind in RECORD_TAGS:
@@ -39,7 +39,7 @@ def rebuild(tag: str, cls: Any, parts: dict[str, Any]) -> Any:
         runs_code = shape.has_hooks or shape.whole_validators
         if is_as_stored and tag == kind and parts.keys() <= _PLAIN_PARTS and not runs_code:  # Nearly always.
             return build_exactly(shape, State(parts["fields"], parts.get("unset", ()), {}, {}))
-        return _Record(shape, tag, parts).build()
+        return _Record(shape, tag, parts).build(may_convert)
     if kind != tag:
         raise MissingFault(f"was stored as a {tag}, which {name_of(cls)} is not", "Migrate the value.")
     if tag == "enum":
@@ -75,17 +75,23 @@ class _Record:
         self._unchecked: set[str] = set()
         """The fields whose stored value has not been through one of their validators."""
 
-    def build(self) -> Any:
+    def build(self, may_convert: Callable[[], bool]) -> Any:
         shape = self._shape
         if shape.cls in STOCK_CLASSES and not (self._dumped or self._setup):
             return build_exactly(shape, self._state)
         if shape.rules and self._rules != shape.rules:
             self._compare()
+            if self._unfit and not self._has_sign_of_change() and not may_convert():
+                said = "The stored %r of a %s has another type than is declared, and is kept as it was."
+                _logger.warning(said, min(self._unfit), name_of(shape.cls))
+                self._unfit.clear()
         elif shape.extra == "ignore" and not self._is_all_dumped:
             # The class is as it was, so a field that it lacks is a slip in an edit.
             check_no_extras(shape, self._state.fields)
         if not self._needs_class():
             return build_exactly(shape, self._state)
+        if shape.validates and imports_text(shape.cls):
+            return self._without_importing()
         try:
             instance = self._call_class()
         except RecursionError:
@@ -123,6 +129,10 @@ class _Record:
             self._unfit.remove(name)
             if not _alike(shape.fields[name].default(stored), stored[name]):
                 del stored[name]
+
+    def _has_sign_of_change(self) -> bool:
+        """False if a wrong type may as well come from an assignment, which nothing validates."""
+        return self._rules is not None or self._is_other_kind or self._state.fields.keys() != self._shape.fields.keys()
 
     def _needs_class(self) -> bool:
         shape, state = self._shape, self._state
@@ -196,6 +206,15 @@ class _Record:
             given = instance.model_fields_set if isinstance(instance, BaseModel) else instance.__fields_set__
             given.difference_update(state.unset)
         return instance
+
+    def _without_importing(self) -> Any:
+        """The stored state, for a class that must not be called: a file could have it import any module."""
+        name = name_of(self._shape.cls)
+        if self._dumped or self._setup or self._unfit:
+            cause = f"needs a call of {name}, which would import what the file names"
+            raise MissingFault(cause, "Declare that field as a str, and import it in a node.")
+        _logger.warning("%s was read without its constructor, which would import what the file names.", name)
+        return build_exactly(self._shape, self._state)
 
     def _without_constructor(self, error: Exception) -> Any:
         """The stored state, with as much of the class's work as can be had field by field."""

@@ -100,6 +100,22 @@ def _shape(cls: Any, kind: str, _names: tuple[str, ...]) -> Shape:
     return Shape(cls, kind, fields, extra, validates, bool(hooks), whole_validators, rules)
 
 
+@lru_cache(_CLASSES_KEPT)
+def imports_text(cls: Any) -> bool:
+    """Whether a class, or a model inside it, has a field for which pydantic imports what a text names."""
+    if hasattr(cls, "__pydantic_core_schema__"):
+        return "<function import_string " in repr(cls.__pydantic_core_schema__)
+    # Pydantic 1 has no schema, but a tree of fields.
+    seen = set()
+    waiting = list(getattr(cls, "__fields__", {}).values())
+    while waiting:
+        field = waiting.pop()
+        if field not in seen:
+            seen.add(field)
+            waiting += [*(field.sub_fields or ()), *getattr(field.type_, "__fields__", {}).values()]
+    return any(getattr(field.type_, "__name__", "") == "PyObject" for field in seen)
+
+
 def _digest(*parts: Any) -> str:
     return digest(_ADDRESS.sub("", ascii(parts)).encode(), _DIGEST_LENGTH)
 

@@ -31,7 +31,7 @@ def with_parts(value: Json, parts: dict[str, Json]) -> Json:
             return list(map(visit, item))
         if type(item) is not dict:
             return item
-        if tag_of(item) != SHARED:
+        if tag_of(item) != SHARED or str(item.get("id")) not in parts:
             return dict(zip(item, map(visit, item.values()), strict=True))
         mark = {TAG: SHARED, "id": item["id"]}
         if item["id"] in waiting:

@@ -17,6 +17,7 @@ from .._core.migrations import Migrations
 from .._core.schema import SchemaFault
 from .._ledger.encoding import Encoding, Serialization
 from .._store.attachments import Attachments
+from .._store.layout import LEDGER
 from .._store.store import Store
 from .._threads.channels import is_state
 from .._threads.history import Checkpoint, History, Write
@@ -60,7 +61,10 @@ class Settings:
     def codec(self, serde: SerializerProtocol, attachments: Attachments, cache: EncodeCache | None = None) -> Codec:
         """A codec for one folder's secrets."""
         serialization = serialization_of(serde)
-        classes = Classes(self.encoding.types, serialization.allowlist, standins=self.standins)
+        first_call = partial(self.store.storage.first_line, f"{attachments.folder}/{LEDGER}")
+        classes = Classes(
+            self.encoding.types, serialization.allowlist, standins=self.standins, may_convert=lambda: not first_call()
+        )
         return Codec(attachments.vault, self.store.scanner, classes, cache, serialization.serde)
 
     def encoding_with(self, serde: SerializerProtocol) -> Encoding:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from .._core.errors import SchemaError, UsageError
@@ -13,6 +15,7 @@ from .._core.json import (
     Path,
     Record,
     brief,
+    copy_of,
     dumps,
     dumps_sorted,
     format_path,
@@ -21,6 +24,7 @@ from .._core.json import (
     tag_of,
 )
 from .._core.paths import changed_paths
+from .._core.shared import SHARED, shared_parts, with_parts
 from .._core.tags import inside, pairs_of
 from .._core.text import suggestion
 from .snapshot import READ_ONLY
@@ -42,12 +46,11 @@ def set_value(document: Record, assignment: str) -> None:
         )
     typed = rest.lstrip().removeprefix("=")
     value = _parse_value(typed, f"The value for {format_path(path)}")
-    container, key = _locate(document, path, may_add=True)
-    if type(container) is list and key == len(container):
-        container.append(value)
-    else:
-        old = container[key] if type(container) is list else container.get(key)
-        container[key] = _with_tag_of(old, value, typed)
+    with _changing(document, path, may_add=True) as (container, key):
+        if type(container) is list and key == len(container):
+            container.append(value)
+        else:
+            container[key] = _with_tag_of(_held(container, key), value, typed)
 
 
 def unset_value(document: Record, text: str) -> None:
@@ -59,8 +62,8 @@ def unset_value(document: Record, text: str) -> None:
             where=repr(text),
             fix=_path_advice(rest),
         )
-    container, key = _locate(document, path, may_add=False, whole_pair=True)
-    del container[key]
+    with _changing(document, path, may_add=False, whole_pair=True) as (container, key):
+        del container[key]
 
 
 def options_for(channel: str, old: Json, new: Json) -> list[str] | None:
@@ -148,11 +151,24 @@ class _Slot(NamedTuple):
     key: Json
 
 
-def _locate(document: Record, path: Path, *, may_add: bool, whole_pair: bool = False) -> _Slot:
-    """The slot at a path. With `whole_pair`, that of a tagged mapping's item is its `[key, item]` pair."""
+def _held(container: Json, key: Json) -> Json:
+    """What stands in a slot, or `None` if it is new."""
+    if type(container) is list:
+        return container[key] if key < len(container) else None
+    return container.get(key)
+
+
+@contextmanager
+def _changing(document: Record, path: Path, *, may_add: bool, whole_pair: bool = False) -> Iterator[_Slot]:
+    """The slot at a path, to be changed. With `whole_pair`, that of a tagged mapping's item is its `[key, item]` pair.
+
+    A path names one place. So it gets its own copy of each shared part on the way, and the other places keep theirs.
+    """
     if any(path[0] in document.get(part, ()) for part in READ_ONLY):
         where = f"channel {path[0]!r}"
         raise UsageError(f"The {where} is read-only here.", where=where, fix="Change it with graph.update_state().")
+    values, channel = document["values"], path[0]
+    shared = shared_parts(values.get(channel))
     slot = _Slot(document, "values")
     for depth, step in enumerate(path, 1):
         value = slot.container[slot.key]
@@ -161,7 +177,12 @@ def _locate(document: Record, path: Path, *, may_add: bool, whole_pair: bool = F
         if found is None:
             raise _no_value(path[:depth], value)
         slot = found
-    return slot
+        mark = _held(*slot)
+        if tag_of(mark) == SHARED and str(mark.get("id")) in shared:
+            slot.container[slot.key] = copy_of(shared[mark["id"]])
+    yield slot
+    if channel in values:
+        values[channel] = with_parts(values[channel], shared)
 
 
 def _step_into(value: Json, step: str | int, *, may_add: bool, whole_pair: bool) -> _Slot | None:

@@ -5,13 +5,16 @@ Each case is a little module, so that a second version of it can take the first 
 
 import sys
 import types
+from typing import Any, TypedDict
 
 import pytest
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+from langgraph.graph import START, StateGraph
+from langgraph.types import Command, interrupt
 
 from repo_checkpointer import EncodingError, MissingError, RepoSaver
-from tests.internals import ABSENT, Classes, Codec, Scanner, Vault, dumps, encoded_classes, loads
-from tests.support import latest_values, put
+from tests.internals import ABSENT, Classes, Codec, Scanner, UnloadedObject, Vault, dumps, encoded_classes, loads
+from tests.support import config, latest_values, put
 
 PRELUDE = """
 import collections, dataclasses, datetime as dt, decimal, enum, io, ipaddress, logging, pathlib, re, threading
@@ -349,7 +352,7 @@ def load(monkeypatch, request):
 
 
 def codec():
-    return Codec(Vault(lambda _: ABSENT), Scanner(), Classes())
+    return Codec(Vault(lambda _: ABSENT), Scanner(), Classes(may_convert=lambda: True))
 
 
 def stored(load, source, value):
@@ -435,6 +438,42 @@ def test_a_value_from_format_1_gets_its_new_type_but_keeps_what_call_keys_tell_a
     assert repr(codec().decode(json, "file", ())) == "C(a=1, b=0, c=100)"
 
 
+@pytest.mark.parametrize("has_call", [False, True])
+def test_a_value_from_format_1_keeps_the_type_with_which_a_guarded_call_was_made(load, folder, caplog, has_call):
+    module = load(model("a: int") + "\nvalue = C(a=1); value.a = '2'")
+    saver, paid = RepoSaver(folder), []
+
+    @saver.ledger.once
+    def pay(order):
+        paid.append(1)
+
+    def act(state):
+        if has_call:
+            pay(state["x"])
+        interrupt("Done?")
+
+    graph = StateGraph(TypedDict("State", {"x": Any})).add_node(act).add_edge(START, "act").compile(checkpointer=saver)
+    # A stand-in is stored with just these parts, as format 1 stored the object.
+    as_format_1 = UnloadedObject("model", f"{module.__name__}:C", {"fields": {"a": "2"}})
+    graph.invoke({"x": as_format_1}, config())
+    assert graph.invoke(Command(resume="yes"), config())["x"].a == ("2" if has_call else 2)
+    assert (len(paid), "kept as it was" in caplog.text) == (has_call, has_call)
+
+
+@pytest.mark.parametrize(
+    ("declaration", "is_lost"),
+    [
+        ("_a: Any = None", True),
+        ("a: Any = Field(None, exclude=True)", True),
+        ("_a: Any = PrivateAttr(default_factory=threading.Lock)", False),
+    ],
+)
+def test_a_part_that_will_come_back_as_a_plain_default_is_warned_of_once(load, caplog, declaration, is_lost):
+    module = load(model(declaration) + f"\nvalue = C(); value.{declaration.partition(':')[0]} = threading.Lock()")
+    codec().encode([module.value, module.value], "file", ())
+    assert caplog.text.count("will come back as its default") == is_lost
+
+
 @pytest.mark.parametrize(
     "source",
     [
@@ -448,3 +487,21 @@ def test_a_value_from_format_1_gets_its_new_type_but_keeps_what_call_keys_tell_a
 def test_a_part_that_the_class_would_not_make_again_is_refused_at_the_save(load, file_saver, source):
     with pytest.raises(EncodingError, match=r"values\.x(\.attributes)?\.a is a .*Table, which cannot be stored"):
         put(file_saver, {"x": load(source).value})
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        model("a: ImportString"),
+        model("a: Union[Inner, int]", top="class Inner(BaseModel):\n    b: ImportString[Callable]"),
+        model("a: v1.PyObject", base="v1.BaseModel"),
+    ],
+)
+def test_a_field_that_imports_what_it_is_given_is_not_given_stored_text(load, monkeypatch, source):
+    monkeypatch.delitem(sys.modules, "colorsys", raising=False)
+    name = "colorsys.rgb_to_hsv"
+    fields = {"a": {"b": name} if "Inner" in source else name}
+    json = {"$type": "model", "class": f"{load(source).__name__}:C", "fields": fields, "dumped": ["a"]}
+    with pytest.raises(MissingError, match="would import"):
+        codec().decode(json, "file", ())
+    assert "colorsys" not in sys.modules

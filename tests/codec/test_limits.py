@@ -93,6 +93,38 @@ def test_an_editor_may_move_a_shared_part_but_not_drop_it(folder):
         latest_values(RepoSaver(folder))
 
 
+@pytest.mark.parametrize(
+    ("options", "change"),
+    [
+        (["--set", "x[0].doc=new"], lambda rows: rows[0].update(doc="new")),
+        (["--set", "x[5].n=2"], lambda rows: rows[5].update(n=2)),
+        (["--set", "x[0]=1"], lambda rows: rows.__setitem__(0, 1)),
+        (["--unset", "x[0]"], lambda rows: rows.pop(0)),
+        (["--unset", "x[5].doc"], lambda rows: rows[5].pop("doc")),
+    ],
+)
+def test_a_path_into_a_shared_part_edits_just_that_place(folder, options, change):
+    with RepoSaver(folder) as saver:
+        put(saver, {"x": [{"doc": TEXT, "n": 1}] * 100 + [TEXT]})
+    wanted = [{"doc": TEXT, "n": 1} for _ in range(100)] + [TEXT]
+    change(wanted)
+    assert cli(folder, "edit", "t", *options).exit_code == 0
+    assert latest_values(RepoSaver(folder))["x"] == wanted
+
+
+def test_what_an_editor_adds_to_a_repeat_is_applied_or_refused(folder):
+    with RepoSaver(folder) as saver:
+        put(saver, {"x": [TEXT] * 100})
+    document = read_snapshot(folder)
+    document["values"]["x"][5]["value"] = "new"
+    snapshot_path(folder).write_text(json.dumps(document))
+    assert latest_values(RepoSaver(folder))["x"] == [TEXT] * 5 + ["new"] + [TEXT] * 94
+    document["values"]["x"][6]["n"] = 2
+    snapshot_path(folder).write_text(json.dumps(document))
+    with pytest.raises(SchemaError, match=r"x\[6\] .* cannot have the key \"n\""):
+        latest_values(RepoSaver(folder))
+
+
 def test_a_schema_and_a_migration_step_see_a_shared_part_in_each_place(folder):
     saver = RepoSaver(folder, state_schema={"properties": {"x": {"items": {"minLength": 100}}}})
     put(saver, {"x": [TEXT] * 200})
@@ -114,7 +146,12 @@ print(len(found), len({id(item["doc"]) for item in found}), found[-1]["doc"] == 
 doubled = []
 for _ in range(40):
     doubled = [doubled, doubled]
+rows = [{"n": n} for n in range(10)]
+put(saver, {"chat": [AIMessage("", id="known")], "rows": rows})
+rows[3]["n"] = doubled
 for values in (
+    {"rows": rows},
+    {"chat": [AIMessage("", id="known", additional_kwargs={"x": doubled})]},
     {"x": doubled},
     {"x": [AIMessage("", additional_kwargs={"x": doubled})]},
     {"x": [{"x": doubled}] * 10},
@@ -127,7 +164,7 @@ for values in (
 """,
         folder,
     )
-    assert said.splitlines() == ["3000 1 True", *["64 GB."] * 3, "512 MB for all the values of one save."]
+    assert said.splitlines() == ["3000 1 True", *["64 GB."] * 5, "512 MB for all the values of one save."]
 
 
 class Holder(BaseModel):
