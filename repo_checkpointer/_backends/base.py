@@ -178,6 +178,9 @@ class Storage(ABC):
     def is_locked(self, name: str) -> bool:
         """Whether someone holds a lock from `try_lock`."""
 
+    def clear_locks(self, names: Iterable[str] | None = None) -> None:  # noqa: B027
+        """Remove what these locks, or all, leave behind when they are free. One that is held is not touched."""
+
     def leftovers(self, folder: str) -> list[str]:
         """The full names of unfinished writes and deletions directly in a folder. `children` leaves them out."""
         return []

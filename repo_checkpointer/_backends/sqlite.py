@@ -78,6 +78,10 @@ class SqliteStorage(TableStorage):
         with self._reporting(name):
             return locks.is_locked(self._lock_path(name))
 
+    def clear_locks(self, names: Iterable[str] | None = None) -> None:
+        with self._reporting("locks"):
+            locks.clear(f"{self._path}-locks", None if names is None else map(self._lock_path, names))
+
     def close(self) -> None:
         self._file = None
         self._database.close()

@@ -3,16 +3,24 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import ClassVar
 
 from .._core.text import moment
 from .._ledger.call_store import CallStore
 from .._store.lease import lease_holder
 from .._threads.history import Checkpoint, History
-from .._threads.rewrite import erase, finish_install, install, lines_of_only, unused_files, with_delta_ancestors
+from .._threads.rewrite import (
+    erase,
+    finish_install,
+    install,
+    lines_of_only,
+    locked_for_deleting,
+    unused_files,
+    with_delta_ancestors,
+)
 from .._threads.status import metadata_field, status_of
 from .._threads.thread import Thread
 
@@ -35,9 +43,6 @@ class Removal(ABC):
     statuses: Collection[str]
     """If there are any, only threads with one of them are touched."""
     force: bool
-
-    takes_calls: ClassVar[bool] = False
-    """Whether `apply` removes calls, and so needs the ledger's lock."""
 
     def judge(self, thread: Thread, history: History) -> int | None:
         """How many checkpoints are to go, or `None` if there is nothing to do. Only under the locks is that final.
@@ -78,6 +83,12 @@ class Removal(ABC):
             raise _unless_forced("It has a hand edit that no run has taken yet.")
         return count
 
+    @contextmanager
+    def holding(self, thread: Thread) -> Iterator[History]:
+        """Hold the locks that `apply` needs. Gives the thread's whole history."""
+        with thread.locked(whole=True):
+            yield thread.log.history
+
     def spare_if_busy(self, thread: Thread) -> None:
         """Raise `Spared` if the thread is leased. Whoever takes the lease after this waits for the thread's lock."""
         holder = lease_holder(thread.store.storage, thread.id)
@@ -90,7 +101,7 @@ class Removal(ABC):
 
     @abstractmethod
     def apply(self, thread: Thread, history: History) -> None:
-        """Do the removal, under the thread's lock, and with `takes_calls` its ledger's."""
+        """Do the removal, inside `holding`."""
 
     def _is_old(self, at: str | None) -> bool:
         """Whether a time is before the cutoff, if there is one. What has no time has no age."""
@@ -103,7 +114,11 @@ class Removal(ABC):
 class Deletion(Removal):
     """Removes whole threads, with their calls."""
 
-    takes_calls = True
+    @contextmanager
+    def holding(self, thread: Thread) -> Iterator[History]:
+        with locked_for_deleting(thread):
+            thread.log.refresh(whole=True)
+            yield thread.log.history
 
     def _count(self, thread: Thread, history: History) -> int | None:
         if self.cutoff:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from functools import cached_property, partial
@@ -16,7 +16,7 @@ from .._ledger.call_store import CallStore
 from .._store.layout import LEDGER, THREADS, ledger_lock, local
 from .._store.store import Store
 from .._threads.history import History
-from .._threads.rewrite import erase, exists
+from .._threads.rewrite import erase, exists, locked_for_deleting
 from .._threads.routing import is_end_presumed
 from .._threads.status import STATUSES, status_of
 from .._threads.thread import Thread, open_thread
@@ -221,11 +221,13 @@ class Retention:
         archived = self._archive(job, list(planned), path, result) if path and planned else None
         for thread_id in self._track(list(planned if archived is None else archived)):
             thread = open_thread(self._store, thread_id)
-            with _noting(result, thread_id), _held(thread, calls=job.takes_calls) as history:
+            with _noting(result, thread_id), job.holding(thread) as history:
                 count = job.judge(thread, history)
                 if count is None:
                     continue
-                thread.settle_edit()
+                # An edit that is about to be deleted need not be saved, and the disk may be full.
+                if archived is not None or not isinstance(job, Deletion):
+                    thread.settle_edit()
                 if archived is not None and archived[thread_id] != _stamps(thread):
                     raise Spared("It went on while the archive was written.")
                 job.apply(thread, history)
@@ -237,7 +239,7 @@ class Retention:
         archived = {}
         with writing(path) as writer:
             for thread in map(partial(open_thread, self._store), self._track(thread_ids)):
-                with _noting(result, thread.id), _held(thread, calls=True) as history:
+                with _noting(result, thread.id), _held(thread) as history:
                     if job.judge(thread, history) is not None:
                         thread.settle_edit()
                         writer.add(thread, history)
@@ -249,7 +251,7 @@ class Retention:
     def _delete_unreadable(self, job: Removal, thread: Thread, dry_run: bool) -> None:
         job.spare_if_busy(thread)
         if not dry_run:
-            with thread.locked(refresh=False), self._store.storage.locked(ledger_lock(thread.folder)):
+            with locked_for_deleting(thread):
                 job.spare_if_busy(thread)
                 erase(thread)
 
@@ -286,12 +288,9 @@ def _noting(result: RetentionResult, thread_id: str) -> Iterator[None]:
 
 
 @contextmanager
-def _held(thread: Thread, *, calls: bool) -> Iterator[History]:
-    """Hold a thread's lock, and with `calls` its ledger's. Gives its whole history."""
-    with ExitStack() as locks:
-        locks.enter_context(thread.locked(whole=True))
-        if calls:
-            locks.enter_context(thread.store.storage.locked(ledger_lock(thread.folder)))
+def _held(thread: Thread) -> Iterator[History]:
+    """Hold a thread's lock and its ledger's. Gives its whole history."""
+    with thread.locked(whole=True), thread.store.storage.locked(ledger_lock(thread.folder)):
         yield thread.log.history
 
 

@@ -78,6 +78,8 @@ def repair(
         left += (finding for finding in found if finding.is_fault)
         if part.renew_caches and not has_fault(found):
             part.renew_caches()
+    if thread_id is None and not dry_run and not left:
+        store.storage.clear_locks()
     return Repairs(steps, list(_without_repeats(left)))
 
 

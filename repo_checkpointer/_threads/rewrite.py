@@ -11,15 +11,18 @@ A line is a change to earlier ones, so none can simply be dropped or altered. A 
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 
-from .._core.errors import ConflictError, CorruptionError, reworded
+from .._backends.disk import is_disk_full
+from .._core.errors import ConflictError, CorruptionError, StorageError, reworded
 from .._core.json import BAD_JSON, Json, Record, loads
 from .._core.schema import builtin_schema
 from .._store.attachments import unused_attachments
 from .._store.git import Git
 from .._store.layout import ARTIFACTS, LEDGER, SECRETS, ledger_lock, local
+from .._store.lease import check_lease
 from .._store.lines import CONFLICT_MARKERS, unseal
 from .history import Checkpoint, History, Line, values_of
 from .lines import LineBuilder, NewWrite, PendingLine, base_for, writes_of
@@ -32,6 +35,7 @@ _REBUILT_FIELDS = ("base", "uses", "values", "graph", "writes", "artifacts", "se
 """The fields of a line that depend on the lines before it, and so are worked out anew for a copy."""
 
 _MOST_TOMBSTONE_IDS = 512
+_logger = logging.getLogger("repo_checkpointer")
 
 
 # Building a new log, and putting it in place.
@@ -307,16 +311,29 @@ def exists(thread: Thread) -> bool:
 def delete_thread(thread: Thread) -> None:
     """Delete a thread with its calls, artifacts and secrets. It may be damaged."""
     if exists(thread):
-        with thread.locked(refresh=False), thread.store.storage.locked(ledger_lock(thread.folder)):
+        with locked_for_deleting(thread):
             erase(thread)
+
+
+@contextmanager
+def locked_for_deleting(thread: Thread) -> Iterator[None]:
+    """Hold a thread's lock and its ledger's, and afterwards leave nothing of them. The log is not read.
+
+    The store is neither upgraded nor completed, since the disk may be full.
+    """
+    storage = thread.store.storage
+    thread.store.check()
+    with thread.log.locked(refresh=False, prepare=False), storage.locked(ledger_lock(thread.folder)):
+        check_lease(storage, thread.id)
+        yield
+    storage.clear_locks([thread.log.lock_name, ledger_lock(thread.folder)])
 
 
 def erase(thread: Thread) -> None:
     """`delete_thread` for a caller who holds the thread's lock and its ledger's."""
     storage = thread.store.storage
     checkpoint_ids = _last_checkpoint_ids(storage.read_log(thread.log.name).lines)
-    if checkpoint_ids:
-        thread.log.mark_deleted(checkpoint_ids)
+    is_marked = _mark_deleted(thread, checkpoint_ids)
     thread.log.forget()
     # What repairs set aside goes first, so that after a kill the thread is still there to be deleted again.
     storage.delete(local(f"removed/{thread.folder}"))
@@ -324,6 +341,21 @@ def erase(thread: Thread) -> None:
     storage.delete(thread.folder)
     storage.delete(local(thread.folder))
     thread.schedule.settled()
+    # The deletion has made room, and the lock has kept every run out meanwhile.
+    if not is_marked and not _mark_deleted(thread, checkpoint_ids):
+        _logger.warning("The thread %r is deleted, but the disk is still full. Stop any run of it.", thread.id)
+
+
+def _mark_deleted(thread: Thread, checkpoint_ids: list[str]) -> bool:
+    """Keep runs that are still going from bringing the thread back. False if the disk has no room for that."""
+    try:
+        if checkpoint_ids:
+            thread.log.mark_deleted(checkpoint_ids)
+    except StorageError as error:
+        if not is_disk_full(error):
+            raise
+        return False
+    return True
 
 
 def _last_checkpoint_ids(lines: list[bytes]) -> list[str]:

@@ -14,6 +14,7 @@ from .._backends import ANY
 from .._core.errors import (
     ConflictError,
     CorruptionError,
+    InUseError,
     MissingError,
     RepoCheckpointerError,
     SchemaError,
@@ -155,7 +156,7 @@ class Thread:
         """After a save: write the snapshot and the cache if they are due."""
         is_due = partial(self.schedule.is_due, first_new=first_new, has_snapshot=bool(self.snapshot.stamp))
         if owns_snapshot and self.log.ask(is_due):
-            self.write_snapshot()
+            self._write_snapshot_unless_in_use()
         else:
             self.schedule.put_off()
         if self.log.cache_is_due():
@@ -175,6 +176,15 @@ class Thread:
         if not document or self.snapshot.replace(document):
             self.schedule.settled()
 
+    def _write_snapshot_unless_in_use(self) -> None:
+        """The log has it all, so no run fails because some program has the file open on Windows."""
+        try:
+            self.write_snapshot()
+        except InUseError as error:
+            _logger.warning("%s is behind its log while another program has it open.", error.where)
+            self.schedule.writing()  # The wait must not count toward the next try.
+            self.schedule.put_off()
+
     def flush(self, *, closing: bool) -> None:
         """Bring the snapshot up to date, unless it was edited. When `closing`, the cache too."""
         self.schedule.settled()
@@ -182,7 +192,7 @@ class Thread:
             return
         with self.locked():
             if self._take_edit(None, None):
-                self.write_snapshot()
+                self._write_snapshot_unless_in_use()
             if closing and self.log.cache_is_due(closing=True):
                 self.log.write_cache()
 
