@@ -180,8 +180,8 @@ class Pool:
             time.sleep(pause)
         advice = " Smaller pools leave room for more workers: add ?pool_size=N." if _IS_FULL.search(cause) else ""
         raise StorageError(
-            f"Cannot connect to {self._address.location}: {cause}\nWhat was saved before is intact.",
-            where=self._address.location,
+            f"Cannot connect to {self._address.database}: {cause}\nWhat was saved before is intact.",
+            where=self._address.database,
             fix=f"Check the server and the URL, then try again.{advice}",
         )
 
@@ -227,8 +227,12 @@ class AdvisoryLock(Lock):
             # Before the server is asked, so that `release` frees the lock whatever cuts this short.
             self._session = session
             self._held[key] = session.long_locks[key] = None
-            if session.ask_whole(f"SELECT pg_try_advisory_lock({key})"):
-                return True
+            try:
+                if session.ask_whole(f"SELECT pg_try_advisory_lock({key})"):
+                    return True
+            except psycopg.Error:
+                self.release()  # Now, since the error keeps this object for as long as the program keeps the error.
+                raise
             self._forget(session)
             return False
 

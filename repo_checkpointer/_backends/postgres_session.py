@@ -55,7 +55,7 @@ class Connection:
             raise psycopg.OperationalError("the pooler has no free session")
         # A pooler makes up the number that it gives at the login. Settings must not reach its other clients.
         if is_first and session != self.raw.info.backend_pid and self._is_shared(session):
-            raise behind_pooler("its connections share their sessions", self._address.location)
+            raise behind_pooler("its connections share their sessions", self._address.database)
         self.cursor.execute(_SET_UP)
 
     def ask(self, statement: str, *values: object) -> Any:

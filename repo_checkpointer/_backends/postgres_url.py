@@ -44,6 +44,8 @@ class Address:
     """Where a PostgreSQL store is. `location` may be shown; `settings` are libpq's, and may hold a password."""
 
     location: str
+    database: str
+    """The location without the schema, for messages about connections, which the stores of a database share."""
     schema: str
     settings: dict[str, str] = field(repr=False)
     pool_size: int | None = None
@@ -70,7 +72,8 @@ def parse_address(url: str, environment: Mapping[str, str] = os.environ) -> Addr
             fix="Write it as in postgresql://HOST/DATABASE?pool_size=4, or leave it out.",
         )
     complete = _DEFAULTS | settings | {"client_encoding": "UTF8"}
-    return Address(_location(settings, schema), schema, complete, int(size) if size else None)
+    database = _location(settings, _DEFAULT_SCHEMA)
+    return Address(_location(settings, schema), database, schema, complete, int(size) if size else None)
 
 
 def _add_environment(settings: dict[str, str], environment: Mapping[str, str]) -> None:

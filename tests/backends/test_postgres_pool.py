@@ -77,6 +77,30 @@ def test_a_saver_with_no_connection_waits_a_moment_for_a_full_server(limited, op
     assert opened(location).read("a.json") == b"1"
 
 
+def test_a_lease_can_be_taken_while_the_error_of_a_try_that_was_cut_off_is_kept(server, monkeypatch):
+    ask_whole = connections.Connection.ask_whole
+
+    def cut_off(connection, statement):
+        monkeypatch.undo()
+        server.sql("SELECT pg_terminate_backend(%s, 20000)", connection.raw.info.backend_pid)
+        return ask_whole(connection, statement)
+
+    with RepoSaver(server.new_store()) as saver:
+        monkeypatch.setattr(connections.Connection, "ask_whole", cut_off)
+        with pytest.raises(StorageError) as kept, saver.lease("t"):
+            pass
+        with saver.lease("t", timeout=0):
+            assert kept.match("connection to the server was lost")
+
+
+def test_a_failure_to_connect_does_not_name_the_schema_of_another_saver(tmp_path):
+    savers = {name: RepoSaver(f"postgresql:///shop?host={tmp_path}&schema={name}") for name in ("anns", "bobs")}
+    for saver in savers.values():
+        with pytest.raises(StorageError, match="Cannot connect") as caught:
+            put(saver, {"n": 1})
+    assert "anns" not in str(caught.value)
+
+
 @contextmanager
 def pgbouncer(server, **settings):
     """Gives the location of a new store behind it. It listens on a socket beside the server's."""
