@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 import re
+from urllib.parse import unquote
 
-from .._core.errors import UsageError
+from .._core.errors import UsageError, reworded
 from .._core.process import working_folder
 from .base import STORE_FILE, Storage, sqlite_url
 from .files import FileStorage
@@ -27,7 +28,8 @@ _NO_PATHS = (
     (r"^\s*file:", "is a file: URI", "Give a folder's plain path, or for a SQLite store, sqlite:///FILE."),
     (
         r"""(?:^|[\s;"'])(?:host|hostaddr|dbname|password|passfile|sslmode|data\ source)\s*=
-        | (?:^|[\s;])(?:service|user|port|server|database|options|application_name|connect_timeout)\s*=[^/\\]*$""",
+        | ^(?:[^/\\]*[\s;])?
+          (?:service|user|port|server|database|options|application_name|connect_timeout)\s*=[^/\\]*$""",
         "is a database's list of key=value settings",
         "Write it as a URL, such as postgresql://HOST/DATABASE or postgresql://?service=NAME.",
     ),
@@ -36,7 +38,7 @@ _NO_PATHS = (
         | ^[\s"']*(?:sqlite3?|postgres(?:ql)?)(?:\+\w+)?(?:[:;]|//)
         | ^\s*[a-z][\w+]+:[/\\]      # Any scheme, once Path() has merged its slashes. A drive has one letter.
         | ^[\w.-]+:[^/\\@]+@[\w\[]    # USER:PASSWORD@HOST
-        | ^[\w.@-]{2,}:\d{4,5}(?:/|$)  # HOST:PORT""",
+        | ^(?:[\w.-]+@)?(?:(?:localhost|[\w-]+\.[\w.-]+):\d{4,5}|[\w-]{2,}:[56]432)(?:/|$)  # HOST:PORT, not NAME:ID""",
         "looks like a database's, but is not a URL",
         _KINDS,
     ),
@@ -53,6 +55,7 @@ class Location:
         self._scheme = url[1].lower() if url else None
         if url and self._scheme not in _SCHEMES:
             raise UsageError(f"{url[0]} is not a kind of store.", where=url[0], fix=_KINDS)
+        self._sqlite_path = _sqlite_path(self._text) if self._scheme == "sqlite" else ""
         self._libpq_variables = {name: os.environ[name] for name in os.environ if name.startswith("PG")} if url else {}
         self._working_folder = working_folder()
 
@@ -68,9 +71,9 @@ class Location:
             return self._open_folder()
         # The databases are imported late, so that a store of files does not pay for their drivers.
         if self._scheme == "sqlite":
-            from .sqlite import SqliteStorage, path_in
+            from .sqlite import SqliteStorage
 
-            return SqliteStorage(os.path.realpath(self._absolute(path_in(self._text))))
+            return SqliteStorage(os.path.realpath(self._absolute(self._sqlite_path)))
         try:
             from .postgres import PostgresStorage
         except ImportError as error:
@@ -91,6 +94,8 @@ class Location:
         refusal = _refusal(text)
         # An earlier release may have made a store under such a name.
         if refusal and not os.path.isfile(os.path.join(path, STORE_FILE)):
+            if not _refusal(f"./{text}") and text.strip():
+                raise reworded(refusal, fix=f"{refusal.fix} For a folder of that name, start it with ./")
             raise refusal
         if os.path.isfile(path):
             trouble = "is a file"
@@ -120,6 +125,24 @@ def real_path(text: str) -> str:
     if refusal and not os.path.isfile(path):
         raise refusal
     return path
+
+
+def _sqlite_path(url: str) -> str:
+    """The path that a `sqlite://` URL names."""
+    host, _, path = url.partition("://")[2].partition("/")
+    if host or not path or "?" in path or "\0" in unquote(path):
+        raise UsageError(
+            "A SQLite store is sqlite:///relative/path.db or sqlite:////absolute/path.db, with no host and no options.",
+            where="A SQLite store",
+            fix="Write a ? in the file's name as %3F.",
+        )
+    if unquote(path).removeprefix("file:") == ":memory:":
+        raise UsageError(
+            "sqlite:///:memory: would lose every checkpoint.",
+            where="sqlite:///:memory:",
+            fix="Name a file, or use InMemorySaver.",
+        )
+    return unquote(path)
 
 
 def _refusal(text: str) -> UsageError | None:

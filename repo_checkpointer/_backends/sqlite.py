@@ -12,9 +12,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
-from urllib.parse import unquote
 
-from .._core.errors import CorruptionError, StorageError, UsageError
+from .._core.errors import CorruptionError, StorageError
 from .._core.process import new_mutex, on_fork
 from . import locks
 from .base import Lock, check_name, sqlite_url
@@ -270,24 +269,6 @@ class _WriteAheadLog:
                 _logger.warning("The last saves may be only in %s-wal: %s", self._path, error)
             finally:
                 self._raw.close()
-
-
-def path_in(url: str) -> str:
-    """The path that a `sqlite://` URL names."""
-    host, _, path = url.partition("://")[2].partition("/")
-    if host or not path or "?" in path or "\0" in unquote(path):
-        raise UsageError(
-            "A SQLite store is sqlite:///relative/path.db or sqlite:////absolute/path.db, with no host and no options.",
-            where="A SQLite store",
-            fix="Write a ? in the file's name as %3F.",
-        )
-    if unquote(path).removeprefix("file:") == ":memory:":
-        raise UsageError(
-            "sqlite:///:memory: would lose every checkpoint.",
-            where="sqlite:///:memory:",
-            fix="Name a file, or use InMemorySaver.",
-        )
-    return unquote(path)
 
 
 def _status_of(path: str) -> os.stat_result | None:

@@ -118,6 +118,10 @@ def test_a_postgres_location_names_what_the_environment_filled_in(monkeypatch):
         "sqlite3:agent",
         "ann:hunter2@localhost/shop",
         "localhost:5432/shop",
+        "db:5432",
+        "db.example.com:26257/shop",
+        "user:hunter2@db.example.com:26257",
+        "user:hunter2@db.example.com/shop",
         "agent.db?mode=rwc",
         "postgresql://ann:hunter2@localhost/shop?pool_size=0",
         Path("mysql://ann:hunter2@localhost/shop"),
@@ -153,6 +157,24 @@ def test_a_folder_with_a_refused_name_opens_if_it_holds_a_store(name, tmp_path):
 )
 def test_an_odd_name_that_is_no_databases_is_a_folder(name, tmp_path):
     assert open_storage(name).location == str(tmp_path / name)
+
+
+@pytest.mark.parametrize("name", ["tenant:1001", "run:2025/store", "runs/lr=0.1 user=ann", "runs/a;port=1"])
+def test_a_name_that_is_made_from_an_id_is_a_folder(name, tmp_path):
+    assert open_storage(name).location == str(tmp_path / name)
+
+
+@pytest.mark.parametrize("name", ["user=ann", "file:1", "v1.2:2025", "$STORE", ":memory:", "a:b@c"])
+def test_a_refusal_says_how_to_have_a_folder_of_that_name(name, tmp_path):
+    with pytest.raises(UsageError, match=r"start it with \./"):
+        RepoSaver(name)
+    assert open_storage(f"./{name}").location == str(tmp_path / name)
+
+
+@pytest.mark.parametrize("location", ["sqlite:///:memory:", "sqlite://agent.db", "sqlite:///agent.db?mode=ro"])
+async def test_a_bad_sqlite_url_is_refused_at_once_on_an_event_loop_too(location):
+    with pytest.raises(UsageError):
+        RepoSaver(location)
 
 
 def test_a_working_folder_that_is_gone_does_not_matter_to_an_absolute_path(tmp_path, monkeypatch):
