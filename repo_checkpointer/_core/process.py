@@ -115,7 +115,7 @@ def free_locks_in(error: BaseException) -> None:
     The program's own frames keep their variables.
     """
     for frame, _ in traceback.walk_tb(error.__traceback__):
-        is_ours = frame.f_globals.get("__name__", "").partition(".")[0] in _LOCK_HOLDERS
+        is_ours = str(frame.f_globals.get("__name__")).partition(".")[0] in _LOCK_HOLDERS
         # Tasks can share an error, and clearing a coroutine that is still at work would end it.
         may_go_on = isinstance(error, Exception) and frame.f_code.co_flags & inspect.CO_COROUTINE
         if is_ours and not may_go_on:

@@ -11,6 +11,7 @@ from langgraph.types import Command, interrupt
 
 from repo_checkpointer import Ledger, RepoSaver, UsageError
 
+from ..postgres import find_programs
 from ..support import ROOT, Order, config, line_graph
 
 
@@ -60,11 +61,12 @@ def use_everything_under_watch(schema, *locations):
             asyncio.run(use_everything(location, schema))
 
 
-@pytest.mark.parametrize("back_ends", ["files sqlite", "postgres"])
-def test_a_new_process_makes_and_uses_savers_and_ledgers_without_blocking_its_loop(back_ends, new_location, tmp_path):
+def test_a_new_process_makes_and_uses_savers_and_ledgers_without_blocking_its_loop(new_location, tmp_path):
+    # One process for all, since starting it takes most of the time.
+    back_ends = ["files", "sqlite", "postgres"] if find_programs() else ["files", "sqlite"]
     (tmp_path / "schema.json").write_text('{"type": "object"}')
     program = f"import sys, {__name__} as test; test.use_everything_under_watch(*sys.argv[1:])"
-    locations = map(new_location, back_ends.split())
+    locations = map(new_location, back_ends)
     subprocess.run([sys.executable, "-c", program, tmp_path / "schema.json", *locations], cwd=ROOT, check=True)
 
 
