@@ -146,6 +146,8 @@ class GraphIdentity(CallIdentity):
 
     def finish(self, stored: CallRecord) -> CallRecord:
         facts: CallRecord = {"keys": stored["keys"], "visits": stored.get("visits", [])}
+        if "unclaimed" in stored:
+            facts["unclaimed"] = True
         if self._receiver.digests():
             changed = self._receiver.changed_parts()
             facts["receiver"] = {name: part for name, part in self._receiver.digests().items() if name not in changed}
@@ -317,7 +319,9 @@ class GraphIdentity(CallIdentity):
         return record
 
     def _note(self, record: CallRecord, facts: CallRecord, without: tuple[str, ...] = ()) -> CallRecord:
-        """Add facts to a call that is not running."""
+        """Add facts to a call, unless it is running."""
+        if self._call.call_store.status(record) == "running":
+            return record
         dropped = (*without, "unclaimed")
         before = {name: value for name, value in self._log.whole(record).items() if name not in dropped}
         status = "in_doubt" if record["status"] == "started" else record["status"]

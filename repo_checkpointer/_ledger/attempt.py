@@ -137,7 +137,7 @@ class Attempt:
             return self._replay(record)
         if record and status == "running":
             self._check_may_wait_for(record)
-            return self._wait_for(record)
+            return self._wait_for_result(record)
 
         if self._call.policy.in_doubt != "retry":
             if record and status == "in_doubt":
@@ -236,6 +236,15 @@ class Attempt:
         held = self._call_store.held.get(running["id"])
         if held and held.loop and held.loop is running_loop():
             raise blocks_the_loop(self.tool, "the running call that it must wait for")
+
+    def _wait_for_result(self, running: CallRecord) -> Wait:
+        """As `_wait_for`. A model may be shown the refusal and ask anew, and must then get this call's result."""
+        try:
+            return self._wait_for(running)
+        except ConflictError:
+            if self._identity and self.tool_call_id and "unclaimed" not in running:
+                self._call.record(self._call.home.whole(running), {"status": "started", "unclaimed": True})
+            raise
 
     def _wait_for(self, running: CallRecord) -> Wait:
         """Wait for another attempt at this call, unless `timeout` is over."""

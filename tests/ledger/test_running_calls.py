@@ -6,7 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from repo_checkpointer import ConflictError, Ledger
+from repo_checkpointer import ConflictError, Ledger, RepoSaver
+
+from ..support import ScriptedModel, config
+from .support import ASK, REFUND, refund_tool, statuses, tool_loop
 
 STILL_RUNNING = r"(?s)pay did not run: another attempt .* did not end in 0\.05 s.*once\(timeout=.*See the call"
 
@@ -45,3 +48,33 @@ async def test_an_async_wait_for_a_running_call_ends_at_the_timeout(folder):
         await pay()
     may_end.set()
     assert (await running, await pay()) == ("paid", "paid")
+
+
+@pytest.mark.parametrize("refusals", [1, 2])
+def test_a_model_that_asks_again_after_such_a_timeout_gets_the_result_of_the_running_call(folder, effects, refusals):
+    has_begun, may_end = threading.Event(), threading.Event()
+
+    def stall():
+        if not has_begun.is_set():
+            has_begun.set()
+            may_end.wait(20)
+
+    def script(messages):
+        results = [message.text for message in messages if message.type == "tool"]
+        if sum("another attempt" in result for result in results) == refusals:
+            may_end.set()
+            first.result()
+        # Once it has a receipt, it asks for a second refund on purpose.
+        return "Done" if sum("receipt" in result for result in results) == 2 else [REFUND]
+
+    def worker(model):
+        saver = RepoSaver(folder)
+        refund = saver.ledger.once(refund_tool(effects, after=stall), timeout=0.05)
+        return tool_loop(saver, [refund], model, handle_tool_errors=True)
+
+    with ThreadPoolExecutor() as pool:
+        first = pool.submit(worker(None).invoke, ASK, config(), durability="sync")
+        assert has_begun.wait(20)
+        messages = worker(ScriptedModel(script=script)).invoke(None, config(), durability="sync")["messages"]
+    assert [message.text for message in messages if message.type == "tool"][refusals:] == ["receipt 1", "receipt 2"]
+    assert statuses(RepoSaver(folder)) == ["done", "done"]
