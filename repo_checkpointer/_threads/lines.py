@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Mapping, Sequence, Set
 from typing import NamedTuple
 
-from .._core.json import ABSENT, Json, Record, same, tag_of, walk
+from .._core.json import ABSENT, Json, Record, dumps, same, tag_of, walk
 from .._core.limits import MAX_LINE_BYTES
 from .._core.secrets import new_secret_id
 from .._core.tags import pairs_of
-from .._store.sharing import size_once
+from .._store.sharing import takes_at_least
 from .changes import sources_of
 from .channels import BRANCH, JOIN, RESUME, SENDS, is_state
 from .diff import Differ, Earlier
@@ -117,7 +117,7 @@ class LineBuilder:
             differ = Differ(lambda: self._earlier(kind, channel, is_private))
             change = differ.change(self._history.values.get(old) if old else ABSENT, json, channel)
         # A whole value can become an artifact, but a change's own structure stays on the line.
-        if change is not None and size_once(change) > MAX_LINE_BYTES // 4:
+        if change is not None and _is_larger(change, MAX_LINE_BYTES // 4):
             change = None
         if change is not None:
             self._has_change = True
@@ -148,6 +148,11 @@ class LineBuilder:
         for checksum, value in found:
             if is_private or not value.private:
                 yield Earlier(checksum, (value.channel,), history.values.get(value))
+
+
+def _is_larger(json: Json, size: int) -> bool:
+    """The estimate spares writing out a huge value. It cannot decide, since numbers and escapes take far more."""
+    return takes_at_least(json, size) or len(dumps(json)) > size
 
 
 def writes_of(history: History, line: Line) -> list[NewWrite]:
