@@ -49,7 +49,7 @@ def list_all(
         else:
             packed = ahead.pop(key.thread_id, None) or _read_ahead(handle, due[key.thread_id], len(due))
             due[key.thread_id].popleft()
-            found = unpack(handle, packed.popleft())
+            found = unpack(handle, packed.popleft(), key.ns, key.checkpoint_id)
             if packed:
                 ahead[key.thread_id] = packed
         if found:

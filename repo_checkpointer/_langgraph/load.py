@@ -136,9 +136,7 @@ def read_ahead(handle: ThreadHandle, keys: Sequence[tuple[str, str]], size: int)
         room = size
         for ns, checkpoint_id in keys:
             found = _gather(handle, history, history.find(ns, checkpoint_id))
-            # Unlike JSON, marshal keeps an object that stands in many places as one. It takes only plain tuples.
-            fields = found._asdict() | {"writes": list(map(tuple, found.writes))} if found else None
-            packed.append(marshal.dumps(fields))
+            packed.append(_pack(found) if found else b"")
             room -= len(packed[-1])
             if room <= 0:
                 break
@@ -147,18 +145,21 @@ def read_ahead(handle: ThreadHandle, keys: Sequence[tuple[str, str]], size: int)
     return read_steadily(handle.thread.log, gather)
 
 
-def unpack(handle: ThreadHandle, packed: bytes) -> CheckpointTuple | None:
-    """A checkpoint that `read_ahead` gave."""
-    fields = marshal.loads(packed)
-    if fields is None:
-        return None
-    found = _Gathered(**fields)
+def _pack(found: _Gathered) -> bytes:
+    """Unlike JSON, marshal keeps an object that stands in many places as one. It takes only exact built-in types."""
     try:
-        with handle.thread.log.attachments.watching(lambda: True):
-            return _decode(handle, found)
-    except Outdated:
-        # A secret is missing, and only the log as it is now can tell whether it was pruned.
-        return fetch_checkpoint(handle, found.ns, found.record["id"])
+        return marshal.dumps(found._asdict() | {"writes": list(map(tuple, found.writes))})
+    except ValueError:
+        return b""  # This process saved it under a name that is an enum's member, say.
+
+
+def unpack(handle: ThreadHandle, packed: bytes, ns: str, checkpoint_id: str) -> CheckpointTuple | None:
+    """A checkpoint that `read_ahead` gave. One that it left empty is fetched."""
+    if packed:
+        # If a secret is missing, only the log as it is now can tell whether it was pruned.
+        with suppress(Outdated), handle.thread.log.attachments.watching(lambda: True):
+            return _decode(handle, _Gathered(**marshal.loads(packed)))
+    return fetch_checkpoint(handle, ns, checkpoint_id)
 
 
 def list_checkpoints(

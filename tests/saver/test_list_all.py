@@ -1,4 +1,5 @@
 import asyncio
+from enum import Enum
 
 import pytest
 
@@ -73,3 +74,12 @@ def test_a_checkpoint_that_was_read_ahead_is_left_out_once_its_secret_is_pruned(
     assert newest == [config(name, checkpoint_ns="", checkpoint_id="1") for name in "cba"]
     file_saver.prune(list("abc"))
     assert list(found) == []
+
+
+def test_channels_that_an_enum_names_are_listed(file_saver):
+    channel = Enum("Channel", {"NOTE": "note"}, type=str).NOTE
+    for name in "ab":
+        file_saver.put_writes(put(file_saver, {channel: name}, name), [(channel, 1)], "task")
+    found = list(file_saver.list(None))
+    assert [each.checkpoint["channel_values"] for each in found] == [{"note": name} for name in "ba"]
+    assert [each.pending_writes for each in found] == [[("task", "note", 1)]] * 2
