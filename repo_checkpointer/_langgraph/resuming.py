@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import partial
 from typing import Any, NamedTuple
 
+from .._store.rereading import ask_steadily
 from .._threads.answers import Answer, Dialogue
 from .._threads.channels import NULL_TASK, RESUME
 from .._threads.footing import check_start
@@ -72,6 +73,9 @@ def _resume(answers: RunAnswers, checkpoint_id: str, given: RunInput | None) -> 
     def check(history: History) -> tuple[Start, list[Pin]]:
         dialogue = _dialogue_at(history, checkpoint_id)
         if dialogue is None:
+            # A prune has just taken the step, and with it the means to tell whether an answer comes too late.
+            if given and given.has_answer:
+                check_start(history, checkpoint_id)
             return Start(), []
         withdrawals = AnswerCheck(answers, history, dialogue, given).settle()
         if withdrawals:
@@ -84,8 +88,7 @@ def _resume(answers: RunAnswers, checkpoint_id: str, given: RunInput | None) -> 
 
     thread = answers.handle.thread
     # The run has only just read the log, and on a database another look would cost a query.
-    with thread.log.mutex:
-        start, withdrawals = thread.log.ask(check)
+    start, withdrawals = ask_steadily(thread.log, check)
     if not withdrawals:
         return start
     for pin in withdrawals:

@@ -37,6 +37,15 @@ def read_and_finish(
             continue
 
 
+def ask_steadily(log: Log[State], question: Callable[[State], T]) -> T:
+    """As `read_steadily` for a log that was only just read. It looks at the store again only if something is amiss."""
+    try:
+        with log.mutex:
+            return _ask(log, question)
+    except Outdated:
+        return read_steadily(log, question)
+
+
 def restart_if_behind(log: Log[Any]) -> None:
     """Inside a question: have it asked again if the log has changed since it was read."""
     read_log = log.store.storage.read_log
@@ -51,20 +60,25 @@ def was_replaced(storage: Storage, cursors: Mapping[str, Cursor]) -> bool:
 
 
 def _read_once(log: Log[State], question: Callable[[State], T], finish: Callable[[T], U], whole: bool) -> U:
-    storage = log.store.storage
     with log.reading(whole=whole):
-        try:
-            # The question may have the log read anew, so its cursors are looked up late.
-            with log.attachments.watching(lambda: was_replaced(storage, _cursors(log))):
-                answer = log.ask(question)
-        except RepoCheckpointerError:
-            # Such as a snapshot that does not go with the log any more.
-            if was_replaced(storage, _cursors(log)):
-                raise Outdated from None
-            raise
+        answer = _ask(log, question)
         cursors = _cursors(log)
-    with log.attachments.watching(lambda: was_replaced(storage, cursors)):
+    with log.attachments.watching(lambda: was_replaced(log.store.storage, cursors)):
         return finish(answer)
+
+
+def _ask(log: Log[State], question: Callable[[State], T]) -> T:
+    """Under the log's mutex: the answer, or `Outdated`."""
+    storage = log.store.storage
+    try:
+        # The question may have the log read anew, so its cursors are looked up late.
+        with log.attachments.watching(lambda: was_replaced(storage, _cursors(log))):
+            return log.ask(question)
+    except RepoCheckpointerError:
+        # Such as a snapshot that does not go with the log any more.
+        if was_replaced(storage, _cursors(log)):
+            raise Outdated from None
+        raise
 
 
 def _cursors(log: Log[Any]) -> dict[str, Cursor]:

@@ -4,9 +4,10 @@ from typing import Annotated, TypedDict
 
 import pytest
 from langgraph.channels.delta import DeltaChannel
+from langgraph.types import Command, interrupt
 
 from repo_checkpointer import ConflictError, CorruptionError, RepoSaver
-from tests.support import config, edit_snapshot, line_graph, put
+from tests.support import Order, config, edit_snapshot, line_graph, put
 
 from .overlap import REWRITES, assert_true_values, fill, history, interrupted, is_attachment, latest, values_at
 
@@ -93,3 +94,36 @@ def test_a_delta_channel_does_not_read_as_empty_if_its_checkpoint_is_pruned_betw
     else:
         with pytest.raises(ConflictError, match="pruned or deleted while it was being read"):
             reader.get_state(config())
+
+
+def ask_twice(saver, given):
+    saver.ledger.once(lambda: None, name="pay")  # Only a program with guards has its answers checked.
+    nodes = [(name, lambda state, name=name: {"paid": [len(interrupt(name))]}) for name in "ab"]
+    return line_graph(Order, saver, *nodes).invoke(given, config())
+
+
+@pytest.fixture
+def second_answer(folder):
+    """Another answer to a thread's first question, whose first answer is an artifact."""
+    with RepoSaver(folder) as saver:
+        question = ask_twice(saver, {"amount": 1})["__interrupt__"][0].id
+        ask_twice(saver, Command(resume={question: "yes " * 5000}))
+    return Command(resume={question: "no"})
+
+
+def test_a_run_starts_though_a_prune_takes_an_earlier_answer_from_under_it(folder, second_answer):
+    with interrupted(folder, lambda saver: saver.prune(["t"]), before=is_attachment) as ran, RepoSaver(folder) as saver:
+        result = ask_twice(saver, second_answer)
+    assert ran
+    assert (result["paid"], result["__interrupt__"][0].value) == ([20_000], "b")
+
+
+def test_an_answer_is_refused_if_its_step_is_pruned_while_it_is_checked(folder, second_answer):
+    def finish_and_prune(saver):
+        ask_twice(saver, Command(resume="yes"))
+        saver.prune(["t"])
+
+    refusal = pytest.raises(ConflictError, match="has no checkpoint")
+    with interrupted(folder, finish_and_prune, before=is_attachment), RepoSaver(folder) as saver, refusal:
+        ask_twice(saver, second_answer)
+    assert latest(folder)[0].checkpoint["channel_values"]["paid"] == [20_000, 3]
