@@ -20,6 +20,7 @@ _MAX_CHARACTERS = 16 << 20
 # Items are kept for this many lists as long as the longest, and some more for when all lists are short.
 _LISTS_KEPT = 4
 _SPARE_ITEMS = 256
+_SPARE_BYTES = 2 << 20
 _MAX_ITEM_BYTES = 256 << 10
 _MAX_ITEM_LEVELS = 16
 _TEXTS = frozenset({str, bytes, bytearray})
@@ -120,6 +121,7 @@ class EncodeCache:
         self._longest_list = 0
         self._largest_value = 0
         self._characters = 0
+        self._item_bytes = 0
 
     def add_word(self, word: str) -> None:
         if len(self.plain_words) >= _MAX_WORDS:
@@ -144,11 +146,15 @@ class EncodeCache:
         item.latest_id = id(fields)
         self.measured[id(fields)] = item.sample
 
-    def add_item(self, fingerprint: bytes, item: CachedItem, list_length: int) -> None:
+    def add_item(self, fingerprint: bytes, item: CachedItem, list_length: int, value_size: int) -> None:
         """Keep an item of a list. The cache grows with the lists, so that no chat is too long for it."""
         self._longest_list = max(self._longest_list, list_length)
-        if len(self.by_json_id) > _LISTS_KEPT * self._longest_list + _SPARE_ITEMS:
+        self._largest_value = max(self._largest_value, value_size)
+        has_too_many = len(self.by_json_id) > _LISTS_KEPT * self._longest_list + _SPARE_ITEMS
+        if has_too_many or self._item_bytes > _LISTS_KEPT * self._largest_value + _SPARE_BYTES:
+            self._item_bytes = 0
             self.by_fingerprint.clear()
             self.by_json_id.clear()
             self.measured.clear()
+        self._item_bytes += item.size
         self.by_fingerprint[fingerprint] = self.by_json_id[id(item.json)] = item

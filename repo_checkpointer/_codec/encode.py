@@ -79,7 +79,7 @@ class Encoder:
         # An item from the cache would hide its repeats from the next save.
         if not self._repeats.are_many:
             for before, item, fields, list_length in self._new_items:
-                self._cache.add_item(before, item, list_length)
+                self._cache.add_item(before, item, list_length, self._repeats.size)
                 self._cache.measure(item, fields)
         return self._repeats.finish(json)
 

@@ -89,3 +89,14 @@ def test_log_prints_json_as_one_indented_list_with_whole_values(folder):
     output = cli(folder, "log", "t", "--json").stdout
     assert output == json.dumps(json.loads(output), indent=2) + "\n"
     assert [event["changes"][0]["new"] for event in json.loads(output)] == versions
+
+
+def test_a_saver_holds_a_few_versions_of_a_message_that_grows_in_a_list(folder):
+    saver, versions = RepoSaver(folder), growing(200, size=200_000)
+    saved = put(saver, {})
+
+    def go_on(saved=saved):
+        for text in versions:
+            saved = put(saver, {"messages": [AIMessage(text, id="1")]}, parent=saved)
+
+    assert peak_memory(go_on) < 30 << 20
