@@ -104,7 +104,8 @@ def _shape(cls: Any, kind: str, _names: tuple[str, ...]) -> Shape:
 def imports_text(cls: Any) -> bool:
     """Whether a class, or a model inside it, has a field for which pydantic imports what a text names."""
     if hasattr(cls, "__pydantic_core_schema__"):
-        return "<function import_string " in repr(cls.__pydantic_core_schema__)
+        # A schema that pydantic has put off building shows nothing until its keys are asked for.
+        return "<function import_string " in repr(dict(cls.__pydantic_core_schema__))
     # Pydantic 1 has no schema, but a tree of fields.
     seen = set()
     waiting = list(getattr(cls, "__fields__", {}).values())

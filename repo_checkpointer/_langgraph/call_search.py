@@ -217,7 +217,7 @@ class GraphIdentity(CallIdentity):
             if "scope" in record and self._retries.is_alike(record) and position.is_later_than(record):
                 is_doubt = call.call_store.status(record) == "in_doubt"
                 blocks = is_doubt and call.policy.in_doubt != "retry"
-                is_open = is_doubt or "unclaimed" in record
+                is_open = is_doubt or ("unclaimed" in record and not position.has_result_of(record, call))
                 if blocks or (
                     is_open and (own_key in record.get("blocked", ()) or position.is_in_turn_of(record, call))
                 ):

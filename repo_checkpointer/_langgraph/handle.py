@@ -13,7 +13,7 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from .._codec import Classes, Codec, EncodeCache
 from .._core.errors import UsageError
-from .._core.json import Json, Record, tag_of
+from .._core.json import BAD_JSON, Json, Record, loads, tag_of
 from .._core.migrations import Migrations
 from .._core.schema import SchemaFault
 from .._ledger.encoding import Encoding, Serialization
@@ -67,10 +67,8 @@ class Settings:
     def codec(self, serde: SerializerProtocol, attachments: Attachments, cache: EncodeCache | None = None) -> Codec:
         """A codec for one folder's secrets."""
         serialization = serialization_of(serde)
-        first_call = partial(self.store.storage.first_line, f"{attachments.folder}/{LEDGER}")
-        classes = Classes(
-            self.encoding.types, serialization.allowlist, standins=self.standins, may_convert=lambda: not first_call()
-        )
+        may_convert = partial(_has_no_call_of_format_1, self.store, attachments.folder)
+        classes = Classes(self.encoding.types, serialization.allowlist, standins=self.standins, may_convert=may_convert)
         return Codec(attachments.vault, self.store.scanner, classes, cache, serialization.serde)
 
     def encoding_with(self, serde: SerializerProtocol) -> Encoding:
@@ -78,6 +76,15 @@ class Settings:
 
     def kept_for(self, thread: Thread) -> _PerThread:
         return self._threads.get(thread) or self._threads.setdefault(thread, _PerThread())
+
+
+def _has_no_call_of_format_1(store: Store, folder: str) -> bool:
+    """Such a call was made with a field as it was stored, whatever its type, and its retry must be too."""
+    line = store.storage.first_line(f"{folder}/{LEDGER}")
+    try:
+        return not line or not {"task", "see_thread"}.isdisjoint(loads(line))
+    except (TypeError, *BAD_JSON):
+        return False  # The ledger's next reader reports the damage.
 
 
 class ThreadHandle:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from dataclasses import is_dataclass
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointMetadata, get_checkpoint_metadata
-from pydantic import SecretStr
+from pydantic import BaseModel, SecretStr
 
 from .._codec import Codec
 from .._core.errors import CorruptionError
@@ -18,6 +19,7 @@ from .._core.secrets import is_credential_name, may_be_named_secret, snake_case
 from .._threads.channels import DELTA_COUNTERS
 
 _PATH = ("metadata",)
+_DEEPEST_OBJECT = 4
 _OPAQUE = "$opaque"
 """The key for the part of the metadata that went through a user's serializer."""
 _BOOKKEEPING = ("source", "step", "parents", "run_id", DELTA_COUNTERS)
@@ -86,10 +88,15 @@ def _is_credential(key: Any, value: object) -> bool:
     return bool(_SURE_CREDENTIAL.search(snake_case(key)))
 
 
-def _holds_credential(value: Any) -> bool:
-    """Whether one is nested in a value. LangGraph's server copies a config's dicts too."""
-    items = (item for item in walk(value) if type(item) is dict)
-    return any(_is_credential(key, inner) for item in items for key, inner in item.items())
+def _holds_credential(value: Any, depth: int = 0) -> bool:
+    """Whether one is nested in a value. LangGraph's server copies a config's dicts and objects too."""
+    for item in walk(value):
+        is_record = isinstance(item, BaseModel) or (is_dataclass(item) and hasattr(item, "__dict__"))
+        if is_record and depth < _DEEPEST_OBJECT and _holds_credential(vars(item), depth + 1):
+            return True
+        if type(item) is dict and any(_is_credential(key, inner) for key, inner in item.items()):
+            return True
+    return False
 
 
 def _is_only_configured(key: str, config: RunnableConfig) -> bool:

@@ -16,7 +16,7 @@ from . import compat
 from .barrier import Barrier
 from .call_keys import inner_scope, scope_of, unsaved_scope
 from .places import Frame, Place, frames_around, outer_position, places_around
-from .requests import spoke_after
+from .requests import spoke_after, was_answered
 from .runs import Namespace, progress_of
 from .task import GraphTask, OuterCall, node_names, task_of
 
@@ -167,6 +167,11 @@ class CallPosition:
         # A conversation that was trimmed may have no user's message left.
         is_quiet = bool(said) and all(now in ("", then) for now, then in said)
         return is_quiet and given.isdisjoint(facts["step"] for facts in there.values())
+
+    def has_result_of(self, record: CallRecord, call: PendingCall) -> bool:
+        """Whether this conversation has a call's result already, as that of the worker which ran it has."""
+        call_id = call.decode_opaque(record.get("tool_call_id"))
+        return "settled_by" not in record and was_answered(compat.channel_values(self.task.configurable), call_id)
 
     def _is_in_format_1_turn(self, record: CallRecord, call: PendingCall) -> bool:
         """Format 1 recorded no turn, so the thread's history and its conversation have to tell."""

@@ -11,6 +11,7 @@ from typing import Any
 from langchain_core.messages import AIMessage, HumanMessage, ToolCall, ToolMessage
 
 from .._core.json import digest
+from .._ledger.attempt import STILL_RUNNING
 from .._threads.channels import TOOL_CALL_WITH_STATE
 from .tool_runs import ToolRun
 
@@ -93,6 +94,15 @@ def spoke_after(channels: Iterable[tuple[str, Any]], call_id: object) -> bool:
             if isinstance(message, ToolMessage) and message.tool_call_id == call_id:
                 return spoke
             spoke = spoke or isinstance(message, HumanMessage)
+    return False
+
+
+def was_answered(channels: Iterable[tuple[str, Any]], call_id: object) -> bool:
+    """Whether the newest answer to a call is its result, and neither an error nor our refusal to wait any longer."""
+    for _, value in channels:
+        for message in reversed(value) if isinstance(value, list | tuple) else ():
+            if isinstance(message, ToolMessage) and message.tool_call_id == call_id:
+                return message.status != "error" and STILL_RUNNING not in message.text
     return False
 
 

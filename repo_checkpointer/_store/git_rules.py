@@ -43,6 +43,7 @@ _SAMPLES = {
     "*.jsonl": "threads/t/state.events.jsonl",
     "state.json": "threads/t/state.json",
     "**/artifacts/*": "threads/t/artifacts/a.txt",
+    "documents/**": "documents/a.json",
 }
 """A name for each pattern of files that hold a user's values."""
 _ENCRYPTING = re.compile("crypt|cipher|sops|vault|secret|gpg|^age$", re.IGNORECASE)
@@ -75,9 +76,10 @@ def _end_conversions(git: Git, location: str) -> list[bytes]:
         if _ENCRYPTING.search(conversions.get("filter", "")):
             kept.append(f"{pattern} filter={conversions.pop('filter')}".encode())
         ended.update(f"{attribute}={value}" for attribute, value in conversions.items())
-    if ended:
+    if ended or kept:
         # Else git would keep what it has converted, and a clone would no longer convert it back.
         git.touch_tracked()
+    if ended:
         _logger.warning("git no longer applies %s inside %s. Commit the store.", ", ".join(sorted(ended)), location)
     return kept
 

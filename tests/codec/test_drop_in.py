@@ -3,18 +3,18 @@
 Each case is a little module, so that a second version of it can take the first one's place.
 """
 
+import shutil
 import sys
 import types
 from typing import Any, TypedDict
 
 import pytest
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
-from langgraph.graph import START, StateGraph
 from langgraph.types import Command, interrupt
 
 from repo_checkpointer import EncodingError, MissingError, RepoSaver
 from tests.internals import ABSENT, Classes, Codec, Scanner, UnloadedObject, Vault, dumps, encoded_classes, loads
-from tests.support import config, latest_values, put
+from tests.support import ROOT, config, latest_values, line_graph, put
 
 PRELUDE = """
 import collections, dataclasses, datetime as dt, decimal, enum, io, ipaddress, logging, pathlib, re, threading
@@ -438,26 +438,28 @@ def test_a_value_from_format_1_gets_its_new_type_but_keeps_what_call_keys_tell_a
     assert repr(codec().decode(json, "file", ())) == "C(a=1, b=0, c=100)"
 
 
-@pytest.mark.parametrize("has_call", [False, True])
-def test_a_value_from_format_1_keeps_the_type_with_which_a_guarded_call_was_made(load, folder, caplog, has_call):
+@pytest.mark.parametrize("has_old_call", [False, True])
+def test_a_value_from_format_1_keeps_the_type_with_which_a_guarded_call_was_made(load, folder, caplog, has_old_call):
     module = load(model("a: int") + "\nvalue = C(a=1); value.a = '2'")
-    saver, paid = RepoSaver(folder), []
+    saver, paid, thread = RepoSaver(folder), [], config("paying")
 
     @saver.ledger.once
     def pay(order):
-        paid.append(1)
+        paid.append(order.a)
 
     def act(state):
-        if has_call:
-            pay(state["x"])
+        pay(state["x"])
         interrupt("Done?")
 
-    graph = StateGraph(TypedDict("State", {"x": Any})).add_node(act).add_edge(START, "act").compile(checkpointer=saver)
+    graph = line_graph(TypedDict("State", {"x": Any}), saver, act, interrupt_before=["act"])
     # A stand-in is stored with just these parts, as format 1 stored the object.
-    as_format_1 = UnloadedObject("model", f"{module.__name__}:C", {"fields": {"a": "2"}})
-    graph.invoke({"x": as_format_1}, config())
-    assert graph.invoke(Command(resume="yes"), config())["x"].a == ("2" if has_call else 2)
-    assert (len(paid), "kept as it was" in caplog.text) == (has_call, has_call)
+    graph.invoke({"x": UnloadedObject("model", f"{module.__name__}:C", {"fields": {"a": "2"}})}, thread)
+    if has_old_call:
+        ledger = "threads/paying/pending_calls.jsonl"
+        shutil.copy(ROOT / "tests/formats/format_1" / ledger, folder / ledger)
+    graph.invoke(None, thread)
+    assert [graph.invoke(Command(resume="yes"), thread)["x"].a] == paid == ["2" if has_old_call else 2]
+    assert ("kept as it was" in caplog.text) == has_old_call
 
 
 @pytest.mark.parametrize(
@@ -493,6 +495,7 @@ def test_a_part_that_the_class_would_not_make_again_is_refused_at_the_save(load,
     "source",
     [
         model("a: ImportString"),
+        model("model_config = {'defer_build': True}", "a: ImportString"),
         model("a: Union[Inner, int]", top="class Inner(BaseModel):\n    b: ImportString[Callable]"),
         model("a: v1.PyObject", base="v1.BaseModel"),
     ],

@@ -78,3 +78,24 @@ def test_a_model_that_asks_again_after_such_a_timeout_gets_the_result_of_the_run
         messages = worker(ScriptedModel(script=script)).invoke(None, config(), durability="sync")["messages"]
     assert [message.text for message in messages if message.type == "tool"][refusals:] == ["receipt 1", "receipt 2"]
     assert statuses(RepoSaver(folder)) == ["done", "done"]
+
+
+def test_another_workers_timeout_does_not_swallow_a_second_request_of_the_one_that_had_the_result(folder, effects):
+    has_begun, may_end = threading.Event(), threading.Event()
+    model = ScriptedModel(script=lambda messages: "Done" if messages[-1].text == "receipt 2" else [REFUND])
+
+    def worker():
+        saver = RepoSaver(folder)
+        refund = refund_tool(effects, after=lambda: (has_begun.set(), may_end.wait(20)))
+        return tool_loop(saver, [saver.ledger.once(refund, timeout=0.05)], model, handle_tool_errors=False)
+
+    with ThreadPoolExecutor() as pool:
+        first = pool.submit(worker().invoke, ASK, config(), durability="sync")
+        assert has_begun.wait(20)
+        with pytest.raises(ConflictError, match="another attempt"):
+            worker().invoke(None, config(), durability="sync")
+        may_end.set()
+    assert [message.text for message in first.result()["messages"] if message.type == "tool"] == [
+        "receipt 1",
+        "receipt 2",
+    ]

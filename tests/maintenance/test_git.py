@@ -290,7 +290,10 @@ def test_a_store_that_was_committed_through_a_filter_stays_readable_and_as_secre
         git(repo, "config", *setting.split("="))
     say(folder, "patient data", thread="old")
     as_released(folder)
-    (repo / ".gitattributes").write_text(f"{folder.name}/threads/** filter={name}\n")
+    (folder / "documents").mkdir()
+    (folder / "documents/notes.json").write_text('"patient data"')
+    rules = (f"{folder.name}/{part}/** filter={name}\n" for part in ("threads", "documents"))
+    (repo / ".gitattributes").write_text("".join(rules))
     for path in folder.rglob("*"):
         os.utime(path, (1e9, 1e9))  # git looks twice at a file that is as new as its index.
     commit(repo)
@@ -300,6 +303,7 @@ def test_a_store_that_was_committed_through_a_filter_stays_readable_and_as_secre
 
     store = clone_of(repo, folder, tmp_path_factory, *(f"--config={setting}" for setting in filters))
     assert said(store, "old") == said(store, "new") == ["patient data"]
+    assert (store / "documents/notes.json").read_text() == '"patient data"'
     assert git(repo, "grep", "-q", "patient data", "HEAD", check=False).returncode == is_kept
 
 

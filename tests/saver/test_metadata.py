@@ -1,4 +1,5 @@
 import shutil
+from dataclasses import dataclass
 
 import pytest
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
@@ -73,6 +74,17 @@ def test_a_credential_under_a_harmless_name_is_kept_out_of_git(file_saver, folde
     put(file_saver, {}, metadata=passed)
     assert listed(RepoSaver(folder), **passed) == {"t"}
     assert b"Zq7" not in b"".join(files_in(folder, local=False).values())
+
+
+@dataclass
+class Provider:
+    api_key: str
+
+
+def test_a_credential_inside_an_object_is_kept_out_of_git(file_saver, folder):
+    put(file_saver, {}, metadata={"context": [Provider("open sesame")]})
+    assert RepoSaver(folder).get_tuple(config()).metadata["context"] == [Provider("open sesame")]
+    assert b"sesame" not in b"".join(files_in(folder, local=False).values())
 
 
 def test_a_credential_inside_an_entry_is_kept_out_of_git(file_saver, folder):
