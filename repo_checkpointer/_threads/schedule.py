@@ -14,6 +14,7 @@ from .._store.store import Store
 from .channels import ERROR, INTERRUPT, PULL_PATH, RESUME, START
 from .history import Checkpoint, History, Line
 from .log import ThreadLog
+from .snapshot import SnapshotFile
 from .status import has_triggers, metadata_field
 
 SNAPSHOT_EVERY = 1.0
@@ -77,18 +78,18 @@ class SnapshotSchedule:
         lines = self._log.history.lines
         self._run_started = (self._log.restarts, lines[-1].number if lines else 0)
 
-    def is_due(self, history: History, first_new: Line, *, has_snapshot: bool) -> bool:
+    def is_due(self, history: History, first_new: Line, snapshot: SnapshotFile) -> bool:
         """Whether to write the snapshot now that `first_new` and the lines after it are saved."""
         head = history.latest()
         if head is None:
             return False
-        is_time = not has_snapshot or time.monotonic() - self._written_at >= SNAPSHOT_EVERY
+        is_time = not snapshot.stamp or time.monotonic() - self._written_at >= SNAPSHOT_EVERY
         # The input is about to become values. A snapshot from before that would stand for a second, or after a kill.
         if is_time and not _is_taking_input(head):
             return True
-        # Else the file would go on asking for an answer that has come, and after a kill for good.
+        # Else the file would go on asking a question that is settled, and after a kill for good.
         new_lines = takewhile(lambda line: line.number >= first_new.number, reversed(history.lines))
-        if any(line.values.keys() == {RESUME} for line in new_lines):
+        if snapshot.is_asking and any(_settles_a_question(line, head) for line in new_lines):
             return True
         has_changed = head.lines[-1].number >= first_new.number
         return has_changed and self._has_stopped(history, head)
@@ -112,6 +113,12 @@ class SnapshotSchedule:
         restarts, number = self._run_started
         started_after = number if restarts == self._log.restarts else 0
         return any(_stops_a_run(line) for line in head.lines if line.number > started_after)
+
+
+def _settles_a_question(line: Line, head: Checkpoint) -> bool:
+    """An answer by id is saved only with its task's output, and the next checkpoint may come before both."""
+    is_head = line.record["kind"] == "checkpoint" and line.record["id"] == head.id
+    return RESUME in line.values or (is_head and not _is_taking_input(head))
 
 
 def _stops_a_run(line: Line) -> bool:

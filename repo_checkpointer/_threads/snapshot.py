@@ -150,6 +150,8 @@ class SnapshotFile:
         self.where = self._storage.describe(self.name)
         self.stamp: Stamp | None = None
         """That of the file when we last read or wrote it, or `None` if there was no file."""
+        self.is_asking = False
+        """Whether the file then showed a question."""
         self._unedited_digest: str | None = None
         self._edited: Record | None = None
 
@@ -174,9 +176,11 @@ class SnapshotFile:
         if stamp != self.stamp:
             data = self._storage.read(self.name)
             self._unedited_digest = self._edited = None
+            self.is_asking = False
             self.stamp = _UNMATCHED_STAMP  # If parsing fails, the file is read again next time, and not replaced.
             if data is not None:
                 document = self._parse(data)
+                self.is_asking = "interrupts" in document
                 if digests(document) == stated_digests(document):
                     self._unedited_digest = document["digest"]
                 else:
@@ -203,6 +207,7 @@ class SnapshotFile:
         if stamp is None:
             return False
         self.stamp = stamp
+        self.is_asking = "interrupts" in document
         self._unedited_digest = document["digest"]
         self._edited = None
         return True

@@ -154,7 +154,7 @@ class Thread:
 
     def _follow_up(self, first_new: Line, owns_snapshot: bool) -> None:
         """After a save: write the snapshot and the cache if they are due."""
-        is_due = partial(self.schedule.is_due, first_new=first_new, has_snapshot=bool(self.snapshot.stamp))
+        is_due = partial(self.schedule.is_due, first_new=first_new, snapshot=self.snapshot)
         if owns_snapshot and self.log.ask(is_due):
             self._write_snapshot_unless_in_use()
         else:

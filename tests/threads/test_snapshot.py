@@ -5,7 +5,7 @@ import sys
 import jsonschema
 import pytest
 from langgraph.graph import START, StateGraph
-from langgraph.types import Send, interrupt
+from langgraph.types import Command, Send, interrupt
 
 from tests.internals import open_thread, schedule
 from tests.saver.test_graphs import Notes, delta_graph
@@ -99,3 +99,14 @@ def test_the_first_snapshot_of_a_run_has_its_input_among_the_values(file_saver, 
         open_thread(file_saver._store, "t").schedule._written_at -= 1000
     seen = graph.invoke({"amount": 40}, config(), durability="sync")["note"]
     assert (seen["values"]["amount"], seen["next"]) == (40, ["look"])
+
+
+@pytest.mark.parametrize("way", ["answer", "answer by id", "new input"])
+def test_the_snapshot_stops_asking_as_soon_as_the_run_has_gone_on(file_saver, folder, monkeypatch, way):
+    """What a kill in the next node leaves."""
+    monkeypatch.setattr(schedule, "SNAPSHOT_EVERY", 1e9)
+    ask = ("ask", lambda state: {"paid": [state["amount"] or interrupt("How much?")]})
+    graph = line_graph(Order, file_saver, ask, ("look", lambda state: {"note": read_snapshot(folder)["status"]}))
+    [question] = graph.invoke({"amount": 0}, config())["__interrupt__"]
+    ways = {"answer": Command(resume=5), "answer by id": Command(resume={question.id: 5}), "new input": {"amount": 5}}
+    assert graph.invoke(ways[way], config(), durability="sync")["note"] == "pending"
