@@ -54,8 +54,8 @@ class FileLock(Lock):
         self._file = file
 
     def take(self) -> bool:
-        """Lock the file. False if it has a holder, or has been removed."""
-        return _take(self._file, _TRY) and self.is_held()
+        """Lock the file. False if it has a holder, has been removed, or stands for a dead process's other locks too."""
+        return _take(self._file, _TRY) and self.is_held() and os.fstat(self._file.fileno()).st_nlink <= 1
 
     def close(self) -> None:
         """Give up, and leave the file to whoever may hold it."""
@@ -127,6 +127,9 @@ class LinkedLock(Lock):
     def _unlink(self) -> None:
         if self.is_held():
             _remove(self._path)
+        elif self._anchor and not self._anchor.lock.is_held():
+            # The folder may have been moved, link and all. If it comes back, new locks must not keep that link held.
+            _anchors.pop(os.path.dirname(self._path), None)
         if self._anchor and self._anchor.owners.get(self._path) is self._token:
             del self._anchor.owners[self._path]
 

@@ -124,6 +124,31 @@ def test_a_lock_that_is_dropped_is_free_while_another_is_held(storage):
     assert kept.is_held() and not storage.is_locked("calls/b")
 
 
+@needs_links
+def test_a_lock_released_while_its_store_was_moved_away_is_not_kept_by_later_ones(folder, tmp_path):
+    storage = FileStorage(folder)
+    first, second = storage.try_lock("calls/a"), storage.try_lock("calls/b")
+    folder.rename(tmp_path / "away")
+    first.release()
+    (tmp_path / "away").rename(folder)
+    later = storage.try_lock("calls/c")
+    second.release()
+    assert later.is_held() and not storage.is_locked("calls/a")
+
+
+@needs_links
+def test_taking_the_lock_of_a_rival_that_has_just_died_leaves_its_other_locks_free(storage, location, monkeypatch):
+    def link_after_the_rival(anchor, path):
+        monkeypatch.undo()
+        (lock_folder(location) / "calls.b").touch()
+        os.link(lock_folder(location) / "calls.b", path)
+        os.link(anchor, path)
+
+    monkeypatch.setattr(os, "link", link_after_the_rival)
+    lock = storage.try_lock("calls/a")
+    assert lock.is_held() and not storage.is_locked("calls/b")
+
+
 def test_clearing_removes_the_files_of_free_locks_only(folder):
     storage = FileStorage(folder)
     with storage.locked("free"):
