@@ -19,7 +19,7 @@ test-oldest: .venv-oldest/ready
 TESTS ?= tests/codec tests/saver tests/ledger tests/cli tests/test_conformance.py \
 	$(addprefix tests/backends/,test_contract.py test_locks.py test_open_files.py)
 test-windows:
-	PYTHON=$(PYTHON) .ci/windows -m pytest -q -n 2 -k "not postgres" $(ARGS) $(TESTS)
+	PYTHON=$(PYTHON) .ci/windows -m pytest -q -n 2 -k "not postgres" --ignore tests/cli/test_notebooks.py $(ARGS) $(TESTS)
 
 lint: .venv/dev.ready
 	$(BIN)/ruff check .
