@@ -15,7 +15,7 @@ from .._backends import Lock
 from .._core.errors import ConflictError, UsageError
 from .._core.json import Json, Record, now
 from .._store.attachments import Attachments
-from .._store.layout import KEYS, LEDGER, THREADS, local
+from .._store.layout import KEYS, LEDGER, THREADS, call_lock, local
 from .._store.rereading import read_and_finish
 from .._store.store import InMemory, Store
 from .call_log import NOT_HAPPENED, AnyRecord, CallIndex, CallLog, CallRecord, awaits_decision, conceal
@@ -338,8 +338,3 @@ def _has_lost_its_key(listed: CallRecord, newest: CallRecord) -> bool:
         return False
     # A verdict does not reach every copy of a thread, so one may still list the call as open.
     return listed["status"] in NOT_HAPPENED or listed["attempt"] < newest["attempt"]
-
-
-def call_lock(call_id: str) -> str:
-    """The name of the lock that is held while a call runs."""
-    return f"calls/{call_id}"

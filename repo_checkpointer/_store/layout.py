@@ -43,6 +43,15 @@ def thread_folder(thread_id: str) -> str:
     return f"{THREADS}/{safe_name(thread_id)}"
 
 
+def call_lock(call_id: str) -> str:
+    """The name of the lock that is held while a call runs."""
+    return f"calls/{call_id}"
+
+
+def lease_lock(thread_id: str) -> str:
+    return f"leases/{safe_name(thread_id)}"
+
+
 def ledger_lock(folder: str) -> str:
     """The lock of the ledger in a thread's folder. Whoever needs the thread's lock too takes that one first."""
     return f"{folder}/calls"

@@ -15,7 +15,7 @@ from .._backends import LOCAL, Lock, Storage
 from .._core.errors import LeaseError, UsageError
 from .._core.json import BAD_JSON, dumps, loads, now
 from .._core.process import free_locks_in, in_worker, in_worker_or_undo, pauses
-from .layout import safe_name, thread_folder
+from .layout import lease_lock, thread_folder
 from .store import Store
 
 # The leases of this context, by store and thread. LangGraph copies the context to its workers, so a save can tell
@@ -124,7 +124,7 @@ class Lease:
         """Take the lease's lock if it is free, and note who has it."""
         storage = self._store.storage
         self._store.prepare()
-        lock = storage.try_lock(_lock_name(self._thread_id))
+        lock = storage.try_lock(lease_lock(self._thread_id))
         if not lock:
             return None
         try:
@@ -161,7 +161,7 @@ class Lease:
 
 def lease_holder(storage: Storage, thread_id: str) -> str | None:
     """Who holds a thread's lease, in words, or `None` if nobody does."""
-    if not storage.is_locked(_lock_name(thread_id)):
+    if not storage.is_locked(lease_lock(thread_id)):
         return None
     try:
         holder = loads(storage.read(_holder_name(thread_id)) or b"")
@@ -180,10 +180,6 @@ def check_lease(storage: Storage, thread_id: str) -> None:
             where=f"thread {thread_id!r}",
             fix="Take the lease again, and resume.",
         )
-
-
-def _lock_name(thread_id: str) -> str:
-    return f"leases/{safe_name(thread_id)}"
 
 
 def _holder_name(thread_id: str) -> str:

@@ -12,6 +12,7 @@ A line is a change to earlier ones, so none can simply be dropped or altered. A 
 from __future__ import annotations
 
 import logging
+import re
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 
@@ -21,7 +22,7 @@ from .._core.json import BAD_JSON, Json, Record, loads
 from .._core.schema import builtin_schema
 from .._store.attachments import unused_attachments
 from .._store.git import Git
-from .._store.layout import ARTIFACTS, LEDGER, SECRETS, ledger_lock, local
+from .._store.layout import ARTIFACTS, LEDGER, SECRETS, call_lock, lease_lock, ledger_lock, local
 from .._store.lease import check_lease
 from .._store.lines import CONFLICT_MARKERS, unseal
 from .history import Checkpoint, History, Line, values_of
@@ -326,14 +327,15 @@ def locked_for_deleting(thread: Thread) -> Iterator[None]:
     with thread.log.locked(refresh=False, prepare=False), storage.locked(ledger_lock(thread.folder)):
         check_lease(storage, thread.id)
         yield
-    storage.clear_locks([thread.log.lock_name, ledger_lock(thread.folder)])
+    storage.clear_locks([thread.log.lock_name, ledger_lock(thread.folder), lease_lock(thread.id)])
 
 
 def erase(thread: Thread) -> None:
     """`delete_thread` for a caller who holds the thread's lock and its ledger's."""
     storage = thread.store.storage
-    checkpoint_ids = _last_checkpoint_ids(storage.read_log(thread.log.name).lines)
+    checkpoint_ids = _last_ids(storage.read_log(thread.log.name).lines)
     is_marked = _mark_deleted(thread, checkpoint_ids)
+    _clear_call_locks(thread)
     thread.log.forget()
     # What repairs set aside goes first, so that after a kill the thread is still there to be deleted again.
     storage.delete(local(f"removed/{thread.folder}"))
@@ -344,6 +346,15 @@ def erase(thread: Thread) -> None:
     # The deletion has made room, and the lock has kept every run out meanwhile.
     if not is_marked and not _mark_deleted(thread, checkpoint_ids):
         _logger.warning("The thread %r is deleted, but the disk is still full. Stop any run of it.", thread.id)
+
+
+def _clear_call_locks(thread: Thread) -> None:
+    """Remove the lock files that a kill has left of a thread's last calls."""
+    storage = thread.store.storage
+    # A ledger that cannot be read must not keep its thread from being deleted. `repair` clears those locks.
+    with suppress(CorruptionError, StorageError):
+        ids = _last_ids(storage.read_log(f"{thread.folder}/{LEDGER}").lines)
+        storage.clear_locks(call_lock(call_id) for call_id in ids if re.fullmatch("[0-9a-f]+", call_id))
 
 
 def _mark_deleted(thread: Thread, checkpoint_ids: list[str]) -> bool:
@@ -358,7 +369,7 @@ def _mark_deleted(thread: Thread, checkpoint_ids: list[str]) -> bool:
     return True
 
 
-def _last_checkpoint_ids(lines: list[bytes]) -> list[str]:
+def _last_ids(lines: list[bytes]) -> list[str]:
     """The ids that a log's last lines name, newest first. The lines are not checked, since they may be damaged."""
     ids: dict[str, None] = {}
     for line in reversed(lines):

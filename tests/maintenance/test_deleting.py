@@ -7,8 +7,10 @@ import shutil
 import pytest
 
 from repo_checkpointer import ConflictError, RepoSaver
+from tests.backends.children import child
 from tests.internals import Disk
-from tests.support import ROOT, approval_graph, cli, config, edit_snapshot, latest_values, put
+from tests.ledger.scenes import die
+from tests.support import ROOT, Order, approval_graph, cli, config, edit_snapshot, latest_values, line_graph, put
 
 
 def by_the_saver(location, thread_id):
@@ -88,3 +90,18 @@ def test_repair_clears_the_lock_files_that_nobody_holds(saver, location, tmp_pat
         assert [name for name in lock_files(tmp_path) if name[0] != "."] == ["leases.t"]
         put(saver, {"a": 2})
     assert latest_values(saver) == {"a": 2}
+
+
+def die_in_a_leased_call(location):
+    saver = RepoSaver(location)
+    pay = saver.ledger.once(die)
+    with saver.lease("t"):
+        line_graph(Order, saver, ("pay", lambda state: pay())).invoke({}, config())
+
+
+def test_a_deletion_takes_along_the_locks_of_a_killed_call_and_lease(location, tmp_path):
+    with child(die_in_a_leased_call, location) as process:
+        process.join()
+    assert {"calls", "leases"} <= {name.partition(".")[0] for name in lock_files(tmp_path)}
+    by_the_command(location, "t")
+    assert [name for name in lock_files(tmp_path) if name[0] != "."] == []
