@@ -81,6 +81,8 @@ async def test_a_relative_path_means_the_folder_in_which_the_saver_was_made(loca
 
 async def test_a_ledger_made_on_a_loop_knows_its_savers_store_through_a_link(folder, tmp_path):
     (tmp_path / "link").symlink_to(tmp_path)
+    if not (tmp_path / "link").is_symlink():
+        pytest.skip("Wine reports success, but makes no symbolic link")
 
     @Ledger(tmp_path / "link" / folder.name).once
     async def pay(amount):
