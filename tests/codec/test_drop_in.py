@@ -371,7 +371,8 @@ def test_what_comes_back_from_the_official_serializer_comes_back_from_a_store(lo
     module = load(VALUES[name])
     official = JsonPlusSerializer(allowed_msgpack_modules=True)
     wanted = module.look(module.value)
-    if name not in OURS_ONLY:
+    # On Windows the official serializer takes a name with a colon for a drive.
+    if name not in OURS_ONLY and not (sys.platform == "win32" and "b:c" in name):
         assert module.look(official.loads_typed(official.dumps_typed(module.value))) == wanted
     put(RepoSaver(folder), {"x": module.value})
     assert module.look(latest_values(RepoSaver(folder))["x"]) == wanted

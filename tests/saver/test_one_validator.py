@@ -58,4 +58,6 @@ def test_a_value_too_deep_for_the_validator_is_checked_as_far_as_the_rules_reach
     for _ in range(300):
         deep = [deep] if type(deep) is list else []
     assert [fault.path for fault in Schema({"items": {"type": "string"}}).faults(deep)] == [(0,)]
-    assert "cannot check" in Schema({"items": {"$ref": "#"}}).faults(deep)[0].cause
+    # Newer validators reach that far themselves. None may pass the empty list at the bottom unseen.
+    [fault] = Schema({"items": {"$ref": "#"}, "minItems": 1}).faults(deep)
+    assert "cannot check" in fault.cause or len(fault.path) == 299
