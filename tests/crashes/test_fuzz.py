@@ -182,3 +182,9 @@ def test_a_sealed_call_that_no_ledger_wrote_is_refused(fuzzer, fields):
     files = {name: data for name, data in fuzzer.sound.items() if not name.startswith(".local/")}
     fuzzer.lay_out(files | {LEDGER: resealed(lines)})
     assert "calls" in fuzzer.use(["calls", "verify", "cli calls", "cli show {}", "cli report", "copy"], "t", "call")
+
+
+def test_verify_reports_a_value_that_is_too_deep_for_a_snapshot(fuzzer):
+    before = fuzzer.counts["clean"] + fuzzer.counts["refused"]
+    fuzzer.case("tags in a run", 91)  # It raises for an error that is not ours.
+    assert fuzzer.counts["clean"] + fuzzer.counts["refused"] > before
