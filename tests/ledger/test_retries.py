@@ -377,12 +377,20 @@ def test_a_replay_skips_the_subgraphs_that_a_tool_started_with_its_runtime(file_
 
     @tool
     def second() -> int:
-        """Double 50, when the first is through."""
-        wait_until(lambda: statuses(file_saver) == ["done"])
+        """Double 50, when the first is through. LangGraph numbers a task's subgraphs as they start."""
+        assert first_is_through.acquire(timeout=30)
         fails()
         return subgraph.invoke({"value": 50})["value"]
 
-    graph = tool_loop(file_saver, [first, second], calls_then_answers(("first", {}), ("second", {})))
+    def run_tool(request, run):
+        result = run(request)
+        if request.tool_call["name"] == "first":
+            first_is_through.release()
+        return result
+
+    first_is_through = threading.Semaphore(0)
+    model = calls_then_answers(("first", {}), ("second", {}))
+    graph = tool_loop(file_saver, [first, second], model, wrap_tool_call=run_tool)
     with pytest.raises(ConnectionError):
         graph.invoke(ASK, config())
     assert [m.text for m in graph.invoke(None, config())["messages"][2:4]] == ["2", "100"]
