@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from functools import cached_property, partial
 
-from .._ledger.call_log import CallRecord, RunFacts, checkpoints_of
+from .._core.json import ABSENT
+from .._ledger.call_log import CallRecord, RunFacts, checkpoints_of, reveal
 from .._ledger.call_site import NeedsUnlock
 from .._ledger.pending import PendingCall, key_hash
 from .._store.store import Store
@@ -170,8 +171,13 @@ class CallPosition:
 
     def has_result_of(self, record: CallRecord, call: PendingCall) -> bool:
         """Whether this conversation has a call's result already, as that of the worker which ran it has."""
+        if record["status"] != "done" or "settled_by" in record:
+            return False
+        result = reveal(call.home.whole(record), "result", call.home.attachments.vault)
+        if result is ABSENT:
+            return False
         call_id = call.decode_opaque(record.get("tool_call_id"))
-        return "settled_by" not in record and was_answered(compat.channel_values(self.task.configurable), call_id)
+        return was_answered(compat.channel_values(self.task.configurable), call_id, call.decode(result, "result"))
 
     def _is_in_format_1_turn(self, record: CallRecord, call: PendingCall) -> bool:
         """Format 1 recorded no turn, so the thread's history and its conversation have to tell."""

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 from langchain_core.messages import AIMessage, HumanMessage, ToolCall, ToolMessage
+from langchain_core.messages.tool import ToolOutputMixin
 
 from .._core.json import digest
-from .._ledger.attempt import STILL_RUNNING
 from .._threads.channels import TOOL_CALL_WITH_STATE
 from .tool_runs import ToolRun
 
@@ -97,13 +99,38 @@ def spoke_after(channels: Iterable[tuple[str, Any]], call_id: object) -> bool:
     return False
 
 
-def was_answered(channels: Iterable[tuple[str, Any]], call_id: object) -> bool:
-    """Whether the newest answer to a call is its result, and neither an error nor our refusal to wait any longer."""
+def was_answered(channels: Iterable[tuple[str, Any]], call_id: object, result: Any) -> bool:
+    """Whether the newest answer to a call is this result.
+
+    Only the content tells, since a middleware may pass on an error in any words and with any status.
+    """
     for _, value in channels:
         for message in reversed(value) if isinstance(value, list | tuple) else ():
             if isinstance(message, ToolMessage) and message.tool_call_id == call_id:
-                return message.status != "error" and STILL_RUNNING not in message.text
+                return message.content in _contents_for(result)
     return False
+
+
+def _contents_for(result: Any) -> list[Any]:
+    """Each content that LangChain may give the message which has a tool's result."""
+    contents = list(_message_contents(result))
+    # A pair may be the content and an artifact.
+    for value in (result, result[0]) if type(result) is tuple and len(result) == 2 else (result,):
+        contents.append(value if isinstance(value, str | list) else str(value))
+        with suppress(TypeError, ValueError):
+            contents.append(json.dumps(value, ensure_ascii=False))
+    return [*contents, str(result)]
+
+
+def _message_contents(value: Any) -> Iterator[Any]:
+    """The contents of the messages that a tool made itself, alone or in a `Command`."""
+    if _role(value) == "tool" and type(value) is not tuple:
+        yield value.get("content") if type(value) is dict else getattr(value, "content", None)
+    elif isinstance(value, ToolOutputMixin):
+        yield from _message_contents(getattr(value, "update", None))
+    elif isinstance(value, dict | list | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _message_contents(item)
 
 
 def _request_in(

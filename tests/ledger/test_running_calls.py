@@ -3,8 +3,13 @@
 import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
 
 import pytest
+from langchain_core.messages import ToolMessage
+from langchain_core.tools import tool
+from langgraph.prebuilt import ToolRuntime
+from langgraph.types import Command
 
 from repo_checkpointer import ConflictError, Ledger, RepoSaver
 
@@ -50,8 +55,21 @@ async def test_an_async_wait_for_a_running_call_ends_at_the_timeout(folder):
     assert (await running, await pay()) == ("paid", "paid")
 
 
+def in_own_words(request, handler):
+    """A middleware that tells the model of an error in a message which is not marked as one."""
+    try:
+        return handler(request)
+    except ConflictError:
+        return ToolMessage("Busy with another attempt. Ask again.", tool_call_id=request.tool_call["id"])
+
+
 @pytest.mark.parametrize("refusals", [1, 2])
-def test_a_model_that_asks_again_after_such_a_timeout_gets_the_result_of_the_running_call(folder, effects, refusals):
+@pytest.mark.parametrize(
+    "handling", [{"handle_tool_errors": True}, {"handle_tool_errors": False, "wrap_tool_call": in_own_words}]
+)
+def test_a_model_that_asks_again_after_such_a_timeout_gets_the_result_of_the_running_call(
+    folder, effects, refusals, handling
+):
     has_begun, may_end = threading.Event(), threading.Event()
 
     def stall():
@@ -70,7 +88,7 @@ def test_a_model_that_asks_again_after_such_a_timeout_gets_the_result_of_the_run
     def worker(model):
         saver = RepoSaver(folder)
         refund = saver.ledger.once(refund_tool(effects, after=stall), timeout=0.05)
-        return tool_loop(saver, [refund], model, handle_tool_errors=True)
+        return tool_loop(saver, [refund], model, **handling)
 
     with ThreadPoolExecutor() as pool:
         first = pool.submit(worker(None).invoke, ASK, config(), durability="sync")
@@ -99,3 +117,43 @@ def test_another_workers_timeout_does_not_swallow_a_second_request_of_the_one_th
         "receipt 1",
         "receipt 2",
     ]
+
+
+RESULTS = {
+    "dict": lambda call_id: {"receipt": "é"},
+    "object": lambda call_id: Decimal("1.5"),
+    "nothing": lambda call_id: None,
+    "blocks": lambda call_id: [{"type": "text", "text": "paid"}],
+    "content and artifact": lambda call_id: ("paid", {"receipt": 1}),
+    "message": lambda call_id: ToolMessage("paid", tool_call_id=call_id),
+    "command": lambda call_id: Command(update={"messages": [ToolMessage("paid", tool_call_id=call_id)]}),
+    "command with a dict": lambda call_id: Command(
+        update={"messages": [{"role": "tool", "content": "paid", "tool_call_id": call_id}]}
+    ),
+}
+
+
+@pytest.mark.parametrize("form", RESULTS)
+def test_the_worker_that_had_the_result_makes_a_second_request_whatever_form_the_result_has(folder, form):
+    effects, has_begun, may_end = [], threading.Event(), threading.Event()
+    model = ScriptedModel(script=lambda said: "Done" if len(said) > 4 else [("pay", {})])
+
+    @tool(response_format="content_and_artifact" if "artifact" in form else "content")
+    def pay(runtime: ToolRuntime):
+        """Pay."""
+        effects.append(1)
+        has_begun.set()
+        may_end.wait(20)
+        return RESULTS[form](runtime.tool_call_id)
+
+    def worker():
+        saver = RepoSaver(folder)
+        return tool_loop(saver, [saver.ledger.once(pay, timeout=0.05)], model, handle_tool_errors=False)
+
+    with ThreadPoolExecutor() as pool:
+        first = pool.submit(worker().invoke, ASK, config(), durability="sync")
+        assert has_begun.wait(20)
+        with pytest.raises(ConflictError, match="another attempt"):
+            worker().invoke(None, config(), durability="sync")
+        may_end.set()
+    assert (first.result()["messages"][-1].text, len(effects)) == ("Done", 2)
