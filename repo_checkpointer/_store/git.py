@@ -66,14 +66,17 @@ class Git:
         """Those of the names that git ignores."""
         return (self._ask("check-ignore", "--", *names) or b"").decode().splitlines()
 
-    def conversions(self, names: Sequence[str]) -> list[dict[str, str]]:
-        """For each name: the `filter` and the `working-tree-encoding` that git applies to it, if any."""
-        found: dict[str, dict[str, str]] = {name: {} for name in names}
-        for line in self._run("check-attr", "filter", "working-tree-encoding", "--", *names).decode().splitlines():
-            name, attribute, value = line.split(": ", 2)
+    def conversions(self, samples: Sequence[str]) -> dict[str, dict[str, str]]:
+        """The `filter` and the `working-tree-encoding` of each sample name, then of each file, that has either."""
+        names = b"".join(name.encode() + b"\0" for name in samples)
+        names += self._run("ls-files", "-z", "--cached", "--others", "--exclude-standard")
+        answer = self._run("check-attr", "--stdin", "-z", "filter", "working-tree-encoding", input=names)
+        words = [os.fsdecode(word) for word in answer.split(b"\0")[:-1]]
+        found: dict[str, dict[str, str]] = {}
+        for name, attribute, value in zip(words[::3], words[1::3], words[2::3], strict=True):
             if value not in ("unspecified", "unset"):
-                found[name][attribute] = value
-        return list(found.values())
+                found.setdefault(name, {})[attribute] = value
+        return found
 
     def touch_tracked(self) -> None:
         """Have git read each tracked file again, which it does only for one whose time has changed."""

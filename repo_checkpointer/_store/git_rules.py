@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import logging
 import re
+from fnmatch import fnmatchcase
 
 from .._backends import Storage
 from .git import Git
@@ -39,13 +40,25 @@ state.json merge=binary
 GIT_RULES = {".gitignore": _IGNORE, ".gitattributes": _ATTRIBUTES}
 
 
-_SAMPLES = {
-    "*.jsonl": "threads/t/state.events.jsonl",
-    "state.json": "threads/t/state.json",
-    "**/artifacts/*": "threads/t/artifacts/a.txt",
-    "documents/**": "documents/a.json",
+_VALUE_FILES = {
+    "documents/**": "documents/*",
+    "**/artifacts/*": "*/artifacts/*",
+    "state.json": "*/state.json",
+    "*.jsonl": "*.jsonl",
+    "*.json": "*.json",
 }
-"""A name for each pattern of files that hold a user's values."""
+"""The patterns of the files that may hold a user's values, for git and for `fnmatch`. The narrowest come first."""
+_SAMPLES = (
+    "threads/t/state.events.jsonl",
+    "threads/t/pending_calls.jsonl",
+    "threads/t/state.json",
+    "threads/t/artifacts/a.txt",
+    "threads/t/artifacts/a.json",
+    "threads/t/artifacts/a.bin",
+    "keys/a.jsonl",
+    "documents/a.json",
+)
+"""These stand for the files that a store does not have yet."""
 _ENCRYPTING = re.compile("crypt|cipher|sops|vault|secret|gpg|^age$", re.IGNORECASE)
 
 _logger = logging.getLogger("repo_checkpointer")
@@ -70,18 +83,21 @@ def add_rules(storage: Storage, name: str) -> None:
 
 def _end_conversions(git: Git, location: str) -> list[bytes]:
     """Prepare for the end of the filters that are in force. Returns the rules that keep one which encrypts."""
-    kept = []
-    ended: set[str] = set()
-    for pattern, conversions in zip(_SAMPLES, git.conversions(list(_SAMPLES.values())), strict=True):
-        if _ENCRYPTING.search(conversions.get("filter", "")):
-            kept.append(f"{pattern} filter={conversions.pop('filter')}".encode())
-        ended.update(f"{attribute}={value}" for attribute, value in conversions.items())
-    if ended or kept:
+    conversions = git.conversions(_SAMPLES)
+    if conversions:
         # Else git would keep what it has converted, and a clone would no longer convert it back.
         git.touch_tracked()
+    kept: dict[str, str] = {}
+    ended: set[str] = set()
+    for name, attributes in conversions.items():
+        if _ENCRYPTING.search(attributes.get("filter", "")):
+            # git does not say which pattern named the file, so all files of its kind keep the filter.
+            kind = next((pattern for pattern, glob in _VALUE_FILES.items() if fnmatchcase(name, glob)), "")
+            kept.setdefault(kind, attributes.pop("filter"))
+        ended.update(f"{attribute}={value}" for attribute, value in attributes.items())
     if ended:
         _logger.warning("git no longer applies %s inside %s. Commit the store.", ", ".join(sorted(ended)), location)
-    return kept
+    return [f"{pattern} filter={kept[pattern]}".encode() for pattern in reversed(_VALUE_FILES) if pattern in kept]
 
 
 def _read(storage: Storage, name: str) -> bytes:

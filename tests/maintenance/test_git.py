@@ -307,6 +307,33 @@ def test_a_store_that_was_committed_through_a_filter_stays_readable_and_as_secre
     assert git(repo, "grep", "-q", "patient data", "HEAD", check=False).returncode == is_kept
 
 
+@pytest.mark.parametrize(("name", "is_kept"), [("git-crypt", True), ("pointer", False)])
+@pytest.mark.parametrize("pattern", ["**/threads/patient-*/**", "**/documents/patient-*/**", "pending_calls.jsonl"])
+def test_a_filter_on_only_some_files_leaves_them_readable_and_as_secret(
+    repo, folder, tmp_path_factory, pattern, name, is_kept
+):
+    filters = [f"filter.{name}.clean=base64", f"filter.{name}.smudge=base64 -d"]
+    for setting in filters:
+        git(repo, "config", *setting.split("="))
+    say(folder, "hello", thread="old")
+    as_released(folder)
+    file = "documents/patient-1/notes.json" if "documents" in pattern else "threads/patient-1/pending_calls.jsonl"
+    (folder / file).parent.mkdir(parents=True)
+    (folder / file).write_text('"patient data"')
+    os.utime(folder / file, (1e9, 1e9))
+    (repo / ".gitattributes").write_text(f"{pattern} filter={name}\n")
+    commit(repo)
+
+    say(folder, "hello", thread="new")
+    commit(repo)
+    store = clone_of(repo, folder, tmp_path_factory, *(f"--config={setting}" for setting in filters))
+    assert (store / file).read_text() == '"patient data"'
+
+    (folder / file).write_text('"more patient data"')
+    commit(repo)
+    assert git(repo, "grep", "-q", "patient data", "HEAD", check=False).returncode == is_kept
+
+
 def test_their_edit_is_not_dropped_without_a_word(repo, folder, file_saver):
     graph = approval_graph(file_saver)
     graph.invoke({"amount": 40}, config())
