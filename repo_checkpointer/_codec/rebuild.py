@@ -13,7 +13,7 @@ import logging
 from collections.abc import Callable, Collection
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, PydanticUserError, ValidationError
 
 from .._core.json import ABSENT
 from .base import MissingFault, name_of
@@ -90,8 +90,11 @@ class _Record:
             check_no_extras(shape, self._state.fields)
         if not self._needs_class():
             return build_exactly(shape, self._state)
-        if shape.validates and imports_text(shape.cls):
-            return self._without_importing()
+        try:
+            if shape.validates and imports_text(shape.cls):
+                return self._without_importing()
+        except PydanticUserError as error:
+            return self._without_constructor(error)  # The class waits for a forward reference, and cannot be called.
         try:
             instance = self._call_class()
         except RecursionError:

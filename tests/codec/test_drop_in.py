@@ -509,3 +509,9 @@ def test_a_field_that_imports_what_it_is_given_is_not_given_stored_text(load, mo
     with pytest.raises(MissingError, match="would import"):
         codec().decode(json, "file", ())
     assert "colorsys" not in sys.modules
+
+
+def test_a_value_loads_while_its_changed_class_still_waits_for_a_forward_reference(load):
+    json = codec().encode(load(model("a: int")).C(a=1), "file", ())
+    load(model("a: int", "b: Optional['Later'] = None"))
+    assert vars(codec().decode(json, "file", ())) == {"a": 1, "b": None}
