@@ -229,6 +229,8 @@ def _explain_syntax(text: str, error: json.JSONDecodeError) -> _Slip:
         return _Slip(0, "the file is empty")
     if rest.startswith(("//", "/*", "#")):
         return _Slip(error.pos, "JSON has no comments; remove this one")
+    if rest.startswith("```"):
+        return _Slip(error.pos, "a Markdown code fence (```) is not JSON; remove the lines that have one")
     if before.endswith(",") and character in ("}", "]"):
         return _Slip(len(before) - 1, "trailing comma; remove it")
     if "trailing comma" in error.msg:  # Python 3.13 and later point at the comma themselves.

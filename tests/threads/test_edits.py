@@ -101,6 +101,7 @@ def test_how_an_editor_saves_makes_no_difference(waiting, folder, style, amount)
         ('"a": "é"', '"a": "é",', "line 21, column 15: trailing comma"),
         ('"amount": 100,', '"amount": 5, // less', "line 18, column 18: JSON has no comments"),
         ('"amount": 100,', '"amount": 5,\n"amount": 100,', 'line 19, column 1: duplicate key "amount"'),
+        ('{\n  "$schema"', '```json\n{\n  "$schema"', "line 1, column 1: a Markdown code fence"),
         ('"amount": 100', '"amount": NaN', "line 18.*NaN is not a number"),
         ('"amount": 100', "'amount': 5", "line 18.*double quotes"),
         ('"amount": 100', '"amount": "\\ud83e"', "line 18.*surrogate"),
