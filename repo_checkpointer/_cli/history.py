@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import json
 import time
 from collections.abc import Iterable
 from contextlib import suppress
 
 import click
 
-from .._core.text import UNSAFE, clock
+from .._core.text import clock
 from .._views.history import DiffView, StepPointer, diff_view
 from .._views.timeline import HEADLINE_WIDTH, ThreadEvent, Timeline, actor, headline
 from .context import Context, pass_context
-from .output import echo, echo_json, json_option
+from .output import echo, echo_json, echo_json_list, json_option
 from .page import Page, Part, padded
 
 _POLL_SECONDS = 0.2
@@ -47,7 +46,7 @@ def log_command(
     thread = context.thread(thread_id)
     timeline = Timeline(thread, subgraphs=not no_subgraphs, width=None if as_json else HEADLINE_WIDTH)
     if as_json and not follow:
-        _print_json_list(timeline.stream(last))
+        echo_json_list(timeline.stream(last))
         return
     print_events = _print_json if as_json else _LogPrinter(timeline).print
     print_events(timeline.stream(last))
@@ -60,17 +59,6 @@ def log_command(
 def _print_json(events: Iterable[ThreadEvent]) -> None:
     for event in events:
         echo_json(event, one_line=True)
-
-
-def _print_json_list(events: Iterable[ThreadEvent]) -> None:
-    """What `echo_json` prints for a list, but item by item: each has a whole old and a whole new value."""
-    opening = "["
-    for event in events:
-        text = json.dumps([event], ensure_ascii=False, indent=2).removeprefix("[").removesuffix("\n]")
-        text = UNSAFE.sub(lambda match: "\n" if match[0] == "\n" else json.dumps(match[0])[1:-1], text)
-        click.echo((opening + text).encode(), nl=False)
-        opening = ","
-    click.echo(b"[]" if opening == "[" else b"\n]")
 
 
 class _LogPrinter:

@@ -35,10 +35,23 @@ def echo(text: str, *, err: bool = False) -> None:
 
 
 def echo_json(value: Json, *, one_line: bool = False) -> None:
-    """Print a value. Characters that a terminal would act on get JSON's own escapes."""
-    text = json.dumps(value, ensure_ascii=False, indent=None if one_line else 2)
-    text = UNSAFE.sub(lambda match: "\n" if match[0] == "\n" else f"\\u{ord(match[0]):04x}", text)
-    click.echo(text.encode())  # As bytes, because JSON is UTF-8 whatever the locale.
+    """Print a value as JSON."""
+    click.echo(_json_bytes(value, indent=None if one_line else 2))
+
+
+def echo_json_list(items: Iterable[Json]) -> None:
+    """Print what `echo_json` does for a list, with only one item in memory at a time."""
+    opening = b"["
+    for item in items:
+        click.echo(opening + _json_bytes([item], indent=2).removeprefix(b"[").removesuffix(b"\n]"), nl=False)
+        opening = b","
+    click.echo(b"[]" if opening == b"[" else b"\n]")
+
+
+def _json_bytes(value: Json, indent: int | None) -> bytes:
+    """JSON is UTF-8 whatever the locale. Characters that a terminal would act on get JSON's own escapes."""
+    text = json.dumps(value, ensure_ascii=False, indent=indent)
+    return UNSAFE.sub(lambda match: "\n" if match[0] == "\n" else f"\\u{ord(match[0]):04x}", text).encode()
 
 
 def console(*, stderr: bool = False) -> Console:
