@@ -5,15 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from .._core.errors import ConflictError, SchemaError, summary
-from .._core.json import Record, now, parse_edited
+from .._core.json import Record, now
 from .._core.process import user_name
-from .._core.schema import builtin_schema
 from .._ledger.call_log import CallLog
 from .._store.git import Git
 from .._threads.edits import read_edit
 from .._threads.records import fields_of
 from .._threads.rewrite import LogBuilder, finish_install
-from .._threads.snapshot import digests
 from .._threads.thread import Thread
 from .attachments import find_artifact
 from .conflicts import Keep, Merged, Sides, from_git, from_markers, has_markers, lines_of
@@ -21,7 +19,7 @@ from .findings import keep_copy
 from .keys import BusinessKeyKind
 from .log_merger import LogMerger
 from .merge_calls import LedgerMerge
-from .snapshot_check import holds_unlogged_edit
+from .snapshot_check import edited_snapshot, holds_unlogged_edit
 
 
 class ThreadMerge:
@@ -124,9 +122,8 @@ class ThreadMerge:
         if not data:
             return
         try:
-            document = parse_edited(data, where)
-            builtin_schema("snapshot").check(document, where)
-            if "-".join(digests(document)) == document["digest"]:
+            document = edited_snapshot(data, where)
+            if document is None:
                 return
             edit = read_edit(self._thread.snapshot, log.history, document, where=where, can_discard=False)
             if edit:

@@ -18,15 +18,23 @@ from .._threads.thread import Thread
 from .findings import DISCARD_EDIT, Finding, Remedy, fault, keep_copy, note
 
 
+def edited_snapshot(data: bytes, where: str) -> Record | None:
+    """One side's snapshot, or `None` if nobody edited it. Raises `SchemaError` if it is no longer a snapshot."""
+    document: Record = parse_edited(data, where)
+    builtin_schema("snapshot").check(document, where)
+    return None if digests(document) == stated_digests(document) else document
+
+
 def holds_unlogged_edit(data: bytes, history: History) -> bool:
     """Whether one side's snapshot was edited, be it into nonsense, in a way that the history does not have."""
     try:
-        document = parse_edited(data, SNAPSHOT)
-        builtin_schema("snapshot").check(document, SNAPSHOT)
+        document = edited_snapshot(data, SNAPSHOT)
     except SchemaError:
         return True
-    found = digests(document)
-    return found != stated_digests(document) and all(line.edit_digest != found.values for line in history.lines)
+    if document is None:
+        return False
+    edit_digest = digests(document).values
+    return all(line.edit_digest != edit_digest for line in history.lines)
 
 
 class SnapshotCheck:
