@@ -56,7 +56,7 @@ class Git:
 
     def is_unmerged(self, folder: str) -> bool:
         """Whether a file in a folder has a conflict that git still counts as open."""
-        return any(name == folder or name.startswith(f"{folder}/") for name in self.unmerged)
+        return any(name.startswith(f"{folder}/") for name in self.unmerged)
 
     def is_as_committed(self, name: str) -> bool:
         """Whether git sees no change in a file. One that is untracked or ignored counts as changed."""
