@@ -29,15 +29,19 @@ class Part(NamedTuple):
     """If one of these files changes during a check that finds a fault, `verify` checks again."""
     renew_caches: Callable[[], None] | None = None
     """`repair` calls it once the part has no fault. It takes its own locks."""
+    where: str = "A file of the store"
+    """The place of a fault whose error names none."""
 
     def findings(self) -> list[Finding]:
-        """Run the check. A link or an unreadable file ends it, and is its last finding."""
+        """Run the check. A link, an unreadable file or too deep a value ends it, and is its last finding."""
         found = []
         try:
             for finding in self.check():
                 found.append(finding)
         except (CorruptionError, OSError) as error:
             found.append(fault("store", error))
+        except RecursionError:
+            found.append(fault("log", f"{self.where}: a value is nested past the limit. Restore the file from git."))
         return found
 
 

@@ -71,7 +71,9 @@ class LogKind(Kind):
     def parts(self, inspection: Inspection) -> Iterator[Part]:
         folder = _FolderCheck(self, inspection)
         for log in self.logs(inspection.store):
-            yield Part(partial(folder.check_log, log), (log.lock_name,), log.names, partial(_drop_cache, log))
+            yield Part(
+                partial(folder.check_log, log), (log.lock_name,), log.names, partial(_drop_cache, log), log.where
+            )
         yield Part(folder.check_unused)
 
     def shared_folders(self) -> list[str]:

@@ -95,10 +95,7 @@ class ThreadCheck:
                 yield damage
                 return
             yield from log.gaps()
-            try:
-                yield from snapshot.against(log.history)
-            except RecursionError:
-                yield fault("log", f"{log.where}: a value is nested past the limit. Restore the file from git.")
+            yield from snapshot.against(log.history)
             yield from snapshot.their_edit(log.history, inspection.git)
         # A log that is gone may come back from git, and will need its artifacts then.
         is_log_gone = not chunk.lines and self._storage.stamp(f"{folder}/{SNAPSHOT}")
@@ -129,7 +126,6 @@ class _HistoryCheck:
         self._tags = tags
         self._log = thread.log
         self._storage = thread.store.storage
-        self.where = thread.log.where
         self.chunk = self._storage.read_log(thread.log.name)
         self.history = thread.log.start()
 

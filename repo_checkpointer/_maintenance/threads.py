@@ -17,7 +17,7 @@ from .._store.store import Store
 from .._threads.thread import Thread, open_thread
 from .base import Inspection, Kind, Part
 from .conflicts import Keep, Merged
-from .findings import Finding, fault
+from .findings import Finding
 from .merge_threads import ThreadMerge
 from .survey import NOT_OURS
 from .thread_check import ThreadCheck
@@ -96,17 +96,20 @@ def _part(inspection: Inspection, folder: str, thread_id: str | None) -> Part:
 def _check(inspection: Inspection, folder: str, thread_id: str | None) -> list[Finding]:
     """All the findings of one folder, each marked with its thread if that can be told."""
     links = inspection.survey.look_through(folder)
-    found = list(links)
-    try:
+
+    def check() -> Iterator[Finding]:
+        nonlocal thread_id
+        yield from links
         for _ in inspection.store.storage.walk(local(folder)):
             pass  # It refuses links.
         if thread_id is None:
             thread_id = _identify(inspection.store, folder)
         for finding in ThreadCheck(inspection, folder, thread_id).run():
             # Nothing is mended beside a link, which may stand for any of the thread's files.
-            found.append(dataclasses.replace(finding, remedy=None) if links else finding)
-    except (CorruptionError, OSError) as error:
-        found.append(fault("store", error))
+            yield dataclasses.replace(finding, remedy=None) if links else finding
+
+    # A part of its own, so that the fault which ends a check is marked too.
+    found = Part(check, where=inspection.store.storage.describe(f"{folder}/{LOG}")).findings()
     return [dataclasses.replace(finding, thread_id=thread_id) for finding in found]
 
 

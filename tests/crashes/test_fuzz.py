@@ -7,6 +7,7 @@ from tests.crashes import fuzzer as fuzzing
 from tests.crashes.fuzzer import COMMANDS, LOG, READS, TARGETS, WRITES, Fuzzer
 from tests.crashes.mutations import resealed, sealed, text_of, unsealed
 from tests.internals import ITEM_WEIGHT, digest, weigh
+from tests.maintenance.support import faults
 from tests.support import latest_values, log_path, put
 
 LEDGER = "threads/t/pending_calls.jsonl"
@@ -188,3 +189,10 @@ def test_verify_reports_a_value_that_is_too_deep_for_a_snapshot(fuzzer):
     before = fuzzer.counts["clean"] + fuzzer.counts["refused"]
     fuzzer.case("tags in a run", 91)  # It raises for an error that is not ours.
     assert fuzzer.counts["clean"] + fuzzer.counts["refused"] > before
+
+
+def test_the_fault_for_too_deep_a_value_names_its_thread_and_its_log(fuzzer, monkeypatch):
+    monkeypatch.setattr(fuzzer, "use", lambda *args: faults(fuzzer.folder))
+    [fault] = fuzzer.case("tags in a run", 91)
+    assert (fault.kind, fault.thread_id) == ("log", "t")
+    assert "state.events.jsonl: a value is nested past the limit" in fault.message
