@@ -21,6 +21,7 @@ from .._threads.rewrite import (
     unused_files,
     with_delta_ancestors,
 )
+from .._threads.routing import is_end_presumed
 from .._threads.status import metadata_field, status_of
 from .._threads.thread import Thread
 
@@ -130,6 +131,28 @@ class Deletion(Removal):
 
     def apply(self, thread: Thread, history: History) -> None:
         erase(thread)
+
+
+@dataclass
+class CautiousDeletion(Deletion):
+    """Also spares the threads that a prune cannot harm, but that may yet be resumed."""
+
+    is_by_name: bool
+
+    def judge(self, thread: Thread, history: History) -> int | None:
+        count = super().judge(thread, history)
+        head = history.latest()
+        if count is None or head is None or self.force:
+            return count
+        status = status_of(history, head).status
+        if status == "failed" and not (self.is_by_name or self.statuses):
+            raise Spared("It has failed, and can be resumed. To delete it, name it or ask for the status failed.")
+        if status == "done" and is_end_presumed(head.state.graph) and not self.is_by_name:
+            raise Spared(
+                "The old LangGraph that ran it did not record that it ended: it only went as far as any thread did. "
+                "To delete it, name it or use --force (in code, force=True)."
+            )
+        return count
 
 
 @dataclass

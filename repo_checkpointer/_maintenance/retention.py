@@ -17,12 +17,11 @@ from .._store.layout import LEDGER, THREADS, ledger_lock, local
 from .._store.store import Store
 from .._threads.history import History
 from .._threads.rewrite import erase, exists, locked_for_deleting
-from .._threads.routing import is_end_presumed
-from .._threads.status import STATUSES, status_of
+from .._threads.status import STATUSES
 from .._threads.thread import Thread, open_thread
 from .archive import ArchiveReader, check_target, writing
 from .findings import Track
-from .removal import Deletion, Pruning, Removal, Spared
+from .removal import CautiousDeletion, Deletion, Pruning, Removal, Spared
 from .restore import Restoration
 from .values import TagChecker
 
@@ -43,28 +42,6 @@ class RetentionResult:
     """The archive, if one was written."""
     archive_has_secrets: bool = False
     """Whether it holds secrets or private channels, and so must stay out of git."""
-
-
-@dataclass
-class _CautiousDeletion(Deletion):
-    """Also spares the threads that a prune cannot harm, but that may yet be resumed."""
-
-    is_by_name: bool
-
-    def judge(self, thread: Thread, history: History) -> int | None:
-        count = super().judge(thread, history)
-        head = history.latest()
-        if count is None or head is None or self.force:
-            return count
-        status = status_of(history, head).status
-        if status == "failed" and not (self.is_by_name or self.statuses):
-            raise Spared("It has failed, and can be resumed. To delete it, name it or ask for the status failed.")
-        if status == "done" and is_end_presumed(head.state.graph) and not self.is_by_name:
-            raise Spared(
-                "The old LangGraph that ran it did not record that it ended: it only went as far as any thread did. "
-                "To delete it, name it or use --force (in code, force=True)."
-            )
-        return count
 
 
 class Retention:
@@ -151,7 +128,7 @@ class Retention:
         Raises:
             UsageError: No filter is given, or an argument cannot work.
         """
-        job = _CautiousDeletion(self._call_store, _cutoff(older_than), _statuses(status), force, threads is not None)
+        job = CautiousDeletion(self._call_store, _cutoff(older_than), _statuses(status), force, threads is not None)
         if threads is None and job.cutoff is None and not job.statuses:
             fix = "Pass threads=[...], older_than=timedelta(...), or status=."
             raise UsageError("Say which threads to delete.", where="delete", fix=fix)
