@@ -9,8 +9,9 @@ from contextlib import suppress
 import click
 
 from .._core.text import clock
+from .._views.events import HEADLINE_WIDTH, ThreadEvent, actor, headline
 from .._views.history import DiffView, StepPointer, diff_view
-from .._views.timeline import HEADLINE_WIDTH, ThreadEvent, Timeline, actor, headline
+from .._views.timeline import Timeline
 from .context import Context, pass_context
 from .output import echo, echo_json, echo_json_list, json_option
 from .page import Page, Part, padded

@@ -17,9 +17,10 @@ from .._ledger.call_store import SHORT_ID, CallStore
 from .._threads.thread import Thread, open_thread
 from .calls import CallView, call_view, outcome
 from .checkpoint import ThreadView, thread_view
+from .events import ThreadEvent, actor, headline
 from .state import describe, sign
 from .threads import DAMAGED, ThreadRow, damaged_row, newest_first, remark, thread_rows
-from .timeline import ThreadEvent, Timeline, actor, headline
+from .timeline import Timeline
 
 Progress: TypeAlias = Callable[[list[Any], str], Iterable[Any]]
 """Goes through a list, and may show how far it is under a label."""

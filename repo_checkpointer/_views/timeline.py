@@ -6,19 +6,19 @@ from collections import Counter, deque
 from collections.abc import Iterator
 from functools import partial
 from itertools import islice
-from typing import Literal, NamedTuple, TypeAlias, TypedDict
+from typing import NamedTuple
 
 from .._core.json import TAG, Json
-from .._core.text import clip, names, prose, shown
+from .._core.text import shown
 from .._threads.answers import Answer, Dialogue, has_dialogue, questions_in, shown_value
 from .._threads.channels import INTERRUPT, NULL_TASK, PULL_PATH, START
 from .._threads.history import Checkpoint, History, Line
 from .._threads.records import ThreadRecord, checkpoint_key
 from .._threads.status import error_on, inner_checkpoints, metadata_field, node_of, outputs, root_id, step_of
 from .._threads.thread import Thread
-from .answers import AnswerView, answer_view
-from .calls import by_whom
-from .history import StepPointer, graph_name, latest_branch, short_id_length, step_pointer
+from .answers import answer_view
+from .events import CheckpointEvent, EventBase, ThreadEvent
+from .history import graph_name, latest_branch, short_id_length, step_pointer
 from .state import (
     EMPTY_STATE,
     ChangeView,
@@ -26,95 +26,12 @@ from .state import (
     changes_between,
     edit_changes,
     state_of,
-    summarize,
     unless_private,
     written,
 )
 from .threads import hand_edit
 
-# Who made a checkpoint that no node made, by the `source` in its metadata.
-_SOURCES = {"input": "(input)", "update": "(update_state)", "fork": "(copy)"}
 _LINES_AT_ONCE = 8
-HEADLINE_WIDTH = 60
-
-
-class _EventBase(TypedDict):
-    """When an event happened, and on which checkpoint. What is not in the log yet has no time."""
-
-    at: str | None
-    step: int | None
-    checkpoint: str
-    short_id: str
-    ns: str
-    graph: str
-    on_latest_branch: bool
-
-
-class CheckpointEvent(_EventBase):
-    """A checkpoint was saved. `nodes` says how often each node ran to make it."""
-
-    kind: Literal["checkpoint"]
-    parent: str | None
-    source: Json
-    nodes: dict[str, int]
-    forked_from: StepPointer | None
-    changes: list[ChangeView]
-
-
-class InterruptEvent(_EventBase):
-    kind: Literal["interrupt"]
-    node: str
-    value: Json
-
-
-class AnswerEvent(_EventBase, AnswerView):
-    """An answer was given, also if it was then rejected or replaced."""
-
-    kind: Literal["answer"]
-
-
-class ErrorEvent(_EventBase):
-    kind: Literal["error"]
-    node: str
-    message: Json
-
-
-class MergeEvent(_EventBase):
-    kind: Literal["merge"]
-    by: str
-    kept: str
-
-
-class EditEvent(_EventBase):
-    kind: Literal["edit"]
-    by: str
-    changes: list[ChangeView]
-
-
-class PendingEditEvent(_EventBase):
-    """`state.json` has an edit that the next save will log."""
-
-    kind: Literal["pending_edit"]
-    changes: list[ChangeView]
-
-
-class RefusedEditEvent(_EventBase):
-    """`state.json` has an edit that cannot apply."""
-
-    kind: Literal["refused_edit"]
-    message: str
-
-
-ThreadEvent: TypeAlias = (
-    CheckpointEvent
-    | InterruptEvent
-    | AnswerEvent
-    | ErrorEvent
-    | MergeEvent
-    | EditEvent
-    | PendingEditEvent
-    | RefusedEditEvent
-)
 
 
 class _NewLine(NamedTuple):
@@ -327,7 +244,7 @@ def _answers_by_line(history: History, root_ids: set[str | None]) -> dict[Line, 
 
 def _event_base(
     history: History, checkpoint: Checkpoint, at: str | None, id_length: int, *, on_latest_branch: bool
-) -> _EventBase:
+) -> EventBase:
     return {
         "at": at,
         "step": step_of(history, checkpoint),
@@ -339,7 +256,7 @@ def _event_base(
     }
 
 
-def _events(history: History, new: _NewLine, base: _EventBase) -> Iterator[ThreadEvent]:
+def _events(history: History, new: _NewLine, base: EventBase) -> Iterator[ThreadEvent]:
     """The events in one line. A task's ordinary writes are none: they show in the next checkpoint's changes."""
     checkpoint, line, is_fork = new
     record = line.record
@@ -362,7 +279,7 @@ def _events(history: History, new: _NewLine, base: _EventBase) -> Iterator[Threa
                 yield {"kind": "interrupt", **base, "node": node, "value": shown(question["value"])}
 
 
-def _checkpoint_event(history: History, checkpoint: Checkpoint, base: _EventBase, *, is_fork: bool) -> CheckpointEvent:
+def _checkpoint_event(history: History, checkpoint: Checkpoint, base: EventBase, *, is_fork: bool) -> CheckpointEvent:
     """A checkpoint as it was saved, before any edit, beside its parent."""
     line = next(line for line in checkpoint.lines if line.record is checkpoint.record)
     parent = history.find(checkpoint.ns, checkpoint.parent or "")
@@ -433,50 +350,3 @@ def _nodes_that_read(parent: Checkpoint | None, line: Line) -> Iterator[str]:
     for name, seen in line.graph.get("versions_seen", {}).items():
         if seen and seen != before.get(name) and (name == START or not name.startswith("__")):
             yield name
-
-
-# Events in words.
-
-
-class Headline(NamedTuple):
-    """An event on one line: what sets it apart, if anything does, and what it did."""
-
-    mark: str
-    text: str
-
-
-def actor(event: ThreadEvent) -> str:
-    """Who or what an event is the work of."""
-    if event["kind"] == "answer":
-        return event["node"] or "(resume)"
-    if event["kind"] == "checkpoint":
-        name = names(event["nodes"]) or _SOURCES.get(str(event["source"]), "(step)")
-    elif event["kind"] == "interrupt" or event["kind"] == "error":
-        name = event["node"]
-    elif event["kind"] == "merge":
-        name = "(merge)"
-    else:
-        name = "(hand edit)"
-    return f"{event['graph']}/{name}" if event["graph"] else name
-
-
-def headline(event: ThreadEvent, width: int = HEADLINE_WIDTH) -> Headline:
-    """`width` is for each changed value. A question or an error gets four times as much."""
-
-    def quoted(value: Json) -> str:
-        return clip(" ".join(prose(value).split()), 4 * width)
-
-    if event["kind"] == "checkpoint":
-        fork = event["forked_from"]
-        return Headline(f"fork from step {fork['step']}" if fork else "", summarize(event["changes"], width))
-    if event["kind"] == "edit":
-        return Headline(f"by {event['by']}", summarize(event["changes"], width))
-    if event["kind"] == "pending_edit":
-        return Headline("not logged yet", summarize(event["changes"], width))
-    if event["kind"] == "merge":
-        return Headline(f"by {event['by']}", f"{event['kept']} became the latest")
-    if event["kind"] == "interrupt":
-        return Headline("asked", quoted(event["value"]))
-    if event["kind"] == "answer":
-        return Headline(f"answered{by_whom(event['approved_by'])}", quoted(event["value"]))
-    return Headline("failed" if event["kind"] == "error" else "refused", quoted(event["message"]))
