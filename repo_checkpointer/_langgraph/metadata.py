@@ -4,22 +4,23 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from dataclasses import is_dataclass
+from types import NoneType
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointMetadata, get_checkpoint_metadata
-from pydantic import BaseModel, SecretStr
+from pydantic import SecretStr
 
 from .._codec import Codec
-from .._core.errors import CorruptionError
+from .._core.errors import CorruptionError, EncodingError
 from .._core.json import Json, tag_of, walk
 from .._core.secret_shapes import is_random
-from .._core.secrets import is_credential_name, may_be_named_secret, snake_case
+from .._core.secrets import SECRET, is_credential_name, may_be_named_secret, snake_case
+from .._core.tags import pairs_of
 from .._threads.channels import DELTA_COUNTERS
 
 _PATH = ("metadata",)
-_DEEPEST_OBJECT = 4
+_SCALARS = frozenset({str, int, float, bool, NoneType})
 _OPAQUE = "$opaque"
 """The key for the part of the metadata that went through a user's serializer."""
 _BOOKKEEPING = ("source", "step", "parents", "run_id", DELTA_COUNTERS)
@@ -53,7 +54,7 @@ def encode_metadata(codec: Codec, config: RunnableConfig, given: CheckpointMetad
     user_part = {}
     for key, original in get_checkpoint_metadata(config, given).items():
         value = _with_lists(original)
-        if key not in _BOOKKEEPING and (_may_be_credential(key, value) or _holds_credential(value)):
+        if key not in _BOOKKEEPING and (_may_be_credential(key, value) or _holds_credential(codec, value, where)):
             if _is_credential(key, value) and _is_only_configured(key, config):
                 continue
             # A serializer may encrypt it, or may do nothing to keep it out of git.
@@ -88,15 +89,19 @@ def _is_credential(key: Any, value: object) -> bool:
     return bool(_SURE_CREDENTIAL.search(snake_case(key)))
 
 
-def _holds_credential(value: Any, depth: int = 0) -> bool:
-    """Whether one is nested in a value. LangGraph's server copies a config's dicts and objects too."""
-    for item in walk(value):
-        is_record = isinstance(item, BaseModel) or (is_dataclass(item) and hasattr(item, "__dict__"))
-        if is_record and depth < _DEEPEST_OBJECT and _holds_credential(vars(item), depth + 1):
-            return True
-        if type(item) is dict and any(_is_credential(key, inner) for key, inner in item.items()):
-            return True
-    return False
+def _holds_credential(codec: Codec, value: Any, where: str) -> bool:
+    """Whether one is nested in a value. LangGraph's server copies a config's dicts and objects too.
+
+    It looks at the stored form, in which the fields of every kind of class are keys.
+    """
+    if type(value) in _SCALARS:
+        return False
+    try:
+        records = [item for item in walk(codec.encode_clear(value, where, _PATH)) if type(item) is dict]
+    except EncodingError:
+        return codec.serde is not None  # Only that serializer can look inside. Without one, storing it fails too.
+    entries = (entry for record in records for entry in pairs_of(record) or record.items())
+    return any(key != SECRET and _is_credential(key, inner) for key, inner in entries)
 
 
 def _is_only_configured(key: str, config: RunnableConfig) -> bool:

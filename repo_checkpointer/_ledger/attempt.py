@@ -18,8 +18,6 @@ from .call_store import SHORT_ID, HeldCall, StoredCall
 from .calls import Call, Outcome
 from .pending import PendingCall, quoted
 
-STILL_RUNNING = "another attempt at the same call is running"
-"""In the refusal to wait any longer, which a middleware may pass to the model as if it were a result."""
 _ASKED_UNANNOUNCED = "It called interrupt(). If it always asks before it acts, guard it with once(asks_first=True)."
 
 
@@ -255,7 +253,7 @@ class Attempt:
         if time.monotonic() - self._waits_since < timeout:
             return Wait()
         raise ConflictError(
-            f"{self.tool} did not run: {STILL_RUNNING}, and did not end in {timeout:g} s.",
+            f"{self.tool} did not run: another attempt at the same call is running, and did not end in {timeout:g} s.",
             where=self.tool,
             fix="Resume once it has ended, to get its result, or raise once(timeout=...). If its worker is stuck, end "
             f"that: the call is then in doubt.\n{self._where_to_look(running)}",

@@ -1,9 +1,12 @@
 import shutil
+from collections import OrderedDict
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import pytest
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+from pydantic import BaseModel
 
 from repo_checkpointer import RepoSaver, copy_threads
 from tests.support import Order, cli, config, files_in, line_graph, put
@@ -81,9 +84,33 @@ class Provider:
     api_key: str
 
 
-def test_a_credential_inside_an_object_is_kept_out_of_git(file_saver, folder):
-    put(file_saver, {}, metadata={"context": [Provider("open sesame")]})
-    assert RepoSaver(folder).get_tuple(config()).metadata["context"] == [Provider("open sesame")]
+@dataclass(slots=True)
+class Box:
+    content: object
+
+
+class Login(NamedTuple):
+    api_key: str
+
+
+class Open(BaseModel, extra="allow"):
+    pass
+
+
+@pytest.mark.parametrize(
+    "context",
+    [
+        [Provider("open sesame")],
+        Login("open sesame"),
+        Open(api_key="open sesame"),
+        OrderedDict(api_key="open sesame"),
+        Box(({"api_key": "open sesame"},)),
+        Box(Box(Box(Box(Provider("open sesame"))))),
+    ],
+)
+def test_a_credential_inside_an_object_is_kept_out_of_git(file_saver, folder, context):
+    put(file_saver, {}, metadata={"context": context})
+    assert RepoSaver(folder).get_tuple(config()).metadata["context"] == context
     assert b"sesame" not in b"".join(files_in(folder, local=False).values())
 
 
