@@ -7,9 +7,11 @@ import sys
 
 from repo_checkpointer import RepoSaver
 
+from ..backends.children import needs_fork
 from ..support import ROOT
 
 
+@needs_fork
 def test_a_short_kill_campaign_repeats_and_misses_nothing():
     words = [sys.executable, "-m", "benchmarks.kills", "--kills", "20", "--saver", "ours", "--json"]
     ran = subprocess.run(words, cwd=ROOT, capture_output=True, text=True)
