@@ -60,7 +60,7 @@ HOMES = {
     "attachments": "_store.attachments",
     "log": "_store.log",
     "store_lines": "_store.lines",
-    "thread_lines": "_threads.lines",
+    "diff": "_threads.diff",
     "ThreadLog": "_threads.log:ThreadLog",
     "migrate_thread": "_threads.migrate:migrate_thread",
     "store": "_store.store",

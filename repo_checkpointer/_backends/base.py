@@ -71,6 +71,13 @@ class Chunk(NamedTuple):
     torn: bytes = b""
 
 
+class Changed(BaseException):
+    """A section from `Storage.locked_lazily` was told that something is unchanged, and it is not.
+
+    It is no `Exception`, because it must pass each handler on its way to the code that tries again.
+    """
+
+
 class Lock(ABC):
     """A lock that is freed when its holder dies or drops it. Any thread may release it."""
 
@@ -106,6 +113,10 @@ class Storage(ABC):
         `recheck` is for a cursor that another process left: it also notices changes before the cursor.
         """
 
+    def is_at_end(self, name: str, at: Cursor) -> bool:
+        """Whether a log is durable and just as it was read, if the back end can tell more cheaply than by reading."""
+        return False
+
     @abstractmethod
     def first_line(self, name: str) -> bytes | None:
         """The first line of a log that is not blank or torn."""
@@ -135,6 +146,14 @@ class Storage(ABC):
     def stamp(self, name: str) -> Stamp | None:
         """The present stamp of a document or a log, or `None` if there is none."""
 
+    def has_stamp(self, name: str, stamp: Stamp | None) -> bool:
+        """Whether a document still has the stamp that it had. If not, the caller takes a closer look."""
+        return self.stamp(name) == stamp
+
+    @abstractmethod
+    def stamp_at(self, at: Cursor) -> Stamp | None:
+        """The stamp that a log had when it was read or written up to a cursor."""
+
     @abstractmethod
     def write(self, name: str, data: bytes, *, expect: Stamp | None = ANY, sync: bool = True) -> Stamp | None:
         """Replace a document atomically.
@@ -163,12 +182,24 @@ class Storage(ABC):
         """The full name and the size of each document and log below a folder."""
 
     @abstractmethod
+    def survey(self, folder: str) -> dict[str, tuple[int, Stamp]]:
+        """By full name: the size and the stamp of all that `walk` gives. It is quicker, and does not refuse a link."""
+
+    @abstractmethod
     def locked(self, name: str) -> AbstractContextManager[None]:
         """Wait for a lock and hold it for a short run of writes, made by this thread.
 
         Sections with different names may nest. Each write in one is durable by itself, and none goes
         through once the lock is lost.
         """
+
+    def locked_lazily(self, name: str) -> AbstractContextManager[None]:
+        """As `locked`, for a caller that can start over. It lets a server do a whole save in one round trip.
+
+        In the section, `is_at_end` and `has_stamp` may say yes without looking. The next other use, or the section's
+        end, then takes the lock and checks those answers. If one was wrong it changes nothing, and raises `Changed`.
+        """
+        return self.locked(name)
 
     @abstractmethod
     def try_lock(self, name: str) -> Lock | None:

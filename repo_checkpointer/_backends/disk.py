@@ -11,6 +11,7 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import accumulate
 from typing import TypeVar
 
 from .._core.errors import CorruptionError
@@ -35,7 +36,7 @@ class Disk:
     """Every system call that changes a store. The crash tests put a disk that can lose power in its place."""
 
     def open(self, path: str, flags: int, mode: int) -> int:
-        return patiently(lambda: os.open(path, flags | OPEN_FLAGS, mode))
+        return patiently(os.open, path, flags | OPEN_FLAGS, mode)
 
     def write(self, fd: int, data: bytes | memoryview) -> int:
         return os.write(fd, data)
@@ -85,23 +86,23 @@ class Disk:
         os.mkdir(path, mode)
 
     def remove(self, path: str) -> None:
-        patiently(lambda: os.unlink(path))
+        patiently(os.unlink, path)
 
     def remove_folder(self, path: str) -> None:
-        patiently(lambda: shutil.rmtree(path))
+        patiently(shutil.rmtree, path)
 
 
-def patiently(work: Callable[[], T]) -> T:
+def patiently(work: Callable[..., T], *args: object) -> T:
     """Do something to a file. Windows may refuse while another program uses that file, so there try for a while."""
     if sys.platform == "win32":
         deadline = time.monotonic() + _PATIENCE_SECONDS
         for pause in pauses(_FIRST_PAUSE, _LONGEST_PAUSE):
             with suppress(PermissionError):
-                return work()
+                return work(*args)
             if time.monotonic() > deadline:
                 break
             time.sleep(pause)
-    return work()
+    return work(*args)
 
 
 def is_disk_full(error: OSError) -> bool:
@@ -111,10 +112,9 @@ def is_disk_full(error: OSError) -> bool:
 
 def write_all(disk: Disk, fd: int, data: bytes) -> None:
     """Write until nothing is left, since one system call may take only a part."""
-    rest = memoryview(data)
-    while rest:
-        written = disk.write(fd, rest)
-        rest = rest[written:]
+    written = disk.write(fd, data)
+    while written < len(data):
+        written += disk.write(fd, memoryview(data)[written:])
 
 
 class Folders:
@@ -126,6 +126,10 @@ class Folders:
         self._write_document = write_document
         # The folders known to be synced. A plain set, since threads share it with no lock. Forgetting costs a sync.
         self._durable: set[str] = set()
+
+    def path(self, name: str) -> str:
+        """A name's path, with no look at the disk."""
+        return _paths_down_to(self._root, name)[-1]
 
     def locate(self, name: str) -> tuple[str, os.stat_result | None]:
         """A name's path and status. No link is followed: one from a pull request could lead anywhere."""
@@ -228,5 +232,5 @@ def file_mode(name: str) -> int:
 @functools.lru_cache(maxsize=512)
 def _paths_down_to(root: str, name: str) -> tuple[str, ...]:
     """The path of each folder on the way to a name, and last its own."""
-    parts = check_name(name, root).split("/")
-    return tuple(os.path.join(root, *parts[: i + 1]) for i in range(len(parts)))
+    parts = [os.sep + part for part in check_name(name, root).split("/")]
+    return tuple(accumulate(parts, initial=root.rstrip(os.sep)))[1:]

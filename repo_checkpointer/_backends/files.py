@@ -8,20 +8,17 @@ import os
 import re
 import stat
 import sys
-import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
-from io import FileIO
 from typing import IO, Concatenate, ParamSpec, TypeVar
-from weakref import WeakSet
 
 from .._core.errors import CorruptionError, InUseError, StorageError
 from .._core.limits import MAX_LINE_BYTES, MAX_VALUE_BYTES
 from . import locks
 from .base import ANY, LOCAL, LOG_START, Chunk, Cursor, Lock, Stamp, Storage, is_from_desktop
 from .disk import OPEN_FLAGS, Disk, Folders, file_mode, parent_of, patiently, write_all
-from .logfile import Appender, is_read_to_end, is_torn, read_lines, stamp_of
+from .logfile import Appender, Mark, is_read_to_end, is_torn, read_lines, stamp_of
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -55,13 +52,6 @@ def _reporting(method: Callable[Concatenate[FileStorage, str, P], R]) -> Callabl
     return wrapper
 
 
-class _HeldLocks(threading.local):
-    """The files of the locks that this thread has taken in a storage. Those that are open are still held."""
-
-    def __init__(self) -> None:
-        self.files: WeakSet[FileIO] = WeakSet()
-
-
 class FileStorage(Storage):
     """The back end that git can track: each log and each document is a file under one folder.
 
@@ -75,7 +65,7 @@ class FileStorage(Storage):
         self._folders = Folders(self.location, self._disk, self.write)
         self._locate = self._folders.locate
         self._appender = Appender(self._disk, self._folders, self.write)
-        self._held_locks = _HeldLocks()
+        self._section = locks.Section()
 
     def describe(self, name: str) -> str:
         return self._prefix + name.replace("/", os.sep)
@@ -87,7 +77,7 @@ class FileStorage(Storage):
             return Chunk([], 1, LOG_START)
         stamp = stamp_of(status)
         # Under a lock a log is read to be built on, even if nothing is appended in the end.
-        if any(not file.closed for file in self._held_locks.files):
+        if self._section.is_open():
             self._appender.sync(name, path, stamp)
         if is_read_to_end(after, stamp):
             return Chunk([], after.lines + 1, after)
@@ -96,6 +86,10 @@ class FileStorage(Storage):
             return Chunk([], 1, LOG_START)
         with file:
             return read_lines(file, after, path, recheck=recheck)
+
+    def is_at_end(self, name: str, at: Cursor) -> bool:
+        stamp = self._appender.durable_stamp(name)
+        return stamp is not None and is_read_to_end(at, stamp) and self.has_stamp(name, stamp)
 
     @_reporting
     def first_line(self, name: str) -> bytes | None:
@@ -154,6 +148,16 @@ class FileStorage(Storage):
     def stamp(self, name: str) -> Stamp | None:
         status = self._status(name)
         return stamp_of(status) if status else None
+
+    def has_stamp(self, name: str, stamp: Stamp | None) -> bool:
+        # No link is looked for on the way: whatever the path, this stamp is that of the same file.
+        try:
+            return stamp_of(os.lstat(self._prefix + name)) == stamp
+        except OSError:
+            return stamp is None and self.stamp(name) is None
+
+    def stamp_at(self, at: Cursor) -> Stamp | None:
+        return Mark(*at.mark).stamp if at.mark else None
 
     def modified(self, name: str) -> float | None:
         status = self._status(name)
@@ -250,12 +254,34 @@ class FileStorage(Storage):
                 yield name, status.st_size
 
     @_reporting
+    def survey(self, folder: str) -> dict[str, tuple[int, Stamp]]:
+        self._locate(folder)
+        found = {}
+        folders = [folder]
+        for parent in folders:  # It grows as we go.
+            for child in _listed(self._prefix + parent):
+                name = f"{parent}/{child}"
+                try:
+                    status = os.lstat(self._prefix + name)
+                except FileNotFoundError:
+                    continue
+                is_folder = stat.S_ISDIR(status.st_mode)
+                if _TEMP_NAME.fullmatch(child) or is_from_desktop(child, is_folder.__bool__):
+                    continue
+                if is_folder:
+                    folders.append(name)
+                else:
+                    found[name] = status.st_size, stamp_of(status)
+        return found
+
+    @_reporting
     def locked(self, name: str) -> AbstractContextManager[None]:
-        return locks.wait_for_lock(self._lock_path(name), self._make_lock_folder, self._held_locks.files)
+        lock = _lock_name(name)
+        return locks.wait_for_lock(self._folders.path(lock), lambda: self._prepare_lock(lock), self._section)
 
     @_reporting
     def try_lock(self, name: str) -> Lock | None:
-        return locks.try_lock(self._lock_path(name), self._make_lock_folder)
+        return locks.try_lock(self._lock_path(name), lambda: self._prepare_lock(_lock_name(name)))
 
     @_reporting
     def is_locked(self, name: str) -> bool:
@@ -283,7 +309,8 @@ class FileStorage(Storage):
     def _lock_path(self, name: str) -> str:
         return self._locate(_lock_name(name))[0]
 
-    def _make_lock_folder(self) -> None:
+    def _prepare_lock(self, lock: str) -> None:
+        self._locate(lock)  # It refuses a link.
         self._folders.make_for_deleting(_LOCKS)
 
 
@@ -301,9 +328,17 @@ def _when_not_in_use(path: str, rename: Callable[[], R]) -> R:
         ) from error
 
 
+def _listed(path: str) -> list[str]:
+    """The names in a folder, or none if it has gone or is closed to this user. A closer look then says which."""
+    try:
+        return os.listdir(path)
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
+        return []
+
+
 def _open_to_read(path: str) -> IO[bytes] | None:
     try:
-        return open(path, "rb", opener=lambda path, flags: patiently(lambda: os.open(path, flags | OPEN_FLAGS)))
+        return open(path, "rb", opener=lambda path, flags: patiently(os.open, path, flags | OPEN_FLAGS))
     except (FileNotFoundError, NotADirectoryError):
         return None
 

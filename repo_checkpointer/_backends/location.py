@@ -44,6 +44,7 @@ _NO_PATHS = (
     ),
     (r"^(?:\$\{?\w+\}?|%\w+%)(?:/|$)", "is a variable that nothing has expanded", "Give that variable's value."),
 )
+_SIGNS = frozenset(":;=$%")
 
 
 class Location:
@@ -147,6 +148,9 @@ def _sqlite_path(url: str) -> str:
 
 def _refusal(text: str) -> UsageError | None:
     """The error for a text that is hardly meant as a path. It does not quote the text, which may hold a password."""
+    # Most paths have none of the patterns' signs, and are spared the milliseconds that compiling those takes.
+    if text.strip() and _SIGNS.isdisjoint(text) and "//" not in text:
+        return None
     for pattern, what, fix in _NO_PATHS:
         if re.search(pattern, text, re.IGNORECASE | re.VERBOSE):
             return UsageError(f"The store's location {what}.", where="The store's location", fix=fix)

@@ -11,34 +11,50 @@ from __future__ import annotations
 import errno
 import os
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, suppress
 from functools import partial
 from io import FileIO
-from typing import cast
-from weakref import WeakSet, WeakValueDictionary, finalize
-
-import portalocker
-from portalocker import LockFlags
+from operator import call
+from typing import Any
+from weakref import WeakValueDictionary, finalize, ref
 
 from .._core.process import on_fork
 from .base import Lock
 from .disk import OPEN_FLAGS, patiently
 
 if sys.platform == "win32":
-    # portalocker's default there sleeps a second between tries.
-    _locker = portalocker.portalocker.Win32Locker()
-else:
-    _locker = portalocker
+    import portalocker
 
-_TRY = LockFlags.EXCLUSIVE | LockFlags.NON_BLOCKING
-_PROBE = LockFlags.SHARED | LockFlags.NON_BLOCKING
+    _WAIT = portalocker.LockFlags.EXCLUSIVE
+    _TRY = _WAIT | portalocker.LockFlags.NON_BLOCKING
+    _PROBE = portalocker.LockFlags.SHARED | portalocker.LockFlags.NON_BLOCKING
+
+    def _lock(file: FileIO, flags: portalocker.LockFlags) -> None:
+        try:
+            # portalocker's default here sleeps a second between tries.
+            portalocker.portalocker.Win32Locker().lock(file, flags)
+        except portalocker.AlreadyLocked:
+            raise BlockingIOError from None
+        except portalocker.LockException as error:
+            raise OSError(errno.ENOLCK, error.strerror or str(error)) from error
+
+else:
+    from fcntl import LOCK_EX, LOCK_NB, LOCK_SH
+    from fcntl import flock as _lock
+
+    _WAIT = LOCK_EX
+    _TRY = LOCK_EX | LOCK_NB
+    _PROBE = LOCK_SH | LOCK_NB
+
 _PAUSE_SECONDS = 0.001
 _REMOVER = ".remover"
 """The lock, in each folder of locks, of whoever removes a free one."""
 
-_open_files: WeakSet[FileIO] = WeakSet()
+_open_files: dict[int, ref[FileIO]] = {}
+"""By descriptor, so that it does not grow: the newest lock file that had it."""
 # Each fork adds a byte to both. Unlike a mutex around forks, these cannot be left held.
 _forks_begun = bytearray()
 _forks_ended = bytearray()
@@ -138,23 +154,33 @@ class LinkedLock(Lock):
             self.release()
 
 
+class Section(threading.local):
+    """Knows whether this thread is inside a `with` block of a lock."""
+
+    outermost: Callable[[], FileIO | None] = staticmethod(lambda: None)
+
+    def is_open(self) -> bool:
+        file = self.outermost()
+        return file is not None and not file.closed
+
+
 def wait_for_lock(
-    path: str, make_folder: Callable[[], None], held: WeakSet[FileIO] | None = None
+    path: str, prepare: Callable[[], None], section: Section | None = None
 ) -> AbstractContextManager[None]:
-    """Take a lock for a `with` block, however long that needs. Its file is in `held`, and open, until the block ends.
+    """Take a lock for a `with` block, however long that needs. `prepare` is called before its file is made.
 
     The file stays afterwards: making it anew would be a good part of the cost of a save.
     """
     # The result is the bare file, and no variable keeps it. Its `__exit__` is C code, which Ctrl-C cannot cut short,
     # and before the block begins Ctrl-C drops the file, which closes it.
-    files: list[FileIO] = []
+    files: list[Any] = []
     try:
         while True:
-            files.append(_open_or_make(path, make_folder))
-            if held is not None:
-                held.add(files[0])
-            if _take(files[0], LockFlags.EXCLUSIVE) and _is_at(files[0], path):
-                return cast(AbstractContextManager[None], files.pop())
+            files.append(_open_or_make(path, prepare))
+            if section and not section.is_open():
+                section.outermost = ref(files[0])
+            if _take(files[0], _WAIT) and _is_at(files[0], path):
+                return files.pop()  # type: ignore[no-any-return]
             files.pop().close()
     except BaseException:
         for file in files:
@@ -162,14 +188,14 @@ def wait_for_lock(
         raise
 
 
-def try_lock(path: str, make_folder: Callable[[], None]) -> Lock | None:
+def try_lock(path: str, prepare: Callable[[], None]) -> Lock | None:
     """Take a lock to hold for long, or return `None` if someone holds it."""
     while not is_locked(path):
         # What a dead process left may be one file under many names. Locking that would lock them all.
         _remove_if_free(path)
         locks: list[Lock | None] = []  # As in `wait_for_lock`, no variable keeps the result.
         try:
-            locks.append(_try_link(path, make_folder) or _try_file(path, make_folder))
+            locks.append(_try_link(path, prepare) or _try_file(path, prepare))
             if locks[0]:
                 return locks.pop()
         except BaseException:
@@ -198,14 +224,14 @@ def clear(folder: str, paths: Iterable[str] | None = None) -> None:
         _remove_if_free(path)
 
 
-def _try_link(path: str, make_folder: Callable[[], None]) -> LinkedLock | None:
+def _try_link(path: str, prepare: Callable[[], None]) -> LinkedLock | None:
     # Windows removes no name of a file that is open.
     if sys.platform == "win32":
         return None
     folder = os.path.dirname(path)
     anchor = _anchors.get(folder)
     if not (anchor and anchor.lock.is_held()):
-        file_lock = _try_file(os.path.join(folder, f".anchor-{os.urandom(8).hex()}"), make_folder)
+        file_lock = _try_file(os.path.join(folder, f".anchor-{os.urandom(8).hex()}"), prepare)
         if not file_lock:
             return None
         anchor = _anchors[folder] = _Anchor(file_lock)
@@ -217,8 +243,8 @@ def _try_link(path: str, make_folder: Callable[[], None]) -> LinkedLock | None:
             lock.release()
 
 
-def _try_file(path: str, make_folder: Callable[[], None]) -> FileLock | None:
-    locks = [FileLock(path, _open_or_make(path, make_folder))]
+def _try_file(path: str, prepare: Callable[[], None]) -> FileLock | None:
+    locks = [FileLock(path, _open_or_make(path, prepare))]
     try:
         return locks.pop() if locks[0].take() else None
     finally:
@@ -258,31 +284,31 @@ def _is_at(file: FileIO, path: str) -> bool:
         return False
 
 
-def _take(file: FileIO, flags: LockFlags) -> bool:
-    """Lock a file until it is closed, unless it has a holder. Other trouble is an `OSError`, unlike portalocker's."""
+def _take(file: FileIO, flags: Any) -> bool:
+    """Lock a file until it is closed, unless it has a holder."""
     try:
-        _locker.lock(file, flags)
-    except portalocker.AlreadyLocked:
+        _lock(file, flags)
+    except (BlockingIOError, PermissionError):  # Some network file systems give the second.
         return False
-    except portalocker.LockException as error:
-        raise OSError(errno.ENOLCK, f"The file system cannot lock a file ({error.strerror or error})") from error
+    except OSError as error:
+        raise OSError(errno.ENOLCK, f"The file system cannot lock a file ({error.strerror})") from error
     return True
 
 
-def _open_or_make(path: str, make_folder: Callable[[], None]) -> FileIO:
+def _open_or_make(path: str, prepare: Callable[[], None]) -> FileIO:
     try:
-        return _open(path, os.O_RDWR | os.O_CREAT)
-    except FileNotFoundError:
-        make_folder()
-        return _open(path, os.O_RDWR | os.O_CREAT)
+        return _open(path, os.O_RDWR)
+    except OSError:
+        prepare()  # If the file is not just missing, this or the next try says what is wrong.
+    return _open(path, os.O_RDWR | os.O_CREAT)
 
 
 def _open(path: str, flags: int) -> FileIO:
     """Open a file that no forked child keeps open."""
     while True:
         forks = len(_forks_ended)
-        file = FileIO(patiently(partial(os.open, path, flags | OPEN_FLAGS, 0o666)))
-        _open_files.add(file)
+        file = FileIO(patiently(os.open, path, flags | OPEN_FLAGS, 0o666))
+        _open_files[file.fileno()] = ref(file)
         if len(_forks_begun) <= forks:
             return file
         # A child may have got the file before it was listed, and would share any lock on it.
@@ -295,7 +321,7 @@ def _leave_to_parent() -> None:
     _forks_begun.clear()
     _forks_ended.clear()
     _anchors.clear()
-    for file in list(_open_files):
+    for file in filter(None, map(call, list(_open_files.values()))):
         file.close()
 
 

@@ -73,7 +73,8 @@ def stamp_of(status: os.stat_result) -> Stamp:
 def is_read_to_end(cursor: Cursor, stamp: Stamp) -> bool:
     """Whether a file's stamp alone proves that it has nothing after a cursor, so that it need not be opened."""
     _, size, _, _ = stamp
-    return stamp == cursor.mark[:_STAMP_ITEMS] and size == cursor.mark[_OFFSET] and _shows_changes(stamp)
+    mark = cursor.mark
+    return stamp == mark[:_STAMP_ITEMS] and size == mark[_OFFSET] and _shows_changes(stamp)
 
 
 def _shows_changes(stamp: Stamp) -> bool:
@@ -220,10 +221,11 @@ class Appender:
         # Each log's stamp when it was last synced. A plain dict, since every save uses it, from any thread and with
         # no lock. Forgetting costs a sync.
         self._durable: dict[str, Stamp] = {}
+        self.durable_stamp = self._durable.get
 
     def append(self, name: str, path: str, lines: Sequence[bytes], at: Cursor) -> Cursor:
         """`Storage.append_all`. It first mends the file's end, if that is torn or lacks its newline."""
-        mark = Mark(*at.mark)
+        mark = at.mark if type(at.mark) is Mark else Mark(*at.mark)
         is_new = not at.mark
         flags = os.O_RDWR | os.O_APPEND
         if is_new:
@@ -246,15 +248,15 @@ class Appender:
             if mark.size > mark.offset:
                 self._set_aside_torn(name, fd, mark)
             if mark.unterminated:
-                mark = self._extend(fd, b"\n", mark, path)
-            mark = self._extend(fd, batch_of(lines), mark, path)
+                mark = self._extend(fd, b"\n", mark, name)
+            mark = self._extend(fd, batch_of(lines), mark, name)
             return Cursor(at.lines + len(lines), mark)
         finally:
             os.close(fd)
 
     def sync(self, name: str, path: str, stamp: Stamp) -> None:
         """Make a log and its folder durable. Its last writer may have synced neither: git, or a writer that died."""
-        if self._durable.get(path) == stamp:
+        if self._durable.get(name) == stamp:
             return
         folder = self._folders.make(parent_of(name))
         with suppress(FileNotFoundError):
@@ -265,29 +267,29 @@ class Appender:
             finally:
                 os.close(fd)
             self._disk.sync_folder(folder)
-            self._note_durable(path, stamp)
+            self._note_durable(name, stamp)
 
     def forget(self) -> None:
         """Have each log, and its folder, synced before the next append to it."""
         self._durable.clear()
 
-    def _note_durable(self, path: str, stamp: Stamp) -> None:
+    def _note_durable(self, name: str, stamp: Stamp) -> None:
         if len(self._durable) > _MOST_REMEMBERED:
             self.forget()
-        self._durable[path] = stamp
+        self._durable[name] = stamp
 
-    def _extend(self, fd: int, data: bytes, mark: Mark, path: str) -> Mark:
+    def _extend(self, fd: int, data: bytes, mark: Mark, name: str) -> Mark:
         """Write and sync, or leave the file as it was."""
         try:
             write_all(self._disk, fd, data)
             self._disk.sync(fd)
         except OSError:
             # Nobody may build on a line that is not known to be on the disk.
-            self._durable.pop(path, None)
+            self._durable.pop(name, None)
             self._disk.truncate(fd, mark.offset)
             raise
         stamp = stamp_of(os.fstat(fd))
-        self._note_durable(path, stamp)
+        self._note_durable(name, stamp)
         return mark.after(data, stamp)
 
     def _set_aside_torn(self, name: str, fd: int, mark: Mark) -> None:

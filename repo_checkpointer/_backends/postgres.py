@@ -7,20 +7,22 @@ import hashlib
 import re
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import TypeVar
 
 import psycopg
+from msgspec import Struct
 from psycopg import errors
 
 from .._core.errors import StorageError
 from .._core.process import reset_after_fork
-from .base import Lock, check_name
+from .base import ANY, Changed, Cursor, Lock, Stamp, check_name
 from .postgres_pool import AdvisoryLock, Pool, pool_for
 from .postgres_session import Connection, behind_pooler, cause_of
 from .postgres_url import parse_address
-from .sql import TABLE, Row, Statements, TableStorage, Values
+from .sql import TABLE, Row, Statements, TableStorage, Values, new_mark
 
 T = TypeVar("T")
 
@@ -37,6 +39,20 @@ CREATE OR REPLACE FUNCTION {table}() RETURNS trigger LANGUAGE plpgsql
     AS 'BEGIN new.mark = random() * 9e18; RETURN new; END';
 CREATE TRIGGER edited BEFORE UPDATE OF data ON {table}
     FOR EACH ROW WHEN (new.mark = old.mark) EXECUTE FUNCTION {table}()"""
+# A lazy section's writes. Each takes the lock for the length of its own statement, which may have begun before the
+# last holder was done. FOR SHARE still sees that the log was replaced, and the primary key that it has grown.
+_ADD_LINES = """
+INSERT INTO {{table}} (name, number, mark, written_at, data)
+SELECT :log, :number + place, :mark, :now, line FROM (VALUES {rows}) AS lines (place, line) WHERE true"""
+_REPLACE = "UPDATE {table} SET mark = :mark, written_at = :now, data = :data WHERE name = :name AND mark = :seen"
+_IS_AT_END = """
+AND EXISTS (
+    SELECT FROM {table} WHERE (SELECT pg_advisory_xact_lock(CAST(:key AS bigint))) IS NOT NULL
+    AND name = :log AND number = :number AND mark = :last FOR SHARE
+)
+AND NOT EXISTS (SELECT FROM {table} WHERE name = :log AND number > :number)"""
+_HAS_MARK = """
+AND (SELECT mark FROM {{table}} WHERE name = :document_{i} AND number = 0) IS NOT DISTINCT FROM :mark_{i}"""
 _IS_LOCKED = """
 SELECT EXISTS (
     SELECT FROM pg_locks WHERE locktype = 'advisory' AND granted AND objsubid = 1
@@ -49,6 +65,17 @@ class _Section(threading.local):
     """The connection that this thread has borrowed. It holds the thread's locks from `locked`."""
 
     connection: Connection | None = None
+    lazy: _LazyLock | None = None
+
+
+class _LazyLock(Struct):
+    """A lock from `locked_lazily` that has not been taken, with the answers that were given without a look."""
+
+    name: str
+    log: tuple[str, Cursor] | None = None
+    documents: dict[str, Stamp | None] = {}
+    is_unchecked: bool = False
+    taken: AbstractContextManager[None] | None = None
 
 
 class PostgresStorage(TableStorage):
@@ -76,6 +103,7 @@ class PostgresStorage(TableStorage):
     @contextmanager
     def locked(self, name: str) -> Iterator[None]:
         key = self._key("section", name)
+        self._stop_being_lazy()
         # The section's statements use the connection that has the lock, so none outlives it.
         with self._borrowed() as connection:
             connection.sections += 1
@@ -87,11 +115,102 @@ class PostgresStorage(TableStorage):
                     raise
             try:
                 yield
-            except Exception:
+            except (Exception, Changed):
                 _unlock(connection, key)
                 raise
             if not _unlock(connection, key):
                 raise behind_pooler("the session did not keep its lock", self.describe(name))
+
+    @contextmanager
+    def locked_lazily(self, name: str) -> Iterator[None]:
+        section = self._section
+        if section.lazy or section.connection:
+            with self.locked(name):
+                yield
+            return
+        lazy = _LazyLock(name)
+        try:
+            section.lazy = lazy
+            yield
+            if lazy.is_unchecked:
+                self._stop_being_lazy()
+        except BaseException as error:
+            section.lazy = None
+            if lazy.taken:
+                lazy.taken.__exit__(type(error), error, error.__traceback__)
+            raise
+        section.lazy = None
+        if lazy.taken:
+            lazy.taken.__exit__(None, None, None)
+
+    def is_at_end(self, name: str, at: Cursor) -> bool:
+        lazy = self._section.lazy
+        if not lazy or lazy.log or not at.lines:
+            return False
+        lazy.log = name, at
+        lazy.is_unchecked = True
+        return True
+
+    def has_stamp(self, name: str, stamp: Stamp | None) -> bool:
+        lazy = self._section.lazy
+        if not (lazy and lazy.log):
+            return super().has_stamp(name, stamp)
+        lazy.documents[name] = stamp
+        lazy.is_unchecked = True
+        return True
+
+    def append_all(self, name: str, lines: Sequence[bytes], at: Cursor) -> Cursor:
+        lazy = self._section.lazy
+        if not (lazy and lines and lazy.log == (name, at)):
+            return super().append_all(name, lines, at)
+        mark = new_mark()
+        values: dict[str, object] = {f"line_{i}": line for i, line in enumerate(lines, 1)}
+        rows = ", ".join([f"({i}, :line_{i})" for i in range(1, len(lines) + 1)])
+        self._write_if_unchanged(lazy, name, _ADD_LINES.format(rows=rows), values | {"mark": mark})
+        lazy.log = name, Cursor(at.lines + len(lines), (mark,))
+        return lazy.log[1]
+
+    def write(self, name: str, data: bytes, *, expect: Stamp | None = ANY, sync: bool = True) -> Stamp | None:
+        lazy = self._section.lazy
+        if not (lazy and expect and lazy.documents.get(name) == expect):
+            return super().write(name, data, expect=expect, sync=sync)
+        mark = new_mark()
+        self._write_if_unchanged(lazy, name, _REPLACE, {"name": name, "data": data, "mark": mark, "seen": expect[-1]})
+        stamp = lazy.documents[name] = (0, mark)
+        return stamp
+
+    def _write_if_unchanged(self, lazy: _LazyLock, name: str, statement: str, values: dict[str, object]) -> None:
+        """Lock, check the answers, write and unlock, all in one statement."""
+        assert lazy.log
+        log, at = lazy.log
+        values |= {"key": self._key("section", lazy.name), "now": time.time()}
+        values |= {"log": log, "number": at.lines, "last": at.mark[0]}
+        statement += _IS_AT_END
+        for i, (document, stamp) in enumerate(lazy.documents.items()):
+            values[f"document_{i}"] = document
+            values[f"mark_{i}"] = stamp[-1] if stamp else None
+            statement += _HAS_MARK.format(i=i)
+        with self._borrowed() as connection, self._reporting(name, connection):
+            try:
+                changed = connection.cursor.execute(_spelled(statement, self._schema), values).rowcount
+            except (errors.UniqueViolation, *_NO_TABLE):
+                changed = 0
+        if not changed:
+            raise Changed
+        lazy.is_unchecked = False
+
+    def _stop_being_lazy(self) -> None:
+        """In a lazy section: take its lock and go on as in any other, if all that was said so far is still true."""
+        lazy = self._section.lazy
+        if not lazy:
+            return
+        self._section.lazy = None
+        lock = self.locked(lazy.name)
+        lock.__enter__()
+        lazy.taken = lock
+        stamps = lazy.documents | ({lazy.log[0]: self.stamp_at(lazy.log[1])} if lazy.log else {})
+        if any(self.stamp(name) != stamp for name, stamp in stamps.items()):
+            raise Changed
 
     def try_lock(self, name: str) -> Lock | None:
         lock = AdvisoryLock(self._pool, self._key("hold", name), self._long_locks)
@@ -152,6 +271,7 @@ class PostgresStorage(TableStorage):
     @contextmanager
     def _connection(self, name: str) -> Iterator[Connection]:
         """A connection for statements about a name."""
+        self._stop_being_lazy()
         with self._borrowed() as connection, self._reporting(name, connection):
             yield connection
 
@@ -169,7 +289,7 @@ class PostgresStorage(TableStorage):
             yield connection
         except BaseException as error:
             # Ctrl-C may have come between a lock and its unlock. Ending the session frees whatever it holds.
-            if connection.sections or not isinstance(error, Exception):
+            if connection.sections or not isinstance(error, Exception | Changed):
                 connection.close()
             raise
         finally:

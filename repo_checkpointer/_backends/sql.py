@@ -47,9 +47,11 @@ _PUT_IF = f"UPDATE {{table}} {_CHANGE} WHERE name = :name AND number = :number A
 _DELETE_LINES = "DELETE FROM {table} WHERE name = :name AND number > 0"
 _DELETE = "DELETE FROM {table} WHERE name = :name OR (name >= :start AND name < :end)"
 # A line counts one byte more, for the newline that it would have in a file.
-_SIZES = """
-SELECT name, sum(length({data})) + count(nullif(number, 0)) FROM {table}
-WHERE name >= :start AND name < :end GROUP BY name"""
+_SIZES_AND_STAMPS = """
+SELECT t.name, whole.size, t.number, t.mark FROM (
+    SELECT name, max(number) AS last, sum(length({data})) + count(nullif(number, 0)) AS size FROM {table}
+    WHERE name >= :start AND name < :end GROUP BY name
+) whole JOIN {table} t ON t.name = whole.name AND t.number = whole.last"""
 # One look into the index for each child: after a folder it jumps to "folder0", since "0" follows "/".
 _ONE_NAME_PER_CHILD = """
 WITH RECURSIVE found (name) AS (
@@ -147,6 +149,9 @@ class TableStorage(Storage):
     def stamp(self, name: str) -> Stamp | None:
         return _stamp_in(self._select(name, _LAST_ROW, self._at(name)))
 
+    def stamp_at(self, at: Cursor) -> Stamp | None:
+        return (at.lines, *at.mark) if at.lines else None
+
     def modified(self, name: str) -> float | None:
         rows = self._select(name, _LAST_ROW, self._at(name))
         if not rows:
@@ -182,10 +187,13 @@ class TableStorage(Storage):
         return sorted({name[skip:].partition("/")[0] for (name,) in rows if not _is_in_desktop_file(name[skip:], 1)})
 
     def walk(self, folder: str) -> Iterator[tuple[str, int]]:
-        rows = self._select(folder, _SIZES, self._below(folder))
-        for name, size in sorted(rows, key=lambda row: row[0].split("/")):
-            if not _is_in_desktop_file(name):
-                yield name, int(size)
+        found = self.survey(folder)
+        for name in sorted(found, key=lambda name: name.split("/")):
+            yield name, found[name][0]
+
+    def survey(self, folder: str) -> dict[str, tuple[int, Stamp]]:
+        rows = self._select(folder, _SIZES_AND_STAMPS, self._below(folder))
+        return {name: (int(size), (number, mark)) for name, size, number, mark in rows if not _is_in_desktop_file(name)}
 
     def _notice_other_saver(self, tables: Sequence[str]) -> None:
         """Warn of another saver's tables: someone who only swapped the class expects their threads to go on."""
@@ -218,14 +226,17 @@ class TableStorage(Storage):
 
     def _row(self, name: str, number: int, data: bytes, seen: object = None) -> dict[str, Any]:
         """The parameters that write a row, with a new mark."""
-        mark = int.from_bytes(os.urandom(_MARK_BYTES)) >> 1  # The column is signed.
-        return self._at(name, number) | {"mark": mark, "now": time.time(), "data": data, "seen": seen}
+        return self._at(name, number) | {"mark": new_mark(), "now": time.time(), "data": data, "seen": seen}
 
     def _below(self, folder: str) -> dict[str, str]:
         """The range of the names below a folder."""
         if not folder:
             return {"start": "", "end": "\x7f"}
         return {"start": f"{check_name(folder, self.location)}/", "end": f"{folder}0"}
+
+
+def new_mark() -> int:
+    return int.from_bytes(os.urandom(_MARK_BYTES)) >> 1  # The column is signed.
 
 
 def _is_in_desktop_file(name: str, depth: int | None = None) -> bool:

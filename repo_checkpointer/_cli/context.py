@@ -8,12 +8,12 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import timedelta
-from functools import cached_property
 from pathlib import Path
 
 import click
 
 from .._core.errors import DEFAULT_FOLDER, STORE_VARIABLE, CorruptionError, StorageError, UsageError, command
+from .._core.process import cached_property
 from .._ledger.call_store import CallStore
 from .._store.layout import STORE_FILE, THREADS, local, thread_folder
 from .._store.store import Store

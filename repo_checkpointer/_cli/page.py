@@ -89,12 +89,26 @@ class Page:
         titles = [(name, "dim") for name in header]
         cells = [[_styled(cell) for cell in row] for row in (titles, *rows)]
         widths = [min(max(cell_len(row[i][0]) for row in cells), _WIDEST_COLUMN) for i in range(len(header))]
+        if self._is_plain:
+            self._plain_table(cells, widths[:-1], [name in right for name in header])
+            return
         for row in cells:
             aligned: list[Part] = []
             for name, cell, width in zip(header[:-1], row, widths, strict=False):
                 fill = " " * (width - cell_len(cell[0]))
                 aligned += [fill, cell, _GAP] if name in right else [cell, fill, _GAP]
             self._row(aligned, row[-1])
+
+    def _plain_table(self, cells: list[list[tuple[str, str]]], widths: list[int], flush_right: list[bool]) -> None:
+        """A table for a pipe, in one write. The last column has no width."""
+        lines = []
+        for row in cells:
+            line = ""
+            for (text, _), width, is_right in zip(row, widths, flush_right, strict=False):
+                fill = " " * (width - cell_len(text))
+                line += fill + text + _GAP if is_right else text + fill + _GAP
+            lines.append((line + row[-1][0]).rstrip())
+        echo("\n".join(lines))
 
     def _row(self, aligned: list[Part], last: tuple[str, str]) -> None:
         """A table's row. A last cell that does not fit folds in its column or, if that is narrow, goes below."""

@@ -62,17 +62,9 @@ def threads_command(
 
     A thread that cannot be read is listed as damaged, whatever the filters, and the exit status is 1.
     """
-
-    def is_wanted(row: ThreadRow) -> bool:
-        if row["status"] == DAMAGED:
-            return True
-        if statuses and row["status"] not in statuses:
-            return False
-        return _is_within(row, older_than, newer_than)
-
     folder_names = context.store.folder_names()
-    all_rows = thread_rows(context.call_store, progress(folder_names, "Reading threads"))
-    rows = newest_first(filter(is_wanted, all_rows))
+    found = thread_rows(context.call_store, progress(folder_names, "Reading threads"), statuses)
+    rows = newest_first(row for row in found if row["status"] == DAMAGED or _is_within(row, older_than, newer_than))
     if as_json:
         echo_json(rows)
     elif rows:
@@ -85,9 +77,11 @@ def threads_command(
 
 def _is_within(row: ThreadRow, older_than: timedelta | None, newer_than: timedelta | None) -> bool:
     """Whether a thread's last save is within the bounds that are given. An unknown time is within none."""
+    if older_than is None and newer_than is None:
+        return True
     seconds = seconds_since(row["updated_at"])
     if seconds is None:
-        return older_than is None and newer_than is None
+        return False
     if older_than is not None and seconds <= older_than.total_seconds():
         return False
     return newer_than is None or seconds <= newer_than.total_seconds()

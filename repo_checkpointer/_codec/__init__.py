@@ -12,12 +12,12 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from .._core.errors import EncodingError, MissingError, PastLimitError, SchemaError
-from .._core.json import TAG, Json, Path, format_path, tag_of
+from .._core.json import ABSENT, TAG, Json, Path, format_path, tag_of
 from .._core.limits import MAX_JSON_NESTING, MAX_NESTING
 from .._core.secrets import Scanner, Vault
 from . import registry
 from .base import RESTORE, CodecFault, MissingFault, PastLimitFault, Serializer
-from .cache import EncodeCache
+from .cache import SMALL_INT, EncodeCache
 from .classes import Classes, UnloadedObject, alias_moved_modules
 from .decode import Decoder
 from .encode import Encoder
@@ -56,22 +56,27 @@ class Codec:
 
         The values of one save have one `total`, which has a limit.
         """
-        total = total or Total()
         if self.serde is None:
-            return self._encode(value, where, path, total)
+            if value is None or (type(value) is int and -SMALL_INT < value < SMALL_INT):
+                return value
+            return self._encode(value, where, path, total or Total())
         try:
             kind, data = self.serde.dumps_typed(value)
         except Exception as error:
             # The serializer's own error goes on as it is, since its caller may be catching that.
             error.add_note(f"{where}: {type(self.serde).__name__} refused {format_path(path)}. Nothing was saved.")
             raise
-        return {TAG: "opaque", "format": kind, "data": self._encode(bytes(data), where, path, total)}
+        return {TAG: "opaque", "format": kind, "data": self._encode(bytes(data), where, path, total or Total())}
 
     def encode_clear(self, value: Any, where: str, path: Path) -> Json:
         """A value as it is compared and hashed: written out in full, and without the user's serializer."""
         return self._encode(value, where, path, None)
 
     def _encode(self, value: Any, where: str, path: Path, total: Total | None) -> Json:
+        is_of_messages = type(value) is list and value and type(value[0]) in registry.MESSAGE_BY_CLASS
+        json = ABSENT if is_of_messages else self._cache.plain_copy(value)
+        if json is not ABSENT:
+            return json
         try:
             return Encoder(self._vault, self._scanner, self._cache, total).encode_whole(value)
         except CodecFault as fault:

@@ -80,6 +80,11 @@ def is_made_up(message_id: Any) -> bool:
     return type(message_id) is str and message_id.startswith(_MADE_UP_ID)
 
 
+def _default_of(info: Any) -> Any:
+    # pydantic would first work out the factory's signature, which for all messages takes milliseconds.
+    return info.default_factory() if info.default_factory else info.default
+
+
 class MessageKind:
     """How one class of chat messages is stored: under a short tag, without the fields that have their defaults."""
 
@@ -88,10 +93,7 @@ class MessageKind:
         self.cls = cls
         fields = cls.model_fields
         self.required = frozenset(name for name, info in fields.items() if info.is_required())
-        self.defaults = {
-            name: None if name in self.required else info.get_default(call_default_factory=True)
-            for name, info in fields.items()
-        }
+        self.defaults = {name: None if name in self.required else _default_of(info) for name, info in fields.items()}
         # Each message needs its own empty lists and dicts, and its own id where LangChain gives it one.
         self.factories: list[tuple[str, Callable[[], Any]]] = [
             (name, type(value)) for name, value in self.defaults.items() if type(value) in (list, dict)

@@ -5,72 +5,92 @@ from __future__ import annotations
 import marshal
 from collections.abc import Callable
 from functools import partial
-from types import NoneType
+from itertools import chain, compress
+from operator import attrgetter
 from typing import Any
 
-from .._core.json import TAG, Json
+import ormsgpack
+from msgspec import Struct
+
+from .._core.json import ABSENT, TAG, Json
 from .._core.limits import ITEM_BYTES
 from .base import build_model
 
-MARSHAL_VERSION = 2
-"""The last whose output does not depend on reference counts."""
+SMALL_INT = 1 << 30
+"""Within this, Python compares numbers at its quickest."""
 
+_MARSHAL_VERSION = 2  # The last that does not keep an object which stands in two places as one.
 _MAX_WORDS = 512
+_MOST_PLAIN_ITEMS = 64
 _MAX_CHARACTERS = 16 << 20
 # Items are kept for this many lists as long as the longest, and some more for when all lists are short.
 _LISTS_KEPT = 4
 _SPARE_ITEMS = 256
 _SPARE_BYTES = 2 << 20
 _MAX_ITEM_BYTES = 256 << 10
-_MAX_ITEM_LEVELS = 16
-_TEXTS = frozenset({str, bytes, bytearray})
-_CONTAINERS = frozenset({list, dict, tuple, set, frozenset})
-_SCALARS = frozenset({int, float, bool, NoneType})
+_MOST_RUNS = 16
+_STR = frozenset({str})
+_NUMBERS = frozenset({int, float, bool})
+_fields_of = attrgetter("__dict__")
+_extra_of = attrgetter("__pydantic_extra__")
 
+# With these, anything but an exact built-in type is refused, and not converted.
+_EXACT = (
+    ormsgpack.OPT_PASSTHROUGH_BIG_INT
+    | ormsgpack.OPT_PASSTHROUGH_DATACLASS
+    | ormsgpack.OPT_PASSTHROUGH_DATETIME
+    | ormsgpack.OPT_PASSTHROUGH_ENUM
+    | ormsgpack.OPT_PASSTHROUGH_SUBCLASS
+    | ormsgpack.OPT_PASSTHROUGH_TUPLE
+    | ormsgpack.OPT_PASSTHROUGH_UUID
+)
 
-def fingerprint(fields: dict[Any, Any]) -> bytes | None:
-    """Bytes that differ whenever the content, a type or the order does, also after a change in place.
+fingerprint: Callable[[Any], bytes] = partial(ormsgpack.packb, option=_EXACT)
+"""Bytes that differ whenever the content, a type or the order does, also after a change in place.
 
-    `None` unless all of it is of exact built-in types. These bytes never reach a file.
-    """
-    try:
-        return marshal.dumps(fields, MARSHAL_VERSION)
-    except ValueError:
-        return None
+It raises `TypeError` for what JSON lacks, but for bytes. These bytes never reach a file.
+"""
 
 
 def is_small(fields: dict[Any, Any]) -> bool:
     """Whether an item may be given a fingerprint, which writes out a repeated part wherever it stands."""
     room = _MAX_ITEM_BYTES
-    level: list[Any] = [fields]
-    for _ in range(_MAX_ITEM_LEVELS):
-        inner: list[Any] = []
-        for item in level:
-            cls = type(item)
-            if cls in _TEXTS:
-                room -= len(item)
-            elif cls in _CONTAINERS:
-                room -= ITEM_BYTES * len(item)
-                if room < 0:
-                    return False
-                inner += item
-                if cls is dict:
-                    inner += item.values()
-            elif cls not in _SCALARS:
+    parts: list[Any] = [fields]
+    for part in parts:  # It grows as we go. Each part takes room, so this ends even if one holds itself.
+        cls = type(part)
+        if cls is str:
+            room -= len(part)
+        elif cls is dict or cls is list:
+            room -= ITEM_BYTES * len(part)
+            if room < 0:
                 return False
-        if not inner:
-            return room >= 0
-        level = inner
-    return False
+            if cls is dict:
+                room -= sum(map(len, part))
+            parts += filter(None, part.values() if cls is dict else part)
+        elif cls not in _NUMBERS:
+            return False
+    return room >= 0
 
 
 class CachedItem:
     """A message or a dict of untagged content, with its JSON. Copying it is several times quicker than decoding."""
 
-    __slots__ = ("_containers", "_fields", "_given", "cls", "json", "latest_id", "message_id", "sample", "size")
+    __slots__ = (
+        "_containers",
+        "_fields",
+        "_given",
+        "cls",
+        "fingerprint",
+        "json",
+        "latest_id",
+        "message_id",
+        "sample",
+        "size",
+    )
 
-    def __init__(self, cls: type, fields: dict[str, Any], json: Json, size: int) -> None:
+    def __init__(self, cls: type, fields: dict[str, Any], fingerprint: bytes, json: Json, size: int) -> None:
         self.cls = cls
+        self.fingerprint = fingerprint
         self.json = json
         self.size = size
         message_id = None if cls is dict else fields.get("id")
@@ -80,16 +100,16 @@ class CachedItem:
         self._given = json.keys() - {TAG}
         self._fields = fields.copy()
         self.sample = json if cls is dict else fields.copy()
-        """Its fields, in containers that no node has. They are unequal to the true ones if those hold a secret."""
+        """Its fields, in containers that no node has. A dict's are unequal to the true ones if those hold a secret."""
         # Each copy needs lists and dicts of its own, so these are kept as ways to make them.
         self._containers: list[tuple[str, Callable[[], Any]]] = []
         for name, value in self._fields.items():
             if type(value) in (list, dict):
-                make = partial(marshal.loads, marshal.dumps(value, MARSHAL_VERSION)) if value else type(value)
+                make = partial(marshal.loads, marshal.dumps(value, _MARSHAL_VERSION)) if value else type(value)
                 self._containers.append((name, make))
                 self._fields[name] = None
                 if cls is not dict:
-                    self.sample[name] = json[name] if name in json else make()
+                    self.sample[name] = json[name] if json.get(name) == value else make()
 
     def copy(self, cache: EncodeCache) -> Any:
         """A new message or dict, as decoding the JSON would give."""
@@ -99,6 +119,57 @@ class CachedItem:
         if self.message_id is None:
             cache.measure(self, fields)
         return fields if self.cls is dict else build_model(self.cls, fields, self._given.copy(), {})
+
+
+class CachedRun(Struct, frozen=True):
+    """The messages that a list began with. Checking them all at once is several times quicker than one by one."""
+
+    classes: list[type] = []
+    samples: list[dict[str, Any]] = []
+    types: list[type] = []
+    """Those of all their fields' values, one after the other."""
+    needs_fingerprint: list[bool] = []
+    """For each of those values. Text, `None` and what is empty are the same if they are equal and of one type."""
+    fingerprints: list[bytes] = []
+    jsons: list[Json] = []
+    size: int = 0
+
+    def begins(self, items: list[Any]) -> bool:
+        """Whether a list begins with just these messages, none of which was changed in place."""
+        start = items[: len(self.classes)]
+        if list(map(type, start)) != self.classes or any(map(_extra_of, start)):
+            return False
+        fields = list(map(_fields_of, start))
+        try:
+            if fields != self.samples:
+                return False
+            values = _values_of(fields)
+            if list(map(type, values)) != self.types:
+                return False
+            return list(map(fingerprint, compress(values, self.needs_fingerprint))) == self.fingerprints
+        except Exception:  # A node is changing one, or has put in what has no fingerprint or cannot be compared.
+            return False
+
+    def plus(self, more: list[CachedItem]) -> CachedRun:
+        samples = [item.sample for item in more]
+        values = _values_of(samples)
+        needs = [type(value) is float or (type(value) is not str and bool(value)) for value in values]
+        return CachedRun(
+            classes=self.classes + [item.cls for item in more],
+            samples=self.samples + samples,
+            types=self.types + list(map(type, values)),
+            needs_fingerprint=self.needs_fingerprint + needs,
+            fingerprints=self.fingerprints + list(map(fingerprint, compress(values, needs))),
+            jsons=self.jsons + [item.json for item in more],
+            size=self.size + sum(item.size for item in more),
+        )
+
+
+def _values_of(dicts: list[dict[str, Any]]) -> list[Any]:
+    return list(chain.from_iterable(map(dict.values, dicts)))
+
+
+NO_RUN = CachedRun()
 
 
 class EncodeCache:
@@ -114,6 +185,8 @@ class EncodeCache:
         """The same items, by the identity of their JSON, which each keeps alive."""
         self.measured: dict[int | str, dict[str, Any]] = {}
         """By a message's id, or by their fields' `id`: what items held. One that is still equal to that is small."""
+        self._runs: dict[str, CachedRun] = {}
+        """By the id of their first message."""
         self.plain_words: set[str] = set()
         """Keys and other short texts that hold no secret."""
         self.long_texts: dict[str, Json] = {}
@@ -123,10 +196,39 @@ class EncodeCache:
         self._characters = 0
         self._item_bytes = 0
 
+    def plain_copy(self, value: Any) -> Json:
+        """The JSON of a small value that needs no tag, and whose text is all known. `ABSENT` for any other.
+
+        Most values of most steps are of this sort, and setting up an `Encoder` would take longer than this does.
+        """
+        words = self.plain_words
+        room = _MOST_PLAIN_ITEMS
+        top = [value]
+        containers: list[Any] = [top]
+        for container in containers:  # It grows as we go.
+            for key, item in container.items() if type(container) is dict else enumerate(container):
+                cls = type(item)
+                if cls is str:
+                    if item not in words:
+                        return ABSENT
+                elif cls is dict or cls is list:
+                    room -= len(item)
+                    if room < 0:
+                        return ABSENT
+                    item = container[key] = item.copy()
+                    if item:
+                        if cls is dict and not (_STR.issuperset(map(type, item)) and words.issuperset(item)):
+                            return ABSENT
+                        containers.append(item)
+                elif not (item is None or cls is bool or (cls is int and -SMALL_INT < item < SMALL_INT)):
+                    return ABSENT
+        return top[0]
+
     def add_word(self, word: str) -> None:
         if len(self.plain_words) >= _MAX_WORDS:
             self.plain_words.clear()
-        self.plain_words.add(word)
+        if word != TAG:
+            self.plain_words.add(word)
 
     def add_long_text(self, text: str, json: Json, value_size: int) -> None:
         """Keep a text of a value that has this size so far. There is room for all the texts of the largest."""
@@ -146,7 +248,20 @@ class EncodeCache:
         item.latest_id = id(fields)
         self.measured[id(fields)] = item.sample
 
-    def add_item(self, fingerprint: bytes, item: CachedItem, list_length: int, value_size: int) -> None:
+    def run_at_start(self, items: list[Any]) -> CachedRun:
+        """The unchanged messages that a list begins with, as far as they are known. Its first item is a message."""
+        first_id = items[0].__dict__.get("id")
+        run = self._runs.get(first_id) if type(first_id) is str else None
+        return run if run and run.begins(items) else NO_RUN
+
+    def extend_run(self, run: CachedRun, more: list[CachedItem]) -> None:
+        """Note that a list has these messages after those of a run."""
+        run = run.plus(more)
+        if len(self._runs) >= _MOST_RUNS:
+            self._runs.clear()
+        self._runs[run.samples[0]["id"]] = run
+
+    def add_item(self, item: CachedItem, list_length: int, value_size: int) -> None:
         """Keep an item of a list. The cache grows with the lists, so that no chat is too long for it."""
         self._longest_list = max(self._longest_list, list_length)
         self._largest_value = max(self._largest_value, value_size)
@@ -156,5 +271,6 @@ class EncodeCache:
             self.by_fingerprint.clear()
             self.by_json_id.clear()
             self.measured.clear()
+            self._runs.clear()
         self._item_bytes += item.size
-        self.by_fingerprint[fingerprint] = self.by_json_id[id(item.json)] = item
+        self.by_fingerprint[item.fingerprint] = self.by_json_id[id(item.json)] = item

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 from .._core.errors import RepoCheckpointerError
 from .._core.json import TAG, Json, Record, brief
 from .._core.limits import ITEM_BYTES, MAX_EXPANDED_BYTES, MAX_ITEMS
+from .._core.process import cached_property
 from .._core.secrets import SECRET, Vault
 from .._core.shared import SHARED, shared_parts
 from .._core.tags import PAIR_TAGS

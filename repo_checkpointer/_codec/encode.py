@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import dataclasses
 import enum
-import marshal
 import math
 import re
 import sys
+from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -17,7 +17,7 @@ from .._core.secrets import SECRET, Found, Scanner, Vault, may_be_named_secret, 
 from . import objects, registry
 from .base import CodecFault, MessageKind, PastLimitFault, is_made_up
 from .builtins import Verbatim, array_parts, path_system
-from .cache import MARSHAL_VERSION, CachedItem, EncodeCache, fingerprint, is_small
+from .cache import NO_RUN, SMALL_INT, CachedItem, EncodeCache, fingerprint, is_small
 from .classes import UnloadedObject, remember
 from .links import Link, with_links
 from .registry import CODEC_BY_CLASS, MESSAGE_BY_CLASS, REFUSALS, STOCK_CLASSES
@@ -29,8 +29,6 @@ _SURROGATE = re.compile("([\ud800-\udfff])")
 # Numbers outside this range get a tag, since few JSON readers could hold them.
 _MIN_INT = -(1 << 63)
 _MAX_INT = (1 << 64) - 1
-# Within this, Python compares numbers at its quickest.
-_SMALL_INT = 1 << 30
 _MAX_WORD_LENGTH = 40
 _MIN_LONG_TEXT = 16 << 10
 # The dicts of a shorter list are not worth caching.
@@ -68,7 +66,7 @@ class Encoder:
         """The ids of the user's objects around the current value."""
         self._link_count = 0
         self._listed: set[int] = set()
-        self._new_items: list[tuple[bytes, CachedItem, dict[str, Any], int]] = []
+        self._new_items: list[tuple[CachedItem, dict[str, Any], int]] = []
         # By `id`, with the value: what was learned by trying, which nested objects would else try over and over.
         self._declared_parts: dict[int, tuple[Any, dict[str, Any]]] = {}
         self._verdicts: dict[int, tuple[Any, bool]] = {}
@@ -78,8 +76,8 @@ class Encoder:
         json = self.encode(value, 0)
         # An item from the cache would hide its repeats from the next save.
         if not self._repeats.are_many:
-            for before, item, fields, list_length in self._new_items:
-                self._cache.add_item(before, item, list_length, self._repeats.size)
+            for item, fields, list_length in self._new_items:
+                self._cache.add_item(item, list_length, self._repeats.size)
                 self._cache.measure(item, fields)
         return self._repeats.finish(json)
 
@@ -179,58 +177,67 @@ class Encoder:
         return self._vault.name(Encoder(None, self._scanner, EncodeCache()).encode_whole(secret))
 
     def _list(self, value: list[Any], depth: int) -> list[Json]:
-        """A list's JSON, in which unchanged messages and dicts come from the cache.
-
-        This loop is most of the cost of saving a long chat, so it has its names in locals and `fingerprint` inlined.
-        """
-        repeats = self._repeats
+        """A list's JSON, in which unchanged messages and dicts come from the cache."""
+        repeats, cache = self._repeats, self._cache
         repeats.grow(ITEM_BYTES * len(value))
         value = value[:]
-        cached = self._cache.by_fingerprint
-        measured = self._cache.measured.get
-        to_bytes = marshal.dumps
         uses_cache = self._may_use_cache(value)
         message_classes = MESSAGE_BY_CLASS if uses_cache else ()
-        caches_dicts = uses_cache and len(value) >= _MIN_CACHED_LIST
-        cached_size = 0
-        items: list[Json] = []
+        is_long = uses_cache and len(value) >= _MIN_CACHED_LIST
+        has_run = is_long and type(value[0]) in message_classes
+        run = cache.run_at_start(value) if has_run else NO_RUN
+        after_run: list[CachedItem] = []
+        cached_size = run.size
+        items = run.jsons.copy()
         try:
-            for item in value:
+            for item in value[len(items) :]:
                 cls = type(item)
                 if cls in message_classes and not item.__pydantic_extra__:
                     fields = item.__dict__
                     message_id = fields.get("id")
-                    sample = measured(message_id if type(message_id) is str else id(fields))
-                elif cls is dict and caches_dicts:
+                    sample = cache.measured.get(message_id if type(message_id) is str else id(fields))
+                elif cls is dict and is_long:
                     fields = item
-                    sample = measured(id(fields))
+                    sample = cache.measured.get(id(fields))
                 else:
+                    has_run = False
                     items.append(self.encode(item, depth))
                     continue
                 try:
                     is_measured = fields == sample
                     is_wanted = is_measured or (not repeats.are_many and is_small(fields))
-                    before = to_bytes(fields, MARSHAL_VERSION) if is_wanted else b""
-                except Exception:  # A node is changing it, or has put in what marshal lacks or what cannot be compared.
+                    before = fingerprint(fields) if is_wanted else b""
+                except Exception:  # A node is changing it, or has put in what has no fingerprint or cannot be compared.
                     before = b""
-                hit = cached.get(before)
-                if hit and hit.cls is cls:
-                    items.append(hit.json)
-                    cached_size += hit.size
-                    if not is_measured:
-                        self._cache.measure(hit, fields)
+                hit = cache.by_fingerprint.get(before)
+                if not (hit and hit.cls is cls):
+                    has_run = False
+                    items.append(self._new_item(item, fields, before, depth, len(value)))
                     continue
-                tagged_count, size = self._tagged_count, repeats.size
-                items.append(self.encode(item, depth))
-                # A fingerprint cannot tell bytes from other buffers, so only untagged content is kept.
-                if before and tagged_count == self._tagged_count:
-                    entry = CachedItem(cls, fields, items[-1], repeats.size - size)
-                    if fingerprint(fields) == before:  # Else a node changed it meanwhile.
-                        self._new_items.append((before, entry, fields, len(value)))
+                items.append(hit.json)
+                cached_size += hit.size
+                if not is_measured:
+                    cache.measure(hit, fields)
+                has_run = has_run and hit.message_id is not None
+                if has_run:
+                    after_run.append(hit)
         except CodecFault as fault:
             raise fault.at(len(items)) from None
+        if after_run:
+            cache.extend_run(run, after_run)
         repeats.grow(cached_size)
         return items
+
+    def _new_item(self, item: Any, fields: dict[str, Any], before: bytes, depth: int, list_length: int) -> Json:
+        """Encode a message or a dict, and have it cached if it had a fingerprint `before`, and has no tag inside."""
+        tagged_count, size = self._tagged_count, self._repeats.size
+        json = self.encode(item, depth)
+        if before and tagged_count == self._tagged_count:
+            entry = CachedItem(type(item), fields, before, json, self._repeats.size - size)
+            with suppress(TypeError):
+                if fingerprint(fields) == before:  # Else a node changed it meanwhile.
+                    self._new_items.append((entry, fields, list_length))
+        return json
 
     def _may_use_cache(self, items: list[Any]) -> bool:
         """Whether a list has messages or dicts, and none that was met before. The cache would hide such a repeat."""
@@ -239,7 +246,7 @@ class Encoder:
         first, last = type(items[0]), type(items[-1])
         if first is last and last in _SCALARS:
             return False
-        if last not in CODEC_BY_CLASS:
+        if last not in MESSAGE_BY_CLASS and last is not dict and last not in CODEC_BY_CLASS:
             registry.load_for_class(last)
         if dict not in (first, last) and first not in MESSAGE_BY_CLASS and last not in MESSAGE_BY_CLASS:
             return False
@@ -263,7 +270,7 @@ class Encoder:
             for key, item in fields.items():
                 if type(item) is str:
                     fields[key] = self._text(item)
-                elif item is not None and not (type(item) is int and -_SMALL_INT < item < _SMALL_INT):
+                elif item is not None and not (type(item) is int and -SMALL_INT < item < SMALL_INT):
                     fields[key] = self.encode(item, depth)
         except CodecFault as fault:
             raise fault.at(key) from None

@@ -17,12 +17,16 @@ from .._core.schema import SchemaFault
 from .base import CodecFault, Extension, MessageKind, Serializer, TagCodec
 
 
-def langchain_extension() -> Extension:
-    """Messages and documents."""
-    from langchain_core.documents import Document
+def messages_extension() -> Extension:
     from langchain_core.messages import BaseMessage, BaseMessageChunk
 
-    return Extension(messages=list(message_kinds().values()), stock_classes=(Document, BaseMessage, BaseMessageChunk))
+    return Extension(messages=list(message_kinds().values()), stock_classes=(BaseMessage, BaseMessageChunk))
+
+
+def documents_extension() -> Extension:
+    from langchain_core.documents import Document
+
+    return Extension(stock_classes=(Document,))
 
 
 def langgraph_extension() -> Extension:

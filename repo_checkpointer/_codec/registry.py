@@ -42,22 +42,14 @@ def _register(extension: Extension) -> None:
 _register(Extension(tags=BUILTINS, stock_classes=(Secret, SecretBytes, SecretStr)))
 
 
-def _langchain() -> Extension:
-    from .langchain import langchain_extension
-
-    return langchain_extension()
-
-
-def _langgraph() -> Extension:
-    from .langchain import langgraph_extension
-
-    return langgraph_extension()
-
-
-# The extensions that are not in the tables yet, by the top-level package of their classes.
-_unloaded = {"langchain_core": _langchain, "langgraph": _langgraph}
+# The extensions that are not in the tables yet, by the package of their classes, each with its function's name.
+_unloaded = {
+    "langchain_core.messages": "messages_extension",
+    "langchain_core.documents": "documents_extension",
+    "langgraph": "langgraph_extension",
+}
 PACKAGE_BY_TAG = {
-    **dict.fromkeys(MESSAGE_TAGS, "langchain_core"),
+    **dict.fromkeys(MESSAGE_TAGS, "langchain_core.messages"),
     **dict.fromkeys(("send", "interrupt", "delta_snapshot"), "langgraph"),
 }
 
@@ -73,9 +65,11 @@ def load(package: str) -> None:
         if package not in _unloaded:
             return
         try:
-            extension = _unloaded[package]()
+            from . import langchain
+
+            extension = getattr(langchain, _unloaded[package])()
         except ImportError as error:
-            raise MissingFault(f"needs {package}, which is not installed", "Install it.") from error
+            raise MissingFault(f"needs {package.partition('.')[0]}, which is not installed", "Install it.") from error
         _register(extension)
         # Last, so that no thread takes tables that are half filled for whole ones.
         _unloaded.pop(package, None)
@@ -83,15 +77,20 @@ def load(package: str) -> None:
 
 def load_for_class(cls: type) -> None:
     """Load the extension of the package that defines a class."""
-    if _unloaded:
-        load(str(cls.__module__).partition(".")[0])
+    _load_for_module(str(cls.__module__))
+
+
+def _load_for_module(module: str) -> None:
+    for package in tuple(_unloaded):
+        if f"{module}.".startswith(f"{package}."):
+            load(package)
 
 
 def stock_class(name: str) -> type | None:
     """The class of this name, if it is one that every program may rebuild."""
     # Without the package it is a class like any other, for which a stand-in or `types=` may do.
     with suppress(MissingFault):
-        load(name.partition(":")[0].partition(".")[0])
+        _load_for_module(name.partition(":")[0])
     return _stock_classes.get(name)
 
 

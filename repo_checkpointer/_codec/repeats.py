@@ -8,8 +8,9 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Hashable
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from .._core.json import TAG, Json, digest, dumps, tag_of
 from .._core.limits import MAX_EXPANDED_BYTES, MAX_JSON_NESTING, MAX_TOTAL_BYTES
@@ -26,14 +27,13 @@ _MIN_REPEATS = 3
 _LEAF_TAGS = ("str", "bytes", "secret")
 
 
-@dataclass
-class Total:
+class Total(Struct):
     """The size of the values that one save has so far."""
 
     size: int = 0
 
 
-class Part(NamedTuple):
+class Part(Struct, frozen=True):
     """A part that was encoded. It holds the value, so that no other takes its `id`."""
 
     value: Any
@@ -98,6 +98,8 @@ class Repeats:
     @property
     def are_many(self) -> bool:
         """Whether the repeats so far call for references."""
+        if not self.repeated:
+            return False
         is_worth_it = self.repeated > max(_MIN_SAVING_BYTES, _MIN_REPEATS * (self.size - self.repeated))
         return self._may_share and (is_worth_it or self.size > self._room)
 

@@ -34,7 +34,7 @@ dumps = msgspec.json.Encoder().encode
 dumps_sorted = msgspec.json.Encoder(order="sorted").encode
 loads = msgspec.json.Decoder().decode
 
-
+_TAG_KEY = dumps(TAG)
 _MEND = "Mend it, then try again."
 # A string, with the colon that makes it a key; a brace; or a bare word or number.
 _TOKEN = re.compile(r'(?P<string>"(?:[^"\\]|\\.)*")(?P<colon>\s*:)?|[{}]|[-+.\w]+')
@@ -53,7 +53,7 @@ def digest(data: bytes, length: int = 16) -> str:
 
 def now() -> str:
     """The time as stored lines have it: ISO 8601, in UTC."""
-    return datetime.now(UTC).isoformat(timespec="milliseconds")
+    return datetime.now(UTC).isoformat("T", "milliseconds")
 
 
 def tag_of(value: Json) -> Any:
@@ -245,3 +245,13 @@ def _explain_syntax(text: str, error: json.JSONDecodeError) -> _Slip:
 def copy_of(state: Json) -> Json:
     """A deep copy of plain JSON."""
     return loads(dumps(state))
+
+
+def untagged_copy(value: Any) -> Json:
+    """A deep copy of a small value, or `None` unless JSON without tags stands for an equal one."""
+    try:
+        data = dumps(value)
+    except (TypeError, ValueError, RecursionError):
+        return None
+    copy = loads(data)
+    return copy if copy == value and _TAG_KEY not in data else None

@@ -15,7 +15,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, Generic, ParamSpec, TypeVar
 from weakref import WeakKeyDictionary
 
 P = ParamSpec("P")
@@ -74,23 +74,26 @@ def _free_mutex(mutex: Any) -> None:
         mutex._at_fork_reinit()  # As `logging` and `threading` do for their own.
 
 
-def _cached_properties() -> Iterator[Any]:
-    """Each `functools.cached_property` of the package."""
-    modules = [module for name, module in list(sys.modules.items()) if name.startswith(f"{_PACKAGE}.") and module]
-    classes = {value for module in modules for value in vars(module).values() if isinstance(value, type)}
-    for cls in classes:
-        yield from (value for value in vars(cls).values() if type(value) is functools.cached_property)
-
-
 def _reset_child() -> None:
     for owner, reset in list(_resets.items()):
         reset(owner)
-    if sys.version_info < (3, 12):  # There each has a lock, which all instances share.
-        for cached in _cached_properties():
-            _free_mutex(cached.lock)
 
 
 on_fork(in_child=_reset_child)
+
+
+class cached_property(Generic[T]):
+    """As in `functools`, where before Python 3.12 it takes a lock that is slow, and that a fork can leave held."""
+
+    def __init__(self, function: Callable[[Any], T]) -> None:
+        self._function = function
+        self.__doc__ = function.__doc__
+
+    def __get__(self, instance: Any, _owner: object = None) -> T:
+        if instance is None:
+            return self  # type: ignore[return-value]
+        value = instance.__dict__[self._function.__name__] = self._function(instance)
+        return value
 
 
 def interruptible(function: Callable[P, T]) -> Callable[P, T]:
@@ -169,6 +172,16 @@ def submit(work: Callable[[], T]) -> Future[T]:
 def in_worker(work: Callable[[], T]) -> asyncio.Future[T]:
     """As `submit`, to be awaited."""
     return asyncio.wrap_future(submit(work))
+
+
+def hand_to_loop(future: asyncio.Future[T], work: Callable[[], T]) -> None:
+    """Do work on this thread, and give its result or its error to a future of some event loop, if anyone waits."""
+    try:
+        settle = functools.partial(future.set_result, work())
+    except BaseException as error:
+        settle = functools.partial(future.set_exception, error)
+    with suppress(RuntimeError):  # The loop is closed.
+        future.get_loop().call_soon_threadsafe(lambda: future.done() or settle())
 
 
 async def in_worker_or_undo(work: Callable[[], T], undo: Callable[[T], object]) -> T:

@@ -85,7 +85,7 @@ class Schema:
     def faults(self, value: Json) -> list[SchemaFault]:
         """Every way in which a value breaks the schema."""
         try:
-            return self._faults(value)
+            return [] if self._validator.is_valid(value) else self._faults(value)
         except ValueError:
             return self._deep_faults(value)
 

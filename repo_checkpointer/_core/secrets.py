@@ -7,6 +7,7 @@ import os
 import re
 import warnings
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 from typing import NamedTuple
 
 from .errors import UsageError
@@ -92,13 +93,7 @@ class Scanner:
             if len(text) < _SHORTEST_TOKEN and "://" not in text and "=" not in text:
                 return []
         by_character = _FORMAT_1_BY_CHARACTER if self._is_format_1 else _BY_CHARACTER
-        shapes = [
-            shape
-            for character, group in by_character.items()
-            if character in text
-            for shape in group
-            if shape.marker in text
-        ]
+        shapes = _shapes_in(text, by_character)
         if "=" in text and NAMES_PASSWORD.search(text):
             shapes += [SecretShape(what, "=", pattern) for what, pattern in PASSWORD_PATTERNS]
         if not shapes and not self._own:
@@ -113,6 +108,22 @@ class Scanner:
             else:
                 matches += found
         return _joined(matches + _without_look_alikes(tokens, text))
+
+
+def _shapes_in(text: str, by_character: dict[str, list[SecretShape]]) -> list[SecretShape]:
+    """The shapes whose marker a text has."""
+    return [
+        shape
+        for character in by_character
+        if character in text
+        for shape in by_character[character]
+        if shape.marker in text
+    ]
+
+
+def has_format_1_marker(text: str) -> bool:
+    """False if no part of a text can be a secret by format 1's own shapes."""
+    return bool(_shapes_in(text, _FORMAT_1_BY_CHARACTER))
 
 
 def _matches(what: str, pattern: re.Pattern[str], text: str) -> list[Found]:
@@ -226,6 +237,7 @@ def is_named_credential(key: str, value: object) -> bool:
     return bool(_NAMES_CREDENTIAL.search(snake_case(key))) and not is_words(value)
 
 
+@lru_cache(maxsize=1024)
 def is_credential_name(name: str) -> bool:
     """Whether a name, in snake case, camel case or any other, sounds like that of a credential."""
     return bool(_CREDENTIAL.search(snake_case(name)))

@@ -8,11 +8,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 from langchain_core.runnables import RunnableConfig
+from msgspec.structs import replace
 
 from .._core.errors import VersionError
 from .._threads.channels import NULL_TASK, RESUME

@@ -13,12 +13,12 @@ that this one does not make again. Where nobody can tell, the call is stopped un
 from __future__ import annotations
 
 import time
-from functools import cached_property, partial
+from functools import partial
 from typing import cast
 
 from .._core.errors import ConflictError, command
 from .._core.json import ABSENT, now
-from .._core.process import new_mutex
+from .._core.process import cached_property, new_mutex
 from .._ledger.call_log import NOT_HAPPENED, CallRecord, Visit, awaits_decision, reveal
 from .._ledger.call_site import CallIdentity, CallSite, NeedsUnlock
 from .._ledger.call_store import SHORT_ID

@@ -26,7 +26,7 @@ from .._threads.save import Writer
 from .._threads.thread import Thread, open_thread
 from .._threads.upgrade import Upgrade
 from .compat import allowlist, is_stock_serde
-from .runs import Namespace
+from .runs import Namespace, run_of
 from .state_schema import StateSchema
 
 
@@ -39,6 +39,7 @@ def serialization_of(serde: SerializerProtocol) -> Serialization:
 class _PerThread:
     """What a saver keeps of a thread from one call to the next."""
 
+    root: Namespace
     cache: EncodeCache = field(default_factory=EncodeCache)
     codec: tuple[SerializerProtocol, Codec] | None = None
     """The last codec, with the serializer that it was made for."""
@@ -75,7 +76,8 @@ class Settings:
         return self.encoding._replace(serialization=serialization_of(serde))
 
     def kept_for(self, thread: Thread) -> _PerThread:
-        return self._threads.get(thread) or self._threads.setdefault(thread, _PerThread())
+        kept = self._threads.get(thread)
+        return kept or self._threads.setdefault(thread, _PerThread(Namespace(self.store.storage.location, thread.id)))
 
 
 def _has_no_call_of_format_1(store: Store, folder: str) -> bool:
@@ -93,26 +95,33 @@ class ThreadHandle:
     def __init__(self, settings: Settings, serde: SerializerProtocol, config: RunnableConfig) -> None:
         self.settings = settings
         self._serde = serde
-        self.configurable = config.get("configurable") or {}
+        configurable = self.configurable = config.get("configurable") or {}
         self.metadata = config.get("metadata") or {}
-        thread_id = self.configurable.get("thread_id")
+        thread_id = configurable.get("thread_id")
         if thread_id is None:
             fix = 'Pass config={"configurable": {"thread_id": "..."}}.'
             raise UsageError("The config names no thread.", where="config", fix=fix)
-        self.thread = open_thread(settings.store, str(thread_id))
-        self.ns: str = self.configurable.get("checkpoint_ns") or ""
-        self.namespace = Namespace(settings.store.storage.location, self.thread.id, self.ns)
-        self.checkpoint_id: str | None = self.configurable.get("checkpoint_id") or None
-        self.where = self.thread.log.where
+        thread = self.thread = open_thread(settings.store, str(thread_id))
+        kept = settings.kept_for(thread)
+        self.ns: str = configurable.get("checkpoint_ns") or ""
+        self.namespace = Namespace(kept.root.location, thread.id, self.ns) if self.ns else kept.root
+        self.checkpoint_id: str | None = configurable.get("checkpoint_id") or None
+        self.where = thread.log.where
+        self.run = run_of(configurable)
+        """The run that the config belongs to, if that had read through us by now."""
 
-        kept = settings.kept_for(self.thread)
         codec = kept.codec
         # A saver's copies have other serializers, and a caller may assign one.
         if codec is None or codec[0] is not serde:
-            codec = kept.codec = (serde, settings.codec(serde, self.thread.log.attachments, kept.cache))
+            codec = kept.codec = (serde, settings.codec(serde, thread.log.attachments, kept.cache))
         self.codec = codec[1]
         self.direct_writer = kept.direct
         self._upgrades: dict[int, Upgrade] = {}
+
+    @property
+    def writer(self) -> Writer:
+        """What this caller's saves carry to the thread."""
+        return self.run.writer(self.namespace) if self.run else self.direct_writer
 
     @property
     def encoding(self) -> Encoding:

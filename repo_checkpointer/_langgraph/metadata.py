@@ -53,14 +53,16 @@ def encode_metadata(codec: Codec, config: RunnableConfig, given: CheckpointMetad
     clear_part: dict[str, Any] = {}
     user_part = {}
     for key, original in get_checkpoint_metadata(config, given).items():
-        value = _with_lists(original)
-        if key not in _BOOKKEEPING and (_may_be_credential(key, value) or _holds_credential(codec, value, where)):
+        value: Any = original if type(original) in _SCALARS else _with_lists(original)
+        if key in _BOOKKEEPING:
+            clear_part[key] = value
+        elif _may_be_credential(key, value) or _holds_credential(codec, value, where):
             if _is_credential(key, value) and _is_only_configured(key, config):
                 continue
             # A serializer may encrypt it, or may do nothing to keep it out of git.
             secret = codec.encode(value, where, (*_PATH, key)) if codec.serde else value
             clear_part.setdefault(_CREDENTIALS, {})[key] = SecretStr(secret)
-        elif key not in _BOOKKEEPING and codec.serde:
+        elif codec.serde:
             user_part[key] = value
         else:
             clear_part[key] = value

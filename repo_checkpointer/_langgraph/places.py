@@ -14,11 +14,11 @@ from __future__ import annotations
 import os
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
+from .._core.process import cached_property
 from .._ledger.call_log import Visit
 from .._ledger.pending import key_hash
 from .._store.store import Store

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from functools import cached_property, partial
+from functools import partial
 
 from .._core.json import ABSENT
+from .._core.process import cached_property
 from .._ledger.call_log import CallRecord, RunFacts, checkpoints_of, reveal
 from .._ledger.call_site import NeedsUnlock
 from .._ledger.pending import PendingCall, key_hash

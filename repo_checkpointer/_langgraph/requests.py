@@ -7,13 +7,13 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 from langchain_core.messages import AIMessage, HumanMessage, ToolCall, ToolMessage
 from langchain_core.messages.tool import ToolOutputMixin
 
 from .._core.json import digest
+from .._core.process import cached_property
 from .._threads.channels import TOOL_CALL_WITH_STATE
 from .tool_runs import ToolRun
 

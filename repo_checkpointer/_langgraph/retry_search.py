@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterator
-from functools import cached_property, partial
+from functools import partial
 from typing import NamedTuple
 
 from .._core.errors import ConflictError
+from .._core.process import cached_property
 from .._ledger.call_log import NOT_HAPPENED, CallRecord
 from .._ledger.pending import PendingCall
 from .._ledger.receiver import Likeness, Receiver

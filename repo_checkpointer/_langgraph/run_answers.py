@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from copy import deepcopy
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from secrets import token_hex
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary, WeakValueDictionary
+
+from msgspec.structs import replace
 
 from .._core.errors import EncodingError
 from .._core.json import now
@@ -17,7 +19,7 @@ from .._threads.channels import ERROR, INTERRUPT, NULL_TASK, RESUME
 from .._threads.records import AnswerNote, Approval
 from .._threads.save import NewWrites, Writer
 from .handle import ThreadHandle
-from .runs import Namespace, Run, run_of
+from .runs import Namespace, Run
 
 APPROVED_BY = "approved_by"
 _ID_BYTES = 8
@@ -145,13 +147,13 @@ def answers_of(run: Run | None, namespace: Namespace) -> RunAnswers | None:
     if run is None:
         return None
     known, root = _by_run.setdefault(run, {}), namespace.root
-    newest = _newest.get(root)
+    newest = None if root in known else _newest.get(root)
     return known.setdefault(root, newest) if newest else known.get(root)
 
 
 def answers_as_given(handle: ThreadHandle, value: Any) -> Any:
     """What is to be saved of a write to `RESUME`."""
-    answers = answers_of(run_of(handle.configurable), handle.namespace)
+    answers = answers_of(handle.run, handle.namespace)
     return answers.as_given(value) if answers else value
 
 
@@ -160,7 +162,7 @@ def with_answer_notes(handle: ThreadHandle, record: NewWrites, writes: Sequence[
     is_hidden = bool(handle.codec.serde or record.private)
     for channel, value in writes:
         if channel == RESUME and not (record.ns and record.task == NULL_TASK):
-            answers = answers_of(run_of(handle.configurable), handle.namespace)
+            answers = answers_of(handle.run, handle.namespace)
             if answers:
                 key = TaskKey(record.ns, record.checkpoint, record.task)
                 note = answers.note_for(key, value)
@@ -168,7 +170,7 @@ def with_answer_notes(handle: ThreadHandle, record: NewWrites, writes: Sequence[
                 # The attempt that had a withdrawn answer must not bring it back as it ends.
                 if key in answers.withdrawn or _loses_answers(answers, key, note, record):
                     kept = [write for write in record.writes if write.channel != RESUME]
-                    record = replace(record, answer=None, writes=kept)
+                    record = replace(record, answer=None, writes=kept, channels=record.channels - {RESUME})
         elif channel == INTERRUPT and is_hidden:
             ids = (getattr(item, "id", None) for item in (value if isinstance(value, list | tuple) else [value]))
             record = replace(record, questions=[id for id in ids if isinstance(id, str)])
@@ -180,7 +182,7 @@ def with_answer_notes(handle: ThreadHandle, record: NewWrites, writes: Sequence[
 
 def _loses_answers(answers: RunAnswers, key: TaskKey, note: AnswerNote, record: NewWrites) -> bool:
     """A retry that fails early saves only the answers that it came to. The next would then go to an old question."""
-    has_failed = any(write.channel == ERROR for write in record.writes)
+    has_failed = ERROR in record.channels
     return answers.has_guards and has_failed and note.get("count", 1) < answers.loaded.get(key, 0)
 
 

@@ -80,7 +80,8 @@ class NamespaceProgress:
             # To the end, so that it counts among the entries of the newest run.
             self.durable.pop(checkpoint_id, None)
             self.durable[checkpoint_id] = None
-            self._wake_listeners()
+            if self._listeners:
+                self._wake_listeners()
 
     def wrote(self, writes: Iterable[tuple[str, str]]) -> None:
         """These writes, by task and channel, are durable."""
@@ -139,12 +140,13 @@ class Run:
     def saved_checkpoint(self, namespace: Namespace, checkpoint_id: str) -> None:
         if namespace in self.namespaces:
             if not namespace.ns:
-                self.writer(namespace).last_checkpoint = checkpoint_id
+                self._writers[namespace].last_checkpoint = checkpoint_id
             self.namespaces[namespace].saved(checkpoint_id)
 
-    def saved_writes(self, namespace: Namespace, writes: Iterable[tuple[str, str]]) -> None:
+    def saved_result(self, namespace: Namespace, task_id: str) -> None:
+        """What a `@task` returned is durable."""
         if namespace in self.namespaces:
-            self.namespaces[namespace].wrote(writes)
+            self.namespaces[namespace].saved(task_id)
 
     def save_failed(self, namespace: Namespace, error: BaseException) -> None:
         if namespace in self.namespaces:
@@ -178,9 +180,10 @@ def open_namespace(
     if token is None:
         return None
     with _mutex:
-        run = _runs.setdefault(token, Run())
+        run = _runs.get(token) or _runs.setdefault(token, Run())
         if namespace not in run.namespaces:
-            progress = run.namespaces[namespace] = _progress.setdefault(namespace, NamespaceProgress())
+            progress = _progress.get(namespace) or _progress.setdefault(namespace, NamespaceProgress())
+            run.namespaces[namespace] = progress
             with progress.mutex:
                 progress.join(run, loop)
                 progress.encoding = encoding

@@ -43,7 +43,7 @@ from .compat import starting_loop, text_version
 from .handle import Settings, ThreadHandle
 from .listing import list_all
 from .load import Query, delta_history, get_checkpoint, get_transcript, list_checkpoints
-from .save import encode_checkpoint, encode_writes, save_checkpoint, save_writes
+from .save import check_state, encode_checkpoint, encode_writes, save, save_async
 from .state_schema import SchemaSource, StateSchema
 
 _LISTED_AT_ONCE = 8
@@ -209,7 +209,10 @@ class RepoSaver(BaseCheckpointSaver[Any]):
         """
         handle = self._handle(config)
         encoded = encode_checkpoint(handle, config, checkpoint, metadata, new_versions)
-        return save_checkpoint(handle, encoded)
+        if encoded.state is not None:
+            check_state(handle, encoded)
+        save(handle, encoded.record)
+        return handle.config_of(handle.ns, encoded.record.id)
 
     @interruptible
     def put_writes(
@@ -218,7 +221,8 @@ class RepoSaver(BaseCheckpointSaver[Any]):
         """Save what a task wrote after the checkpoint that `config` names. It raises as `put` does."""
         handle = self._handle(config)
         record = encode_writes(handle, writes, task_id, task_path)
-        save_writes(handle, record)
+        if record.writes:
+            save(handle, record)
 
     @interruptible
     def get_delta_channel_history(
@@ -305,7 +309,10 @@ class RepoSaver(BaseCheckpointSaver[Any]):
         await self._opened()
         handle = self._handle(config)
         encoded = encode_checkpoint(handle, config, checkpoint, metadata, new_versions)
-        return await in_worker(partial(save_checkpoint, handle, encoded))
+        if encoded.state is not None:
+            await in_worker(partial(check_state, handle, encoded))
+        await save_async(handle, encoded.record)
+        return handle.config_of(handle.ns, encoded.record.id)
 
     async def aput_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
@@ -313,7 +320,8 @@ class RepoSaver(BaseCheckpointSaver[Any]):
         await self._opened()
         handle = self._handle(config)
         record = encode_writes(handle, writes, task_id, task_path)
-        await in_worker(partial(save_writes, handle, record))
+        if record.writes:
+            await save_async(handle, record)
 
     async def aget_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]

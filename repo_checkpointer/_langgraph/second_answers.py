@@ -11,11 +11,12 @@ make a guard while it runs, so the run is told to hold that call back.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 from .._core.errors import ConflictError
 from .._core.json import Record
+from .._core.process import cached_property
 from .._core.text import OPAQUE, PRIVATE, inline, shown
 from .._ledger.call_log import checkpoints_of
 from .._ledger.call_store import CallStore

@@ -5,12 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Hashable
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, NamedTuple
 
 from langchain_core.runnables import RunnableConfig
 
-from .._core.process import new_mutex
+from .._core.process import cached_property, new_mutex
 from .._ledger.plain_values import leaves
 from .._threads.channels import is_state
 from . import compat

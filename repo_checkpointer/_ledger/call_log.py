@@ -5,8 +5,7 @@ Each file has a twin under `.local/`: git can rewind a tracked file, but not an 
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Final, Literal, TypeAlias, TypedDict, TypeVar, cast, get_args
 
 from .._core.errors import ConflictError
@@ -162,6 +161,8 @@ class CallIndex:
         if call_id not in self.calls:
             self._need_all_if_among([call_id])  # Its earlier lines may outrank this one.
         self.present.add((record["sum"], copy))
+        if self.calls.get(call_id) is record:
+            return  # It was just staged for the other copy.
         for name in _names(record):
             self._by_name.setdefault(name, {})[call_id] = None
         if call_id in self.calls and rank(record) <= rank(self.calls[call_id]):
@@ -267,13 +268,10 @@ class CallLog(Log[CallIndex]):
     def is_partial(self, state: CallIndex) -> bool:
         return state.unread is not None
 
-    @contextmanager
-    def locked(self, *, refresh: bool = True, whole: bool = False, prepare: bool = True) -> Iterator[None]:
-        """As for any log. On the way out it writes the cache, if that is due."""
-        with super().locked(refresh=refresh, whole=whole, prepare=prepare):
-            yield
-            if self.was_written and self.cache_is_due() and len(self.state.calls) >= self._calls_to_keep:
-                self.write_cache()
+    def write_cache_if_due(self) -> None:
+        """Inside `locked`, once the records that were looked up have served."""
+        if self.was_written and self.cache_is_due() and len(self.state.calls) >= self._calls_to_keep:
+            self.write_cache()
 
     def refresh(self, *, whole: bool = False) -> None:
         was_partial = self.is_partial(self.state)
@@ -282,10 +280,10 @@ class CallLog(Log[CallIndex]):
             # Whoever needed the older calls may need them again, so they stay until the log has doubled.
             self._calls_to_keep = 2 * len(self.state.calls)
 
-    def write_cache(self) -> None:
+    def write_cache(self, *, closing: bool = False) -> None:
         # Else each replay of an old call would read the whole log, and then let go of it again.
         self.was_written = False
-        super().write_cache()
+        super().write_cache(closing=closing)
 
     def restarting(self) -> None:
         """The store is not checked here, since an outcome must be recorded whatever a checkout did meanwhile."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, cast
@@ -177,10 +177,10 @@ class CallStore:
     @contextmanager
     def locked(self, call_logs: list[CallLog], *, prepare: bool = True) -> Iterator[None]:
         """Hold the right to append to a call's logs. The thread's lock is always taken before the key's."""
-        with ExitStack() as stack:
-            for call_log in reversed(call_logs):
-                stack.enter_context(call_log.locked(prepare=prepare))
+        *of_key, outer = call_logs
+        with outer.locked(prepare=prepare), of_key[0].locked(prepare=prepare) if of_key else nullcontext():
             yield
+            outer.write_cache_if_due()
 
     def try_hold(self, call_id: str, loop: asyncio.AbstractEventLoop | None) -> HeldCall | None:
         """Take the lock that says a call is running. `None` if another attempt has it."""
@@ -231,7 +231,7 @@ class CallStore:
         with source.reading(whole=True):
             records = [source.whole(record) for record in source.state.calls.values()]
         if records:
-            with target.locked():
+            with self.locked([target]):
                 for record in records:
                     target.append(record | {"thread_id": target_id})
 

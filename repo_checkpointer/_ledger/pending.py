@@ -13,7 +13,7 @@ from uuid import UUID
 
 from .._core.errors import EncodingError, MissingError, UsageError, reworded
 from .._core.json import ABSENT, TAG, Json, Record, brief, digest, dumps, dumps_sorted, tag_of, walk
-from .._core.secrets import SECRET, Scanner, Vault
+from .._core.secrets import SECRET, Scanner, Vault, has_format_1_marker
 from .._core.tags import pairs_of, plain
 from .._store.layout import SECRETS, local
 from .call_log import CallRecord, conceal, reveal
@@ -135,6 +135,9 @@ class PendingCall:
         return args
 
     def _encode_args_as_format_1(self) -> Record:
+        text = dumps(self.args).decode()
+        if SECRET not in text and not has_format_1_marker(text):
+            return self.args
         # Only the hash of these is used, so their secrets are thrown away.
         vault = Vault(lambda secret_id: ABSENT)
         vault.missing = self.home.attachments.vault.missing

@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Container, Iterable
-from functools import cached_property
 from itertools import takewhile
 from typing import TypeAlias
 
 from .._core.errors import MissingError
 from .._core.json import Json, Record, digest, dumps, dumps_sorted
+from .._core.process import cached_property
 from .._threads.history import Checkpoint, History, Line, values_of
 from .._threads.lines import PendingLine, writes_of
 from .._threads.records import as_thread_record, fields_of

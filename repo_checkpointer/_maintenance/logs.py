@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 from .._core.errors import ConflictError, MissingError, summary
+from .._core.process import cached_property
 from .._core.text import safe
 from .._store.attachments import ARTIFACT_NAME
 from .._store.layout import ARTIFACTS, SECRETS, local

@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 
 from .._core.errors import ConflictError, CorruptionError, MissingError, SchemaError, UsageError, VersionError
-from .._core.process import interruptible
+from .._core.process import cached_property, interruptible
 from .._ledger.call_store import CallStore
 from .._store.layout import LEDGER, THREADS, ledger_lock, local
 from .._store.store import Store

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Iterator
 from functools import partial
+
+from msgspec.structs import replace
 
 from .._core.errors import ConflictError, CorruptionError, MissingError, SchemaError
 from .._core.json import Record, dumps_sorted, parse_edited, pretty, walk
@@ -137,8 +138,7 @@ class SnapshotCheck:
             return False
         states = (line for line in checkpoint.lines if line.record["kind"] in ("checkpoint", "edit"))
         return any(
-            dumps_sorted(channels_of(history, dataclasses.replace(checkpoint, state=state)).values) == shown
-            for state in states
+            dumps_sorted(channels_of(history, replace(checkpoint, state=state)).values) == shown for state in states
         )
 
     def _rebuild(self, current: Record | None, *, keep: bool) -> str | None:

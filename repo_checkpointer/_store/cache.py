@@ -4,34 +4,35 @@ from __future__ import annotations
 
 import base64
 import hashlib
-import zlib
 from array import array
 from bisect import bisect_left
 from collections.abc import Iterable
+
+import zstandard
 
 from .._backends import Storage
 from .._core.json import BAD_JSON, Json, digest, dumps, loads
 
 # Raise it when a cache's content changes shape. A cache of another layout is not read.
-_LAYOUT = 2
+_LAYOUT = 3
 
 
 def read_cache(storage: Storage, name: str) -> Json:
-    """A cache's content, or `None`. Caches are not synced, so a crash may garble one: zlib's checksum tells."""
+    """A cache's content, or `None`. Caches are not synced, so a crash may garble one: its checksum tells."""
     data, header = storage.read(name), _header(storage, name)
     if data is None or not data.startswith(header):
         return None
     try:
-        return loads(zlib.decompress(data[len(header) :]))
-    except (zlib.error, *BAD_JSON):
+        return loads(zstandard.decompress(data[len(header) :]))
+    except (zstandard.ZstdError, MemoryError, *BAD_JSON):  # A garbled one may claim any size.
         return None
 
 
 def write_cache(storage: Storage, name: str, content: Json) -> int:
     """Replace a cache. Returns the size of its content."""
-    data = dumps(content)
-    storage.write(name, _header(storage, name) + zlib.compress(data, 1), sync=False)
-    return len(data)
+    data = zstandard.ZstdCompressor(write_checksum=True).compress(dumps(content))
+    storage.write(name, _header(storage, name) + data, sync=False)
+    return zstandard.frame_content_size(data)
 
 
 def _header(storage: Storage, name: str) -> bytes:

@@ -8,10 +8,10 @@ import re
 import subprocess
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cached_property
 from pathlib import Path
 
 from .._backends import FileStorage, Storage
+from .._core.process import cached_property
 
 # A hook inherits these, and they may be relative to another folder.
 _INHERITED = ("GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE", "GIT_PREFIX")

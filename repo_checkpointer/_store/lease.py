@@ -131,7 +131,7 @@ class Lease:
             # Under the thread's lock, so that a save by a holder who just lost the lease is over.
             with storage.locked(thread_folder(self._thread_id)):
                 holder = {"host": socket.gethostname(), "pid": os.getpid(), "since": now()}
-                storage.write(_holder_name(self._thread_id), dumps(holder), sync=False)
+                storage.write(holder_name(thread_folder(self._thread_id)), dumps(holder), sync=False)
         except BaseException:
             lock.release()
             raise
@@ -150,6 +150,16 @@ class Lease:
         _HELD.set({key: lease for key, lease in _HELD.get().items() if lease is not self})
         return lock
 
+    def _check(self) -> None:
+        """Refuse a write under a lease that is gone: another worker may have the thread by now."""
+        lock = self._lock
+        if lock and not lock.is_held():
+            raise LeaseError(
+                f"This worker lost its lease on the thread {self._thread_id!r}, so it may not write.",
+                where=f"thread {self._thread_id!r}",
+                fix="Take the lease again, and resume.",
+            )
+
     def _busy(self) -> LeaseError:
         holder = lease_holder(self._store.storage, self._thread_id) or "another worker"
         return LeaseError(
@@ -164,23 +174,24 @@ def lease_holder(storage: Storage, thread_id: str) -> str | None:
     if not storage.is_locked(lease_lock(thread_id)):
         return None
     try:
-        holder = loads(storage.read(_holder_name(thread_id)) or b"")
+        holder = loads(storage.read(holder_name(thread_folder(thread_id))) or b"")
         return "process {pid} on {host} since {since}".format(**holder)
     except (KeyError, TypeError, *BAD_JSON):
         return "another worker"  # The holder has not written its note yet.
 
 
+def held_lease(storage: Storage, thread_id: str) -> Lease | None:
+    """The lease on a thread that the running code is under, if any."""
+    return _HELD.get().get((storage.location, thread_id))
+
+
 def check_lease(storage: Storage, thread_id: str) -> None:
-    """Refuse a write by a worker whose lease is gone: another may have the thread by now."""
-    lease = _HELD.get().get((storage.location, thread_id))
-    lock = lease._lock if lease else None
-    if lock and not lock.is_held():
-        raise LeaseError(
-            f"This worker lost its lease on the thread {thread_id!r}, so it may not write.",
-            where=f"thread {thread_id!r}",
-            fix="Take the lease again, and resume.",
-        )
+    """Refuse a write by a worker whose lease is gone."""
+    lease = held_lease(storage, thread_id)
+    if lease:
+        lease._check()
 
 
-def _holder_name(thread_id: str) -> str:
-    return f"{LOCAL}/{thread_folder(thread_id)}/lease.json"
+def holder_name(folder: str) -> str:
+    """The note of who took the lease last on the thread in a folder."""
+    return f"{LOCAL}/{folder}/lease.json"

@@ -24,17 +24,21 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import ClassVar, Generic, NamedTuple, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
-from .._backends import Chunk, Cursor
+from msgspec import Struct
+
+from .._backends import Chunk, Cursor, Stamp
 from .._core.errors import ConflictError, CorruptionError, reworded
 from .._core.json import Json, Record
+from .._core.limits import ARTIFACT_TEXT_BYTES
 from .._core.process import new_mutex, reset_after_fork
 from .._core.schema import Schema
 from .attachments import Attachments
 from .cache import read_cache, write_cache
 from .layout import local
 from .lines import CONFLICT_MARKERS, seal, unseal
+from .sharing import takes_at_least
 from .store import Store
 
 State = TypeVar("State")
@@ -50,12 +54,14 @@ class NeedsFullLog(Exception):
     """Raised by a state that came from a cache, when the answer may lie in the lines that it left out."""
 
 
-class Position(NamedTuple):
+class Position(Struct, frozen=True):
     """Where a record stands: its line's number and size in bytes, and in which copy of the log."""
 
     number: int
     size: int
     copy: int = TRACKED
+    hint: Any = None
+    """What the writer of a new line passes to the fold, to spare it work."""
 
 
 class Log(ABC, Generic[State]):
@@ -176,6 +182,8 @@ class Log(ABC, Generic[State]):
         """Fold in what has been appended since the last look. With `whole`, a cache's partial state will not do."""
         # Lines that were staged and never flushed are in the state, but not in the log.
         cursors = None if self._staged or (whole and self.is_partial(self.state)) else self._cursors
+        if cursors and all(map(self._storage.is_at_end, self.names, cursors)):
+            return
         self.forget()
         if cursors:
             chunks = self._read_after(cursors)
@@ -202,6 +210,11 @@ class Log(ABC, Generic[State]):
         """False after a failure, until the next refresh."""
         return self._cursors is not None
 
+    @property
+    def stamp(self) -> Stamp | None:
+        """That of the tracked log, as far as it was read or written."""
+        return self._storage.stamp_at(self._cursors[TRACKED]) if self._cursors else None
+
     def parse(self, lines: Iterable[bytes], first: int = 1, where: str | None = None) -> Iterator[tuple[int, Record]]:
         """The number and the checked record of each line that is not blank. `where` names the lines in errors."""
         where = where or self.where
@@ -226,15 +239,18 @@ class Log(ABC, Generic[State]):
     # Writing.
 
     @contextmanager
-    def locked(self, *, refresh: bool = True, whole: bool = False, prepare: bool = True) -> Iterator[None]:
+    def locked(
+        self, *, refresh: bool = True, whole: bool = False, prepare: bool = True, lazily: bool = False
+    ) -> Iterator[None]:
         """Hold the right to append, with the state up to date. It is not re-entrant.
 
         Without `refresh`, a damaged log is no obstacle. Without `prepare`, the store is neither made nor checked.
+        `lazily` is for a caller that starts over on `Changed`: see `Storage.locked_lazily`.
         """
         with self.mutex:
             if prepare:
                 self.store.prepare()
-            with self._storage.locked(self.lock_name):
+            with (self._storage.locked_lazily if lazily else self._storage.locked)(self.lock_name):
                 if refresh:
                     self.refresh(whole=whole)
                     if prepare and self._cursors and not self._cursors[TRACKED].lines:
@@ -248,17 +264,19 @@ class Log(ABC, Generic[State]):
         self.flush()
         return stored
 
-    def pack(self, record: Record, private: Mapping[str, Record] = {}) -> tuple[Record, bytes]:
+    def pack(self, record: Mapping[str, Any], private: Mapping[str, Record] = {}) -> tuple[Record, bytes]:
         """Validate a record, and make its attachments durable. Returns it as stored, and its line.
 
         `private` has, by id, the parts that the record names and that must stay out of git.
         """
+        stored = dict(record)
         if not self.value_fields:
-            stored = dict(record)
             return stored, seal(stored, self.schema, self.where)
-        return self.attachments.pack(record, self.schema, self.map_values, private, has_twin=self.has_twin)
+        is_large = takes_at_least([*filter(None, map(record.get, self.value_fields))], ARTIFACT_TEXT_BYTES)
+        map_values = self.map_values if is_large else None
+        return self.attachments.pack(stored, self.schema, map_values, private, has_twin=self.has_twin)
 
-    def stage(self, stored: Record, line: bytes, copies: Sequence[int] = ()) -> None:
+    def stage(self, stored: Record, line: bytes, copies: Sequence[int] = (), hint: Any = None) -> None:
         """Fold in what `pack` gave, so that the next line can build on it. `flush` must follow, under the same lock.
 
         The line goes to every copy of the log, unless `copies` names some.
@@ -268,7 +286,8 @@ class Log(ABC, Generic[State]):
             for copy in copies or range(len(self.names)):
                 staged = self._staged.setdefault(copy, [])
                 staged.append(line)
-                self.fold(self.state, stored, Position(self._cursors[copy].lines + len(staged), len(line), copy))
+                number = self._cursors[copy].lines + len(staged)
+                self.fold(self.state, stored, Position(number, len(line), copy, hint))
         except BaseException:
             self.forget()
             raise
@@ -298,21 +317,30 @@ class Log(ABC, Generic[State]):
 
     # The cache.
 
-    def cache_is_due(self, *, closing: bool = False) -> bool:
-        """Whether enough has been added to write the cache again. When `closing`, one line is enough."""
-        if not self._lines_since_cache or not self.cache_name or not self._cursors:
+    def cache_is_due(self, *, closing: bool = False, resting: bool = False) -> bool:
+        """Whether enough has been added to write the cache again.
+
+        When `closing`, one line is enough. When the writer is `resting`, another process may be the next to read.
+        """
+        least = 1 if closing else self.cache_from_lines if resting else self.cache_every_lines
+        if self._lines_since_cache < least or not self.cache_name or not self._cursors:
             return False
         # Waiting for as many bytes as the cache holds keeps its cost in step with the log's.
-        has_grown = self._lines_since_cache >= self.cache_every_lines and self._bytes_since_cache >= self._cache_size
-        return (closing or has_grown) and any(cursor.lines >= self.cache_from_lines for cursor in self._cursors)
+        has_grown = closing or self._bytes_since_cache >= self._cache_size
+        return has_grown and any(cursor.lines >= self.cache_from_lines for cursor in self._cursors)
 
-    def write_cache(self) -> None:
-        """Inside `locked`: store a summary, and keep only that in memory, so that a long run does not grow."""
+    def count_beside(self, size: int) -> None:
+        """So many bytes were written beside the log. The cache may cost an eighth as much."""
+        self._bytes_since_cache += size // 8
+
+    def write_cache(self, *, closing: bool = False) -> None:
+        """Inside `locked`: store a summary. Unless `closing`, only that stays in memory, which bounds it."""
         self._lines_since_cache = self._bytes_since_cache = 0
         summary = self.summarize(self.state)
         if summary is not None and self.cache_name:
             self._cache_size = write_cache(self._storage, self.cache_name, [self._cursors, summary])
-            self.state = self.resume(summary)
+            if not closing:
+                self.state = self.resume(summary)
 
     def _start_from_cache(self) -> list[Chunk]:
         """Start from the cached state if the log still begins as it did. Returns the lines that are left to fold."""

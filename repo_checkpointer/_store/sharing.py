@@ -17,22 +17,30 @@ SMALLEST_PART_BYTES = 256
 """Anything smaller is hardly larger than a reference to it."""
 
 
-def takes_at_least(value: Json, size: int) -> bool:
-    """Whether a value takes about `size` bytes of JSON or more. It stops looking once it knows."""
+def size_up_to(value: Json, limit: int) -> int:
+    """About how many bytes a value takes as JSON. It stops counting once it is at the limit."""
+    size = 0
     stack = [value]
-    while stack and size > 0:
+    while stack and size < limit:
         item = stack.pop()
-        if type(item) is str:
-            size -= len(item) + 3  # Its quotes and a comma.
-        elif type(item) in (list, dict):
-            size -= 2 * len(item) + 2
-            if size > 0:
+        kind = type(item)
+        if kind is str:
+            size += len(item) + 1
+        elif kind is dict:
+            size += 5 * len(item) + 1  # Quotes, a colon, a comma, and at least a character.
+            if size < limit:
+                size += sum(map(len, item))
+                stack += item.values()
+        elif kind is list:
+            size += 2 * len(item) + 1
+            if size < limit:
                 stack += item
-                if type(item) is dict:
-                    stack += item.values()
-        else:
-            size -= 3
-    return size <= 0
+    return size
+
+
+def takes_at_least(value: Json, size: int) -> bool:
+    """Whether a value takes about `size` bytes of JSON or more."""
+    return size_up_to(value, size) >= size
 
 
 def size_once(value: Json, item_bytes: int = 3) -> int:

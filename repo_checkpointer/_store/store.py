@@ -13,7 +13,7 @@ from functools import partial
 from typing import Any, Generic, TypeVar
 from weakref import WeakSet, WeakValueDictionary, finalize, ref
 
-from .._backends import FileStorage, Location, Storage
+from .._backends import FileStorage, Location, Stamp, Storage
 from .._core.errors import CorruptionError, RepoCheckpointerError, SchemaError, command, reworded
 from .._core.json import BAD_JSON, digest, loads, parse_edited, pretty
 from .._core.process import at_exit, new_mutex, on_fork, reset_after_fork, running_loop, submit
@@ -45,11 +45,13 @@ class Store:
         self.scanner = scanner or Scanner()
         self.on_close: list[Callable[[], Iterable[Callable[[], None]]]] = []
         """Each gives the jobs that `close` has to do for one kind. A job that fails does not stop the others."""
-        self._prepared_marker: object = None
+        self._prepared_marker: Stamp | None = None
         """The stamp of `store.json` when the store was last made ready for writes."""
         self._sound_marker: bytes | None = None
         self._kept_schemas: set[str] = set()
         self._shared: dict[Callable[[Store], Any], Any] = {}
+        self._kinds: list[Callable[[Store], Any]] = []
+        """Those of the makers in `_shared` whose objects hold open logs."""
         self._mutex = new_mutex()
         self._opening: Future[Storage] | None = None
         reset_after_fork(self, Store._forget_opening)
@@ -114,12 +116,14 @@ class Store:
 
     def prepare(self, *, again: bool = False) -> None:
         """Before a write: make the store, or upgrade it. With `again`, also one that a checkout has taken away."""
+        storage = self.storage
         is_prepared = self._prepared_marker is not None
         # Only files can be checked out, and a database would pay for the look with a query at each save.
-        if is_prepared and not again and not isinstance(self.storage, FileStorage):
+        if is_prepared and not again and not isinstance(storage, FileStorage):
             return
-        stamp = self.storage.stamp(STORE_FILE)
-        if is_prepared and (stamp == self._prepared_marker or (stamp is None and not again)):
+        if is_prepared and storage.has_stamp(STORE_FILE, self._prepared_marker):
+            return
+        if is_prepared and not again and storage.stamp(STORE_FILE) is None:
             return
         self.check()
         make_store(self.storage)
@@ -132,6 +136,8 @@ class Store:
             with self._mutex:
                 if make not in self._shared:
                     self._shared[make] = make(self)
+                    if isinstance(self._shared[make], InMemory):
+                        self._kinds.append(make)
         found: T = self._shared[make]
         return found
 
@@ -202,8 +208,7 @@ class Store:
 
     def pin(self) -> None:
         """Have the location closed at exit, since a job waits for that. This object may go, with all that it holds."""
-        kinds = [make for make, made in list(self._shared.items()) if isinstance(made, InMemory)]
-        _PINNED[self.storage.location] = partial(_reopen, self._given, self.scanner, kinds)
+        _PINNED[self.storage.location] = partial(_reopen, self._given, self.scanner, self._kinds)
 
     def unpin(self) -> None:
         _PINNED.pop(self.storage.location, None)

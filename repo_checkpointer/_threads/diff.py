@@ -5,26 +5,30 @@ value is first compared with the old one in the same place:
 
     Differ().change([hello, reply], [hello, reply, thanks]) == {"keep": 2, "add": [thanks]}
 
-Only if that fails, and the value is large, are other channels searched, since a node may have copied from them. Every
-search is bounded, because this runs on each save. A missed match costs bytes, and never correctness.
+Only if that fails are other channels searched, since a node may have copied from them: for a large value part by part,
+and for a smaller one only as a whole. Every search is bounded, because this runs on each save. A missed match costs
+bytes, and never correctness.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
-from functools import cache, cached_property
+from collections.abc import Callable, Iterable
 from itertools import islice
 from operator import is_
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from .._core.json import ABSENT, TAG, Json, Record, dumps, same
-from .._store.sharing import size_once, takes_at_least
+from .._core.limits import MAX_LINE_BYTES
+from .._store.sharing import size_once, size_up_to, takes_at_least
 from .matching import Match, common_start, list_matches, text_matches
 
 # Sizes in bytes.
 _WORTH_A_CHANGE = 48
 _WORTH_A_SEARCH = 200
+_WORTH_A_DEEP_SEARCH = 4096
 _GOOD_ENOUGH = 1024
+_GOOD_ENOUGH_TO_ADD = 4096
 _LEAST_SAVING = 64
 
 # How far a search goes.
@@ -39,7 +43,7 @@ _FEW_SEARCHES = 16
 _SAMPLE_CHARACTERS = 64
 
 
-class Earlier(NamedTuple):
+class Earlier(Struct, frozen=True):
     """A value that a change may start from."""
 
     base: str | None
@@ -49,76 +53,117 @@ class Earlier(NamedTuple):
     value: Json
 
 
+def bookkeeping_change(old: Record, new: Record) -> Record:
+    """The change between two objects of names and versions. Nothing in them is worth a search."""
+    whole: Record = {}
+    derived: Record = {}
+    for key, value in new.items():
+        before = old.get(key, ABSENT)
+        if before is value or (before == value and same(before, value)):
+            continue
+        if type(value) is type(before) is dict and len(value) > 1:
+            inner = bookkeeping_change(before, value)
+            if len(inner.get("set", ())) < len(value):
+                derived[key] = inner
+                continue
+        whole[key] = value
+    return _object_change(old, new, whole, derived)
+
+
 class Differ:
-    """Describes new values as changes.
+    """Describes one new value as a change.
 
     `earlier` gives the channels to search. It is called only if something large finds no match in its own place.
     """
 
     def __init__(self, earlier: Callable[[], Iterable[Earlier]] = tuple) -> None:
         self._earlier = earlier
+        self._searches_parts = False
+        self._found_sources: list[Earlier] | None = None
+        self.has_other_lines = False
+        """Whether the change may name any line but the new one's own base."""
 
-    def change(self, old: Json, new: Json, name: str = "", depth: int = 0) -> Record | None:
+    def change(self, old: Json, new: Json, name: str = "") -> Record | None:
         """The change from `old`, which may be `ABSENT`, or `None` if `new` is best stored whole.
 
-        `name` is the channel or the key that holds the value.
+        `name` is the channel that holds the value.
         """
-        if depth > _MAX_DEPTH or not takes_at_least(new, _WORTH_A_CHANGE):
+        is_list = type(old) is type(new) is list
+        if is_list and 0 < len(old) < len(new) and all(map(is_, old, new)):
+            added = new[len(old) :]
+            if not takes_at_least(added, _GOOD_ENOUGH_TO_ADD) and _is_worth_a_change(new):
+                return {"keep": len(old), "add": added}
+
+        size = size_up_to(new, _WORTH_A_DEEP_SEARCH)
+        if size >= _WORTH_A_DEEP_SEARCH:
+            self._searches_parts = True
+            change = self._change(old, new, name, 0)
+            # A whole value can become an artifact, but a change's own structure stays on the line.
+            return None if change is None or _is_larger(change, MAX_LINE_BYTES // 4) else change
+        change = self._compare(old, new, 0) if size >= _WORTH_A_CHANGE and type(old) is type(new) else None
+        return self._from_equal(new, name) if change is None and size >= _WORTH_A_SEARCH else change
+
+    def _from_equal(self, new: Json, name: str) -> Record | None:
+        """The change that takes a whole channel, or what an input has under this channel's name."""
+        for source in self._earlier():
+            if type(source.value) is dict and name in source.value and same(source.value[name], new):
+                source = Earlier(source.base, (*source.path, name), new)
+            if same(source.value, new):
+                self.has_other_lines = source.base is not None
+                return _starting_from(source, {})
+        return None
+
+    def _change(self, old: Json, new: Json, name: str, depth: int) -> Record | None:
+        """As `change`, for a part that `_is_worth_a_change`. `name` is its key."""
+        if depth > _MAX_DEPTH:
             return None
+        if not self._searches_parts:
+            return self._compare(old, new, depth) if type(old) is type(new) else None
         best = self._compare(old, new, depth) if type(old) is type(new) else None
-        best_size = size_once(best) if best is not None else 0
-        if (best is not None and best_size < _GOOD_ENOUGH) or not takes_at_least(new, _WORTH_A_SEARCH):
+        if best is not None and not takes_at_least(best, _GOOD_ENOUGH):
+            return best
+        if not takes_at_least(new, _WORTH_A_SEARCH):
             return best
 
-        for source in islice(self._likely_sources(old, new, name), _MOST_SOURCES_TRIED):
+        best_size = 0
+        for source in self._likely_sources(old, new, name):
             change = self._compare(source.value, new, depth)
             if change is None:
                 continue
             change = _starting_from(source, change)
             size = size_once(change)
-            is_better = takes_at_least(new, size + _LEAST_SAVING) if best is None else size < best_size
-            if is_better:
+            if best is not None:
+                best_size = best_size or size_once(best)
+            if takes_at_least(new, size + _LEAST_SAVING) if best is None else size < best_size:
                 best = change
                 best_size = size
-        if best is None and old is ABSENT and self._sources:
+                self.has_other_lines |= source.base is not None
+        if best is None and old is ABSENT and type(new) is not str and self._sources():
             # The whole is new, but its parts may not be.
             return self._compare(type(new)(), new, depth)
         return best
 
-    def keys(self, old: Record, new: Record, depth: int = 0) -> tuple[Record, bool]:
-        """The change between two objects, and whether it takes anything from an earlier value."""
+    def _keys(self, old: Record, new: Record, depth: int) -> Record | None:
+        """The change between two objects, or `None` if it would take nothing from an earlier value."""
         whole: Record = {}
         derived: Record = {}
         keeps_a_key = False
         for key, value in new.items():
             before = old.get(key, ABSENT)
-            if before is value or same(before, value):
+            if before is not ABSENT and same(before, value):
                 keeps_a_key = keeps_a_key or key != TAG
                 continue
-            inner = self.change(before, value, key, depth + 1)
+            inner = self._change(before, value, key, depth + 1) if _is_worth_a_change(value) else None
             if inner is None:
                 whole[key] = value
             else:
                 derived[key] = inner
-        removed = [key for key in old if key not in new]
-
-        change: Record = {}
-        if whole:
-            change["set"] = whole
-        if derived:
-            change["change"] = derived
-        if removed:
-            change["remove"] = removed
-        order_once_applied = [key for key in old if key in new] + [key for key in (*whole, *derived) if key not in old]
-        if order_once_applied != list(new):
-            change["order"] = _order(order_once_applied, new)
-        return change, keeps_a_key or bool(derived)
+        return _object_change(old, new, whole, derived) if keeps_a_key or derived else None
 
     def _compare(self, old: Json, new: Json, depth: int) -> Record | None:
         """The change between two objects, two lists or two texts, or `None` if they share too little."""
         if type(new) is dict:
-            change, is_shared = self.keys(old, new, depth)
-            return change if is_shared else None
+            return self._keys(old, new, depth)
         keep = _common_start(old, new)
         if keep == len(old) == len(new):
             return {}
@@ -135,8 +180,11 @@ class Differ:
         """A list as runs of old items, changed items and new ones. Both lists begin with the same `keep` items."""
         # A list that is far shorter is a few new items, or the old one's end. Searching the rest would be in vain.
         first_searched = max(keep, len(old) - 8 * len(new) - 16)
-        find = _finder(old, first_searched, len(new) - keep)
-        runs = _runs(old, first_searched, new, keep)
+        table: dict[int, int] | None = None
+        runs: dict[int, Match] = {}
+        if len(new) - keep > _FEW_SEARCHES and first_searched < len(old):
+            table = {}
+            runs = _runs(old, first_searched, new, keep)
         pieces: list[Record] = [{"copy": [0, keep]}] if keep else []
         searches = 0
         at = keep  # Where in `old` the next item is expected.
@@ -147,8 +195,9 @@ class Differ:
             goes_on = "copy" in last and last["copy"][1] == at
             is_in_place = at < len(old) and same(old[at], item)
             run = runs.get(index)
-            if run is None and (takes_at_least(item, _WORTH_A_CHANGE) or (goes_on and is_in_place)):
-                found = at if is_in_place else find(item)
+            is_large = run is None and _is_worth_a_change(item)
+            if is_large or (run is None and goes_on and is_in_place):
+                found = at if is_in_place else _find(item, old, first_searched, table)
                 run = None if found is None else Match(found, index, 1)
             if run:
                 if goes_on and run.old_start == at:
@@ -162,7 +211,9 @@ class Differ:
             index += 1
             searches += 1
             before = old[at] if at < len(old) and _may_have_become(old[at], item) else ABSENT
-            change = self.change(before, item, "", depth + 1) if searches <= _MOST_ITEMS_SEARCHED else None
+            change = (
+                self._change(before, item, "", depth + 1) if is_large and searches <= _MOST_ITEMS_SEARCHED else None
+            )
             if change is not None:
                 pieces.append({"change": change} if before is ABSENT else {"change": change, "at": at})
             elif "add" in last:
@@ -172,25 +223,44 @@ class Differ:
             at += 1
         return pieces
 
-    def _likely_sources(self, old: Json, new: Json, name: str) -> Iterator[Earlier]:
-        """The earlier values, but for `old`, that have the new one's name or its beginning."""
-        for source in self._sources:
+    def _likely_sources(self, old: Json, new: Json, name: str) -> list[Earlier]:
+        """The first few earlier values, but for `old`, that have the new one's name or its beginning."""
+        kind = type(new)
+        likely = []
+        for source in self._sources():
             value = source.value
-            if type(value) is type(new) and value is not old and (source.path[-1] == name or _start_alike(value, new)):
-                yield source
+            if type(value) is kind and value is not old and (source.path[-1] == name or _start_alike(value, new)):
+                likely.append(source)
+                if len(likely) == _MOST_SOURCES_TRIED:
+                    break
+        return likely
 
-    @cached_property
     def _sources(self) -> list[Earlier]:
         """The earlier channels that are not empty, and then what their objects hold, level by level."""
+        if self._found_sources is not None:
+            return self._found_sources
         sources = [source for source in self._earlier() if type(source.value) in (list, dict, str) and source.value]
-        for base, path, value in sources:  # It grows as we go.
-            if type(value) is dict and len(path) < _MAX_SOURCE_DEPTH and len(sources) < _MOST_SOURCES:
+        for source in sources:  # It grows as we go.
+            if type(source.value) is dict and len(source.path) < _MAX_SOURCE_DEPTH and len(sources) < _MOST_SOURCES:
                 sources += (
-                    Earlier(base, (*path, key), inner)
-                    for key, inner in islice(value.items(), _MOST_SOURCES_PER_OBJECT)
+                    Earlier(source.base, (*source.path, key), inner)
+                    for key, inner in islice(source.value.items(), _MOST_SOURCES_PER_OBJECT)
                     if type(inner) in (list, dict, str) and inner and key != TAG
                 )
+        self._found_sources = sources
         return sources
+
+
+def _is_worth_a_change(value: Json) -> bool:
+    """Whether a value is so large that a change may be shorter."""
+    if type(value) is str:
+        return len(value) >= _WORTH_A_CHANGE
+    return type(value) in (list, dict) and size_up_to(value, _WORTH_A_CHANGE) >= _WORTH_A_CHANGE
+
+
+def _is_larger(json: Json, size: int) -> bool:
+    """The estimate spares writing out a huge value. It cannot decide, since numbers and escapes take far more."""
+    return takes_at_least(json, size) or len(dumps(json)) > size
 
 
 def _starting_from(source: Earlier, change: Record) -> Record:
@@ -204,7 +274,7 @@ def _common_start(old: Json, new: Json) -> int:
     # The encoder gives an item that has not changed the very same JSON again.
     if type(new) is list and all(map(is_, old, new)):
         return min(len(old), len(new))
-    return common_start(old, new)
+    return common_start(old, new) if old[:1] == new[:1] else 0
 
 
 def _start_alike(old: Json, new: Json) -> bool:
@@ -217,6 +287,24 @@ def _start_alike(old: Json, new: Json) -> bool:
 
 
 # Objects.
+
+
+def _object_change(old: Record, new: Record, whole: Record, derived: Record) -> Record:
+    """The change that sets some keys `whole`, changes others, and leaves the keys of `new` in their order."""
+    change: Record = {}
+    if whole:
+        change["set"] = whole
+    if derived:
+        change["change"] = derived
+    if list(old) == list(new):
+        return change
+    removed = [key for key in old if key not in new]
+    if removed:
+        change["remove"] = removed
+    order_once_applied = [key for key in old if key in new] + [key for key in (*whole, *derived) if key not in old]
+    if order_once_applied != list(new):
+        change["order"] = _order(order_once_applied, new)
+    return change
 
 
 def _order(keys: list[str], wanted: Iterable[str]) -> list[Json]:
@@ -237,28 +325,21 @@ def _order(keys: list[str], wanted: Iterable[str]) -> list[Json]:
 
 def _runs(old: list[Json], old_start: int, new: list[Json], new_start: int) -> dict[int, Match]:
     """The long runs of items that two lists share from these places on, by where each starts in `new`."""
-    if old_start == len(old) or len(new) - new_start <= _FEW_SEARCHES:
-        return {}
     return {
         new_start + run.new_start: Match(old_start + run.old_start, new_start + run.new_start, run.length)
         for run in list_matches(old[old_start:], new[new_start:])
     }
 
 
-def _finder(items: list[Json], start: int, searches: int) -> Callable[[Json], int | None]:
-    """A function that finds an item's first index from `start` on. A table pays only if there are many searches."""
-    table = cache(lambda: {hash(dumps(items[i])): i for i in reversed(range(start, len(items)))})
-
-    def find(item: Json) -> int | None:
-        if start == len(items):
-            return None
-        try:
-            found = table()[hash(dumps(item))] if searches > _FEW_SEARCHES else items.index(item, start)
-        except (KeyError, ValueError):
-            return None
-        return found if same(items[found], item) else None
-
-    return find
+def _find(item: Json, items: list[Json], start: int, table: dict[int, int] | None) -> int | None:
+    """An item's first index from `start` on. A `table`, which this fills, pays only if there are many searches."""
+    if table is None:
+        found = items.index(item, start) if item in items[start:] else None
+    else:
+        if not table:
+            table.update((hash(dumps(items[i])), i) for i in reversed(range(start, len(items))))
+        found = table.get(hash(dumps(item)))
+    return found if found is not None and same(items[found], item) else None
 
 
 def _may_have_become(old: Json, new: Json) -> bool:

@@ -7,14 +7,15 @@ is the writes of its ancestors, and past a gap it would read as if they had neve
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from .._core.errors import ConflictError
 from .._core.json import Json, Record
 from .channels import DELTA_COUNTERS, is_state
-from .history import Checkpoint, History
+from .history import Checkpoint, History, Write
+from .lines import NewWrite
 from .status import metadata_field, valueless_channels
 
 _LANGGRAPH_ID = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-6[0-9a-f]{3}-[0-9a-f]{4}-[0-9a-f]{12}")
@@ -28,32 +29,41 @@ class Footing:
     has_deltas: bool = False
     has_breakpoints: bool = False
     """A subgraph that stops at one tells the saver nothing, though the root's checkpoint is needed to go on."""
-    writes: set[tuple[str, str, int]] = field(default_factory=set)
-    """The checkpoint, task and position of each write to the state."""
+    writes: list[tuple[str, str, Sequence[NewWrite | Write]]] = field(default_factory=list)
+    """Each entry has a checkpoint, a task, and writes of that task."""
 
     def move_to(self, history: History, checkpoint: Checkpoint) -> None:
         self.checkpoint = checkpoint.id
         self.has_deltas = bool(deltas_in(history, checkpoint.state.graph, checkpoint.record["metadata"]))
-        self.writes = {write for write in self.writes if write[0] >= checkpoint.id}  # Ids follow time.
-        self.add_writes(checkpoint.id, ((w.task, w.position, w.channel) for w in checkpoint.writes.values()))
+        self.writes = [entry for entry in self.writes if entry[0] >= checkpoint.id]  # Ids follow time.
+        for write in checkpoint.writes.values():
+            self.writes.append((checkpoint.id, write.task, [write]))
 
-    def add_writes(self, checkpoint_id: str, writes: Iterable[tuple[str, int, str]]) -> None:
-        """Each write is a task, a position and a channel. One that lands after its step has ended is not needed."""
+    def add_writes(self, checkpoint_id: str, task: str, writes: Sequence[NewWrite]) -> None:
+        """Writes that land after their step has ended are not needed."""
         if checkpoint_id >= (self.checkpoint or ""):
-            self.writes.update((checkpoint_id, task, at) for task, at, channel in writes if is_state(channel))
+            self.writes.append((checkpoint_id, task, writes))
 
     def is_gone(self, history: History, ns: str) -> bool:
         return self.checkpoint is not None and history.find(ns, self.checkpoint) is None
 
     def lacks_writes(self, history: History, ns: str) -> bool:
-        return any((task, at) not in history.writes_at(ns, checkpoint_id) for checkpoint_id, task, at in self.writes)
+        """Whether the log has lost a write to the state."""
+        for checkpoint_id, task, writes in self.writes:
+            stored = history.writes_at(ns, checkpoint_id)
+            for write in writes:
+                if (task, write.position) not in stored and is_state(write.channel):
+                    return True
+        return False
 
 
 def deltas_in(history: History, graph: Record, metadata: Json) -> set[str]:
     """The delta channels of a checkpoint that has this bookkeeping and metadata."""
     counters = metadata.get(DELTA_COUNTERS) if type(metadata) is dict else None
-    named: Collection[str] = counters if type(counters) is dict else ()
-    return history.delta_channels.intersection(graph.get("channel_versions", ())).union(named)
+    deltas = set(counters) if type(counters) is dict else set()
+    if history.delta_channels:
+        deltas |= history.delta_channels.intersection(graph.get("channel_versions", ()))
+    return deltas
 
 
 class Gap(NamedTuple):

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator
-from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
+from operator import attrgetter
 from typing import NamedTuple, cast
 
+from msgspec import Struct, field
+
 from .._core.errors import CorruptionError
-from .._core.json import ABSENT, Json, Record, tag_of
+from .._core.json import ABSENT, TAG, Json, Record
 from .._core.schema import Schema, builtin_schema
 from .._store.cache import Digests
 from .._store.log import NeedsFullLog
@@ -29,10 +31,11 @@ from .values import AttachmentReader, LineContext, Value, Values
 
 _LARGE_LINE_BYTES = 1024
 _NO_RECORD = cast(CheckpointRecord, {})
+_NO_BASES: dict[str | None, dict[str, Value]] = {None: {}}
+_WRITE_ORDER = attrgetter("path", "task", "position")
 
 
-@dataclass(slots=True, eq=False)
-class Line:
+class Line(Struct, eq=False, gc=False):
     """A record and what it comes to. `values` has every channel, or for writes the first write to each."""
 
     number: int
@@ -63,7 +66,7 @@ class Line:
         return self.record["digest"] if self.record["kind"] == "edit" else None
 
 
-class Write(NamedTuple):
+class Write(Struct, frozen=True, gc=False):
     """One pending write. The first three fields are LangGraph's sort order."""
 
     path: str
@@ -74,8 +77,7 @@ class Write(NamedTuple):
     state_version: int
 
 
-@dataclass(slots=True, eq=False)
-class Checkpoint:
+class Checkpoint(Struct, eq=False, gc=False):
     """All that the log says under one checkpoint id. Until its own line arrives, it has only writes."""
 
     ns: str
@@ -84,7 +86,7 @@ class Checkpoint:
     """Its place among the thread's checkpoints: its line's number, or just after that of a merge that moved it."""
     record: CheckpointRecord = field(default_factory=lambda: _NO_RECORD)
     """Its newest `checkpoint` line. It is empty until that arrives."""
-    state: Line = field(default_factory=lambda: Line(0, _NO_RECORD))
+    state: Line = field(default_factory=partial(Line, 0, _NO_RECORD))
     """That line, or the edit that amended it."""
     lines: list[Line] = field(default_factory=list)
     writes: dict[tuple[str, int], Write] = field(default_factory=dict)
@@ -95,7 +97,7 @@ class Checkpoint:
         return self.record.get("parent")
 
     def sorted_writes(self) -> list[Write]:
-        return sorted(self.writes.values(), key=lambda write: write[:3])
+        return sorted(self.writes.values(), key=_WRITE_ORDER)
 
 
 class Unread(NamedTuple):
@@ -126,6 +128,8 @@ class History:
         self.namespaces: dict[str, list[Checkpoint]] = {}
         self.order_of: dict[str, float] = {}
         self.artifacts: set[str] = set()
+        self.has_edits = False
+        """Whether a line in memory is a hand edit."""
         self.delta_channels: set[str] = set()
         self.private_channels: set[str] = set()
         self.transcripts: dict[str, dict[str, TranscriptPointer]] = {}
@@ -137,12 +141,12 @@ class History:
 
     def find(self, ns: str, checkpoint_id: str) -> Checkpoint | None:
         """A checkpoint whose own line has arrived."""
-        checkpoint = self._known(ns, checkpoint_id)
+        checkpoint = self.by_id.get((ns, checkpoint_id)) or self._missing(ns, checkpoint_id)
         return checkpoint if checkpoint and checkpoint.record else None
 
     def writes_at(self, ns: str, checkpoint_id: str) -> dict[tuple[str, int], Write]:
         """A checkpoint's writes, also when the checkpoint itself has not arrived."""
-        checkpoint = self._known(ns, checkpoint_id)
+        checkpoint = self.by_id.get((ns, checkpoint_id)) or self._missing(ns, checkpoint_id)
         return checkpoint.writes if checkpoint else {}
 
     def latest(self, ns: str = "") -> Checkpoint | None:
@@ -174,8 +178,9 @@ class History:
     def ancestors(self, checkpoint: Checkpoint) -> Iterator[Checkpoint]:
         """A checkpoint's parent, and so on up. It ends at a parent that is not stored, or that closes a loop."""
         seen = {checkpoint.id}
-        while checkpoint.parent and checkpoint.parent not in seen:
-            parent = self.find(checkpoint.ns, checkpoint.parent)
+        while True:
+            parent_id = checkpoint.record.get("parent")
+            parent = self.find(checkpoint.ns, parent_id) if parent_id and parent_id not in seen else None
             if parent is None:
                 return
             seen.add(parent.id)
@@ -208,16 +213,16 @@ class History:
         value = fields_of(record)[name]
         return self.attachments.resolve(value)[0] if "artifacts" in record else value
 
-    def _known(self, ns: str, checkpoint_id: str) -> Checkpoint | None:
-        checkpoint = self.by_id.get((ns, checkpoint_id))
-        if not checkpoint and self.unread and checkpoint_id <= self.unread.id and ns in self.unread.namespaces:
+    def _missing(self, ns: str, checkpoint_id: str) -> Checkpoint | None:
+        """For a checkpoint that is not in memory: `None`, unless it may be in the lines that were left out."""
+        if self.unread and checkpoint_id <= self.unread.id and ns in self.unread.namespaces:
             raise NeedsFullLog
-        return checkpoint
+        return None
 
     # The fold.
 
-    def add(self, record: ThreadRecord, number: int, size: int = 0) -> Line:
-        """Fold in a valid record, whose line has this number and size."""
+    def add(self, record: ThreadRecord, number: int, size: int = 0, graph: Record | None = None) -> Line:
+        """Fold in a valid record, whose line has this number and size. Its writer has the whole `graph` at hand."""
         line = Line(number, record)
         if (record["kind"] == "thread") == (self.thread_id is not None):
             raise self._damage(line, "a log has one thread line, and it comes first")
@@ -227,43 +232,50 @@ class History:
             self._add_merge(line, record)
         else:
             key = checkpoint_key(record)
-            checkpoint = self._known(*key) or Checkpoint(*key)
+            checkpoint = self.by_id.get(key) or self._missing(*key) or Checkpoint(*key)
             if record["kind"] == "writes":
                 self._add_writes(checkpoint, line, record, size)
             elif record["kind"] == "void":
                 _drop_outputs(checkpoint, record)
             else:
-                self._add_state(checkpoint, line, record, size)
+                self._add_state(checkpoint, line, record, size, graph)
             checkpoint.lines.append(line)
             self.by_id[key] = checkpoint
-            self.artifacts.update(record.get("artifacts", ()))
+            if "artifacts" in record:
+                self.artifacts.update(record["artifacts"])
         self.by_sum[record["sum"]] = line
         self.lines.append(line)
         return line
 
-    def _add_state(self, checkpoint: Checkpoint, line: Line, record: StateRecord, size: int) -> None:
+    def _add_state(
+        self, checkpoint: Checkpoint, line: Line, record: StateRecord, size: int, graph: Record | None
+    ) -> None:
         context, base_graph = self._context(line, record)
         change = record.get("values", {})
-        line.values = context.bases[None].copy()
+        values = line.values = context.bases[None].copy()
         try:
             for channel in change.get("remove", ()):
-                del line.values[channel]
-            line.graph = apply_change(record.get("graph", {}), base_graph, _no_source)
+                del values[channel]
+            line.graph = graph or apply_change(record.get("graph", {}), base_graph, _no_source)
             _check_graph(line.graph, base_graph)
         except CHANGE_ERRORS as error:
             raise self._damage(line, f"its changes do not fit its base ({error!r})") from None
-        for part, derived in (("set", False), ("change", True)):
-            for channel, stored in change.get(part, {}).items():
-                line.values[channel] = self._note(Value(channel, stored, context, derived=derived), line, size)
+        for part in ("set", "change"):
+            if part in change:
+                for channel, stored in change[part].items():
+                    values[channel] = self._new_value(channel, stored, part == "change", context, line, size)
 
         own_record = record if record["kind"] == "checkpoint" else checkpoint.record
-        for channel, pointer in own_record.get("transcripts", {}).items():
-            if channel not in line.values or type(pointer["head"]) is not int:
-                raise self._damage(line, f"its transcript {channel!r} has no entries to point at")
+        if "transcripts" in own_record:
+            for channel, pointer in own_record["transcripts"].items():
+                if channel not in values or type(pointer["head"]) is not int:
+                    raise self._damage(line, f"its transcript {channel!r} has no entries to point at")
         if record["kind"] == "checkpoint":
             self._place(checkpoint, record, line.number)
         elif not checkpoint.record:
             raise self._damage(line, "it edits a checkpoint that is not before it")
+        else:
+            self.has_edits = True
         checkpoint.state = line
 
     def _place(self, checkpoint: Checkpoint, record: CheckpointRecord, number: int) -> None:
@@ -284,12 +296,12 @@ class History:
 
     def _add_writes(self, checkpoint: Checkpoint, line: Line, record: WritesRecord, size: int) -> None:
         context, _ = self._context(line, record)
-        task, path, version = record["task"], record.get("path", ""), line.state_version
+        task, path, version = record["task"], record.get("path", ""), int(record.get("state_version", 1))
         writes = []
         for place, item in enumerate(record["writes"]):
             channel, derived, position = item["channel"], "change" in item, item.get("index", place)
-            value = Value(channel, item["change" if derived else "value"], context, derived=derived)
-            line.values.setdefault(channel, self._note(value, line, size))
+            value = self._new_value(channel, item["change" if derived else "value"], derived, context, line, size)
+            line.values.setdefault(channel, value)
             write = Write(path, task, position, channel, value, version)
             writes.append(write)
             # From position 0 up the first write wins. LangGraph's own channels, below that, are overwritten.
@@ -308,7 +320,9 @@ class History:
 
     def _context(self, line: Line, record: StateRecord | WritesRecord) -> tuple[LineContext, Record]:
         """What a line's changes build on: the values of its bases, and its own base's bookkeeping."""
-        bases: dict[str | None, dict[str, Value]] = {None: {}}
+        if "base" not in record and "uses" not in record:
+            return LineContext(line.number, _NO_BASES, "artifacts" in record), {}
+        bases = _NO_BASES.copy()
         graph: Record = {}
         if "base" in record:
             base = self._base(line, record["base"])
@@ -324,16 +338,20 @@ class History:
             raise NeedsFullLog
         raise self._damage(line, f"it builds on the line with the sum {checksum}, which is not before it")
 
-    def _note(self, value: Value, line: Line, size: int) -> Value:
-        """Learn what a new value shows about its channel."""
-        if value.private and is_state(value.channel):
-            self.private_channels.add(value.channel)
-        is_seed = not value.derived and tag_of(value.stored) == "delta_snapshot"
+    def _new_value(
+        self, channel: str, stored: Json, derived: bool, context: LineContext, line: Line, size: int
+    ) -> Value:
+        """A value of a new line. The history learns what it shows about its channel."""
+        private = derived and "private" in stored
+        if private and is_state(channel):
+            self.private_channels.add(channel)
+        is_seed = not derived and type(stored) is dict and stored.get(TAG) == "delta_snapshot"
         if is_seed:
-            self.delta_channels.add(value.channel)
-        if value.derived or is_seed or value.context.has_artifacts or size > _LARGE_LINE_BYTES:
-            self.last_large[line.record["kind"], value.channel] = line
-        return value
+            self.delta_channels.add(channel)
+        is_whole = not (derived or context.has_artifacts)
+        if is_seed or not is_whole or size > _LARGE_LINE_BYTES:
+            self.last_large[line.record["kind"], channel] = line
+        return Value(channel, stored, context, derived, private, stored if is_whole else ABSENT)
 
     def _damage(self, line: Line, cause: str) -> CorruptionError:
         fix = f"Restore the file from git, or keep what comes before with: {self.attachments.command('repair')}"
@@ -369,7 +387,7 @@ def _check_graph(graph: Record, base: Record) -> None:
     for name in ("channel_versions", "versions_seen"):
         if type(graph.get(name, {})) is not dict:
             raise TypeError(f"{name} is not an object")
-    if LINEAGE in graph and graph[LINEAGE] is not base.get(LINEAGE, ABSENT):
+    if LINEAGE in graph and graph[LINEAGE] != base.get(LINEAGE, ABSENT):
         for fault in _lineage_schema().faults(graph[LINEAGE]):
             raise TypeError(fault.describe((LINEAGE,)))
 

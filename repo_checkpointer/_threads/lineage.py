@@ -11,6 +11,8 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import NotRequired, TypedDict, cast
 
+from msgspec import Struct
+
 from .._core.json import Json, Record
 from .answers import Dialogue, has_dialogue, question_ids
 from .channels import INTERRUPT, LINEAGE, SENDS
@@ -59,8 +61,7 @@ class Branching:
     decode_opaque: Callable[[Json], Json]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Arrival:
+class Arrival(Struct, frozen=True, kw_only=True):
     """What the lineage of a new checkpoint depends on."""
 
     ns: str
@@ -79,7 +80,8 @@ class Arrival:
 
 
 def lineage_of(checkpoint: Checkpoint | None) -> Lineage:
-    return cast(Lineage, checkpoint.state.graph.get(LINEAGE, {}) if checkpoint else {})
+    lineage: Lineage = checkpoint.state.graph.get(LINEAGE, {}) if checkpoint else {}
+    return lineage
 
 
 def step_id(checkpoint: Checkpoint) -> str:
@@ -117,7 +119,9 @@ def next_lineage(history: History, new: Arrival) -> Lineage:
         return {"turn": new.id}
     base_id = new.branching.base if new.branching else None
     base = history.find(new.ns, base_id or new.parent or "") if base_id or new.parent else None
-    lasting = cast(Lineage, {name: value for name, value in lineage_of(base).items() if name in _LASTING})
+    lasting = lineage_of(base).copy()
+    for name in lasting.keys() - _LASTING:
+        del lasting[name]  # type: ignore[misc]
     lasting = _with_answers(history, lasting, base, new)
     if new.branching and base and base_id:
         return lasting | _same_step(history, base, new, new.branching)

@@ -3,27 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping, Sequence, Set
-from typing import NamedTuple
+from functools import partial
+from typing import Any
 
-from .._core.json import ABSENT, Json, Record, dumps, same, tag_of, walk
-from .._core.limits import MAX_LINE_BYTES
+from msgspec import Struct
+
+from .._core.json import ABSENT, Json, Record, same, tag_of, walk
 from .._core.secrets import new_secret_id
 from .._core.tags import pairs_of
-from .._store.sharing import takes_at_least
 from .changes import sources_of
 from .channels import BRANCH, JOIN, RESUME, SENDS, is_state
-from .diff import Differ, Earlier
+from .diff import Differ, Earlier, bookkeeping_change
 from .history import History, Line
-from .records import StateRecord, ThreadRecord, WritesRecord, as_thread_record
+from .records import StateRecord, ThreadRecord, WritesRecord
 from .values import Value
 
 _LEFT_OUT: Record = {"ns": "", "parent": "", "path": "", "next": [], "sends": [], "state_version": 1}
 """A line does without a field that has its usual value."""
 
-_BOOKKEEPING = Differ()
 
-
-class NewWrite(NamedTuple):
+class NewWrite(Struct, frozen=True, gc=False):
     """One write of a task, with its whole value."""
 
     position: int
@@ -31,7 +30,7 @@ class NewWrite(NamedTuple):
     json: Json
 
 
-class PendingLine(NamedTuple):
+class PendingLine(Struct, frozen=True):
     """A line that is ready to be validated and appended."""
 
     record: ThreadRecord
@@ -40,6 +39,8 @@ class PendingLine(NamedTuple):
     """By id: the values and changes of private channels, which the record only names."""
     values: dict[str, Json] | Sequence[NewWrite] = ()
     """The whole values that the record stands for."""
+    graph: Record | None = None
+    """And LangGraph's bookkeeping."""
 
 
 def base_for(history: History, ns: str, checkpoint_id: str | None) -> Line | None:
@@ -72,35 +73,40 @@ class LineBuilder:
         changes: Record = {}
         for channel, json in values.items():
             old = before.get(channel)
-            if old is None or not same(self._history.values.get(old), json):
+            if old is None or not (old.json is json or same(self._history.values.get(old), json)):
                 is_change, stored = self._describe("checkpoint", channel, json)
                 changes.setdefault("change" if is_change else "set", {})[channel] = stored
-        removed = [channel for channel in before if channel not in values]
-        if removed:
-            changes["remove"] = removed
-        graph_change, _ = _BOOKKEEPING.keys(self._base.graph if self._base else {}, graph)
+        if not before.keys() <= values.keys():
+            changes["remove"] = [channel for channel in before if channel not in values]
+        graph_change = bookkeeping_change(self._base.graph if self._base else {}, graph)
 
         record = self._start(head, needs_base=True)
         if changes:
             record["values"] = changes
         if graph_change:
             record["graph"] = graph_change
-        return PendingLine(as_thread_record(record), self._private, values)
+        return PendingLine(record, self._private, values, graph)
 
     def writes(self, head: WritesRecord, writes: Sequence[NewWrite]) -> PendingLine:
         """The line of a task's writes. `head` has its other fields."""
         items = []
-        for place, (position, channel, json) in enumerate(writes):
-            is_change, stored = self._describe("writes", channel, json)
-            index = {} if position == place else {"index": position}
-            items.append({"channel": channel, **index, "change" if is_change else "value": stored})
+        for place, write in enumerate(writes):
+            item: Record = {"channel": write.channel}
+            if write.position != place:
+                item["index"] = write.position
+            is_change, stored = self._describe("writes", write.channel, write.json)
+            item["change" if is_change else "value"] = stored
+            items.append(item)
         record = self._start(head, needs_base=self._has_change)
         record["writes"] = items
-        return PendingLine(as_thread_record(record), self._private, writes)
+        return PendingLine(record, self._private, writes)
 
-    def _start(self, head: ThreadRecord, *, needs_base: bool) -> Record:
+    def _start(self, head: ThreadRecord, *, needs_base: bool) -> Any:
         """A line's own fields, and the earlier lines that it builds on."""
-        record: Record = {key: value for key, value in head.items() if _LEFT_OUT.get(key, ABSENT) != value}
+        record = dict(head)
+        for key, usual in _LEFT_OUT.items():
+            if record.get(key) == usual:
+                del record[key]
         if needs_base and self._base:
             record["base"] = self._base.record["sum"]
         if self._uses:
@@ -110,23 +116,27 @@ class LineBuilder:
     def _describe(self, kind: str, channel: str, json: Json) -> tuple[bool, Json]:
         """Whether a value is stored as a change, and what is stored."""
         is_private = bool(self._private_names) and self._is_private(channel, json)
-        old = self._base.values.get(channel) if self._base else None
-        change = None
-        # What is in git must not depend on what is not.
-        if type(json) in (list, dict, str) and (is_private or not (old and old.private)):
-            differ = Differ(lambda: self._earlier(kind, channel, is_private))
-            change = differ.change(self._history.values.get(old) if old else ABSENT, json, channel)
-        # A whole value can become an artifact, but a change's own structure stays on the line.
-        if change is not None and _is_larger(change, MAX_LINE_BYTES // 4):
-            change = None
-        if change is not None:
-            self._has_change = True
-            self._uses.update(checksum for checksum, _ in sources_of(change) if checksum)
+        change = self._change(kind, channel, json, is_private) if json and type(json) in (list, dict, str) else None
         if not is_private:
-            return change is not None, json if change is None else change
+            return (False, json) if change is None else (True, change)
         private_id = new_secret_id()
         self._private[private_id] = {"value": json} if change is None else {"change": change}
         return True, {"private": private_id}
+
+    def _change(self, kind: str, channel: str, json: Json, is_private: bool) -> Record | None:
+        """The change that leads to a value, or `None` if it is best stored whole."""
+        old = self._base.values.get(channel) if self._base else None
+        # What is in git must not depend on what is not.
+        if old and old.private and not is_private:
+            return None
+        differ = Differ(partial(self._earlier, kind, channel, is_private))
+        change = differ.change(self._history.values.get(old) if old else ABSENT, json, channel)
+        if change is None:
+            return None
+        self._has_change = True
+        if differ.has_other_lines:
+            self._uses.update(checksum for checksum, _ in sources_of(change) if checksum)
+        return change
 
     def _is_private(self, channel: str, json: Json) -> bool:
         if channel in self._private_names:
@@ -148,11 +158,6 @@ class LineBuilder:
         for checksum, value in found:
             if is_private or not value.private:
                 yield Earlier(checksum, (value.channel,), history.values.get(value))
-
-
-def _is_larger(json: Json, size: int) -> bool:
-    """The estimate spares writing out a huge value. It cannot decide, since numbers and escapes take far more."""
-    return takes_at_least(json, size) or len(dumps(json)) > size
 
 
 def writes_of(history: History, line: Line) -> list[NewWrite]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
 from .._backends import LOCAL
 from .._core.errors import ConflictError, CorruptionError, MissingError
@@ -15,7 +16,6 @@ from .._store.log import Log, Position, thread_conflict
 from .._store.store import Store
 from .history import History, Line
 from .lines import PendingLine
-from .records import as_thread_record, fields_of
 from .window import from_window, take_window
 
 _MOST_DELETED_IDS = 2048
@@ -25,7 +25,7 @@ class ThreadLog(Log[History]):
     """The checkpoints and writes of one thread. Its cache holds the end of the history, which resuming needs."""
 
     schema = builtin_schema("event")
-    value_fields = ("metadata", "error")
+    value_fields = ("metadata", "error", "values", "writes")
 
     def __init__(self, store: Store, thread_id: str) -> None:
         self.thread_id = thread_id
@@ -43,8 +43,8 @@ class ThreadLog(Log[History]):
     def start(self) -> History:
         return History(self.attachments)
 
-    def fold(self, state: History, record: Record, position: Position) -> None:
-        state.add(as_thread_record(record), position.number, position.size)
+    def fold(self, state: History, record: Any, position: Position) -> None:
+        state.add(record, position.number, position.size, position.hint)
         if state.thread_id != self.thread_id:
             raise CorruptionError(
                 f"{self.where} is the log of the thread {state.thread_id!r}, not of {self.thread_id!r}.",
@@ -60,7 +60,7 @@ class ThreadLog(Log[History]):
         return thread_conflict(self.store, where, self.thread_id)
 
     def map_values(self, record: Record, convert: Callable[[Json], Json]) -> Record:
-        new = super().map_values(record, convert)
+        new = record | {key: convert(record[key]) for key in ("metadata", "error") if key in record}
         if "values" in record:
             new["values"] = _map_change(record["values"], convert)
         if "writes" in record:
@@ -89,10 +89,10 @@ class ThreadLog(Log[History]):
     def stage_line(self, pending: PendingLine) -> Line:
         """Inside `locked`: validate a line and fold it in, after the header if the log is new. `flush` must follow."""
         # Packed before the header is staged, so that a refused first save leaves no log.
-        stored, data = self.pack(fields_of(pending.record), pending.private)
+        stored, data = self.pack(pending.record, pending.private)
         if self.state.thread_id is None:
             self.stage(*self.header())
-        self.stage(stored, data)
+        self.stage(stored, data, hint=pending.graph)
         line = self.state.lines[-1]
         keep_encoded(self.state, line, pending)
         return line
@@ -107,15 +107,15 @@ class ThreadLog(Log[History]):
         record = {"kind": "thread", "thread_id": self.thread_id}
         return record, seal(record, self.schema, f"thread {self.thread_id!r}")
 
-    def was_deleted(self, checkpoint_id: str) -> bool:
-        """Inside `locked`: whether a checkpoint went with this thread when it was deleted."""
+    def deleted_ids(self) -> frozenset[str]:
+        """Inside `locked`: the checkpoints that went with this thread when it was deleted."""
         if self._deleted is None:
             try:
                 self._deleted = frozenset(self._read_tombstone())
             except (TypeError, *BAD_JSON):
                 where = self._storage.describe(self._tombstone)
                 raise CorruptionError(f"{where} is damaged.", where=where, fix="Remove it.") from None
-        return checkpoint_id in self._deleted
+        return self._deleted
 
     def mark_deleted(self, checkpoint_ids: list[str]) -> None:
         """Remember a deleted thread's last checkpoints, so that a run that is still going cannot bring it back."""
@@ -134,11 +134,14 @@ class ThreadLog(Log[History]):
 def keep_encoded(history: History, line: Line, pending: PendingLine) -> None:
     """Keep the encoder's own JSON as a new line's values, so that the next save can compare items by identity."""
     if isinstance(pending.values, dict):
-        pairs = [(line.values[channel], json) for channel, json in pending.values.items()]
+        for channel, json in pending.values.items():
+            value = line.values[channel]
+            if value.json is not json:
+                history.values.keep(value, json)
     else:
-        pairs = [(write.value, new.json) for write, new in zip(line.writes, pending.values, strict=True)]
-    for value, json in pairs:
-        history.values.keep(value, json)
+        for write, new in zip(line.writes, pending.values, strict=True):
+            if write.value.json is not new.json:
+                history.values.keep(write.value, new.json)
 
 
 def _map_change(change: Record, convert: Callable[[Json], Json]) -> Record:

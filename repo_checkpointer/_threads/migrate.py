@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from functools import cached_property
 from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
 
 from .._core.errors import LeaseError, MissingError
 from .._core.json import Json, Record, same, tag_of
 from .._core.migrations import Migrations
+from .._core.process import cached_property
 from .._store.lease import lease_holder
 from .channels import DELTA_COUNTERS, is_state
 from .edits import recoded
@@ -138,7 +140,7 @@ class _ThreadMigrator:
         before = [write.json for write in old]
         is_opaque = _any_opaque(before)
         return [
-            write._replace(json=self._encoded(write.channel, write.json, before, is_opaque))
+            replace(write, json=self._encoded(write.channel, write.json, before, is_opaque))
             for write in self._upgrade(line).writes(old, taken)
         ]
 

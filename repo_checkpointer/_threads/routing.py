@@ -19,6 +19,7 @@ UNKNOWN_NODE = "?"
 
 _EDGES_NAMED_SINCE = 3
 _NEWEST_LAYOUT = 4
+_ROUTING = (START, BRANCH, JOIN)
 
 
 def is_old_layout(graph: Mapping[str, Any]) -> bool:
@@ -38,8 +39,11 @@ def due_nodes(graph: Mapping[str, Any], values: Mapping[str, Any]) -> list[str]:
     nodes = []
     for channel, node in _ready(graph, values):
         # In the functional API the entrypoint reads the input, under a name that we do not know.
-        readers = [name for name in seen if name != INTERRUPT] if channel == START else [node]
-        if not any(_has_seen(seen.get(reader, {}), channel, versions) for reader in readers):
+        for reader in seen.keys() - {INTERRUPT} if channel == START else (node,):
+            by_reader = seen.get(reader)
+            if isinstance(by_reader, dict) and channel in by_reader and by_reader[channel] == versions.get(channel):
+                break
+        else:
             nodes.append(node)
     return list(dict.fromkeys(nodes))
 
@@ -82,12 +86,12 @@ def _ready(graph: Mapping[str, Any], values: Mapping[str, Any]) -> Iterator[tupl
     """Each channel that would start a node with its value, and that node."""
     is_old = is_old_layout(graph)
     for channel, value in values.items():
-        node = _ready_node(channel, value)
+        node = _ready_node(channel, value) if channel.startswith(_ROUTING) else None
         if node is None and is_old:
             node = _ready_old_node(graph, channel, value)
         if node is not None:
             yield channel, node
-    for source in last_nodes(graph, values):
+    for source in last_nodes(graph, values) if is_old else ():
         imported = _after(graph).get(source)
         yield from ((source, str(node)) for node in (imported if type(imported) is list else ()))
         yield from (pair for pair in subscriptions(graph) if pair[0] == source)
@@ -123,10 +127,6 @@ def _ready_old_node(graph: Mapping[str, Any], channel: str, value: Any) -> str |
         if not awaited or set(map(str, awaited)) != set(map(str, arrived)):
             return None
     return next((node for name, node in subscriptions(graph) if name == channel), UNKNOWN_NODE)
-
-
-def _has_seen(seen: Any, channel: str, versions: Mapping[str, Any]) -> bool:
-    return isinstance(seen, Mapping) and channel in seen and seen[channel] == versions.get(channel)
 
 
 def _is_deferred(value: Any) -> bool:

@@ -12,6 +12,9 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import TypeAlias
 
+from msgspec import Struct
+from msgspec.structs import replace
+
 from .._backends import ANY
 from .._core.errors import ConflictError
 from .._core.json import Json, Record, now
@@ -29,8 +32,7 @@ from .status import outputs
 from .transcripts import TranscriptWrite, transcript_values
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class NewCheckpoint:
+class NewCheckpoint(Struct, frozen=True, kw_only=True):
     """A checkpoint with its whole values. Most fields are those of its line."""
 
     ns: str
@@ -53,8 +55,7 @@ class NewCheckpoint:
     """Whether `update_state` made it from its parent."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class NewWrites:
+class NewWrites(Struct, frozen=True, kw_only=True):
     """What one task wrote. Its checkpoint may not have arrived yet."""
 
     ns: str
@@ -64,14 +65,15 @@ class NewWrites:
     at: str
     state_version: int
     writes: Sequence[NewWrite]
+    channels: set[str]
+    """Those of the writes."""
     private: frozenset[str]
     answer: AnswerNote | None = None
     questions: Sequence[str] = ()
     is_rejection: bool = False
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Refusal:
+class Refusal(Struct, frozen=True, kw_only=True):
     """The user's schema refused the state after a root checkpoint, so the writes that led there are void.
 
     Else each resume would replay them, even once their node is mended.
@@ -116,24 +118,22 @@ class Writer:
 
     def saved(self, record: NewRecord, history: History) -> None:
         """Under the thread's lock: a record is durable."""
-        if self.is_run and isinstance(record, NewCheckpoint):
+        if self.is_run and type(record) is NewCheckpoint:
             self.stand_on(history, record.ns, record.id)
-        elif self.is_run and isinstance(record, NewWrites):
-            writes = ((record.task, write.position, write.channel) for write in record.writes)
-            self.footings[record.ns].add_writes(record.checkpoint, writes)
+        elif self.is_run and type(record) is NewWrites:
+            self.footings[record.ns].add_writes(record.checkpoint, record.task, record.writes)
 
 
 def lines_for(record: NewRecord, writer: Writer, log: ThreadLog, history: History) -> list[PendingLine]:
     """Under the thread's lock: the lines to append for a record. A save that would undo something is refused."""
+    if log.deleted_ids():
+        _check_not_deleted(record, writer, log, history)
     if isinstance(record, NewCheckpoint):
-        _check_not_deleted(record.ns, record.parent, writer, log, history)
         _check_checkpoint_has_footing(record, writer, log, history)
         return _checkpoint_lines(record, writer, log, history)
     if isinstance(record, NewWrites):
-        _check_not_deleted(record.ns, record.checkpoint, writer, log, history)
         _check_writes_have_footing(record, writer, log, history)
         return _writes_lines(record, writer, history)
-    _check_not_deleted("", record.checkpoint, writer, log, history)
     return _void_lines(record, writer, history)
 
 
@@ -142,34 +142,33 @@ def ends_its_step(record: NewRecord, writer: Writer, history: History) -> bool:
 
     Only speed depends on the answer, so this may be asked without a lock.
     """
-    if not writer.is_run or not isinstance(record, NewWrites):
-        return False
-    if all(write.channel == RESUME for write in record.writes):
+    if not writer.is_run or type(record) is not NewWrites:
         return False
     checkpoints = history.namespaces.get(record.ns)
     if not checkpoints or checkpoints[-1].id != record.checkpoint:
         return False
     latest = checkpoints[-1].record
-    if "sends" in latest or [record.path] != [PULL_PATH + node for node in latest.get("next", ())]:
+    if "sends" in latest or latest.get("next") != [record.path.removeprefix(PULL_PATH)]:
         return False
     # LangGraph holds a checkpoint back until the writes to a delta channel are saved.
-    channels = {write.channel for write in record.writes}
-    return channels.isdisjoint((ERROR, INTERRUPT)) and channels.isdisjoint(history.delta_channels)
+    channels = record.channels
+    is_output = ERROR not in channels and INTERRUPT not in channels and channels != {RESUME}
+    return is_output and history.delta_channels.isdisjoint(channels)
 
 
 def _checkpoint_lines(new: NewCheckpoint, writer: Writer, log: ThreadLog, history: History) -> list[PendingLine]:
     history.find(new.ns, new.id)  # An id that is put twice keeps its place, so that place must be in memory.
-    record = CheckpointRecord(
-        kind="checkpoint",
-        id=new.id,
-        ns=new.ns,
-        parent=new.parent or "",
-        at=new.at,
-        metadata=new.metadata,
-        next=new.next,
-        sends=new.sends,
-        state_version=new.state_version,
-    )
+    record: CheckpointRecord = {
+        "kind": "checkpoint",
+        "id": new.id,
+        "ns": new.ns,
+        "parent": new.parent or "",
+        "at": new.at,
+        "metadata": new.metadata,
+        "next": new.next,
+        "sends": new.sends,
+        "state_version": new.state_version,
+    }
     values = new.values
     if new.transcripts:
         entries, record["transcripts"] = transcript_values(history, new.ns, new.id, new.parent, new.transcripts)
@@ -180,7 +179,7 @@ def _checkpoint_lines(new: NewCheckpoint, writer: Writer, log: ThreadLog, histor
     graph = new.graph | {LINEAGE: lineage} if lineage else new.graph
     line = LineBuilder(history, base_for(history, new.ns, new.parent), new.private).state(record, values, graph)
 
-    is_late = not new.ns and (writer.is_overtaken or _unseen_edits(new.parent, writer, history))
+    is_late = not new.ns and (writer.is_overtaken or (history.has_edits and _unseen_edits(new.parent, writer, history)))
     edited = history.latest() if is_late else None
     if edited is None:
         return [line]
@@ -193,29 +192,31 @@ def _checkpoint_lines(new: NewCheckpoint, writer: Writer, log: ThreadLog, histor
 def _writes_lines(new: NewWrites, writer: Writer, history: History) -> list[PendingLine]:
     # At a position from 0 up the first write wins. LangGraph's own channels, at those below, are overwritten.
     stored = history.writes_at(new.ns, new.checkpoint)
-    writes = [write for write in new.writes if write.position < 0 or (new.task, write.position) not in stored]
-    if len(writes) < len(new.writes):
-        writes = _with_shared_parts(writes, new.writes)
+    writes = new.writes
+    for write in new.writes:
+        if write.position >= 0 and (new.task, write.position) in stored:
+            writes = _unstored(new, stored)
+            break
     answer = new.answer
     if answer and not _may_store_answers(new, answer, history):
         writes = [write for write in writes if write.channel != RESUME]
         answer = None
     if not new.ns:
-        channels = [write.channel for write in writes]
-        if new.checkpoint in writer.refused and _is_refused(channels, writer.refused[new.checkpoint]):
+        if new.checkpoint in writer.refused and _is_refused(_channels(writes), writer.refused[new.checkpoint]):
             writes = [write for write in writes if write.channel in CONTROL_WRITES]
-        _check_buries_no_edit(writes, _unseen_edits(new.checkpoint, writer, history), history)
+        if history.has_edits:
+            _check_buries_no_edit(writes, _unseen_edits(new.checkpoint, writer, history), history)
     if not writes:
         return []
-    record = WritesRecord(
-        kind="writes",
-        checkpoint=new.checkpoint,
-        ns=new.ns,
-        task=new.task,
-        path=new.path,
-        at=new.at,
-        state_version=new.state_version,
-    )
+    record: WritesRecord = {
+        "kind": "writes",
+        "checkpoint": new.checkpoint,
+        "ns": new.ns,
+        "task": new.task,
+        "path": new.path,
+        "at": new.at,
+        "state_version": new.state_version,
+    }
     if answer:
         is_late = new.task == NULL_TASK and new.checkpoint in writer.asked_on
         record["answer"] = answer | {"late": True} if is_late else answer
@@ -223,16 +224,21 @@ def _writes_lines(new: NewWrites, writer: Writer, history: History) -> list[Pend
         record["questions"] = list(new.questions)
     if new.is_rejection:
         record["rejected"] = True
-    if not new.ns and (new.is_rejection or any(write.channel == INTERRUPT for write in writes)):
+    if not new.ns and (new.is_rejection or INTERRUPT in new.channels):
         writer.asked_on.add(new.checkpoint)
     return [LineBuilder(history, base_for(history, new.ns, new.checkpoint), new.private).writes(record, writes)]
 
 
-def _with_shared_parts(kept: list[NewWrite], given: Sequence[NewWrite]) -> list[NewWrite]:
-    """Some of a task's writes, whose Sends get the parts that they shared with the others."""
-    parts = shared_parts([write.json for write in given if write.channel == SENDS])
+def _channels(writes: Sequence[NewWrite]) -> set[str]:
+    return {write.channel for write in writes}
+
+
+def _unstored(new: NewWrites, stored: Collection[tuple[str, int]]) -> list[NewWrite]:
+    """The writes that no earlier one wins over. Their Sends get the parts that they shared with the others."""
+    kept = [write for write in new.writes if write.position < 0 or (new.task, write.position) not in stored]
+    parts = shared_parts([write.json for write in new.writes if write.channel == SENDS])
     sends = iter(with_parts([write.json for write in kept if write.channel == SENDS], parts))
-    return [write._replace(json=next(sends)) if write.channel == SENDS else write for write in kept]
+    return [replace(write, json=next(sends)) if write.channel == SENDS else write for write in kept]
 
 
 def _may_store_answers(new: NewWrites, answer: AnswerNote, history: History) -> bool:
@@ -276,12 +282,12 @@ def _unseen_edits(checkpoint_id: str | None, writer: Writer, history: History) -
     return list(takewhile(lambda edit: edit["digest"] != writer.seen_edit, edits))
 
 
-def _check_buries_no_edit(writes: list[NewWrite], edits: list[EditRecord], history: History) -> None:
+def _check_buries_no_edit(writes: Sequence[NewWrite], edits: list[EditRecord], history: History) -> None:
     if not edits:
         return
     edited = {channel for edit in edits for part in edit.get("values", {}).values() for channel in part}
     # A Send may hold a copy of the old value.
-    buried = {write.channel for write in writes} & {SENDS, *edited}
+    buried = _channels(writes) & {SENDS, *edited}
     if buried:
         what = "a Send" if buried == {SENDS} else f"a write to {min(buried - {SENDS})!r}"
         raise ConflictError(
@@ -298,9 +304,11 @@ def _check_checkpoint_has_footing(new: NewCheckpoint, writer: Writer, log: Threa
         return
     if new.is_update and not new.ns:
         check_start(history, new.parent)
-    _check_root_stands(new.ns, writer, log, history)
-    written = deltas_in(history, new.graph, new.metadata).intersection(new.graph.get("channel_versions", ()))
-    if written.difference(new.values) or any(added.base for added in new.transcripts.values()):
+    if new.ns:
+        _check_root_stands(new.ns, writer, log, history)
+    deltas = deltas_in(history, new.graph, new.metadata)
+    is_rebuilt = bool(deltas and deltas.intersection(new.graph.get("channel_versions", ())).difference(new.values))
+    if is_rebuilt or (new.transcripts and any(added.base for added in new.transcripts.values())):
         footing = writer.footings.get(new.ns)
         if history.find(new.ns, new.parent) is None or (footing and footing.lacks_writes(history, new.ns)):
             raise lost_footing(log.thread_id)
@@ -308,25 +316,27 @@ def _check_checkpoint_has_footing(new: NewCheckpoint, writer: Writer, log: Threa
 
 def _check_writes_have_footing(new: NewWrites, writer: Writer, log: ThreadLog, history: History) -> None:
     """Most writes are taken up by the next checkpoint. A question is not, so it would be lost with its own."""
-    _check_root_stands(new.ns, writer, log, history)
+    if new.ns:
+        _check_root_stands(new.ns, writer, log, history)
     footing = writer.footings.get(new.ns)
-    is_question = any(write.channel == INTERRUPT for write in new.writes)
-    is_needed = footing and (footing.has_deltas or (is_question and new.checkpoint == footing.checkpoint))
+    is_needed = footing and (footing.has_deltas or (INTERRUPT in new.channels and new.checkpoint == footing.checkpoint))
     if footing and is_needed and footing.is_gone(history, new.ns):
         raise lost_footing(log.thread_id)
 
 
 def _check_root_stands(ns: str, writer: Writer, log: ThreadLog, history: History) -> None:
     """A subgraph adds no line if its root graph cannot do without a checkpoint that is gone."""
-    root = writer.footings.get("") if ns else None
+    root = writer.footings.get("")
     if root and (root.has_deltas or writer.footings[ns].has_breakpoints) and root.is_gone(history, ""):
         raise lost_footing(log.thread_id)
 
 
-def _check_not_deleted(ns: str, follows: str | None, writer: Writer, log: ThreadLog, history: History) -> None:
+def _check_not_deleted(record: NewRecord, writer: Writer, log: ThreadLog, history: History) -> None:
     """Refuse a save that follows a checkpoint which went with its thread, or whose run had saved such a one."""
+    ns = "" if isinstance(record, Refusal) else record.ns
+    follows = record.parent if isinstance(record, NewCheckpoint) else record.checkpoint
     for namespace, checkpoint_id in ((ns, follows), ("", writer.last_checkpoint)):
-        if checkpoint_id and log.was_deleted(checkpoint_id) and not history.find(namespace, checkpoint_id):
+        if checkpoint_id and checkpoint_id in log.deleted_ids() and not history.find(namespace, checkpoint_id):
             raise ConflictError(
                 f"The thread {log.thread_id!r} was deleted while this run was going, so its save was refused "
                 "and the thread stays deleted.",

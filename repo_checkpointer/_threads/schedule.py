@@ -15,7 +15,7 @@ from .channels import ERROR, INTERRUPT, PULL_PATH, RESUME, START
 from .history import Checkpoint, History, Line
 from .log import ThreadLog
 from .snapshot import SnapshotFile
-from .status import has_triggers, metadata_field
+from .status import has_triggers, metadata_field, outputs
 
 SNAPSHOT_EVERY = 1.0
 
@@ -31,32 +31,30 @@ class Backlog:
 
     def __init__(self, store: Store) -> None:
         self._store = store
-
-    @property
-    def _since(self) -> dict[str, float]:
-        return _behind.get(self._store.storage.location, {})
+        self._location = store.storage.location
 
     def add(self, thread_id: str) -> None:
         with _mutex:
-            if thread_id not in self._since:
+            if thread_id not in _behind.get(self._location, ()):
                 self._store.pin()
-                _behind.setdefault(self._store.storage.location, {})[thread_id] = time.monotonic()
+                _behind.setdefault(self._location, {})[thread_id] = time.monotonic()
 
     def discard(self, thread_id: str) -> None:
         with _mutex:
-            self._since.pop(thread_id, None)
-            if not self._since:
-                _behind.pop(self._store.storage.location, None)
+            since = _behind.get(self._location, {})
+            since.pop(thread_id, None)
+            if not since:
+                _behind.pop(self._location, None)
                 self._store.unpin()
 
     def thread_ids(self) -> list[str]:
         with _mutex:
-            return list(self._since)
+            return list(_behind.get(self._location, ()))
 
     def pop_overdue(self) -> str | None:
         """A thread that has had time for another save and made none, as at a static breakpoint."""
         with _mutex:
-            for thread_id, since in self._since.items():
+            for thread_id, since in _behind.get(self._location, {}).items():
                 if time.monotonic() - since < 2 * SNAPSHOT_EVERY:
                     return None
                 self.discard(thread_id)
@@ -69,28 +67,31 @@ class SnapshotSchedule:
 
     def __init__(self, log: ThreadLog) -> None:
         self._log = log
-        self._backlog = log.store.shared(Backlog)
+        self.backlog = log.store.shared(Backlog)
         self._written_at = time.monotonic()
         self._run_started = (log.restarts, 0)
+        self._checked: dict[tuple[int, str], int] = {}
+        """For the latest checkpoint: up to which line nothing stops a run."""
 
     def run_started(self) -> None:
         """A run starts, so the questions and errors in the log so far no longer mean that one is about to end."""
         lines = self._log.history.lines
         self._run_started = (self._log.restarts, lines[-1].number if lines else 0)
 
-    def is_due(self, history: History, first_new: Line, snapshot: SnapshotFile) -> bool:
+    def is_due(self, first_new: Line, snapshot: SnapshotFile, history: History) -> bool:
         """Whether to write the snapshot now that `first_new` and the lines after it are saved."""
         head = history.latest()
         if head is None:
             return False
         is_time = not snapshot.stamp or time.monotonic() - self._written_at >= SNAPSHOT_EVERY
-        # The input is about to become values. A snapshot from before that would stand for a second, or after a kill.
-        if is_time and not _is_taking_input(head):
+        # A snapshot from just before the next checkpoint would stand for a second, or after a kill.
+        if is_time and not (_is_taking_input(head) or _is_step_over(head)):
             return True
         # Else the file would go on asking a question that is settled, and after a kill for good.
-        new_lines = takewhile(lambda line: line.number >= first_new.number, reversed(history.lines))
-        if snapshot.is_asking and any(_settles_a_question(line, head) for line in new_lines):
-            return True
+        if snapshot.is_asking:
+            new_lines = takewhile(lambda line: line.number >= first_new.number, reversed(history.lines))
+            if any(_settles_a_question(line, head) for line in new_lines):
+                return True
         has_changed = head.lines[-1].number >= first_new.number
         return has_changed and self._has_stopped(history, head)
 
@@ -100,11 +101,11 @@ class SnapshotSchedule:
 
     def put_off(self) -> None:
         """The snapshot is behind the log."""
-        self._backlog.add(self._log.thread_id)
+        self.backlog.add(self._log.thread_id)
 
     def settled(self) -> None:
         """Nothing is left to do for the snapshot."""
-        self._backlog.discard(self._log.thread_id)
+        self.backlog.discard(self._log.thread_id)
 
     def _has_stopped(self, history: History, head: Checkpoint) -> bool:
         """Whether no save is likely to follow: the run is done, asks or has failed, or this was `update_state`."""
@@ -112,7 +113,16 @@ class SnapshotSchedule:
             return True
         restarts, number = self._run_started
         started_after = number if restarts == self._log.restarts else 0
-        return any(_stops_a_run(line) for line in head.lines if line.number > started_after)
+        # A fan-out adds many lines to one checkpoint, so each is looked at once.
+        key = self._log.restarts, head.id
+        checked = max(started_after, self._checked.get(key, 0))
+        for line in reversed(head.lines):
+            if line.number <= checked:
+                break
+            if line.record["kind"] == "void" or ERROR in line.values or INTERRUPT in line.values:
+                return True
+        self._checked = {key: head.lines[-1].number}
+        return False
 
 
 def _settles_a_question(line: Line, head: Checkpoint) -> bool:
@@ -121,12 +131,15 @@ def _settles_a_question(line: Line, head: Checkpoint) -> bool:
     return RESUME in line.values or (is_head and not _is_taking_input(head))
 
 
-def _stops_a_run(line: Line) -> bool:
-    return line.record["kind"] == "void" or any(write.channel in (ERROR, INTERRUPT) for write in line.writes)
-
-
 def _is_taking_input(head: Checkpoint) -> bool:
     """The functional API runs its tasks on the input checkpoint, and is past this once one of them has written."""
     if head.record.get("next") != [START]:
         return False
     return all(write.path in ("", PULL_PATH + START) for write in head.writes.values())
+
+
+def _is_step_over(head: Checkpoint) -> bool:
+    """Whether each node that was due has written its output, as when the saves lag behind the run."""
+    finished = {write.path for write in outputs(head)}
+    due = head.record.get("next")
+    return bool(due and "sends" not in head.record and all(PULL_PATH + node in finished for node in due))

@@ -25,8 +25,9 @@ from .._store.layout import SCHEMAS, SNAPSHOT, thread_folder
 from .._store.lines import CONFLICT_MARKERS
 from .channels import is_state
 from .history import Checkpoint, History
+from .index import Standing, ThreadIndex, index_key
 from .log import ThreadLog
-from .status import DeltaHistory, delta_histories, status_of, step_of, transcript_in, valueless_channels
+from .status import DeltaHistory, delta_histories, status_of, step_of, transcript_in, updated_at, valueless_channels
 
 READ_ONLY = ("delta_channels", "transcripts", "opaque", "private")
 """The parts of a snapshot that hold channels which cannot be edited."""
@@ -146,6 +147,7 @@ class SnapshotFile:
     def __init__(self, log: ThreadLog) -> None:
         self.log = log
         self._storage = log.store.storage
+        self._index = log.store.shared(ThreadIndex)
         self.name = f"{thread_folder(log.thread_id)}/{SNAPSHOT}"
         self.where = self._storage.describe(self.name)
         self.stamp: Stamp | None = None
@@ -154,6 +156,8 @@ class SnapshotFile:
         """Whether the file then showed a question."""
         self._unedited_digest: str | None = None
         self._edited: Record | None = None
+        self._made_from: object = None
+        """How far the log went when the file was last brought up to date, and the stamp that it had then."""
 
     @property
     def discard(self) -> str:
@@ -189,6 +193,11 @@ class SnapshotFile:
             self.stamp = stamp
         return self._edited
 
+    def is_untouched(self) -> bool:
+        """Whether the file is as we last saw it, and had no edit then. This is quicker than `edited`."""
+        was_unedited = self._unedited_digest is not None or self.stamp is None
+        return was_unedited and self._storage.has_stamp(self.name, self.stamp)
+
     @property
     def is_edited(self) -> bool:
         """Whether the file was edited, as `edited` last saw it."""
@@ -198,14 +207,33 @@ class SnapshotFile:
         """Whether the file has this very snapshot, as `edited` last saw it."""
         return bool(self._unedited_digest == document["digest"])
 
+    def bring_up_to_date(self) -> bool:
+        """Make the file show the latest checkpoint. False if a person has saved it since `edited` last saw it."""
+        lines = self.log.history.lines
+        source = self.log.restarts, lines[-1].number if lines else 0
+        if self._made_from == (source, self.stamp):
+            return True
+        document = self.log.ask(self.current)
+        if document and not self.replace(document):
+            return False
+        self._made_from = source, self.stamp
+        if document:
+            folder = self.log.attachments.folder
+            where = (document[key] for key in ("status", "next", "step", "checkpoint"))
+            standing = Standing._make((*where, updated_at(self.log.history)))
+            self._index.note(folder, index_key(folder, self.log.stamp, self.stamp), standing)
+        return True
+
     def replace(self, document: Record) -> bool:
         """Replace the file as `edited` last saw it. False if a person has saved it since."""
         if self.shows(document):
             return True
         _check(document, self.where)
-        stamp = self._storage.write(self.name, pretty(document), expect=self.stamp)
+        data = pretty(document)
+        stamp = self._storage.write(self.name, data, expect=self.stamp)
         if stamp is None:
             return False
+        self.log.count_beside(len(data))
         self.stamp = stamp
         self.is_asking = "interrupts" in document
         self._unedited_digest = document["digest"]
@@ -249,7 +277,16 @@ def _parse_own_layout(data: bytes) -> Json:
 
 def _check(document: Json, where: str) -> None:
     """Check a snapshot against its schema."""
-    # The schema allows a channel any value, so the validator is spared copying a long chat.
+    # The schema allows any value in these places, so the validator is spared copying a long chat.
     if type(document) is dict and type(document.get("values")) is dict:
         document = document | {"values": dict.fromkeys(document["values"])}
+        if type(document.get("delta_channels")) is dict:
+            document["delta_channels"] = {name: _emptied(delta) for name, delta in document["delta_channels"].items()}
     builtin_schema("snapshot").check(document, where)
+
+
+def _emptied(delta: Json) -> Json:
+    """A delta channel's part of a snapshot, with nothing in its lists."""
+    if type(delta) is not dict:
+        return delta
+    return {key: [] if type(part) is list else part for key, part in delta.items()}

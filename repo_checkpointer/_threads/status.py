@@ -58,6 +58,15 @@ def step_of(history: History, checkpoint: Checkpoint) -> int | None:
     return step if type(step) is int else None
 
 
+def updated_at(history: History) -> str | None:
+    """When a thread was last saved to, or `None` if it has no checkpoint."""
+    head = history.latest()
+    if head is None:
+        return None
+    last = history.lines[-1].record
+    return head.record["at"] if last["kind"] == "thread" else last["at"]
+
+
 # Tasks.
 
 

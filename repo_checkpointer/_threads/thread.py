@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import contextvars
 import logging
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import TypeAlias, TypeVar
+from typing import TypeVar
 
-from .._backends import ANY
+from .._backends import ANY, Changed
 from .._core.errors import (
     ConflictError,
     CorruptionError,
@@ -22,42 +20,29 @@ from .._core.errors import (
     UsageError,
 )
 from .._store.layout import thread_folder
-from .._store.lease import check_lease
+from .._store.lease import check_lease, held_lease
 from .._store.rereading import read_steadily
 from .._store.store import InMemory, Store
 from .edit_warnings import edit_warnings
 from .edits import Edit, read_edit
 from .history import History, Line
+from .index import ThreadIndex
 from .log import ThreadLog
-from .save import NewRecord, Writer, ends_its_step, lines_for
+from .queue import EditCheck, Save, SaveQueue
+from .save import NewRecord, NewWrites, Writer, ends_its_step, lines_for
 from .schedule import Backlog, SnapshotSchedule
 from .snapshot import SnapshotFile
 
 T = TypeVar("T")
-EditCheck: TypeAlias = Callable[[History, Edit], None]
-"""A program's own check of a hand edit, with its classes and its schema. It raises to refuse the edit."""
 
-_LARGEST_BATCH = 64
-_BATCH_WAIT_SECONDS = 0.002
+_CAREFUL_BATCHES = 64
+"""How many batches take the lock first, once another writer has come between a look and a save."""
 _logger = logging.getLogger("repo_checkpointer")
 
 
 def open_thread(store: Store, thread_id: str) -> Thread:
     """The store's one object for a thread, which need not exist. This does no I/O."""
     return store.shared(_OpenThreads).get(thread_id)
-
-
-class _QueuedSave:
-    """A record that waits to be appended, by its own caller or by whoever gets the thread's mutex first."""
-
-    def __init__(self, record: NewRecord, writer: Writer) -> None:
-        self.record = record
-        self.writer = writer
-        self.context = contextvars.copy_context()  # It tells which lease the caller holds.
-        self.error: Exception | None = None
-        self.pending = threading.Lock()
-        """Held until the save is over, so that its caller can wait for that."""
-        self.pending.acquire()
 
 
 class Thread:
@@ -71,7 +56,10 @@ class Thread:
         self.log = ThreadLog(store, thread_id)
         self.snapshot = SnapshotFile(self.log)
         self.schedule = SnapshotSchedule(self.log)
-        self._queue: list[_QueuedSave] = []
+        self._storage = store.storage
+        self._index = store.shared(ThreadIndex)
+        self._queue = SaveQueue(self.log.mutex)
+        self._careful_batches = 0
         self._has_reported_refusal = False
         self._warned_of_edit = ""
 
@@ -89,77 +77,95 @@ class Thread:
     # Saving.
 
     def append(self, record: NewRecord, writer: Writer, check_edit: EditCheck | None = None) -> None:
-        """Make a record durable. Saves that arrive together share one lock and one sync."""
-        save = _QueuedSave(record, writer)
-        self._queue.append(save)
-        try:
-            # A step's last writes wait a moment, so that the checkpoint after them can take them along.
-            may_wait = ends_its_step(record, writer, self.log.history)
-            if not (may_wait and save.pending.acquire(timeout=_BATCH_WAIT_SECONDS)):
-                with self.log.mutex:
-                    while save in self._queue:
-                        self._save_batch(save, check_edit)
-        except BaseException:
-            with self.log.mutex:
-                if save in self._queue:
-                    self._queue.remove(save)
-            raise
+        """Make a record durable."""
+        save = self._new_save(record, writer, check_edit)
+        did_the_work = self._queue.save(save, self._save_batch)
         if save.error:
             raise save.error
-        _write_overdue_snapshots(self.store)
+        if did_the_work:
+            self._do_overdue_work()
 
-    def _save_batch(self, own: _QueuedSave, check_edit: EditCheck | None) -> None:
-        """Append the oldest saves in the queue, and tell their callers how it went."""
-        batch: list[_QueuedSave] = []
+    async def append_async(
+        self, record: NewRecord, writer: Writer, check_edit: EditCheck, conclude: Callable[[BaseException | None], None]
+    ) -> None:
+        """As `append`, with no I/O on the event loop. `conclude` gets the save's error, or `None`, on a worker."""
+        save = self._new_save(record, writer, check_edit)
+        await self._queue.save_async(save, self._save_batch, lambda: conclude(save.error), self._do_overdue_work)
+
+    def _new_save(self, record: NewRecord, writer: Writer, check_edit: EditCheck | None) -> Save:
+        may_wait = ends_its_step(record, writer, self.log.state)
+        return Save(record, writer, check_edit, held_lease(self._storage, self.id), may_wait)
+
+    def _save_batch(self, own: Save, oldest: list[Save]) -> None:
+        """Append the oldest saves under one lock, or leave them for another try. A failure ends `own` too."""
+        log = self.log
+        batch: list[Save] = []
+        lines: list[Line] = []
+        is_saved = False
         try:
-            with self.locked():
-                owns_snapshot = self._take_edit(own.writer.seen_edit, check_edit)
-                lines: list[Line] = []
-                # What becomes of an edit depends on who saves, so while there is one each save goes by itself.
-                while self._queue and len(batch) < (_LARGEST_BATCH if owns_snapshot else 1):
-                    save = self._queue[0] if owns_snapshot else own
-                    batch += [save]  # No call, so Ctrl-C cannot come before the next line.
-                    self._queue.remove(save)
-                    lines += self._stage(save, is_own=save is own)
-                self.log.flush()
-                for save in batch:
-                    if not save.error:
-                        save.writer.saved(save.record, self.log.history)
-                if lines:
-                    self._follow_up(lines[0], owns_snapshot)
+            try:
+                with log.locked(lazily=self._may_start_over([own, *oldest])):
+                    if own.lease:
+                        own.lease._check()
+                    owns_snapshot = self._take_edit(own.writer.seen_edit, own.check_edit)
+                    # What becomes of an edit depends on who saves, so while there is one each save goes by itself.
+                    batch = oldest if owns_snapshot else [own]
+                    for save in batch:
+                        self._stage(save, lines, is_own=save is own)
+                    log.flush()
+                    for save in batch:
+                        if not save.error:
+                            save.writer.saved(save.record, log.state)
+                    if lines:
+                        is_saved = True
+                        self._follow_up(lines[0], owns_snapshot)
+            except Changed:
+                self._careful_batches = _CAREFUL_BATCHES
+                if not is_saved:
+                    return
+                self.flush(closing=False)  # Only the snapshot came too late.
+            for save in batch:
+                save.is_over = True
         except BaseException as error:
+            cause = f"A save that shared its sync with this one failed: {error}"
             for save in batch:
-                save.error = save.error or StorageError(
-                    f"A save that shared its sync with this one failed: {error}",
-                    where=self.log.where,
-                    fix="Mend that, then resume.",
-                )
-            raise
-        finally:
-            for save in batch:
-                save.pending.release()
+                save.error = save.error or StorageError(cause, where=log.where, fix="Mend that, then resume.")
+                save.is_over = True
+            own.error, own.is_over = error, True
 
-    def _stage(self, save: _QueuedSave, *, is_own: bool) -> list[Line]:
-        """Work out a save's lines, validate them and fold them in. A refusal is its own caller's alone."""
+    def _may_start_over(self, batch: list[Save]) -> bool:
+        """Whether to count on nobody else having written. Being wrong costs reading the log anew."""
+        if self._careful_batches:
+            self._careful_batches -= 1
+            return False
+        # A lease must be checked under the lock, and an answer's line depends on what was staged before it.
+        return not [save for save in batch if save.lease or (type(save.record) is NewWrites and save.record.answer)]
+
+    def _stage(self, save: Save, lines: list[Line], *, is_own: bool) -> None:
+        """Work out a save's lines, validate them, fold them in, and add them to `lines`.
+
+        A refusal is its own caller's alone.
+        """
+        log = self.log
+        save.error = None
         try:
-            if not is_own:
-                save.context.run(check_lease, self.store.storage, self.id)
-            pending_lines = self.log.ask(partial(lines_for, save.record, save.writer, self.log))
-            return [self.log.stage_line(pending) for pending in pending_lines]
+            if save.lease and not is_own:
+                save.lease._check()
+            for pending in log.ask(partial(lines_for, save.record, save.writer, log)):
+                lines.append(log.stage_line(pending))
         except Exception as error:
             save.error = error
-            if not self.log.is_current:
+            if not log.is_current:
                 raise  # The lines that were staged before are lost too.
-            return []
 
     def _follow_up(self, first_new: Line, owns_snapshot: bool) -> None:
         """After a save: write the snapshot and the cache if they are due."""
-        is_due = partial(self.schedule.is_due, first_new=first_new, snapshot=self.snapshot)
-        if owns_snapshot and self.log.ask(is_due):
+        is_due = owns_snapshot and self.log.ask(partial(self.schedule.is_due, first_new, self.snapshot))
+        if is_due:
             self._write_snapshot_unless_in_use()
         else:
             self.schedule.put_off()
-        if self.log.cache_is_due():
+        if self.log.cache_is_due(resting=is_due):
             self.log.write_cache()
 
     # The snapshot.
@@ -172,8 +178,7 @@ class Thread:
     def write_snapshot(self) -> None:
         """Under the lock, once any edit in the file has been dealt with: make the file show the latest checkpoint."""
         self.schedule.writing()
-        document = self.log.ask(self.snapshot.current)
-        if not document or self.snapshot.replace(document):
+        if self.snapshot.bring_up_to_date():
             self.schedule.settled()
 
     def _write_snapshot_unless_in_use(self) -> None:
@@ -185,6 +190,19 @@ class Thread:
             self.schedule.writing()  # The wait must not count toward the next try.
             self.schedule.put_off()
 
+    def _do_overdue_work(self) -> None:
+        """After a batch, since we run no timer: the index, and the overdue snapshots of up to two other threads."""
+        self._index.add_part_if_due()
+        for _ in range(2):
+            thread_id = self.schedule.backlog.pop_overdue()
+            if thread_id is None:
+                return
+            try:
+                open_thread(self.store, thread_id).flush(closing=False)
+            except RepoCheckpointerError as error:
+                # Another thread's trouble must not fail this save. Its own next save raises it.
+                _logger.warning("The snapshot of %r is behind its log: %s", thread_id, error)
+
     def flush(self, *, closing: bool) -> None:
         """Bring the snapshot up to date, unless it was edited. When `closing`, the cache too."""
         self.schedule.settled()
@@ -194,7 +212,7 @@ class Thread:
             if self._take_edit(None, None):
                 self._write_snapshot_unless_in_use()
             if closing and self.log.cache_is_due(closing=True):
-                self.log.write_cache()
+                self.log.write_cache(closing=True)
 
     # Hand edits.
 
@@ -231,6 +249,9 @@ class Thread:
 
     def _take_edit(self, seen: object, check: EditCheck | None) -> bool:
         """Log a hand edit that the writer has `seen`. Returns False if the file holds another, which must stay."""
+        if self.log.state.lines and self.snapshot.is_untouched():
+            self._has_reported_refusal = False
+            return True
         try:
             edit = self.log.ask(lambda history: self.pending_edit(history, check, seen))
         except (ConflictError, MissingError, SchemaError) as refusal:
@@ -274,25 +295,13 @@ class _OpenThreads(InMemory[Thread]):
     def _closing_jobs(self) -> list[Callable[[], None]]:
         written = [thread.id for thread in self.all() if thread.log.was_written]
         thread_ids = dict.fromkeys(self._store.shared(Backlog).thread_ids() + written)
-        return [partial(self._close, thread_id) for thread_id in thread_ids]
+        jobs: list[Callable[[], None]] = [partial(self._close, thread_id) for thread_id in thread_ids]
+        return [*jobs, partial(self._store.shared(ThreadIndex).add_part_if_due, closing=True)]
 
     def _close(self, thread_id: str) -> None:
         thread = self.get(thread_id)
         thread.log.was_written = False
         thread.flush(closing=True)
-
-
-def _write_overdue_snapshots(store: Store) -> None:
-    """Each save does this for up to two other threads, since we run no timer."""
-    for _ in range(2):
-        thread_id = store.shared(Backlog).pop_overdue()
-        if thread_id is None:
-            return
-        try:
-            open_thread(store, thread_id).flush(closing=False)
-        except RepoCheckpointerError as error:
-            # Another thread's trouble must not fail this save. Its own next save raises it.
-            _logger.warning("The snapshot of %r is behind its log: %s", thread_id, error)
 
 
 def _check_id(thread_id: str) -> None:

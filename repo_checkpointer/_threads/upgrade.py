@@ -16,13 +16,15 @@ comes of `{"blockers": ...}` is that channel's new name. `Upgrade` applies the a
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Sequence
-from functools import cached_property
 from itertools import chain, count
 from typing import NamedTuple, TypeAlias
+
+from msgspec.structs import replace
 
 from .._core.errors import VersionError
 from .._core.json import ABSENT, TAG, Json, Record, same, tag_of
 from .._core.migrations import Migrations, Step, route, run_steps
+from .._core.process import cached_property
 from .._core.shared import expanded
 from .channels import DELTA_COUNTERS, NO_WRITES, SENDS, START, TOOL_CALL_WITH_STATE, is_state, overwrite_path
 from .history import Checkpoint, History, Line
@@ -158,7 +160,7 @@ class Upgrade:
         for write in writes:
             json = next(sends) if write.channel == SENDS else self._in_clear(write.json)
             if not is_state(write.channel):
-                others.append(write._replace(json=self._routed(write.channel, json)))
+                others.append(replace(write, json=self._routed(write.channel, json)))
             elif write.channel in batches[-1]:
                 batches.append({write.channel: json})
             else:

@@ -17,14 +17,14 @@ from contextlib import contextmanager
 from itertools import count
 from typing import NamedTuple, Protocol
 
+from msgspec import Struct, field
+
 from .._core.errors import CorruptionError
 from .._core.json import ABSENT, Json, Record, dumps
 from .._store.attachments import Loaded
 from .._store.sharing import size_once
 from .changes import CHANGE_ERRORS, ITEM_WEIGHT, MAX_WEIGHT, Applier, Source, sources_of, weigh
 from .known import Known, KnownValues
-
-_SERIALS = count()
 
 
 class AttachmentReader(Protocol):
@@ -43,7 +43,7 @@ class AttachmentReader(Protocol):
         """A command line that finds this store."""
 
 
-class LineContext(NamedTuple):
+class LineContext(Struct, frozen=True, gc=False):
     """What the values of one line have in common."""
 
     number: int
@@ -52,7 +52,7 @@ class LineContext(NamedTuple):
     has_artifacts: bool
 
 
-class Value:
+class Value(Struct, eq=False, gc=False):
     """One channel's value on one line. Ask `Values.get` for its JSON.
 
     Attributes:
@@ -63,17 +63,14 @@ class Value:
         weight: No less than what its JSON weighs, once that was needed.
     """
 
-    __slots__ = ("channel", "context", "derived", "json", "private", "serial", "stored", "weight")
-
-    def __init__(self, channel: str, stored: Json, context: LineContext, *, derived: bool) -> None:
-        self.channel = channel
-        self.stored = stored
-        self.context = context
-        self.derived = derived
-        self.private = derived and "private" in stored
-        self.json = ABSENT if derived or context.has_artifacts else stored
-        self.serial = next(_SERIALS)
-        self.weight = 0
+    channel: str
+    stored: Json
+    context: LineContext
+    derived: bool
+    private: bool
+    json: Json
+    serial: int = field(default_factory=count().__next__)
+    weight: int = 0
 
 
 class Values:

@@ -16,7 +16,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple, TypedDict
 
-from .._core.json import Json, Record
+from .._core.json import ABSENT, Json, Record
 from .._store.cache import Digests
 from .._store.log import NeedsFullLog
 from .._store.sharing import size_once, takes_at_least
@@ -117,9 +117,8 @@ def from_window(window: Window, attachments: AttachmentReader) -> History:
     pool = []
     for channel, line_number, private, json in window["pool"]:
         context = LineContext(line_number, {}, has_artifacts=bool(history.artifacts) and not private)
-        value = Value(channel, json, context, derived=False)
-        value.private = private
-        pool.append(value)
+        whole = ABSENT if context.has_artifacts else json
+        pool.append(Value(channel, json, context, derived=False, private=private, json=whole))
     for checksum, base in window["seeds"].items():
         values = {channel: pool[index] for channel, index in base["values"].items()}
         history.by_sum[checksum] = Line(0, as_thread_record({"sum": checksum}), values, base["graph"])

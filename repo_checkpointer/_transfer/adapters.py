@@ -9,7 +9,6 @@ import copy
 import sys
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext, suppress
-from functools import cached_property
 from itertools import takewhile
 from typing import Any, NamedTuple, cast
 
@@ -19,6 +18,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from pydantic_core import to_jsonable_python
 
 from .._core.errors import ConflictError, CorruptionError, MissingError, UsageError
+from .._core.process import cached_property
 from .._langgraph.compat import postgres_cursor, skip_sqlite_setup
 from .._langgraph.saver import RepoSaver
 from .._threads.history import History

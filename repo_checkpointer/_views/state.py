@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Literal, NamedTuple, NotRequired, TypedDict
+
+from msgspec.structs import replace
 
 from .._core.json import ABSENT, Json, Path, Record, format_path, same, tag_of
 from .._core.paths import changed_paths

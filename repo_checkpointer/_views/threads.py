@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
 from typing import Literal, NamedTuple, TypedDict
 
+from .._backends import LOCAL
 from .._core.errors import ConflictError, CorruptionError, MissingError, RepoCheckpointerError, SchemaError
+from .._core.json import Json
 from .._core.text import PREDATES, inline, moment, shown, signature
 from .._ledger.call_store import CallStore
-from .._store.layout import LEDGER, LOG, SNAPSHOT, THREADS, local
-from .._store.lease import lease_holder
+from .._store.layout import LEDGER, LOG, SNAPSHOT, THREADS, local, safe_name
+from .._store.lease import holder_name, lease_holder
+from .._store.store import Store
 from .._threads.edit_warnings import edit_warnings
 from .._threads.edits import Edit
 from .._threads.history import History
-from .._threads.status import status_of, step_of
+from .._threads.index import Standing, ThreadIndex, index_key
+from .._threads.status import status_of, step_of, updated_at
 from .._threads.thread import Thread, open_thread
 from .calls import CallView
 
@@ -22,6 +27,7 @@ DAMAGED = "damaged"
 """The status of a thread that cannot be read."""
 
 _QUOTE_WIDTH = 80
+_NO_FILE = (0, None)
 
 
 # Hand edits.
@@ -74,21 +80,39 @@ class ThreadRow(TypedDict):
     fault: str | None
 
 
-def thread_rows(call_store: CallStore, folder_names: Iterable[str]) -> Iterator[ThreadRow]:
-    """A row for each of these folders that holds a thread. One that cannot be read is listed with its fault."""
+def thread_rows(
+    call_store: CallStore, folder_names: Iterable[str], statuses: Collection[str] = ()
+) -> Iterator[ThreadRow]:
+    """A row for each thread that has one of the statuses, or any. `folder_names` are all of the store's.
+
+    One that cannot be read is listed with its fault, whatever its status.
+    """
     store = call_store.store
+    index = store.shared(ThreadIndex)
+    known, parts = index.read()
+    # Taken before any thread is read, so that no entry is older than its key.
+    files = store.storage.survey(THREADS) | store.storage.survey(local(THREADS))
+    sizes: Counter[str] = Counter()
+    for name, (size, _) in files.items():
+        if name.startswith(THREADS):
+            sizes[name.split("/", 2)[1]] += size
+
+    current: dict[str, Json] = {}
     for name in folder_names:
         folder = f"{THREADS}/{name}"
-        thread_id = None
-        try:
-            thread_id = store.thread_id_in(folder)
-            if thread_id is not None:
-                yield _thread_row(call_store, open_thread(store, thread_id))
-            elif store.storage.stamp(f"{folder}/{SNAPSHOT}"):
-                log = store.storage.describe(f"{folder}/{LOG}")
-                raise CorruptionError(f"{log} is missing or empty.", where=log, fix="Restore it from git.")
-        except RepoCheckpointerError as error:
-            yield damaged_row(name if thread_id is None else thread_id, error)
+        names = f"{folder}/{LOG}", f"{folder}/{SNAPSHOT}", f"{folder}/{LEDGER}", f"{LOCAL}/{folder}/{LEDGER}"
+        key = index_key(folder, *[files.get(file, _NO_FILE)[1] for file in names])
+        if key in known:
+            standing = current[key] = Standing._make(known[key])
+            if not statuses or standing.status in statuses:
+                yield _indexed_row(store, name, standing, sizes[name], was_leased=holder_name(folder) in files)
+            continue
+        row, is_settled = _read_row(call_store, name)
+        if row and is_settled:
+            current[key] = Standing(row["status"], row["next"], row["step"], row["checkpoint"], row["updated_at"])
+        if row and (not statuses or row["status"] in (*statuses, DAMAGED)):
+            yield row
+    index.renew_if_due(current, len(current.keys() - known.keys()), parts)
 
 
 def damaged_row(thread_id: str, error: RepoCheckpointerError) -> ThreadRow:
@@ -115,21 +139,53 @@ def remark(row: ThreadRow) -> str:
     return ", ".join(remarks)
 
 
-def _thread_row(call_store: CallStore, thread: Thread) -> ThreadRow:
-    """What the log says, and with it the thread's open calls, its size and its lease."""
+def _indexed_row(store: Store, name: str, standing: Standing, size: int, *, was_leased: bool) -> ThreadRow:
+    folder = f"{THREADS}/{name}"
+    try:
+        # A plain id is its folder's name.
+        thread_id = name if safe_name(name) == name else store.thread_id_in(folder) or name
+        leased_by = lease_holder(store.storage, thread_id) if was_leased else None
+    except RepoCheckpointerError as error:
+        return damaged_row(name, error)
+    row = _blank_row(thread_id, standing.status)
+    _, row["next"], row["step"], row["checkpoint"], row["updated_at"] = standing
+    row["size"], row["leased_by"] = size, leased_by
+    return row
+
+
+def _read_row(call_store: CallStore, name: str) -> tuple[ThreadRow | None, bool]:
+    """The row of the thread in a folder, if there is one, and whether it holds for as long as its files stay."""
+    store, folder = call_store.store, f"{THREADS}/{name}"
+    thread_id = None
+    try:
+        thread_id = store.thread_id_in(folder)
+        if thread_id is not None:
+            return _thread_row(call_store, open_thread(store, thread_id))
+        if store.storage.stamp(f"{folder}/{SNAPSHOT}"):
+            log = store.storage.describe(f"{folder}/{LOG}")
+            raise CorruptionError(f"{log} is missing or empty.", where=log, fix="Restore it from git.")
+    except RepoCheckpointerError as error:
+        return damaged_row(name if thread_id is None else thread_id, error), False
+    return None, False
+
+
+def _thread_row(call_store: CallStore, thread: Thread) -> tuple[ThreadRow, bool]:
+    """What the log says, and with it the thread's open calls, its size and its lease. And as for `_read_row`."""
     storage = call_store.store.storage
     row = thread.read(lambda history: _row_from_log(thread, history))
     sizes = dict(storage.walk(thread.folder))
     ledger = f"{thread.folder}/{LEDGER}"
+    has_open_calls = False
     # Opening a ledger that is not there is a quarter of the work for a short thread.
     if ledger in sizes or storage.stamp(local(ledger)):
-        for entry in call_store.entries(thread.id, only_open=True):
-            row["updated_at"] = row["updated_at"] or entry.record["at"]
-            if entry.status == "in_doubt":
-                row["status"] = "in_doubt"
+        has_open_calls = call_store.of_thread(thread.id).read(lambda calls: bool(calls.open))
+    for entry in call_store.entries(thread.id, only_open=True) if has_open_calls else ():
+        row["updated_at"] = row["updated_at"] or entry.record["at"]
+        if entry.status == "in_doubt":
+            row["status"] = "in_doubt"
     row["size"] = sum(sizes.values())
     row["leased_by"] = lease_holder(storage, thread.id)
-    return row
+    return row, not has_open_calls and not row["edit"]
 
 
 def _row_from_log(thread: Thread, history: History) -> ThreadRow:
@@ -140,12 +196,11 @@ def _row_from_log(thread: Thread, history: History) -> ThreadRow:
     head = history.latest()
     if head:
         status = status_of(history, head)
-        last = history.lines[-1].record
         row["status"] = status.status
         row["next"] = status.next
         row["step"] = step_of(history, head)
         row["checkpoint"] = head.id
-        row["updated_at"] = head.record["at"] if last["kind"] == "thread" else last["at"]
+        row["updated_at"] = updated_at(history)
     return row
 
 

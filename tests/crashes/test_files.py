@@ -373,14 +373,14 @@ def test_a_long_held_lock_leaves_no_file_and_knows_when_it_is_lost(storage, fold
 
 
 def test_a_waiter_does_not_settle_for_a_lock_file_that_was_removed(storage, folder, monkeypatch):
-    take, path = portalocker.lock, folder / ".local/locks/t"
+    take, path = locks._lock, folder / ".local/locks/t"
 
     def removed_while_waiting(file, flags):
         monkeypatch.undo()
         path.unlink()
         take(file, flags)
 
-    monkeypatch.setattr(portalocker, "lock", removed_while_waiting)
+    monkeypatch.setattr(locks, "_lock", removed_while_waiting)
     with storage.locked("t"):
         assert locks.is_locked(str(path))
 
@@ -399,9 +399,9 @@ def test_looking_at_a_lock_does_not_keep_anyone_from_taking_it(storage, folder):
 
 def test_a_file_system_without_locks_gives_our_error(storage, monkeypatch):
     def refuse(file, flags):
-        raise portalocker.LockException(OSError(errno.ENOLCK), "No locks available")
+        raise OSError(errno.ENOLCK, "No locks available")
 
-    monkeypatch.setattr(portalocker, "lock", refuse)
+    monkeypatch.setattr(locks, "_lock", refuse)
     for use in (storage.locked, storage.try_lock, storage.is_locked):
         with pytest.raises(StorageError, match=r"cannot lock a file \(No locks available\)"):
             use("t")

@@ -3,7 +3,7 @@ from copy import copy
 import pytest
 
 from repo_checkpointer import RepoSaver
-from tests.internals import attachments, store_lines, thread_lines
+from tests.internals import attachments, diff, store_lines
 from tests.support import cli, config, files_in, latest_values, put
 
 from .costs import noise, peak_memory, traffic
@@ -81,7 +81,7 @@ def test_the_cache_does_not_spell_out_what_the_log_holds_once(folder):
 
 @pytest.mark.parametrize("item", [[0.1234567890123456] * 10, "\x01" * 35], ids=["numbers", "escapes"])
 def test_a_change_of_many_small_values_that_would_fill_a_line_is_saved_whole(folder, monkeypatch, item):
-    for module in (attachments, store_lines, thread_lines):
+    for module in (attachments, store_lines, diff):
         monkeypatch.setattr(module, "MAX_LINE_BYTES", 200_000)
     table = {"kept": "x" * 100} | {f"k{n}": copy(item) for n in range(1000)}
     with RepoSaver(folder) as saver:

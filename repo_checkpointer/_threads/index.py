@@ -1,0 +1,91 @@
+"""The index: where each thread stood when its files had certain stamps, so that a listing need not read them all.
+
+It is a disposable cache under `.local/`. An entry is found by a hash of those stamps, so one that is out of date is
+simply never found, and none names its thread. A saver adds a part now and then, and a listing joins the parts.
+"""
+
+from __future__ import annotations
+
+import logging
+import os
+from typing import NamedTuple
+
+from .._backends import Stamp
+from .._core.errors import StorageError
+from .._core.json import Json, digest, dumps
+from .._store.cache import read_cache, write_cache
+from .._store.layout import local
+from .._store.store import Store
+
+_FOLDER = local("index")
+_FEW_THREADS = 64
+"""So many are quickly read without an index."""
+_ENTRIES_IN_A_PART = 512
+_FEW_PARTS = 8
+_MOST_PARTS = 256
+"""Savers add no more, since nobody seems to list this store."""
+
+_logger = logging.getLogger("repo_checkpointer")
+
+
+class Standing(NamedTuple):
+    """Where a thread stands that has no hand edit and no open call. In a part it is a list."""
+
+    status: str
+    next: list[str]
+    step: int | None
+    checkpoint: str | None
+    updated_at: str | None
+
+
+def index_key(
+    folder: str, log: Stamp | None, snapshot: Stamp | None, ledger: Stamp | None = None, twin: Stamp | None = None
+) -> str:
+    return digest(dumps((folder, log, snapshot, ledger, twin)), 24)
+
+
+class ThreadIndex:
+    """A store's index. It takes no lock: a race costs entries, which the next listing works out again."""
+
+    def __init__(self, store: Store) -> None:
+        self._storage = store.storage
+        self._noted: dict[str, tuple[str, Standing]] = {}
+        """By folder: the entries that wait for the next part."""
+
+    # For a saver.
+
+    def note(self, folder: str, key: str, standing: Standing) -> None:
+        self._noted[folder] = key, standing
+
+    def add_part_if_due(self, *, closing: bool = False) -> None:
+        if len(self._noted) >= (_FEW_THREADS if closing else _ENTRIES_IN_A_PART):
+            noted, self._noted = self._noted, {}
+            self._write(dict(noted.copy().values()), replaced=[])
+
+    # For a listing.
+
+    def read(self) -> tuple[dict[str, Json], list[str]]:
+        """All entries, and the names of the parts that have them."""
+        parts = self._parts()
+        entries: dict[str, Json] = {}
+        for name in parts:
+            entries |= read_cache(self._storage, name) or {}
+        return entries, parts
+
+    def renew_if_due(self, entries: dict[str, Json], new_count: int, parts: list[str]) -> None:
+        """Put the entries that hold now in the place of the parts that were read, if that is worth it."""
+        if new_count >= _FEW_THREADS or len(parts) > _FEW_PARTS:
+            self._write(entries, replaced=parts)
+
+    def _parts(self) -> list[str]:
+        return [f"{_FOLDER}/{name}" for name in self._storage.children(_FOLDER) if name.endswith(".cache")]
+
+    def _write(self, entries: dict[str, Json], replaced: list[str]) -> None:
+        try:
+            if replaced or len(self._parts()) < _MOST_PARTS:
+                write_cache(self._storage, f"{_FOLDER}/{os.urandom(8).hex()}.cache", entries)
+            for name in replaced:
+                self._storage.delete(name)
+        except StorageError as error:
+            # The store may be read-only for this user. Only speed depends on the index.
+            _logger.info("The index of threads was not written: %s", error)

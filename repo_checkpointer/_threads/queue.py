@@ -1,0 +1,136 @@
+"""`SaveQueue`: the saves that wait for one thread. Those that arrive together share one lock and one sync.
+
+A sync caller saves the queue itself, unless another gets there first and takes its save along. For async callers one
+worker does, so a hundred of them that wait hold no OS thread.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from operator import attrgetter
+from queue import Empty, SimpleQueue
+from typing import TypeAlias
+
+from msgspec import Struct
+
+from .._core.process import hand_to_loop, submit
+from .._store.lease import Lease
+from .edits import Edit
+from .history import History
+from .save import NewRecord, Writer
+
+EditCheck: TypeAlias = Callable[[History, Edit], None]
+"""A program's own check of a hand edit, with its classes and its schema. It raises to refuse the edit."""
+
+_LARGEST_BATCH = 64
+_WAIT_SECONDS = 0.002
+_is_over = attrgetter("is_over")
+
+
+class Save(Struct, eq=False):
+    """A record on its way to the log."""
+
+    record: NewRecord
+    writer: Writer
+    check_edit: EditCheck | None
+    lease: Lease | None
+    may_wait: bool
+    """Whether to wait a moment for another save, which can take this one along."""
+    error: BaseException | None = None
+    is_over: bool = False
+    wake: Callable[[], None] = type(None)
+
+
+SaveBatch: TypeAlias = Callable[[Save, list[Save]], None]
+"""Is given one save and the oldest in the queue. It makes some of them `is_over`, at the latest on its second call."""
+
+
+class SaveQueue:
+    """It is safe for threads. Its methods take the `SaveBatch`, since keeping that would keep the thread alive."""
+
+    def __init__(self, mutex: threading.RLock) -> None:
+        self._mutex = mutex
+        self._saves: list[Save] = []
+        self._has_worker = False
+
+    def save(self, save: Save, save_batch: SaveBatch) -> bool:
+        """Return once a save is over. False if another caller did the work while this one waited."""
+        try:
+            if save.may_wait:
+                bell: SimpleQueue[None] = SimpleQueue()
+                save.wake = partial(bell.put, None)
+            self._saves.append(save)
+            if save.may_wait:
+                with suppress(Empty):
+                    bell.get(timeout=_WAIT_SECONDS)
+                    return False
+            while not save.is_over:
+                self._save_oldest(save, save_batch)
+        except BaseException:
+            with self._mutex:
+                if save in self._saves:
+                    self._saves.remove(save)
+            raise
+        return True
+
+    async def save_async(
+        self, save: Save, save_batch: SaveBatch, conclude: Callable[[], None], afterwards: Callable[[], None]
+    ) -> None:
+        """Have a worker do a save, even if the caller is cancelled. This raises what `conclude` then does.
+
+        That worker calls `afterwards` once the queue is empty.
+        """
+        loop = asyncio.get_running_loop()
+        outcome = loop.create_future()
+        save.wake = partial(hand_to_loop, outcome, conclude)
+        start = partial(self._start_worker, save_batch, afterwards)
+        self._saves.append(save)
+        timer = loop.call_later(_WAIT_SECONDS, start) if save.may_wait else None
+        if not timer:
+            start()
+        try:
+            await outcome
+        finally:
+            if timer:
+                timer.cancel()
+                if not save.is_over:
+                    start()
+
+    def _start_worker(self, save_batch: SaveBatch, afterwards: Callable[[], None]) -> None:
+        if self._has_worker or not self._saves:
+            return
+        try:
+            self._has_worker = True
+            submit(partial(self._work, save_batch, afterwards))
+        except BaseException:
+            self._has_worker = False
+            raise
+
+    def _work(self, save_batch: SaveBatch, afterwards: Callable[[], None]) -> None:
+        while self._saves or self._has_worker:
+            oldest = self._saves[:1]
+            # The queue is looked at once more after this turns false, so a save that has just come is not left.
+            self._has_worker = bool(oldest)
+            if oldest:
+                self._save_oldest(oldest[0], save_batch)
+        afterwards()
+
+    def _save_oldest(self, own: Save, save_batch: SaveBatch) -> None:
+        over: list[Save] = []
+        try:
+            with self._mutex:
+                if own.is_over:
+                    return
+                try:
+                    save_batch(own, self._saves[:_LARGEST_BATCH])
+                finally:
+                    over = list(filter(_is_over, self._saves))
+                    for save in over:
+                        self._saves.remove(save)
+        finally:
+            for save in over:
+                save.wake()
