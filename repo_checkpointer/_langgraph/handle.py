@@ -6,7 +6,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.serde.base import SerializerProtocol
@@ -23,7 +22,7 @@ from .._store.store import Store
 from .._threads.channels import is_state
 from .._threads.history import Checkpoint, History, Write
 from .._threads.save import Writer
-from .._threads.thread import Thread, open_thread
+from .._threads.thread import open_thread
 from .._threads.upgrade import Upgrade
 from .compat import allowlist, is_stock_serde
 from .runs import Namespace, run_of
@@ -47,7 +46,7 @@ class _PerThread:
     """Stands for the callers that are no graph's run."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Settings:
     """What a saver was given. LangGraph makes shallow copies of a saver, and those share one of these."""
 
@@ -59,7 +58,6 @@ class Settings:
     migrations: Migrations
     standins: bool = False
     """Decode a user's classes to stand-ins, for copying threads without the program."""
-    _threads: WeakKeyDictionary[Thread, _PerThread] = field(default_factory=WeakKeyDictionary, init=False)
 
     @property
     def state_schema(self) -> StateSchema | None:
@@ -74,10 +72,6 @@ class Settings:
 
     def encoding_with(self, serde: SerializerProtocol) -> Encoding:
         return self.encoding._replace(serialization=serialization_of(serde))
-
-    def kept_for(self, thread: Thread) -> _PerThread:
-        kept = self._threads.get(thread)
-        return kept or self._threads.setdefault(thread, _PerThread(Namespace(self.store.storage.location, thread.id)))
 
 
 def _has_no_call_of_format_1(store: Store, folder: str) -> bool:
@@ -102,7 +96,9 @@ class ThreadHandle:
             fix = 'Pass config={"configurable": {"thread_id": "..."}}.'
             raise UsageError("The config names no thread.", where="config", fix=fix)
         thread = self.thread = open_thread(settings.store, str(thread_id))
-        kept = settings.kept_for(thread)
+        kept: _PerThread = thread.kept_by.get(settings) or thread.kept_by.setdefault(
+            settings, _PerThread(Namespace(settings.store.storage.location, thread.id))
+        )
         self.ns: str = configurable.get("checkpoint_ns") or ""
         self.namespace = Namespace(kept.root.location, thread.id, self.ns) if self.ns else kept.root
         self.checkpoint_id: str | None = configurable.get("checkpoint_id") or None

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import groupby
+from operator import attrgetter
 from typing import Any, NamedTuple, TypeAlias, cast
 
 from langgraph.checkpoint.base import Checkpoint as GraphCheckpoint
@@ -36,6 +37,8 @@ from .metadata import as_dict, decode_metadata, matches
 from .nesting import note_start
 from .resuming import start_run
 from .runs import open_namespace
+
+_MOST_ORIGINS = 16_384
 
 _Seeds: TypeAlias = dict[str, tuple[Json, TranscriptPointer | None]]
 """By channel: the whole value that its writes build on."""
@@ -78,13 +81,18 @@ class _Origins:
         self.by_checkpoint: dict[tuple[str, str | None], weakref.ref[History]] = {}
         self._kept: deque[History] = deque(maxlen=2)
 
+    @classmethod
+    def of(cls, thread: Thread) -> _Origins:
+        found: _Origins = thread.kept_by.get(cls) or thread.kept_by.setdefault(cls, cls())
+        return found
+
     def note(self, history: History, checkpoint: Checkpoint) -> None:
+        self.by_checkpoint.pop((checkpoint.ns, checkpoint.id), None)
         self.by_checkpoint[checkpoint.ns, checkpoint.id] = weakref.ref(history)
+        if len(self.by_checkpoint) > _MOST_ORIGINS:
+            del self.by_checkpoint[next(iter(self.by_checkpoint))]
         if history not in self._kept:
             self._kept.append(history)
-
-
-_ORIGINS: weakref.WeakKeyDictionary[Thread, _Origins] = weakref.WeakKeyDictionary()
 
 
 def get_checkpoint(
@@ -217,7 +225,7 @@ def delta_history(handle: ThreadHandle, channels: Sequence[str]) -> dict[str, De
     found = read_and_finish(log, gather, decode)
     if found is not None:
         return found
-    origin = _ORIGINS.get(handle.thread, _Origins()).by_checkpoint.get((handle.ns, handle.checkpoint_id))
+    origin = _Origins.of(handle.thread).by_checkpoint.get((handle.ns, handle.checkpoint_id))
     if origin is None or not channels:
         return _decode_deltas(handle, channels, [], {})
     # The checkpoint has gone since it was read. What is in memory may still be enough.
@@ -273,7 +281,7 @@ def _gather(handle: ThreadHandle, history: History, checkpoint: Checkpoint | Non
     if checkpoint is None:
         return None
     if valueless_channels(checkpoint):
-        _ORIGINS.setdefault(handle.thread, _Origins()).note(history, checkpoint)
+        _Origins.of(handle.thread).note(history, checkpoint)
     if edit:
         values, graph = edit.values, edit.graph
     else:
@@ -306,8 +314,10 @@ def _gather_writes(
     handle: ThreadHandle, history: History, checkpoint: Checkpoint, channels: set[str] | None = None
 ) -> list[_Write]:
     """A checkpoint's pending writes in LangGraph's order: all, or those to some channels."""
-    found = []
-    for (task, version), batch in groupby(checkpoint.sorted_writes(), lambda write: (write.task, write.state_version)):
+    found: list[_Write] = []
+    if not checkpoint.writes:
+        return found
+    for (task, version), batch in groupby(checkpoint.sorted_writes(), attrgetter("task", "state_version")):
         # A migration step sees a task's writes together, and may rename their channels.
         upgrade = handle.upgrade_from(version)
         writes = [

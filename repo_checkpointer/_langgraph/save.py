@@ -105,6 +105,7 @@ def encode_checkpoint(
                 is_from_run=answers is not None,
                 approval=answers.last if answers else None,
             ),
+            size=total.size,
             is_update=update is not None and source != "fork",
         )
     except BaseException as error:
@@ -180,6 +181,7 @@ def encode_writes(handle: ThreadHandle, writes: Sequence[tuple[str, Any]], task_
         state_version=handle.settings.migrations.version,
         writes=encoded,
         channels=channels,
+        size=total.size,
         private=private,
     )
     return record if channels.isdisjoint(CONTROL_WRITES) else with_answer_notes(handle, record, writes)

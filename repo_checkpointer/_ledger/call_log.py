@@ -280,10 +280,10 @@ class CallLog(Log[CallIndex]):
             # Whoever needed the older calls may need them again, so they stay until the log has doubled.
             self._calls_to_keep = 2 * len(self.state.calls)
 
-    def write_cache(self, *, closing: bool = False) -> None:
+    def write_cache(self) -> None:
         # Else each replay of an old call would read the whole log, and then let go of it again.
         self.was_written = False
-        super().write_cache(closing=closing)
+        super().write_cache()
 
     def restarting(self) -> None:
         """The store is not checked here, since an outcome must be recorded whatever a checkout did meanwhile."""

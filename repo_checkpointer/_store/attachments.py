@@ -12,18 +12,18 @@ from typing import TypeAlias
 from .._backends import Storage
 from .._core.errors import CorruptionError, EncodingError, MissingError, command
 from .._core.json import ABSENT, BAD_JSON, TAG, Json, Record, brief, digest, dumps, loads, tag_of
-from .._core.limits import ARTIFACT_JSON_BYTES, MAX_LINE_BYTES, MAX_VALUE_BYTES
+from .._core.limits import ARTIFACT_JSON_BYTES, ARTIFACT_TEXT_BYTES, MAX_LINE_BYTES, MAX_VALUE_BYTES
 from .._core.schema import Schema
 from .._core.secrets import Vault, new_secret_id
 from .git import Git
 from .layout import ARTIFACTS, LEDGER, LOG, SECRETS, THREADS, local
 from .lines import seal
-from .sharing import SMALLEST_PART_BYTES, PartMover, reference, with_references
+from .sharing import SMALLEST_PART_BYTES, PartMover, reference, takes_at_least, with_references
 
 ARTIFACT_NAME = re.compile(r"[0-9a-f]{32}\.(?:txt|json|bin)")
 _SECRET_NAME = re.compile(r"[0-9a-f]{20}\.json")
-_SECRET_KEY = b'"$secret":'
-_SECRET_REFERENCE = re.compile(re.escape(_SECRET_KEY) + rb'"([0-9a-f]{20})"')
+SECRET_KEY = b'"$secret":'
+_SECRET_REFERENCE = re.compile(re.escape(SECRET_KEY) + rb'"([0-9a-f]{20})"')
 _SECRET_ID = re.compile(rb'"([0-9a-f]{20})"')
 
 MapValues: TypeAlias = Callable[[Record, Callable[[Json], Json]], Record]
@@ -84,23 +84,20 @@ class Attachments:
         self,
         record: Record,
         schema: Schema,
-        map_values: MapValues | None,
+        map_values: MapValues,
         private: Mapping[str, Record],
         *,
         has_twin: bool,
     ) -> tuple[Record, bytes]:
         """Validate a record, and make all that it refers to durable. Returns it as stored, and its line.
 
-        It may change the record. With `map_values`, the large parts of its values become artifacts. For a log that
-        `has_twin`, those also get a second copy that git cannot take away.
+        For a log that `has_twin`, artifacts also get a second copy that git cannot take away.
         """
+        record = dict(record)
         artifacts: dict[str, bytes] = {}
-        if map_values:
+        if takes_at_least(record, ARTIFACT_TEXT_BYTES):
             record = self._move_out(record, map_values, artifacts)
         body = dumps(record)
-        if not (artifacts or private or _SECRET_KEY in body):
-            return record, seal(record, schema, self.where, body)
-
         private_files = _private_files(private)
         json_artifacts = (data for name, data in artifacts.items() if name.endswith(".json"))
         secrets = {
@@ -112,7 +109,8 @@ class Attachments:
             record["artifacts"] = sorted(artifacts)
         if secrets or private_files:
             record["secrets"] = sorted(secrets | private_files.keys())
-        line = seal(record, schema, self.where)
+        is_unchanged = not (artifacts or secrets or private_files)
+        line = seal(record, schema, self.where, body if is_unchanged else None)
 
         for name, data in artifacts.items():
             self._keep(self.artifact(name), data)

@@ -23,7 +23,7 @@ def read_cache(storage: Storage, name: str) -> Json:
     if data is None or not data.startswith(header):
         return None
     try:
-        return loads(zstandard.decompress(data[len(header) :]))
+        return loads(zstandard.decompress(memoryview(data)[len(header) :]))
     except (zstandard.ZstdError, MemoryError, *BAD_JSON):  # A garbled one may claim any size.
         return None
 

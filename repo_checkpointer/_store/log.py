@@ -30,11 +30,11 @@ from msgspec import Struct
 
 from .._backends import Chunk, Cursor, Stamp
 from .._core.errors import ConflictError, CorruptionError, reworded
-from .._core.json import Json, Record
+from .._core.json import Json, Record, dumps
 from .._core.limits import ARTIFACT_TEXT_BYTES
 from .._core.process import new_mutex, reset_after_fork
 from .._core.schema import Schema
-from .attachments import Attachments
+from .attachments import SECRET_KEY, Attachments
 from .cache import read_cache, write_cache
 from .layout import local
 from .lines import CONFLICT_MARKERS, seal, unseal
@@ -104,6 +104,8 @@ class Log(ABC, Generic[State]):
         self._cursors: list[Cursor] | None = None
         self._staged: dict[int, list[bytes]] = {}
         self._cache_size = 0
+        self._lines_before_cache = 0
+        """How many of the lines that the cache stands for are still in memory."""
         self._lines_since_cache = 0
         self._bytes_since_cache = 0
         reset_after_fork(self, Log.forget)
@@ -264,17 +266,23 @@ class Log(ABC, Generic[State]):
         self.flush()
         return stored
 
-    def pack(self, record: Mapping[str, Any], private: Mapping[str, Record] = {}) -> tuple[Record, bytes]:
+    def pack(
+        self, record: Mapping[str, Any], private: Mapping[str, Record] = {}, *, is_modest: bool = False
+    ) -> tuple[Record, bytes]:
         """Validate a record, and make its attachments durable. Returns it as stored, and its line.
 
-        `private` has, by id, the parts that the record names and that must stay out of git.
+        Args:
+            private: By id: the parts that the record names and that must stay out of git.
+            is_modest: It takes a few megabytes at most, so the quickest way to measure it is to write it out.
         """
         stored = dict(record)
         if not self.value_fields:
             return stored, seal(stored, self.schema, self.where)
-        is_large = takes_at_least([*filter(None, map(record.get, self.value_fields))], ARTIFACT_TEXT_BYTES)
-        map_values = self.map_values if is_large else None
-        return self.attachments.pack(stored, self.schema, map_values, private, has_twin=self.has_twin)
+        if is_modest or not takes_at_least([*filter(None, map(record.get, self.value_fields))], ARTIFACT_TEXT_BYTES):
+            body = dumps(stored)
+            if len(body) < ARTIFACT_TEXT_BYTES and not private and SECRET_KEY not in body:
+                return stored, seal(stored, self.schema, self.where, body)
+        return self.attachments.pack(stored, self.schema, self.map_values, private, has_twin=self.has_twin)
 
     def stage(self, stored: Record, line: bytes, copies: Sequence[int] = (), hint: Any = None) -> None:
         """Fold in what `pack` gave, so that the next line can build on it. `flush` must follow, under the same lock.
@@ -333,13 +341,15 @@ class Log(ABC, Generic[State]):
         """So many bytes were written beside the log. The cache may cost an eighth as much."""
         self._bytes_since_cache += size // 8
 
-    def write_cache(self, *, closing: bool = False) -> None:
-        """Inside `locked`: store a summary. Unless `closing`, only that stays in memory, which bounds it."""
+    def write_cache(self) -> None:
+        """Inside `locked`: store a summary. Now and then only that stays in memory, so a long run does not grow."""
+        self._lines_before_cache += self._lines_since_cache
         self._lines_since_cache = self._bytes_since_cache = 0
         summary = self.summarize(self.state)
         if summary is not None and self.cache_name:
             self._cache_size = write_cache(self._storage, self.cache_name, [self._cursors, summary])
-            if not closing:
+            if self._lines_before_cache >= self.cache_every_lines:
+                self._lines_before_cache = 0
                 self.state = self.resume(summary)
 
     def _start_from_cache(self) -> list[Chunk]:

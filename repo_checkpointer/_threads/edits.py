@@ -16,7 +16,7 @@ from .._core.secrets import SECRET, Vault, placeholder
 from .._core.tags import is_message, plain
 from .channels import START, is_state
 from .history import Checkpoint, History
-from .lines import LineBuilder, PendingLine, with_versions
+from .lines import LineBuilder, PendingLine, with_versions, without_usual
 from .log import ThreadLog
 from .records import EditRecord
 from .sends import waiting_sends
@@ -52,7 +52,7 @@ class Edit(NamedTuple):
             digest=self.digest,
             state_version=state.state_version,
         )
-        return LineBuilder(history, state).state(head, self.values, self.graph)
+        return LineBuilder(history, state).state(without_usual(head), self.values, self.graph)
 
 
 def read_edit(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import cache, partial
 from operator import attrgetter
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 from msgspec import Struct, field
 
@@ -47,7 +47,8 @@ class Line(Struct, eq=False, gc=False):
     @property
     def state_version(self) -> int:
         """The version of the user's state that its values have."""
-        return int(fields_of(self.record).get("state_version", 1))
+        record: Any = self.record
+        return int(record.get("state_version", 1))
 
     @property
     def artifacts(self) -> list[str]:

@@ -18,8 +18,7 @@ from .history import History, Line
 from .records import StateRecord, ThreadRecord, WritesRecord
 from .values import Value
 
-_LEFT_OUT: Record = {"ns": "", "parent": "", "path": "", "next": [], "sends": [], "state_version": 1}
-"""A line does without a field that has its usual value."""
+_USUAL: Record = {"ns": "", "parent": "", "path": "", "next": [], "sends": [], "state_version": 1}
 
 
 class NewWrite(Struct, frozen=True, gc=False):
@@ -104,9 +103,6 @@ class LineBuilder:
     def _start(self, head: ThreadRecord, *, needs_base: bool) -> Any:
         """A line's own fields, and the earlier lines that it builds on."""
         record = dict(head)
-        for key, usual in _LEFT_OUT.items():
-            if record.get(key) == usual:
-                del record[key]
         if needs_base and self._base:
             record["base"] = self._base.record["sum"]
         if self._uses:
@@ -158,6 +154,11 @@ class LineBuilder:
         for checksum, value in found:
             if is_private or not value.private:
                 yield Earlier(checksum, (value.channel,), history.values.get(value))
+
+
+def without_usual(head: Mapping[str, Any]) -> Any:
+    """A line's fields, but for those that have their usual value."""
+    return {key: value for key, value in head.items() if _USUAL.get(key, ABSENT) != value}
 
 
 def writes_of(history: History, line: Line) -> list[NewWrite]:

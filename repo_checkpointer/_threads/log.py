@@ -86,10 +86,10 @@ class ThreadLog(Log[History]):
         self._deleted = None
         super().restarting()
 
-    def stage_line(self, pending: PendingLine) -> Line:
+    def stage_line(self, pending: PendingLine, *, is_modest: bool = False) -> Line:
         """Inside `locked`: validate a line and fold it in, after the header if the log is new. `flush` must follow."""
         # Packed before the header is staged, so that a refused first save leaves no log.
-        stored, data = self.pack(pending.record, pending.private)
+        stored, data = self.pack(pending.record, pending.private, is_modest=is_modest)
         if self.state.thread_id is None:
             self.stage(*self.header())
         self.stage(stored, data, hint=pending.graph)

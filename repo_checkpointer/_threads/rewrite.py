@@ -26,7 +26,7 @@ from .._store.layout import ARTIFACTS, LEDGER, SECRETS, call_lock, lease_lock, l
 from .._store.lease import check_lease
 from .._store.lines import CONFLICT_MARKERS, unseal
 from .history import Checkpoint, History, Line, values_of
-from .lines import LineBuilder, NewWrite, PendingLine, base_for, writes_of
+from .lines import LineBuilder, NewWrite, PendingLine, base_for, without_usual, writes_of
 from .log import keep_encoded
 from .records import as_thread_record, fields_of
 from .status import valueless_channels
@@ -100,7 +100,7 @@ class LogBuilder:
             return
         own = {key: source.literal(line.record, key) for key in line.record if key not in _REBUILT_FIELDS}
         kept = {key: value for key, value in (own | (fields or {})).items() if value is not None}
-        head = as_thread_record(kept)
+        head = as_thread_record(without_usual(kept))
         private = {*source.private_channels, *private}
         if head["kind"] == "writes":
             # An answer may be private before any channel that makes it so has been written.

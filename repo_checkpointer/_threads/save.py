@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -27,7 +27,7 @@ from .history import History
 from .lineage import Arrival, next_lineage
 from .lines import LineBuilder, NewWrite, PendingLine, base_for
 from .log import ThreadLog
-from .records import AnswerNote, CheckpointRecord, EditRecord, MergeRecord, VoidRecord, WritesRecord
+from .records import AnswerNote, EditRecord, MergeRecord, VoidRecord
 from .status import outputs
 from .transcripts import TranscriptWrite, transcript_values
 
@@ -51,6 +51,8 @@ class NewCheckpoint(Struct, frozen=True, kw_only=True):
     schema: Schema | None
     """The user's schema, to be kept in the store for checking edits."""
     arrival: Arrival
+    size: int
+    """About how many bytes its values take."""
     is_update: bool = False
     """Whether `update_state` made it from its parent."""
 
@@ -67,6 +69,7 @@ class NewWrites(Struct, frozen=True, kw_only=True):
     writes: Sequence[NewWrite]
     channels: set[str]
     """Those of the writes."""
+    size: int
     private: frozenset[str]
     answer: AnswerNote | None = None
     questions: Sequence[str] = ()
@@ -83,6 +86,7 @@ class Refusal(Struct, frozen=True, kw_only=True):
     channels: frozenset[str] | None
     """The channels at fault, or `None` if no one channel is."""
     error: Json
+    size: int = 0
 
 
 NewRecord: TypeAlias = NewCheckpoint | NewWrites | Refusal
@@ -158,17 +162,19 @@ def ends_its_step(record: NewRecord, writer: Writer, history: History) -> bool:
 
 def _checkpoint_lines(new: NewCheckpoint, writer: Writer, log: ThreadLog, history: History) -> list[PendingLine]:
     history.find(new.ns, new.id)  # An id that is put twice keeps its place, so that place must be in memory.
-    record: CheckpointRecord = {
-        "kind": "checkpoint",
-        "id": new.id,
-        "ns": new.ns,
-        "parent": new.parent or "",
-        "at": new.at,
-        "metadata": new.metadata,
-        "next": new.next,
-        "sends": new.sends,
-        "state_version": new.state_version,
-    }
+    # A line does without a field that has its usual value.
+    record: Any = {"kind": "checkpoint", "id": new.id}
+    if new.ns:
+        record["ns"] = new.ns
+    if new.parent:
+        record["parent"] = new.parent
+    record["at"], record["metadata"] = new.at, new.metadata
+    if new.next:
+        record["next"] = new.next
+    if new.sends:
+        record["sends"] = new.sends
+    if new.state_version != 1:
+        record["state_version"] = new.state_version
     values = new.values
     if new.transcripts:
         entries, record["transcripts"] = transcript_values(history, new.ns, new.id, new.parent, new.transcripts)
@@ -208,15 +214,15 @@ def _writes_lines(new: NewWrites, writer: Writer, history: History) -> list[Pend
             _check_buries_no_edit(writes, _unseen_edits(new.checkpoint, writer, history), history)
     if not writes:
         return []
-    record: WritesRecord = {
-        "kind": "writes",
-        "checkpoint": new.checkpoint,
-        "ns": new.ns,
-        "task": new.task,
-        "path": new.path,
-        "at": new.at,
-        "state_version": new.state_version,
-    }
+    record: Any = {"kind": "writes", "checkpoint": new.checkpoint}
+    if new.ns:
+        record["ns"] = new.ns
+    record["task"] = new.task
+    if new.path:
+        record["path"] = new.path
+    record["at"] = new.at
+    if new.state_version != 1:
+        record["state_version"] = new.state_version
     if answer:
         is_late = new.task == NULL_TASK and new.checkpoint in writer.asked_on
         record["answer"] = answer | {"late": True} if is_late else answer

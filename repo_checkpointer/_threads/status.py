@@ -44,7 +44,7 @@ class DeltaHistory(NamedTuple):
 
 def metadata_field(history: History, checkpoint: Checkpoint, name: str) -> Json:
     """One field of a checkpoint's metadata as it is stored, or `None`."""
-    metadata = history.metadata(checkpoint)
+    metadata = history.metadata(checkpoint) if "artifacts" in checkpoint.record else checkpoint.record["metadata"]
     if type(metadata) is not dict:
         return None
     pairs = pairs_of(metadata) if TAG in metadata else None

@@ -6,7 +6,7 @@ import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from .._backends import ANY, Changed
 from .._core.errors import (
@@ -35,6 +35,7 @@ from .snapshot import SnapshotFile
 
 T = TypeVar("T")
 
+_MODEST_BYTES = 1 << 20
 _CAREFUL_BATCHES = 64
 """How many batches take the lock first, once another writer has come between a look and a save."""
 _logger = logging.getLogger("repo_checkpointer")
@@ -56,6 +57,8 @@ class Thread:
         self.log = ThreadLog(store, thread_id)
         self.snapshot = SnapshotFile(self.log)
         self.schedule = SnapshotSchedule(self.log)
+        self.kept_by: dict[object, Any] = {}
+        """What each user of the thread keeps of it, for as long as it is in memory."""
         self._storage = store.storage
         self._index = store.shared(ThreadIndex)
         self._queue = SaveQueue(self.log.mutex)
@@ -118,7 +121,7 @@ class Thread:
                             save.writer.saved(save.record, log.state)
                     if lines:
                         is_saved = True
-                        self._follow_up(lines[0], owns_snapshot)
+                        self._follow_up(lines[0], own.writer, owns_snapshot)
             except Changed:
                 self._careful_batches = _CAREFUL_BATCHES
                 if not is_saved:
@@ -152,20 +155,20 @@ class Thread:
             if save.lease and not is_own:
                 save.lease._check()
             for pending in log.ask(partial(lines_for, save.record, save.writer, log)):
-                lines.append(log.stage_line(pending))
+                lines.append(log.stage_line(pending, is_modest=save.record.size < _MODEST_BYTES))
         except Exception as error:
             save.error = error
             if not log.is_current:
                 raise  # The lines that were staged before are lost too.
 
-    def _follow_up(self, first_new: Line, owns_snapshot: bool) -> None:
+    def _follow_up(self, first_new: Line, writer: Writer, owns_snapshot: bool) -> None:
         """After a save: write the snapshot and the cache if they are due."""
         is_due = owns_snapshot and self.log.ask(partial(self.schedule.is_due, first_new, self.snapshot))
         if is_due:
             self._write_snapshot_unless_in_use()
         else:
             self.schedule.put_off()
-        if self.log.cache_is_due(resting=is_due):
+        if self.log.cache_is_due(resting=is_due and writer.is_run):
             self.log.write_cache()
 
     # The snapshot.
@@ -212,7 +215,7 @@ class Thread:
             if self._take_edit(None, None):
                 self._write_snapshot_unless_in_use()
             if closing and self.log.cache_is_due(closing=True):
-                self.log.write_cache(closing=True)
+                self.log.write_cache()
 
     # Hand edits.
 

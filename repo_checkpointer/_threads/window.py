@@ -85,7 +85,8 @@ def take_window(history: History, shrink: Callable[[Json], Json]) -> Window | No
         return _PooledValue(value.channel, value.context.number, value.private, json if value.private else shrink(json))
 
     whole_values = [pooled(value) for value in pool]
-    if any(takes_at_least(value.json, 4 * size_once(value.json) + _MOST_REPEATED_BYTES) for value in whole_values):
+    large = (value.json for value in whole_values if takes_at_least(value.json, _MOST_REPEATED_BYTES))
+    if any(takes_at_least(json, 4 * size_once(json) + _MOST_REPEATED_BYTES) for json in large):
         return None
     unread = history.unread or Unread(0, "", Digests())
     return Window(
