@@ -1,6 +1,6 @@
 """Kill running graphs at random moments, resume them, and count the side effects that repeat or go missing.
 
-python -m benchmarks.kills --kills 1000
+python -m benchmarks.kills --kills 1000 [--back-end files|sqlite|postgres]
 
 Each run has a store of its own and a file that stands for the outside world. Its worker is killed with SIGKILL up
 to three times, and then left to finish. A worker settles calls in doubt by looking for their keys in that file.
@@ -22,6 +22,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, TypedDict
 
@@ -134,11 +135,11 @@ async def finish(saver, shape, mode, refund, started):
         inputs = Command(resume={question.id: "yes" for question in result["__interrupt__"]})
 
 
-def work(name, shape, mode, folder, report):
+def work(name, shape, mode, folder, location, report):
     bank, started = Effects(folder / "bank"), functools.partial(report, "started")
 
     async def ours():
-        saver = RepoSaver(folder / "store")
+        saver = RepoSaver(location)
         paid = {payment["key"] for payment in bank.all}
         for call in saver.ledger.calls():
             if call.status == "in_doubt":
@@ -162,11 +163,11 @@ def work(name, shape, mode, folder, report):
     mode.call(mode.node(ours if name == "ours" else official))
 
 
-def run_worker(name, shape, mode, folder, kill_after=None):
+def run_worker(name, shape, mode, folder, location, kill_after=None):
     """What the worker reported, and how long its graph ran. It is forked, so that it imports nothing."""
     context = multiprocessing.get_context("fork")
     reader, writer = context.Pipe(duplex=False)
-    worker = context.Process(target=work, args=(name, shape, mode, folder, writer.send))
+    worker = context.Process(target=work, args=(name, shape, mode, folder, location, writer.send))
     worker.start()
     writer.close()
     reports, start = Counter(), time.monotonic()
@@ -186,13 +187,14 @@ def run_worker(name, shape, mode, folder, kill_after=None):
     return reports, seconds
 
 
-def trial(name, shape, mode, moments):
+def trial(name, shape, mode, moments, location_in):
     """One run, from its input to its end. Also gives the time that its last worker took."""
     counts = Counter(runs=1)
     with tempfile.TemporaryDirectory() as folder:
         bank = Effects(Path(folder) / "bank")
+        location = location_in(folder)
         for moment in [*moments, None]:
-            reports, seconds = run_worker(name, shape, mode, Path(folder), moment)
+            reports, seconds = run_worker(name, shape, mode, Path(folder), location, moment)
             counts.update({column: reports[column] for column in ("kills", "in doubt")})
             if not reports["kills"]:
                 break
@@ -203,7 +205,7 @@ def trial(name, shape, mode, moments):
     return counts, seconds
 
 
-def campaign(name, kills, seed):
+def campaign(name, kills, seed, location_in):
     """Counts by shape. Only kills that land between a graph's start and its end count towards `kills`."""
     randomness = random.Random(seed)
     counts = {shape.__name__: Counter() for shape in SHAPES}
@@ -216,9 +218,21 @@ def campaign(name, kills, seed):
         shape, mode = case = SHAPES[number % len(SHAPES)], (SYNC, ASYNC)[number % 2]
         # Timed anew now and then, since the machine's load changes.
         if case not in lengths or randomness.random() < 0.1:
-            lengths[case] = trial(name, shape, mode, [])[1]
+            lengths[case] = trial(name, shape, mode, [], location_in)[1]
         moments = [randomness.uniform(0, lengths[case] / (attempt + 1)) for attempt in range(KILLS_A_RUN)]
-        counts[shape.__name__].update(trial(name, shape, mode, moments)[0])
+        counts[shape.__name__].update(trial(name, shape, mode, moments, location_in)[0])
+
+
+@contextmanager
+def locations(back_end):
+    """Gives a function from a run's folder to the location of its new store."""
+    if back_end == "postgres":
+        from tests.postgres import Server
+
+        with Server(fsync=True) as server:
+            yield lambda _: server.new_store()
+    else:
+        yield {"files": "{}/store", "sqlite": "sqlite:///{}/ours.db"}[back_end].format
 
 
 def main() -> int:
@@ -226,14 +240,18 @@ def main() -> int:
     parser.add_argument("--kills", type=int, default=1000, help="for each saver")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--saver", choices=SAVERS, action="append", help="default: both")
+    parser.add_argument("--back-end", choices=("files", "sqlite", "postgres"), default="files", help="of this saver")
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        work("ours", agent, SYNC, Path(folder), lambda _: None)  # Loads what is imported on first use.
+        work(
+            "ours", agent, SYNC, Path(folder), f"{folder}/store", lambda _: None
+        )  # Loads what is imported on first use.
     gc.freeze()  # Else each worker copies the pages that its collector walks.
     results = {}
     for name in options.saver or SAVERS:
-        rows = campaign(name, options.kills, options.seed)
+        with locations(options.back_end) as location_in:
+            rows = campaign(name, options.kills, options.seed, location_in)
         rows["all"] = sum(rows.values(), Counter())
         results[name] = {shape: {column: row[column] for column in COLUMNS} for shape, row in rows.items()}
         if not options.json:

@@ -100,4 +100,4 @@ def make_threads(place, threads):
 
 def run_command(place, *words):
     command = [sys.executable, "-m", "repo_checkpointer", "--store", place, *words]
-    return median_time(lambda: subprocess.run(command, check=True, stdout=subprocess.DEVNULL), 1)
+    return median_time(lambda: subprocess.run(command, check=True, capture_output=True), 1)

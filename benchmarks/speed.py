@@ -6,6 +6,7 @@ python -m benchmarks.speed [--runs N] [--only graphs,reads,history,threads,postg
 import argparse
 import asyncio
 import multiprocessing
+import os
 import shutil
 import tempfile
 import time
@@ -123,13 +124,28 @@ def postgres(root, runs):
                 row(name, mode, *(f"{t:.2f} s" for t in times), spread(ratio))
 
 
+def chat_and_die(kind, place):
+    """The saver is never closed, so it leaves only what it writes as it goes."""
+    with workloads.open_saver(kind, place) as saver:
+        work = workloads.chat(saver)
+        for given, thread_id in work.calls:
+            work.graph.invoke(given, **options_of(work, thread_id))
+        os._exit(0)
+
+
 def reads(root, runs):
     places = {kind: tempfile.mkdtemp(dir=root) for kind in ("repo", "sqlite")}
     for kind, place in places.items():
-        fresh(time_graph, workloads.chat, "sync", kind, place)
+        writer = _processes.Process(target=chat_and_die, args=(kind, place))
+        writer.start()
+        writer.join()
     times, ratio = in_turn(5 * runs, lambda kind: fresh(scale.first_read, kind, places[kind]), list(places))
     table("Work", "RepoSaver", "SqliteSaver", "Times as fast")
-    row("First read of the 500-turn chat in a new process", *(f"{t * 1000:.1f} ms" for t in times), spread(ratio))
+    row(
+        "First read of the 500-turn chat in a new process, its writer never closed",
+        *(f"{t * 1000:.1f} ms" for t in times),
+        spread(ratio),
+    )
     row("Its room", *(f"{room(place) / 1e6:.1f} MB" for place in places.values()), "")
 
 
@@ -162,9 +178,19 @@ def threads(root, runs):
     held = [fresh(scale.make_threads, place, count) for place, count in zip(places, (1000, 10_000), strict=True)]
     table("Work", "1,000 threads", "10,000 threads", "Growth")
     row("Memory of the saver that wrote them", *(f"{size / 1e6:.1f} MB" for size in held), f"{held[1] / held[0]:.2f}")
-    for word in ("threads", "verify"):
-        times, growth = in_turn(runs, lambda place, word=word: scale.run_command(place, word), places)
-        row(f"`{word}`", *(f"{t:.2f} s" for t in times), spread(growth))
+
+    def without_index(place):
+        shutil.rmtree(f"{place}/.local/index")
+        return scale.run_command(place, "threads", "--status", "failed")
+
+    for name, measure, count in (
+        ("`threads --status failed`", lambda place: scale.run_command(place, "threads", "--status", "failed"), runs),
+        ("`threads`", lambda place: scale.run_command(place, "threads"), runs),
+        ("`threads --status failed` with no index, as in a new clone", without_index, 1),
+        ("`verify`", lambda place: scale.run_command(place, "verify"), 1),
+    ):
+        times, growth = in_turn(count, measure, places)
+        row(name, *(f"{t:.2f} s" for t in times), spread(growth))
     start_up = median(scale.run_command(places[0], "show", "thread-1") for _ in range(3 * runs))
     print(f"\n`show` of a small thread takes {start_up:.2f} s from start to exit.")
 
