@@ -11,6 +11,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from itertools import filterfalse
 from operator import attrgetter
 from queue import Empty, SimpleQueue
 from typing import TypeAlias
@@ -59,6 +60,7 @@ class SaveQueue:
 
     def save(self, save: Save, save_batch: SaveBatch) -> bool:
         """Return once a save is over. False if another caller did the work while this one waited."""
+        over: list[Save] = []
         try:
             if save.may_wait:
                 bell: SimpleQueue[None] = SimpleQueue()
@@ -69,11 +71,14 @@ class SaveQueue:
                     bell.get(timeout=_WAIT_SECONDS)
                     return False
             while not save.is_over:
-                self._save_oldest(save, save_batch)
+                self._save_oldest(save, save_batch, over)
         except BaseException:
+            # Ctrl-C may have come after the batch, before the other callers in it were told.
             with self._mutex:
                 if save in self._saves:
                     self._saves.remove(save)
+                self._take_out(over)
+            _wake(over)
             raise
         return True
 
@@ -105,7 +110,11 @@ class SaveQueue:
             return
         try:
             self._has_worker = True
-            submit(partial(self._work, save_batch, afterwards))
+            try:
+                submit(partial(self._work, save_batch, afterwards))
+            except RuntimeError:
+                # The pool takes no work once the main thread has ended. Blocking the loop is better than a lost save.
+                self._work(save_batch, afterwards)
         except BaseException:
             self._has_worker = False
             raise
@@ -116,21 +125,26 @@ class SaveQueue:
             # The queue is looked at once more after this turns false, so a save that has just come is not left.
             self._has_worker = bool(oldest)
             if oldest:
-                self._save_oldest(oldest[0], save_batch)
+                self._save_oldest(oldest[0], save_batch, [])
         afterwards()
 
-    def _save_oldest(self, own: Save, save_batch: SaveBatch) -> None:
-        over: list[Save] = []
-        try:
-            with self._mutex:
-                if own.is_over:
-                    return
-                try:
-                    save_batch(own, self._saves[:_LARGEST_BATCH])
-                finally:
-                    over = list(filter(_is_over, self._saves))
-                    for save in over:
-                        self._saves.remove(save)
-        finally:
-            for save in over:
-                save.wake()
+    def _save_oldest(self, own: Save, save_batch: SaveBatch, over: list[Save]) -> None:
+        """Do one batch. `over` holds each save from when it leaves the queue until its caller is woken."""
+        with self._mutex:
+            if not own.is_over:
+                save_batch(own, [*filterfalse(_is_over, self._saves[:_LARGEST_BATCH])])
+            self._take_out(over)
+        _wake(over)
+
+    def _take_out(self, over: list[Save]) -> None:
+        """Under the mutex: move the saves that are over from the queue to a list."""
+        for save in list(filter(_is_over, self._saves)):
+            over.append(save)
+            self._saves.remove(save)
+
+
+def _wake(over: list[Save]) -> None:
+    """Empty the list. After Ctrl-C a caller may be woken twice, which does no harm."""
+    while over:
+        over[0].wake()
+        del over[0]

@@ -1,15 +1,18 @@
 """A child that is forked while other threads of its parent are inside the package."""
 
+import asyncio
 import os
 import signal
 import threading
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 
+from langgraph.checkpoint.base import empty_checkpoint
+
 from repo_checkpointer import RepoSaver
 from tests.internals import Retention, Store, open_thread, verify
 
-from ..support import Order, config, latest_values, line_graph, put
+from ..support import Order, config, latest_values, line_graph, log_path, put, records
 from .children import together, wait_until
 
 
@@ -62,7 +65,7 @@ def fork_while_a_save_waits(_, location):
     with ThreadPoolExecutor() as pool:
         with Store(location).storage.locked(thread.folder):
             saving = pool.submit(put, saver, {"n": 2})
-            wait_until(lambda: thread._queue)
+            wait_until(lambda: thread._queue._saves)
             assert in_fork(lambda: saver.get_tuple(config())) == 0
         saving.result()
 
@@ -70,6 +73,29 @@ def fork_while_a_save_waits(_, location):
 def test_a_child_forked_while_a_save_waits_can_read_that_thread(location, saver):
     together(fork_while_a_save_waits, 1, location)
     assert [found.checkpoint["channel_values"]["n"] for found in saver.list(config())] == [2, 1]
+
+
+def fork_while_an_async_save_waits(_, location):
+    saver = RepoSaver(location)
+    put(saver, {"n": 1})
+    thread = open_thread(saver._store, "t")
+
+    def save(name):
+        saving = saver.aput(config(), empty_checkpoint() | {"id": name}, {}, {})
+        asyncio.run(asyncio.wait_for(saving, 20))
+
+    with ThreadPoolExecutor() as pool:
+        with thread.log.mutex:
+            saving = pool.submit(save, "of-the-parent")
+            wait_until(lambda: thread._queue._has_worker)
+            # The thread that forks would keep the mutex.
+            assert pool.submit(in_fork, lambda: save("of-the-child")).result() == 0
+        saving.result()
+
+
+def test_a_child_forked_while_an_async_save_waits_does_its_own_saves_and_no_others(folder):
+    together(fork_while_an_async_save_waits, 1, str(folder))
+    assert [record["id"] for record in records(log_path(folder))[2:]] == ["of-the-child", "of-the-parent"]
 
 
 def fork_inside_a_cached_property(_):

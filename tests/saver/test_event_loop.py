@@ -1,18 +1,25 @@
 """Nothing waits for a disk or a database on an event loop."""
 
 import asyncio
+import itertools
+import linecache
 import os
 import subprocess
 import sys
+import threading
+from contextlib import suppress
 
 import pytest
 from blockbuster import BlockBusterFunction, blockbuster_ctx
+from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.types import Command, interrupt
 
 from repo_checkpointer import Ledger, RepoSaver, UsageError
 
+from ..backends.children import wait_until
+from ..internals import open_thread
 from ..postgres import find_programs
-from ..support import ROOT, Order, config, line_graph
+from ..support import ROOT, Order, config, latest_values, line_graph, log_path, put, records
 
 
 async def use_everything(location, schema):
@@ -103,3 +110,80 @@ async def test_on_a_loop_a_bad_location_is_refused_at_each_use(tmp_path, monkeyp
         with pytest.raises(UsageError, match="key=value"):
             await saver.aget_tuple(config())
     assert "hunter2" not in repr(saver) and os.listdir() == []
+
+
+OUTLIVES_THE_MAIN_THREAD = """
+import asyncio, sys, threading
+from repo_checkpointer import RepoSaver
+from tests.support import Order, config, line_graph
+
+is_paying = threading.Event()
+
+async def pay(state):
+    await asyncio.sleep(0.2)
+    is_paying.set()
+    while threading.main_thread().is_alive():
+        await asyncio.sleep(0.01)
+    return {"note": "paid"}
+
+graph = line_graph(Order, RepoSaver(sys.argv[1]), pay)
+threading.Thread(target=asyncio.run, args=[graph.ainvoke({"amount": 5}, config())]).start()
+is_paying.wait()
+"""
+
+
+def test_a_run_that_outlives_the_main_thread_is_saved_and_ends(folder):
+    subprocess.run([sys.executable, "-c", OUTLIVES_THE_MAIN_THREAD, folder], cwd=ROOT, check=True, timeout=30)
+    with RepoSaver(folder) as saver:
+        assert latest_values(saver)["note"] == "paid"
+
+
+def put_with_ctrl_c(saver, line_count):
+    """Put a checkpoint, with Ctrl-C at one of the lines that the queue runs. Returns whether it came to that."""
+    lines = itertools.count()
+
+    def trace(frame, event, _):
+        if not frame.f_globals["__name__"].endswith("_threads.queue"):
+            return None
+        # No signal is handled between the end of a `with` block and the release of its lock.
+        is_with = linecache.getline(frame.f_code.co_filename, frame.f_lineno).lstrip().startswith("with ")
+        if event == "line" and not is_with and next(lines) == line_count:
+            raise KeyboardInterrupt
+        return trace
+
+    earlier = sys.gettrace()
+    with suppress(KeyboardInterrupt):
+        try:
+            sys.settrace(trace)
+            put(saver, {})
+            return False
+        finally:
+            sys.settrace(earlier)
+    return True
+
+
+def test_ctrl_c_in_a_sync_save_leaves_no_async_save_waiting_or_saved_twice(file_saver, folder):
+    put(file_saver, {})
+    thread = open_thread(file_saver._store, "t")
+    loop = asyncio.new_event_loop()
+    runner = threading.Thread(target=loop.run_forever)
+    runner.start()
+    try:
+        for count in itertools.count():
+            with thread.log.mutex:
+                saving = file_saver.aput(config(), empty_checkpoint() | {"id": f"async-{count}"}, {}, {})
+                saved = asyncio.run_coroutine_threadsafe(saving, loop)
+                wait_until(lambda: thread._queue._saves)
+                was_interrupted = put_with_ctrl_c(file_saver, count)
+            saved.result(timeout=10)
+            wait_until(lambda: not thread._queue._has_worker, seconds=10)
+            if not was_interrupted:
+                break
+    finally:
+        thread._queue._saves.clear()
+        loop.call_soon_threadsafe(loop.stop)
+        runner.join()
+        loop.close()
+    ids = [record["id"] for record in records(log_path(folder))[1:]]
+    assert count > 10 and len(ids) == len(set(ids))
+    assert {f"async-{n}" for n in range(count + 1)} <= set(ids)
