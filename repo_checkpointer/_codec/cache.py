@@ -28,6 +28,7 @@ _LISTS_KEPT = 4
 _SPARE_ITEMS = 256
 _SPARE_BYTES = 2 << 20
 _MAX_ITEM_BYTES = 256 << 10
+_MAX_ITEM_LEVELS = 16
 _MOST_RUNS = 16
 _STR = frozenset({str})
 _NUMBERS = frozenset({int, float, bool})
@@ -53,23 +54,31 @@ It raises `TypeError` for what JSON lacks, but for bytes. These bytes never reac
 
 
 def is_small(fields: dict[Any, Any]) -> bool:
-    """Whether an item may be given a fingerprint, which writes out a repeated part wherever it stands."""
+    """Whether an item may be given a fingerprint, which writes out a repeated part wherever it stands.
+
+    It must be shallow too, since an item from the cache is not checked against the limit on nesting.
+    """
     room = _MAX_ITEM_BYTES
-    parts: list[Any] = [fields]
-    for part in parts:  # It grows as we go. Each part takes room, so this ends even if one holds itself.
-        cls = type(part)
-        if cls is str:
-            room -= len(part)
-        elif cls is dict or cls is list:
-            room -= ITEM_BYTES * len(part)
-            if room < 0:
+    level: list[Any] = [fields]
+    for _ in range(_MAX_ITEM_LEVELS):
+        inner: list[Any] = []
+        for part in level:
+            cls = type(part)
+            if cls is str:
+                room -= len(part)
+            elif cls is dict or cls is list:
+                room -= ITEM_BYTES * len(part)
+                if room < 0:
+                    return False
+                if cls is dict:
+                    room -= sum(map(len, part))
+                inner += filter(None, part.values() if cls is dict else part)
+            elif cls not in _NUMBERS:
                 return False
-            if cls is dict:
-                room -= sum(map(len, part))
-            parts += filter(None, part.values() if cls is dict else part)
-        elif cls not in _NUMBERS:
-            return False
-    return room >= 0
+        if not inner:
+            return room >= 0
+        level = inner
+    return False
 
 
 class CachedItem:

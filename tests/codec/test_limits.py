@@ -203,3 +203,15 @@ def test_what_format_1_could_nest_can_be_read_from_deep_in_a_stack():
         return read(frames - 1) if frames else codec().decode(stored, "file", ())
 
     assert str(read(400)).count("(") == 240
+
+
+def test_an_item_that_was_saved_before_still_counts_toward_the_limit_on_nesting(file_saver):
+    def wrapped(value):
+        for _ in range(200):
+            value = [value]
+        return value
+
+    items = [{"n": n, "deep": wrapped(n)} for n in range(8)]
+    put(file_saver, {"items": items})
+    with pytest.raises(EncodingError, match="nested"):
+        put(file_saver, {"items": wrapped(items)})
