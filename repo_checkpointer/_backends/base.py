@@ -201,6 +201,9 @@ class Storage(ABC):
         """
         return self.locked(name)
 
+    def stop_being_lazy(self) -> None:  # noqa: B027
+        """In a lazy section: take its lock and go on as in any other, if all that was said so far is still true."""
+
     @abstractmethod
     def try_lock(self, name: str) -> Lock | None:
         """Take a lock to hold for long, or `None` if it is held, by this process or another."""
@@ -208,6 +211,10 @@ class Storage(ABC):
     @abstractmethod
     def is_locked(self, name: str) -> bool:
         """Whether someone holds a lock from `try_lock`."""
+
+    @abstractmethod
+    def survey_locks(self) -> Callable[[str], bool]:
+        """One look at all locks from `try_lock`. The function tells whether one may have been held then."""
 
     def clear_locks(self, names: Iterable[str] | None = None) -> None:  # noqa: B027
         """Remove what these locks, or all, leave behind when they are free. One that is held is not touched."""

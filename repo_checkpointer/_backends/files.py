@@ -115,7 +115,7 @@ class FileStorage(Storage):
     def append_all(self, name: str, lines: Sequence[bytes], at: Cursor) -> Cursor:
         if not lines:
             return at
-        # The read that gave a cursor has just looked for links on this path.
+        # The read that gave a cursor looked for links, and the appender refuses any other file than that one.
         path = self.describe(name) if at.mark else self._locate(name)[0]
         return self._appender.append(name, path, lines, at)
 
@@ -286,6 +286,10 @@ class FileStorage(Storage):
     @_reporting
     def is_locked(self, name: str) -> bool:
         return locks.is_locked(self._lock_path(name))
+
+    def survey_locks(self) -> Callable[[str], bool]:
+        found = {f"{_LOCKS}/{name}" for name in self._names(_LOCKS)}
+        return lambda name: _lock_name(name) in found
 
     def clear_locks(self, names: Iterable[str] | None = None) -> None:
         self._clear_locks(_LOCKS, names)

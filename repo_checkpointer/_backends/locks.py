@@ -214,6 +214,14 @@ def is_locked(path: str) -> bool:
         return False
 
 
+def names_in(folder: str) -> set[str]:
+    """The names of the files in a folder of locks. A lock that is held has one."""
+    try:
+        return set(os.listdir(folder))
+    except (FileNotFoundError, NotADirectoryError):
+        return set()
+
+
 def clear(folder: str, paths: Iterable[str] | None = None) -> None:
     """Remove the files of the free locks in a folder: those at `paths`, or all."""
     if paths is None:

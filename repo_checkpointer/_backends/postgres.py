@@ -53,12 +53,9 @@ AND EXISTS (
 AND NOT EXISTS (SELECT FROM {table} WHERE name = :log AND number > :number)"""
 _HAS_MARK = """
 AND (SELECT mark FROM {{table}} WHERE name = :document_{i} AND number = 0) IS NOT DISTINCT FROM :mark_{i}"""
-_IS_LOCKED = """
-SELECT EXISTS (
-    SELECT FROM pg_locks WHERE locktype = 'advisory' AND granted AND objsubid = 1
-    AND (classid::bigint << 32 | objid::bigint) = %s
-    AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
-)"""
+_HELD_KEYS = """
+SELECT classid::bigint << 32 | objid::bigint FROM pg_locks WHERE locktype = 'advisory' AND granted AND objsubid = 1
+AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"""
 
 
 class _Section(threading.local):
@@ -103,7 +100,7 @@ class PostgresStorage(TableStorage):
     @contextmanager
     def locked(self, name: str) -> Iterator[None]:
         key = self._key("section", name)
-        self._stop_being_lazy()
+        self.stop_being_lazy()
         # The section's statements use the connection that has the lock, so none outlives it.
         with self._borrowed() as connection:
             connection.sections += 1
@@ -133,7 +130,7 @@ class PostgresStorage(TableStorage):
             section.lazy = lazy
             yield
             if lazy.is_unchecked:
-                self._stop_being_lazy()
+                self.stop_being_lazy()
         except BaseException as error:
             section.lazy = None
             if lazy.taken:
@@ -199,8 +196,7 @@ class PostgresStorage(TableStorage):
             raise Changed
         lazy.is_unchecked = False
 
-    def _stop_being_lazy(self) -> None:
-        """In a lazy section: take its lock and go on as in any other, if all that was said so far is still true."""
+    def stop_being_lazy(self) -> None:
         lazy = self._section.lazy
         if not lazy:
             return
@@ -222,7 +218,12 @@ class PostgresStorage(TableStorage):
         if key in self._long_locks:
             return True
         with self._connection(name) as connection:
-            return bool(connection.ask(_IS_LOCKED, key))
+            return bool(connection.ask(f"SELECT %s::bigint IN ({_HELD_KEYS})", key))
+
+    def survey_locks(self) -> Callable[[str], bool]:
+        with self._connection("") as connection:
+            keys = set(connection.ask(f"SELECT ARRAY({_HELD_KEYS})"))
+        return lambda name: self._key("hold", name) in keys
 
     def close(self) -> None:
         self._pool.close()
@@ -271,7 +272,7 @@ class PostgresStorage(TableStorage):
     @contextmanager
     def _connection(self, name: str) -> Iterator[Connection]:
         """A connection for statements about a name."""
-        self._stop_being_lazy()
+        self.stop_being_lazy()
         with self._borrowed() as connection, self._reporting(name, connection):
             yield connection
 

@@ -77,6 +77,11 @@ class SqliteStorage(TableStorage):
         with self._reporting(name):
             return locks.is_locked(self._lock_path(name))
 
+    def survey_locks(self) -> Callable[[str], bool]:
+        with self._reporting("locks"):
+            found = locks.names_in(f"{self._path}-locks")
+        return lambda name: name.replace("/", ".") in found
+
     def clear_locks(self, names: Iterable[str] | None = None) -> None:
         with self._reporting("locks"):
             locks.clear(f"{self._path}-locks", None if names is None else map(self._lock_path, names))

@@ -131,7 +131,7 @@ class Lease:
             # Under the thread's lock, so that a save by a holder who just lost the lease is over.
             with storage.locked(thread_folder(self._thread_id)):
                 holder = {"host": socket.gethostname(), "pid": os.getpid(), "since": now()}
-                storage.write(holder_name(thread_folder(self._thread_id)), dumps(holder), sync=False)
+                storage.write(_holder_name(self._thread_id), dumps(holder), sync=False)
         except BaseException:
             lock.release()
             raise
@@ -174,7 +174,7 @@ def lease_holder(storage: Storage, thread_id: str) -> str | None:
     if not storage.is_locked(lease_lock(thread_id)):
         return None
     try:
-        holder = loads(storage.read(holder_name(thread_folder(thread_id))) or b"")
+        holder = loads(storage.read(_holder_name(thread_id)) or b"")
         return "process {pid} on {host} since {since}".format(**holder)
     except (KeyError, TypeError, *BAD_JSON):
         return "another worker"  # The holder has not written its note yet.
@@ -192,6 +192,6 @@ def check_lease(storage: Storage, thread_id: str) -> None:
         lease._check()
 
 
-def holder_name(folder: str) -> str:
-    """The note of who took the lease last on the thread in a folder."""
-    return f"{LOCAL}/{folder}/lease.json"
+def _holder_name(thread_id: str) -> str:
+    """The note of who took a thread's lease last."""
+    return f"{LOCAL}/{thread_folder(thread_id)}/lease.json"

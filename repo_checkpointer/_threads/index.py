@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from .._backends import Stamp
 from .._core.errors import StorageError
-from .._core.json import Json, digest, dumps
+from .._core.json import Json, digest, dumps_sorted
 from .._store.cache import read_cache, write_cache
 from .._store.layout import local
 from .._store.store import Store
@@ -39,9 +39,15 @@ class Standing(NamedTuple):
 
 
 def index_key(
-    folder: str, log: Stamp | None, snapshot: Stamp | None, ledger: Stamp | None = None, twin: Stamp | None = None
+    folder: str,
+    log: Stamp | None,
+    snapshot: Stamp | None,
+    ledger: Stamp | None = None,
+    twin: Stamp | None = None,
+    others: dict[str, Stamp] | None = None,
 ) -> str:
-    return digest(dumps((folder, log, snapshot, ledger, twin)), 24)
+    """The key of a thread whose files have these stamps. `others` has those of all else in its folder, by name."""
+    return digest(dumps_sorted((folder, log, snapshot, ledger, twin, others)), 24)
 
 
 class ThreadIndex:

@@ -217,7 +217,8 @@ class SnapshotFile:
         if document and not self.replace(document):
             return False
         self._made_from = source, self.stamp
-        if document:
+        # The key of a thread with artifacts needs their stamps, which only a listing has.
+        if document and not self.log.history.artifacts:
             folder = self.log.attachments.folder
             where = (document[key] for key in ("status", "next", "step", "checkpoint"))
             standing = Standing._make((*where, updated_at(self.log.history)))

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Literal, NamedTuple, TypedDict
 
-from .._backends import LOCAL
+from .._backends import LOCAL, Stamp
 from .._core.errors import ConflictError, CorruptionError, MissingError, RepoCheckpointerError, SchemaError
 from .._core.json import Json
 from .._core.text import PREDATES, inline, moment, shown, signature
 from .._ledger.call_store import CallStore
-from .._store.layout import LEDGER, LOG, SNAPSHOT, THREADS, local, safe_name
-from .._store.lease import holder_name, lease_holder
+from .._store.layout import LEDGER, LOG, SNAPSHOT, THREADS, lease_lock, local, safe_name
+from .._store.lease import lease_holder
 from .._store.store import Store
 from .._threads.edit_warnings import edit_warnings
 from .._threads.edits import Edit
@@ -92,20 +92,26 @@ def thread_rows(
     known, parts = index.read()
     # Taken before any thread is read, so that no entry is older than its key.
     files = store.storage.survey(THREADS) | store.storage.survey(local(THREADS))
+    may_be_locked = store.storage.survey_locks()
     sizes: Counter[str] = Counter()
-    for name, (size, _) in files.items():
-        if name.startswith(THREADS):
-            sizes[name.split("/", 2)[1]] += size
+    other_files: defaultdict[str, dict[str, Stamp]] = defaultdict(dict)
+    for file, (size, stamp) in files.items():
+        if file.startswith(THREADS):
+            name, _, inside = file.partition("/")[2].partition("/")
+            sizes[name] += size
+            if inside not in (LOG, SNAPSHOT, LEDGER):
+                other_files[name][inside] = stamp
 
     current: dict[str, Json] = {}
     for name in folder_names:
         folder = f"{THREADS}/{name}"
         names = f"{folder}/{LOG}", f"{folder}/{SNAPSHOT}", f"{folder}/{LEDGER}", f"{LOCAL}/{folder}/{LEDGER}"
-        key = index_key(folder, *[files.get(file, _NO_FILE)[1] for file in names])
+        log, snapshot, ledger, twin = [files.get(file, _NO_FILE)[1] for file in names]
+        key = index_key(folder, log, snapshot, ledger, twin, other_files.get(name))
         if key in known:
             standing = current[key] = Standing._make(known[key])
             if not statuses or standing.status in statuses:
-                yield _indexed_row(store, name, standing, sizes[name], was_leased=holder_name(folder) in files)
+                yield _indexed_row(store, name, standing, sizes[name], may_be_locked)
             continue
         row, is_settled = _read_row(call_store, name)
         if row and is_settled:
@@ -139,12 +145,14 @@ def remark(row: ThreadRow) -> str:
     return ", ".join(remarks)
 
 
-def _indexed_row(store: Store, name: str, standing: Standing, size: int, *, was_leased: bool) -> ThreadRow:
+def _indexed_row(
+    store: Store, name: str, standing: Standing, size: int, may_be_locked: Callable[[str], bool]
+) -> ThreadRow:
     folder = f"{THREADS}/{name}"
     try:
         # A plain id is its folder's name.
         thread_id = name if safe_name(name) == name else store.thread_id_in(folder) or name
-        leased_by = lease_holder(store.storage, thread_id) if was_leased else None
+        leased_by = lease_holder(store.storage, thread_id) if may_be_locked(lease_lock(thread_id)) else None
     except RepoCheckpointerError as error:
         return damaged_row(name, error)
     row = _blank_row(thread_id, standing.status)

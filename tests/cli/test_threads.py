@@ -1,12 +1,16 @@
+import json
+import shutil
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from langgraph.types import interrupt
 
+from repo_checkpointer import RepoSaver
 from tests.cli import stories
 from tests.cli.stories import data, error, out, squeezed
 from tests.internals import FileStorage
 from tests.maintenance.support import ledger_path, paying_graph
-from tests.support import cli, config, edit_snapshot, files_in, log_path, put, snapshot_path
+from tests.support import Order, cli, config, edit_snapshot, files_in, line_graph, log_path, put, snapshot_path
 
 
 def statuses(rows):
@@ -136,3 +140,35 @@ def test_a_call_in_doubt_shows_though_git_took_the_tracked_ledger_away(file_save
         paying_graph(file_saver, [], fail=TimeoutError()).invoke({"amount": 5}, config())
     ledger_path(folder).unlink()
     assert statuses(data(folder, "threads")) == {"t": "in_doubt"}
+
+
+def fill_the_index(saver):
+    for n in range(64):
+        put(saver, {"n": n}, f"other-{n}")
+
+
+def row_of(location, thread_id):
+    rows = json.loads(cli(location, "threads", "--json").stdout)
+    return next(row for row in rows if row["thread_id"] == thread_id)
+
+
+@pytest.mark.parametrize("was_listed", [False, True])
+def test_an_indexed_thread_is_damaged_once_its_question_has_lost_its_artifact(folder, was_listed):
+    with RepoSaver(folder) as saver:
+        fill_the_index(saver)
+        line_graph(Order, saver, ("ask", lambda _: interrupt("Sure? " * 10_000))).invoke({"amount": 5}, config())
+    if was_listed:
+        shutil.rmtree(folder / ".local/index")
+        assert row_of(folder, "t")["status"] == "interrupted"
+    shutil.rmtree(folder / "threads/t/artifacts")
+    assert row_of(folder, "t")["status"] == "damaged"
+
+
+def test_an_indexed_thread_shows_a_lease_that_outlasted_its_deletion(saver, location):
+    fill_the_index(saver)
+    with saver.lease("t"):
+        saver.delete_thread("t")
+        put(saver, {"n": 1})
+        read, indexed = row_of(location, "t"), row_of(location, "t")
+        assert read["leased_by"] and indexed == read
+    assert row_of(location, "t")["leased_by"] is None
