@@ -211,7 +211,7 @@ def batch_of(lines: Iterable[bytes]) -> bytes:
 class Appender:
     """Adds lines to a store's logs, so that no line outlasts a power loss without all that came before it.
 
-    Each `path` is that of `name`, and was just looked at for links.
+    Each `path` is that of `name`, and was looked at for links when its file was last read.
     """
 
     def __init__(self, disk: Disk, folders: Folders, write_document: Callable[[str, bytes], object]) -> None:

@@ -170,6 +170,8 @@ class Log(ABC, Generic[State]):
             try:
                 return question(self.state)
             except NeedsFullLog:
+                # Else `Changed` could come after this flush, and the caller would start over with those lines.
+                self._storage.stop_being_lazy()
                 self.flush()
                 self.refresh(whole=True)
                 return question(self.state)

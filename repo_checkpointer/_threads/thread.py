@@ -1,4 +1,4 @@
-"""`Thread`: one thread's log and snapshot, kept in step under one lock. Every save goes through `Thread.append`."""
+"""`Thread`: one thread's log and snapshot, kept in step under one lock. Every save goes through its queue."""
 
 from __future__ import annotations
 

@@ -6,13 +6,13 @@ import socket
 import subprocess
 import sys
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import psycopg
 import pytest
 
 from repo_checkpointer import InDoubtError, LeaseError, RepoSaver, StorageError
-from tests.internals import LOG_START, connections, open_storage
+from tests.internals import LOG_START, connections, open_storage, open_thread
 
 from ..support import ROOT, Order, chat_graph, config, latest_values, line_graph, put
 from .children import CONTEXT, child, together, wait_until
@@ -310,3 +310,33 @@ sys.stdin.read()
         errors = process.communicate()[1]
     assert process.returncode == 0
     assert "Cannot connect to" in errors and "Traceback" not in errors
+
+
+def test_a_batch_that_needs_the_whole_log_halfway_is_not_saved_twice_beside_another_writer(location, monkeypatch):
+    with RepoSaver(location) as saver:
+        oldest = newest = put(saver, {"n": 0})
+        for n in range(1, 70):
+            newest = put(saver, {"n": n}, parent=newest)
+    with RepoSaver(location) as saver, RepoSaver(location) as other, ThreadPoolExecutor() as pool:
+        newest = put(saver, {"n": 70}, parent=newest)
+        thread, storage = open_thread(saver._store, "t"), saver._store.storage
+        assert thread.log.is_partial(thread.log.state)
+        append_all = storage.append_all
+
+        def append_and_let_the_other_in(*args):
+            monkeypatch.undo()
+            end = append_all(*args)
+            saves.append(pool.submit(put, other, {"n": "other"}))
+            wait(saves[-1:], timeout=1)
+            return end
+
+        monkeypatch.setattr(storage, "append_all", append_and_let_the_other_in)
+        with thread.log.mutex:
+            saves = [pool.submit(put, saver, {"n": 71}, parent=newest, id="first-of-its-batch")]
+            wait_until(lambda: thread._queue._saves)
+            saves.append(pool.submit(saver.put_writes, oldest, [("n", 1)], "task"))
+            wait_until(lambda: len(thread._queue._saves) == 2)
+        for save in saves:
+            save.result()
+        assert len(saves) == 3
+        assert storage.read(thread.log.name).count(b'"id":"first-of-its-batch"') == 1
