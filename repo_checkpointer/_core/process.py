@@ -178,6 +178,8 @@ def hand_to_loop(future: asyncio.Future[T], work: Callable[[], T]) -> None:
     """Do work on this thread, and give its result or its error to a future of some event loop, if anyone waits."""
     try:
         settle = functools.partial(future.set_result, work())
+    except KeyboardInterrupt:
+        raise  # It is meant for this thread.
     except BaseException as error:
         settle = functools.partial(future.set_exception, error)
     with suppress(RuntimeError):  # The loop is closed.

@@ -7,6 +7,7 @@ worker does, so a hundred of them that wait hold no OS thread.
 from __future__ import annotations
 
 import asyncio
+import logging
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -126,7 +127,10 @@ class SaveQueue:
             self._has_worker = bool(oldest)
             if oldest:
                 self._save_oldest(oldest[0], save_batch, [])
-        afterwards()
+        try:
+            afterwards()
+        except Exception:
+            logging.getLogger("repo_checkpointer").exception("Work that follows a save failed. The save is intact.")
 
     def _save_oldest(self, own: Save, save_batch: SaveBatch, over: list[Save]) -> None:
         """Do one batch. `over` holds each save from when it leaves the queue until its caller is woken."""

@@ -10,7 +10,8 @@ from tests.internals import ABSENT, Applier, Differ, Earlier, apply_change, dump
 from .costs import calls_made, noise
 
 # Few and long, so that values share parts and changes are worth making.
-leaves = st.sampled_from([None, 0, 1, True, 1.0, 0.0, -0.0, "", "a" * 250, "a" * 250 + "b" * 60, "c" * 60])
+texts = ["", "a" * 250, "a" * 250 + "b" * 60, "c" * 60, "a" * 4200, "a" * 4200 + "b" * 60]
+leaves = st.sampled_from([None, 0, 1, True, 1.0, 0.0, -0.0, *texts])
 keys = st.sampled_from(["a", "b", "id", "$type", "set", "from"])
 jsons = st.recursive(leaves, lambda inner: st.lists(inner, max_size=5) | st.dictionaries(keys, inner), max_leaves=14)
 
