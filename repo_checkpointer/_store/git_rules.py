@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import logging
+import os
 import re
 from fnmatch import fnmatchcase
 
@@ -88,16 +89,23 @@ def _end_conversions(git: Git, location: str) -> list[bytes]:
         # Else git would keep what it has converted, and a clone would no longer convert it back.
         git.touch_tracked()
     kept: dict[str, str] = {}
+    by_name: list[bytes] = []
     ended: set[str] = set()
     for name, attributes in conversions.items():
         if _ENCRYPTING.search(attributes.get("filter", "")):
+            driver = attributes.pop("filter")
+            if name in GIT_RULES:
+                continue  # git has to read these.
             # git does not say which pattern named the file, so all files of its kind keep the filter.
             kind = next((pattern for pattern, glob in _VALUE_FILES.items() if fnmatchcase(name, glob)), "")
-            kept.setdefault(kind, attributes.pop("filter"))
+            if not kind or kept.setdefault(kind, driver) != driver:
+                # A person's own file, or one under another key. `?` stands for a byte that would need quoting.
+                pattern = re.sub(rb"[^\w./~-]", b"?", os.fsencode(name))
+                by_name.append(b"/%s filter=%s" % (pattern, os.fsencode(driver)))
         ended.update(f"{attribute}={value}" for attribute, value in attributes.items())
     if ended:
         _logger.warning("git no longer applies %s inside %s. Commit the store.", ", ".join(sorted(ended)), location)
-    return [f"{pattern} filter={kept[pattern]}".encode() for pattern in reversed(_VALUE_FILES) if pattern in kept]
+    return [f"{kind} filter={kept[kind]}".encode() for kind in reversed(_VALUE_FILES) if kind in kept] + by_name
 
 
 def _read(storage: Storage, name: str) -> bytes:

@@ -334,6 +334,25 @@ def test_a_filter_on_only_some_files_leaves_them_readable_and_as_secret(
     assert git(repo, "grep", "-q", "patient data", "HEAD", check=False).returncode == is_kept
 
 
+def test_each_file_keeps_its_own_encrypting_filter(repo, folder):
+    say(folder, "hello", thread="eu")
+    say(folder, "hello", thread="us")
+    as_released(folder)
+    notes = folder / "threads/eu/my [own] notes.md"
+    notes.write_text("patient data")
+    rules = f"{folder.name}/** filter=git-crypt\n**/threads/us/** filter=git-crypt-us\n"
+    (repo / ".gitattributes").write_text(rules)
+
+    say(folder, "hello", thread="new")
+
+    def filter_of(path):
+        return git(repo, "check-attr", "filter", "--", str(path)).stdout.split()[-1]
+
+    assert filter_of(notes) == filter_of(log_path(folder, "eu")) == "git-crypt"
+    assert filter_of(log_path(folder, "us")) == "git-crypt-us"
+    assert filter_of(folder / ".gitignore") == "unset"
+
+
 def test_their_edit_is_not_dropped_without_a_word(repo, folder, file_saver):
     graph = approval_graph(file_saver)
     graph.invoke({"amount": 40}, config())
