@@ -22,9 +22,10 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from collections.abc import Callable
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, TypedDict
+from typing import Annotated, NamedTuple, TypedDict
 
 from langchain.agents import create_agent
 from langchain_core.tools import tool
@@ -35,6 +36,7 @@ from langgraph.graph import START, StateGraph
 from langgraph.types import Command, Send, interrupt
 
 from repo_checkpointer import RepoSaver
+from tests.backends.children import wait_until
 from tests.ledger.support import ASK, ASYNC, SYNC, Effects, done, tool_loop
 from tests.support import ScriptedModel, config
 
@@ -187,17 +189,18 @@ def run_worker(name, shape, mode, folder, location, kill_after=None):
     return reports, seconds
 
 
-def trial(name, shape, mode, moments, location_in):
+def trial(name, shape, mode, moments, back_end):
     """One run, from its input to its end. Also gives the time that its last worker took."""
     counts = Counter(runs=1)
     with tempfile.TemporaryDirectory() as folder:
         bank = Effects(Path(folder) / "bank")
-        location = location_in(folder)
+        location = back_end.location_in(folder)
         for moment in [*moments, None]:
             reports, seconds = run_worker(name, shape, mode, Path(folder), location, moment)
             counts.update({column: reports[column] for column in ("kills", "in doubt")})
             if not reports["kills"]:
                 break
+            back_end.wait_for_the_dead()
             counts["after an effect"] += bool(bank.all)
         paid = Counter(payment["amount"] for payment in bank.all)
     counts.update(effects=paid.total(), repeated=(paid - EXPECTED).total(), missing=(EXPECTED - paid).total())
@@ -205,7 +208,7 @@ def trial(name, shape, mode, moments, location_in):
     return counts, seconds
 
 
-def campaign(name, kills, seed, location_in):
+def campaign(name, kills, seed, back_end):
     """Counts by shape. Only kills that land between a graph's start and its end count towards `kills`."""
     randomness = random.Random(seed)
     counts = {shape.__name__: Counter() for shape in SHAPES}
@@ -218,21 +221,28 @@ def campaign(name, kills, seed, location_in):
         shape, mode = case = SHAPES[number % len(SHAPES)], (SYNC, ASYNC)[number % 2]
         # Timed anew now and then, since the machine's load changes.
         if case not in lengths or randomness.random() < 0.1:
-            lengths[case] = trial(name, shape, mode, [], location_in)[1]
+            lengths[case] = trial(name, shape, mode, [], back_end)[1]
         moments = [randomness.uniform(0, lengths[case] / (attempt + 1)) for attempt in range(KILLS_A_RUN)]
-        counts[shape.__name__].update(trial(name, shape, mode, moments, location_in)[0])
+        counts[shape.__name__].update(trial(name, shape, mode, moments, back_end)[0])
+
+
+class BackEnd(NamedTuple):
+    location_in: Callable[[str], str]
+    """From a run's folder to the location of its new store."""
+    wait_for_the_dead: Callable[[], object] = lambda: None
 
 
 @contextmanager
-def locations(back_end):
-    """Gives a function from a run's folder to the location of its new store."""
-    if back_end == "postgres":
-        from tests.postgres import Server
+def opened(name):
+    if name != "postgres":
+        yield BackEnd({"files": "{}/store", "sqlite": "sqlite:///{}/ours.db"}[name].format)
+        return
+    from tests.postgres import Server
 
-        with Server(fsync=True) as server:
-            yield lambda _: server.new_store()
-    else:
-        yield {"files": "{}/store", "sqlite": "sqlite:///{}/ours.db"}[back_end].format
+    # Until the server has ended a killed worker's sessions, its calls are running, and cannot be settled.
+    sessions = "SELECT pid FROM pg_stat_activity WHERE backend_type = 'client backend' AND pid <> pg_backend_pid()"
+    with Server(fsync=True) as server:
+        yield BackEnd(lambda _: server.new_store(), lambda: wait_until(lambda: not server.sql(sessions)))
 
 
 def main() -> int:
@@ -250,8 +260,8 @@ def main() -> int:
     gc.freeze()  # Else each worker copies the pages that its collector walks.
     results = {}
     for name in options.saver or SAVERS:
-        with locations(options.back_end) as location_in:
-            rows = campaign(name, options.kills, options.seed, location_in)
+        with opened(options.back_end) as back_end:
+            rows = campaign(name, options.kills, options.seed, back_end)
         rows["all"] = sum(rows.values(), Counter())
         results[name] = {shape: {column: row[column] for column in COLUMNS} for shape, row in rows.items()}
         if not options.json:

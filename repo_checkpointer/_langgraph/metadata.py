@@ -16,7 +16,7 @@ from .._core.errors import CorruptionError, EncodingError
 from .._core.json import Json, tag_of, walk
 from .._core.secret_shapes import is_random
 from .._core.secrets import SECRET, is_credential_name, may_be_named_secret, snake_case
-from .._core.tags import pairs_of
+from .._core.tags import pairs_of, plain
 from .._threads.channels import DELTA_COUNTERS
 
 _PATH = ("metadata",)
@@ -103,7 +103,7 @@ def _holds_credential(codec: Codec, value: Any, where: str) -> bool:
     except EncodingError:
         return codec.serde is not None  # Only that serializer can look inside. Without one, storing it fails too.
     entries = (entry for record in records for entry in pairs_of(record) or record.items())
-    return any(key != SECRET and _is_credential(key, inner) for key, inner in entries)
+    return any(key != SECRET and _is_credential(plain(key), inner) for key, inner in entries)
 
 
 def _is_only_configured(key: str, config: RunnableConfig) -> bool:

@@ -121,12 +121,16 @@ class SaveQueue:
             raise
 
     def _work(self, save_batch: SaveBatch, afterwards: Callable[[], None]) -> None:
-        while self._saves or self._has_worker:
-            oldest = self._saves[:1]
-            # The queue is looked at once more after this turns false, so a save that has just come is not left.
-            self._has_worker = bool(oldest)
-            if oldest:
-                self._save_oldest(oldest[0], save_batch, [])
+        try:
+            while self._saves or self._has_worker:
+                oldest = self._saves[:1]
+                # The queue is looked at once more after this turns false, so a save that has just come is not left.
+                self._has_worker = bool(oldest)
+                if oldest:
+                    self._save_oldest(oldest[0], save_batch, [])
+        except BaseException:
+            self._has_worker = False
+            raise
         try:
             afterwards()
         except Exception:

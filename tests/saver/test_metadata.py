@@ -1,6 +1,7 @@
 import shutil
 from collections import OrderedDict
 from dataclasses import dataclass
+from enum import StrEnum
 from typing import NamedTuple
 
 import pytest
@@ -89,6 +90,10 @@ class Box:
     content: object
 
 
+class Setting(StrEnum):
+    API_KEY = "api_key"
+
+
 class Login(NamedTuple):
     api_key: str
 
@@ -102,6 +107,7 @@ class Open(BaseModel, extra="allow"):
     [
         [Provider("open sesame")],
         Login("open sesame"),
+        {Setting.API_KEY: "open sesame"},
         Open(api_key="open sesame"),
         OrderedDict(api_key="open sesame"),
         Box(({"api_key": "open sesame"},)),
