@@ -1,6 +1,6 @@
 """What can be saved to a thread, and the lines that each comes to.
 
-An adapter encodes a save into one of the frozen records here, and hands it to `Thread.append`. Under the thread's
+An adapter encodes a save into one of the frozen records here, and hands it to its `Thread`. Under the thread's
 lock, `lines_for` then compares it with the history.
 """
 
