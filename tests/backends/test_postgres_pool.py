@@ -81,8 +81,9 @@ def test_a_lease_can_be_taken_while_the_error_of_a_try_that_was_cut_off_is_kept(
     ask_whole = connections.Connection.ask_whole
 
     def cut_off(connection, statement):
-        monkeypatch.undo()
-        server.sql("SELECT pg_terminate_backend(%s, 20000)", connection.raw.info.backend_pid)
+        if "pg_try_advisory_lock" in statement:  # Not the unlock of another test's saver, when it is collected.
+            monkeypatch.undo()
+            server.sql("SELECT pg_terminate_backend(%s, 20000)", connection.raw.info.backend_pid)
         return ask_whole(connection, statement)
 
     with RepoSaver(server.new_store()) as saver:

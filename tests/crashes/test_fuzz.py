@@ -169,11 +169,16 @@ def test_a_value_that_each_line_nests_deeper_is_read_or_refused(fuzzer, lines):
     assert "nested" in str(refused["go on"])
 
 
-def test_a_deep_value_in_a_thread_with_artifacts_is_refused(fuzzer):
-    name, lines = "threads/t/state.json", unsealed(fuzzer.sound[LOG])
+def failing_with(fuzzer, error):
+    """The sound log, with one more failure of the task that failed in it."""
+    lines = unsealed(fuzzer.sound[LOG])
     failed = next(json.loads(body) for _, body in lines if b'"__error__"' in body)
-    lines.append((b"none", text_of(failed | {"writes": [{"channel": "__error__", "value": "@nest object 900@"}]})))
-    fuzzer.lay_out({n: data for n, data in fuzzer.sound.items() if n != name} | {LOG: resealed(lines)})
+    return resealed([*lines, (b"none", text_of(failed | {"writes": [{"channel": "__error__", "value": error}]}))])
+
+
+def test_a_deep_value_in_a_thread_with_artifacts_is_refused(fuzzer):
+    files = {name: data for name, data in fuzzer.sound.items() if name != "threads/t/state.json"}
+    fuzzer.lay_out(files | {LOG: failing_with(fuzzer, "@nest object 900@")})
     assert isinstance(fuzzer.use(["cli show {}", "verify", "prune"], "t", "nesting")["prune"], CorruptionError)
 
 
@@ -185,14 +190,9 @@ def test_a_sealed_call_that_no_ledger_wrote_is_refused(fuzzer, fields):
     assert "calls" in fuzzer.use(["calls", "verify", "cli calls", "cli show {}", "cli report", "copy"], "t", "call")
 
 
-def test_verify_reports_a_value_that_is_too_deep_for_a_snapshot(fuzzer):
-    before = fuzzer.counts["clean"] + fuzzer.counts["refused"]
-    fuzzer.case("tags in a run", 91)  # It raises for an error that is not ours.
-    assert fuzzer.counts["clean"] + fuzzer.counts["refused"] > before
-
-
-def test_the_fault_for_too_deep_a_value_names_its_thread_and_its_log(fuzzer, monkeypatch):
-    monkeypatch.setattr(fuzzer, "use", lambda *args: faults(fuzzer.folder))
-    [fault] = fuzzer.case("tags in a run", 91)
+def test_verify_names_the_thread_and_the_log_of_a_value_that_is_too_deep_for_a_snapshot(fuzzer):
+    fuzzer.lay_out(fuzzer.sound | {LOG: failing_with(fuzzer, "@nest list 480@")})
+    [fault] = faults(fuzzer.folder)
     assert (fault.kind, fault.thread_id) == ("log", "t")
     assert "state.events.jsonl: a value is nested past the limit" in fault.message
+    fuzzer.use([*READS, *COMMANDS, *WRITES], "t", "nesting")  # It raises for an error that is not ours.
