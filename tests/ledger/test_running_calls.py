@@ -98,6 +98,17 @@ def test_a_model_that_asks_again_after_such_a_timeout_gets_the_result_of_the_run
     assert statuses(RepoSaver(folder)) == ["done", "done"]
 
 
+def messages_after_another_timed_out(worker, has_begun, may_end):
+    """What one worker's run ends with, when a second one gave up waiting for its call."""
+    with ThreadPoolExecutor() as pool:
+        first = pool.submit(worker().invoke, ASK, config(), durability="sync")
+        assert has_begun.wait(20)
+        with pytest.raises(ConflictError, match="another attempt"):
+            worker().invoke(None, config(), durability="sync")
+        may_end.set()
+    return first.result()["messages"]
+
+
 def test_another_workers_timeout_does_not_swallow_a_second_request_of_the_one_that_had_the_result(folder, effects):
     has_begun, may_end = threading.Event(), threading.Event()
     model = ScriptedModel(script=lambda messages: "Done" if messages[-1].text == "receipt 2" else [REFUND])
@@ -107,16 +118,8 @@ def test_another_workers_timeout_does_not_swallow_a_second_request_of_the_one_th
         refund = refund_tool(effects, after=lambda: (has_begun.set(), may_end.wait(20)))
         return tool_loop(saver, [saver.ledger.once(refund, timeout=0.05)], model, handle_tool_errors=False)
 
-    with ThreadPoolExecutor() as pool:
-        first = pool.submit(worker().invoke, ASK, config(), durability="sync")
-        assert has_begun.wait(20)
-        with pytest.raises(ConflictError, match="another attempt"):
-            worker().invoke(None, config(), durability="sync")
-        may_end.set()
-    assert [message.text for message in first.result()["messages"] if message.type == "tool"] == [
-        "receipt 1",
-        "receipt 2",
-    ]
+    messages = messages_after_another_timed_out(worker, has_begun, may_end)
+    assert [message.text for message in messages if message.type == "tool"] == ["receipt 1", "receipt 2"]
 
 
 RESULTS = {
@@ -150,10 +153,5 @@ def test_the_worker_that_had_the_result_makes_a_second_request_whatever_form_the
         saver = RepoSaver(folder)
         return tool_loop(saver, [saver.ledger.once(pay, timeout=0.05)], model, handle_tool_errors=False)
 
-    with ThreadPoolExecutor() as pool:
-        first = pool.submit(worker().invoke, ASK, config(), durability="sync")
-        assert has_begun.wait(20)
-        with pytest.raises(ConflictError, match="another attempt"):
-            worker().invoke(None, config(), durability="sync")
-        may_end.set()
-    assert (first.result()["messages"][-1].text, len(effects)) == ("Done", 2)
+    messages = messages_after_another_timed_out(worker, has_begun, may_end)
+    assert (messages[-1].text, len(effects)) == ("Done", 2)
