@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from ._core.migrations import Migrations
     from ._langgraph.memory_tools import memory_tools
     from ._langgraph.saver import RepoSaver
+    from ._langgraph.store import RepoStore
     from ._ledger.calls import Call, Outcome
     from ._ledger.ledger import Ledger
     from ._memory.manager import StateManager
@@ -47,6 +48,7 @@ __all__ = [
     "Outcome",
     "RepoCheckpointerError",
     "RepoSaver",
+    "RepoStore",
     "SchemaError",
     "StateManager",
     "StorageError",
@@ -64,6 +66,7 @@ _HOMES = {
     "Migrations": "_core.migrations",
     "Outcome": "_ledger.calls",
     "RepoSaver": "_langgraph.saver",
+    "RepoStore": "_langgraph.store",
     "StateManager": "_memory.manager",
     "copy_store": "_transfer.stores",
     "copy_threads": "_transfer.threads",

@@ -150,7 +150,9 @@ def _print_repairs(done: Repairs, label: str) -> None:
     help='The side that becomes the latest, in git\'s words. In a rebase, "theirs" is your own work.',
 )
 @click.option("--keys", is_flag=True, help="Resolve every conflicted file in keys/.")
-@click.option("--logs", is_flag=True, help="Resolve every conflicted log that needs no choice of side, keys/ included.")
+@click.option(
+    "--logs", is_flag=True, help="Resolve every conflicted log that needs no choice of side, with keys/ and facts/."
+)
 @json_option
 @pass_context
 def merge_command(
@@ -158,12 +160,13 @@ def merge_command(
 ) -> None:
     """Resolve a git conflict in THREAD, in keys/, or in other logs.
 
-    Both histories and both sides' calls are kept, and an effect that both sides had gets a warning. It never
-    stages or commits.
+    Both histories and both sides' calls are kept, and an effect that both sides had gets a warning. With --logs
+    and no THREAD, --keep decides the facts that both sides changed. It never stages or commits.
     """
     from .._maintenance.merge import merge
 
-    if (thread is None) != (keep is None) or not (keep or keys or logs):
+    is_clear = keep is not None if thread is not None else logs or (keys and keep is None)
+    if not is_clear:
         raise click.UsageError(
             "Give THREAD with --keep ours or --keep theirs, or give --keys or --logs. verify lists the conflicts."
         )

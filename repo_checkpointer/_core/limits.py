@@ -15,5 +15,11 @@ MAX_TOTAL_BYTES = MAX_ITEMS * ITEM_BYTES
 MAX_EXPANDED_BYTES = 64 << 30
 """Of one value, where a shared part counts wherever it stands. A program that walks the value does that much work."""
 
+MAX_FACTS = 250_000
+"""In one namespace, whose facts a process holds in memory."""
+MAX_LABELS = 16
+MAX_NAME_LENGTH = 4096
+"""Of a fact's key, and of a namespace's label."""
+
 ARTIFACT_TEXT_BYTES = 16 << 10
 ARTIFACT_JSON_BYTES = 64 << 10

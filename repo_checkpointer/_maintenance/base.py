@@ -88,8 +88,11 @@ class Kind(ABC):
 
     # For merge.
 
-    def merge_logs(self, store: Store, merged: Merged, under: str = "") -> None:  # noqa: B027
-        """Resolve its git conflicts that need no choice of side, in the logs whose names start with `under`."""
+    def merge_logs(self, store: Store, merged: Merged, under: str = "", keep: Keep | None = None) -> None:  # noqa: B027
+        """Resolve its git conflicts that need no choice of side, in the logs whose names start with `under`.
+
+        `keep` is the side that wins where a kind can choose for each entry alone, as for a fact.
+        """
 
     def merge_thread(self, store: Store, merged: Merged, thread_id: str, keep: Keep) -> None:  # noqa: B027
         """Resolve its git conflicts in one thread, so that the side `keep` is the latest."""

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from .base import Kind
 from .documents import DocumentKind
+from .facts import FactKind
 from .keys import BusinessKeyKind
 from .store_files import StoreFileKind
 from .threads import ThreadKind
@@ -18,6 +19,7 @@ KINDS: list[Kind] = [
     DocumentKind(),
     ThreadKind(),
     BusinessKeyKind(),
+    FactKind(),
 ]
 """In the order in which they are checked."""
 

@@ -16,7 +16,7 @@ from .._store.log import Log
 from .._store.store import Store
 from .attachments import References
 from .base import Inspection, Kind, Part
-from .conflicts import Merged, from_markers, has_markers
+from .conflicts import Keep, Merged, from_markers, has_markers
 from .findings import Finding, has_fault, is_abandoned, replace_log
 from .log_check import REFUSALS, LogCheck, fold_copies, union
 from .survey import UNKNOWN_LOG_ADVICE
@@ -72,16 +72,14 @@ class LogKind(Kind):
     def parts(self, inspection: Inspection) -> Iterator[Part]:
         folder = _FolderCheck(self, inspection)
         for log in self.logs(inspection.store):
-            yield Part(
-                partial(folder.check_log, log), (log.lock_name,), log.names, partial(_drop_cache, log), log.where
-            )
+            yield Part(partial(folder.check_log, log), (log.lock_name,), log.names, partial(drop_cache, log), log.where)
         yield Part(folder.check_unused)
 
     def shared_folders(self) -> list[str]:
         artifacts = f"{self.folder}/{ARTIFACTS}"
         return [self.folder, local(self.folder), artifacts, local(artifacts), local(f"{self.folder}/{SECRETS}")]
 
-    def merge_logs(self, store: Store, merged: Merged, under: str = "") -> None:
+    def merge_logs(self, store: Store, merged: Merged, under: str = "", keep: Keep | None = None) -> None:
         for log in self.logs(store):
             if log.name.startswith(under):
                 try:
@@ -193,7 +191,7 @@ class _FolderCheck:
         return References(self._inspection.store, self._inspection.git, self._kind.folder)
 
 
-def _drop_cache(log: Log[Any]) -> None:
+def drop_cache(log: Log[Any]) -> None:
     """A cache that is wrong inside would stay wrong. The log's next writer makes a new one."""
     storage = log.store.storage
     if log.cache_name and storage.stamp(log.cache_name):

@@ -14,7 +14,7 @@ def merge(
 
     Args:
         thread_id: The thread whose two histories are to be joined.
-        keep: The side of it that becomes the latest.
+        keep: The side of it that becomes the latest. Without a thread, that of each fact that both sides changed.
         logs_under: Also resolve each log whose name starts so. `""` stands for all.
     """
     merged = Merged()
@@ -23,5 +23,5 @@ def merge(
             kind.merge_thread(store, merged, thread_id, keep)
     if logs_under is not None:
         for kind in KINDS:
-            kind.merge_logs(store, merged, logs_under)
+            kind.merge_logs(store, merged, logs_under, keep if thread_id is None else None)
     return merged

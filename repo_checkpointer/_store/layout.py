@@ -15,10 +15,13 @@ FORMAT = 2
 
 THREADS = "threads"
 KEYS = "keys"
+FACTS = "facts"
 SCHEMAS = "schemas"
 LOG = "state.events.jsonl"
 SNAPSHOT = "state.json"
 LEDGER = "pending_calls.jsonl"
+FACTS_LOG = "facts.jsonl"
+FACTS_SNAPSHOT = "facts.json"
 ARTIFACTS = "artifacts"
 SECRETS = "secrets"
 
@@ -32,6 +35,7 @@ This folder holds the runs of LangGraph graphs. `repo_checkpointer` writes it.
 - `threads/<name>/state.json`: where a thread stands. You may edit its `"values"`.
 - `threads/<name>/state.events.jsonl`: its whole history. Do not edit it.
 - `threads/<name>/pending_calls.jsonl` and `keys/`: side effects that must not happen twice.
+- `facts/<namespace>/facts.json`: what agents remember across threads. You may edit its `"facts"`.
 - `.local/`: secrets, locks and caches. It is never committed. Commit all the rest.
 
 Run `repo-checkpointer threads` to look around, and `repo-checkpointer verify` to check it all.

@@ -1,0 +1,352 @@
+"""`Namespace`: reading and changing the facts in one folder, with hand edits, expiry and eviction."""
+
+from __future__ import annotations
+
+import heapq
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from typing import TypeVar
+
+from msgspec import Struct
+
+from .._backends import Stamp
+from .._core.errors import ConflictError, CorruptionError, EncodingError, RepoCheckpointerError, SchemaError, reworded
+from .._core.json import Json, Record, dumps
+from .._core.limits import MAX_FACTS, MAX_VALUE_BYTES
+from .._core.process import cached_property
+from .._store.layout import FACTS_SNAPSHOT
+from .._store.store import Store
+from . import snapshot
+from .log import Fact, FactLog, Labels, Paths, UseLog
+from .values import Options, Values
+
+T = TypeVar("T")
+
+_SMALL_SNAPSHOT_BYTES = 64 << 10
+_BYTES_BESIDE_A_VALUE = 100
+_SNAPSHOT_DELAY = 1.0
+_SNAPSHOT_BYTES_A_SECOND = 4 << 20
+_SWEEP_EVERY = 60.0
+
+_logger = logging.getLogger("repo_checkpointer")
+
+
+class Change(Struct, frozen=True):
+    """A put, or without a value a deletion."""
+
+    key: str
+    value: Json = None
+    """Encoded by `Values.encode`."""
+    ttl: float | None = None
+    index: Paths = None
+    thread_id: str | None = None
+    node: str | None = None
+    source: str | None = None
+    at: datetime | None = None
+    """By default, when it is saved."""
+    created_at: datetime | None = None
+
+
+class Namespace:
+    """The facts in one folder, as other processes, git and people change them. Making one does no I/O.
+
+    Use `facts`, `labels` and the methods that say so only inside `read` or `locked`.
+    """
+
+    def __init__(self, store: Store, folder: str, options: Options) -> None:
+        self.store = store
+        self.folder = folder
+        self.log = FactLog(store, folder)
+        self.values = Values(self.log, options)
+        self.snapshot_name = f"{folder}/{FACTS_SNAPSHOT}"
+        self.where = store.storage.describe(self.snapshot_name)
+        self.labels: Labels = ()
+        """Empty until something was saved here."""
+        self.facts: dict[str, Fact] = {}
+        """The latest versions with any hand edit, the expired ones included."""
+        self.edits: list[Change] = []
+        """What a person has changed in the snapshot, and the log lacks."""
+        self.revision = 0
+        """Goes up whenever `facts` may have changed."""
+
+        self._storage = store.storage
+        self._max_items = options.max_items
+        self._log_stamp: Stamp | None = None
+        self._snapshot_stamp: Stamp | None = None
+        self._is_snapshot_ours = False
+        """Whether the snapshot is as it was written, so that it holds no edit whatever the log gains."""
+        self._are_uses_read = False
+        self._timer: threading.Timer | None = None
+        self._swept_at = float("-inf")
+
+    @cached_property
+    def uses(self) -> UseLog:
+        return UseLog(self.store, self.folder)
+
+    # Reading.
+
+    def read(self, question: Callable[[], T]) -> T:
+        """Ask about the facts as they are now. This takes no lock in the store."""
+        failed_at = None
+        with self.log.mutex:
+            while True:
+                try:
+                    self.refresh()
+                    return question()
+                except (ConflictError, CorruptionError):
+                    # A prune half way through looks like damage, so only what is found twice counts.
+                    stamps = self._storage.stamp(self.snapshot_name), self._storage.stamp(self.log.name)
+                    if stamps == failed_at:
+                        raise
+                    failed_at = stamps
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """As `read`, for a caller who knows that the files have not changed since one."""
+        with self.log.mutex:
+            if not self.log.is_current:
+                self.refresh()  # A save has failed, and left its facts in memory.
+            yield
+
+    def forget_uses(self) -> None:
+        """Other processes may have read facts since, so their log is looked at again before one counts as expired."""
+        self._are_uses_read = False
+
+    def refresh(self) -> None:
+        """With the log's mutex: take in what has changed in the two files."""
+        self.forget_uses()
+        is_same_snapshot = self.log.is_current and self._storage.has_stamp(self.snapshot_name, self._snapshot_stamp)
+        if not (is_same_snapshot and self._storage.has_stamp(self.log.name, self._log_stamp)):
+            try:
+                self._load(is_same_snapshot)
+            except BaseException:
+                self.log.forget()
+                raise
+
+    def _load(self, is_same_snapshot: bool) -> None:
+        # The snapshot is written last, so read in this order it is never ahead of the log.
+        data = None
+        if not (is_same_snapshot and self._is_snapshot_ours):
+            self._snapshot_stamp = self._storage.stamp(self.snapshot_name)
+            data = self._storage.read(self.snapshot_name)
+        self.log.refresh()
+        self._show_log()
+        lines = 0 if data is None else snapshot.lines_behind(data)
+        self._is_snapshot_ours = lines is not None and lines <= self.log.state.lines
+        if data is not None and not self._is_snapshot_ours:
+            document = snapshot.parse(data, self.log, self.where)
+            self._show_edit(snapshot.find_edit(document, self.log, self.log.records(), self.where, self.edited_at()))
+
+    def edited_at(self) -> datetime:
+        return datetime.fromtimestamp(self._storage.modified(self.snapshot_name) or time.time(), UTC)
+
+    def _show_log(self) -> None:
+        self.revision += 1
+        self.labels, self.facts, self.edits = self.log.state.labels, self.log.state.facts, []
+        self._log_stamp = self.log.stamp
+
+    def _show_edit(self, edit: snapshot.Edit) -> None:
+        """Lay an edit over the log's facts. The next write takes it into the log."""
+        self.labels = edit.labels
+        self.edits = self.changes_of(edit, self.facts)
+        facts = dict(self.facts)
+        for change in self.edits:
+            if change.value is None:
+                del facts[change.key]
+            else:
+                facts[change.key] = self._version(change, facts.get(change.key), dumps(change.value))
+        self.facts = facts
+
+    def changes_of(self, edit: snapshot.Edit, facts: dict[str, Fact]) -> list[Change]:
+        """An edit of these facts as checked changes. An edited fact keeps its TTL and its index."""
+        at = edit.at
+        changes = []
+        for key, stored in edit.values.items():
+            earlier = facts.get(key)
+            if stored is None:
+                changes.append(Change(key, source="edit", at=at))
+                continue
+            try:
+                # Encoding it anew takes out any secret that was typed in.
+                value = self.values.decode_json(stored, key, self.where)
+                stored = self.values.encode(edit.labels, key, value, self.where)
+            except SchemaError as error:
+                raise reworded(error, fix=snapshot.edit_advice(self.log)) from None
+            ttl, index = (earlier.ttl, earlier.index) if earlier else (None, None)
+            changes.append(Change(key, stored, ttl, index, source="edit", at=at))
+        return changes
+
+    def get(self, key: str) -> Fact | None:
+        """Inside `read` or `locked`: a fact that is neither deleted nor expired."""
+        fact = self.facts.get(key)
+        return fact if fact and not self.is_expired(fact) else None
+
+    def is_expired(self, fact: Fact) -> bool:
+        """Inside `read` or `locked`."""
+        if fact.ttl is None:
+            return False
+        deadline = time.time() - 60 * fact.ttl
+        return fact.at.timestamp() <= deadline and self._read_uses().state.refreshed.get(fact.key, 0) <= deadline
+
+    def _read_uses(self) -> UseLog:
+        if not self._are_uses_read:
+            self.uses.refresh()
+            self._are_uses_read = True
+        return self.uses
+
+    def note_use(self, facts: Sequence[Fact], *, refresh: bool) -> None:
+        """Inside `read`: these facts were handed out, which may keep them from eviction and from expiry."""
+        keys = [fact.key for fact in facts if self._max_items or (refresh and fact.ttl is not None)]
+        if keys:
+            self.uses.add(keys, time.time(), refresh=refresh, known=self.facts)
+
+    def versions(self, key: str) -> list[Fact]:
+        """Inside `read`: each version of a fact, oldest first, with its deletions and a hand edit."""
+        found = [Fact.of(record) for record in self.log.records() if record["key"] == key]
+        edit = next((change for change in self.edits if change.key == key), None)
+        if edit:
+            found.append(self.facts.get(key) or self._version(edit, None, None))
+        return found
+
+    # Writing.
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Hold the right to `save`, with the facts up to date."""
+        with self.log.locked(refresh=False):
+            self.refresh()
+            if not self.log.state.lines:
+                self.store.prepare(again=True)  # A checkout may have taken the whole store away.
+            yield
+
+    def write(self, labels: Labels, changes: Sequence[Change]) -> None:
+        """Lock and `save`. Deleting what is not there makes no store, and no folder."""
+        only_deletes = all(change.value is None for change in changes)
+        if only_deletes and not self.read(lambda: self.edits or any(change.key in self.facts for change in changes)):
+            return
+        with self.locked():
+            self.save(labels, changes)
+
+    def save(self, labels: Labels, changes: Iterable[Change], *, sweep: bool = False) -> None:
+        """Inside `locked`: make changes durable with one sync, after any hand edit. Then follow with the snapshot.
+
+        Expired facts are deleted on the way, once a minute or with `sweep`, and so are those past `max_items`.
+        """
+        had_edit = bool(self.edits)
+        changes = [*self.edits, *changes]
+        state = self.log.state
+        count, size = len(state.facts), state.size
+        try:
+            self.facts = state.facts
+            self._stage(labels, changes)
+            is_full = self._max_items is not None and len(state.facts) > self._max_items
+            if sweep or is_full or time.monotonic() - self._swept_at > _SWEEP_EVERY:
+                self._swept_at = time.monotonic()
+                expired = filter(self.is_expired, state.facts.values())
+                self._stage(labels, [Change(fact.key, source="expiry") for fact in expired])
+            if is_full:
+                self._stage(labels, self._evictions({change.key for change in changes}))
+            self._check_limits(count, size)
+            self.log.flush()
+        except BaseException:
+            self.log.forget()
+            raise
+        if self.log.cache_is_due():
+            self.log.write_cache()
+        self._show_log()
+        weight = state.size + _BYTES_BESIDE_A_VALUE * len(state.facts)
+        # An edit may hold a secret, and must not be laid over the facts again.
+        if had_edit or weight <= _SMALL_SNAPSHOT_BYTES or not self._snapshot_stamp:
+            self._try_snapshot(self.write_snapshot)
+        elif not self._timer:
+            delay = max(_SNAPSHOT_DELAY, weight / _SNAPSHOT_BYTES_A_SECOND)
+            self._timer = threading.Timer(delay, self._try_snapshot, [self.catch_up])
+            self._timer.daemon = True  # The store catches up when it closes, and at exit.
+            self._timer.start()
+
+    def _stage(self, labels: Labels, changes: Sequence[Change]) -> None:
+        schemas = self.values.keep_schemas(labels) if changes else ()
+        for change in changes:
+            if change.value is None and change.key not in self.facts:
+                continue
+            if change.value is not None and change.source != "edit":
+                self.values.check_has_serializer(self.facts.get(change.key) or next(iter(self.facts.values()), None))
+            earlier = self.facts.get(change.key) if change.source == "edit" else self.get(change.key)
+            self.log.stage(*self.pack(labels, change, earlier, schemas))
+
+    def pack(
+        self, labels: Labels, change: Change, earlier: Fact | None, schemas: Sequence[str]
+    ) -> tuple[Record, bytes]:
+        """A change's record and its line. Its artifacts and secrets are made durable."""
+        if change.value is None:
+            return self.log.pack(self._version(change, None, None).record(labels, None))
+        return self.log.pack(self._version(change, earlier, None).record(labels, change.value, schemas))
+
+    def _version(self, change: Change, earlier: Fact | None, data: bytes | None) -> Fact:
+        at = change.at or datetime.now(UTC)
+        created_at = change.created_at or (earlier.created_at if earlier else at)
+        source = change.thread_id, change.node, change.source
+        return Fact(change.key, data, at, created_at, *source, change.ttl, change.index)
+
+    def _evictions(self, just_saved: set[str]) -> list[Change]:
+        """The deletions of the least recently used facts that are past `max_items`."""
+        assert self._max_items
+        read = self._read_uses().state.read
+
+        def last_use(fact: Fact) -> tuple[bool, float]:
+            # Another machine's clock may be ahead.
+            return fact.key in just_saved, max(fact.at.timestamp(), read.get(fact.key, 0))
+
+        oldest = heapq.nsmallest(len(self.facts) - self._max_items, self.facts.values(), last_use)
+        return [Change(fact.key, source="eviction") for fact in oldest]
+
+    def _check_limits(self, count: int, size: int) -> None:
+        """A namespace that a merge has taken past a limit may still shrink from this count and size."""
+        state = self.log.state
+        if len(state.facts) > max(count, MAX_FACTS) or state.size > max(size, MAX_VALUE_BYTES):
+            raise EncodingError(
+                f"a namespace holds at most {MAX_FACTS:,} facts and {MAX_VALUE_BYTES >> 20} MB. Nothing was saved.",
+                where=self.log.where,
+                fix="Delete some, set max_items=, or spread them over more namespaces.",
+            )
+
+    # The snapshot.
+
+    def write_snapshot(self) -> None:
+        """Inside `locked`, once the log has any edit. An edit that was saved since it was looked for stays."""
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None
+        if not self.log.state.lines:
+            return
+        stamp = self._storage.write(self.snapshot_name, snapshot.render(self.log.state), expect=self._snapshot_stamp)
+        if stamp:
+            self._snapshot_stamp, self._is_snapshot_ours = stamp, True
+
+    def catch_up(self) -> None:
+        """Write a snapshot that was put off."""
+        with self.log.mutex:
+            is_due, self._timer = self._timer, None
+            if is_due:
+                is_due.cancel()
+            # Taking the lock would bring back a store that has been removed.
+            if not is_due or self._storage.stamp(self.log.name) is None:
+                return
+            with self.locked():
+                if self.edits:
+                    self.save(self.labels, ())
+                else:
+                    self.write_snapshot()
+
+    def _try_snapshot(self, write: Callable[[], None]) -> None:
+        """The log has the facts, so their save has succeeded whatever becomes of the snapshot."""
+        try:
+            write()
+        except RepoCheckpointerError as error:
+            self._is_snapshot_ours = False
+            self.log.forget()
+            _logger.warning("%s is behind its log: %s", self.where, error)

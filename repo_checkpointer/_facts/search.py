@@ -1,0 +1,232 @@
+"""`Selection`: the namespaces under one prefix, and searching their facts."""
+
+from __future__ import annotations
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from itertools import islice
+from operator import itemgetter
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+from .._core.json import Json, walk
+from .._core.process import new_mutex
+from .filters import Test
+from .keywords import KeywordIndex
+from .log import Fact, Labels, Paths
+from .namespace import Namespace
+
+if TYPE_CHECKING:
+    from .catalog import Catalog
+    from .vectors import Matrix, Model, VectorIndex
+
+T = TypeVar("T")
+
+Texts = Callable[[Json, Paths], Sequence[str] | None]
+"""Gives the texts at a fact's paths, or at the store's, in its value. `None` stands for the whole value."""
+
+_LONGEST_EMBEDDED = 8000
+"""Characters. Some embedders refuse a longer text, and one such fact would stop every search."""
+_SPARE_ROWS = 1024
+_SCORE_DIGITS = 6
+
+
+class Hit(NamedTuple):
+    namespace: Namespace
+    fact: Fact
+    score: float | None = None
+
+
+class Search(NamedTuple):
+    query: str | None = None
+    test: Test | None = None
+    limit: int = 10
+    offset: int = 0
+    refresh_ttl: bool = False
+
+
+class Selection:
+    """Keeps the namespaces under a prefix open, and from the first query on an index of their facts.
+
+    Only what has changed is indexed anew, whether a put, git or a person changed it. It is safe for threads.
+    """
+
+    def __init__(self, catalog: Catalog, folder: str, texts: Texts) -> None:
+        self._catalog = catalog
+        self._folder = folder
+        self._texts = texts
+        self._mutex = new_mutex()
+        self._namespaces: dict[str, Namespace] = {}
+        self._stamps: dict[str, Any] = {}
+        self._index: _Index | None = None
+
+    def search(self, search: Search, build: Callable[[Hit], T], vector: tuple[Model, Matrix] | None = None) -> list[T]:
+        """A page of facts, each made into a result by `build`. `vector` is the query's, and its model.
+
+        Without a query they come by namespace, and then in the order in which they were made.
+        """
+        with self._mutex:
+            self._refresh()
+            if search.query:
+                hits = self._ranked(search, vector)
+            else:
+                hits = list(islice(self._in_order(search), search.offset, search.offset + search.limit))
+        by_namespace: dict[Namespace, list[Fact]] = defaultdict(list)
+        for hit in hits:
+            by_namespace[hit.namespace].append(hit.fact)
+        for namespace, facts in by_namespace.items():
+            with namespace.log.mutex:
+                namespace.note_use(facts, refresh=search.refresh_ttl)
+        return list(map(build, hits))
+
+    def missing_texts(self, model: Model) -> list[str]:
+        """What must be embedded, and given to `learn`, before a search can see every fact."""
+        with self._mutex:
+            self._refresh()
+            return self._vectors(model).missing()
+
+    def learn(self, model: Model, texts: Sequence[str], matrix: Matrix) -> None:
+        with self._mutex:
+            self._vectors(model).learn(texts, matrix)
+
+    def _refresh(self) -> None:
+        stamps = self._catalog.stamps(self._folder)
+        namespaces = {folder: self._namespaces.get(folder) or self._catalog.open(folder) for folder in stamps}
+        for folder, namespace in namespaces.items():
+            if stamps[folder] is None or stamps[folder] != self._stamps.get(folder):
+                namespace.read(lambda: None)
+            else:
+                namespace.forget_uses()
+        if namespaces.keys() != self._namespaces.keys() or stamps != self._stamps:
+            self._namespaces = dict(sorted(namespaces.items(), key=lambda pair: pair[1].labels))
+        self._stamps = stamps
+
+    def _in_order(self, search: Search) -> Iterator[Hit]:
+        wanted = search.offset + search.limit
+        for namespace in self._namespaces.values():
+            with namespace.held():
+                passing = filter(partial(_passes, search.test, namespace), namespace.facts.values())
+                facts = list(islice(passing, wanted))
+            wanted -= len(facts)
+            yield from (Hit(namespace, fact) for fact in facts)
+
+    def _ranked(self, search: Search, vector: tuple[Model, Matrix] | None) -> list[Hit]:
+        assert search.query
+        index = self._updated_index(vector[0] if vector else None)
+        scores = index.keywords.scores(search.query)
+        ranked: Iterable[tuple[int, float]]
+        if vector and index.vectors:
+            index.vectors.read_stored()
+            ranked = index.vectors.rank(vector[1], scores, index.is_live)
+        else:
+            scores.sort(key=itemgetter(1), reverse=True)
+            ranked = ((number, round(score / scores[0][1], _SCORE_DIGITS)) for number, score in scores)
+        end = search.offset + search.limit
+        hits: list[Hit] = []
+        for number, score in ranked:
+            # Facts that tie with the last are needed too: their order must be the same on every page.
+            if len(hits) >= end and (not hits or score != hits[-1].score):
+                break
+            namespace, fact = index.rows[number]
+            with namespace.log.mutex:
+                if _passes(search.test, namespace, fact):
+                    hits.append(Hit(namespace, fact, score))
+        hits.sort(key=_place)
+        return hits[search.offset : end]
+
+    def _vectors(self, model: Model) -> VectorIndex:
+        vectors = self._updated_index(model).vectors
+        assert vectors
+        return vectors
+
+    def _updated_index(self, model: Model | None) -> _Index:
+        index, self._index = self._index, None  # One that fails half way is of no use.
+        if index is None or len(index.is_live) > 2 * len(index.rows) + _SPARE_ROWS:
+            index = _Index(self._texts)
+            if model:
+                from .vectors import VectorIndex
+
+                index.vectors = VectorIndex(self._catalog.store.storage, model)
+        index.update(self._namespaces)
+        self._index = index
+        return index
+
+
+def _passes(test: Test | None, namespace: Namespace, fact: Fact) -> bool:
+    if fact.ttl is not None and namespace.is_expired(fact):
+        return False
+    return test is None or test(namespace.values.compared(fact))
+
+
+def _place(hit: Hit) -> tuple[float, Labels, str]:
+    return -(hit.score or 0), hit.namespace.labels, hit.fact.key
+
+
+class _Index:
+    """Numbers the facts of some namespaces, and keeps their keywords and vectors in step with them."""
+
+    def __init__(self, texts: Texts) -> None:
+        self._texts = texts
+        self.keywords = KeywordIndex()
+        self.vectors: VectorIndex | None = None
+        self.rows: dict[int, tuple[Namespace, Fact]] = {}
+        self.is_live = bytearray()
+        """For each number that was ever given out: whether it is still in `rows`."""
+        self._numbers: dict[Namespace, dict[str, int]] = {}
+        self._revisions: dict[Namespace, int] = {}
+
+    def update(self, namespaces: dict[str, Namespace]) -> None:
+        for gone in [namespace for namespace in self._numbers if namespaces.get(namespace.folder) is not namespace]:
+            self._follow(gone, {})
+            del self._numbers[gone], self._revisions[gone]
+        for namespace in namespaces.values():
+            if self._revisions.get(namespace) != namespace.revision:
+                with namespace.held():
+                    facts = dict(namespace.facts)
+                    self._revisions[namespace] = namespace.revision
+                self._follow(namespace, facts)
+
+    def _follow(self, namespace: Namespace, facts: dict[str, Fact]) -> None:
+        numbers = self._numbers.setdefault(namespace, {})
+        removed = [numbers.pop(key) for key in numbers.keys() - facts.keys()]
+        added = []
+        for key, fact in facts.items():
+            number = numbers.get(key)
+            if number is not None:
+                known = self.rows[number][1]
+                if known is fact:
+                    continue
+                if (known.data, known.index) == (fact.data, fact.index):
+                    self.rows[number] = namespace, fact
+                    continue
+                removed.append(number)
+            number = numbers[key] = len(self.is_live)
+            self.is_live.append(True)
+            self.rows[number] = namespace, fact
+            if fact.index is not False:
+                added.append((number, self._add(number, namespace, fact)))
+        for number in removed:
+            del self.rows[number]
+            self.is_live[number] = False
+            if self.vectors:
+                self.vectors.remove(number)
+        self.keywords.change(removed, added)
+
+    def _add(self, number: int, namespace: Namespace, fact: Fact) -> str:
+        """Ask for a fact's vectors. Returns the text for its keywords."""
+        value = namespace.values.shown(fact)
+        texts = self._texts(value, fact.index)
+        if self.vectors:
+            embedded = [json.dumps(value, sort_keys=True, ensure_ascii=False)] if texts is None else texts
+            self.vectors.add(number, namespace.folder, [text[:_LONGEST_EMBEDDED] for text in embedded if text.strip()])
+        return "\n".join([fact.key, *_words(value)] if texts is None else texts)
+
+
+def _words(value: Json) -> Iterator[str]:
+    """A value's names, texts and numbers. In its JSON, an escape such as `\\n` would stick to the next word."""
+    for part in walk(value):
+        if type(part) is dict:
+            yield from part
+        elif type(part) is not list and part is not None:
+            yield str(part)
