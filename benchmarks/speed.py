@@ -1,6 +1,6 @@
 """Whole graphs beside the official savers. Prints the tables of docs/performance.md.
 
-python -m benchmarks.speed [--runs N] [--only graphs,reads,history,threads,postgres] [--plot FILE]
+python -m benchmarks.speed [--runs N] [--only graphs,reads,history,threads,postgres,store] [--plot FILE]
 """
 
 import argparse
@@ -10,11 +10,12 @@ import os
 import shutil
 import tempfile
 import time
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 from statistics import median
 
-from benchmarks import scale, workloads
+from benchmarks import facts, scale, workloads
 from tests.postgres import Server
 from tests.support import config
 
@@ -195,6 +196,42 @@ def threads(root, runs):
     print(f"\n`show` of a small thread takes {start_up:.2f} s from start to exit.")
 
 
+def store(root, runs):
+    def measure(function, kind):
+        with tempfile.TemporaryDirectory(dir=root) as place:
+            return fresh(function, kind, place, 10_000)
+
+    def ms(seconds):
+        return f"{float(f'{seconds * 1000:.3g}'):,g} ms"
+
+    table("Work at 10,000 facts", "RepoStore", "Official store", "Times as fast")
+    times, ratio = in_turn(runs, partial(measure, facts.search), ["repo", "memory", "numpy"])
+    row(f"Search (a bare numpy product: {ms(times[2])})", ms(times[0]), f"InMemoryStore {ms(times[1])}", spread(ratio))
+    pairs = [[measure(facts.everyday, kind) for kind in ("repo", "sqlite")] for _ in range(runs)]
+    for name in pairs[0][0]:
+        ours, theirs = (median(pair[side][name] for pair in pairs) for side in (0, 1))
+        row(name, ms(ours), f"SqliteStore {ms(theirs)}", spread([b[name] / a[name] for a, b in pairs]))
+
+    table("In one namespace", "10,000 facts", "100,000 facts")
+    results = []
+    for items in (10_000, 100_000):
+        place = tempfile.mkdtemp(dir=root)
+        fresh(facts.make_namespace, place, items)
+        results.append(fresh(facts.one_namespace, place, items))
+    for name in results[0][0]:
+        row(name, *(ms(found[name]) for found, _ in results))
+    row("Peak memory", *(f"{size / 1e6:.0f} MB" for _, size in results))
+
+    table("With five facts each", "1,000 namespaces", "10,000 namespaces")
+    results = []
+    for namespaces in (1000, 10_000):
+        place = tempfile.mkdtemp(dir=root)
+        made = {"Making one": fresh(facts.make_namespaces, place, namespaces)}
+        results.append(made | fresh(facts.many_namespaces, place, namespaces))
+    for name in results[0]:
+        row(name, *(ms(found[name]) for found in results))
+
+
 def plot(ratios, path):
     from matplotlib import pyplot
 
@@ -213,7 +250,7 @@ def plot(ratios, path):
 
 
 def main():
-    parts = {part.__name__: part for part in (graphs, reads, history, threads, postgres)}
+    parts = {part.__name__: part for part in (graphs, reads, history, threads, postgres, store)}
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--runs", type=int, default=5)
     parser.add_argument("--only", type=lambda text: [parts[name] for name in text.split(",")], default=parts.values())

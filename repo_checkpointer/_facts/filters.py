@@ -30,7 +30,7 @@ def _is_operator(name: object) -> bool:
 
 
 def _field(name: Any, wanted: Any) -> Test:
-    test = compile_filter(wanted) if isinstance(wanted, Mapping) else _operator("$eq", wanted)
+    test = compile_filter(wanted) if isinstance(wanted, Mapping) else _equal_to(wanted)
     steps = name.split(".") if isinstance(name, str) else [name]
 
     def has_field(value: Any) -> bool:
@@ -48,11 +48,10 @@ def _field(name: Any, wanted: Any) -> Test:
 
 def _operator(name: str, operand: Any) -> Test:
     if name == "$eq":
-        if type(operand) is str:
-            return lambda value: isinstance(value, str) and value == operand
-        return lambda value: _is_equal(value, operand)
+        return _equal_to(operand)
     if name == "$ne":
-        return lambda value: not _is_equal(value, operand)
+        is_equal = _equal_to(operand)
+        return lambda value: not is_equal(value)
     if name not in _ORDERS:
         fix = f"Use one of $eq, $ne, {', '.join(_ORDERS)}."
         raise UsageError(f"Unsupported operator: {name!r}.", where="filter=", fix=fix)
@@ -67,12 +66,20 @@ def _operator(name: str, operand: Any) -> Test:
     return is_in_order
 
 
-def _is_equal(value: Any, operand: Any) -> bool:
-    """As in JSON: `True` is not 1, and a tuple is a list."""
+def _equal_to(operand: Any) -> Test:
+    """Equality as in JSON: `True` is not 1, and a tuple is a list."""
     if isinstance(operand, list | tuple):
-        return isinstance(value, list | tuple) and len(value) == len(operand) and all(map(_is_equal, value, operand))
+        items = list(map(_equal_to, operand))
+        return lambda value: (
+            isinstance(value, list | tuple) and len(value) == len(items) and all(map(operator.call, items, value))
+        )
     if isinstance(operand, Mapping):
-        is_alike = isinstance(value, Mapping) and value.keys() == operand.keys()
-        return is_alike and all(_is_equal(value[key], part) for key, part in operand.items())
+        fields = {key: _equal_to(part) for key, part in operand.items()}
+        return lambda value: (
+            isinstance(value, Mapping)
+            and value.keys() == fields.keys()
+            and all(test(value[key]) for key, test in fields.items())
+        )
+    is_bool = type(operand) is bool
     # An array's `==` gives an array.
-    return (value == operand) is True and (type(value) is bool) == (type(operand) is bool)
+    return lambda value: (value == operand) is True and (type(value) is bool) == is_bool

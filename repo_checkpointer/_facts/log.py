@@ -11,7 +11,7 @@ from typing import Any, Literal, TypeAlias
 from msgspec import Struct
 
 from .._core.errors import CorruptionError
-from .._core.json import ABSENT, Json, Record, brief, digest, dumps
+from .._core.json import Json, Record, brief, digest, dumps
 from .._core.names import hashed_name, safe_name
 from .._core.schema import builtin_schema
 from .._store.layout import ARTIFACTS, FACTS, FACTS_LOG, SECRETS, local
@@ -51,7 +51,7 @@ class Fact(Struct, gc=False):
     source: str | None = None
     ttl: float | None = None
     index: Paths = None
-    compared: Any = ABSENT
+    compared: Any = None
     """The decoded value, once a filter has needed it. It is never handed out."""
 
     @classmethod

@@ -5,9 +5,8 @@ from __future__ import annotations
 import json
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
-from itertools import islice
-from operator import itemgetter
+from itertools import compress, filterfalse, islice
+from operator import is_not, itemgetter
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from .._core.json import Json, walk
@@ -29,7 +28,6 @@ Texts = Callable[[Json, Paths], Sequence[str] | None]
 _LONGEST_EMBEDDED = 8000
 """Characters. Some embedders refuse a longer text, and one such fact would stop every search."""
 _SPARE_ROWS = 1024
-_SCORE_DIGITS = 6
 
 
 class Hit(NamedTuple):
@@ -106,8 +104,7 @@ class Selection:
         wanted = search.offset + search.limit
         for namespace in self._namespaces.values():
             with namespace.held():
-                passing = filter(partial(_passes, search.test, namespace), namespace.facts.values())
-                facts = list(islice(passing, wanted))
+                facts = list(islice(_passing(namespace, namespace.facts.values(), search.test), wanted))
             wanted -= len(facts)
             yield from (Hit(namespace, fact) for fact in facts)
 
@@ -115,13 +112,11 @@ class Selection:
         assert search.query
         index = self._updated_index(vector[0] if vector else None)
         scores = index.keywords.scores(search.query)
-        ranked: Iterable[tuple[int, float]]
         if vector and index.vectors:
             index.vectors.read_stored()
-            ranked = index.vectors.rank(vector[1], scores, index.is_live)
+            ranked = index.vectors.rank(vector[1], next(scores, []), index.is_live)
         else:
-            scores.sort(key=itemgetter(1), reverse=True)
-            ranked = ((number, round(score / scores[0][1], _SCORE_DIGITS)) for number, score in scores)
+            ranked = _best_first(scores)
         end = search.offset + search.limit
         hits: list[Hit] = []
         for number, score in ranked:
@@ -130,8 +125,7 @@ class Selection:
                 break
             namespace, fact = index.rows[number]
             with namespace.log.mutex:
-                if _passes(search.test, namespace, fact):
-                    hits.append(Hit(namespace, fact, score))
+                hits += (Hit(namespace, fact, score) for fact in _passing(namespace, [fact], search.test))
         hits.sort(key=_place)
         return hits[search.offset : end]
 
@@ -153,10 +147,25 @@ class Selection:
         return index
 
 
-def _passes(test: Test | None, namespace: Namespace, fact: Fact) -> bool:
-    if fact.ttl is not None and namespace.is_expired(fact):
-        return False
-    return test is None or test(namespace.values.compared(fact))
+def _passing(namespace: Namespace, facts: Iterable[Fact], test: Test | None) -> Iterator[Fact]:
+    """Those of the facts that have not expired, and pass the filter."""
+    for fact in facts:
+        if fact.ttl is not None and namespace.is_expired(fact):
+            continue
+        if test and fact.compared is None:
+            fact.compared = namespace.values.decode(fact)
+        if not test or test(fact.compared):
+            yield fact
+
+
+def _best_first(lists: Iterable[list[tuple[int, float]]]) -> Iterator[tuple[int, float]]:
+    """The scores by keywords, each divided by the best."""
+    best = 0.0
+    for scores in lists:
+        scores.sort(key=itemgetter(1), reverse=True)
+        for number, score in scores:
+            best = best or score
+            yield number, score / best
 
 
 def _place(hit: Hit) -> tuple[float, Labels, str]:
@@ -174,33 +183,31 @@ class _Index:
         self.is_live = bytearray()
         """For each number that was ever given out: whether it is still in `rows`."""
         self._numbers: dict[Namespace, dict[str, int]] = {}
-        self._revisions: dict[Namespace, int] = {}
+        self._seen: dict[Namespace, tuple[int, dict[str, Fact]]] = {}
+        """Each namespace's revision and facts, as they were indexed."""
 
     def update(self, namespaces: dict[str, Namespace]) -> None:
-        for gone in [namespace for namespace in self._numbers if namespaces.get(namespace.folder) is not namespace]:
-            self._follow(gone, {})
-            del self._numbers[gone], self._revisions[gone]
+        for gone in [namespace for namespace in self._seen if namespaces.get(namespace.folder) is not namespace]:
+            self._follow(gone, self._seen.pop(gone)[1], {})
+            del self._numbers[gone]
         for namespace in namespaces.values():
-            if self._revisions.get(namespace) != namespace.revision:
+            revision, before = self._seen.get(namespace, (None, {}))
+            if revision != namespace.revision:
                 with namespace.held():
-                    facts = dict(namespace.facts)
-                    self._revisions[namespace] = namespace.revision
-                self._follow(namespace, facts)
+                    self._seen[namespace] = namespace.revision, dict(namespace.facts)
+                self._follow(namespace, before, self._seen[namespace][1])
 
-    def _follow(self, namespace: Namespace, facts: dict[str, Fact]) -> None:
+    def _follow(self, namespace: Namespace, before: dict[str, Fact], now: dict[str, Fact]) -> None:
         numbers = self._numbers.setdefault(namespace, {})
-        removed = [numbers.pop(key) for key in numbers.keys() - facts.keys()]
+        removed = [numbers.pop(key) for key in filterfalse(now.__contains__, before)]
         added = []
-        for key, fact in facts.items():
-            number = numbers.get(key)
-            if number is not None:
-                known = self.rows[number][1]
-                if known is fact:
-                    continue
-                if (known.data, known.index) == (fact.data, fact.index):
-                    self.rows[number] = namespace, fact
-                    continue
-                removed.append(number)
+        for key, fact in compress(now.items(), map(is_not, now.values(), map(before.get, now))):
+            known = before.get(key)
+            if known and (known.data, known.index) == (fact.data, fact.index):
+                self.rows[numbers[key]] = namespace, fact
+                continue
+            if known:
+                removed.append(numbers[key])
             number = numbers[key] = len(self.is_live)
             self.is_live.append(True)
             self.rows[number] = namespace, fact

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from .._codec import Classes, Codec
 from .._core.errors import MissingError, SchemaError
-from .._core.json import ABSENT, TAG, Json, Path, dumps, format_path, loads, tag_of
+from .._core.json import TAG, Json, Path, dumps, format_path, loads, tag_of
 from .._core.process import cached_property
 from .._core.schema import Schema
 from .._core.secrets import Scanner, Vault
@@ -78,12 +78,6 @@ class Values:
             cause = f"{format_path(path)} stands for a {type(value).__name__}, and a fact is an object."
             raise SchemaError(cause, path, where=where, fix="Put it into one.")
         return value
-
-    def compared(self, fact: Fact) -> Any:
-        """The value for a filter, which does not change it."""
-        if fact.compared is ABSENT:
-            fact.compared = self.decode(fact)
-        return fact.compared
 
     def shown(self, fact: Fact) -> Json:
         """A value as ordinary JSON with its secrets hidden, for people, the index and the embedder."""

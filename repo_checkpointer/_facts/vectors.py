@@ -34,6 +34,7 @@ _SAME_MODEL = 0.05
 _HASH_BYTES = 16
 _MOST_FILES = 32
 _SCORE_DIGITS = 6
+_LEAST_BONUS = 0.1
 
 _logger = logging.getLogger("repo_checkpointer")
 
@@ -125,17 +126,21 @@ class VectorIndex:
             self._join_files()
 
     def rank(self, query: Matrix, keywords: list[tuple[int, float]], is_live: bytearray) -> Iterator[tuple[int, float]]:
-        """The facts' numbers and scores, best first. A score is the mean of two, each divided by its best."""
+        """The facts' numbers and scores, best first.
+
+        A score is the cosine similarity plus a bonus for keywords. The best bonus is as much as the best similarity,
+        so the two count the same.
+        """
         similarity = self._matrix[: len(self._slots)] @ query
         by_meaning = np.full(len(is_live), -np.inf, np.float32)
         np.maximum.at(by_meaning, np.array(self._owners), similarity[np.array(self._owned)])
         numbers = np.flatnonzero(np.array(is_live, bool) & np.isfinite(by_meaning))
-        by_words = np.zeros(len(is_live))
+        total = by_meaning.astype(np.float64)
         if keywords:
-            matching, scores = zip(*keywords, strict=True)
-            by_words[list(matching)] = scores
+            matching, scores = map(np.array, zip(*keywords, strict=True))
+            total[matching] += scores / scores.max() * by_meaning[numbers].max(initial=_LEAST_BONUS)
         # Rounding makes a tie a tie, wherever in the matrix a process has the two vectors.
-        total = np.round((_scaled(by_meaning[numbers]) + _scaled(by_words[numbers])) / 2, _SCORE_DIGITS)
+        total = np.round(total[numbers], _SCORE_DIGITS)
         for i in np.argsort(-total):
             yield int(numbers[i]), float(total[i])
 
@@ -203,8 +208,3 @@ class VectorIndex:
                 self._write(folder, list(in_use))
                 for name in old if files else ():
                     self._storage.delete(name)
-
-
-def _scaled(scores: NDArray[Any]) -> NDArray[Any]:
-    best = scores.max(initial=0)
-    return scores / best if best > 0 else scores

@@ -66,18 +66,20 @@ _is_updating: ContextVar[bool] = ContextVar("is_updating", default=False)
 
 
 class StoredItem(Item):
-    """An item that also says which thread and node wrote it. Both are `None` outside a graph."""
+    """An item that also says what wrote it, as a `Version` does. `thread_id` and `node` are `None` outside a graph."""
 
-    __slots__ = ("node", "thread_id")
+    __slots__ = ("node", "source", "thread_id")
     node: str | None
+    source: str
     thread_id: str | None
 
 
 class FoundItem(SearchItem):
     """As `StoredItem`, from a search."""
 
-    __slots__ = ("node", "thread_id")
+    __slots__ = ("node", "source", "thread_id")
     node: str | None
+    source: str
     thread_id: str | None
 
 
@@ -333,7 +335,7 @@ class RepoStore(BaseStore):
             item = StoredItem(
                 value=value, key=fact.key, namespace=place.labels, created_at=fact.created_at, updated_at=fact.at
             )
-            item.thread_id, item.node = fact.thread_id, fact.node
+            item.thread_id, item.node, item.source = fact.thread_id, fact.node, fact.source or "program"
             place.note_use([fact], refresh=op.refresh_ttl)
             return item
 
@@ -385,7 +387,7 @@ def _matches(labels: Labels, kind: str, path: Sequence[str]) -> bool:
 def _found_item(hit: Hit) -> SearchItem:
     place, fact, score = hit
     item = FoundItem(place.labels, fact.key, place.values.decode(fact), fact.created_at, fact.at, score)
-    item.thread_id, item.node = fact.thread_id, fact.node
+    item.thread_id, item.node, item.source = fact.thread_id, fact.node, fact.source or "program"
     return item
 
 
