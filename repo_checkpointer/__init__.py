@@ -29,8 +29,10 @@ if TYPE_CHECKING:
     from ._langgraph.memory_tools import memory_tools
     from ._langgraph.saver import RepoSaver
     from ._langgraph.store import RepoStore
+    from ._langgraph.working_memory import WorkingMemory
     from ._ledger.calls import Call, Outcome
     from ._ledger.ledger import Ledger
+    from ._memory.blocks import MemoryBlocks
     from ._memory.manager import StateManager
     from ._transfer.stores import copy_store
     from ._transfer.threads import copy_threads
@@ -43,6 +45,7 @@ __all__ = [
     "InDoubtError",
     "LeaseError",
     "Ledger",
+    "MemoryBlocks",
     "Migrations",
     "MissingError",
     "Outcome",
@@ -54,6 +57,7 @@ __all__ = [
     "StorageError",
     "UsageError",
     "VersionError",
+    "WorkingMemory",
     "copy_store",
     "copy_threads",
     "memory_tools",
@@ -63,11 +67,13 @@ __all__ = [
 _HOMES = {
     "Call": "_ledger.calls",
     "Ledger": "_ledger.ledger",
+    "MemoryBlocks": "_memory.blocks",
     "Migrations": "_core.migrations",
     "Outcome": "_ledger.calls",
     "RepoSaver": "_langgraph.saver",
     "RepoStore": "_langgraph.store",
     "StateManager": "_memory.manager",
+    "WorkingMemory": "_langgraph.working_memory",
     "copy_store": "_transfer.stores",
     "copy_threads": "_transfer.threads",
     "memory_tools": "_langgraph.memory_tools",

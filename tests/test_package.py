@@ -94,10 +94,12 @@ def test_the_public_names_are_the_promised_ones():
     others = [
         "Call",
         "Ledger",
+        "MemoryBlocks",
         "Migrations",
         "Outcome",
         "RepoSaver",
         "StateManager",
+        "WorkingMemory",
         "copy_store",
         "copy_threads",
         "memory_tools",

@@ -22,7 +22,7 @@ from .._memory.checks import EMPTY
 from .._memory.manager import StateManager, constraints_of
 
 _REASON = {"type": "string", "description": "Why, in one sentence. It goes into the event log."}
-_REFUSALS = (ConflictError, MissingError, SchemaError, UsageError)
+REFUSALS = (ConflictError, MissingError, SchemaError, UsageError)
 """The errors that a model can do something about."""
 _THE_STATE = "the state"
 """What the agent's state is called in a message, where a task goes by its id."""
@@ -263,7 +263,7 @@ def _tool(name: str, description: str, action: Callable[..., Json], **parameters
         try:
             outline.check(arguments, f"The arguments of {name}", f"It takes: {', '.join(parameters) or 'none'}.")
             return json.dumps(action(**arguments), ensure_ascii=False)
-        except _REFUSALS as refusal:
+        except REFUSALS as refusal:
             raise ToolException(f"Refused. {refusal}") from refusal
 
     schema = {"type": "object", "properties": parameters, "required": list(parameters)}

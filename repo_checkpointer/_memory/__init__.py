@@ -1,1 +1,1 @@
-"""Repo memory: small JSON documents under a schema, each with an event log."""
+"""Repo memory: small JSON documents under a schema, each with an event log, and blocks of Markdown."""

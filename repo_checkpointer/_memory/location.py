@@ -46,7 +46,7 @@ class DocumentLocation:
             where = repr(os.fspath(path))
             fix = "Name a JSON file, such as agent_state.json."
             raise UsageError(f"{where} cannot be a document.", where=where, fix=fix)
-        storage = _UserFolderStorage(folder)
+        storage = UserFolderStorage(folder)
         return cls(_PlainFolder(storage), _PlainFolder(storage.side), name)
 
     @classmethod
@@ -113,7 +113,7 @@ class _PlainFolder(Store):
         pass
 
 
-class _UserFolderStorage(FileStorage):
+class UserFolderStorage(FileStorage):
     """The files in a user's own folder. A `.local` there may be theirs, as in a home folder, so ours is in `side`."""
 
     def __init__(self, folder: str) -> None:

@@ -358,6 +358,17 @@ def constraints_of(manager: StateManager) -> Constraints:
     return Constraints(manager._schema, manager._schema_version, manager._rules.protected)
 
 
+def name_of(manager: StateManager) -> str:
+    """The name of a manager's document, without its folder."""
+    return manager._document.location.name.rpartition("/")[2]
+
+
+def latest_event(manager: StateManager) -> Event | None:
+    """The last item of `history`, without a copy of the others, or `None` if the document was never written."""
+    records = manager._document.history(manager._document.read())
+    return Event.of(records[-1]) if records else None
+
+
 class _Attribution(NamedTuple):
     """Who makes a write, and why."""
 

@@ -46,6 +46,10 @@ WAYS = (
     "Migrations().down(2)",
     "Outcome(True)",
     "memory_tools()",
+    "MemoryBlocks('memory')",
+    "MemoryBlocks('memory').write('persona', 'Brief.')",
+    "MemoryBlocks('memory').get('persona')",
+    "WorkingMemory()",
 )
 
 
@@ -69,7 +73,7 @@ def objects():
 
 def tools():
     found = {}
-    for tool in repo_checkpointer.memory_tools():
+    for tool in [*repo_checkpointer.memory_tools(), *repo_checkpointer.WorkingMemory(blocks="memory").tools]:
         schema = convert_to_openai_tool(tool)["function"]["parameters"]
         found[tool.name] = {"inputs": describe.describe_tool_arguments(schema)}
     return {"order": list(found), **found}

@@ -1,0 +1,189 @@
+"""The facts of one namespace in any `BaseStore`, as an agent recalls and changes them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar, cast
+
+from langgraph.store.base import BaseStore, Item, SearchItem
+
+from .._core.errors import MissingError, UsageError
+from .._core.json import Json, Record, brief
+from .._core.process import in_worker
+from .._core.secrets import Scanner
+from .._memory.receipts import DONE, begun, has_acted
+from .._memory.values import clean_text, digest_of
+from .memory_view import CONTENT, text_of
+from .store import RepoStore
+
+T = TypeVar("T")
+
+RECEIPTS = "working_memory_receipts"
+"""The first label of the namespaces that hold receipts. They are apart, so that no search for facts meets one."""
+
+_MOST_MATCHES = 20
+_MOST_NEWEST = 10
+_MOST_LISTED = 500
+_MAX_FACT_LENGTH = 2000
+_KEY_LENGTH = 10
+
+
+@dataclass(frozen=True)
+class RunMode:
+    """Whether the caller is sync or async. The steps are written once, as coroutines, and wait only through this."""
+
+    is_async: bool
+
+    async def call(self, target: object, method: str, *args: object, **options: object) -> Any:
+        """Call a store's method, or its twin whose name begins with `a`."""
+        if self.is_async:
+            return await getattr(target, f"a{method}")(*args, **options)
+        return getattr(target, method)(*args, **options)
+
+    async def blocking(self, work: Callable[[], T]) -> T:
+        """Do work that an event loop must not wait for."""
+        return await in_worker(work) if self.is_async else work()
+
+
+SYNC, ASYNC = RunMode(is_async=False), RunMode(is_async=True)
+
+
+def run_sync(steps: Coroutine[Any, Any, T]) -> T:
+    """The result of a coroutine that was given `SYNC`. It never waits, so it needs no event loop."""
+    try:
+        steps.send(None)
+    except StopIteration as end:
+        return cast(T, end.value)
+    raise AssertionError("A step waited without its RunMode.")
+
+
+class Recalled(NamedTuple):
+    """The facts for one turn, best first, and how many others there are: exactly, or at least."""
+
+    items: list[SearchItem]
+    others: int
+    is_exact: bool
+
+
+@dataclass(frozen=True)
+class NamespaceFacts:
+    """One namespace, and none of those below it."""
+
+    store: BaseStore
+    namespace: tuple[str, ...]
+    mode: RunMode
+
+    async def recall(self, query: str) -> Recalled:
+        """The facts that match a turn, and then the newest: "is a vegan" bears on a dinner, but shares no word."""
+        matches = await self.search(query) if query.strip() else []
+        listed = await self._listed()
+        matched = {item.key for item in matches}
+        rest = [item for item in listed if item.key not in matched]
+        return Recalled(matches + rest[:_MOST_NEWEST], len(rest[_MOST_NEWEST:]), len(listed) < _MOST_LISTED)
+
+    async def search(self, query: str) -> list[SearchItem]:
+        """The best matches."""
+        found = await self._own_items(_MOST_MATCHES, query=query)
+        if not found or any(item.score is not None for item in found):
+            return found
+        # The official stores ignore a query unless they have an index.
+        wanted = _words(query)
+        shared = [(len(wanted & _words(text_of(item.value))), item) for item in await self._listed()]
+        shared.sort(key=lambda pair: pair[0], reverse=True)
+        return [item for number, item in shared[:_MOST_MATCHES] if number]
+
+    async def remember(self, call_id: str, text: str, replaces: str | None) -> str:
+        """Keep a fact, in the place of another if `replaces` has a key. Returns its key."""
+        text = text.strip()
+        if not text or len(text) > _MAX_FACT_LENGTH:
+            cause = f"text has {len(text):,} characters, and a fact has 1 to {_MAX_FACT_LENGTH:,}."
+            raise UsageError(cause, where="text", fix="State one fact in a sentence or two.")
+        clean_text("text", text, Scanner(), "remember", "Nothing was remembered.")
+
+        def new_value(key: str, old: Item | None) -> Record:
+            if replaces and old is None:
+                raise _no_fact(key, "To add a new fact, leave out replaces.")
+            return (old.value if old and CONTENT in old.value else {}) | {CONTENT: text}
+
+        receipt = await self._receipt(call_id)
+        key = receipt["key"] if receipt else replaces or await self._new_key(call_id, text)
+        await self._change_once(call_id, receipt, key, new_value)
+        return key
+
+    async def forget(self, call_id: str, key: str) -> None:
+        def new_value(key: str, old: Item | None) -> None:
+            if old is None:
+                raise _no_fact(key, "It may be forgotten already.")
+
+        await self._change_once(call_id, await self._receipt(call_id), key, new_value)
+
+    async def _new_key(self, call_id: str, text: str) -> str:
+        """A key made from the text, so that a fact told twice is kept once. A fact corrected since is left alone."""
+        key = digest_of(text)[:_KEY_LENGTH]
+        taken = await self._get(key)
+        return call_id[:_KEY_LENGTH] if taken and taken.value.get(CONTENT) != text else key
+
+    async def _change_once(
+        self, call_id: str, receipt: Record | None, key: str, new_value: Callable[[str, Item | None], Record | None]
+    ) -> None:
+        """Set a fact, or delete it for `None`, unless an earlier attempt at this call did."""
+        if receipt and receipt["done"]:
+            return
+        old = await self._get(key)
+        version = await self._version(key, old)
+        if not (receipt and has_acted(receipt, version, old and text_of(old.value), f"the fact {key}")):
+            value = new_value(key, old)
+            await self._put_receipt(call_id, key, begun(version, value and text_of(value)))
+            if value is None:
+                await self.mode.call(self.store, "delete", self.namespace, key)
+            else:
+                await self.mode.call(self.store, "put", self.namespace, key, value)
+        await self._put_receipt(call_id, key, DONE)
+
+    async def _version(self, key: str, item: Item | None) -> Json:
+        """What differs after each write to a fact. Only a history shows that one was made and deleted again."""
+        has_history = isinstance(self.store, RepoStore)
+        history = await self.mode.call(self.store, "history", self.namespace, key) if has_history else []
+        return [len(history), item and item.updated_at.isoformat(), item and text_of(item.value)]
+
+    async def _get(self, key: str) -> Item | None:
+        item: Item | None = await self.mode.call(self.store, "get", self.namespace, key, refresh_ttl=False)
+        return item
+
+    async def _listed(self) -> list[SearchItem]:
+        """The facts, newest first, as far as they are looked at for one turn. That is no use which keeps one alive."""
+        items = await self._own_items(_MOST_LISTED, refresh_ttl=False)
+        return sorted(items, key=lambda item: item.updated_at, reverse=True)
+
+    async def _own_items(self, wanted: int, **options: object) -> list[SearchItem]:
+        """The first results in this very namespace. A store also gives those below it, which may be other users'."""
+        limit = wanted
+        while True:
+            # A longer page and no offset, which the official stores get wrong in a query.
+            page = await self.mode.call(self.store, "search", self.namespace, limit=limit, **options)
+            own = [item for item in page if tuple(item.namespace) == self.namespace]
+            if len(own) >= wanted or len(page) < limit:
+                return own[:wanted]
+            limit *= 4
+
+    @property
+    def _receipts(self) -> tuple[str, ...]:
+        return RECEIPTS, digest_of(list(self.namespace))
+
+    async def _receipt(self, call_id: str) -> Record | None:
+        item = await self.mode.call(self.store, "get", self._receipts, call_id)
+        return item.value if item else None
+
+    async def _put_receipt(self, call_id: str, key: str, receipt: Record) -> None:
+        await self.mode.call(self.store, "put", self._receipts, call_id, receipt | {"key": key}, index=False, ttl=None)
+
+
+def _words(text: str) -> set[str]:
+    return set(re.findall(r"\w+", text.casefold()))
+
+
+def _no_fact(key: str, advice: str) -> MissingError:
+    where = f"fact with the key {brief(key)}"
+    return MissingError(f"There is no {where}.", where=where, fix=f"Find its key with search_memory. {advice}")
