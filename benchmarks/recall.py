@@ -1,8 +1,8 @@
 """How many of the turns that answer a question a search finds, on LoCoMo (Maharana et al., 2024).
 
-python -m benchmarks.recall PATH/TO/locomo10.json
+python -m benchmarks.recall PATH/TO/locomo10.zip
 
-The file is in data/locomo10.zip at github.com/snap-research/locomo. Its licence, CC BY-NC 4.0, keeps it out of this repository.
+The file is in data/ at github.com/snap-research/locomo. Its licence, CC BY-NC 4.0, keeps it out of this repository.
 """
 
 import argparse
@@ -10,10 +10,9 @@ import json
 import re
 import tempfile
 from functools import cache
-from pathlib import Path
 from statistics import mean
+from zipfile import ZipFile
 
-from langgraph.store.base import PutOp
 from langgraph.store.memory import InMemoryStore
 
 from benchmarks.speed import row, table
@@ -26,8 +25,10 @@ UNANSWERABLE = 5
 
 def read(path):
     """Each conversation's turns by id, and its questions, each with the ids of its evidence."""
-    for sample in json.loads(Path(path).read_bytes()):
-        sessions = [turns for name, turns in sample["conversation"].items() if re.fullmatch(r"session_\d+", name)]
+    with ZipFile(path) as archive:
+        samples = [json.loads(archive.read(name)) for name in archive.namelist() if name.endswith(".json")]
+    for sample in samples:
+        sessions = [turns for name, turns in sample.items() if re.fullmatch(r"session_\d+", name)]
         turns = {turn["dia_id"]: f"{turn['speaker']}: {turn['text']}" for turns in sessions for turn in turns}
         asked = [
             (qa["question"], turns.keys() & qa["evidence"]) for qa in sample["qa"] if qa["category"] != UNANSWERABLE
@@ -39,7 +40,8 @@ def recall(store, conversations):
     shares = []
     for number, (turns, questions) in enumerate(conversations):
         namespace = (f"talk-{number}",)
-        store.batch([PutOp(namespace, key, {"text": text}) for key, text in turns.items()])
+        for key, text in turns.items():
+            store.put(namespace, key, {"text": text})
         for question, evidence in questions:
             found = {item.key for item in store.search(namespace, query=question, limit=10)}
             shares.append(len(found & evidence) / len(evidence))
@@ -48,7 +50,7 @@ def recall(store, conversations):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("path", help="locomo10.json")
+    parser.add_argument("path", help="locomo10.zip")
     conversations = list(read(parser.parse_args().path))
     index = local_index()
     # One text at a time, and each once: a vector of 8-bit weights varies with the other texts in its batch.

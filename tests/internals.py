@@ -80,6 +80,7 @@ HOMES = {
     "verify": "_maintenance.verify:verify",
     "Schema": "_core.schema:Schema",
     "builtin_schema": "_core.schema:builtin_schema",
+    "fact_namespace": "_facts.namespace",
     "Timeline": "_views.timeline:Timeline",
 }
 

@@ -98,6 +98,7 @@ def test_the_public_names_are_the_promised_ones():
         "Migrations",
         "Outcome",
         "RepoSaver",
+        "RepoStore",
         "StateManager",
         "WorkingMemory",
         "copy_store",

@@ -56,7 +56,7 @@ def facts_list(context: Context, prefix: Labels, as_json: bool) -> None:
     def rows() -> Iterable[Record]:
         for place in Catalog(context.store).namespaces(prefix):
             try:
-                yield from place.read(partial(_live_rows, place))
+                yield from map(partial(_row, place), place.read(place.live_facts))
             except _UNREADABLE as error:
                 faults.append(str(error))
 
@@ -177,8 +177,21 @@ def facts_prune(
     fail_on_faults(faults)
 
 
-def _live_rows(place: Namespace) -> list[Record]:
-    return [_row(place, fact) for fact in place.facts.values() if not place.is_expired(fact)]
+@facts_command.command("discard-edit")
+@namespace_argument
+@pass_context
+def facts_discard_edit(context: Context, labels: Labels) -> None:
+    """Drop a hand edit, and write facts.json anew from the log. A copy of the file is kept, out of git."""
+    from .._maintenance.findings import keep_copy
+
+    place = Catalog(context.store).open(folder_of(labels))
+    if context.store.storage.stamp(place.snapshot_name) is None:
+        listing = context.command("facts", "list")
+        raise UsageError(f"There is no {place.where}.", where=place.where, fix=f"List the namespaces with: {listing}")
+    with place.log.locked():
+        kept = keep_copy(context.store, place.snapshot_name)
+        place.rebuild_snapshot()
+    echo(safe(f"Wrote {place.where} anew." + (f" The old one is kept: {kept}" if kept else "")))
 
 
 def _row(place: Namespace, fact: Fact) -> Record:

@@ -10,11 +10,13 @@ import click
 
 from .._backends import open_storage
 from .._core.text import count
+from .._store.layout import FACTS
 from .._transfer.stores import copy_store
 from .context import Context, pass_context
 from .output import echo, echo_json, json_option, progress
 
 if TYPE_CHECKING:
+    from .._transfer.facts import FactsCopied
     from .._transfer.threads import CopyResult
 
 thread_option = click.option(
@@ -31,6 +33,16 @@ def copy_and_report(thread_ids: Sequence[str], copy: Callable[[str], CopyResult]
         _print_results(results, verb)
     if any(result.error for result in results):
         raise SystemExit(1)
+
+
+def _report_facts(result: FactsCopied, verb: str, *, as_json: bool) -> None:
+    """The JSON is a list of threads, so with it this goes to standard error."""
+    for error in result.errors:
+        echo(error, err=True)
+    totals = f"{verb}ed {count(result.copied, 'fact')}."
+    if result.skipped:
+        totals += f" {result.skipped:,} already there, or changed there since."
+    echo(totals, err=as_json)
 
 
 def _as_json(result: CopyResult) -> dict[str, object]:
@@ -83,25 +95,36 @@ def import_command(
     state_version: int,
     as_json: bool,
 ) -> None:
-    """Copy threads in from an official saver.
+    """Copy threads and facts in from an official saver or store.
 
-    SOURCE is SqliteSaver's file, or PostgresSaver's database as postgresql://... It is only read, and your classes
-    are not needed. Run it again after a kill, or to pick up what the source has added.
+    SOURCE is a SQLite file, or a database as postgresql://... It is only read, and your classes are not needed. With
+    --thread, no facts are copied. Run it again after a kill, or to pick up what the source has added.
     """
     # These load LangGraph, which the other commands do without.
     from .._transfer.adapters import RepoSaverAdapter, adapter_for
-    from .._transfer.official import open_official, standin_saver
+    from .._transfer.facts import FactsCopied, import_facts
+    from .._transfer.official import official_saver, open_database, standin_saver
     from .._transfer.threads import copy_one, threads_to_copy
 
     store = context.open()
     with (
-        open_official(source, is_source=True, store=store) as theirs,
+        open_database(source, is_source=True, store=store) as database,
         standin_saver(store, private=private, state_version=state_version) as ours,
     ):
-        source_adapter = adapter_for(theirs, is_source=True)
-        target_adapter = RepoSaverAdapter(ours)
-        names = threads_to_copy(source_adapter, target_adapter, thread_ids or None)
-        copy_and_report(names, partial(copy_one, source_adapter, target_adapter), "Import", as_json=as_json)
+        facts = FactsCopied()
+        has_facts = database.has_facts and not thread_ids
+        if has_facts:
+            facts = import_facts(database, store)
+            _report_facts(facts, "Import", as_json=as_json)
+        if database.has_threads or not has_facts:
+            source_adapter = adapter_for(official_saver(database), is_source=True)
+            target_adapter = RepoSaverAdapter(ours)
+            names = threads_to_copy(source_adapter, target_adapter, thread_ids or None)
+            copy_and_report(names, partial(copy_one, source_adapter, target_adapter), "Import", as_json=as_json)
+        elif as_json:
+            echo_json([])
+    if facts.errors:
+        raise SystemExit(1)
 
 
 @click.command("export")
@@ -110,18 +133,27 @@ def import_command(
 @json_option
 @pass_context
 def export_command(context: Context, target: str, thread_ids: tuple[str, ...], as_json: bool) -> None:
-    """Copy threads out to an official saver.
+    """Copy threads and facts out to an official saver and store.
 
-    TARGET is a file for SqliteSaver, or a database for PostgresSaver as postgresql://... Secrets and private channels
-    are written there in clear, and the ledger stays here. To stay with RepoSaver on a database, use `move`.
+    TARGET is a SQLite file, or a database as postgresql://... Secrets and private channels are written there in
+    clear, and the ledger stays here. With --thread, no facts are copied. To stay with RepoSaver on a database, use
+    `move`.
     """
     from .._transfer.adapters import adapter_for
-    from .._transfer.official import export_thread, open_official
+    from .._transfer.facts import FactsCopied, export_facts
+    from .._transfer.official import export_thread, official_saver, open_database
 
     names = list(dict.fromkeys(context.thread(name).id for name in thread_ids)) or list(context.store.thread_ids())
-    with open_official(target, is_source=False) as theirs:
+    facts = FactsCopied()
+    with open_database(target, is_source=False) as database:
+        theirs = official_saver(database)
+        if not thread_ids and context.store.storage.children(FACTS):
+            facts = export_facts(context.store, database)
+            _report_facts(facts, "Export", as_json=as_json)
         export = partial(export_thread, context.store, adapter_for(theirs, is_source=False))
         copy_and_report(names, export, "Export", as_json=as_json)
+    if facts.errors:
+        raise SystemExit(1)
 
 
 @click.command("move")

@@ -126,7 +126,7 @@ def parse_edited(data: bytes, where: str) -> Json:
         SchemaError: Its `where` adds the line and the column. Advice on the particular slip is part of its
             `cause`, so a caller may replace its `fix`.
     """
-    text = _decode_text(data, where)
+    text = decode_text(data, where)
     try:
         value = json.loads(text, object_pairs_hook=_unique_keys, parse_constant=_finite, parse_float=_finite)
         dumps(value)  # Unlike `json.loads`, this refuses half of a surrogate pair.
@@ -162,7 +162,7 @@ class _NotFiniteError(Exception):
     pass
 
 
-def _decode_text(data: bytes, where: str) -> str:
+def decode_text(data: bytes, where: str) -> str:
     """The text of a file in any encoding of Unicode, with its line endings as line feeds."""
     encoding = json.detect_encoding(data)
     try:

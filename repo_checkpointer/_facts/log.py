@@ -24,7 +24,6 @@ Paths: TypeAlias = Literal[False] | list[str] | None
 """The parts of a value that a query searches. `None` leaves that to the store."""
 
 USES = "uses.jsonl"
-_SPARE_USES = 256
 
 
 def folder_of(labels: Labels) -> str:
@@ -206,15 +205,12 @@ class UseLog(Log[Uses]):
             state.refreshed.update(times)
         state.entries += len(times)
 
-    def add(self, keys: list[str], time: float, *, refresh: bool, known: dict[str, Fact]) -> None:
-        """Record a read. Now and then the log is cut down to the last reads of the `known` facts."""
+    def add(self, keys: list[str], time: float, *, refresh: bool) -> None:
         with self.locked(prepare=False):
             self.append({"keys": keys, "time": time, "refresh": refresh})
-            is_long = self.state.entries > 4 * len(known) + _SPARE_USES
-        if is_long:
-            self.keep_only(known)
 
     def keep_only(self, known: dict[str, Fact]) -> None:
+        """Cut the log down to the last reads of these facts."""
         with self.locked(prepare=False):
             lines = [
                 self.pack({"keys": [key], "time": time, "refresh": times is self.state.refreshed})[1]

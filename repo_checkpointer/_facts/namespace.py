@@ -31,6 +31,7 @@ _BYTES_BESIDE_A_VALUE = 100
 _SNAPSHOT_DELAY = 1.0
 _SNAPSHOT_BYTES_A_SECOND = 4 << 20
 _SWEEP_EVERY = 60.0
+_SPARE_USES = 256
 
 _logger = logging.getLogger("repo_checkpointer")
 
@@ -58,6 +59,7 @@ class Namespace:
     """
 
     def __init__(self, store: Store, folder: str, options: Options) -> None:
+        options = options.for_folder(folder)
         self.store = store
         self.folder = folder
         self.log = FactLog(store, folder)
@@ -77,8 +79,8 @@ class Namespace:
         self._max_items = options.max_items
         self._log_stamp: Stamp | None = None
         self._snapshot_stamp: Stamp | None = None
-        self._is_snapshot_ours = False
-        """Whether the snapshot is as it was written, so that it holds no edit whatever the log gains."""
+        self._snapshot_lines: int | None = None
+        """How many lines the snapshot was made from, if it is as it was written."""
         self._are_uses_read = False
         self._timer: threading.Timer | None = None
         self._swept_at = float("-inf")
@@ -130,14 +132,16 @@ class Namespace:
     def _load(self, is_same_snapshot: bool) -> None:
         # The snapshot is written last, so read in this order it is never ahead of the log.
         data = None
-        if not (is_same_snapshot and self._is_snapshot_ours):
+        if not is_same_snapshot or self._snapshot_lines is None:
             self._snapshot_stamp = self._storage.stamp(self.snapshot_name)
             data = self._storage.read(self.snapshot_name)
+            self._snapshot_lines = 0 if data is None else snapshot.lines_behind(data)
         self.log.refresh()
         self._show_log()
-        lines = 0 if data is None else snapshot.lines_behind(data)
-        self._is_snapshot_ours = lines is not None and lines <= self.log.state.lines
-        if data is not None and not self._is_snapshot_ours:
+        if self._snapshot_lines is not None and self._snapshot_lines <= self.log.state.lines:
+            return
+        data = self._storage.read(self.snapshot_name) if data is None else data
+        if data is not None:
             document = snapshot.parse(data, self.log, self.where)
             self._show_edit(snapshot.find_edit(document, self.log, self.log.records(), self.where, self.edited_at()))
 
@@ -185,6 +189,10 @@ class Namespace:
         fact = self.facts.get(key)
         return fact if fact and not self.is_expired(fact) else None
 
+    def live_facts(self) -> list[Fact]:
+        """Inside `read` or `locked`: all that `get` gives."""
+        return [fact for fact in self.facts.values() if fact.ttl is None or not self.is_expired(fact)]
+
     def is_expired(self, fact: Fact) -> bool:
         """Inside `read` or `locked`."""
         if fact.ttl is None:
@@ -202,7 +210,9 @@ class Namespace:
         """Inside `read`: these facts were handed out, which may keep them from eviction and from expiry."""
         keys = [fact.key for fact in facts if self._max_items or (refresh and fact.ttl is not None)]
         if keys:
-            self.uses.add(keys, time.time(), refresh=refresh, known=self.facts)
+            self.uses.add(keys, time.time(), refresh=refresh)
+            if self.uses.state.entries > 4 * len(self.facts) + _SPARE_USES:
+                self.uses.keep_only(self.facts)
 
     def versions(self, key: str) -> list[Fact]:
         """Inside `read`: each version of a fact, oldest first, with its deletions and a hand edit."""
@@ -325,7 +335,16 @@ class Namespace:
             return
         stamp = self._storage.write(self.snapshot_name, snapshot.render(self.log.state), expect=self._snapshot_stamp)
         if stamp:
-            self._snapshot_stamp, self._is_snapshot_ours = stamp, True
+            self._snapshot_stamp, self._snapshot_lines = stamp, self.log.state.lines
+
+    def rebuild_snapshot(self) -> None:
+        """With the log's lock: make the snapshot from the log alone, whatever it holds."""
+        with self.log.reading():
+            if self.log.state.lines:
+                self._storage.write(self.snapshot_name, snapshot.render(self.log.state))
+            else:
+                self._storage.delete(self.snapshot_name)
+            self.log.forget()
 
     def catch_up(self) -> None:
         """Write a snapshot that was put off."""
@@ -347,6 +366,5 @@ class Namespace:
         try:
             write()
         except RepoCheckpointerError as error:
-            self._is_snapshot_ours = False
             self.log.forget()
             _logger.warning("%s is behind its log: %s", self.where, error)

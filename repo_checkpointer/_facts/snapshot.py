@@ -87,8 +87,10 @@ def parse(data: bytes, log: FactLog, where: str) -> Record:
     return document
 
 
-def edit_advice(log: FactLog) -> str:
-    return f"Mend the file, or drop the edit with: {log.store.command('repair', '--discard-edit')}"
+def edit_advice(log: FactLog, mend: str = "Mend the file") -> str:
+    if not log.state.labels:
+        return f"{mend}, or remove it."
+    return f"{mend}, or write it anew with: {log.store.command('facts', 'discard-edit', '.'.join(log.state.labels))}"
 
 
 def find_edit(document: Record, log: FactLog, records: Sequence[Record], where: str, at: datetime) -> Edit:
@@ -105,9 +107,8 @@ def find_edit(document: Record, log: FactLog, records: Sequence[Record], where: 
     base, now = log.state_of(records[:count]), log.state_of(records)
     if base.mark != mark:
         if _differing(shown, now):
-            discard = log.store.command("repair", "--discard-edit")
             cause = f"it was made from other lines than {log.where} has now, so an edit cannot be told."
-            raise ConflictError(cause, where=where, fix=f"Restore both from git, or write it anew with: {discard}")
+            raise ConflictError(cause, where=where, fix=edit_advice(log, "Restore it and its log from git"))
         return Edit(labels, {}, at)
 
     # The log may have this edit already: from this very file, or from an editor that has not reloaded it since.
@@ -123,7 +124,7 @@ def find_edit(document: Record, log: FactLog, records: Sequence[Record], where: 
             raise ConflictError(
                 f"the fact {brief(key)} was edited, but a program has changed it since the file was written.",
                 where=where,
-                fix=f"Undo that edit, or write the file anew with: {log.store.command('repair', '--discard-edit')}",
+                fix=edit_advice(log, "Undo that edit in the file"),
             )
         values[key] = value
     return Edit(labels, values, at)

@@ -14,7 +14,11 @@ from .._core.secrets import Scanner, Vault
 from .._core.shared import expanded
 from .._core.tags import plain
 from .._core.text import shown
+from .._store.layout import FACTS
 from .log import Fact, FactLog, Labels
+
+RECEIPTS = "working_memory_receipts"
+"""The first label of the namespaces where memory tools note the calls that have acted, apart from the facts."""
 
 _TAG_KEY = dumps(TAG)
 
@@ -35,6 +39,10 @@ class Options(NamedTuple):
     rules: Callable[[], Sequence[Rule]] | None = None
     """`None` stands for the schemas that a namespace's latest value was checked against."""
     max_items: int | None = None
+
+    def for_folder(self, folder: str) -> Options:
+        """A receipt that was refused would stop its call, and one that was evicted would let it act again."""
+        return Options(self.codec, lambda: ()) if folder.startswith(f"{FACTS}/{RECEIPTS}/") else self
 
 
 def starts_with(labels: Sequence[str], prefix: Sequence[str]) -> bool:

@@ -128,17 +128,19 @@ class VectorIndex:
     def rank(self, query: Matrix, keywords: list[tuple[int, float]], is_live: bytearray) -> Iterator[tuple[int, float]]:
         """The facts' numbers and scores, best first.
 
-        A score is the cosine similarity plus a bonus for keywords. The best bonus is as much as the best similarity,
-        so the two count the same.
+        The best match by keywords gains as much as the best cosine similarity, so the two count the same. The sums
+        are then scaled back, so that the first score is that similarity, which says how good the results are.
         """
         similarity = self._matrix[: len(self._slots)] @ query
         by_meaning = np.full(len(is_live), -np.inf, np.float32)
         np.maximum.at(by_meaning, np.array(self._owners), similarity[np.array(self._owned)])
         numbers = np.flatnonzero(np.array(is_live, bool) & np.isfinite(by_meaning))
         total = by_meaning.astype(np.float64)
-        if keywords:
+        if keywords and len(numbers):
             matching, scores = map(np.array, zip(*keywords, strict=True))
-            total[matching] += scores / scores.max() * by_meaning[numbers].max(initial=_LEAST_BONUS)
+            best = by_meaning[numbers].max(initial=_LEAST_BONUS)
+            total[matching] += scores / scores.max() * best
+            total *= best / total[numbers].max(initial=best)
         # Rounding makes a tie a tie, wherever in the matrix a process has the two vectors.
         total = np.round(total[numbers], _SCORE_DIGITS)
         for i in np.argsort(-total):

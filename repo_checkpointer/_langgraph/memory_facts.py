@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple, TypeVar, cast
 
 from langgraph.store.base import BaseStore, Item, SearchItem
@@ -13,15 +14,13 @@ from .._core.errors import MissingError, UsageError
 from .._core.json import Json, Record, brief
 from .._core.process import in_worker
 from .._core.secrets import Scanner
+from .._facts.values import RECEIPTS
 from .._memory.receipts import DONE, begun, has_acted
 from .._memory.values import clean_text, digest_of
 from .memory_view import CONTENT, text_of
 from .store import RepoStore
 
 T = TypeVar("T")
-
-RECEIPTS = "working_memory_receipts"
-"""The first label of the namespaces that hold receipts. They are apart, so that no search for facts meets one."""
 
 _MOST_MATCHES = 20
 _MOST_NEWEST = 10
@@ -78,10 +77,16 @@ class NamespaceFacts:
     async def recall(self, query: str) -> Recalled:
         """The facts that match a turn, and then the newest: "is a vegan" bears on a dinner, but shares no word."""
         matches = await self.search(query) if query.strip() else []
-        listed = await self._listed()
+        if isinstance(self.store, RepoStore):
+            newest = partial(self.store._newest, self.namespace, len(matches) + _MOST_NEWEST)
+            listed, total = await self.mode.blocking(newest)
+            is_exact = True
+        else:
+            listed = await self._listed()
+            total, is_exact = len(listed), len(listed) < _MOST_LISTED
         matched = {item.key for item in matches}
-        rest = [item for item in listed if item.key not in matched]
-        return Recalled(matches + rest[:_MOST_NEWEST], len(rest[_MOST_NEWEST:]), len(listed) < _MOST_LISTED)
+        items = matches + [item for item in listed if item.key not in matched][:_MOST_NEWEST]
+        return Recalled(items, max(0, total - len(items)), is_exact)
 
     async def search(self, query: str) -> list[SearchItem]:
         """The best matches."""

@@ -12,9 +12,10 @@ from langgraph.runtime import Runtime, get_runtime
 from langgraph.store.base import BaseStore
 
 from .._core.errors import UsageError
+from .._facts.values import RECEIPTS
 from .._memory.blocks import MemoryBlocks
 from . import compat
-from .memory_facts import RECEIPTS, NamespaceFacts, RunMode
+from .memory_facts import NamespaceFacts, RunMode
 
 BlocksSource: TypeAlias = MemoryBlocks | str | os.PathLike[str]
 BlocksOption: TypeAlias = BlocksSource | Callable[[Runtime[Any]], BlocksSource]

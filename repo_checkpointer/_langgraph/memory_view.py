@@ -69,11 +69,14 @@ def document_entry(manager: StateManager) -> ViewEntry | None:
     return _entry("document", text, name=name_of(manager), source=event.actor, updated=_time(moment(event.at)))
 
 
+_SOURCES = {"program": "outside any graph", "edit": "a hand edit", "command": "a command", "import": "an import"}
+
+
 def fact_entry(item: Item) -> ViewEntry:
     """A fact. Only `RepoStore` knows which thread and node wrote one."""
     writer = {"thread": getattr(item, "thread_id", None), "node": getattr(item, "node", None)}
     source = ", ".join(f"{kind} {name}" for kind, name in writer.items() if name is not None)
-    source = source or ("outside any graph" if hasattr(item, "thread_id") else "unknown")
+    source = source or _SOURCES.get(getattr(item, "source", ""), "unknown")
     return _entry("fact", text_of(item.value), key=item.key, source=source, updated=_time(item.updated_at))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import heapq
 import os
 import re
 from collections import defaultdict
@@ -10,6 +11,7 @@ from contextvars import ContextVar
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from itertools import groupby, islice
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, cast
 
 from langchain_core.runnables.config import var_child_runnable_config
@@ -184,9 +186,12 @@ class RepoStore(BaseStore):
         """Bring every `facts.json` up to date, and free connections. A normal exit does so too. It stays usable."""
         self._store.close()
 
-    @interruptible
     def batch(self, ops: Iterable[Op]) -> list[Result]:
         """Do operations in order, so that each sees the puts before it. If a put is not valid, none is made."""
+        return self._batch(ops)
+
+    @interruptible
+    def _batch(self, ops: Iterable[Op]) -> list[Result]:
         results: list[Result] = []
         for step in self._plan(ops):
             vector = None
@@ -198,7 +203,7 @@ class RepoStore(BaseStore):
     async def abatch(self, ops: Iterable[Op]) -> list[Result]:
         ops = list(ops)
         if not (self._embedder and any(isinstance(op, SearchOp) and op.query for op in ops)):
-            return await in_worker(partial(self.batch, ops))
+            return await in_worker(partial(self._batch, ops))
         results: list[Result] = []
         for step in await in_worker(partial(self._plan, ops)):
             vector = None
@@ -273,6 +278,17 @@ class RepoStore(BaseStore):
 
     async def aprune(self, prefix: tuple[str, ...] = (), *, keep: int = 1, older_than: timedelta | None = None) -> int:
         return await in_worker(partial(self.prune, prefix, keep=keep, older_than=older_than))
+
+    def _newest(self, namespace: Labels, limit: int) -> tuple[list[SearchItem], int]:
+        """The latest facts of this very namespace, and how many it has. That is no use which keeps them alive."""
+        place = self._open(check_labels(namespace))
+
+        def newest() -> tuple[list[SearchItem], int]:
+            facts = place.live_facts()
+            latest = heapq.nlargest(limit, facts, attrgetter("at"))
+            return [_found_item(Hit(place, fact)) for fact in latest], len(facts)
+
+        return place.read(newest)
 
     def _open(self, labels: Labels) -> Namespace:
         return self._catalog.open(folder_of(labels))

@@ -16,7 +16,7 @@ from .._store.store import Store
 from .attachments import References
 from .base import Inspection, Kind, Part
 from .conflicts import Keep, Merged
-from .findings import DISCARD_EDIT, Finding, Remedy, fault, has_fault, keep_copy, leftover, note
+from .findings import Finding, Remedy, fault, has_fault, leftover, note
 from .log_check import REFUSALS, LogCheck
 from .logs import drop_cache
 from .merge_facts import merge_namespace
@@ -87,31 +87,18 @@ def _check_snapshot(namespace: Namespace) -> Iterator[Finding]:
     data = store.storage.read(name)
     state = namespace.log.state_of(namespace.log.records())
 
-    def rebuild(*, keep: bool) -> str | None:
-        kept = keep_copy(store, name) if keep else None
-        if state.lines:
-            store.storage.write(name, snapshot.render(state))
-        else:
-            store.storage.delete(name)
-        return kept
-
-    renew = Remedy(f"Rebuild {name} from the log.", partial(rebuild, keep=False))
-    discard = Remedy(
-        f"Drop the edit of {name}, and rebuild it from the log.", partial(rebuild, keep=True), DISCARD_EDIT
-    )
+    renew = Remedy(f"Rebuild {name} from the log.", namespace.rebuild_snapshot)
     try:
         edited = namespace.read(lambda: namespace.edits)
     except VersionError as error:
         yield fault("version", error)
     except (ConflictError, CorruptionError, MissingError, SchemaError) as error:
-        if snapshot.has_markers(data or b""):
-            yield fault("conflict", error, discard)
-        else:
-            # An empty file holds nobody's work.
-            yield fault("edit", error, discard if (data or b"").strip(b"\0 \r\n") else renew)
+        # An empty file holds nobody's work.
+        is_empty = not (data or b"").strip(b"\0 \r\n")
+        yield fault("conflict" if snapshot.has_markers(data or b"") else "edit", error, renew if is_empty else None)
     else:
         if edited:
-            yield note("edit", f"{where} has a valid edit of {count(len(edited), 'fact')}. Reads see it.", discard)
+            yield note("edit", f"{where} has a valid edit of {count(len(edited), 'fact')}. Reads see it.")
         elif state.lines and data != snapshot.render(state) and not _shows(data, namespace, state.mark):
             yield note("snapshot", f"{where} is {'missing' if data is None else 'behind the log'}.", renew)
 

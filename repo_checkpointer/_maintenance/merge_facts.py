@@ -42,13 +42,10 @@ def merge_namespace(namespace: Namespace, merged: Merged, keep: Keep | None) -> 
             )
         last = theirs + ours if both and keep == "ours" else ours + theirs
         lines = [line for line in sides.ours if line in shared] + last
-        state = log.state_of(map(loads, lines))
+        log.state_of(map(loads, lines))  # It refuses a line of another namespace.
         keep_copy(store, namespace.snapshot_name)
         replace_log(store, log.name, lines)
-        if lines:
-            store.storage.write(namespace.snapshot_name, snapshot.render(state))
-        else:
-            store.storage.delete(namespace.snapshot_name)
+        namespace.rebuild_snapshot()
     merged.files += [log.name, namespace.snapshot_name]
     merged.warnings += [f"{namespace.where}: both sides changed {brief(key)}, and {keep} is kept." for key in both]
 

@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 import yaml
 
 from .._core.errors import ConflictError, SchemaError
-from .._core.json import _decode_text, brief
+from .._core.json import brief, decode_text
 
 _FENCE = "---"
 _FIELD = re.compile(r"([A-Za-z_][\w -]*?)\s*:(.*)")
@@ -45,7 +45,7 @@ class BlockFile:
             ConflictError: It has git's conflict markers.
             SchemaError: It is not text, or its front matter cannot be read.
         """
-        content = _decode_text(data, where)
+        content = decode_text(data, where)
         conflict = _CONFLICT.search(content)
         if conflict:
             place = f"{where}, line {line_at(content, conflict.start())}"

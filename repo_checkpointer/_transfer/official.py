@@ -6,10 +6,10 @@ import dataclasses
 import os
 import re
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from langgraph.checkpoint.base import BaseCheckpointSaver
@@ -62,8 +62,51 @@ def export_thread(store: Store, target: SaverAdapter, thread_id: str) -> CopyRes
     return copy_one(RepoSaverAdapter(saver), target, thread_id)
 
 
-def open_official(location: str, *, is_source: bool, store: Store | None = None) -> AbstractContextManager[Saver]:
-    """Open the official saver at a file's path or a URL. A source is opened so that it cannot be written.
+class Database(NamedTuple):
+    """An open database of the official savers and stores."""
+
+    connection: Any
+    where: str
+    is_sqlite: bool
+    is_source: bool
+    tables: Collection[str]
+    """At least those that tell what it holds."""
+
+    @property
+    def has_threads(self) -> bool:
+        return {"checkpoints", "writes" if self.is_sqlite else "checkpoint_writes"} <= set(self.tables)
+
+    @property
+    def has_facts(self) -> bool:
+        return {"store", "store_migrations"} <= set(self.tables)
+
+
+@contextmanager
+def open_official(location: str, *, is_source: bool, store: Store | None = None) -> Iterator[Saver]:
+    """The official saver in what `open_database` opens."""
+    with open_database(location, is_source=is_source, store=store) as database:
+        yield official_saver(database)
+
+
+def official_saver(database: Database) -> Saver:
+    """The official saver in a database. A target is set up."""
+    is_ours = TABLE in database.tables
+    if not database.has_threads and (database.is_source or (is_ours and database.is_sqlite)):
+        raise _not_official(database.where, "SqliteSaver" if database.is_sqlite else "PostgresSaver", is_ours=is_ours)
+    if database.is_sqlite:
+        from langgraph.checkpoint.sqlite import SqliteSaver
+
+        return SqliteSaver(database.connection, serde=StandinSerializer())
+    from langgraph.checkpoint.postgres import PostgresSaver
+
+    saver = PostgresSaver(database.connection, serde=StandinSerializer())
+    if not database.is_source:
+        saver.setup()
+    return saver
+
+
+def open_database(location: str, *, is_source: bool, store: Store | None = None) -> AbstractContextManager[Database]:
+    """Connect to a file's path or a URL. A source is opened so that it cannot be written.
 
     `store` is where the copy goes. It may be in the very same file.
     """
@@ -108,10 +151,10 @@ def _before_namespaces(where: str) -> VersionError:
 
 
 @contextmanager
-def _sqlite(path: str, is_source: bool, ours: str | None) -> Iterator[Saver]:
-    """`SqliteSaver` on a file. A target that is missing is made."""
+def _sqlite(path: str, is_source: bool, ours: str | None) -> Iterator[Database]:
+    """A target that is missing is made."""
     try:
-        from langgraph.checkpoint.sqlite import SqliteSaver
+        import langgraph.checkpoint.sqlite  # noqa: F401
     except ImportError as error:
         raise _needs_extra("sqlite", error) from error
     if os.path.isdir(path):
@@ -128,9 +171,7 @@ def _sqlite(path: str, is_source: bool, ours: str | None) -> Iterator[Saver]:
             tables = {row[0] for row in connection.execute("SELECT name FROM sqlite_master")}
             if "thread_ts" in {row[1] for row in connection.execute("PRAGMA table_info(checkpoints)")}:
                 raise _before_namespaces(path)
-            if (is_source or TABLE in tables) and not {"checkpoints", "writes"} <= tables:
-                raise _not_official(path, "SqliteSaver", is_ours=TABLE in tables)
-            yield SqliteSaver(connection, serde=StandinSerializer())
+            yield Database(connection, path, True, is_source, tables)
     except StorageError:
         raise
     except (sqlite3.Error, OSError) as error:
@@ -174,11 +215,11 @@ def _stamp(path: str) -> tuple[int, int]:
 
 
 @contextmanager
-def _postgres(url: str, is_source: bool) -> Iterator[Saver]:
-    """`PostgresSaver` on a database. A target is set up, and a source is read in one read-only transaction."""
+def _postgres(url: str, is_source: bool) -> Iterator[Database]:
+    """A source is read in one read-only transaction."""
     try:
+        import langgraph.checkpoint.postgres  # noqa: F401
         import psycopg
-        from langgraph.checkpoint.postgres import PostgresSaver
         from psycopg.conninfo import make_conninfo
         from psycopg.rows import dict_row
 
@@ -194,17 +235,13 @@ def _postgres(url: str, is_source: bool) -> Iterator[Saver]:
             make_conninfo("", **settings), autocommit=not is_source, prepare_threshold=None, row_factory=dict_row
         ) as connection:
             connection.read_only = is_source or None
-            saver = PostgresSaver(connection, serde=StandinSerializer())
+            telling = ["checkpoints", "checkpoint_writes", "store", "store_migrations", TABLE]
             found = connection.execute(
-                "SELECT to_regclass('checkpoint_writes') AS theirs, to_regclass(%s) AS ours", [TABLE]
-            ).fetchall()[0]
+                "SELECT name FROM unnest(%s::text[]) AS name WHERE to_regclass(name) IS NOT NULL", [telling]
+            ).fetchall()
             columns = connection.execute("SELECT attname FROM pg_attribute WHERE attrelid = to_regclass('checkpoints')")
             if {"attname": "thread_ts"} in columns.fetchall():
                 raise _before_namespaces(address.location)
-            if not is_source:
-                saver.setup()
-            elif not found["theirs"]:
-                raise _not_official(address.location, "PostgresSaver", is_ours=bool(found["ours"]))
-            yield saver
+            yield Database(connection, address.location, False, is_source, {row["name"] for row in found})
     except psycopg.Error as error:
         raise StorageError(f"{str(error).rstrip('.')}.", where=address.location, fix=_TRY_AGAIN) from None

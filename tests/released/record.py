@@ -1,6 +1,7 @@
 """Writes down what a release offers: `python -m tests.released.record VERSION`.
 
-Each release commits a new file in records/, beside the old ones, which never change.
+Each release commits a new file in records/, beside the old ones, which never change. The record of a release
+that is still to come may be removed and written again.
 """
 
 import json
@@ -46,6 +47,10 @@ WAYS = (
     "Migrations().down(2)",
     "Outcome(True)",
     "memory_tools()",
+    "facts",
+    "facts.get(('users', 'ann'), 'drink')",
+    "facts.search(('users',))[0]",
+    "facts.history(('users', 'ann'), 'drink')[0]",
     "MemoryBlocks('memory')",
     "MemoryBlocks('memory').write('persona', 'Brief.')",
     "MemoryBlocks('memory').get('persona')",
@@ -68,6 +73,8 @@ def objects():
         with saver.lease("chat") as lease:
             scope = exports() | {"InMemorySaver": InMemorySaver, "saver": saver, "lease_in_a_with_block": lease}
         scope["manager"] = repo_checkpointer.StateManager("agent_state.json", "agent_state")
+        scope["facts"] = repo_checkpointer.RepoStore("store")
+        scope["facts"].put(("users", "ann"), "drink", {"text": "tea"})
         return {way: describe.describe_object(eval(way, scope)) for way in WAYS}
 
 

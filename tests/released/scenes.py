@@ -18,7 +18,7 @@ from langgraph.func import entrypoint, task
 from langgraph.graph import START, StateGraph
 from langgraph.types import Overwrite, Send, interrupt
 
-from repo_checkpointer import RepoSaver, StateManager
+from repo_checkpointer import RepoSaver, RepoStore, StateManager
 from tests.cli import stories
 from tests.support import ROOT, Order, config, edit_snapshot, git, line_graph, log_path, put, snapshot_path
 
@@ -216,10 +216,21 @@ def documents(terminal):
     terminal.json("migrate")
 
 
+def facts(terminal):
+    with RepoStore(terminal.store) as store:
+        store.put(("users", "ann"), "drink", {"text": "tea"})
+    terminal.json("facts set", "users.ann", "drink", '{"text": "green tea"}')
+    terminal.json("facts list")
+    terminal.json("facts show", "users.ann", "drink")
+    terminal.json("facts search", "tea")
+    terminal.json("facts forget", "users.ann", "drink")
+    terminal.json("facts prune")
+
+
 def json_outputs(folder):
     """Plays each scene in a project of its own. Returns all that each command printed."""
     printed = defaultdict(list)
-    for scene in (inspecting, copying, removing_and_mending, merging, documents):
+    for scene in (inspecting, copying, removing_and_mending, merging, documents, facts):
         project = folder / scene.__name__
         project.mkdir()
         scene(Terminal(project / ".checkpoints", printed))

@@ -1,0 +1,205 @@
+"""Changing facts by hand, merging them in git, and mending them."""
+
+import json
+import shutil
+
+import pytest
+from langgraph.store.base import PutOp
+
+from repo_checkpointer import ConflictError, CorruptionError, RepoStore, SchemaError
+from tests.facts.support import ANN, TOKEN, edit, keys, log_of, shown, snapshot_of, values
+from tests.support import cli, files_in, git
+
+TEA, COFFEE, REX = {"text": "tea"}, {"text": "coffee"}, {"text": "Rex", "kg": 9.0}
+
+
+@pytest.fixture
+def store(file_store):
+    file_store.batch([PutOp(ANN, "drink", TEA), PutOp(ANN, "pet", REX)])
+    return file_store
+
+
+def sources(store, key):
+    return [version.source for version in store.history(ANN, key)]
+
+
+def test_reads_see_an_edit_at_once_and_the_next_write_logs_it(store, folder):
+    assert keys(store, query="coffee") == []
+    edit(folder, drink=COFFEE, pet=None, home={"text": "Lisbon"})
+    edited = files_in(folder, local=False)
+    expected = {"drink": COFFEE, "home": {"text": "Lisbon"}}
+    assert (values(store), keys(store, query="coffee"), sources(store, "pet")) == (
+        expected,
+        ["drink"],
+        ["program", "edit"],
+    )
+    assert "a valid edit of 3 facts" in cli(folder, "verify").output
+    assert files_in(folder, local=False) == edited
+    before = store.get(ANN, "drink")
+    store.put(ANN, "new", {})
+    assert shown(folder) == values(RepoStore(folder)) == expected | {"new": {}}
+    assert (store.get(ANN, "drink"), sources(store, "drink")) == (before, ["program", "edit"])
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+        lambda text: text.encode("utf-16"),
+        lambda text: json.dumps(json.loads(text.replace("9.0", "9")), sort_keys=True).encode(),
+    ],
+)
+def test_saving_the_file_in_another_way_is_no_edit(store, folder, save):
+    snapshot_of(folder).write_bytes(save(snapshot_of(folder).read_text()))
+    assert cli(folder, "verify").output == "No faults.\n"
+    store.put(ANN, "new", {})
+    assert sources(store, "pet") == ["program"]
+
+
+def test_an_editor_that_held_the_file_open_undoes_nothing(store, folder):
+    opened = snapshot_of(folder).read_text()
+    store.batch([PutOp(ANN, "new", {}), PutOp(ANN, "pet", None)])
+    edit(folder, opened, drink=COFFEE)
+    store.update(ANN, "drink", lambda old: old | {"sugar": 1})
+    edit(folder, opened, drink=COFFEE, home={})
+    assert values(store) == {"drink": COFFEE | {"sugar": 1}, "new": {}, "home": {}}
+
+
+def test_an_edit_of_a_fact_that_has_changed_since_is_a_conflict(store, folder):
+    opened = snapshot_of(folder).read_text()
+    store.put(ANN, "drink", {"text": "water"})
+    edit(folder, opened, drink=COFFEE)
+    for use in (lambda: store.get(ANN, "drink"), lambda: store.put(ANN, "k", {}), lambda: store.search(())):
+        with pytest.raises(ConflictError, match='"drink" was edited, but a program has changed it'):
+            use()
+    assert cli(folder, "repair").exit_code == 1
+    assert "kept:" in cli(folder, "facts", "discard-edit", "users.ann").output
+    assert values(store)["drink"] == {"text": "water"}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('"tea"', '"tea",', r"line 9, column \d+: trailing comma"),
+        ('"pet": {', '"drink": {', "duplicate key"),
+        ('"facts": {', '"facts": {"home": "Lisbon",', r"facts\.home is \"Lisbon\""),
+        ('"facts": {', '"home": {}, "facts": {', "home"),
+        ('"tea"', "5", r"facts\.drink\.text is 5"),
+        ('"tea"', '{"$type": "date", "value": "soon"}', r"facts\.drink\.text"),
+    ],
+)
+def test_a_bad_edit_is_named_and_is_not_overwritten(folder, old, new, message):
+    store = RepoStore(folder, schemas={(): {"properties": {"text": {"type": "string"}}}})
+    store.batch([PutOp(ANN, "drink", TEA), PutOp(ANN, "pet", REX)])
+    edited = snapshot_of(folder).read_text().replace(old, new, 1)
+    snapshot_of(folder).write_text(edited)
+    with pytest.raises(SchemaError, match=f"(?s)facts.json.*{message}.*facts discard-edit users.ann"):
+        store.put(ANN, "k", {})
+    assert (cli(folder, "verify").exit_code, snapshot_of(folder).read_text()) == (1, edited)
+
+
+def test_a_secret_that_is_typed_in_leaves_the_file_at_the_next_write(store, folder):
+    edit(folder, login={"text": TOKEN})
+    store.put(ANN, "k", {})
+    assert not [data for data in files_in(folder, local=False).values() if TOKEN.encode() in data]
+    assert values(RepoStore(folder))["login"] == {"text": TOKEN}
+
+
+def test_a_namespace_can_be_made_by_hand_but_not_by_copying_another(store, folder):
+    shutil.copytree(folder / "facts/users/ann", folder / "facts/users/bob")
+    with pytest.raises(CorruptionError, match=r'names the namespace \["users", "ann"\]'):
+        store.get(("users", "bob"), "drink")
+    (folder / "facts/users/bob/facts.jsonl").unlink()
+    (folder / "facts/users/bob/facts.json").write_text('{"namespace": ["users", "bob"], "facts": {"k": {"n": 1}}}')
+    assert (store.list_namespaces(), values(store, ("users", "bob"))) == ([ANN, ("users", "bob")], {"k": {"n": 1}})
+
+
+def test_a_lost_log_is_an_error_and_a_lost_snapshot_is_rebuilt(store, folder):
+    lines = log_of(folder).read_bytes()
+    log_of(folder).unlink()
+    with pytest.raises(ConflictError, match="made from other lines"):
+        store.put(ANN, "k", {})
+    log_of(folder).write_bytes(lines)
+    snapshot_of(folder).unlink()
+    assert "is missing" in cli(folder, "verify").output
+    assert (cli(folder, "repair").exit_code, shown(folder)) == (0, values(store))
+
+
+def test_damage_is_found_and_is_mended_from_git(store, folder, tmp_path):
+    store.put(ANN, "long", {"text": "word " * 5000})
+    commit(tmp_path)
+    log_of(folder).write_bytes(log_of(folder).read_bytes().replace(b"tea", b"sea") + b'{"key":"torn')
+    shutil.rmtree(folder / "facts/users/ann/artifacts")
+    (folder / "facts/users/ann/facts copy.jsonl").write_text("{}")
+    with pytest.raises(CorruptionError, match="line 1: its checksum"):
+        RepoStore(folder).get(ANN, "drink")
+    assert cli(folder, "move", tmp_path / "moved").exit_code == 1
+    assert "facts copy.jsonl is no log" in cli(folder, "repair").output
+    assert values(store) == {"drink": TEA, "pet": REX, "long": {"text": "word " * 5000}}
+
+
+def commit(repo):
+    git(repo, "init", "-q")
+    git(repo, "add", "-A")
+    git(repo, "commit", "-qm", "work")
+
+
+def diverge(repo, ours, theirs, how="merge"):
+    """Do each side's work on a branch of its own, and have git join them."""
+    commit(repo)
+    git(repo, "checkout", "-qb", "other")
+    theirs()
+    commit(repo)
+    git(repo, "checkout", "-q", "main")
+    ours()
+    commit(repo)
+    git(repo, how, "other", check=False)
+
+
+@pytest.mark.parametrize("how", ["merge", "rebase", "cherry-pick"])
+def test_two_branches_that_change_different_facts_are_merged_with_their_edits(store, folder, tmp_path, how):
+    def ours():
+        store.batch([PutOp(ANN, "ours", {}), PutOp(ANN, "same", TEA)])
+        edit(folder, pet=None)
+
+    def theirs():
+        store.batch([PutOp(ANN, "theirs", {"text": "word " * 5000}), PutOp(ANN, "same", TEA)])
+        edit(folder, drink=COFFEE)
+
+    diverge(tmp_path, ours, theirs, how)
+    with pytest.raises(ConflictError, match="merge --logs"):
+        store.get(ANN, "drink")
+    assert "merge --logs" in cli(folder, "verify").output
+    assert cli(folder, "merge", "--logs").exit_code == 0
+    assert values(store) == {"drink": COFFEE, "ours": {}, "same": TEA, "theirs": {"text": "word " * 5000}}
+    assert cli(folder, "verify").output == "No faults.\n"
+
+
+@pytest.mark.parametrize(("keep", "history"), [("ours", [TEA, None, COFFEE]), ("theirs", [TEA, COFFEE, None])])
+def test_a_fact_that_both_branches_changed_needs_a_choice(store, folder, tmp_path, keep, history):
+    diverge(tmp_path, lambda: store.put(ANN, "drink", COFFEE), lambda: store.delete(ANN, "drink"))
+    conflicted = files_in(folder, local=False)
+    assert 'both sides have changed "drink"' in cli(folder, "merge", "--logs").stderr
+    assert files_in(folder, local=False) == conflicted
+    assert cli(folder, "merge", "--logs", "--keep", keep).exit_code == 0
+    assert [version.value for version in store.history(ANN, "drink")] == history
+
+
+@pytest.mark.parametrize("pruned", ["drink", "pet"])
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_merge_does_not_bring_back_a_fact_that_was_forgotten_for_good(store, folder, tmp_path, pruned, order):
+    work = [lambda: (store.delete(ANN, pruned), store.prune()), lambda: store.put(ANN, "new", {})]
+    diverge(tmp_path, *work[::order])
+    assert cli(folder, "merge", "--logs").exit_code == 0
+    assert set(values(store)) == {"drink", "pet", "new"} - {pruned}
+
+
+def test_taking_one_sides_snapshot_beside_both_sides_lines_deletes_nothing(store, folder, tmp_path):
+    diverge(tmp_path, lambda: store.put(ANN, "ours", {}), lambda: store.put(ANN, "theirs", {}))
+    lines = log_of(folder).read_bytes().splitlines(keepends=True)
+    log_of(folder).write_bytes(b"".join(line for line in lines if b"{" in line))
+    git(tmp_path, "checkout", "--theirs", snapshot_of(folder))
+    assert keys(store) == ["drink", "pet", "ours", "theirs"]
+    edit(folder, drink=COFFEE)
+    with pytest.raises(ConflictError, match="an edit cannot be told"):
+        keys(store)
