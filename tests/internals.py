@@ -36,6 +36,8 @@ HOMES = {
     "patch_between": "_memory.events:patch_between",
     "draw": "_views.report:draw",
     "listing": "_langgraph.listing",
+    "call_keys": "_langgraph.call_keys",
+    "compat": "_langgraph.compat",
     "Namespace": "_langgraph.runs:Namespace",
     "progress_of": "_langgraph.runs:progress_of",
     "CallLog": "_ledger.call_log:CallLog",

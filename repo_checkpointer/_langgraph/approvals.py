@@ -1,7 +1,7 @@
 """The answers on which guarded calls act: saving them before a call starts, and naming who gave them.
 
 LangGraph saves a task's answers when the task ends, which is after its calls. So a call first *pins* them: it writes
-that line early. In each function, `configs` are those of the tasks around the call, outermost first.
+that line early. In each function, `levels` are what `levels_around` gives for the call.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ from .runs import NamespaceProgress, run_of
 from .save import encode_writes
 
 
-class _Level(NamedTuple):
+class Level(NamedTuple):
     """One of the graphs around a call, if it saves to a `RepoSaver`."""
 
     answers: RunAnswers
@@ -35,9 +35,11 @@ class _Level(NamedTuple):
     """The id of its task that is around the call."""
 
 
-def pin_answers(configs: Sequence[RunnableConfig]) -> Callable[[], None] | None:
+def pin_answers(levels: Sequence[Level]) -> Callable[[], None] | None:
     """The work that makes the answers before a call durable, or `None` if they are. This does no I/O."""
-    levels = [level for level in _levels(configs) if level.answers.may_take]
+    levels = [level for level in levels if level.answers.may_take]
+    if not levels:
+        return None
     missing = {(level.answers, pin.key): pin for level in levels for pin in _pins(level)}
     missing = {(answers, key): pin for (answers, key), pin in missing.items() if not answers.is_durable(pin)}
 
@@ -54,10 +56,10 @@ def pin_answers(configs: Sequence[RunnableConfig]) -> Callable[[], None] | None:
     return None
 
 
-def approver(configs: Sequence[RunnableConfig]) -> Any:
+def approver(levels: Sequence[Level]) -> Any:
     """The `approved_by` of the answer that came last before a call in its turn. Ask once its answers are pinned."""
     newest, name = "", None
-    for answers in dict.fromkeys(level.answers for level in _levels(configs)):
+    for answers in dict.fromkeys(level.answers for level in levels):
         last, handle = answers.last, answers.handle
         # A subagent on a thread of its own is passed its answer by a tool, which need not pass the name too.
         if last and last["at"] >= newest and ("by" in last or not newest):
@@ -71,7 +73,7 @@ def withdraw(answers: RunAnswers, before: Pin) -> None:
     _save(answers, before, {"count": before.length, "withdrawn": True})
 
 
-def _settle_second(level: _Level) -> None:
+def _settle_second(level: Level) -> None:
     """A call is about to start in a run whose own answer LangGraph has passed over."""
     answers, second = level.answers, level.answers.second
     if second and second.refusal:
@@ -93,7 +95,7 @@ def _save(answers: RunAnswers, pin: Pin, note: AnswerNote) -> None:
         answers.saved(record)
 
 
-def _pins(level: _Level) -> Iterator[Pin]:
+def _pins(level: Level) -> Iterator[Pin]:
     """The answers that one graph's tasks have taken in this run, or that the call's own body is about to."""
     checkpoint_id = _checkpoint_id(level.loop)
     for pin in level.answers.due:
@@ -111,7 +113,8 @@ def _pins(level: _Level) -> Iterator[Pin]:
 _MISSING_NAME = (AttributeError, ImportError, LookupError, VersionError)
 
 
-def _levels(configs: Sequence[RunnableConfig]) -> Iterator[_Level]:
+def levels_around(configs: Sequence[RunnableConfig]) -> Iterator[Level]:
+    """The graphs around a call. `configs` are those of its tasks, outermost first."""
     for config in configs:
         try:
             loop = compat.loop_of(config["configurable"])
@@ -124,10 +127,10 @@ def _levels(configs: Sequence[RunnableConfig]) -> Iterator[_Level]:
         for namespace, progress in list(run.namespaces.items()) if run else ():
             answers = answers_of(run, namespace) if (namespace.thread_id, namespace.ns) == place else None
             if answers:
-                yield _Level(answers, loop, namespace.ns, progress, task_id)
+                yield Level(answers, loop, namespace.ns, progress, task_id)
 
 
-def _drop_plain_answer(level: _Level) -> None:
+def _drop_plain_answer(level: Level) -> None:
     with suppress(*_MISSING_NAME):
         level.loop.tasks[level.task].config["configurable"]["__pregel_scratchpad"].get_null_resume(True)
 

@@ -7,13 +7,30 @@ visits, so its calls are found by their scope and these keys alone. None has the
 from __future__ import annotations
 
 from collections.abc import Collection
+from functools import lru_cache
 
 from .._ledger.call_log import CallRecord
 from .._ledger.pending import PendingCall, hash_of_some, key_hash
 from . import compat
 from .task import GraphTask
 
+_remembered = lru_cache(1024, typed=True)
+"""For a hash that all the calls of a task need, and that depends on nothing but its arguments."""
 
+
+@_remembered
+def place_key(*names: str) -> str:
+    """The key of a place: a task's namespace with any request that it serves, or the id of a guarded call."""
+    return key_hash("place", *names)
+
+
+@_remembered
+def path_of(nodes: str) -> str:
+    """A hash of the names of the nodes around a call."""
+    return key_hash("path", nodes)[:16]
+
+
+@_remembered
 def scope_of(task_ns: str, call_id: str | None, outer_id: str | None) -> str:
     """A hash of a task, the model's call that it serves, and the guarded call that its graph runs in."""
     return key_hash("scope", [task_ns, call_id], outer_id)

@@ -179,7 +179,7 @@ class GraphIdentity(CallIdentity):
         if self._position.unsaved_nodes:
             return None  # Its tasks have ids that nobody else knows.
         own = self._position.places[-1]
-        for record in self._found_by(task_keys(self._call, self._position.scope, self._number, "")):
+        for record in self._found_by(self._task_keys):
             is_here = "visits" not in record or any("number" in visit for visit in visits_to(own, record))
             if is_here and self._retries.is_news(record) and self._retries.likeness(record) <= Likeness.UNCLEAR:
                 return record
@@ -187,6 +187,8 @@ class GraphIdentity(CallIdentity):
 
     def _from_other_branch(self) -> CallRecord | None:
         position = self._position
+        if position.task.request is None:
+            return None
         found = [
             record
             for record in self._found_by(self._message_keys_of(self._hashes.known))
@@ -262,13 +264,19 @@ class GraphIdentity(CallIdentity):
         counted = (self._position.scope, self._tool, self._call.args_hash, unsaved)
         next_numbers = self._position.frames[0].task.notes if unsaved else {}
         number = max(number, next_numbers.get(counted, 0))
-        while self._log.find([self._task_key(number)]):
+        keys = self._task_keys if number == self._number else self._task_keys_at(number)
+        while self._log.find([keys[0]]):
             number += 1
+            keys = self._task_keys_at(number)
         next_numbers[counted] = number + 1
-        return self._task_key(number)
+        return keys[0]
 
-    def _task_key(self, number: int) -> str:
-        return task_keys(self._call, self._position.scope, number, self._position.unsaved_nodes)[0]
+    @cached_property
+    def _task_keys(self) -> list[str]:
+        return self._task_keys_at(self._number)
+
+    def _task_keys_at(self, number: int) -> list[str]:
+        return task_keys(self._call, self._position.scope, number, self._position.unsaved_nodes)
 
     @cached_property
     def _message_keys(self) -> list[str]:
@@ -301,9 +309,11 @@ class GraphIdentity(CallIdentity):
 
     def _refused(self, known: list[dict[str, str]]) -> CallRecord:
         """The receivers that came for a like call in this attempt, and that have no record of their own to find."""
-        with _mutex:
-            others = self._tally.unrecorded(_MOST_REFUSED) if self._receiver.digests() else []
-        refused = known + [other.digests() for other in others if other.digests() not in known]
+        refused = known
+        if self._receiver.digests():
+            with _mutex:
+                others = self._tally.unrecorded(_MOST_REFUSED)
+            refused = known + [other.digests() for other in others if other.digests() not in known]
         return {"refused": refused[-_MOST_REFUSED:]} if refused else {}
 
     @cached_property

@@ -31,7 +31,7 @@ from .._ledger.policy import Policy
 from .._store.layout import LOG, thread_folder
 from .._store.store import Store
 from . import compat, handoff
-from .approvals import approver, pin_answers
+from .approvals import approver, levels_around, pin_answers
 from .barrier import Barrier, barrier_of
 from .call_keys import inner_scope, scope_of
 from .call_search import GraphIdentity
@@ -224,11 +224,11 @@ class GraphSite(TaskSite):
         return super().take_turn() and (self._identity is None or self._identity.is_ready())
 
     def approval(self, call: PendingCall) -> CallRecord:
-        configs = [frame.task.config for frame in self._position.frames]
-        save_answers = pin_answers(configs)
+        levels = list(levels_around([frame.task.config for frame in self._position.frames]))
+        save_answers = pin_answers(levels)
         if save_answers:
             raise NeedsUnlock(save_answers)
-        person = approver(configs)
+        person = approver(levels)
         return {} if person is None else {"approved_by": call.encode(person, "approved_by")}
 
     def is_thread_gone(self) -> bool:
@@ -276,14 +276,17 @@ class LangGraphAdapter(Adapter):
         if not compat.is_in_task(config):
             return None
         configurable = config["configurable"]
-        compat.check_task(configurable)
+        task = GraphTask(config)
+        if "checked" not in task.notes:
+            compat.check_task(configurable)
+            task.notes["checked"] = True
         location = store.storage.location
         saver = configurable[compat.CHECKPOINTER_KEY]
         barrier = barrier_of(configurable, location) if saver else None
         if barrier:
-            return GraphSite(GraphTask(config), policy, _outer_call(), barrier, store)
+            return GraphSite(task, policy, _outer_call(), barrier, store)
         if not policy.needs_own_store:
-            return TaskSite(GraphTask(config), policy, _outer_call())
+            return TaskSite(task, policy, _outer_call())
         if saver:
             raise UsageError(
                 f"{policy.tool} did not run: it is guarded by the ledger of {location}, but this graph saves to "

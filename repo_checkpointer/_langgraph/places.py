@@ -27,6 +27,7 @@ from .._threads.lineage import Lineage, TaskOrigin, lineage_of, step_id, task_or
 from .._threads.thread import open_thread
 from . import compat
 from .barrier import Barrier, barrier_of
+from .call_keys import place_key
 from .nesting import CHILDREN, ChildGraph, Restarts, caller_of, run_id
 from .requests import last_said
 from .runs import run_of
@@ -98,7 +99,7 @@ class Frame:
         changed = lineage.get("changed", {}).get(task.node, [])
         if origin is None or "send" not in origin or (origin["checkpoint"] == self.step.id and origin not in changed):
             return []
-        return [key_hash("place", _ns_at(task, other)) for other in changed if other != origin]
+        return [place_key(_ns_at(task, other)) for other in changed if other != origin]
 
 
 def _through_request(name: str) -> str:
@@ -186,7 +187,7 @@ class Place:
         if self.outer_id:
             return key_of_call(self.outer_id)
         ns = self.frames[0].step.ns
-        return key_hash("place", ns) if self.request is None else key_hash("place", ns, self.request)
+        return place_key(ns) if self.request is None else place_key(ns, self.request)
 
     @property
     def through(self) -> str | None:
@@ -264,10 +265,11 @@ class Place:
         visit = Visit(place=self.key)
         if self.is_task:
             visit["step"] = self.frames[0].step.id
-        if self.through is None:
+        through = self.through
+        if through is None:
             visit["number"] = number
-        else:
-            visit["through"] = self.through
+            return visit
+        visit["through"] = through
         if self.path and self.branch:
             visit["path"], visit["branch"] = self.path, self.branch
         if self.is_cached:
@@ -388,10 +390,12 @@ def places_around(frames: list[Frame], outer: OuterCall | None) -> list[Place]:
 
 def key_of_call(call_id: str) -> str:
     """The key of the place that a guarded call is to the calls inside it."""
-    return key_hash("place", call_id)
+    return place_key(call_id)
 
 
 def outer_position(frames: list[Frame], outer: OuterCall | None) -> int | None:
     """Which frame made a guarded call. `None` for a call around the whole graph, which is no part of any place."""
-    notes = outer.task.notes if outer and outer.task else None
+    if outer is None or outer.task is None:
+        return None
+    notes = outer.task.notes
     return next((position for position, frame in enumerate(frames) if frame.task.notes is notes), None)

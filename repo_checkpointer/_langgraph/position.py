@@ -16,7 +16,7 @@ from .._threads.status import metadata_field
 from .._threads.thread import open_thread
 from . import compat
 from .barrier import Barrier
-from .call_keys import inner_scope, scope_of, unsaved_scope
+from .call_keys import inner_scope, path_of, scope_of, unsaved_scope
 from .places import Frame, Place, frames_around, outer_position, places_around
 from .requests import spoke_after, was_answered
 from .runs import Namespace, progress_of
@@ -56,10 +56,10 @@ class CallPosition:
 
     # The facts that are recorded.
 
-    @cached_property
+    @property
     def path(self) -> str:
         """A hash of the names of the nodes around the call."""
-        return key_hash("path", node_names(self.task.ns))[:16]
+        return path_of(node_names(self.task.ns))
 
     @cached_property
     def runs(self) -> dict[str, RunFacts]:
@@ -70,16 +70,14 @@ class CallPosition:
     @cached_property
     def changed(self) -> dict[str, str]:
         """What a person has done to the steps around the call since they began."""
-        lineages = [frame.step.lineage for frame in self.frames]
         root = self.frames[0]
         progress = progress_of(Namespace(self._store.storage.location, root.barrier.thread_id))
         edits = [progress.seen_edit if progress else None, compat.count_caller_writes(root.task.loop)]
-        changed = {
-            # Ids follow time.
-            "update": max(lineage.get("update", "") for lineage in lineages),
-            "edit": key_hash(*edits)[:16] if any(edits) else "",
-        }
-        return {name: mark for name, mark in changed.items() if mark}
+        update = max(frame.step.lineage.get("update", "") for frame in self.frames)  # Ids follow time.
+        changed = {"update": update} if update else {}
+        if any(edits):
+            changed["edit"] = key_hash(*edits)[:16]
+        return changed
 
     @cached_property
     def scope(self) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Hashable
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from langchain_core.runnables import RunnableConfig
@@ -122,6 +123,7 @@ class GraphTask:
         return GraphTask(config, self.loop) if config else None
 
 
+@lru_cache(1024)
 def node_names(ns: str) -> str:
     """A namespace without its task ids and counters."""
     return "|".join(part.partition(":")[0] for part in ns.split("|") if not part.isdigit())
