@@ -114,12 +114,13 @@ class Tally:
 
     def take(self, receiver: Receiver) -> tuple[int, Raised | None]:
         """A call's number, and the call that it retries, if any: one for its receiver, or for that one renewed."""
-        recent = list(enumerate(self._raised))[-_MOST_OFFERED:]
-        compared = [(receiver.is_again(raised.receiver, raised.changed_parts), index) for index, raised in recent]
-        best = min(((likeness, index) for likeness, index in compared if likeness is not None), default=None)
-        if best:
-            raised = self._raised.pop(best[1])
-            return raised.number, raised
+        if self._raised:
+            recent = list(enumerate(self._raised))[-_MOST_OFFERED:]
+            compared = [(receiver.is_again(raised.receiver, raised.changed_parts), index) for index, raised in recent]
+            best = min(((likeness, index) for likeness, index in compared if likeness is not None), default=None)
+            if best:
+                raised = self._raised.pop(best[1])
+                return raised.number, raised
         self._count += 1
         return self._count - 1, None
 

@@ -165,6 +165,8 @@ class RetrySearch:
 
     def _matches(self) -> Iterator[tuple[_Fit, CallRecord, Place, EarlierCalls]]:
         for place, earlier in self._earlier_calls():
+            if not earlier.ids:
+                continue
             is_gone = partial(self._is_accounted_for, place, earlier)
             for listed in earlier.alike(self._tool, self._hashes.known, self._receiver.digests(), is_gone):
                 record = self._log.get(listed["id"]) or listed

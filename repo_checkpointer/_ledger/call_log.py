@@ -158,14 +158,15 @@ class CallIndex:
     def add(self, record: Record, copy: int) -> None:
         """Take in a line from one copy of the log."""
         call_id = record["id"]
-        if call_id not in self.calls:
+        before = self.calls.get(call_id)
+        if before is None:
             self._need_all_if_among([call_id])  # Its earlier lines may outrank this one.
         self.present.add((record["sum"], copy))
-        if self.calls.get(call_id) is record:
+        if before is record:
             return  # It was just staged for the other copy.
         for name in _names(record):
             self._by_name.setdefault(name, {})[call_id] = None
-        if call_id in self.calls and rank(record) <= rank(self.calls[call_id]):
+        if before is not None and rank(record) <= rank(before):
             return
         self.calls[call_id] = record
         is_here = "see_thread" not in record
@@ -187,7 +188,9 @@ class CallIndex:
     def find(self, keys: Sequence[str]) -> list[Record]:
         if keys[0] not in self._by_name:
             self._need_all_if_among(keys)
-        call_ids = dict.fromkeys(call_id for key in keys for call_id in self._by_name.get(key, ()))
+        call_ids: dict[str, None] = {}
+        for key in keys:
+            call_ids.update(self._by_name.get(key, ()))
         return [self.calls[call_id] for call_id in call_ids]
 
     def in_scope(self, scope: str) -> list[Record]:

@@ -213,7 +213,7 @@ class CallStore:
             fields.pop("prevented_by", None)
         fields["at"] = change.get("at") or now()
         fields["event"] = before.get("event", 0) + 1
-        fields = cast(CallRecord, dict.fromkeys(name for name in _FOR_PEOPLE if name in fields) | fields)
+        fields = cast(CallRecord, dict.fromkeys(filter(fields.__contains__, _FOR_PEOPLE)) | fields)
         # The thread hears of a start first and of an end last, so that it lists each call that a kill leaves in doubt.
         is_start = change["status"] == "started"
         for call_log in reversed(call_logs) if is_start else call_logs:

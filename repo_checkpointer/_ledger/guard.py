@@ -302,14 +302,19 @@ class _Parameters:
         bound.apply_defaults()
         given = bound.arguments
         given.update(given.pop(self._kwargs_name, ()))
-        own = given
-        for adapter in loaded:
-            own = {name: value for name, value in own.items() if not adapter.is_injected_value(value)}
+        visible, hidden = {}, {}
+        for name, value in given.items():
+            if any(adapter.is_injected_value(value) for adapter in loaded):
+                continue
+            if name not in self._hidden:
+                visible[name] = value
+            elif name != self._call_id_name:
+                hidden[name] = value
         return Arguments(
-            visible={name: value for name, value in own.items() if name not in self._hidden},
+            visible=visible,
             key=self._business_key(given),
             tool_call_id=given.get(self._call_id_name),
-            hidden={name: value for name, value in own.items() if name in self._hidden and name != self._call_id_name},
+            hidden=hidden,
             function=self._function,
         )
 
