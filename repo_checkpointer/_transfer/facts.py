@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from langgraph.store.base import BaseStore, PutOp
 
-from .._core.errors import RepoCheckpointerError, StorageError, summary
+from .._core.errors import RepoCheckpointerError, SchemaError, StorageError, summary
 from .._core.json import BAD_JSON, brief, dumps, loads
 from .._facts.catalog import Catalog
 from .._facts.log import Fact, Labels, folder_of
@@ -79,7 +79,8 @@ def _import_namespace(catalog: Catalog, labels: Labels, rows: list[_Row], result
             try:
                 catalog.check_names(labels, row.key)
                 if type(row.value) is not dict:
-                    raise RepoCheckpointerError(f"the value of {brief(row.key)} is no JSON object.")
+                    cause = f"the value of {brief(row.key)} is no JSON object."
+                    raise SchemaError(cause, where="The source", fix="Mend it there.")
                 value = place.values.encode(labels, row.key, row.value, place.where)
             except RepoCheckpointerError as error:
                 result.errors.append(f"A fact for {place.where} was left out: {summary(error)}")

@@ -1,6 +1,7 @@
 """Putting, getting, filtering and forgetting facts."""
 
 import asyncio
+import re
 import subprocess
 import sys
 import time
@@ -369,3 +370,10 @@ async def test_the_async_methods_never_block_the_loop(location, tmp_path):
             await asyncio.gather(*(store.aupdate(ANN, "k", lambda old: old | {"n": old["n"] + 1}) for _ in range(20)))
             [found] = await store.asearch(ANN, query="dog")
             assert (found.value["n"], len(await store.ahistory(ANN, "k")), await store.aprune()) == (20, 21, 20)
+
+
+def test_the_manuals_example_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    [code] = re.findall(r"(?ms)^```python\n(.*?)^```", (ROOT / "docs/facts.md").read_text())
+    exec(code, {})
+    assert list(shown(tmp_path / ".checkpoints")) == ["drink"]
