@@ -9,7 +9,7 @@ from random import Random
 from typing import NamedTuple
 from unittest.mock import patch
 
-from repo_checkpointer import RepoSaver, StorageError
+from repo_checkpointer import RepoSaver, RepoStore, StorageError
 from tests.crashes.disk import FAULTS, Killed, QuickDisk, SimulatedDisk
 from tests.crashes.scenarios import SCENARIOS, manager_of
 from tests.internals import FileStorage, Store, open_thread, repair, schedule, verify
@@ -45,7 +45,7 @@ class World:
     def restart(self, **options):
         self.stop()
         self.saver = _Saver(FileStorage(self.folder, self.disk), **self.scenario.options | options)
-        self.saver.world, self.manager = self, None
+        self.saver.world, self.manager, self.facts = self, None, None
 
     def stop(self):
         if self.saver:
@@ -130,6 +130,8 @@ def view_of(saver, *, settled=False):
         manager = manager_of(store.storage)
         view["document"] = manager.load()
         assert manager.load(version=len(manager.history())) == view["document"]
+    if store.storage.children("facts") and (facts := RepoStore(store.storage).search(())):
+        view["facts"] = [(item.key, item.value) for item in facts]
     # Calls come first in a copy and go last in a deletion, so that no thread is ever without them.
     calls = [call for call in saver.ledger.calls() if settled or call.business_key or call.thread_id in view]
     statuses = {"running": "in_doubt"}

@@ -1,14 +1,16 @@
 """What a program does while the disk fails. Each step can be done again, as a program would after a crash."""
 
+import logging
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
+from unittest.mock import patch
 
 from langgraph.checkpoint.base import empty_checkpoint
 from pydantic import SecretStr
 
-from repo_checkpointer import Migrations, MissingError, StateManager
+from repo_checkpointer import Migrations, MissingError, RepoStore, StateManager
 from tests.internals import FileStorage, LineBuilder, NewWrite, loads, migrate_thread, open_thread, pretty
 from tests.support import Order, config, line_graph
 
@@ -206,6 +208,40 @@ def edit_document(world):
     FileStorage(world.folder, world.disk).write("documents/notes.json", b'{"count": 70}')
 
 
+def with_facts(use):
+    """A snapshot that fails after its facts are saved is a warning. Here that counts as the fault's report."""
+
+    def step(world):
+        world.facts = world.facts or RepoStore(FileStorage(world.folder, world.disk))
+        with patch.object(logging.getLogger("repo_checkpointer"), "warning") as warning:
+            use(world.facts)
+        if warning.called:
+            raise warning.call_args.args[-1]
+
+    return step
+
+
+def put_fact(key, text):
+    return with_facts(lambda facts: facts.put(("ann",), key, {"text": text}))
+
+
+def delete_fact(key):
+    def step(world):
+        was_there = RepoStore(world.folder).get(("ann",), key)
+        with_facts(lambda facts: facts.delete(("ann",), key))(world)
+        return bool(was_there)
+
+    return step
+
+
+def edit_fact(world):
+    editor, name = FileStorage(world.folder, world.disk), "facts/ann/facts.json"
+    editor.write(name, editor.read(name).replace(b'"tea"', b'"coffee"'))
+
+
+prune_facts = with_facts(RepoStore.prune)
+
+
 def as_old_program(world):
     world.restart(migrations=None)
 
@@ -261,6 +297,12 @@ SCENARIOS = {
     "copy": Scenario([copy, save(1, thread_id="u", done=False, amount=1)], (run_graph(result=LARGE + TOKEN),)),
     "document": Scenario([commit(count=1), commit(count=2, note="x"), commit(count=3)], (FIRST,)),
     "edited document": Scenario([commit(count=2)], (commit(count=1), edit_document)),
+    "facts": Scenario([put_fact("a", "tea"), put_fact("b", LARGE + TOKEN), delete_fact("a")], (FIRST,)),
+    "edited fact": Scenario([put_fact("b", "milk"), put_fact("a", "water")], (put_fact("a", "tea"), edit_fact)),
+    "pruned facts": Scenario(
+        [prune_facts, delete_fact("b"), prune_facts],
+        (put_fact("a", LARGE + TOKEN), put_fact("b", "x"), delete_fact("a")),
+    ),
     "migration": Scenario(
         [migrate, save(3, done=False, remark="three")], (as_old_program, *RICH, restart), {"migrations": MIGRATIONS}
     ),
