@@ -115,9 +115,7 @@ def facts_set(context: Context, labels: Labels, key: str, value: str, ttl: timed
     given = parse_edited(data, "VALUE")
     if type(given) is not dict:
         raise UsageError("a fact is a JSON object.", where="VALUE", fix="""Wrap it, as in '{"text": "..."}'.""")
-    catalog = Catalog(context.store)
-    catalog.check_names(labels, key)
-    place = catalog.open(folder_of(labels))
+    place = Catalog(context.store).open(folder_of(labels))
     with place.locked():
         stored = place.values.encode(labels, key, place.values.decode_json(given, key, "VALUE"), "VALUE")
         earlier = place.get(key)
@@ -162,19 +160,13 @@ def facts_prune(
 ) -> None:
     """Remove old versions for good, and the facts that are deleted or expired. git keeps what was committed."""
     before = None if older_than is None else datetime.now(UTC) - older_than
-    git = Git(context.store.storage)
-    removed = 0
-    faults = []
-    for place in progress(Catalog(context.store).namespaces(prefix), "Pruning"):
-        try:
-            removed += pruning.prune(place, git, keep, before, dry_run=dry_run)
-        except _UNREADABLE as error:
-            faults.append(str(error))
+    namespaces = progress(Catalog(context.store).namespaces(prefix), "Pruning")
+    removed, errors = pruning.prune_all(namespaces, Git(context.store.storage), keep, before, dry_run=dry_run)
     if as_json:
         echo_json({"dry_run": dry_run, "versions": removed})
     else:
         echo(f"{'Would remove' if dry_run else 'Removed'} {count(removed, 'version')}.")
-    fail_on_faults(faults)
+    fail_on_faults(map(str, errors))
 
 
 @facts_command.command("discard-edit")

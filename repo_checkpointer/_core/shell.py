@@ -13,7 +13,12 @@ from .names import safe_name
 # The commands whose first argument is a thread.
 _ON_A_THREAD = ("calls", "delete", "diff", "edit", "log", "merge", "prune", "repair", "report", "show", "verify")
 # Where one of them is suggested with options and no thread. In any other, a first word such as --keys is an id.
-_WITHOUT_A_THREAD = (["calls", "--status", "in_doubt"], ["merge", "--keys"], ["merge", "--logs"])
+_WITHOUT_A_THREAD = (
+    ["calls", "--status", "in_doubt"],
+    ["merge", "--keys"],
+    ["merge", "--logs"],
+    ["merge", "--logs", "--keep", "ours"],
+)
 
 _PLAIN_IN_CMD = re.compile(r"[\w@+=:./-][\w@+=:./~-]*", re.ASCII)
 

@@ -9,9 +9,6 @@ from typing import Any
 from cachetools import LRUCache
 
 from .._backends import Stamp
-from .._core.errors import UsageError
-from .._core.json import brief
-from .._core.limits import MAX_LABELS, MAX_NAME_LENGTH
 from .._core.names import is_plain_name, is_safe_name
 from .._core.process import new_mutex
 from .._store.layout import ARTIFACTS, FACTS, FACTS_LOG, FACTS_SNAPSHOT
@@ -84,21 +81,6 @@ class Catalog:
         with self._mutex:
             self._lasting[folder] = stamps, labels, is_lasting
         return labels, is_lasting
-
-    def check_names(self, labels: Labels, key: str) -> None:
-        """Refuse a new fact's namespace or key if it cannot stand in a tracked file as it is."""
-        if len(labels) > MAX_LABELS:
-            raise UsageError(f"it has more than {MAX_LABELS} labels.", where="The namespace", fix="Use fewer.")
-        for where, name in (("A fact's key", key), *(("A label of the namespace", label) for label in labels)):
-            if len(name) > MAX_NAME_LENGTH:
-                cause = f"{brief(name)} is longer than {MAX_NAME_LENGTH:,} characters."
-            elif name != name.encode(errors="replace").decode():
-                cause = "it has half of a surrogate pair, which is no character."
-            elif secrets := self.store.scanner.find(name):
-                cause = f"it holds {secrets[0].what}, which must stay out of git."
-            else:
-                continue
-            raise UsageError(cause, where=where, fix="Put that text into the value. Nothing was saved.")
 
 
 def is_namespace_folder(folder: str) -> bool:

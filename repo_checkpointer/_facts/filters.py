@@ -60,7 +60,7 @@ def _operator(name: str, operand: Any) -> Test:
     def is_in_order(value: Any) -> bool:
         try:
             return (type(value) is bool) == (type(operand) is bool) and bool(compare(value, operand))
-        except (TypeError, ArithmeticError):
+        except (TypeError, ValueError, ArithmeticError):
             return False  # Text is neither more nor less than a number.
 
     return is_in_order

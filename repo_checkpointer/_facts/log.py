@@ -1,7 +1,9 @@
-"""A namespace's two logs: the versions of its facts, and the reads that keep them alive."""
+"""A namespace's folder, and its log of the versions of its facts."""
 
 from __future__ import annotations
 
+import json
+import math
 import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -22,8 +24,6 @@ Labels: TypeAlias = tuple[str, ...]
 """A namespace, or a prefix of some."""
 Paths: TypeAlias = Literal[False] | list[str] | None
 """The parts of a value that a query searches. `None` leaves that to the store."""
-
-USES = "uses.jsonl"
 
 
 def folder_of(labels: Labels) -> str:
@@ -96,6 +96,10 @@ class FactState:
     labels: Labels = ()
     schemas: Sequence[str] = ()
     """The sums of the schemas that the latest value was checked against."""
+    first_expiry: float = math.inf
+    """No fact that has not been found expired does so before this time."""
+    has_ttl: bool = False
+    """Whether any version ever had one."""
     lines: int = 0
     crc: int = 0
 
@@ -111,6 +115,9 @@ class FactState:
             self.facts.pop(fact.key, None)
         else:
             self.facts[fact.key] = fact
+        if fact.ttl is not None:
+            self.has_ttl = True
+            self.first_expiry = min(self.first_expiry, fact.at.timestamp() + 60 * fact.ttl)
 
 
 class FactLog(Log[FactState]):
@@ -157,9 +164,13 @@ class FactLog(Log[FactState]):
             state.put(fact)
         return state
 
-    def records(self) -> list[Record]:
-        """Every line as it is now. The state in memory has only the latest versions."""
-        return [record for _, record in self.parse(self.store.storage.read_log(self.name).lines)]
+    def records(self, key: str | None = None) -> list[Record]:
+        """Every line as it is now, or those of one key. The state in memory has only the latest versions."""
+        lines = self.store.storage.read_log(self.name).lines
+        if key is not None:
+            spelt = json.dumps(key, ensure_ascii=False).encode(errors="replace")
+            lines = [line if spelt in line else b"" for line in lines]
+        return [record for _, record in self.parse(lines) if key in (None, record["key"])]
 
     def state_of(self, records: Iterable[Record]) -> FactState:
         state = self.start()
@@ -176,49 +187,3 @@ def check_folder(labels: Labels, folder: str, where: str) -> None:
             where=where,
             fix="Move it there, or restore it from git.",
         )
-
-
-@dataclass
-class Uses:
-    """By key: when a fact was last read, and when a read last refreshed its TTL."""
-
-    read: dict[str, float] = field(default_factory=dict)
-    refreshed: dict[str, float] = field(default_factory=dict)
-    entries: int = 0
-
-
-class UseLog(Log[Uses]):
-    """The reads that count for a TTL or for `max_items`. It is under `.local/`, so a read changes no tracked file."""
-
-    schema = builtin_schema("fact_use")
-
-    def __init__(self, store: Store, folder: str) -> None:
-        super().__init__(store, local(f"{folder}/{USES}"), lock=f"{lock_of(folder)}/uses")
-
-    def start(self) -> Uses:
-        return Uses()
-
-    def fold(self, state: Uses, record: Record, position: Position) -> None:
-        times = dict.fromkeys(record["keys"], record["time"])
-        state.read.update(times)
-        if record["refresh"]:
-            state.refreshed.update(times)
-        state.entries += len(times)
-
-    def add(self, keys: list[str], time: float, *, refresh: bool) -> None:
-        with self.locked(prepare=False):
-            self.append({"keys": keys, "time": time, "refresh": refresh})
-
-    def keep_only(self, known: dict[str, Fact]) -> None:
-        """Cut the log down to the last reads of these facts."""
-        with self.locked(prepare=False):
-            lines = [
-                self.pack({"keys": [key], "time": time, "refresh": times is self.state.refreshed})[1]
-                for times in (self.state.refreshed, self.state.read)
-                for key, time in times.items()
-                if key in known
-            ]
-            if lines:
-                self.replace(lines)
-            else:
-                self.store.storage.delete(self.name)

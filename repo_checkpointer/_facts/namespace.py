@@ -2,26 +2,35 @@
 
 from __future__ import annotations
 
-import heapq
 import logging
+import math
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from datetime import UTC, datetime
 from typing import TypeVar
 
 from msgspec import Struct
 
 from .._backends import Stamp
-from .._core.errors import ConflictError, CorruptionError, EncodingError, RepoCheckpointerError, SchemaError, reworded
+from .._core.errors import (
+    ConflictError,
+    CorruptionError,
+    EncodingError,
+    RepoCheckpointerError,
+    SchemaError,
+    UsageError,
+    reworded,
+)
 from .._core.json import Json, Record, dumps
 from .._core.limits import MAX_FACTS, MAX_VALUE_BYTES
-from .._core.process import cached_property
+from .._store.attachments import Outdated
 from .._store.layout import FACTS_SNAPSHOT
 from .._store.store import Store
 from . import snapshot
-from .log import Fact, FactLog, Labels, Paths, UseLog
+from .lifetimes import Lifetimes
+from .log import Fact, FactLog, Labels, Paths
 from .values import Options, Values
 
 T = TypeVar("T")
@@ -30,8 +39,6 @@ _SMALL_SNAPSHOT_BYTES = 64 << 10
 _BYTES_BESIDE_A_VALUE = 100
 _SNAPSHOT_DELAY = 1.0
 _SNAPSHOT_BYTES_A_SECOND = 4 << 20
-_SWEEP_EVERY = 60.0
-_SPARE_USES = 256
 
 _logger = logging.getLogger("repo_checkpointer")
 
@@ -64,6 +71,7 @@ class Namespace:
         self.folder = folder
         self.log = FactLog(store, folder)
         self.values = Values(self.log, options)
+        self.lifetimes = Lifetimes(store, folder, options.max_items)
         self.snapshot_name = f"{folder}/{FACTS_SNAPSHOT}"
         self.where = store.storage.describe(self.snapshot_name)
         self.labels: Labels = ()
@@ -76,18 +84,13 @@ class Namespace:
         """Goes up whenever `facts` may have changed."""
 
         self._storage = store.storage
-        self._max_items = options.max_items
+        self._options = options
         self._log_stamp: Stamp | None = None
         self._snapshot_stamp: Stamp | None = None
         self._snapshot_lines: int | None = None
         """How many lines the snapshot was made from, if it is as it was written."""
-        self._are_uses_read = False
         self._timer: threading.Timer | None = None
         self._swept_at = float("-inf")
-
-    @cached_property
-    def uses(self) -> UseLog:
-        return UseLog(self.store, self.folder)
 
     # Reading.
 
@@ -98,7 +101,10 @@ class Namespace:
             while True:
                 try:
                     self.refresh()
-                    return question()
+                    with self.watching():
+                        return question()
+                except Outdated:
+                    continue
                 except (ConflictError, CorruptionError):
                     # A prune half way through looks like damage, so only what is found twice counts.
                     stamps = self._storage.stamp(self.snapshot_name), self._storage.stamp(self.log.name)
@@ -106,21 +112,30 @@ class Namespace:
                         raise
                     failed_at = stamps
 
+    def load(self) -> None:
+        """Bring the facts up to date, for `held`."""
+        self.read(lambda: None)
+
+    def watching(self, fact: Fact | None = None) -> AbstractContextManager[None]:
+        """In this block, a missing artifact or secret raises `Outdated` if a prune may have taken it since the read."""
+
+        def is_outdated() -> bool:
+            is_replaced = fact is not None and self.facts.get(fact.key) is not fact
+            return is_replaced or not self._storage.has_stamp(self.log.name, self._log_stamp)
+
+        return self.log.attachments.watching(is_outdated)
+
     @contextmanager
     def held(self) -> Iterator[None]:
-        """As `read`, for a caller who knows that the files have not changed since one."""
-        with self.log.mutex:
+        """As `read`, for a caller who knows that the files have not changed since one, and catches `Outdated`."""
+        with self.log.mutex, self.watching():
             if not self.log.is_current:
                 self.refresh()  # A save has failed, and left its facts in memory.
             yield
 
-    def forget_uses(self) -> None:
-        """Other processes may have read facts since, so their log is looked at again before one counts as expired."""
-        self._are_uses_read = False
-
     def refresh(self) -> None:
         """With the log's mutex: take in what has changed in the two files."""
-        self.forget_uses()
+        self.lifetimes.are_uses_read = False
         is_same_snapshot = self.log.is_current and self._storage.has_stamp(self.snapshot_name, self._snapshot_stamp)
         if not (is_same_snapshot and self._storage.has_stamp(self.log.name, self._log_stamp)):
             try:
@@ -178,7 +193,7 @@ class Namespace:
                 # Encoding it anew takes out any secret that was typed in.
                 value = self.values.decode_json(stored, key, self.where)
                 stored = self.values.encode(edit.labels, key, value, self.where)
-            except SchemaError as error:
+            except (SchemaError, UsageError) as error:
                 raise reworded(error, fix=snapshot.edit_advice(self.log)) from None
             ttl, index = (earlier.ttl, earlier.index) if earlier else (None, None)
             changes.append(Change(key, stored, ttl, index, source="edit", at=at))
@@ -187,36 +202,19 @@ class Namespace:
     def get(self, key: str) -> Fact | None:
         """Inside `read` or `locked`: a fact that is neither deleted nor expired."""
         fact = self.facts.get(key)
-        return fact if fact and not self.is_expired(fact) else None
+        return fact if fact and not self.lifetimes.is_expired(fact) else None
 
     def live_facts(self) -> list[Fact]:
         """Inside `read` or `locked`: all that `get` gives."""
-        return [fact for fact in self.facts.values() if fact.ttl is None or not self.is_expired(fact)]
-
-    def is_expired(self, fact: Fact) -> bool:
-        """Inside `read` or `locked`."""
-        if fact.ttl is None:
-            return False
-        deadline = time.time() - 60 * fact.ttl
-        return fact.at.timestamp() <= deadline and self._read_uses().state.refreshed.get(fact.key, 0) <= deadline
-
-    def _read_uses(self) -> UseLog:
-        if not self._are_uses_read:
-            self.uses.refresh()
-            self._are_uses_read = True
-        return self.uses
+        return [fact for fact in self.facts.values() if fact.ttl is None or not self.lifetimes.is_expired(fact)]
 
     def note_use(self, facts: Sequence[Fact], *, refresh: bool) -> None:
-        """Inside `read`: these facts were handed out, which may keep them from eviction and from expiry."""
-        keys = [fact.key for fact in facts if self._max_items or (refresh and fact.ttl is not None)]
-        if keys:
-            self.uses.add(keys, time.time(), refresh=refresh)
-            if self.uses.state.entries > 4 * len(self.facts) + _SPARE_USES:
-                self.uses.keep_only(self.facts)
+        """Inside `read`: these facts were handed out."""
+        self.lifetimes.note_use(facts, self.facts, refresh=refresh)
 
     def versions(self, key: str) -> list[Fact]:
         """Inside `read`: each version of a fact, oldest first, with its deletions and a hand edit."""
-        found = [Fact.of(record) for record in self.log.records() if record["key"] == key]
+        found = list(map(Fact.of, self.log.records(key)))
         edit = next((change for change in self.edits if change.key == key), None)
         if edit:
             found.append(self.facts.get(key) or self._version(edit, None, None))
@@ -244,7 +242,7 @@ class Namespace:
     def save(self, labels: Labels, changes: Iterable[Change], *, sweep: bool = False) -> None:
         """Inside `locked`: make changes durable with one sync, after any hand edit. Then follow with the snapshot.
 
-        Expired facts are deleted on the way, once a minute or with `sweep`, and so are those past `max_items`.
+        With `sweep`, expired facts are deleted on the way. Those past `max_items` always are.
         """
         had_edit = bool(self.edits)
         changes = [*self.edits, *changes]
@@ -253,13 +251,13 @@ class Namespace:
         try:
             self.facts = state.facts
             self._stage(labels, changes)
-            is_full = self._max_items is not None and len(state.facts) > self._max_items
-            if sweep or is_full or time.monotonic() - self._swept_at > _SWEEP_EVERY:
+            # Not at each write: a clone lacks the reads that keep a fact alive elsewhere.
+            is_due = time.monotonic() - self._swept_at > 60 * (self._options.sweep_minutes or math.inf)
+            if sweep or is_due or len(state.facts) > (self._options.max_items or MAX_FACTS):
                 self._swept_at = time.monotonic()
-                expired = filter(self.is_expired, state.facts.values())
-                self._stage(labels, [Change(fact.key, source="expiry") for fact in expired])
-            if is_full:
-                self._stage(labels, self._evictions({change.key for change in changes}))
+                self._stage(labels, [Change(key, source="expiry") for key in self.lifetimes.expired(state)])
+            evicted = self.lifetimes.evicted(state.facts, {change.key for change in changes})
+            self._stage(labels, [Change(key, source="eviction") for key in evicted])
             self._check_limits(count, size)
             self.log.flush()
         except BaseException:
@@ -301,18 +299,6 @@ class Namespace:
         created_at = change.created_at or (earlier.created_at if earlier else at)
         source = change.thread_id, change.node, change.source
         return Fact(change.key, data, at, created_at, *source, change.ttl, change.index)
-
-    def _evictions(self, just_saved: set[str]) -> list[Change]:
-        """The deletions of the least recently used facts that are past `max_items`."""
-        assert self._max_items
-        read = self._read_uses().state.read
-
-        def last_use(fact: Fact) -> tuple[bool, float]:
-            # Another machine's clock may be ahead.
-            return fact.key in just_saved, max(fact.at.timestamp(), read.get(fact.key, 0))
-
-        oldest = heapq.nsmallest(len(self.facts) - self._max_items, self.facts.values(), last_use)
-        return [Change(fact.key, source="eviction") for fact in oldest]
 
     def _check_limits(self, count: int, size: int) -> None:
         """A namespace that a merge has taken past a limit may still shrink from this count and size."""

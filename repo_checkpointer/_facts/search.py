@@ -5,12 +5,15 @@ from __future__ import annotations
 import json
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
 from itertools import compress, filterfalse, islice
 from operator import is_not, itemgetter
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from .._core.json import Json, walk
 from .._core.process import new_mutex
+from .._store.attachments import Outdated
 from .filters import Test
 from .keywords import KeywordIndex
 from .log import Fact, Labels, Paths
@@ -25,7 +28,7 @@ T = TypeVar("T")
 Texts = Callable[[Json, Paths], Sequence[str] | None]
 """Gives the texts at a fact's paths, or at the store's, in its value. `None` stands for the whole value."""
 
-_LONGEST_EMBEDDED = 8000
+LONGEST_EMBEDDED = 8000
 """Characters. Some embedders refuse a longer text, and one such fact would stop every search."""
 _SPARE_ROWS = 1024
 
@@ -58,63 +61,93 @@ class Selection:
         self._namespaces: dict[str, Namespace] = {}
         self._stamps: dict[str, Any] = {}
         self._index: _Index | None = None
+        self._model: Model | None = None
 
-    def search(self, search: Search, build: Callable[[Hit], T], vector: tuple[Model, Matrix] | None = None) -> list[T]:
-        """A page of facts, each made into a result by `build`. `vector` is the query's, and its model.
+    def search(self, search: Search, build: Callable[[Hit], T], vector: Matrix | None = None) -> list[T]:
+        """A page of facts, each made into a result by `build`.
 
         Without a query they come by namespace, and then in the order in which they were made.
+
+        Args:
+            vector: The query's. The facts are then taken as `missing_texts` last saw them, since a
+                newer version would have no vector.
         """
         with self._mutex:
-            self._refresh()
-            if search.query:
-                hits = self._ranked(search, vector)
-            else:
-                hits = list(islice(self._in_order(search), search.offset, search.offset + search.limit))
+            page = None
+            if vector is not None and self._index:
+                with suppress(Outdated):
+                    page = self._page(search, build, vector, self._index)
+            hits, results = page or self._rereading(partial(self._page, search, build, vector))
         by_namespace: dict[Namespace, list[Fact]] = defaultdict(list)
         for hit in hits:
             by_namespace[hit.namespace].append(hit.fact)
         for namespace, facts in by_namespace.items():
             with namespace.log.mutex:
                 namespace.note_use(facts, refresh=search.refresh_ttl)
-        return list(map(build, hits))
+        return results
 
     def missing_texts(self, model: Model) -> list[str]:
         """What must be embedded, and given to `learn`, before a search can see every fact."""
         with self._mutex:
-            self._refresh()
-            return self._vectors(model).missing()
+            self._model = model
+            vectors = self._rereading(self._updated_index).vectors
+            return vectors.missing() if vectors else []
 
-    def learn(self, model: Model, texts: Sequence[str], matrix: Matrix) -> None:
+    def learn(self, texts: Sequence[str], matrix: Matrix) -> None:
         with self._mutex:
-            self._vectors(model).learn(texts, matrix)
+            if self._index and self._index.vectors:
+                self._index.vectors.learn(texts, matrix)
+
+    def _rereading(self, work: Callable[[], T]) -> T:
+        """Do work on the facts as they are now, and again if a prune takes away what it was reading."""
+        while True:
+            self._refresh()
+            with suppress(Outdated):
+                return work()
+
+    def _page(
+        self, search: Search, build: Callable[[Hit], T], vector: Matrix | None, index: _Index | None = None
+    ) -> tuple[list[Hit], list[T]]:
+        hits = self._ranked(search, index or self._updated_index(), vector) if search.query else self._in_order(search)
+        results = []
+        for hit in hits:
+            with hit.namespace.watching(hit.fact):
+                results.append(build(hit))
+        return hits, results
 
     def _refresh(self) -> None:
         stamps = self._catalog.stamps(self._folder)
         namespaces = {folder: self._namespaces.get(folder) or self._catalog.open(folder) for folder in stamps}
         for folder, namespace in namespaces.items():
             if stamps[folder] is None or stamps[folder] != self._stamps.get(folder):
-                namespace.read(lambda: None)
+                namespace.load()
             else:
-                namespace.forget_uses()
+                namespace.lifetimes.are_uses_read = False
         if namespaces.keys() != self._namespaces.keys() or stamps != self._stamps:
             self._namespaces = dict(sorted(namespaces.items(), key=lambda pair: pair[1].labels))
         self._stamps = stamps
 
-    def _in_order(self, search: Search) -> Iterator[Hit]:
-        wanted = search.offset + search.limit
+    def _in_order(self, search: Search) -> list[Hit]:
+        hits: list[Hit] = []
+        to_skip = search.offset
         for namespace in self._namespaces.values():
+            if len(hits) == search.limit:
+                break
             with namespace.held():
-                facts = list(islice(_passing(namespace, namespace.facts.values(), search.test), wanted))
-            wanted -= len(facts)
-            yield from (Hit(namespace, fact) for fact in facts)
+                facts: Iterable[Fact] = namespace.facts.values()
+                if search.test or namespace.log.state.has_ttl:
+                    facts = _passing(namespace, facts, search.test)
+                first = list(islice(facts, to_skip + search.limit - len(hits)))
+            hits += (Hit(namespace, fact) for fact in first[to_skip:])
+            to_skip = max(0, to_skip - len(first))
+        return hits
 
-    def _ranked(self, search: Search, vector: tuple[Model, Matrix] | None) -> list[Hit]:
+    def _ranked(self, search: Search, index: _Index, vector: Matrix | None) -> list[Hit]:
         assert search.query
-        index = self._updated_index(vector[0] if vector else None)
         scores = index.keywords.scores(search.query)
-        if vector and index.vectors:
+        if vector is not None and index.vectors:
             index.vectors.read_stored()
-            ranked = index.vectors.rank(vector[1], next(scores, []), index.is_live)
+            ranked = index.vectors.rank(vector, next(scores, []), index.is_live)
         else:
             ranked = _best_first(scores)
         end = search.offset + search.limit
@@ -124,24 +157,22 @@ class Selection:
             if len(hits) >= end and (not hits or score != hits[-1].score):
                 break
             namespace, fact = index.rows[number]
-            with namespace.log.mutex:
+            if not search.test and fact.ttl is None:
+                hits.append(Hit(namespace, fact, score))
+                continue
+            with namespace.log.mutex, namespace.watching(fact):
                 hits += (Hit(namespace, fact, score) for fact in _passing(namespace, [fact], search.test))
         hits.sort(key=_place)
         return hits[search.offset : end]
 
-    def _vectors(self, model: Model) -> VectorIndex:
-        vectors = self._updated_index(model).vectors
-        assert vectors
-        return vectors
-
-    def _updated_index(self, model: Model | None) -> _Index:
+    def _updated_index(self) -> _Index:
         index, self._index = self._index, None  # One that fails half way is of no use.
         if index is None or len(index.is_live) > 2 * len(index.rows) + _SPARE_ROWS:
             index = _Index(self._texts)
-            if model:
+            if self._model:
                 from .vectors import VectorIndex
 
-                index.vectors = VectorIndex(self._catalog.store.storage, model)
+                index.vectors = VectorIndex(self._catalog.store.storage, self._model)
         index.update(self._namespaces)
         self._index = index
         return index
@@ -150,7 +181,7 @@ class Selection:
 def _passing(namespace: Namespace, facts: Iterable[Fact], test: Test | None) -> Iterator[Fact]:
     """Those of the facts that have not expired, and pass the filter."""
     for fact in facts:
-        if fact.ttl is not None and namespace.is_expired(fact):
+        if fact.ttl is not None and namespace.lifetimes.is_expired(fact):
             continue
         if test and fact.compared is None:
             fact.compared = namespace.values.decode(fact)
@@ -222,11 +253,12 @@ class _Index:
 
     def _add(self, number: int, namespace: Namespace, fact: Fact) -> str:
         """Ask for a fact's vectors. Returns the text for its keywords."""
-        value = namespace.values.shown(fact)
+        with namespace.watching(fact):
+            value = namespace.values.shown(fact)
         texts = self._texts(value, fact.index)
         if self.vectors:
             embedded = [json.dumps(value, sort_keys=True, ensure_ascii=False)] if texts is None else texts
-            self.vectors.add(number, namespace.folder, [text[:_LONGEST_EMBEDDED] for text in embedded if text.strip()])
+            self.vectors.add(number, namespace.folder, [text[:LONGEST_EMBEDDED] for text in embedded if text.strip()])
         return "\n".join([fact.key, *_words(value)] if texts is None else texts)
 
 

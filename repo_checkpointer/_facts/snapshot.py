@@ -105,9 +105,10 @@ def find_edit(document: Record, log: FactLog, records: Sequence[Record], where: 
     mark = document.get("log", FactState().mark)
     count = int(mark.partition(":")[0])
     base, now = log.state_of(records[:count]), log.state_of(records)
-    if base.mark != mark:
+    is_unclear = "log" not in document and not now.facts.keys() <= shown.keys()
+    if is_unclear or base.mark != mark:
         if _differing(shown, now):
-            cause = f"it was made from other lines than {log.where} has now, so an edit cannot be told."
+            cause = f'its "log" does not name the lines that {log.where} has now, so an edit cannot be told.'
             raise ConflictError(cause, where=where, fix=edit_advice(log, "Restore it and its log from git"))
         return Edit(labels, {}, at)
 
@@ -115,12 +116,13 @@ def find_edit(document: Record, log: FactLog, records: Sequence[Record], where: 
     edits = [record for record in records[count:] if record.get("source") == "edit"]
     from_this_file = {record["key"] for record in edits if record["at"] == at.isoformat()}
     taken = {(record["key"], dumps_sorted(record.get("value"))) for record in edits}
+    from_programs = {record["key"] for record in records[count:] if record.get("source") != "edit"}
     values = {}
     for key in _differing(shown, base):
         value = shown.get(key)
         if holds(now.facts.get(key), value) or key in from_this_file or (key, dumps_sorted(value)) in taken:
             continue
-        if _data(now.facts.get(key)) != _data(base.facts.get(key)):
+        if key in from_programs and _data(now.facts.get(key)) != _data(base.facts.get(key)):
             raise ConflictError(
                 f"the fact {brief(key)} was edited, but a program has changed it since the file was written.",
                 where=where,

@@ -6,8 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from .._codec import Classes, Codec
-from .._core.errors import MissingError, SchemaError
-from .._core.json import TAG, Json, Path, dumps, format_path, loads, tag_of
+from .._core.errors import MissingError, SchemaError, UsageError
+from .._core.json import TAG, Json, Path, brief, dumps, format_path, loads, tag_of
+from .._core.limits import MAX_LABELS, MAX_NAME_LENGTH
 from .._core.process import cached_property
 from .._core.schema import Schema
 from .._core.secrets import Scanner, Vault
@@ -39,6 +40,8 @@ class Options(NamedTuple):
     rules: Callable[[], Sequence[Rule]] | None = None
     """`None` stands for the schemas that a namespace's latest value was checked against."""
     max_items: int | None = None
+    sweep_minutes: float | None = None
+    """How often a write deletes its namespace's expired facts. By default only a prune does, or the need for room."""
 
     def for_folder(self, folder: str) -> Options:
         """A receipt that was refused would stop its call, and one that was evicted would let it act again."""
@@ -63,6 +66,7 @@ class Values:
 
     def encode(self, labels: Labels, key: str, value: Mapping[Any, Any], where: str) -> Json:
         """A value as it is stored, once it fits the schemas."""
+        self._check_names(labels, key, where)
         path = ("facts", key)
         stored = self.codec.encode(value, where, path)
         for schema in self._schemas(labels):
@@ -111,6 +115,23 @@ class Values:
         if self._options.rules is None:
             return self._log.state.schemas
         return [self._log.store.keep_schema(rule.kept) for rule in self._rules(labels) if rule.kept]
+
+    def _check_names(self, labels: Labels, key: str, where: str) -> None:
+        """Refuse a namespace or a key that cannot stand in a tracked file as it is."""
+        if len(labels) > MAX_LABELS:
+            raise UsageError(f"it has more than {MAX_LABELS} labels.", where="The namespace", fix="Use fewer.")
+        for kind, name in (*(("A label", label) for label in labels), ("A key", key)):
+            if secrets := self._log.store.scanner.find(name):
+                cause = f"it holds {secrets[0].what}, which must stay out of git."
+            elif len(name) > MAX_NAME_LENGTH:
+                cause = f"{brief(name)} is longer than {MAX_NAME_LENGTH:,} characters."
+            elif name != name.encode(errors="replace").decode():
+                cause = "it has half of a surrogate pair, which is no character."
+            else:
+                continue
+            # A label's folder would give the secret away.
+            place = f"{kind} in {where}" if kind == "A key" else f"{kind} of the namespace"
+            raise UsageError(cause, where=place, fix="Put that text into the value. Nothing was saved.")
 
     def _rules(self, labels: Labels) -> list[Rule]:
         assert self._options.rules

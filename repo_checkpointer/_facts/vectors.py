@@ -20,8 +20,7 @@ from numpy.typing import NDArray
 from .._backends import Storage
 from .._codec import Serializer
 from .._core.errors import StorageError, UsageError
-from .._store.layout import local
-from .pruning import VECTORS
+from .._store.layout import VECTORS, local
 
 Matrix: TypeAlias = NDArray[np.float32]
 _Text: TypeAlias = tuple[str, bytes]
@@ -134,6 +133,8 @@ class VectorIndex:
         similarity = self._matrix[: len(self._slots)] @ query
         by_meaning = np.full(len(is_live), -np.inf, np.float32)
         np.maximum.at(by_meaning, np.array(self._owners), similarity[np.array(self._owned)])
+        for _, owners in self._waiting.values():  # They came during the search, and have their keywords at least.
+            by_meaning[owners] = np.maximum(by_meaning[owners], 0)
         numbers = np.flatnonzero(np.array(is_live, bool) & np.isfinite(by_meaning))
         total = by_meaning.astype(np.float64)
         if keywords and len(numbers):

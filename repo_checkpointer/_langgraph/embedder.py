@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from langgraph.store.base import ensure_embeddings, get_text_at_path
@@ -15,11 +15,14 @@ from .._codec import Serializer
 from .._core.errors import UsageError
 from .._core.json import Json, digest
 from .._core.process import in_worker, new_mutex
+from .._core.secrets import Scanner
 from .._facts.log import Paths
-from .._facts.search import Selection
+from .._facts.search import LONGEST_EMBEDDED, Selection
 
 if TYPE_CHECKING:
     from .._facts.vectors import Matrix, Model
+
+T = TypeVar("T")
 
 _BATCH = 512
 """Each batch is stored as it comes, so an embedder that fails half way is not paid again for the first half."""
@@ -36,7 +39,7 @@ def texts_at(fields: Sequence[str] | None, value: Json, paths: Paths) -> list[st
 class Embedder:
     """Embeds what a search lacks, and its query. No lock that a put needs is held meanwhile."""
 
-    def __init__(self, index: Mapping[str, Any], serde: Serializer | None) -> None:
+    def __init__(self, index: Mapping[str, Any], scanner: Scanner, serde: Serializer | None) -> None:
         try:
             from .._facts import vectors
         except ImportError as error:
@@ -46,6 +49,7 @@ class Embedder:
         embed = index["embed"]
         self._embeddings = ensure_embeddings(embed)
         self._dims: int | None = index.get("dims")
+        self._scanner = scanner
         self._serde = serde
         # Not the probe alone: to a toy model, it may be as empty as to any other.
         self._name = embed if isinstance(embed, str) else getattr(embed, "__qualname__", type(embed).__qualname__)
@@ -54,30 +58,37 @@ class Embedder:
         self._mutexes: WeakKeyDictionary[Selection, Any] = WeakKeyDictionary()
         self._loop_locks: WeakValueDictionary[tuple[Selection, object], asyncio.Lock] = WeakValueDictionary()
 
-    def prepare(self, selection: Selection, query: str) -> tuple[Model, Matrix]:
-        """Embed the facts that lack a vector. Returns the model, and the query's vector."""
+    def search(self, selection: Selection, query: str, rank: Callable[[Matrix], T]) -> T:
+        """Embed the query and the facts that lack a vector. Then `rank` them by the query's."""
         embed = self._embeddings.embed_documents
         with _noting_failure():
             model = self._model or self._know_model(embed([self._vectors.PROBE]))
+            [vector] = self._checked([self._embeddings.embed_query(self._fit_to_send(query))], 1)
         with self._mutexes.get(selection) or self._mutexes.setdefault(selection, new_mutex()):
             for texts in _batches(selection.missing_texts(model)):
                 with _noting_failure():
                     found = embed(texts)
-                self._learn(selection, model, texts, found)
-        with _noting_failure():
-            return model, self._checked([self._embeddings.embed_query(query)], 1)[0]
+                self._learn(selection, texts, found)
+            return rank(vector)
 
-    async def aprepare(self, selection: Selection, query: str) -> tuple[Model, Matrix]:
+    async def asearch(self, selection: Selection, query: str, rank: Callable[[Matrix], T]) -> T:
         embed = self._embeddings.aembed_documents
+        with _noting_failure():
+            model = self._model or self._know_model(await embed([self._vectors.PROBE]))
+            [vector] = self._checked([await self._embeddings.aembed_query(self._fit_to_send(query))], 1)
         async with self._loop_locks.setdefault((selection, asyncio.get_running_loop()), asyncio.Lock()):
-            with _noting_failure():
-                model = self._model or self._know_model(await embed([self._vectors.PROBE]))
-            for texts in _batches(await in_worker(lambda: selection.missing_texts(model))):
+            for texts in _batches(await in_worker(partial(selection.missing_texts, model))):
                 with _noting_failure():
                     found = await embed(texts)
-                await in_worker(partial(self._learn, selection, model, texts, found))
-        with _noting_failure():
-            return model, self._checked([await self._embeddings.aembed_query(query)], 1)[0]
+                await in_worker(partial(self._learn, selection, texts, found))
+            return await in_worker(partial(rank, vector))
+
+    def _fit_to_send(self, query: str) -> str:
+        """A query is often a user's message, so it is treated as a fact's text is."""
+        query = query[: 2 * LONGEST_EMBEDDED]  # A secret that the limit would cut is still whole.
+        for secret in reversed(self._scanner.find(query)):
+            query = f"{query[: secret.start]}[secret]{query[secret.end :]}"
+        return query[:LONGEST_EMBEDDED]
 
     def _know_model(self, found: Any) -> Model:
         [probe] = self._checked(found, 1)
@@ -86,8 +97,8 @@ class Embedder:
         self._model = self._vectors.Model(name, probe, self._serde)
         return self._model
 
-    def _learn(self, selection: Selection, model: Model, texts: list[str], found: Any) -> None:
-        selection.learn(model, texts, self._checked(found, len(texts)))
+    def _learn(self, selection: Selection, texts: list[str], found: Any) -> None:
+        selection.learn(texts, self._checked(found, len(texts)))
 
     def _checked(self, found: Any, count: int) -> Matrix:
         return self._vectors.unit_vectors(found, count, self._dims)

@@ -60,7 +60,7 @@ from .store_options import (
 )
 
 if TYPE_CHECKING:
-    from .._facts.vectors import Matrix, Model
+    from .._facts.vectors import Matrix
 
 Update = Callable[[dict[str, Any] | None], Mapping[str, Any] | None]
 
@@ -121,7 +121,7 @@ class RepoStore(BaseStore):
     Args:
         location: A folder, `sqlite:///FILE` or `postgresql://...`, which a saver may share. It needs no `setup()`.
         index: `embed`, `dims` and `fields`, as for LangGraph's stores. Without `embed`, a query ranks by keywords.
-        ttl: `default_ttl`, in minutes, and `refresh_on_read`. An expired fact is never returned.
+        ttl: `default_ttl`, `refresh_on_read` and `sweep_interval_minutes`. An expired fact is never returned.
         schemas: By namespace prefix, a JSON Schema as a dict or a path. In a prefix, `*` stands for any label.
         max_items: How many facts each namespace keeps. The least recently used go first.
         types: Classes to rebuild even if they have moved, or are not on a strict allowlist.
@@ -153,10 +153,13 @@ class RepoStore(BaseStore):
         self.index_config = index
         wanted = check_options("index=", index, INDEX_KEYS)
         fields = check_paths("fields", wanted.get("fields") or wanted.get("text_fields")) or None
-        self._embedder = None if wanted.get("embed") is None else Embedder(wanted, serialization.serde)
+        self._embedder = (
+            None if wanted.get("embed") is None else Embedder(wanted, encoding.scanner, serialization.serde)
+        )
         if max_items is not None:
             check_count("max_items=", max_items, 1)
-        options = Options(encoding.codec, rule_loader(schemas, encoding.scanner), max_items)
+        sweep_minutes = check_ttl((ttl or {}).get("sweep_interval_minutes"))
+        options = Options(encoding.codec, rule_loader(schemas, encoding.scanner), max_items, sweep_minutes)
 
         self._store = Store(location, encoding.scanner)
         self._store.detach_with(self)
@@ -194,10 +197,10 @@ class RepoStore(BaseStore):
     def _batch(self, ops: Iterable[Op]) -> list[Result]:
         results: list[Result] = []
         for step in self._plan(ops):
-            vector = None
             if self._embedder and isinstance(step, SearchOp) and step.query:
-                vector = self._embedder.prepare(self._selection(step), step.query)
-            results += self._do(step, vector)
+                results += self._embedder.search(self._selection(step), step.query, partial(self._do, step))
+            else:
+                results += self._do(step)
         return results
 
     async def abatch(self, ops: Iterable[Op]) -> list[Result]:
@@ -206,10 +209,10 @@ class RepoStore(BaseStore):
             return await in_worker(partial(self._batch, ops))
         results: list[Result] = []
         for step in await in_worker(partial(self._plan, ops)):
-            vector = None
             if isinstance(step, SearchOp) and step.query:
-                vector = await self._embedder.aprepare(self._selection(step), step.query)
-            results += await in_worker(partial(self._do, step, vector))
+                results += await self._embedder.asearch(self._selection(step), step.query, partial(self._do, step))
+            else:
+                results += await in_worker(partial(self._do, step))
         return results
 
     @interruptible
@@ -224,7 +227,6 @@ class RepoStore(BaseStore):
         """
         _refuse_inside_update()
         labels, key = _check_namespace(namespace), str(key)
-        self._catalog.check_names(labels, key)
         place = self._open(labels)
         with place.locked():
             fact = place.get(key)
@@ -267,6 +269,9 @@ class RepoStore(BaseStore):
             prefix: Only in the namespaces that start so.
             keep: How many of each fact's last versions stay. A deletion counts as one.
             older_than: Only versions older than this go.
+
+        Raises:
+            RepoCheckpointerError: A namespace cannot be read. The others have been pruned.
         """
         _refuse_inside_update()
         check_count("keep=", keep, 1)
@@ -274,7 +279,12 @@ class RepoStore(BaseStore):
             raise UsageError(f"{older_than!r} is no timedelta.", where="older_than=", fix="Pass timedelta(days=30).")
         before = None if older_than is None else datetime.now(UTC) - older_than
         git = Git(self._store.storage)
-        return sum(pruning.prune(place, git, keep, before) for place in self._catalog.namespaces(check_labels(prefix)))
+        removed, errors = pruning.prune_all(self._catalog.namespaces(check_labels(prefix)), git, keep, before)
+        if errors:
+            for other in errors[1:]:
+                errors[0].add_note(str(other))
+            raise errors[0]
+        return removed
 
     async def aprune(self, prefix: tuple[str, ...] = (), *, keep: int = 1, older_than: timedelta | None = None) -> int:
         return await in_worker(partial(self.prune, prefix, keep=keep, older_than=older_than))
@@ -315,7 +325,6 @@ class RepoStore(BaseStore):
         if op.value is None:
             return _Put(check_labels(op.namespace), Change(key, thread_id=thread_id, node=node))
         labels = _check_namespace(op.namespace)
-        self._catalog.check_names(labels, key)
         place = self._open(labels)
         if not isinstance(op.value, Mapping):
             cause = f"the value of {key!r} is a {type(op.value).__name__}, and a fact is a dict."
@@ -323,7 +332,7 @@ class RepoStore(BaseStore):
         value = place.values.encode(labels, key, dict(op.value), place.where)
         return _Put(labels, Change(key, value, check_ttl(op.ttl), check_paths("index=", op.index), thread_id, node))
 
-    def _do(self, step: Op | list[_Put], vector: tuple[Model, Matrix] | None) -> Sequence[Result]:
+    def _do(self, step: Op | list[_Put], vector: Matrix | None = None) -> Sequence[Result]:
         if isinstance(step, GetOp):
             return [self._get(step)]
         if isinstance(step, SearchOp):
@@ -380,8 +389,12 @@ def _checked(op: Op) -> Op:
     check_count("limit=", op.limit, 0)
     check_count("offset=", op.offset, 0)
     if isinstance(op, SearchOp):
+        if not isinstance(op.filter, Mapping | None) or not isinstance(op.query, str | None):
+            raise UsageError("filter= takes a dict, and query= text.", where="search()", fix="Pass those, or None.")
         query = op.query if op.query and op.query.strip() else None
         return op._replace(namespace_prefix=check_labels(op.namespace_prefix), query=query)
+    if op.max_depth is not None:
+        check_count("max_depth=", op.max_depth, 0)
     for kind, path in op.match_conditions or ():
         check_labels(path)
         if kind not in ("prefix", "suffix"):

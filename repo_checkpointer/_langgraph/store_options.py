@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import math
 import os
+import sys
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cache
 from typing import Any, TypeAlias
@@ -70,7 +70,7 @@ def check_count(name: str, number: Any, least: int) -> int:
 def check_ttl(minutes: Any) -> float | None:
     if minutes is None:
         return None
-    if not isinstance(minutes, int | float) or isinstance(minutes, bool) or not 0 <= minutes < math.inf:
+    if not isinstance(minutes, int | float) or isinstance(minutes, bool) or not 0 <= minutes <= sys.float_info.max:
         fix = "Pass None for a fact that stays."
         raise UsageError(f"A TTL is a number of minutes, not {minutes!r}.", where="ttl=", fix=fix)
     return float(minutes)

@@ -47,9 +47,14 @@ class Sides(NamedTuple):
     theirs: list[bytes]
 
     def without_torn_ends(self) -> Sides:
-        """The sides of a log. A torn line that was committed was still never acknowledged."""
-        sides = map(without_blanks, self)
-        return Sides(*(side[:-1] if side and is_torn(side[-1]) else side for side in sides))
+        """The sides of a log."""
+        return Sides(*map(without_torn_end, self))
+
+
+def without_torn_end(lines: Iterable[bytes]) -> list[bytes]:
+    """A log's lines, without the blank ones. A torn line that was committed was still never acknowledged."""
+    whole = without_blanks(lines)
+    return whole[:-1] if whole and is_torn(whole[-1]) else whole
 
 
 def lines_of(data: bytes) -> list[bytes]:

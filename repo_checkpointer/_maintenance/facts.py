@@ -11,6 +11,7 @@ from .._facts import snapshot
 from .._facts.catalog import Catalog, is_namespace_folder
 from .._facts.namespace import Namespace
 from .._store.attachments import ARTIFACT_NAME
+from .._store.git import Git
 from .._store.layout import ARTIFACTS, FACTS_LOG, FACTS_SNAPSHOT
 from .._store.store import Store
 from .attachments import References
@@ -19,7 +20,7 @@ from .conflicts import Keep, Merged
 from .findings import Finding, Remedy, fault, has_fault, leftover, note
 from .log_check import REFUSALS, LogCheck
 from .logs import drop_cache
-from .merge_facts import merge_namespace
+from .merge_facts import is_deleted_on_one_side, merge_namespace
 
 
 class FactKind(Kind):
@@ -33,7 +34,7 @@ class FactKind(Kind):
 
     def parts(self, inspection: Inspection) -> Iterator[Part]:
         for namespace in Catalog(inspection.store).namespaces():
-            log, uses = namespace.log, namespace.uses
+            log, uses = namespace.log, namespace.lifetimes.log
             check = partial(_check_namespace, namespace, inspection)
             yield Part(
                 check, (log.lock_name,), (log.name, namespace.snapshot_name), partial(drop_cache, log), log.where
@@ -41,17 +42,18 @@ class FactKind(Kind):
             yield Part(partial(_check_uses, namespace, inspection), (uses.lock_name,), uses.names, where=uses.where)
 
     def merge_logs(self, store: Store, merged: Merged, under: str = "", keep: Keep | None = None) -> None:
+        git = Git(store.storage)
         for namespace in Catalog(store).namespaces():
             if namespace.log.name.startswith(under):
                 try:
-                    merge_namespace(namespace, merged, keep)
+                    merge_namespace(namespace, git, merged, keep)
                 except (MissingError, *REFUSALS) as error:
                     merged.refused.append(error)
 
     def check_sound(self, store: Store) -> None:
         for namespace in Catalog(store).namespaces():
             namespace.log.records()
-            namespace.read(lambda: None)
+            namespace.load()
 
     def is_derived(self, store: Store, name: str) -> bool:
         is_snapshot = name.endswith(f"/{FACTS_SNAPSHOT}")
@@ -59,7 +61,7 @@ class FactKind(Kind):
 
 
 def _check_uses(namespace: Namespace, inspection: Inspection) -> Iterator[Finding]:
-    return LogCheck(namespace.uses, inspection).lines()
+    return LogCheck(namespace.lifetimes.log, inspection).lines()
 
 
 def _check_namespace(namespace: Namespace, inspection: Inspection) -> Iterator[Finding]:
@@ -73,6 +75,9 @@ def _check_namespace(namespace: Namespace, inspection: Inspection) -> Iterator[F
         found += check.contents()
     if not has_fault(found):
         found += _check_snapshot(namespace)
+    if is_deleted_on_one_side(namespace, inspection.git):
+        merge = store.command("merge", "--logs")
+        found.append(note("conflict", f"{namespace.where} has facts that one side of a merge pruned. Run: {merge}"))
     yield from found
     has_unknown_log = any(name.endswith(".jsonl") and name != FACTS_LOG for name in store.storage.children(folder))
     if not (has_fault(found) or has_unknown_log or namespace.edits):

@@ -130,6 +130,16 @@ class Git:
             names.append("REBASE_HEAD")
         return next((name for name in names if self._run("rev-parse", "--quiet", "--verify", name)), None)
 
+    @cached_property
+    def joining(self) -> list[str]:
+        """The commits that git is joining, if it says: the common base, ours and theirs."""
+        if self.incoming == "MERGE_HEAD":
+            return [(self._commits("merge-base", "HEAD", "MERGE_HEAD") or ["0" * 40])[0], "HEAD", "MERGE_HEAD"]
+        if self.incoming:
+            return [f"{self.incoming}^", "HEAD", self.incoming]
+        is_reverting = self._run("rev-parse", "--quiet", "--verify", "REVERT_HEAD")
+        return ["REVERT_HEAD", "HEAD", "REVERT_HEAD^"] if is_reverting else []
+
     @property
     def is_rebasing(self) -> bool:
         paths = self._run("rev-parse", "--git-path", "rebase-merge", "--git-path", "rebase-apply").splitlines()

@@ -24,6 +24,8 @@ FACTS_LOG = "facts.jsonl"
 FACTS_SNAPSHOT = "facts.json"
 ARTIFACTS = "artifacts"
 SECRETS = "secrets"
+VECTORS = "vectors.d"
+"""The folder of a namespace's vectors, under `.local/`. No label has a dot."""
 
 # A folder that holds only these still counts as empty.
 _HARMLESS = {LOCAL, ".gitkeep", "lost+found"}

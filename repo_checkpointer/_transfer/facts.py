@@ -77,7 +77,6 @@ def _import_namespace(catalog: Catalog, labels: Labels, rows: list[_Row], result
                 result.skipped += 1
                 continue
             try:
-                catalog.check_names(labels, row.key)
                 if type(row.value) is not dict:
                     cause = f"the value of {brief(row.key)} is no JSON object."
                     raise SchemaError(cause, where="The source", fix="Mend it there.")
@@ -86,19 +85,32 @@ def _import_namespace(catalog: Catalog, labels: Labels, rows: list[_Row], result
                 result.errors.append(f"A fact for {place.where} was left out: {summary(error)}")
                 continue
             changes.append(
-                Change(row.key, value, row.ttl, source="import", at=row.updated_at, created_at=row.created_at)
+                Change(
+                    row.key,
+                    value,
+                    row.ttl,
+                    ours.index if ours else None,
+                    source="import",
+                    at=row.updated_at,
+                    created_at=row.created_at,
+                )
             )
             if row.expires_at and row.ttl is not None:
                 # Reads may have refreshed it since it was written. This goes first, or the save would sweep it.
-                place.uses.add([row.key], row.expires_at.timestamp() - 60 * row.ttl, refresh=True)
+                place.lifetimes.log.add([row.key], row.expires_at.timestamp() - 60 * row.ttl, refresh=True)
         place.save(labels, changes)
     result.copied += len(changes)
 
 
 def _is_outdated(place: Namespace, ours: Fact, row: _Row) -> bool:
-    if ours.at == row.updated_at and ours.source == "import":
-        return not is_same(place.values.decode(ours), row.value)  # SQLite's times are whole seconds.
-    return ours.at < row.updated_at
+    # SQLite's times are whole seconds, so the same time may have another value.
+    if not (ours.at < row.updated_at or (ours.at == row.updated_at and ours.source == "import")):
+        return False
+    try:
+        # An export stamps its copy with a later time, but that copy has lost the types.
+        return not (ours.data and is_same(loads(dumps(place.values.decode(ours))), row.value))
+    except TypeError:
+        return True  # No official store can hold our value.
 
 
 def export_facts(store: Store, target: Database) -> FactsCopied:

@@ -128,3 +128,7 @@ def test_export_writes_threads_and_facts_that_the_official_store_reads(official,
     with opened() as theirs:
         assert values(theirs) == {"trip": {"on": "2026-05-03", "login": TOKEN, "long": "word " * 5000}}
     assert cli(tmp_path / "back", "import", where).output.startswith("Imported 1 fact.\nImported 1 thread")
+    with opened() as theirs:
+        theirs.put(ANN, "trip", theirs.get(ANN, "trip").value)
+    cli(folder, "import", where)
+    assert file_store.get(ANN, "trip").value["on"] == date(2026, 5, 3)

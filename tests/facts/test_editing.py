@@ -1,6 +1,7 @@
 """Changing facts by hand, merging them in git, and mending them."""
 
 import json
+import re
 import shutil
 
 import pytest
@@ -65,6 +66,27 @@ def test_an_editor_that_held_the_file_open_undoes_nothing(store, folder):
     assert values(store) == {"drink": COFFEE | {"sugar": 1}, "new": {}, "home": {}}
 
 
+def test_an_editor_that_held_the_file_open_can_correct_its_own_edit(store, folder):
+    opened = snapshot_of(folder).read_text()
+    edit(folder, opened, drink={"text": "cofee"})
+    store.put(ANN, "new", {})
+    edit(folder, opened, drink=COFFEE)
+    assert values(store) == {"drink": COFFEE, "pet": REX, "new": {}}
+
+
+def test_a_file_that_names_no_lines_cannot_remove_a_fact_unnoticed(store, folder):
+    snapshot_of(folder).write_text(json.dumps({"namespace": ANN, "facts": {"drink": TEA}}))
+    with pytest.raises(ConflictError, match="an edit cannot be told"):
+        keys(store)
+
+
+def test_a_secret_that_is_typed_in_as_a_key_is_refused(store, folder):
+    edit(folder, **{TOKEN: {}})
+    output = cli(folder, "verify").output
+    assert "must stay out of git" in output
+    assert TOKEN not in output
+
+
 def test_an_edit_of_a_fact_that_has_changed_since_is_a_conflict(store, folder):
     opened = snapshot_of(folder).read_text()
     store.put(ANN, "drink", {"text": "water"})
@@ -117,7 +139,7 @@ def test_a_namespace_can_be_made_by_hand_but_not_by_copying_another(store, folde
 def test_a_lost_log_is_an_error_and_a_lost_snapshot_is_rebuilt(store, folder):
     lines = log_of(folder).read_bytes()
     log_of(folder).unlink()
-    with pytest.raises(ConflictError, match="made from other lines"):
+    with pytest.raises(ConflictError, match="does not name the lines"):
         store.put(ANN, "k", {})
     log_of(folder).write_bytes(lines)
     snapshot_of(folder).unlink()
@@ -147,7 +169,7 @@ def commit(repo):
 def diverge(repo, ours, theirs, how="merge"):
     """Do each side's work on a branch of its own, and have git join them."""
     commit(repo)
-    git(repo, "checkout", "-qb", "other")
+    git(repo, "checkout", "-qB", "other")
     theirs()
     commit(repo)
     git(repo, "checkout", "-q", "main")
@@ -179,10 +201,69 @@ def test_two_branches_that_change_different_facts_are_merged_with_their_edits(st
 def test_a_fact_that_both_branches_changed_needs_a_choice(store, folder, tmp_path, keep, history):
     diverge(tmp_path, lambda: store.put(ANN, "drink", COFFEE), lambda: store.delete(ANN, "drink"))
     conflicted = files_in(folder, local=False)
-    assert 'both sides have changed "drink"' in cli(folder, "merge", "--logs").stderr
+    refusal = cli(folder, "merge", "--logs").stderr
+    assert re.search('(?s)both sides have changed "drink".* merge --logs --keep ours ', refusal)
     assert files_in(folder, local=False) == conflicted
     assert cli(folder, "merge", "--logs", "--keep", keep).exit_code == 0
     assert [version.value for version in store.history(ANN, "drink")] == history
+
+
+@pytest.mark.parametrize(("keep", "value"), [("ours", COFFEE), ("theirs", None)])
+def test_a_later_merge_does_not_undo_a_choice(store, folder, tmp_path, keep, value):
+    diverge(tmp_path, lambda: store.put(ANN, "drink", COFFEE), lambda: store.delete(ANN, "drink"))
+    cli(folder, "merge", "--logs", "--keep", keep)
+    commit(tmp_path)
+    for branch in ("other", "main"):
+        git(tmp_path, "checkout", "-q", branch)
+        store.put(ANN, branch, {})
+        commit(tmp_path)
+    git(tmp_path, "merge", "other", check=False)
+    assert cli(folder, "merge", "--logs").exit_code == 0
+    assert (values(store).get("drink"), keys(store)[-2:]) == (value, ["main", "other"])
+
+
+def test_an_edit_that_both_sides_started_from_is_no_change(store, folder, tmp_path):
+    edit(folder, drink=COFFEE)
+    diverge(tmp_path, lambda: store.put(ANN, "drink", {"text": "water"}), lambda: store.put(ANN, "new", {}))
+    assert cli(folder, "merge", "--logs").exit_code == 0
+    assert values(store) == {"drink": {"text": "water"}, "pet": REX, "new": {}}
+
+
+def test_git_reverts_an_edit_that_the_log_has_taken_in(store, folder, tmp_path):
+    for work in (lambda: None, lambda: edit(folder, drink=COFFEE), lambda: store.put(ANN, "new", {})):
+        work()
+        commit(tmp_path)
+    assert git(tmp_path, "revert", "--no-edit", "HEAD^", check=False).returncode == 1
+    assert cli(folder, "merge", "--logs").exit_code == 0
+    assert values(store) == {"drink": TEA, "pet": REX, "new": {}}
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_merge_does_not_bring_back_a_namespace_that_was_emptied_for_good(store, folder, tmp_path, order):
+    work = [lambda: (edit(folder, drink=None, pet=None), store.prune()), lambda: store.put(ANN, "new", {})]
+    diverge(tmp_path, *work[::order])
+    assert "merge --logs" in cli(folder, "verify").output
+    assert cli(folder, "merge", "--logs").exit_code == 0
+    assert (keys(store), cli(folder, "verify").output) == (["new"], "No faults.\n")
+
+
+def test_forgetting_a_fact_for_good_that_the_other_side_changes_needs_a_choice(store, folder, tmp_path):
+    diverge(tmp_path, lambda: (store.delete(ANN, "pet"), store.prune()), lambda: store.put(ANN, "pet", TEA))
+    git(tmp_path, "add", "-A")  # Too early, so git forgets the sides of each file.
+    assert 'both sides have changed "pet"' in cli(folder, "merge", "--logs").stderr
+    assert cli(folder, "merge", "--logs", "--keep", "ours").exit_code == 0
+    assert keys(store) == ["drink"]
+
+
+def test_a_merge_after_a_prune_keeps_the_order_and_what_the_other_side_needs(store, folder, tmp_path):
+    long = {"text": "word " * 5000}
+    store.batch([PutOp(ANN, "drink", long), PutOp(ANN, "drink", COFFEE)])
+    diverge(tmp_path, lambda: store.put(ANN, "new", long), store.prune)
+    assert cli(folder, "merge", "--logs").exit_code == 0
+    assert list(values(store).items()) == [("drink", COFFEE), ("pet", REX), ("new", long)]
+    store.delete(ANN, "pet")
+    store.prune()
+    assert not [name for name, data in files_in(folder).items() if b"Rex" in data]
 
 
 @pytest.mark.parametrize("pruned", ["drink", "pet"])

@@ -11,7 +11,8 @@ import pytest
 from langgraph.store.base import PutOp
 
 from repo_checkpointer import RepoStore, UsageError
-from tests.facts.support import ANN, Model, edit, keys
+from tests.facts.support import ANN, TOKEN, Model, edit, keys
+from tests.internals import FileStorage
 from tests.support import ROOT
 
 FACTS = {"drink": "Ann prefers green teas", "pet": "Ann walks her beagle", "home": "Ann moved to\nLisboa, São Jorge"}
@@ -27,19 +28,29 @@ def fill(store):
     [
         ("preferred TEA", ["drink"]),
         ("lisboa", ["home"]),
-        ("sao", ["home"]),
+        ("please\u2014sao\u2026thanks", ["home"]),
+        ("Sa\u0303o", ["home"]),
         ("pet", ["pet"]),
-        ("Ann’s walking", ["pet"]),  # noqa: RUF001
-        ("Ann is walking", ["pet", "drink", "home"]),
-        ('tea" OR NOT (text:* NEAR \0 \ud800', ["drink", "pet", "home"]),
+        ("what is her tea", ["drink"]),
+        ("her", ["pet"]),
+        ("Ann\u2019s walking", ["pet", "drink", "home"]),
+        ('tea" OR NOT (x:* NEAR \0 \ud800', ["drink"]),
         ("?!", []),
         ("coffee", []),
         (" ", ["drink", "pet", "home"]),
     ],
 )
 def test_a_query_ranks_by_stemmed_keywords_with_no_set_up(file_store, query, found):
-    assert keys(fill(file_store), query=query)[:1] == found[:1]
-    assert set(keys(file_store, query=query)) >= set(found)
+    assert keys(fill(file_store), query=query) == found
+
+
+@pytest.mark.parametrize(("teas", "least"), [(3, 0.5), (100, 0)])
+def test_a_word_that_most_facts_have_counts_for_less_and_still_finds_them(file_store, teas, least):
+    file_store.batch([PutOp(ANN, f"k{number}", {"text": "tea"}) for number in range(teas)])
+    file_store.put(ANN, "rare", {"text": "beagle"})
+    first, *others = file_store.search(ANN, query="tea beagle", limit=200)
+    assert (first.key, first.score, len(others)) == ("rare", 1, teas)
+    assert all(least < item.score < 1 for item in others)
 
 
 def test_a_language_without_spaces_is_found(file_store):
@@ -171,6 +182,52 @@ async def test_searches_that_start_together_share_an_async_embedders_work(folder
     pages = await asyncio.gather(*(store.asearch(ANN, query="dog") for _ in range(40)))
     assert {page[0].key for page in pages} == {"pet"}
     assert len(model.facts_embedded()) == 3
+
+
+def test_a_fact_that_is_put_again_during_a_search_is_still_found(folder):
+    model, writer = Model(), RepoStore(folder)
+
+    def embed(texts):
+        writer.put(ANN, "pet", {"text": f"Ann has a beagle aged {len(model.texts)}"})
+        return model(texts)
+
+    store = fill(RepoStore(folder, index=model.index | {"embed": embed}))
+    assert keys(store, query="dog")[0] == "pet"
+
+
+def test_the_embedder_gets_neither_a_querys_secret_nor_all_of_a_long_text(folder):
+    model = Model()
+    store = RepoStore(folder, index=model.index)
+    store.put(ANN, "long", {"text": "Ann " * 9000})
+    store.search(ANN, query=f"Ann uses {TOKEN} " + "a " * 9000)
+    assert sorted((text[:18], len(text)) for text in model.facts_embedded()) == [
+        ("Ann Ann Ann Ann An", 8000),
+        ("Ann uses [secret] ", 8000),
+    ]
+
+
+@pytest.mark.parametrize("text", ["tea " * 5000, f"tea {TOKEN}"])
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda store: store.get(ANN, "k"),
+        lambda store: store.search(ANN)[0],
+        lambda store: store.search(ANN, query="tea")[0],
+        lambda store: store.search((), filter={"text": {"$gt": ""}})[0],
+    ],
+)
+def test_a_read_starts_over_if_a_prune_takes_what_it_was_reading(folder, text, read):
+    writer = RepoStore(folder)
+    writer.put(ANN, "k", {"text": text})
+
+    class Overtaken(FileStorage):
+        def read(self, name):
+            if "/artifacts/" in name or "/secrets/" in name:
+                writer.put(ANN, "k", {"text": "new tea"})
+                writer.prune()
+            return super().read(name)
+
+    assert read(RepoStore(Overtaken(folder))).value == {"text": "new tea"}
 
 
 def test_the_example_finds_a_fact_by_its_meaning():

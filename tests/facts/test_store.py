@@ -11,6 +11,7 @@ from decimal import Decimal
 
 import pytest
 from blockbuster import blockbuster_ctx
+from cachetools import LRUCache
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
@@ -101,6 +102,10 @@ def test_a_direct_batch_refuses_a_bad_namespace(file_store, namespace):
         (lambda store: store.put(("a",) * 17, "k", {}), "more than 16 labels"),
         (lambda store: store.put(ANN, "k", {}, ttl=timedelta(1)), "number of minutes"),
         (lambda store: store.put(ANN, "k", {}, index=[1]), "takes paths"),
+        (lambda store: store.put(ANN, "k", {}, ttl=10**400), "number of minutes"),
+        (lambda store: store.put(ANN, TOKEN + " k" * 5000, {}), "must stay out of git"),
+        (lambda store: store.search(ANN, filter="x"), "takes a dict"),
+        (lambda store: store.list_namespaces(max_depth=-1), "from 0 up"),
         (lambda store: store.search(ANN, limit=-1), "from 0 up"),
         (lambda store: store.search(ANN, filter={"n": {"$in": [1]}}), r"Unsupported operator: '\$in'"),
         (lambda store: RepoStore(ttl={"default_tll": 5}), "Did you mean 'default_ttl'"),
@@ -252,8 +257,45 @@ def test_an_expired_fact_is_never_returned_and_a_read_in_any_process_refreshes_o
     assert (store.get(ANN, "peeked"), store.search(ANN, query="peeked")) == (None, [])
     later(6)
     assert store.list_namespaces() == [("lasting",)]
+    assert cli(location, "facts", "prune", "--dry-run").output == "Would remove 6 versions.\n"
     assert store.prune() == 6
     assert store.history(ANN, "read") == []
+
+
+@pytest.mark.parametrize(
+    ("options", "left"),
+    [
+        ({}, ["kept", "brief", "new"]),
+        ({"ttl": {"sweep_interval_minutes": 5}}, ["kept", "new"]),
+        ({"max_items": 2}, ["kept", "new"]),
+    ],
+)
+def test_a_write_deletes_expired_facts_only_if_asked_to_or_for_room(folder, later, options, left):
+    RepoStore(folder).batch([PutOp(ANN, "kept", {}), PutOp(ANN, "brief", {}, ttl=1)])
+    later(2)
+    RepoStore(folder, **options).put(ANN, "new", {})
+    assert list(shown(folder)) == left
+
+
+@settings(max_examples=15)
+@given(st.lists(st.tuples(st.booleans(), st.integers(0, 30)), min_size=40, max_size=60))
+def test_eviction_agrees_with_a_plain_lru_cache(tmp_path_factory, steps):
+    store, model = RepoStore(tmp_path_factory.mktemp("lru"), max_items=16), LRUCache(16)
+    for is_put, number in [*((True, number) for number in range(16)), *steps]:
+        if is_put:
+            store.put(ANN, str(number), {})
+            model[str(number)] = {}
+        else:
+            assert (store.get(ANN, str(number)) is None) == (model.get(str(number)) is None)
+    assert values(store) == dict(model)
+
+
+def test_a_prune_goes_on_past_a_broken_namespace(file_store, folder):
+    file_store.batch([PutOp(namespace, "k", {}) for namespace in (ANN, ("zoe",), ("zoe",))])
+    snapshot_of(folder).write_text("{")
+    with pytest.raises(SchemaError, match=r"facts\.json"):
+        file_store.prune()
+    assert len(file_store.history(("zoe",), "k")) == 1
 
 
 def test_reads_change_no_tracked_file_and_their_log_stays_short(folder):
