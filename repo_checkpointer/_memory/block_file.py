@@ -13,12 +13,15 @@ from dataclasses import dataclass, replace
 
 import yaml
 
-from .._core.errors import ConflictError, SchemaError
+from .._core.errors import ConflictError, EncodingError, SchemaError, UsageError
 from .._core.json import brief, decode_text
+
+NOT_TEXT = re.compile("[\0\ud800-\udfff]")
+"""What JSON can carry, but neither a text file nor PostgreSQL."""
 
 _FENCE = "---"
 _FIELD = re.compile(r"([A-Za-z_][\w -]*?)\s*:(.*)")
-_CONFLICT = re.compile(r"^<{7} .*?^={7}$.*?^>{7} ", re.MULTILINE | re.DOTALL)
+_CONFLICT = re.compile(r"^<{7} (?>.*?^={7}$).*?^>{7} ", re.MULTILINE | re.DOTALL)
 _LEADING_BLANK_LINES = re.compile(r"\A\s*\n")
 _TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
@@ -105,6 +108,16 @@ class BlockFile:
     def _setting(self, key: str) -> str:
         """A field's value without any comment after it."""
         return self.value(key).partition(" #")[0]
+
+
+def check_text(**arguments: object) -> None:
+    """Refuse an argument that is no text, or has a part that cannot be stored as text."""
+    for name, value in arguments.items():
+        if not isinstance(value, str):
+            raise UsageError(f"{name} is text, not {type(value).__name__}.", where=name, fix="Pass a string.")
+        if NOT_TEXT.search(value):
+            cause = f"{name} holds a NUL or half of a surrogate pair, which is not text."
+            raise EncodingError(cause, where=name, fix="Leave it out.")
 
 
 def tidy(text: str) -> str:

@@ -2,7 +2,7 @@
 
 Layout    Told by                          Always in the prompt    A block's limit and read_only
 INDEXED   MEMORY.md at the top             the files at the top    in `.blocks.json`
-SYSTEM    system/ or reference/, or empty  system/                 in its front matter
+SYSTEM    system/, or no file at the top   system/                 in its front matter
 PLAIN     other Markdown at the top        the files at the top    in its front matter
 
 The first two are Letta's. Its check refuses those two fields in an indexed folder, and ignores files of other types.
@@ -13,6 +13,7 @@ from __future__ import annotations
 import os
 import re
 from enum import Enum, auto
+from itertools import accumulate
 from typing import NoReturn
 
 from .._backends import FileStorage
@@ -90,7 +91,7 @@ class BlockFolder:
 
     def __init__(self, storage: FileStorage) -> None:
         self.storage = storage
-        self._found = _markdown_in(storage.location)
+        self._found = _markdown_in(storage)
         self.layout = self._layout()
         self.names = dict(sorted((self.label_of(name), name) for name in self._found))
         self.config = self._json(LETTA_CONFIG, _CONFIG_SCHEMA)
@@ -128,11 +129,13 @@ class BlockFolder:
         name = "/".join(parts) + _SUFFIX
         if self.layout is Layout.SYSTEM and not name.startswith((_SYSTEM, _REFERENCE)):
             name = _SYSTEM + name
-        changes_layout = self.layout is Layout.PLAIN and (name == INDEX or name.startswith((_SYSTEM, _REFERENCE)))
+        changes_layout = self.layout is Layout.PLAIN and (name == INDEX or name.startswith(_SYSTEM))
         if changes_layout or name.startswith(f"{_SKILLS}/"):
             self._refuse(label, "Letta gives that name another meaning", "Choose another.")
-        for other in self._found:
-            if other.casefold() == name.casefold():
+        taken = {path for other in (*self._found, *self.missing_indexes(name)) for path in _paths_to(other)}
+        own = _paths_to(name)
+        for other in taken.difference(own):
+            if other.casefold() in map(str.casefold, own):
                 self._refuse(label, f"some file systems cannot tell it from {other}", "Choose another.")
         depth = self.config.get("maxDepth")
         if depth is not None and name.count("/") > depth:
@@ -150,15 +153,15 @@ class BlockFolder:
 
     def missing_indexes(self, name: str) -> list[str]:
         """The indexes that Letta wants on the way to a file and that are not there, outermost first."""
-        folders = name.split("/")[:-1] if self.layout is Layout.INDEXED else []
-        indexes = ("/".join([*folders[:depth], INDEX]) for depth in range(1, len(folders) + 1))
+        folders = _paths_to(name)[:-1] if self.layout is Layout.INDEXED else []
+        indexes = (f"{folder}/{INDEX}" for folder in folders)
         return [index for index in indexes if index != name and index not in self._found]
 
-    def file_limit(self, name: str) -> int | None:
-        """How many characters Letta allows in a file, front matter included."""
+    def file_limit(self, name: str, default: int | None = None) -> int | None:
+        """How many characters Letta allows in a file, front matter included. `None` if a rule lifts the limit."""
         rules = self.config.get("fileCharacterLimits", ())
         limits = (rule["maxCharacters"] for rule in rules if _matches(rule["pattern"], name))
-        limit: int | None = next(limits, self.config.get("maxFileCharacters"))
+        limit: int | None = next(limits, self.config.get("maxFileCharacters", default))
         return limit
 
     def is_protected(self, name: str) -> bool:
@@ -168,8 +171,8 @@ class BlockFolder:
     def _layout(self) -> Layout:
         if INDEX in self._found:
             return Layout.INDEXED
-        is_lettas = any(os.path.isdir(self.storage.describe(folder)) for folder in (_SYSTEM, _REFERENCE))
-        return Layout.SYSTEM if is_lettas or all("/" in name for name in self._found) else Layout.PLAIN
+        has_system = os.path.isdir(self.storage.describe(_SYSTEM))
+        return Layout.SYSTEM if has_system or all("/" in name for name in self._found) else Layout.PLAIN
 
     def _json(self, name: str, schema: Schema) -> Record:
         data = self.storage.read(name)
@@ -182,7 +185,7 @@ class BlockFolder:
         raise UsageError(f"{brief(label)} cannot be a label, since {reason}.", where=self.storage.location, fix=fix)
 
 
-def _markdown_in(root: str) -> set[str]:
+def _markdown_in(storage: FileStorage) -> set[str]:
     """The names of the Markdown files below a folder. Hidden ones, such as git's and editors', do not count."""
 
     def report(error: OSError) -> None:
@@ -190,13 +193,20 @@ def _markdown_in(root: str) -> set[str]:
             fix = "Name a folder that this user may read."
             raise StorageError(f"{error.strerror}.", where=error.filename, fix=fix) from error
 
-    names = set()
-    for folder, folders, files in os.walk(root, onerror=report):
-        folders[:] = [child for child in folders if not child.startswith(".") and (folder, child) != (root, _SKILLS)]
-        for file in files:
-            if file.lower().endswith(_SUFFIX) and not file.startswith("."):
-                names.add(os.path.relpath(os.path.join(folder, file), root).replace(os.sep, "/"))
+    names: set[str] = set()
+    for folder, folders, files in os.walk(storage.location, onerror=report):
+        prefix = "" if folder == storage.location else os.path.relpath(folder, storage.location) + "/"
+        prefix = prefix.replace(os.sep, "/")
+        folders[:] = [child for child in folders if not child.startswith(".") and prefix + child != _SKILLS]
+        for child in folders:
+            storage.stamp(prefix + child)  # It refuses a link, which the walk would pass over in silence.
+        names.update(prefix + file for file in files if file.lower().endswith(_SUFFIX) and not file.startswith("."))
     return names
+
+
+def _paths_to(name: str) -> list[str]:
+    """The folders on the way to a file, outermost first, and then the file."""
+    return list(accumulate(name.split("/"), "{}/{}".format))
 
 
 def _matches(pattern: str, name: str) -> bool:

@@ -11,12 +11,11 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from .._backends import Stamp
-from .._core.errors import ConflictError, EncodingError, SchemaError, UsageError, reworded
+from .._core.errors import ConflictError, SchemaError, UsageError, reworded
 from .._core.json import Record, brief, parse_edited, pretty
 from .._core.process import interruptible
 from .._core.secrets import Scanner
-from .._store.layout import local
-from .block_file import BlockFile, line_at, tidy, with_line_feeds
+from .block_file import BlockFile, check_text, line_at, tidy, with_line_feeds
 from .block_folder import LETTA_CONFIG, SETTINGS, BlockFolder, Layout
 from .document import UNTOUCHED
 from .location import UserFolderStorage
@@ -25,6 +24,8 @@ from .receipts import DONE, begun, has_acted
 _DEFAULT_LIMIT = 20_000
 _LOCK = "blocks"
 """One lock for the folder, since Letta also limits the sum of its blocks."""
+_RECEIPTS = ".receipts"
+"""git tracks this folder, so that a clone or a checkout has the receipts of just the edits that its blocks have."""
 _LINES_SHOWN = 10
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\ufffe\uffff]")
 """What YAML does not allow in front matter."""
@@ -165,7 +166,7 @@ class MemoryBlocks:
             SchemaError: The text holds a secret, or is past the limit and no shorter than before.
             UsageError: The block is read-only, or an argument cannot work.
         """
-        _check_text(text=text, description="" if description is None else description)
+        check_text(text=text, description="" if description is None else description)
         if limit is not None and (type(limit) is not int or limit < 1):
             cause = f"limit is a number of characters, 1 or more, and not {limit!r}."
             raise UsageError(cause, where="limit", fix="Pass such a number, or leave it out.")
@@ -201,7 +202,7 @@ class MemoryBlocks:
             SchemaError: The result holds a secret, or is past the limit and no shorter than before.
             UsageError: The block is read-only, or has the passage more than once or not at all.
         """
-        _check_text(old=old, new=new)
+        check_text(old=old, new=new)
         with self._storage.locked(_LOCK):
             folder = BlockFolder(self._storage)
             stored = self._existing(folder, label)
@@ -260,16 +261,15 @@ class MemoryBlocks:
         )
         file = _with_front_matter(folder, name, file, description, given)
         old_settings = folder.settings.get(label, {})
-        settings = old_settings | given if folder.layout is Layout.INDEXED else {}
+        settings = (old_settings if old else {}) | given if folder.layout is Layout.INDEXED else {}
         if old and file == old.file and settings == old_settings:
             return lambda: None
 
-        if folder.is_protected(name):
-            fix = f"{UNTOUCHED} A person can take it out of readOnlyFiles in {LETTA_CONFIG}."
-            raise UsageError(f"the block {label} is read-only.", where=file.where, fix=fix)
-        if old and old.block.read_only and "read_only" not in given:
-            fix = f"{UNTOUCHED} Its owner can edit the file, or pass read_only= to write()."
-            raise UsageError(f"the block {label} is read-only.", where=file.where, fix=fix)
+        if folder.is_protected(name) or (old and old.block.read_only and "read_only" not in given):
+            fix = "Its owner can edit the file, or pass read_only= to write()."
+            if folder.is_protected(name):
+                fix = f"A person can take it out of readOnlyFiles in {LETTA_CONFIG}."
+            raise UsageError(f"the block {label} is read-only. {UNTOUCHED}", where=file.where, fix=fix)
         self._refuse_secrets(file, UNTOUCHED)
         _check_readable(file)
         _check_length(folder, name, file, settings, old)
@@ -324,10 +324,10 @@ def all_blocks(blocks: MemoryBlocks) -> list[Block]:
 def edit_once(blocks: MemoryBlocks, label: str, change: Callable[[Block], str], call_id: str) -> None:
     """Give a block the text that `change` makes of it, unless an earlier attempt at the call with this id did."""
     storage = blocks._storage
-    receipt_name = local(f"receipts/{call_id}.json")
+    receipt_name = f"{_RECEIPTS}/{call_id}.json"
     with storage.locked(_LOCK):
-        data = storage.side.read(receipt_name)
-        receipt = None if data is None else parse_edited(data, storage.side.describe(receipt_name))
+        data = storage.read(receipt_name)
+        receipt = None if data is None else parse_edited(data, storage.describe(receipt_name))
         if receipt == DONE:
             return
         folder = BlockFolder(storage)
@@ -335,7 +335,6 @@ def edit_once(blocks: MemoryBlocks, label: str, change: Callable[[Block], str], 
         version = list(stored.stamp or ())
         if not (receipt and has_acted(receipt, version, stored.block.text, f"the block {label}")):
             text = tidy(change(stored.block))
-            _check_text(new=text)
             save = blocks._prepare(folder, stored.block.path, stored, text, None, {})
             storage.write(receipt_name, pretty(begun(version, text)))
             save()
@@ -391,7 +390,7 @@ def _limit(folder: BlockFolder, name: str, file: BlockFile, settings: Record) ->
     own: int | None = file.limit or settings.get("limit")
     for_file = folder.file_limit(name)
     if for_file is None:
-        return own or (None if folder.config else _DEFAULT_LIMIT)
+        return own or folder.file_limit(name, default=_DEFAULT_LIMIT)
     around_text = len(dataclasses.replace(file, text="").content) + len("\n")
     room = max(for_file - around_text, 0)
     return min(own or room, room)
@@ -420,12 +419,3 @@ def _check_readable(file: BlockFile) -> None:
         BlockFile.parse(file.content.encode(), file.where)
     except (ConflictError, SchemaError) as error:
         raise reworded(error, fix=f"{UNTOUCHED} Leave that out of the text.") from None
-
-
-def _check_text(**arguments: object) -> None:
-    for name, value in arguments.items():
-        if not isinstance(value, str):
-            raise UsageError(f"{name} is text, not {type(value).__name__}.", where=name, fix="Pass a string.")
-        if re.search("[\ud800-\udfff]", value):
-            cause = f"{name} holds half of a surrogate pair, which is not a character."
-            raise EncodingError(cause, where=name, fix="Leave it out.")

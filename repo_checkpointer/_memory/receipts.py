@@ -19,6 +19,7 @@ from .._core.json import Json, Record
 from .values import digest_of
 
 DONE: Final[Record] = {"done": True}
+LOOK_AGAIN = "Look at what is there now, and make a new call only if the change is still needed."
 
 
 def begun(version: Json, new_content: Json) -> Record:
@@ -36,8 +37,5 @@ def has_acted(receipt: Record, version: Json, content: Json, where: str) -> bool
         return True
     if receipt["before"] == digest_of(version):
         return False
-    raise ConflictError(
-        f"This call was cut short before, and somebody has changed {where} since, so it was not repeated.",
-        where=where,
-        fix="Look at what is there now, and make a new call only if the change is still needed.",
-    )
+    cause = f"This call was cut short before, and somebody has changed {where} since, so it was not repeated."
+    raise ConflictError(cause, where=where, fix=LOOK_AGAIN)

@@ -2,6 +2,7 @@ import json
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -83,6 +84,44 @@ def test_every_file_of_a_system_folder_has_a_label_but_skills_and_hidden_files()
         "d": "d.MD",
     }
     assert blocks.read("system/a") == blocks.read("system/a.md") == "system/a.md"
+
+
+def test_a_reference_folder_does_not_take_a_plain_folders_blocks_out_of_the_prompt():
+    blocks = lay_out({"persona.md": "P", "reference/api.md": "GET /"})
+    blocks.write("reference/faq", "Q")
+    assert [blocks.get(label).in_prompt for label in blocks.labels()] == [True, False, False]
+
+
+def test_a_configuration_without_limits_leaves_the_default():
+    blocks = lay_out({".memfs.config.json": '{"version": 1}', "system/a.md": "A"})
+    assert blocks.get("a").limit == 20_000
+
+
+def test_a_new_block_does_not_inherit_the_settings_of_a_deleted_one(blocks):
+    blocks.write("notes", "Old", limit=3, read_only=True)
+    Path("memory", blocks.get("notes").path).unlink()
+    blocks.write("notes", "Longer")
+    assert not blocks.get("notes").read_only
+
+
+@pytest.mark.parametrize("label", ["Work/b", "home/memory"])
+def test_a_label_cannot_differ_from_a_folder_or_an_index_only_in_case(label):
+    blocks = indexed()
+    blocks.write("work/a", "A")
+    with pytest.raises(UsageError, match="cannot tell it from"):
+        blocks.write(label, "x")
+
+
+def test_an_index_cannot_be_made_to_read_as_another_encoding():
+    with pytest.raises(SchemaError, match="NUL"):
+        indexed().write("MEMORY", "a\0b")
+
+
+def test_text_that_is_nearly_a_conflict_is_read_quickly():
+    text = "<<<<<<< a\n" * 500 + "=======\n" * 1000 + "End"
+    began = time.process_time()
+    assert lay_out({"system/a.md": text}).read("a") == text
+    assert time.process_time() - began < 2
 
 
 def test_an_indexed_folder_gets_only_the_fields_and_has_the_indexes_that_letta_wants():
@@ -271,6 +310,14 @@ def test_a_link_is_not_followed():
     Path("memory/system/b.md").symlink_to(Path("outside.md").resolve())
     with pytest.raises(CorruptionError, match="link"):
         blocks.read("b")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Links need a privilege there")
+def test_blocks_behind_a_linked_folder_are_not_left_out_in_silence():
+    blocks = lay_out({"../shared/persona.md": "P"})
+    Path("memory/system").symlink_to(Path("shared").resolve())
+    with pytest.raises(CorruptionError, match="link"):
+        blocks.labels()
 
 
 def test_git_sees_only_the_blocks(blocks):
