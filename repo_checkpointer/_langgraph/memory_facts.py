@@ -10,14 +10,14 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 from langgraph.store.base import BaseStore, Item, SearchItem
 
-from .._core.errors import MissingError, UsageError
+from .._core.errors import ConflictError, MissingError, UsageError
 from .._core.json import Json, Record, brief
 from .._core.process import in_worker
 from .._core.secrets import Scanner
 from .._facts.values import RECEIPTS
-from .._memory.receipts import DONE, begun, has_acted
+from .._memory.receipts import DONE, LOOK_AGAIN, begun, has_acted
 from .._memory.values import clean_text, digest_of
-from .memory_view import CONTENT, text_of
+from .memory_view import CONTENT, ViewEntry, fact_entry, text_of
 from .store import RepoStore
 
 T = TypeVar("T")
@@ -61,7 +61,7 @@ def run_sync(steps: Coroutine[Any, Any, T]) -> T:
 class Recalled(NamedTuple):
     """The facts for one turn, best first, and how many others there are: exactly, or at least."""
 
-    items: list[SearchItem]
+    entries: list[ViewEntry]
     others: int
     is_exact: bool
 
@@ -76,7 +76,7 @@ class NamespaceFacts:
 
     async def recall(self, query: str) -> Recalled:
         """The facts that match a turn, and then the newest: "is a vegan" bears on a dinner, but shares no word."""
-        matches = await self.search(query) if query.strip() else []
+        matches = await self._matches(query) if query.strip() else []
         if isinstance(self.store, RepoStore):
             newest = partial(self.store._newest, self.namespace, len(matches) + _MOST_NEWEST)
             listed, total = await self.mode.blocking(newest)
@@ -86,10 +86,13 @@ class NamespaceFacts:
             total, is_exact = len(listed), len(listed) < _MOST_LISTED
         matched = {item.key for item in matches}
         items = matches + [item for item in listed if item.key not in matched][:_MOST_NEWEST]
-        return Recalled(items, max(0, total - len(items)), is_exact)
+        return Recalled(self._entries(items), max(0, total - len(items)), is_exact)
 
-    async def search(self, query: str) -> list[SearchItem]:
+    async def search(self, query: str) -> list[ViewEntry]:
         """The best matches."""
+        return self._entries(await self._matches(query))
+
+    async def _matches(self, query: str) -> list[SearchItem]:
         found = await self._own_items(_MOST_MATCHES, query=query)
         if not found or any(item.score is not None for item in found):
             return found
@@ -99,63 +102,69 @@ class NamespaceFacts:
         shared.sort(key=lambda pair: pair[0], reverse=True)
         return [item for number, item in shared[:_MOST_MATCHES] if number]
 
-    async def remember(self, call_id: str, text: str, replaces: str | None) -> str:
+    async def remember(self, call_id: str, text: str, replaces: str) -> str:
         """Keep a fact, in the place of another if `replaces` has a key. Returns its key."""
         text = text.strip()
         if not text or len(text) > _MAX_FACT_LENGTH:
             cause = f"text has {len(text):,} characters, and a fact has 1 to {_MAX_FACT_LENGTH:,}."
             raise UsageError(cause, where="text", fix="State one fact in a sentence or two.")
-        clean_text("text", text, Scanner(), "remember", "Nothing was remembered.")
-
-        def new_value(key: str, old: Item | None) -> Record:
-            if replaces and old is None:
-                raise _no_fact(key, "To add a new fact, leave out replaces.")
-            return (old.value if old and CONTENT in old.value else {}) | {CONTENT: text}
-
-        receipt = await self._receipt(call_id)
-        key = receipt["key"] if receipt else replaces or await self._new_key(call_id, text)
-        await self._change_once(call_id, receipt, key, new_value)
-        return key
+        clean_text("text", text, self._scanner, "remember", "Nothing was remembered.")
+        return await self._change_once(call_id, replaces, text)
 
     async def forget(self, call_id: str, key: str) -> None:
-        def new_value(key: str, old: Item | None) -> None:
-            if old is None:
-                raise _no_fact(key, "It may be forgotten already.")
+        if not key:
+            raise UsageError("key is empty.", where="key", fix="Find the fact's key with search_memory.")
+        await self._change_once(call_id, key, None)
 
-        await self._change_once(call_id, await self._receipt(call_id), key, new_value)
+    async def _change_once(self, call_id: str, given_key: str, text: str | None) -> str:
+        """Set a fact's text, or delete the fact for `None`, unless an earlier attempt at this call did.
 
-    async def _new_key(self, call_id: str, text: str) -> str:
-        """A key made from the text, so that a fact told twice is kept once. A fact corrected since is left alone."""
-        key = digest_of(text)[:_KEY_LENGTH]
-        taken = await self._get(key)
-        return call_id[:_KEY_LENGTH] if taken and taken.value.get(CONTENT) != text else key
-
-    async def _change_once(
-        self, call_id: str, receipt: Record | None, key: str, new_value: Callable[[str, Item | None], Record | None]
-    ) -> None:
-        """Set a fact, or delete it for `None`, unless an earlier attempt at this call did."""
+        Returns its key. If `given_key` is empty, the fact is a new one.
+        """
+        stored = await self.mode.call(self.store, "get", self._receipts, call_id)
+        receipt = stored.value if stored else None
         if receipt and receipt["done"]:
-            return
-        old = await self._get(key)
+            return str(receipt["key"])
+        # A new fact's key is made from its text, so that a fact told twice is kept once.
+        key: str = receipt["key"] if receipt else given_key or digest_of(text)[:_KEY_LENGTH]
+        old: Item | None = await self.mode.call(self.store, "get", self.namespace, key, refresh_ttl=False)
+        if old and not receipt and not given_key and old.value.get(CONTENT) != text:
+            key, old = call_id[:_KEY_LENGTH], None  # That fact was corrected since, and is left alone.
+        old_value = old.value if old else None
         version = await self._version(key, old)
-        if not (receipt and has_acted(receipt, version, old and text_of(old.value), f"the fact {key}")):
-            value = new_value(key, old)
-            await self._put_receipt(call_id, key, begun(version, value and text_of(value)))
-            if value is None:
-                await self.mode.call(self.store, "delete", self.namespace, key)
-            else:
-                await self.mode.call(self.store, "put", self.namespace, key, value)
+        if not (receipt and has_acted(receipt, version, _content(old_value), f"the fact {key}")):
+            if given_key and old is None:
+                advice = "To add a new fact, leave out replaces." if text else "It may be forgotten already."
+                fix = f"Find its key with search_memory. {advice}"
+                raise MissingError(f"There is no fact with the key {brief(key)}.", where="key", fix=fix)
+            kept = old_value if old_value and CONTENT in old_value else {}
+            value = None if text is None else kept | {CONTENT: text}
+            await self._put_receipt(call_id, key, begun(version, _content(value)))
+            await self._write(key, old_value, value)
         await self._put_receipt(call_id, key, DONE)
+        return key
+
+    async def _write(self, key: str, old: Record | None, new: Record | None) -> None:
+        """Change a fact from one value to another. Only `RepoStore` can tell that nobody has written in between."""
+
+        def swap(now: Record | None) -> Record | None:
+            if _content(now) not in (_content(old), _content(new)):
+                cause = f"Somebody changed the fact {key} at the same moment, so this call changed nothing."
+                raise ConflictError(cause, where=f"the fact {key}", fix=LOOK_AGAIN)
+            return new
+
+        if isinstance(self.store, RepoStore):
+            await self.mode.call(self.store, "update", self.namespace, key, swap)
+        elif new is None:
+            await self.mode.call(self.store, "delete", self.namespace, key)
+        else:
+            await self.mode.call(self.store, "put", self.namespace, key, new)
 
     async def _version(self, key: str, item: Item | None) -> Json:
         """What differs after each write to a fact. Only a history shows that one was made and deleted again."""
         has_history = isinstance(self.store, RepoStore)
         history = await self.mode.call(self.store, "history", self.namespace, key) if has_history else []
         return [len(history), item and item.updated_at.isoformat(), item and text_of(item.value)]
-
-    async def _get(self, key: str) -> Item | None:
-        item: Item | None = await self.mode.call(self.store, "get", self.namespace, key, refresh_ttl=False)
-        return item
 
     async def _listed(self) -> list[SearchItem]:
         """The facts, newest first, as far as they are looked at for one turn. That is no use which keeps one alive."""
@@ -177,9 +186,12 @@ class NamespaceFacts:
     def _receipts(self) -> tuple[str, ...]:
         return RECEIPTS, digest_of(list(self.namespace))
 
-    async def _receipt(self, call_id: str) -> Record | None:
-        item = await self.mode.call(self.store, "get", self._receipts, call_id)
-        return item.value if item else None
+    @property
+    def _scanner(self) -> Scanner:
+        return self.store._store.scanner if isinstance(self.store, RepoStore) else Scanner()
+
+    def _entries(self, items: list[SearchItem]) -> list[ViewEntry]:
+        return [fact_entry(item, self._scanner) for item in items]
 
     async def _put_receipt(self, call_id: str, key: str, receipt: Record) -> None:
         await self.mode.call(self.store, "put", self._receipts, call_id, receipt | {"key": key}, index=False, ttl=None)
@@ -189,6 +201,6 @@ def _words(text: str) -> set[str]:
     return set(re.findall(r"\w+", text.casefold()))
 
 
-def _no_fact(key: str, advice: str) -> MissingError:
-    where = f"fact with the key {brief(key)}"
-    return MissingError(f"There is no {where}.", where=where, fix=f"Find its key with search_memory. {advice}")
+def _content(value: Record | None) -> str | None:
+    """What two values are compared by."""
+    return None if value is None else text_of(value)

@@ -22,7 +22,7 @@ BlocksOption: TypeAlias = BlocksSource | Callable[[Runtime[Any]], BlocksSource]
 NamespaceOption: TypeAlias = Sequence[str] | Callable[[Runtime[Any]], Sequence[str]]
 
 _DEFAULT_NAMESPACE = ("memories",)
-_PLACEHOLDER = re.compile(r"\{(\w+)\}")
+_PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
 
 
 class MemoryScope:
@@ -33,6 +33,9 @@ class MemoryScope:
             cause = f"store takes a LangGraph store, not a {type(store).__name__}."
             raise UsageError(cause, where="store", fix="Pass RepoStore(), or leave it out for the graph's own.")
         self._blocks = blocks if blocks is None or callable(blocks) else _opened(blocks)
+        if isinstance(blocks, str | os.PathLike) and _PLACEHOLDER.search(os.fspath(blocks)):
+            cause = "blocks has a name in braces, but only namespace fills those in. All users would share the folder."
+            raise UsageError(cause, where="blocks", fix="Pass a function from the run's Runtime to its folder.")
         self._store = store
         self._namespace = namespace if namespace is None or callable(namespace) else _checked(namespace)
         self.has_blocks = blocks is not None

@@ -10,11 +10,12 @@ from langchain_core.messages import HumanMessage, SystemMessage, convert_to_mess
 from langgraph.store.base import BaseStore
 
 from .._core.errors import UsageError
+from .._memory.block_file import NOT_TEXT
 from .._memory.blocks import all_blocks
 from .._memory.manager import StateManager
 from .memory_facts import ASYNC, SYNC, Recalled, RunMode, run_sync
 from .memory_scope import BlocksOption, MemoryScope, NamespaceOption
-from .memory_view import ViewBuilder, block_entry, document_entry, estimate_tokens, fact_entry, mention_of
+from .memory_view import ViewBuilder, block_entry, document_entry, estimate_tokens, mention_of
 from .working_memory_tools import WorkingMemoryTools
 
 # Only agents need the package langchain. A plain node does without, and so must `from repo_checkpointer import *`.
@@ -26,7 +27,6 @@ else:
     _Middleware = object
 
 T = TypeVar("T")
-Turn: TypeAlias = str | Sequence[Any] | Mapping[str, Any]
 
 _MAX_QUERY_LENGTH = 2000
 
@@ -78,7 +78,7 @@ class WorkingMemory(_Middleware):
         self._fact_tools = tools.for_facts()
         self.tools = self._fact_tools + (tools.for_blocks() if self._scope.has_blocks else [])
 
-    def view(self, turn: Turn = "", *, namespace: Sequence[str] | None = None) -> str:
+    def view(self, turn: object = "", *, namespace: Sequence[str] | None = None) -> str:
         """Build the text that the middleware adds to the system prompt, for a plain node or to look at.
 
         ```python
@@ -96,7 +96,7 @@ class WorkingMemory(_Middleware):
         """
         return run_sync(self._view(SYNC, turn, namespace))
 
-    async def aview(self, turn: Turn = "", *, namespace: Sequence[str] | None = None) -> str:
+    async def aview(self, turn: object = "", *, namespace: Sequence[str] | None = None) -> str:
         """As `view`, with all I/O off the event loop.
 
         ```python
@@ -113,7 +113,7 @@ class WorkingMemory(_Middleware):
         """As `wrap_model_call`, for an async run."""
         return await handler(self._with_view(request, await self.aview(request.messages)))
 
-    async def _view(self, mode: RunMode, turn: Turn, namespace: Sequence[str] | None) -> str:
+    async def _view(self, mode: RunMode, turn: object, namespace: Sequence[str] | None) -> str:
         query = _query(turn)
         facts = self._scope.facts(mode, namespace)
         recalled = await facts.recall(query) if facts else Recalled([], 0, is_exact=True)
@@ -126,7 +126,7 @@ class WorkingMemory(_Middleware):
         entries = [
             *(block_entry(block) for block in blocks if block.in_prompt),
             *filter(None, map(document_entry, self._documents)),
-            *map(fact_entry, recalled.items),
+            *recalled.entries,
             *(mention_of(block) for block in blocks if not block.in_prompt),
         ]
         return self._views.build(entries, recalled.others, is_exact=recalled.is_exact)
@@ -143,14 +143,15 @@ class WorkingMemory(_Middleware):
         return request.override(system_message=system.model_copy(update={"content": content}), tools=tools)
 
 
-def _query(turn: Turn) -> str:
+def _query(turn: object) -> str:
     """The text by which facts are found. Of a long one, its two ends, where the question usually is."""
-    given = turn.get("messages") if isinstance(turn, Mapping) else turn
+    given = turn.get("messages") if isinstance(turn, Mapping) else getattr(turn, "messages", turn)
     if not isinstance(given, Sequence):
         cause = f"turn takes a text, messages, or a state with messages, and this {type(turn).__name__} is none."
         raise UsageError(cause, where="turn", fix="Pass the user's question.")
     messages = [HumanMessage(given)] if isinstance(given, str) else convert_to_messages(given)
     text = next((str(message.text) for message in reversed(messages) if isinstance(message, HumanMessage)), "")
+    text = NOT_TEXT.sub(" ", text)
     half = _MAX_QUERY_LENGTH // 2
     return text if len(text) <= _MAX_QUERY_LENGTH else f"{text[:half]} {text[-half:]}"
 

@@ -3,7 +3,9 @@
 # No `from __future__ import annotations`: LangChain finds a tool's injected argument by its annotation.
 
 import json
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable
+from functools import partial
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from langchain_core.messages import AIMessage
@@ -13,13 +15,14 @@ from langgraph.prebuilt import ToolRuntime
 from .._core.errors import UsageError
 from .._core.json import Record, digest
 from .._core.schema import Schema
+from .._memory.block_file import check_text
 from .._memory.blocks import Block, MemoryBlocks, edit_once, replaced
 from . import compat
 from .barrier import barrier_of
 from .memory_facts import ASYNC, SYNC, NamespaceFacts, RunMode, run_sync
 from .memory_scope import MemoryScope
 from .memory_tools import REFUSALS
-from .memory_view import LESS_THAN, ViewBuilder, block_entry, fact_entry, marked_as_data
+from .memory_view import LESS_THAN, ViewBuilder, block_entry, marked_as_data, unescaped
 from .saver import RepoSaver
 
 _SECONDS_FOR_SAVE = 60.0
@@ -50,20 +53,21 @@ class ModelCall(NamedTuple):
             elif barrier:
                 barrier.wait(self.tool, _SECONDS_FOR_SAVE)
         # Some models use the same id in every reply, so the id alone says too little.
-        reply = self._reply_id() if saver else None
-        place = [str(configurable.get("thread_id")), reply or configurable["checkpoint_ns"]]
-        identity = [*place, self.runtime.tool_call_id, self.tool, self.arguments]
+        before, reply = self._message_ids()
+        # Unlike the task's id and the thread's, those of the messages outlast a fork, an update and a copy.
+        task = None if saver and reply else configurable["checkpoint_ns"]
+        identity = [task, before, reply, self.runtime.tool_call_id, self.tool, self.arguments]
         return digest(json.dumps(identity, sort_keys=True).encode(), 32)
 
-    def _reply_id(self) -> str | None:
-        """The id of the message that asks for this call. Unlike the task's, it outlasts a fork and an update."""
+    def _message_ids(self) -> tuple[str | None, str | None]:
+        """The ids of the reply that makes this call, last, and of the message before it: a cache repeats a reply's."""
         state = self.runtime.state
         messages = state.get("messages", ()) if isinstance(state, dict) else getattr(state, "messages", ())
-        for message in reversed(messages):
+        for before, message in reversed(list(pairwise([None, *messages]))):
             calls = message.tool_calls if isinstance(message, AIMessage) else ()
             if any(call["id"] == self.runtime.tool_call_id for call in calls):
-                return str(message.id) if message.id else None
-        return None
+                return getattr(before, "id", None), getattr(message, "id", None)
+        return None, None
 
 
 class WorkingMemoryTools:
@@ -74,70 +78,71 @@ class WorkingMemoryTools:
         self._views = views
 
     def for_facts(self) -> list[BaseTool]:
+        tool = partial(_tool, self._facts)
         return [
-            _tool(
+            tool(
                 "remember",
                 "Keep a fact for later conversations, such as a lasting preference or a correction. Keep no secrets.",
-                self._remember,
+                _remember,
                 text="One fact, in a sentence that is clear without this conversation.",
                 replaces="The key of a remembered fact that this one corrects. Leave it out for a new fact.",
             ),
-            _tool(
+            tool(
                 "search_memory",
                 "Search the remembered facts, including those that your memory says it left out. Gives the best few.",
                 self._search,
                 query="Words that the facts would contain.",
             ),
-            _tool("forget", "Delete a fact that is wrong or no longer wanted.", self._forget, key="The fact's key."),
+            tool("forget", "Delete a fact that is wrong or no longer wanted.", _forget, key="The fact's key."),
         ]
 
     def for_blocks(self) -> list[BaseTool]:
+        tool = partial(_tool, lambda mode: mode.blocking(self._scope.blocks))
         return [
-            _tool("read_block", "Read a memory block whose text was left out.", self._read_block, label=_LABEL),
-            _tool(
+            tool("read_block", "Read a memory block whose text was left out.", _read_block, label=_LABEL),
+            tool(
                 "edit_block",
                 "Change a memory block, for this and later conversations: replace one passage, or add to its end.",
-                self._edit_block,
+                _edit_block,
                 label=_LABEL,
                 old="The passage to replace, which the block must have exactly once. Empty to add a line at the end.",
                 new="The text that takes its place. Empty to delete the passage.",
             ),
         ]
 
-    async def _remember(self, call: ModelCall, text: str, replaces: str | None = None) -> str:
-        key = await self._facts(call).remember(await call.durable_id(), text, replaces)
-        return f"Remembered, with the key {json.dumps(key)}."
+    async def _facts(self, mode: RunMode) -> NamespaceFacts:
+        facts = self._scope.facts(mode)
+        if facts is None:
+            raise ToolException("Refused. This agent has no store for facts. Go on without it.")
+        return facts
 
-    async def _search(self, call: ModelCall, query: str) -> str:
+    async def _search(self, call: ModelCall, facts: NamespaceFacts, query: str) -> str:
         if not query.strip():
             raise UsageError("query is empty.", where="query", fix="Give words that the facts would contain.")
-        entries = list(map(fact_entry, await self._facts(call).search(query)))
+        entries = await facts.search(query)
         if not entries:
             return "No fact matches. Other words may find one."
         return await call.mode.blocking(lambda: self._views.build(entries))
 
-    async def _forget(self, call: ModelCall, key: str) -> str:
-        await self._facts(call).forget(await call.durable_id(), key)
-        return "Forgotten."
 
-    async def _read_block(self, call: ModelCall, label: str) -> str:
-        return marked_as_data(block_entry(await call.mode.blocking(lambda: self._blocks().get(label))))
+async def _remember(call: ModelCall, facts: NamespaceFacts, text: str, replaces: str = "") -> str:
+    key = await facts.remember(await call.durable_id(), text, unescaped(replaces))
+    return f"Remembered, with the key {json.dumps(key)}."
 
-    async def _edit_block(self, call: ModelCall, label: str, old: str, new: str) -> str:
-        call_id = await call.durable_id()
-        await call.mode.blocking(lambda: edit_once(self._blocks(), label, lambda now: _edited(now, old, new), call_id))
-        return "Edited."
 
-    def _facts(self, call: ModelCall) -> NamespaceFacts:
-        facts = self._scope.facts(call.mode)
-        if facts is None:
-            raise UsageError("This agent has no store for facts.", where=call.tool, fix="Go on without it.")
-        return facts
+async def _forget(call: ModelCall, facts: NamespaceFacts, key: str) -> str:
+    await facts.forget(await call.durable_id(), unescaped(key))
+    return "Forgotten."
 
-    def _blocks(self) -> MemoryBlocks:
-        blocks = self._scope.blocks()
-        assert blocks
-        return blocks
+
+async def _read_block(call: ModelCall, blocks: MemoryBlocks, label: str) -> str:
+    return marked_as_data(block_entry(await call.mode.blocking(lambda: blocks.get(unescaped(label)))))
+
+
+async def _edit_block(call: ModelCall, blocks: MemoryBlocks, label: str, old: str, new: str) -> str:
+    call_id = await call.durable_id()
+    await call.mode.blocking(lambda: edit_once(blocks, unescaped(label), lambda now: _edited(now, old, new), call_id))
+    return "Edited."
 
 
 def _edited(block: Block, old: str, new: str) -> str:
@@ -152,7 +157,13 @@ def _edited(block: Block, old: str, new: str) -> str:
     return replaced(block, old, new)
 
 
-def _tool(name: str, description: str, action: Callable[..., Coroutine[Any, Any, str]], **parameters: str) -> BaseTool:
+def _tool(
+    find_memory: Callable[[RunMode], Awaitable[object]],
+    name: str,
+    description: str,
+    action: Callable[..., Awaitable[str]],
+    **parameters: str,
+) -> BaseTool:
     """A tool, sync and async, that answers with `action`'s result or its refusal. Its parameters are all text."""
     schema = {
         "type": "object",
@@ -164,9 +175,12 @@ def _tool(name: str, description: str, action: Callable[..., Coroutine[Any, Any,
     async def answer(mode: RunMode, runtime: ToolRuntime[Any, Any], given: Record) -> str:
         # Some models send null for an argument that they leave out.
         arguments = {key: value for key, value in given.items() if value is not None}
+        # A run that lacks its user must stop. As a refusal, that would be saved, and a resume would not make the call.
+        memory = await find_memory(mode)
         try:
             outline.check(arguments, f"The arguments of {name}", f"It takes: {', '.join(parameters)}.")
-            return await action(ModelCall(mode, name, arguments, runtime), **arguments)
+            check_text(**arguments)
+            return await action(ModelCall(mode, name, arguments, runtime), memory, **arguments)
         except REFUSALS as refusal:
             raise ToolException(f"Refused. {refusal}") from refusal
 

@@ -3,23 +3,37 @@ import re
 import subprocess
 import sys
 from dataclasses import dataclass
+from datetime import date
 from pathlib import Path
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import pytest
 from blockbuster import blockbuster_ctx
 from deepagents import create_deep_agent
 from langchain.agents import create_agent
-from langchain.agents.middleware import ToolRetryMiddleware, wrap_tool_call
+from langchain.agents.middleware import HumanInTheLoopMiddleware, ToolRetryMiddleware, wrap_tool_call
 from langchain_core.messages import AIMessage, SystemMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import MessagesState
+from langgraph.prebuilt import ToolNode
 from langgraph.store.memory import InMemoryStore
+from langgraph.store.postgres import PostgresStore
+from langgraph.types import Command
 
-from repo_checkpointer import MemoryBlocks, RepoSaver, RepoStore, SchemaError, UsageError, WorkingMemory
+from repo_checkpointer import (
+    ConflictError,
+    MemoryBlocks,
+    RepoSaver,
+    RepoStore,
+    SchemaError,
+    StateManager,
+    UsageError,
+    WorkingMemory,
+)
 from tests.memory.agents import ANN, CALLS, Agent, facts
 from tests.memory.support import TOKEN
-from tests.support import ROOT, ScriptedModel, config, files_in, line_graph
+from tests.support import ROOT, ScriptedModel, calls_then_answers, config, files_in, git, line_graph
 
 PER_USER = ("memories", "{user_id}")
 
@@ -113,6 +127,7 @@ def test_a_plain_node_gets_the_same_text(memory):
     graph = line_graph(MessagesState, None, ("node", lambda state: {"messages": AIMessage(memory.view(state))}))
     in_node = graph.invoke({"messages": "Oslo?"}, config(user_id="ann"))["messages"][-1].text
     assert agent.prompts == [in_node] == [memory.view("Oslo?", namespace=ANN)]
+    assert memory.view(SimpleNamespace(messages=["Oslo?"]), namespace=ANN) == in_node
 
 
 def test_a_plain_node_needs_no_langchain():
@@ -166,7 +181,47 @@ def test_a_broken_block_stops_the_run_before_the_model(memory):
     assert agent.prompts == []
 
 
+def test_a_view_does_not_let_a_stale_commit_overwrite_a_document(state):
+    stale = state.load()
+    StateManager("agent_state.json", "agent_state").update({"next_action": "newer"})
+    Agent(WorkingMemory(documents=state)).turn()
+    with pytest.raises(ConflictError):
+        state.commit(stale | {"next_action": "stale"})
+
+
+def test_a_secret_that_a_program_stored_is_not_shown_to_the_model(memory, store):
+    store.put(ANN, "github", {"content": f"Logs in with\n{TOKEN} daily"})
+    store.put(ANN, "bank", {"logins": [{"user": "ann", "api_key": "q7Zp0Lx2Vb9Kd4Tn8Rw1Ys6Gh3Jm5Fc0"}]})
+    agent = Agent(memory)
+    [found] = agent.turn(("search_memory", {"query": "daily logins"}))
+    for text in (found, agent.prompts[-1]):
+        assert "Logs in with\n[secret] daily" in text and '{"user": "ann", "api_key": "[secret]"}' in text
+
+
+def test_the_stores_own_patterns_tell_secrets_too():
+    store = RepoStore(secret_patterns=[r"pin \d+"])
+    store.put(ANN, "card", {"content": "Has pin 1234"})
+    agent = Agent(WorkingMemory(namespace=ANN), store=store)
+    assert "Say where it is kept" in agent.turn(("remember", {"text": "Has pin 5678"}))[0]
+    assert "Has [secret]" in agent.prompts[-1]
+
+
 # Whose memory.
+
+
+def test_any_name_in_braces_stands_for_the_runs_value(store):
+    agent = Agent(WorkingMemory(namespace=("memories", "{user-id}")), store=store)
+    agent.graph.invoke({"messages": "Hi"}, config(**{"user-id": "ann"}))
+    assert "Oslo" in agent.prompts[-1]
+
+
+def test_an_approved_call_is_not_lost_to_a_resume_that_lacks_the_user(memory, store):
+    agent = Agent(memory, HumanInTheLoopMiddleware({"remember": True}), checkpointer=RepoSaver())
+    agent.turn(CALLS[0])
+    with pytest.raises(UsageError, match="has no user_id"):
+        agent.graph.invoke(Command(resume={"decisions": [{"type": "approve"}]}), config())
+    agent.graph.invoke(None, config(user_id="ann"))
+    assert "Likes tea" in facts(store).values()
 
 
 def test_the_model_reaches_no_other_namespace(memory, store):
@@ -225,6 +280,7 @@ def test_without_a_store_only_the_tools_for_blocks_are_offered(blocks):
     "options",
     [
         {"blocks": ["persona"]},
+        {"blocks": "memory/{user_id}"},
         {"store": ".checkpoints"},
         {"namespace": "memories"},
         {"namespace": ()},
@@ -252,6 +308,7 @@ def test_a_bad_argument_is_named(options):
         ("remember", {"text": "x", "replaces": "town"}, "leave out replaces"),
         ("remember", {"fact": "x"}, "It takes: text, replaces"),
         ("forget", {"key": "town"}, "search_memory"),
+        ("forget", {"key": ""}, "search_memory"),
         ("search_memory", {"query": ""}, "Give words"),
         ("read_block", {"label": "../humans"}, "Its blocks are: human"),
         ("edit_block", {"label": "human", "old": "n", "new": ""}, "Quote more"),
@@ -263,6 +320,85 @@ def test_a_refusal_says_what_to_mend(blocks, tool, arguments, advice):
     [answer] = Agent(WorkingMemory(blocks=blocks), store=store).turn((tool, arguments))
     assert answer.startswith("Refused.") and advice in answer
     assert store.search(()) == [] and blocks.read("human") == "Ann"
+
+
+@pytest.mark.parametrize(("value", "text"), [({date(2026, 1, 2): 3}, '{"2026-01-02": 3}'), ("a\ud800", "a\\ud800")])
+def test_a_fact_that_is_not_json_is_shown_and_can_be_forgotten(memory, store, value, text):
+    store.put(ANN, "odd", {"content": value})
+    agent = Agent(memory)
+    assert agent.turn(("forget", {"key": "odd"})) == ["Forgotten."]
+    assert text in agent.prompts[0] and list(facts(store)) == ["city"]
+
+
+@pytest.mark.parametrize("back_end", ["files", "postgres"])
+async def test_parallel_calls_of_several_agents_each_act_once(blocks, new_location, back_end):
+    calls = [("remember", {"text": f"Fact {number % 2}"}) for number in range(4)]
+    calls += [("edit_block", {"label": "human", "old": "", "new": line}) for line in "xy"]
+    async with RepoStore(new_location(back_end)) as store:
+        memory = WorkingMemory(blocks=blocks, namespace=ANN)
+        agent = create_agent(calls_then_answers(*calls), middleware=[memory], store=store)
+        states = await agent.abatch([{"messages": "Hi"}] * 3)
+        assert sorted(facts(store).values()) == ["Fact 0", "Fact 1"]
+    assert not any("Refused" in message.text for state in states for message in state["messages"])
+    assert sorted(blocks.read("human").split()) == ["Ann", *"xxxyyy"]
+
+
+def test_a_key_can_be_quoted_as_it_was_shown(memory, store):
+    store.put(ANN, '<"pet">', {"content": "Has a dog"})
+    key = re.search('key="(.*?)"', memory.view("dog", namespace=ANN))[1]
+    assert Agent(memory).turn(("forget", {"key": key})) == ["Forgotten."]
+    assert list(facts(store)) == ["city"]
+
+
+def use_every_tool_for_facts(store):
+    store.put(ANN, "city", {"content": "Lives in Oslo"})
+    store.put((*ANN, "child"), "k", {"content": "Private tea"})
+    agent = Agent(WorkingMemory(namespace=ANN), store=store)
+    odd = [("remember", {"text": "a\0b"}), ("forget", {"key": "a\0\ud800"}), ("search_memory", {"query": 'tea AND "'})]
+    answers = agent.turn(*CALLS[:2], *odd, say='Tea\0 AND "\ud800')
+    assert [answer.split()[0] for answer in answers] == [
+        "Remembered,",
+        "Forgotten.",
+        "Refused.",
+        "Refused.",
+        "<memory>",
+    ]
+    for text in (answers[-1], agent.prompts[-1]):
+        assert [fact.text for fact in ElementTree.fromstring(text)] == ["\nLikes tea\n"]
+
+
+def test_the_tools_work_on_each_back_end(location):
+    with RepoStore(location) as store:
+        use_every_tool_for_facts(store)
+
+
+def test_the_tools_work_on_the_official_postgres_store(postgres_url):
+    with PostgresStore.from_conn_string(postgres_url) as store:
+        store.setup()
+        use_every_tool_for_facts(store)
+
+
+@pytest.mark.parametrize("theirs", [None, {"content": "Lives in Oslo", "visits": 2}])
+@pytest.mark.parametrize("call", [("remember", {"text": "Lives in Rome", "replaces": "city"}), CALLS[1]])
+def test_a_call_does_not_undo_what_another_writer_does_at_that_moment(call, theirs):
+    class Raced(RepoStore):
+        def history(self, namespace, key):
+            versions = super().history(namespace, key)
+            self.update(namespace, key, lambda _: theirs)
+            return versions
+
+    store = Raced()
+    store.put(ANN, "city", {"content": "Lives in Oslo", "visits": 1})
+    [answer] = Agent(WorkingMemory(namespace=ANN), store=store).turn(call)
+    assert [item.value for item in store.search(ANN)] == ([theirs] if theirs else [])
+    assert answer == "Forgotten." if (call, theirs) == (CALLS[1], None) else "Look at what is there now" in answer
+
+
+def test_a_corrected_fact_stays_out_of_the_index_if_it_was():
+    store = RepoStore()
+    store.put(ANN, "city", {"content": "Lives in Oslo"}, index=False)
+    Agent(WorkingMemory(namespace=ANN), store=store).turn(("remember", {"text": "Lives in Rome", "replaces": "city"}))
+    assert facts(store) == {"city": "Lives in Rome"} and store.search(ANN, query="Rome") == []
 
 
 def test_a_fact_told_twice_is_kept_once_and_a_correction_is_not_overwritten(memory, store):
@@ -301,12 +437,12 @@ def test_a_write_that_was_cut_short_is_finished_only_if_nobody_has_written_since
     class Flaky(RepoStore):
         attempts = 0
 
-        def put(self, namespace, key, value, **options):
-            self.attempts += namespace == ANN
-            if namespace != ANN or self.attempts > 1:
-                return super().put(namespace, key, value, **options)
+        def update(self, namespace, key, function):
+            self.attempts += 1
+            if self.attempts > 1:
+                return super().update(namespace, key, function)
             if fails != "before":
-                super().put(namespace, key, value, **options)
+                super().update(namespace, key, function)
             if fails == "undone":
                 self.delete(namespace, key)
             raise ConnectionError
@@ -342,6 +478,58 @@ def test_a_new_call_acts_even_if_the_model_gives_it_an_old_id(memory, blocks, sa
     for thread in "aab":
         agent.invoke({"messages": "Hi"}, config(thread, user_id="ann"))
     assert blocks.read("human") == "Ann\n+\n+\n+"
+
+
+def test_a_new_call_acts_in_a_node_that_runs_the_tools_itself(memory, blocks):
+    call = {"name": "edit_block", "args": {"label": "human", "old": "", "new": "+"}, "id": "call_0"}
+
+    def node(state):
+        for reply_id in "ab":
+            ToolNode(memory.tools).invoke({"messages": [AIMessage("", tool_calls=[call], id=reply_id)]})
+
+    line_graph(MessagesState, None, ("node", node)).invoke({"messages": "Hi"})
+    assert blocks.read("human") == "Ann\n+\n+"
+
+
+@pytest.mark.parametrize("create", [create_agent, create_deep_agent])
+def test_a_cached_reply_acts_in_a_thread_that_was_begun_anew(create, memory, blocks):
+    call = {"name": "edit_block", "args": {"label": "human", "old": "", "new": "+"}, "id": "call_0"}
+    reply = AIMessage("", tool_calls=[call], id="cached")
+    saver = InMemorySaver()
+    model = ScriptedModel(script=lambda seen: "Done" if seen[-1].type == "tool" else reply)
+    for _ in range(2):
+        turn = {"messages": [{"role": "user", "content": "Hi"}]}
+        create(model, middleware=[memory], checkpointer=saver).invoke(turn, config(user_id="ann"))
+        saver.delete_thread("t")
+    assert blocks.read("human") == "Ann\n+\n+"
+
+
+@pytest.mark.parametrize("create", [create_agent, create_deep_agent])
+def test_a_copy_and_a_fork_of_a_thread_repeat_nothing(create, blocks):
+    store, saver = RepoStore(), RepoSaver()
+    undo_by_hand(blocks, store)
+    agent = Agent(WorkingMemory(blocks=blocks, namespace=ANN), create=create, checkpointer=saver, store=store)
+    agent.turn(*CALLS)
+    undo_by_hand(blocks, store)
+    saver.copy_thread("t", "copy")
+    for thread in ("t", "copy"):
+        waiting = [past for past in agent.graph.get_state_history(config(thread)) if past.next == ("tools",)]
+        assert len(waiting) == len(CALLS)
+        for past in waiting:
+            agent.graph.invoke(None, past.config)
+            agent.graph.invoke(None, agent.graph.update_state(past.config, {"messages": []}, as_node="model"))
+            assert is_as_at_first(blocks, store)
+
+
+def test_a_resume_in_a_clone_does_not_repeat_an_edit(project, blocks):
+    assert subprocess.run([sys.executable, "-m", "tests.memory.agents", project], cwd=ROOT).returncode == 9
+    git(".", "init")
+    git(".", "add", "--all")
+    git(".", "clean", "-dfX")
+    assert not Path("memory/.repo-checkpointer").exists()
+    agent = Agent(WorkingMemory(blocks=blocks, namespace=ANN), checkpointer=RepoSaver(), store=RepoStore())
+    assert agent.answers(agent.graph.invoke(None, config()), CALLS)[-1] == "Edited."
+    assert blocks.read("human") == "Ann Lee"
 
 
 def test_a_resume_after_a_kill_repeats_nothing(project, blocks):
