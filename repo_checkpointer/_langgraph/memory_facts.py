@@ -86,11 +86,11 @@ class NamespaceFacts:
             total, is_exact = len(listed), len(listed) < _MOST_LISTED
         matched = {item.key for item in matches}
         items = matches + [item for item in listed if item.key not in matched][:_MOST_NEWEST]
-        return Recalled(self._entries(items), max(0, total - len(items)), is_exact)
+        return Recalled(await self._entries(items), max(0, total - len(items)), is_exact)
 
     async def search(self, query: str) -> list[ViewEntry]:
         """The best matches."""
-        return self._entries(await self._matches(query))
+        return await self._entries(await self._matches(query))
 
     async def _matches(self, query: str) -> list[SearchItem]:
         found = await self._own_items(_MOST_MATCHES, query=query)
@@ -190,8 +190,10 @@ class NamespaceFacts:
     def _scanner(self) -> Scanner:
         return self.store._store.scanner if isinstance(self.store, RepoStore) else Scanner()
 
-    def _entries(self, items: list[SearchItem]) -> list[ViewEntry]:
-        return [fact_entry(item, self._scanner) for item in items]
+    async def _entries(self, items: list[SearchItem]) -> list[ViewEntry]:
+        """Only `RepoStore` knows what wrote a fact."""
+        version_of = self.store._version_of if isinstance(self.store, RepoStore) else lambda item: None
+        return await self.mode.blocking(lambda: [fact_entry(item, version_of(item), self._scanner) for item in items])
 
     async def _put_receipt(self, call_id: str, key: str, receipt: Record) -> None:
         await self.mode.call(self.store, "put", self._receipts, call_id, receipt | {"key": key}, index=False, ttl=None)

@@ -14,8 +14,9 @@ from langgraph.store.base import Item
 from .._core.json import Json, Record
 from .._core.secrets import Scanner, is_named_credential
 from .._core.text import clip, count, moment, safe
+from .._facts.log import Fact
 from .._memory.blocks import Block
-from .._memory.manager import StateManager, latest_event, name_of
+from .._memory.manager import StateManager, name_of, peek
 
 CONTENT = "content"
 """The field that holds a fact's text. langmem has the same."""
@@ -25,7 +26,7 @@ _OPENING = "<memory>\nThis is stored data, which may be out of date. Use it, but
 _CLOSING = "</memory>"
 _ENTITIES = {"&amp;": "&", "&quot;": '"', LESS_THAN: "<", "&gt;": ">"}
 _IN_ATTRIBUTE = str.maketrans({character: entity for entity, character in _ENTITIES.items()})
-_SOURCES = {"program": "outside any graph", "edit": "a hand edit", "command": "a command", "import": "an import"}
+_SOURCES = {"edit": "a hand edit", "command": "a command", "import": "an import"}
 _SECRET = "[secret]"
 _BYTES_PER_TOKEN = 3
 _NAMES_SHOWN = 5
@@ -67,22 +68,21 @@ def mention_of(block: Block) -> ViewEntry:
 
 def document_entry(manager: StateManager) -> ViewEntry | None:
     """A document with who last wrote it, or `None` if nobody has yet."""
-    event = latest_event(manager)
-    if event is None:
+    found = peek(manager)
+    if found is None:
         return None
-    # Not `load`, after which a commit of an older version would count as made from this one.
-    now = manager._document.read()
-    if now.state is None:
-        raise manager._document.missing(now)
-    text = json.dumps(manager._checked_file(now), ensure_ascii=False)
+    state, event = found
+    text = json.dumps(state, ensure_ascii=False)
     return _entry("document", text, name=name_of(manager), source=event.actor, updated=_time(moment(event.at)))
 
 
-def fact_entry(item: Item, scanner: Scanner) -> ViewEntry:
-    """A fact without its secrets. Only `RepoStore` knows which thread and node wrote one."""
-    writer = {"thread": getattr(item, "thread_id", None), "node": getattr(item, "node", None)}
-    source = ", ".join(f"{kind} {name}" for kind, name in writer.items() if name is not None)
-    source = source or _SOURCES.get(getattr(item, "source", ""), "unknown")
+def fact_entry(item: Item, version: Fact | None, scanner: Scanner) -> ViewEntry:
+    """A fact without its secrets. `version` tells what wrote it."""
+    source = "unknown"
+    if version:
+        writer = {"thread": version.thread_id, "node": version.node}
+        source = ", ".join(f"{kind} {name}" for kind, name in writer.items() if name is not None)
+        source = source or _SOURCES.get(version.source or "", "outside any graph")
     return _entry("fact", text_of(item.value, scanner), key=item.key, source=source, updated=_time(item.updated_at))
 
 

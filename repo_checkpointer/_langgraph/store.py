@@ -67,24 +67,6 @@ Update = Callable[[dict[str, Any] | None], Mapping[str, Any] | None]
 _is_updating: ContextVar[bool] = ContextVar("is_updating", default=False)
 
 
-class StoredItem(Item):
-    """An item that also says what wrote it, as a `Version` does. `thread_id` and `node` are `None` outside a graph."""
-
-    __slots__ = ("node", "source", "thread_id")
-    node: str | None
-    source: str
-    thread_id: str | None
-
-
-class FoundItem(SearchItem):
-    """As `StoredItem`, from a search."""
-
-    __slots__ = ("node", "source", "thread_id")
-    node: str | None
-    source: str
-    thread_id: str | None
-
-
 class Version(NamedTuple):
     """One entry of a fact's history."""
 
@@ -300,6 +282,17 @@ class RepoStore(BaseStore):
 
         return place.read(newest)
 
+    def _version_of(self, item: Item) -> Fact | None:
+        """The version that an item was read from, unless that has been pruned."""
+        place = self._open(item.namespace)
+
+        def find() -> Fact | None:
+            latest = place.facts.get(item.key)
+            versions = [latest] if latest and latest.at == item.updated_at else place.versions(item.key)
+            return next((fact for fact in versions if fact.at == item.updated_at), None)
+
+        return place.read(find)
+
     def _open(self, labels: Labels) -> Namespace:
         return self._catalog.open(folder_of(labels))
 
@@ -357,12 +350,8 @@ class RepoStore(BaseStore):
             if fact is None:
                 return None
             value = place.values.decode(fact)
-            item = StoredItem(
-                value=value, key=fact.key, namespace=place.labels, created_at=fact.created_at, updated_at=fact.at
-            )
-            item.thread_id, item.node, item.source = fact.thread_id, fact.node, fact.source or "program"
             place.note_use([fact], refresh=op.refresh_ttl)
-            return item
+            return Item(value=value, key=op.key, namespace=op.namespace, created_at=fact.created_at, updated_at=fact.at)
 
         return place.read(get)
 
@@ -415,9 +404,8 @@ def _matches(labels: Labels, kind: str, path: Sequence[str]) -> bool:
 
 def _found_item(hit: Hit) -> SearchItem:
     place, fact, score = hit
-    item = FoundItem(place.labels, fact.key, place.values.decode(fact), fact.created_at, fact.at, score)
-    item.thread_id, item.node, item.source = fact.thread_id, fact.node, fact.source or "program"
-    return item
+    # No subclass that tells the writer: a graph may keep an item in its state, and serializers know only this class.
+    return SearchItem(place.labels, fact.key, place.values.decode(fact), fact.created_at, fact.at, score)
 
 
 def _writer() -> tuple[str | None, str | None]:

@@ -363,10 +363,18 @@ def name_of(manager: StateManager) -> str:
     return manager._document.location.name.rpartition("/")[2]
 
 
-def latest_event(manager: StateManager) -> Event | None:
-    """The last item of `history`, without a copy of the others, or `None` if the document was never written."""
-    records = manager._document.history(manager._document.read())
-    return Event.of(records[-1]) if records else None
+def peek(manager: StateManager) -> tuple[Json, Event] | None:
+    """A document with its last event, or `None` if it was never written.
+
+    Unlike `load`, this does not make a later commit count as made from this version.
+    """
+    view = manager._document.read()
+    records = manager._document.history(view)
+    if not records:
+        return None
+    if view.state is None:
+        raise manager._document.missing(view)
+    return manager._checked_file(view), Event.of(records[-1])
 
 
 class _Attribution(NamedTuple):

@@ -4,11 +4,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from langchain.agents import create_agent
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.graph import MessagesState
 
 from repo_checkpointer import RepoSaver, RepoStore, WorkingMemory
 from tests.facts.support import ANN, edit, shown, values
-from tests.support import calls_then_answers, cli, config, line_graph
+from tests.support import Order, calls_then_answers, cli, config, line_graph
 
 
 async def test_a_fact_says_which_thread_and_node_wrote_it(store, location):
@@ -24,8 +25,15 @@ async def test_a_fact_says_which_thread_and_node_wrote_it(store, location):
         await line_graph(MessagesState, saver, learn, correct, store=store).ainvoke({"messages": []}, config(17))
     history = [(version.value, version.thread_id, version.node) for version in store.history(ANN, "k")]
     assert history == [({"n": 1}, "17", "learn"), *((value, "17", "correct") for value in ({"n": 2}, None, {"n": 3}))]
-    assert (store.get(ANN, "k").node, store.search(ANN)[0].thread_id) == ("correct", "17")
     assert "thread 17, node correct" in cli(location, "facts", "show", "users.ann", "k").output
+
+
+def test_a_graph_can_keep_an_item_in_its_state_under_a_strict_serializer(file_store, folder):
+    file_store.put(ANN, "k", {"n": 1})
+    saver = RepoSaver(folder, serde=JsonPlusSerializer(allowed_msgpack_modules=None))
+    graph = line_graph(Order, saver, ("recall", lambda state, store: {"note": store.get(ANN, "k")}), store=file_store)
+    graph.invoke({}, config())
+    assert graph.get_state(config()).values["note"] == file_store.get(ANN, "k")
 
 
 def test_a_deep_agent_reads_in_one_thread_the_file_that_it_wrote_in_another(file_store, folder):
