@@ -119,7 +119,7 @@ class Selection:
         stamps = self._catalog.stamps(self._folder)
         namespaces = {folder: self._namespaces.get(folder) or self._catalog.open(folder) for folder in stamps}
         for folder, namespace in namespaces.items():
-            if stamps[folder] is None or stamps[folder] != self._stamps.get(folder):
+            if stamps[folder] is None or stamps[folder] != self._stamps.get(folder) or not namespace.log.is_current:
                 namespace.load()
             else:
                 namespace.lifetimes.are_uses_read = False

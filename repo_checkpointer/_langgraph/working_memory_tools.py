@@ -62,8 +62,10 @@ class ModelCall(NamedTuple):
     def _message_ids(self) -> tuple[str | None, str | None]:
         """The ids of the reply that makes this call, last, and of the message before it: a cache repeats a reply's."""
         state = self.runtime.state
-        messages = state.get("messages", ()) if isinstance(state, dict) else getattr(state, "messages", ())
-        for before, message in reversed(list(pairwise([None, *messages]))):
+        channels = state.values() if isinstance(state, dict) else getattr(state, "__dict__", {}).values()
+        # A `ToolNode` may be given the messages themselves, or any channel for them.
+        lists = [found for found in (state, *channels) if isinstance(found, list)]
+        for before, message in (pair for found in lists for pair in reversed(list(pairwise([None, *found])))):
             calls = message.tool_calls if isinstance(message, AIMessage) else ()
             if any(call["id"] == self.runtime.tool_call_id for call in calls):
                 return getattr(before, "id", None), getattr(message, "id", None)

@@ -20,7 +20,7 @@ from .conflicts import Keep, Merged
 from .findings import Finding, Remedy, fault, has_fault, leftover, note
 from .log_check import REFUSALS, LogCheck
 from .logs import drop_cache
-from .merge_facts import is_deleted_on_one_side, merge_namespace
+from .merge_facts import merge_namespace, needs_merging
 
 
 class FactKind(Kind):
@@ -44,7 +44,7 @@ class FactKind(Kind):
     def merge_logs(self, store: Store, merged: Merged, under: str = "", keep: Keep | None = None) -> None:
         git = Git(store.storage)
         for namespace in Catalog(store).namespaces():
-            if namespace.log.name.startswith(under):
+            if namespace.log.name.startswith(under) and needs_merging(namespace, git):
                 try:
                     merge_namespace(namespace, git, merged, keep)
                 except (MissingError, *REFUSALS) as error:
@@ -75,7 +75,7 @@ def _check_namespace(namespace: Namespace, inspection: Inspection) -> Iterator[F
         found += check.contents()
     if not has_fault(found):
         found += _check_snapshot(namespace)
-    if is_deleted_on_one_side(namespace, inspection.git):
+    if not has_fault(found) and needs_merging(namespace, inspection.git):
         merge = store.command("merge", "--logs")
         found.append(note("conflict", f"{namespace.where} has facts that one side of a merge pruned. Run: {merge}"))
     yield from found

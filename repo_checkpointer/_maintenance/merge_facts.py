@@ -1,161 +1,126 @@
 """Resolving a git conflict in a namespace of facts.
 
-Both sides' lines are kept, but for those that one side has pruned. Each fact then gets the value of the side that
+Both sides' lines are kept, but for those that one side has pruned. Each fact then gets the version of the side that
 changed it, be it by a put, a hand edit or a prune.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from itertools import chain
+from collections.abc import Iterable
 
 from .._core.errors import ConflictError
-from .._core.json import Json, Record, brief, loads
+from .._core.json import Json, Record, brief, digest, loads
 from .._facts import snapshot
 from .._facts.namespace import Change, Namespace
+from .._store.cache import read_cache, write_cache
 from .._store.git import Git
-from .._store.lines import CONFLICT_MARKERS
-from .attachments import find_artifact
-from .conflicts import Keep, Merged, from_markers, lines_of, without_blanks, without_torn_end
+from .._store.layout import local
+from .conflicts import Keep, Merged, without_blanks
+from .fact_sides import Side, Sides, is_same_fact
 from .findings import keep_copy, replace_log
 
 _MOST_NAMED = 5
-_SIDES = ("base", "ours", "theirs")
 
 
-@dataclass
-class _Side:
-    """A namespace as one commit has it."""
-
-    lines: dict[bytes, Record]
-    """Those of its log, in order."""
-    latest: dict[str, bytes]
-    """By key: its last line, or a new one for a hand edit."""
-
-    def value(self, key: str) -> Json:
-        return loads(self.latest[key]).get("value") if key in self.latest else None
-
-    def agrees(self, other: _Side, key: str) -> bool:
-        return self.latest.get(key) == other.latest.get(key) or snapshot.is_same(self.value(key), other.value(key))
-
-
-def is_deleted_on_one_side(namespace: Namespace, git: Git) -> bool:
-    """Whether git has left one side's log in place, without markers, because the other has pruned every fact."""
-    name = namespace.log.name
-    return name in git.unmerged and {*git.read(name, [":2", ":3"])} == {None, namespace.store.storage.read(name)}
+def needs_merging(namespace: Namespace, git: Git) -> bool:
+    """Whether git has left a conflict that `merge` has not resolved. Where a side has no file, there is no marker."""
+    names = namespace.log.name, namespace.snapshot_name
+    if any(snapshot.has_markers(namespace.store.storage.read(name) or b"") for name in names):
+        return True
+    is_deleted = any(name in git.unmerged and None in git.read(name, [":2", ":3"]) for name in names)
+    progress = _progress(namespace, git) if git.unmerged.intersection(names) else "done"
+    return progress == "started" or (is_deleted and progress != "done")
 
 
 def merge_namespace(namespace: Namespace, git: Git, merged: Merged, keep: Keep | None) -> None:
-    """Resolve one namespace, if it is in conflict. `keep` decides each fact that both sides have changed.
+    """Resolve one namespace. `keep` decides each fact that both sides have changed.
 
     Raises:
         ConflictError: There is such a fact, and no `keep`. Nothing was changed.
     """
     store, log = namespace.store, namespace.log
-    names = log.name, namespace.snapshot_name
-    has_markers = any(snapshot.has_markers(store.storage.read(name) or b"") for name in names)
-    if not (has_markers or is_deleted_on_one_side(namespace, git)):
-        return
     with store.storage.locked(log.lock_name):
-        base, ours, theirs = _read_sides(namespace, git, merged)
-        keys = list({**ours.latest, **theirs.latest})
-        differing = [key for key in keys if not ours.agrees(theirs, key)]
-        both = dict.fromkeys(key for key in differing if not (base.agrees(ours, key) or base.agrees(theirs, key)))
-        if both and not keep:
-            raise _needs_choice(namespace, list(both))
-
-        lines = _joined_lines(base, ours, theirs, keys)
-        last = {record["key"]: record.get("value") for record in lines.values()}
-        for key in keys:
-            is_ours = keep == "ours" if key in both else base.agrees(theirs, key)
-            winner, loser = (ours, theirs) if is_ours else (theirs, ours)
-            is_losers_edit = key in both and key in loser.latest and loser.latest[key] not in lines
-            if is_losers_edit:
-                _put_last(lines, loser.latest[key])  # It stays in the history.
-            if is_losers_edit or not snapshot.is_same(last.get(key), winner.value(key)):
-                _put_last(lines, winner.latest.get(key) or _deletion(namespace, loser, key))
-
-        log.state_of(lines.values())  # It refuses a line of another namespace.
-        _bring_back_artifacts(namespace, git, lines)
-        keep_copy(store, namespace.snapshot_name)
-        replace_log(store, log.name, lines)
+        # After a kill between the two files, the new log would pass for our side's own work.
+        if _progress(namespace, git) != "started":
+            lines = _resolved_lines(namespace, git, merged, keep)
+            keep_copy(store, namespace.snapshot_name)
+            _note_progress(namespace, git, "started", lines)
+            replace_log(store, log.name, lines)
         namespace.rebuild_snapshot()
-    merged.files += names
+        _note_progress(namespace, git, "done", _lines_here(namespace))
+    merged.files += [log.name, namespace.snapshot_name]
+
+
+def _resolved_lines(namespace: Namespace, git: Git, merged: Merged, keep: Keep | None) -> list[bytes]:
+    sides = Sides(namespace, git)
+    lines: dict[bytes, Record] = {}
+    try:
+        winners = _winners(sides)
+        both = [key for key, winner in winners.items() if winner is None]
+        if both and not keep:
+            raise _needs_choice(namespace, both)
+        kept, other = (sides.ours, sides.theirs) if keep == "ours" else (sides.theirs, sides.ours)
+        lines = _joined_lines(sides, winners)
+        # An edit that loses stays in the history.
+        lines |= {other.latest[key]: other.record(key) for key in both if key in other.latest}
+        last = {record["key"]: record for record in lines.values()}
+        for key, winner in winners.items():
+            winner = winner or kept
+            if not is_same_fact(last.get(key, {}), winner.record(key)):
+                line = winner.latest.get(key) or _deletion(namespace, last[key])
+                lines.pop(line, None)
+                lines[line] = loads(line)
+        namespace.log.state_of(lines.values())  # It refuses a line of another namespace.
+    finally:
+        for name in set(sides.restored).difference(*(record.get("artifacts", ()) for record in lines.values())):
+            namespace.store.storage.delete(namespace.log.attachments.artifact(name))
     merged.warnings += [f"{namespace.where}: both sides changed {brief(key)}, and {keep} is kept." for key in both]
+    if not sides.has_base:
+        merged.warnings.append(f"{namespace.where}: git has no common base, so a fact that was pruned may be back.")
+    return list(lines)
 
 
-def _read_sides(namespace: Namespace, git: Git, merged: Merged) -> list[_Side]:
-    """The common base, our side and theirs."""
-    log = namespace.log
-    logs = list(map(without_torn_end, _versions(namespace, git, log.name)))
-    snapshots = _versions(namespace, git, namespace.snapshot_name)
-    if len(logs) < len(_SIDES):
-        logs.insert(0, list(filter(set(logs[1]).__contains__, logs[0])))
-        if logs[1] != logs[2]:
-            merged.warnings.append(f"{log.where}: git has no common base, so a fact that one side pruned may be back.")
-    if len(snapshots) < len(_SIDES):
-        snapshots.insert(0, [])
-    # What a program has added since the last commit is ours too.
-    known = set(chain(*logs))
-    here = without_blanks(namespace.store.storage.read_log(log.name).lines)
-    logs[1] += (line for line in here if line not in known and not line.startswith(CONFLICT_MARKERS))
-    return [_read_side(namespace, *side) for side in zip(_SIDES, logs, snapshots, strict=True)]
+def _winners(sides: Sides) -> dict[str, Side | None]:
+    """By key: the side whose version counts, or `None` if both have changed it."""
+    base, ours, theirs, by_hand = sides.base, sides.ours, sides.theirs, sides.by_hand
+
+    def has_changed(side: Side, other: Side, key: str) -> bool:
+        if "value" not in side.record(key):
+            # Its lack of use on one side is no reason to lose what the other has put.
+            is_automatic = side.record(key).get("source") in ("expiry", "eviction")
+            return not (base.agrees(side, key) or (is_automatic and has_changed(other, side, key)))
+        line = side.latest[key]
+        is_put_again = line in side.lines and line not in base.lines and side.lines[line].get("source") != "edit"
+        return not base.agrees(side, key) or (is_put_again and "value" not in other.record(key))
+
+    def winner(key: str) -> Side | None:
+        if by_hand and not any(by_hand.agrees(side, key) for side in (base, ours, theirs)):
+            return by_hand
+        if ours.agrees(theirs, key):
+            return ours
+        if key in sides.disputed:
+            return None
+        if has_changed(ours, theirs, key):
+            return None if has_changed(theirs, ours, key) else ours
+        return theirs
+
+    return {key: winner(key) for key in {**ours.latest, **theirs.latest, **(by_hand.latest if by_hand else {})}}
 
 
-def _versions(namespace: Namespace, git: Git, name: str) -> list[list[bytes]]:
-    """A file's lines in the base, on our side and on theirs. Where only its markers tell, the base is left out."""
-    found = git.read(name, [":1", ":2", ":3"] if name in git.unmerged else git.joining)
-    if any(found):
-        return [lines_of(data or b"") for data in found]
-    storage = namespace.store.storage
-    return list(from_markers(lines_of(storage.read(name) or b""), storage.describe(name)))
-
-
-def _read_side(namespace: Namespace, side: str, lines: list[bytes], shown: list[bytes]) -> _Side:
-    log = namespace.log
-    records = [record for _, record in log.parse(lines, where=f"{log.where} ({side})")]
-    latest = {record["key"]: line for line, record in zip(lines, records, strict=True)}
-    data, where = b"\n".join(shown), f"{namespace.where} ({side})"
-    if data and snapshot.lines_behind(data) is None:
-        log.state = state = log.state_of(records)
-        edit = snapshot.find_edit(snapshot.parse(data, log, where), log, records, where, namespace.edited_at())
-        for change in namespace.changes_of(edit, state.facts):
-            latest[change.key] = namespace.pack(edit.labels, change, state.facts.get(change.key), state.schemas)[1]
-    return _Side(dict(zip(lines, records, strict=True)), latest)
-
-
-def _joined_lines(base: _Side, ours: _Side, theirs: _Side, keys: list[str]) -> dict[bytes, Record]:
-    lines = ours.lines | theirs.lines
-    pruned = {line for line in base.lines if (line in ours.lines) != (line in theirs.lines)}
+def _joined_lines(sides: Sides, keys: Iterable[str]) -> dict[bytes, Record]:
+    lines = sides.ours.lines | sides.theirs.lines
+    pruned = {line for line in sides.base.lines if (line in sides.ours.lines) != (line in sides.theirs.lines)}
     if not pruned:
         return lines
     # A fact's first line may be gone, and that gave it its place in the order.
     place = {key: number for number, key in enumerate(keys)}
-    return {
-        line: lines[line] for line in sorted(lines, key=lambda line: place[lines[line]["key"]]) if line not in pruned
-    }
+    in_order = sorted(lines, key=lambda line: place.get(lines[line]["key"], -1))
+    return {line: lines[line] for line in in_order if line not in pruned}
 
 
-def _put_last(lines: dict[bytes, Record], line: bytes) -> None:
-    lines.pop(line, None)
-    lines[line] = loads(line)
-
-
-def _deletion(namespace: Namespace, other: _Side, key: str) -> bytes:
-    """The line for a fact that the winning side has no trace of."""
-    labels = tuple(loads(other.latest[key])["namespace"])
-    return namespace.pack(labels, Change(key, source="command"), None, ())[1]
-
-
-def _bring_back_artifacts(namespace: Namespace, git: Git, lines: dict[bytes, Record]) -> None:
-    """One side may have pruned a large value that the other has put again."""
-    store = namespace.store
-    for name in {name for record in lines.values() for name in record.get("artifacts", ())}:
-        path = namespace.log.attachments.artifact(name)
-        if store.storage.stamp(path) is None:
-            data = find_artifact(store, git, namespace.folder, name)
-            if data is not None:
-                store.storage.write(path, data)
+def _deletion(namespace: Namespace, record: Record) -> bytes:
+    """The line that deletes a fact of which the winning side has no trace."""
+    return namespace.pack(tuple(record["namespace"]), Change(record["key"], source="command"), None, ())[1]
 
 
 def _needs_choice(namespace: Namespace, keys: list[str]) -> ConflictError:
@@ -166,3 +131,29 @@ def _needs_choice(namespace: Namespace, keys: list[str]) -> ConflictError:
         where=namespace.where,
         fix=f"Say whose version is the latest. The other stays in the history: {choose} (or theirs)",
     )
+
+
+# git counts a conflict as open until `git add`, so how far this one has got is noted under `.local/`.
+
+
+def _note_progress(namespace: Namespace, git: Git, progress: str, lines: list[bytes]) -> None:
+    note = [progress, len(lines), _fingerprint(namespace, git, lines)]
+    write_cache(namespace.store.storage, local(f"{namespace.folder}/merge.cache"), note)
+
+
+def _progress(namespace: Namespace, git: Git) -> Json:
+    """What was noted for this very conflict, if the log still starts with the lines that resolved it."""
+    note = read_cache(namespace.store.storage, local(f"{namespace.folder}/merge.cache"))
+    lines = _lines_here(namespace)
+    if note and (note[1] or not lines) and note[2] == _fingerprint(namespace, git, lines[: note[1]]):
+        return note[0]
+    return None
+
+
+def _fingerprint(namespace: Namespace, git: Git, lines: list[bytes]) -> str:
+    stages = git.read(namespace.snapshot_name, [":2", ":3"]) + git.read(namespace.log.name, [":2", ":3"])
+    return digest(b"\n".join([*lines, *filter(None, stages)]))
+
+
+def _lines_here(namespace: Namespace) -> list[bytes]:
+    return without_blanks(namespace.store.storage.read_log(namespace.log.name).lines)

@@ -2,7 +2,10 @@ import json
 import re
 import zlib
 
+from tests.support import git
+
 ANN = ("users", "ann")
+TEA, COFFEE, REX = {"text": "tea"}, {"text": "coffee"}, {"text": "Rex", "kg": 9.0}
 TOKEN = "ghp_" + "aB3dE6gH9jK2mN5pQ8sT1vW4yZ7cF0iL3oR6"
 
 
@@ -23,6 +26,12 @@ def edit(folder, text=None, **facts):
     document = json.loads(text or snapshot_of(folder).read_bytes())
     document["facts"] = {key: value for key, value in (document["facts"] | facts).items() if value is not None}
     snapshot_of(folder).write_text(json.dumps(document, indent=2))
+
+
+def commit(repo):
+    git(repo, "init", "-q")
+    git(repo, "add", "-A")
+    git(repo, "commit", "-qm", "work")
 
 
 def values(store, prefix=ANN, **options):

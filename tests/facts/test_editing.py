@@ -1,17 +1,14 @@
-"""Changing facts by hand, merging them in git, and mending them."""
+"""Changing facts by hand, and mending them."""
 
 import json
-import re
 import shutil
 
 import pytest
 from langgraph.store.base import PutOp
 
 from repo_checkpointer import ConflictError, CorruptionError, RepoStore, SchemaError
-from tests.facts.support import ANN, TOKEN, edit, keys, log_of, shown, snapshot_of, values
-from tests.support import cli, files_in, git
-
-TEA, COFFEE, REX = {"text": "tea"}, {"text": "coffee"}, {"text": "Rex", "kg": 9.0}
+from tests.facts.support import ANN, COFFEE, REX, TEA, TOKEN, commit, edit, keys, log_of, shown, snapshot_of, values
+from tests.support import cli, files_in
 
 
 @pytest.fixture
@@ -158,129 +155,3 @@ def test_damage_is_found_and_is_mended_from_git(store, folder, tmp_path):
     assert cli(folder, "move", tmp_path / "moved").exit_code == 1
     assert "facts copy.jsonl is no log" in cli(folder, "repair").output
     assert values(store) == {"drink": TEA, "pet": REX, "long": {"text": "word " * 5000}}
-
-
-def commit(repo):
-    git(repo, "init", "-q")
-    git(repo, "add", "-A")
-    git(repo, "commit", "-qm", "work")
-
-
-def diverge(repo, ours, theirs, how="merge"):
-    """Do each side's work on a branch of its own, and have git join them."""
-    commit(repo)
-    git(repo, "checkout", "-qB", "other")
-    theirs()
-    commit(repo)
-    git(repo, "checkout", "-q", "main")
-    ours()
-    commit(repo)
-    git(repo, how, "other", check=False)
-
-
-@pytest.mark.parametrize("how", ["merge", "rebase", "cherry-pick"])
-def test_two_branches_that_change_different_facts_are_merged_with_their_edits(store, folder, tmp_path, how):
-    def ours():
-        store.batch([PutOp(ANN, "ours", {}), PutOp(ANN, "same", TEA)])
-        edit(folder, pet=None)
-
-    def theirs():
-        store.batch([PutOp(ANN, "theirs", {"text": "word " * 5000}), PutOp(ANN, "same", TEA)])
-        edit(folder, drink=COFFEE)
-
-    diverge(tmp_path, ours, theirs, how)
-    with pytest.raises(ConflictError, match="merge --logs"):
-        store.get(ANN, "drink")
-    assert "merge --logs" in cli(folder, "verify").output
-    assert cli(folder, "merge", "--logs").exit_code == 0
-    assert values(store) == {"drink": COFFEE, "ours": {}, "same": TEA, "theirs": {"text": "word " * 5000}}
-    assert cli(folder, "verify").output == "No faults.\n"
-
-
-@pytest.mark.parametrize(("keep", "history"), [("ours", [TEA, None, COFFEE]), ("theirs", [TEA, COFFEE, None])])
-def test_a_fact_that_both_branches_changed_needs_a_choice(store, folder, tmp_path, keep, history):
-    diverge(tmp_path, lambda: store.put(ANN, "drink", COFFEE), lambda: store.delete(ANN, "drink"))
-    conflicted = files_in(folder, local=False)
-    refusal = cli(folder, "merge", "--logs").stderr
-    assert re.search('(?s)both sides have changed "drink".* merge --logs --keep ours ', refusal)
-    assert files_in(folder, local=False) == conflicted
-    assert cli(folder, "merge", "--logs", "--keep", keep).exit_code == 0
-    assert [version.value for version in store.history(ANN, "drink")] == history
-
-
-@pytest.mark.parametrize(("keep", "value"), [("ours", COFFEE), ("theirs", None)])
-def test_a_later_merge_does_not_undo_a_choice(store, folder, tmp_path, keep, value):
-    diverge(tmp_path, lambda: store.put(ANN, "drink", COFFEE), lambda: store.delete(ANN, "drink"))
-    cli(folder, "merge", "--logs", "--keep", keep)
-    commit(tmp_path)
-    for branch in ("other", "main"):
-        git(tmp_path, "checkout", "-q", branch)
-        store.put(ANN, branch, {})
-        commit(tmp_path)
-    git(tmp_path, "merge", "other", check=False)
-    assert cli(folder, "merge", "--logs").exit_code == 0
-    assert (values(store).get("drink"), keys(store)[-2:]) == (value, ["main", "other"])
-
-
-def test_an_edit_that_both_sides_started_from_is_no_change(store, folder, tmp_path):
-    edit(folder, drink=COFFEE)
-    diverge(tmp_path, lambda: store.put(ANN, "drink", {"text": "water"}), lambda: store.put(ANN, "new", {}))
-    assert cli(folder, "merge", "--logs").exit_code == 0
-    assert values(store) == {"drink": {"text": "water"}, "pet": REX, "new": {}}
-
-
-def test_git_reverts_an_edit_that_the_log_has_taken_in(store, folder, tmp_path):
-    for work in (lambda: None, lambda: edit(folder, drink=COFFEE), lambda: store.put(ANN, "new", {})):
-        work()
-        commit(tmp_path)
-    assert git(tmp_path, "revert", "--no-edit", "HEAD^", check=False).returncode == 1
-    assert cli(folder, "merge", "--logs").exit_code == 0
-    assert values(store) == {"drink": TEA, "pet": REX, "new": {}}
-
-
-@pytest.mark.parametrize("order", [1, -1])
-def test_a_merge_does_not_bring_back_a_namespace_that_was_emptied_for_good(store, folder, tmp_path, order):
-    work = [lambda: (edit(folder, drink=None, pet=None), store.prune()), lambda: store.put(ANN, "new", {})]
-    diverge(tmp_path, *work[::order])
-    assert "merge --logs" in cli(folder, "verify").output
-    assert cli(folder, "merge", "--logs").exit_code == 0
-    assert (keys(store), cli(folder, "verify").output) == (["new"], "No faults.\n")
-
-
-def test_forgetting_a_fact_for_good_that_the_other_side_changes_needs_a_choice(store, folder, tmp_path):
-    diverge(tmp_path, lambda: (store.delete(ANN, "pet"), store.prune()), lambda: store.put(ANN, "pet", TEA))
-    git(tmp_path, "add", "-A")  # Too early, so git forgets the sides of each file.
-    assert 'both sides have changed "pet"' in cli(folder, "merge", "--logs").stderr
-    assert cli(folder, "merge", "--logs", "--keep", "ours").exit_code == 0
-    assert keys(store) == ["drink"]
-
-
-def test_a_merge_after_a_prune_keeps_the_order_and_what_the_other_side_needs(store, folder, tmp_path):
-    long = {"text": "word " * 5000}
-    store.batch([PutOp(ANN, "drink", long), PutOp(ANN, "drink", COFFEE)])
-    diverge(tmp_path, lambda: store.put(ANN, "new", long), store.prune)
-    assert cli(folder, "merge", "--logs").exit_code == 0
-    assert list(values(store).items()) == [("drink", COFFEE), ("pet", REX), ("new", long)]
-    store.delete(ANN, "pet")
-    store.prune()
-    assert not [name for name, data in files_in(folder).items() if b"Rex" in data]
-
-
-@pytest.mark.parametrize("pruned", ["drink", "pet"])
-@pytest.mark.parametrize("order", [1, -1])
-def test_a_merge_does_not_bring_back_a_fact_that_was_forgotten_for_good(store, folder, tmp_path, pruned, order):
-    work = [lambda: (store.delete(ANN, pruned), store.prune()), lambda: store.put(ANN, "new", {})]
-    diverge(tmp_path, *work[::order])
-    assert cli(folder, "merge", "--logs").exit_code == 0
-    assert set(values(store)) == {"drink", "pet", "new"} - {pruned}
-
-
-def test_taking_one_sides_snapshot_beside_both_sides_lines_deletes_nothing(store, folder, tmp_path):
-    diverge(tmp_path, lambda: store.put(ANN, "ours", {}), lambda: store.put(ANN, "theirs", {}))
-    lines = log_of(folder).read_bytes().splitlines(keepends=True)
-    log_of(folder).write_bytes(b"".join(line for line in lines if b"{" in line))
-    git(tmp_path, "checkout", "--theirs", snapshot_of(folder))
-    assert keys(store) == ["drink", "pet", "ours", "theirs"]
-    edit(folder, drink=COFFEE)
-    with pytest.raises(ConflictError, match="an edit cannot be told"):
-        keys(store)

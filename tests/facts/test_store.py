@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import shutil
 import subprocess
 import sys
 import time
@@ -240,6 +241,16 @@ def test_a_put_that_the_disk_refuses_is_not_seen(folder):
     with pytest.raises(StorageError, match="No space"):
         store.put(ANN, "new", {"text": "tea"})
     assert keys(store, query="tea") == keys(store, ()) == ["old"]
+    # With a secret that is on another machine, a read that took the failed put for a newer version would never end.
+    disk.is_full = False
+    RepoStore(folder).put(ANN, "old", {"text": f"tea {TOKEN}"})
+    shutil.rmtree(folder / ".local/facts")
+    with pytest.warns(UserWarning, match="not on this machine"):
+        keys(store, (), query="tea")
+    disk.is_full = True
+    with pytest.raises(StorageError, match="No space"):
+        store.put(ANN, "old", {})
+    assert keys(store, (), query="tea") == ["old"]
 
 
 def test_an_expired_fact_is_never_returned_and_a_read_in_any_process_refreshes_one(location, later):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 from types import SimpleNamespace
+from typing import TypedDict
 from xml.etree import ElementTree
 
 import pytest
@@ -548,3 +549,17 @@ def test_the_example_uses_the_corrected_preference(project):
     command = [sys.executable, ROOT / "examples/remember.py", project]
     output = subprocess.check_output(command, text=True, env=os.environ | {"PYTHONPATH": str(ROOT)})
     assert output.endswith("Agent: Booked, with this in mind: Ann prefers an aisle seat.\n")
+
+
+def test_a_fork_repeats_nothing_where_the_messages_have_a_channel_of_another_name(blocks):
+    class Chat(TypedDict):
+        chat: list
+
+    call = {"name": "edit_block", "args": {"label": "human", "old": "", "new": "+"}, "id": "call_0"}
+    model = ("model", lambda state: {"chat": [AIMessage("", tool_calls=[call], id="reply")]})
+    tools = ("tools", ToolNode(WorkingMemory(blocks=blocks).tools, messages_key="chat"))
+    graph = line_graph(Chat, RepoSaver(), model, tools)
+    graph.invoke({"chat": []}, config())
+    [past] = [past for past in graph.get_state_history(config()) if past.next == ("tools",)]
+    graph.invoke(None, graph.update_state(past.config, {}, as_node="model"))
+    assert blocks.read("human") == "Ann\n+"
