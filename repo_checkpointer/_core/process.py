@@ -12,14 +12,16 @@ import os
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
-from typing import Any, Generic, ParamSpec, TypeVar
+from typing import Any, Generic, ParamSpec, TypeAlias, TypeVar
 from weakref import WeakKeyDictionary
 
 P = ParamSpec("P")
 T = TypeVar("T")
+Outcome: TypeAlias = tuple[asyncio.Future[None], BaseException | None]
+"""A future, and the error that it is to raise, if any."""
 
 _PACKAGE = __name__.partition(".")[0]
 _LOCK_HOLDERS = {_PACKAGE, "portalocker", "psycopg", *sys.stdlib_module_names}
@@ -174,16 +176,24 @@ def in_worker(work: Callable[[], T]) -> asyncio.Future[T]:
     return asyncio.wrap_future(submit(work))
 
 
-def hand_to_loop(future: asyncio.Future[T], work: Callable[[], T]) -> None:
-    """Do work on this thread, and give its result or its error to a future of some event loop, if anyone waits."""
-    try:
-        settle = functools.partial(future.set_result, work())
-    except KeyboardInterrupt:
-        raise  # It is meant for this thread.
-    except BaseException as error:
-        settle = functools.partial(future.set_exception, error)
-    with suppress(RuntimeError):  # The loop is closed.
-        future.get_loop().call_soon_threadsafe(lambda: future.done() or settle())
+def hand_to_loops(outcomes: Iterable[Outcome]) -> None:
+    """Settle futures from another thread, where anyone still waits. Each of their event loops is woken once."""
+    by_loop: dict[asyncio.AbstractEventLoop, list[Outcome]] = {}
+    for outcome in outcomes:
+        by_loop.setdefault(outcome[0].get_loop(), []).append(outcome)
+    for loop, own in by_loop.items():
+        with suppress(RuntimeError):  # The loop is closed.
+            loop.call_soon_threadsafe(_settle, own)
+
+
+def _settle(outcomes: list[Outcome]) -> None:
+    for future, error in outcomes:
+        if future.done():
+            continue
+        if error is None:
+            future.set_result(None)
+        else:
+            future.set_exception(error)
 
 
 async def in_worker_or_undo(work: Callable[[], T], undo: Callable[[T], object]) -> T:

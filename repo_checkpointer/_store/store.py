@@ -9,7 +9,7 @@ from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
-from functools import partial
+from functools import cache, partial
 from typing import Any, Generic, TypeVar
 from weakref import WeakSet, WeakValueDictionary, finalize, ref
 
@@ -19,7 +19,18 @@ from .._core.json import BAD_JSON, digest, loads, parse_edited, pretty
 from .._core.process import at_exit, new_mutex, on_fork, reset_after_fork, running_loop, submit
 from .._core.schema import Schema
 from .._core.secrets import Scanner
-from .layout import LEDGER, LOG, STORE_FILE, THREADS, check_store, local, make_store, thread_folder, user_schema_name
+from .layout import (
+    LEDGER,
+    LOG,
+    STORE_FILE,
+    THREADS,
+    check_store,
+    format_files,
+    local,
+    make_store,
+    thread_folder,
+    user_schema_name,
+)
 
 T = TypeVar("T")
 
@@ -53,6 +64,7 @@ class Store:
         self._kinds: list[Callable[[Store], Any]] = []
         """Those of the makers in `_shared` whose objects hold open logs."""
         self._mutex = new_mutex()
+        self._making = new_mutex()
         self._opening: Future[Storage] | None = None
         reset_after_fork(self, Store._forget_opening)
         if isinstance(self._given, Storage) or not running_loop():
@@ -107,8 +119,8 @@ class Store:
     def check(self) -> bool:
         """Whether the store exists. A foreign folder or a newer format is an error."""
         marker = self.storage.read(STORE_FILE)
-        # This is asked each time a log is read anew, and the file hardly ever changes.
-        if marker is not None and marker == self._sound_marker:
+        # This is asked each time a log is read anew, and the file is nearly always as this release writes it.
+        if marker is not None and marker in (self._sound_marker, _own_marker()):
             return True
         exists = check_store(self.storage, marker)
         self._sound_marker = marker
@@ -125,6 +137,16 @@ class Store:
             return
         if is_prepared and not again and storage.stamp(STORE_FILE) is None:
             return
+        if is_prepared or not isinstance(storage, FileStorage):
+            self._make()
+            return
+        # Else each thread that starts at once would write every file, and ask git. Not so for a database, where the
+        # one who has the mutex could be waiting for a connection that another has.
+        with self._making:
+            if self._prepared_marker is None:
+                self._make()
+
+    def _make(self) -> None:
         self.check()
         make_store(self.storage)
         self._kept_schemas.clear()
@@ -268,6 +290,11 @@ class InMemory(Generic[T]):
     def all(self) -> list[T]:
         with self._mutex:
             return list(self._alive.values())
+
+
+@cache
+def _own_marker() -> bytes:
+    return format_files()[STORE_FILE]
 
 
 def _reopen(location: Location | Storage, scanner: Scanner, kinds: Iterable[Callable[[Store], Any]]) -> Store:

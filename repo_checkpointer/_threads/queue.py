@@ -19,7 +19,7 @@ from typing import TypeAlias
 
 from msgspec import Struct
 
-from .._core.process import hand_to_loop, submit
+from .._core.process import Outcome, hand_to_loops, submit
 from .._store.lease import Lease
 from .edits import Edit
 from .history import History
@@ -27,6 +27,8 @@ from .save import NewRecord, Writer
 
 EditCheck: TypeAlias = Callable[[History, Edit], None]
 """A program's own check of a hand edit, with its classes and its schema. It raises to refuse the edit."""
+Conclude: TypeAlias = Callable[[BaseException | None], None]
+"""Is given the error of a save that is over, or `None`."""
 
 _LARGEST_BATCH = 64
 _WAIT_SECONDS = 0.002
@@ -44,7 +46,11 @@ class Save(Struct, eq=False):
     """Whether to wait a moment for another save, which can take this one along."""
     error: BaseException | None = None
     is_over: bool = False
-    wake: Callable[[], None] = type(None)
+    wake: Callable[[BaseException | None], Outcome | None] | None = None
+    """Is given `error` once the save is over. For an async caller it returns what to hand to the event loop.
+
+    It must not refer to the save, or all that the save holds would wait for the cycle collector.
+    """
 
 
 SaveBatch: TypeAlias = Callable[[Save, list[Save]], None]
@@ -64,8 +70,8 @@ class SaveQueue:
         over: list[Save] = []
         try:
             if save.may_wait:
-                bell: SimpleQueue[None] = SimpleQueue()
-                save.wake = partial(bell.put, None)
+                bell: SimpleQueue[object] = SimpleQueue()
+                save.wake = bell.put
             self._saves.append(save)
             if save.may_wait:
                 with suppress(Empty):
@@ -84,7 +90,7 @@ class SaveQueue:
         return True
 
     async def save_async(
-        self, save: Save, save_batch: SaveBatch, conclude: Callable[[], None], afterwards: Callable[[], None]
+        self, save: Save, save_batch: SaveBatch, conclude: Conclude, afterwards: Callable[[], None]
     ) -> None:
         """Have a worker do a save, even if the caller is cancelled. This raises what `conclude` then does.
 
@@ -92,7 +98,7 @@ class SaveQueue:
         """
         loop = asyncio.get_running_loop()
         outcome = loop.create_future()
-        save.wake = partial(hand_to_loop, outcome, conclude)
+        save.wake = partial(_concluded, outcome, conclude)
         start = partial(self._start_worker, save_batch, afterwards)
         self._saves.append(save)
         timer = loop.call_later(_WAIT_SECONDS, start) if save.may_wait else None
@@ -153,6 +159,17 @@ class SaveQueue:
 
 def _wake(over: list[Save]) -> None:
     """Empty the list. After Ctrl-C a caller may be woken twice, which does no harm."""
-    while over:
-        over[0].wake()
-        del over[0]
+    outcomes = [save.wake(save.error) for save in over if save.wake]
+    if any(outcomes):
+        hand_to_loops(filter(None, outcomes))
+    over.clear()
+
+
+def _concluded(future: asyncio.Future[None], conclude: Conclude, error: BaseException | None) -> Outcome:
+    try:
+        conclude(error)
+    except KeyboardInterrupt:
+        raise  # It is meant for this thread.
+    except BaseException as raised:
+        return future, raised
+    return future, None

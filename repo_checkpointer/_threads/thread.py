@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeVar
@@ -28,7 +28,7 @@ from .edits import Edit, read_edit
 from .history import History, Line
 from .index import ThreadIndex
 from .log import ThreadLog
-from .queue import EditCheck, Save, SaveQueue
+from .queue import Conclude, EditCheck, Save, SaveQueue
 from .save import NewRecord, NewWrites, Writer, ends_its_step, lines_for
 from .schedule import Backlog, SnapshotSchedule
 from .snapshot import SnapshotFile
@@ -88,12 +88,12 @@ class Thread:
         if did_the_work:
             self._do_overdue_work()
 
-    async def append_async(
-        self, record: NewRecord, writer: Writer, check_edit: EditCheck, conclude: Callable[[BaseException | None], None]
-    ) -> None:
+    def append_async(
+        self, record: NewRecord, writer: Writer, check_edit: EditCheck, conclude: Conclude
+    ) -> Awaitable[None]:
         """As `append`, with no I/O on the event loop. `conclude` gets the save's error, or `None`, on a worker."""
         save = self._new_save(record, writer, check_edit)
-        await self._queue.save_async(save, self._save_batch, lambda: conclude(save.error), self._do_overdue_work)
+        return self._queue.save_async(save, self._save_batch, conclude, self._do_overdue_work)
 
     def _new_save(self, record: NewRecord, writer: Writer, check_edit: EditCheck | None) -> Save:
         may_wait = ends_its_step(record, writer, self.log.state)

@@ -2,12 +2,13 @@
 
 import asyncio
 import errno
+import gc
 import threading
 
 import pytest
 
 from repo_checkpointer import RepoSaver, StorageError
-from tests.internals import Disk
+from tests.internals import Disk, store
 
 from ..backends.children import wait_until
 from ..support import put
@@ -99,3 +100,38 @@ def test_sync_callers_and_several_event_loops_share_a_thread(file_saver, folder)
     for thread in threads:
         thread.join()
     assert tasks_at(folder, saved) == [f"{number}-{n:02}" for number in range(4) for n in range(40)]
+
+
+async def test_an_async_save_leaves_nothing_to_the_cycle_collector(file_saver):
+    def saves():
+        return sum(type(found).__name__ == "Save" for found in gc.get_objects())
+
+    saved = put(file_saver, {"n": 0})
+    gc.disable()
+    try:
+        before = saves()
+        for task in "abcdefgh":
+            await file_saver.aput_writes(saved, [("note", task)], task)
+        wait_until(lambda: saves() <= before)
+    finally:
+        gc.enable()
+
+
+async def test_saves_that_share_a_sync_wake_their_event_loop_once(file_saver, held_sync, monkeypatch):
+    saved = put(file_saver, {"n": 0})
+    syncs, go_on = held_sync()
+    loop, wakes = asyncio.get_running_loop(), []
+    wake = loop.call_soon_threadsafe
+    monkeypatch.setattr(loop, "call_soon_threadsafe", lambda *args, **more: wakes.append(1) or wake(*args, **more))
+    started = await start_writes(file_saver, saved, "abcdefgh")
+    go_on.set()
+    await asyncio.gather(*started)
+    assert len(wakes) <= len(syncs) <= 2
+
+
+async def test_threads_that_start_at_once_make_the_store_once(folder, monkeypatch):
+    made, make_store = [], store.make_store
+    monkeypatch.setattr(store, "make_store", lambda storage: made.append(1) or make_store(storage))
+    async with RepoSaver(folder) as saver:
+        await asyncio.gather(*(asyncio.to_thread(put, saver, {"n": 0}, name) for name in "abcd"))
+    assert len(made) == 1
