@@ -147,6 +147,10 @@ class Folders:
             return paths[-1], None
         return path, status
 
+    def is_durable(self, path: str) -> bool:
+        """Whether `make` would have nothing to do for a folder that is there."""
+        return path in self._durable
+
     def make(self, name: str) -> str:
         """Make a folder if need be, durable with all above it, and return its path. `""` is the store's own."""
         if name:

@@ -121,6 +121,9 @@ class FileStorage(Storage):
 
     @_reporting
     def sync_log(self, name: str) -> None:
+        durable = self._appender.durable_stamp(name)
+        if durable and self.has_stamp(name, durable):
+            return
         path, status = self._locate(name)
         if status:
             self._appender.sync(name, path, stamp_of(status))
@@ -135,7 +138,7 @@ class FileStorage(Storage):
             return None
         if status.st_size > _MAX_DOCUMENT_BYTES:
             raise CorruptionError(f"{path} is larger than the limit of 1 GB.", where=path, fix="Restore it from git.")
-        file = _open_to_read(path)
+        file = _open_to_read(path, buffering=0)
         if not file:
             return None
         with file:
@@ -151,10 +154,7 @@ class FileStorage(Storage):
 
     def has_stamp(self, name: str, stamp: Stamp | None) -> bool:
         # No link is looked for on the way: whatever the path, this stamp is that of the same file.
-        try:
-            return stamp_of(os.lstat(self._prefix + name)) == stamp
-        except OSError:
-            return stamp is None and self.stamp(name) is None
+        return (_stamp_at(self._prefix + name) if stamp else self.stamp(name)) == stamp
 
     def stamp_at(self, at: Cursor) -> Stamp | None:
         return Mark(*at.mark).stamp if at.mark else None
@@ -166,13 +166,15 @@ class FileStorage(Storage):
     @_reporting
     def write(self, name: str, data: bytes, *, expect: Stamp | None = ANY, sync: bool = True) -> Stamp | None:
         path, status = self._locate(name)
-        folder = self._folders.make(parent_of(name))
+        folder = os.path.dirname(path)
+        if not (status and self._folders.is_durable(folder)):
+            self._folders.make(parent_of(name))
         temp = self._temp_path(folder, name)
         mode = stat.S_IMODE(status.st_mode) if status else file_mode(name)
 
         def replace() -> bool:
             # Asked before each try: the program that is in the way may be an editor that is saving the file.
-            if expect is not ANY and self.stamp(name) != expect:
+            if expect is not ANY and not self.has_stamp(name, expect):
                 return False
             self._disk.rename(temp, path)
             return True
@@ -187,7 +189,7 @@ class FileStorage(Storage):
             with suppress(FileNotFoundError):
                 self._disk.remove(temp)
             raise
-        stamp = self.stamp(name)
+        stamp = _stamp_at(path)
         if sync:
             self._sync_folder(folder)
         # The rename moves ctime, a stamp's last item. If more than that differs, someone else has written already.
@@ -332,6 +334,14 @@ def _when_not_in_use(path: str, rename: Callable[[], R]) -> R:
         ) from error
 
 
+def _stamp_at(path: str) -> Stamp | None:
+    """A file's stamp, in one system call. It is `None` also if the file cannot be reached."""
+    try:
+        return stamp_of(os.lstat(path))
+    except OSError:
+        return None
+
+
 def _listed(path: str) -> list[str]:
     """The names in a folder, or none if it has gone or is closed to this user. A closer look then says which."""
     try:
@@ -340,9 +350,9 @@ def _listed(path: str) -> list[str]:
         return []
 
 
-def _open_to_read(path: str) -> IO[bytes] | None:
+def _open_to_read(path: str, buffering: int = -1) -> IO[bytes] | None:
     try:
-        return open(path, "rb", opener=lambda path, flags: patiently(os.open, path, flags | OPEN_FLAGS))
+        return open(path, "rb", buffering, opener=lambda path, flags: patiently(os.open, path, flags | OPEN_FLAGS))
     except (FileNotFoundError, NotADirectoryError):
         return None
 
