@@ -22,6 +22,7 @@ HOMES = {
     "NewWrite": "_threads.lines:NewWrite",
     "Differ": "_threads.diff:Differ",
     "Earlier": "_threads.diff:Earlier",
+    "GrowingWriter": "_threads.growing:GrowingWriter",
     "window": "_threads.window",
     "command": "_core.errors:command",
     "ABSENT": "_core.json:ABSENT",

@@ -13,17 +13,20 @@ A file that no longer has the digests that it states was edited.
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import NamedTuple
 
-from .._backends import Stamp
-from .._core.errors import ConflictError, SchemaError, reworded
+from .._backends import FileStorage, Stamp
+from .._core.errors import ConflictError, SchemaError, StorageError, reworded
 from .._core.json import BAD_JSON, Json, Record, digest, dumps_sorted, loads, parse_edited, pretty, tag_of
 from .._core.schema import builtin_schema
 from .._store.attachments import Attachments
+from .._store.cache import read_cache, write_cache
 from .._store.git import Git
-from .._store.layout import SCHEMAS, SNAPSHOT, thread_folder
+from .._store.layout import SCHEMAS, SNAPSHOT, local, thread_folder
 from .._store.lines import CONFLICT_MARKERS
 from .channels import is_state
+from .growing import GrowingWriter
 from .history import Checkpoint, History
 from .index import Standing, ThreadIndex, index_key
 from .log import ThreadLog
@@ -34,6 +37,8 @@ READ_ONLY = ("delta_channels", "transcripts", "opaque", "private")
 
 _SHOWN_EVEN_IF_EMPTY = ("thread_id", "step", "saved_at", "next", "values", "checkpoint")
 _UNMATCHED_STAMP: Stamp = ()
+_TEXT_KEPT_BYTES = range(32 << 10, 8 << 20)
+_RECEIPT_FROM_BYTES = 256 << 10
 
 
 class Channels(NamedTuple):
@@ -55,7 +60,22 @@ class SnapshotDigests(NamedTuple):
     rest: str
 
 
-def render(history: History, checkpoint: Checkpoint, attachments: Attachments) -> Record:
+class SnapshotText:
+    """Writes out one thread's snapshots, for their digests and for the file. What has not changed is written once."""
+
+    def __init__(self) -> None:
+        self._values = GrowingWriter(dumps_sorted)
+        self._rest = GrowingWriter(dumps_sorted)
+        self.pretty = GrowingWriter(pretty).write
+
+    def digests(self, document: Record) -> SnapshotDigests:
+        values, rest = self._values.write(document["values"]), self._rest.write(fixed_parts(document))
+        return SnapshotDigests(digest(values), digest(rest))
+
+
+def render(
+    history: History, checkpoint: Checkpoint, attachments: Attachments, text: SnapshotText | None = None
+) -> Record:
     """The snapshot of a checkpoint. Large text that an artifact holds is only referred to."""
     status = status_of(history, checkpoint)
     channels = channels_of(history, checkpoint)
@@ -74,7 +94,7 @@ def render(history: History, checkpoint: Checkpoint, attachments: Attachments) -
     }
     document = {key: value for key, value in document.items() if value or key in _SHOWN_EVEN_IF_EMPTY}
     document = attachments.shrink(document, history.artifacts)
-    return {**document, "digest": "-".join(digests(document))}
+    return {**document, "digest": "-".join(text.digests(document) if text else digests(document))}
 
 
 def digests(document: Record) -> SnapshotDigests:
@@ -154,6 +174,12 @@ class SnapshotFile:
         """That of the file when we last read or wrote it, or `None` if there was no file."""
         self.is_asking = False
         """Whether the file then showed a question."""
+        # In a database it would cost a query more.
+        is_file = isinstance(self._storage, FileStorage)
+        self._receipt = local(f"{thread_folder(log.thread_id)}/snapshot.cache") if is_file else None
+        """A cache with the stamp that a large file had when it was written. It spares other processes parsing that."""
+        self._text: SnapshotText | None = None
+        """Only while the file is large."""
         self._unedited_digest: str | None = None
         self._edited: Record | None = None
         self._made_from: object = None
@@ -172,24 +198,19 @@ class SnapshotFile:
     def current(self, history: History) -> Record | None:
         """What the file should show, or `None` if the thread has no checkpoint."""
         head = history.latest()
-        return render(history, head, self.log.attachments) if head else None
+        return render(history, head, self.log.attachments, self._text) if head else None
 
     def edited(self) -> Record | None:
         """The file's content if a person changed it. A file that cannot be understood is an error."""
+        if self.stamp and self.is_untouched():
+            return None
         stamp = self._storage.stamp(self.name)
         if stamp != self.stamp:
-            data = self._storage.read(self.name)
+            self.stamp = _UNMATCHED_STAMP  # If parsing fails, the file is read again next time, and not replaced.
             self._unedited_digest = self._edited = None
             self.is_asking = False
-            self.stamp = _UNMATCHED_STAMP  # If parsing fails, the file is read again next time, and not replaced.
-            if data is not None:
-                document = self._parse(data)
-                self.is_asking = "interrupts" in document
-                if digests(document) == stated_digests(document):
-                    self._unedited_digest = document["digest"]
-                else:
-                    self._check_is_merged(data)
-                    self._edited = document
+            if not (stamp and self._take_receipt(stamp)):
+                self._read()
             self.stamp = stamp
         return self._edited
 
@@ -230,7 +251,8 @@ class SnapshotFile:
         if self.shows(document):
             return True
         _check(document, self.where)
-        data = pretty(document)
+        data = self._text.pretty(document) if self._text else pretty(document)
+        self._text = (self._text or SnapshotText()) if len(data) in _TEXT_KEPT_BYTES else None
         stamp = self._storage.write(self.name, data, expect=self.stamp)
         if stamp is None:
             return False
@@ -239,7 +261,30 @@ class SnapshotFile:
         self.is_asking = "interrupts" in document
         self._unedited_digest = document["digest"]
         self._edited = None
+        if self._receipt and len(data) >= _RECEIPT_FROM_BYTES:
+            with suppress(StorageError):  # Only speed depends on it.
+                write_cache(self._storage, self._receipt, [stamp, self._unedited_digest, self.is_asking])
         return True
+
+    def _take_receipt(self, stamp: Stamp) -> bool:
+        """Learn what the file shows from the process that wrote it. False unless it has kept its stamp since."""
+        match read_cache(self._storage, self._receipt) if self._receipt else None:
+            case [list(written), str(stated), bool(is_asking)] if tuple(written) == stamp:
+                self._unedited_digest, self.is_asking = stated, is_asking
+                return True
+        return False
+
+    def _read(self) -> None:
+        data = self._storage.read(self.name)
+        if data is None:
+            return
+        document = self._parse(data)
+        self.is_asking = "interrupts" in document
+        if digests(document) == stated_digests(document):
+            self._unedited_digest = document["digest"]
+        else:
+            self._check_is_merged(data)
+            self._edited = document
 
     def _parse(self, data: bytes) -> Record:
         try:
