@@ -45,6 +45,9 @@ _ADD_LINES = """
 INSERT INTO {{table}} (name, number, mark, written_at, data)
 SELECT :log, :number + place, :mark, :now, line FROM (VALUES {rows}) AS lines (place, line) WHERE true"""
 _REPLACE = "UPDATE {table} SET mark = :mark, written_at = :now, data = :data WHERE name = :name AND mark = :seen"
+_ADD_DOCUMENT = (
+    "INSERT INTO {table} (name, number, mark, written_at, data) SELECT :name, 0, :mark, :now, :data WHERE true"
+)
 _IS_AT_END = """
 AND EXISTS (
     SELECT FROM {table} WHERE (SELECT pg_advisory_xact_lock(CAST(:key AS bigint))) IS NOT NULL
@@ -169,10 +172,11 @@ class PostgresStorage(TableStorage):
 
     def write(self, name: str, data: bytes, *, expect: Stamp | None = ANY, sync: bool = True) -> Stamp | None:
         lazy = self._section.lazy
-        if not (lazy and expect and lazy.documents.get(name) == expect):
+        if not (lazy and name in lazy.documents and lazy.documents[name] == expect):
             return super().write(name, data, expect=expect, sync=sync)
         mark = new_mark()
-        self._write_if_unchanged(lazy, name, _REPLACE, {"name": name, "data": data, "mark": mark, "seen": expect[-1]})
+        values = {"name": name, "data": data, "mark": mark, "seen": expect[-1] if expect else None}
+        self._write_if_unchanged(lazy, name, _REPLACE if expect else _ADD_DOCUMENT, values)
         stamp = lazy.documents[name] = (0, mark)
         return stamp
 

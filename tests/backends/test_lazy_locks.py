@@ -7,7 +7,7 @@ import psycopg
 import pytest
 
 from repo_checkpointer import ConflictError, RepoSaver
-from tests.internals import open_storage
+from tests.internals import open_storage, snapshot
 
 from ..support import chat_graph, cli, config, latest_values, put
 from .children import together, wait_until
@@ -109,3 +109,22 @@ def test_savers_that_take_turns_leave_the_snapshot_current(saver, location):
         for turn, graph in enumerate([chat_graph(saver), chat_graph(other)] * 3, 1):
             graph.invoke({"messages": ["hi"]}, config())
             assert len(json.loads(open_storage(location).read(SNAPSHOT))["values"]["messages"]) == 2 * turn
+
+
+def test_a_first_snapshot_does_not_replace_one_that_came_meanwhile(saver, location, monkeypatch):
+    saved, storage = put(saver, {"n": 0}), open_storage(location)
+    document = json.loads(storage.read(SNAPSHOT))
+    edited = json.dumps(document | {"values": {"n": 5}}).encode()
+    storage.delete(SNAPSHOT)
+    latest_values(saver)
+    render = snapshot.render
+
+    def render_late(*args):
+        monkeypatch.undo()
+        storage.write(SNAPSHOT, edited)
+        return render(*args)
+
+    monkeypatch.setattr(snapshot, "render", render_late)
+    put_writes(saver, saved, "a")
+    assert storage.read(SNAPSHOT) == edited
+    assert tasks_at(location, saved) == ["a"]
