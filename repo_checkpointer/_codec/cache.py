@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import marshal
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from itertools import chain, compress
 from operator import attrgetter
-from typing import Any
+from typing import Any, TypeVar
 
 import ormsgpack
 from msgspec import Struct
@@ -15,6 +15,8 @@ from msgspec import Struct
 from .._core.json import ABSENT, TAG, Json
 from .._core.limits import ITEM_BYTES
 from .base import build_model
+
+T = TypeVar("T")
 
 SMALL_INT = 1 << 30
 """Within this, Python compares numbers at its quickest."""
@@ -32,6 +34,8 @@ _MAX_ITEM_LEVELS = 16
 _MOST_RUNS = 16
 _STR = frozenset({str})
 _NUMBERS = frozenset({int, float, bool})
+_EMPTY: dict[type, Any] = {list: [], dict: {}}
+"""For samples, which are only compared."""
 _fields_of = attrgetter("__dict__")
 _extra_of = attrgetter("__pydantic_extra__")
 
@@ -81,6 +85,12 @@ def is_small(fields: dict[Any, Any]) -> bool:
     return False
 
 
+@lru_cache(maxsize=256)
+def _interned(value: T) -> T:
+    """One object for all that are equal. Most messages have the same field names, and the same empty fields."""
+    return value
+
+
 class CachedItem:
     """A message or a dict of untagged content, with its JSON. Copying it is several times quicker than decoding."""
 
@@ -106,19 +116,25 @@ class CachedItem:
         self.message_id = message_id if type(message_id) is str else None
         self.latest_id = 0
         """The `id` of the last fields that were known to have this content."""
-        self._given = json.keys() - {TAG}
-        self._fields = fields.copy()
-        self.sample = json if cls is dict else fields.copy()
+        self._given = frozenset() if cls is dict else _interned(frozenset(json) - {TAG})
+        self._fields = fields = fields.copy()
+        self.sample = json if cls is dict else fields
         """Its fields, in containers that no node has. A dict's are unequal to the true ones if those hold a secret."""
         # Each copy needs lists and dicts of its own, so these are kept as ways to make them.
-        self._containers: list[tuple[str, Callable[[], Any]]] = []
-        for name, value in self._fields.items():
-            if type(value) in (list, dict):
-                make = partial(marshal.loads, marshal.dumps(value, _MARSHAL_VERSION)) if value else type(value)
-                self._containers.append((name, make))
-                self._fields[name] = None
-                if cls is not dict:
-                    self.sample[name] = json[name] if json.get(name) == value else make()
+        containers: list[tuple[str, Callable[[], Any]]] = []
+        are_empty = True
+        for name, value in fields.items():
+            if type(value) not in _EMPTY:
+                continue
+            if value:
+                are_empty = False
+                make = partial(marshal.loads, marshal.dumps(value, _MARSHAL_VERSION))
+                containers.append((name, make))
+                fields[name] = None if cls is dict else json[name] if json.get(name) == value else make()
+            else:
+                containers.append((name, type(value)))
+                fields[name] = _EMPTY[type(value)]
+        self._containers = _interned(tuple(containers)) if are_empty and cls is not dict else containers
 
     def copy(self, cache: EncodeCache) -> Any:
         """A new message or dict, as decoding the JSON would give."""
@@ -127,7 +143,7 @@ class CachedItem:
             fields[name] = make()
         if self.message_id is None:
             cache.measure(self, fields)
-        return fields if self.cls is dict else build_model(self.cls, fields, self._given.copy(), {})
+        return fields if self.cls is dict else build_model(self.cls, fields, set(self._given), {})
 
 
 class CachedRun(Struct, frozen=True):

@@ -123,11 +123,10 @@ class Decoder:
         names = set(given)
         if not kind.required <= names:
             raise CodecFault(f"is a message without its {min(kind.required - names)!r}", RESTORE)
-        fields = kind.defaults.copy()
+        fields = kind.defaults | given
         for name, make in kind.factories:
             if name not in names:
                 fields[name] = make()
-        fields.update(given)
         extra = {}
         if len(fields) > len(kind.defaults):
             extra = {name: fields.pop(name) for name in given if name not in kind.defaults}
