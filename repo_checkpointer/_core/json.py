@@ -71,6 +71,8 @@ def same(a: Json, b: Json) -> bool:
     if type(a) in (str, int):
         return True
     if type(a) is list:
+        if not any(map(is_not, a, b)):
+            return True
         differing = list(map(is_not, a, b))
         a, b = list(compress(a, differing)), list(compress(b, differing))
     return dumps(a) == dumps(b)

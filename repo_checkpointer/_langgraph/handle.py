@@ -112,7 +112,7 @@ class ThreadHandle:
             codec = kept.codec = (serde, settings.codec(serde, thread.log.attachments, kept.cache))
         self.codec = codec[1]
         self.direct_writer = kept.direct
-        self._upgrades: dict[int, Upgrade] = {}
+        self._upgrades: dict[int, Upgrade | None] = {}
 
     @property
     def writer(self) -> Writer:
@@ -140,12 +140,13 @@ class ThreadHandle:
 
     def upgrade_from(self, version: int) -> Upgrade | None:
         """The way from a stored version of the user's state to this program's, or `None` if they are the same."""
-        migrations = self.settings.migrations
-        if version == migrations.version:
-            return None
         if version not in self._upgrades:
+            migrations = self.settings.migrations
             decode_opaque = partial(self.codec.decode_opaque, where=self.where)
-            self._upgrades[version] = Upgrade(migrations, version, migrations.version, self.where, decode_opaque)
+            is_current = version == migrations.version
+            self._upgrades[version] = (
+                None if is_current else Upgrade(migrations, version, migrations.version, self.where, decode_opaque)
+            )
         return self._upgrades[version]
 
     def upgraded(

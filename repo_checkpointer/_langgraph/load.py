@@ -39,7 +39,10 @@ from .resuming import start_run
 from .runs import open_namespace
 
 _MOST_ORIGINS = 16_384
+_TASK_AND_VERSION = attrgetter("task", "state_version")
 
+_Write: TypeAlias = tuple[str, str, Json]
+"""A task, a channel and a value."""
 _Seeds: TypeAlias = dict[str, tuple[Json, TranscriptPointer | None]]
 """By channel: the whole value that its writes build on."""
 
@@ -50,12 +53,6 @@ class Query(NamedTuple):
     metadata: Mapping[str, Any] | None
     before: str | None
     limit: int | None
-
-
-class _Write(NamedTuple):
-    task: str
-    channel: str
-    json: Json
 
 
 class _Gathered(NamedTuple):
@@ -156,7 +153,7 @@ def read_ahead(handle: ThreadHandle, keys: Sequence[tuple[str, str]], size: int)
 def _pack(found: _Gathered) -> bytes:
     """Unlike JSON, marshal keeps an object that stands in many places as one. It takes only exact built-in types."""
     try:
-        return marshal.dumps(found._asdict() | {"writes": list(map(tuple, found.writes))})
+        return marshal.dumps(found._asdict())
     except ValueError:
         return b""  # This process saved it under a name that is an enum's member, say.
 
@@ -315,19 +312,18 @@ def _gather_writes(
 ) -> list[_Write]:
     """A checkpoint's pending writes in LangGraph's order: all, or those to some channels."""
     found: list[_Write] = []
-    if not checkpoint.writes:
-        return found
-    for (task, version), batch in groupby(checkpoint.sorted_writes(), attrgetter("task", "state_version")):
-        # A migration step sees a task's writes together, and may rename their channels.
+    for (task, version), batch in groupby(checkpoint.sorted_writes(), _TASK_AND_VERSION):
         upgrade = handle.upgrade_from(version)
-        writes = [
-            NewWrite(write.position, write.channel, history.values.get(write.value))
-            for write in batch
-            if upgrade or channels is None or write.channel in channels
-        ]
-        for write in upgrade.writes(writes) if upgrade else writes:
+        if upgrade:
+            # A migration step sees a task's writes together, and may rename their channels.
+            writes = [NewWrite(write.position, write.channel, history.values.get(write.value)) for write in batch]
+            for new in upgrade.writes(writes):
+                if channels is None or new.channel in channels:
+                    found.append((task, new.channel, new.json))
+            continue
+        for write in batch:
             if channels is None or write.channel in channels:
-                found.append(_Write(task, write.channel, write.json))
+                found.append((task, write.channel, history.values.get(write.value)))
     return found
 
 
@@ -343,6 +339,8 @@ def _gather_deltas(
         state = ancestor.state
         if handle.upgrade_from(state.state_version):
             values, _ = handle.upgraded(history, ancestor, values_of(history, state), state.graph)
+        elif wanted.isdisjoint(state.values):
+            continue
         else:
             values = {channel: history.values.get(state.values[channel]) for channel in wanted & state.values.keys()}
         pointers = ancestor.record.get("transcripts", {})

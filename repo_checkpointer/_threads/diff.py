@@ -59,7 +59,7 @@ def bookkeeping_change(old: Record, new: Record) -> Record:
     derived: Record = {}
     for key, value in new.items():
         before = old.get(key, ABSENT)
-        if before is value or (before == value and (type(before) is type(value) is int or same(before, value))):
+        if before == value and (type(before) is type(value) is int or dumps(before) == dumps(value)):
             continue
         if type(value) is type(before) is dict and len(value) > 1:
             inner = bookkeeping_change(before, value)

@@ -388,9 +388,14 @@ def _check_graph(graph: Record, base: Record) -> None:
     for name in ("channel_versions", "versions_seen"):
         if type(graph.get(name, {})) is not dict:
             raise TypeError(f"{name} is not an object")
-    if LINEAGE in graph and graph[LINEAGE] != base.get(LINEAGE, ABSENT):
-        for fault in _lineage_schema().faults(graph[LINEAGE]):
-            raise TypeError(fault.describe((LINEAGE,)))
+    lineage = graph.get(LINEAGE, ABSENT)
+    if lineage is ABSENT or lineage == base.get(LINEAGE, ABSENT):
+        return
+    # Most have only a turn, and compiling the schema would be a good part of a process's first read.
+    if type(lineage) is dict and len(lineage) == 1 and type(lineage.get("turn")) is str:
+        return
+    for fault in _lineage_schema().faults(lineage):
+        raise TypeError(fault.describe((LINEAGE,)))
 
 
 @cache

@@ -26,6 +26,7 @@ _LARGEST_TIMES = 6
 _LEAST_BUDGET_BYTES = 1 << 20
 _LEAST_COST_BYTES = 4 << 10
 _MOST_ITEMS_MEASURED = 64
+_FEW_ITEMS = 4
 
 # A value stays for good if it takes about as much memory as the lines that it saves walking through.
 _SHORTEST_STRIDE = 64
@@ -130,5 +131,7 @@ def _unshared(new: Json, old: Json) -> tuple[int, list[Json]]:
 def _new_items(new: list[Json], old: list[Json]) -> list[Json]:
     if all(map(is_, new, old)):
         return new[len(old) :]
+    if len(new) <= _FEW_ITEMS < len(old):
+        return new  # As a write to a long chat. Counting a few items twice costs less than searching that.
     old_ids = set(map(id, old))
     return [item for item in new if id(item) not in old_ids]

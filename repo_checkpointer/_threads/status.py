@@ -284,7 +284,8 @@ def delta_histories(history: History, checkpoint: Checkpoint, channels: Iterable
         for write in reversed(ancestor.sorted_writes()):
             if write.channel in wanted:
                 newest_first[write.channel].append(write)
-        seeds.update(dict.fromkeys(wanted & ancestor.state.values.keys(), ancestor))
+        for channel in wanted.intersection(ancestor.state.values):
+            seeds[channel] = ancestor
     return {channel: DeltaHistory(seeds.get(channel), writes[::-1]) for channel, writes in newest_first.items()}
 
 
