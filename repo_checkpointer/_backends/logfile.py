@@ -74,10 +74,10 @@ def is_read_to_end(cursor: Cursor, stamp: Stamp) -> bool:
     """Whether a file's stamp alone proves that it has nothing after a cursor, so that it need not be opened."""
     _, size, _, _ = stamp
     mark = cursor.mark
-    return stamp == mark[:_STAMP_ITEMS] and size == mark[_OFFSET] and _shows_changes(stamp)
+    return stamp == mark[:_STAMP_ITEMS] and size == mark[_OFFSET] and shows_changes(stamp)
 
 
-def _shows_changes(stamp: Stamp) -> bool:
+def shows_changes(stamp: Stamp) -> bool:
     """Whether a stamp can be trusted. Not where file times are whole seconds: a checkout fits into one."""
     _, _, mtime, ctime = stamp
     return bool(mtime % _SECOND_NS or ctime % _SECOND_NS)
@@ -105,7 +105,7 @@ def _only_grew(file: IO[bytes], mark: Mark, stamp: Stamp, recheck: bool) -> bool
     """Whether a file still starts with what was read of it. Without `recheck`, only the last line is compared."""
     inode, size, _, _ = stamp
     if mark.stamp == stamp:
-        if _shows_changes(stamp):
+        if shows_changes(stamp):
             return True
     # git can put other content at the same inode and size, so a change without growth is a new file.
     elif mark.unterminated or inode != mark.inode or size <= mark.offset:

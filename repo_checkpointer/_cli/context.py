@@ -61,7 +61,9 @@ class Context:
         """A thread that exists. Its folder's name will do in place of its id."""
         store = self.store
         folder = thread_folder(thread_id)
-        if store.storage.children(folder) or store.storage.children(local(folder)):
+        # A checkout that takes a thread away leaves its caches.
+        kept_here = [name for name in store.storage.children(local(folder)) if not name.endswith(".cache")]
+        if kept_here or store.storage.children(folder):
             return open_thread(store, thread_id)
         known = list(self._readable_ids())
         for other in known:

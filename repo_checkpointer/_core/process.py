@@ -192,6 +192,8 @@ def _settle(outcomes: list[Outcome]) -> None:
             continue
         if error is None:
             future.set_result(None)
+        elif isinstance(error, StopIteration):
+            future.set_exception(RuntimeError(repr(error)))  # A future refuses it, and the rest would wait for ever.
         else:
             future.set_exception(error)
 

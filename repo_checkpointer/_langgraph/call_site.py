@@ -276,10 +276,11 @@ class LangGraphAdapter(Adapter):
         if not compat.is_in_task(config):
             return None
         configurable = config["configurable"]
-        task = GraphTask(config)
-        if "checked" not in task.notes:
+        notes = compat.notes_of(configurable)
+        if "checked" not in notes:
             compat.check_task(configurable)
-            task.notes["checked"] = True
+            notes["checked"] = True
+        task = GraphTask(config)
         location = store.storage.location
         saver = configurable[compat.CHECKPOINTER_KEY]
         barrier = barrier_of(configurable, location) if saver else None

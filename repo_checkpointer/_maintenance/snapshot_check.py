@@ -52,7 +52,7 @@ class SnapshotCheck:
         self._error: ConflictError | SchemaError | None = None
         self._edited: Record | None = None
         try:
-            self._edited = thread.snapshot.edited()
+            self._edited = thread.snapshot.edited(recheck=True)
         except (ConflictError, SchemaError) as error:
             self._error = error
 

@@ -11,6 +11,7 @@ from collections.abc import Iterable
 import zstandard
 
 from .._backends import Storage
+from .._core.errors import StorageError
 from .._core.json import BAD_JSON, Json, digest, dumps, loads
 
 # Raise it when a cache's content changes shape. A cache of another layout is not read.
@@ -19,7 +20,10 @@ _LAYOUT = 3
 
 def read_cache(storage: Storage, name: str) -> Json:
     """A cache's content, or `None`. Caches are not synced, so a crash may garble one: its checksum tells."""
-    data, header = storage.read(name), _header(storage, name)
+    try:
+        data, header = storage.read(name), _header(storage, name)
+    except StorageError:
+        return None  # Another user's run may have left it. If the store itself fails, the log's reader says so.
     if data is None or not data.startswith(header):
         return None
     try:

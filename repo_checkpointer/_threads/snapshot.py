@@ -17,14 +17,17 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from .._backends import FileStorage, Stamp
+from .._backends.logfile import shows_changes
 from .._core.errors import ConflictError, SchemaError, StorageError, reworded
 from .._core.json import BAD_JSON, Json, Record, digest, dumps_sorted, loads, parse_edited, pretty, tag_of
+from .._core.process import new_mutex
 from .._core.schema import builtin_schema
 from .._store.attachments import Attachments
 from .._store.cache import read_cache, write_cache
 from .._store.git import Git
 from .._store.layout import SCHEMAS, SNAPSHOT, local, thread_folder
 from .._store.lines import CONFLICT_MARKERS
+from .._store.store import Store
 from .channels import is_state
 from .growing import GrowingWriter
 from .history import Checkpoint, History
@@ -38,6 +41,7 @@ READ_ONLY = ("delta_channels", "transcripts", "opaque", "private")
 _SHOWN_EVEN_IF_EMPTY = ("thread_id", "step", "saved_at", "next", "values", "checkpoint")
 _UNMATCHED_STAMP: Stamp = ()
 _TEXT_KEPT_BYTES = range(32 << 10, 8 << 20)
+"""Its end is also the limit for all of a store's snapshots together. The text of each is kept twice."""
 _RECEIPT_FROM_BYTES = 256 << 10
 
 
@@ -71,6 +75,25 @@ class SnapshotText:
     def digests(self, document: Record) -> SnapshotDigests:
         values, rest = self._values.write(document["values"]), self._rest.write(fixed_parts(document))
         return SnapshotDigests(digest(values), digest(rest))
+
+
+class KeptTexts:
+    """The `SnapshotText`s of a store's large snapshots that were written last. It is safe for threads."""
+
+    def __init__(self, _: Store) -> None:
+        self._mutex = new_mutex()
+        self._kept: dict[str, tuple[SnapshotText, int]] = {}
+
+    def get(self, thread_id: str) -> SnapshotText | None:
+        return self._kept.get(thread_id, (None, 0))[0]
+
+    def note_written(self, thread_id: str, size: int) -> None:
+        with self._mutex:
+            text = self._kept.pop(thread_id, (None, 0))[0]
+            if size in _TEXT_KEPT_BYTES:
+                self._kept[thread_id] = text or SnapshotText(), size
+                while sum(size for _, size in self._kept.values()) > _TEXT_KEPT_BYTES.stop:
+                    del self._kept[next(iter(self._kept))]
 
 
 def render(
@@ -178,8 +201,7 @@ class SnapshotFile:
         is_file = isinstance(self._storage, FileStorage)
         self._receipt = local(f"{thread_folder(log.thread_id)}/snapshot.cache") if is_file else None
         """A cache with the stamp that a large file had when it was written. It spares other processes parsing that."""
-        self._text: SnapshotText | None = None
-        """Only while the file is large."""
+        self._texts = log.store.shared(KeptTexts)
         self._unedited_digest: str | None = None
         self._edited: Record | None = None
         self._made_from: object = None
@@ -198,18 +220,21 @@ class SnapshotFile:
     def current(self, history: History) -> Record | None:
         """What the file should show, or `None` if the thread has no checkpoint."""
         head = history.latest()
-        return render(history, head, self.log.attachments, self._text) if head else None
+        return render(history, head, self.log.attachments, self._texts.get(self.log.thread_id)) if head else None
 
-    def edited(self) -> Record | None:
-        """The file's content if a person changed it. A file that cannot be understood is an error."""
-        if self.stamp and self.is_untouched():
+    def edited(self, *, recheck: bool = False) -> Record | None:
+        """The file's content if a person changed it. A file that cannot be understood is an error.
+
+        With `recheck` it is read whatever its stamp says.
+        """
+        if self.stamp and not recheck and self.is_untouched():
             return None
         stamp = self._storage.stamp(self.name)
-        if stamp != self.stamp:
+        if recheck or stamp != self.stamp:
             self.stamp = _UNMATCHED_STAMP  # If parsing fails, the file is read again next time, and not replaced.
             self._unedited_digest = self._edited = None
             self.is_asking = False
-            if not (stamp and self._take_receipt(stamp)):
+            if recheck or not (stamp and self._take_receipt(stamp)):
                 self._read()
             self.stamp = stamp
         return self._edited
@@ -251,8 +276,9 @@ class SnapshotFile:
         if self.shows(document):
             return True
         _check(document, self.where)
-        data = self._text.pretty(document) if self._text else pretty(document)
-        self._text = (self._text or SnapshotText()) if len(data) in _TEXT_KEPT_BYTES else None
+        text = self._texts.get(self.log.thread_id)
+        data = text.pretty(document) if text else pretty(document)
+        self._texts.note_written(self.log.thread_id, len(data))
         stamp = self._storage.write(self.name, data, expect=self.stamp)
         if stamp is None:
             return False
@@ -269,7 +295,7 @@ class SnapshotFile:
     def _take_receipt(self, stamp: Stamp) -> bool:
         """Learn what the file shows from the process that wrote it. False unless it has kept its stamp since."""
         match read_cache(self._storage, self._receipt) if self._receipt else None:
-            case [list(written), str(stated), bool(is_asking)] if tuple(written) == stamp:
+            case [list(written), str(stated), bool(is_asking)] if tuple(written) == stamp and shows_changes(stamp):
                 self._unedited_digest, self.is_asking = stated, is_asking
                 return True
         return False

@@ -1,14 +1,17 @@
 """The calls of a task share some work, and that never changes what a call does or records."""
 
+import dataclasses
 import json
 from contextlib import suppress
+from types import SimpleNamespace
 
 import pytest
+from langgraph.config import get_config
 
 from repo_checkpointer import VersionError
 from tests.internals import call_keys, compat, digest
 
-from ..support import config
+from ..support import Order, config, line_graph
 from .support import SYNC, Fails, refund_function
 
 
@@ -77,3 +80,17 @@ def test_each_task_records_its_own_place_path_and_scope(file_saver, folder, effe
         assert line["path"] == hashed("path", node)[:16]
         assert line["scope"] == hashed("scope", [ns, None], None)
         assert [visit["place"] for visit in line["visits"]] == [hashed("place", ns)]
+
+
+def test_a_changed_langgraph_is_named_before_anything_rests_on_it(file_saver):
+    send = file_saver.ledger.once(lambda order: order, name="send")
+
+    def node(state):
+        configurable = get_config()["configurable"]
+        runtime = configurable["__pregel_runtime"]
+        info = SimpleNamespace(checkpoint_ns=runtime.execution_info.checkpoint_ns, node_attempt=1)
+        configurable["__pregel_runtime"] = dataclasses.replace(runtime, execution_info=info)
+        send(1)
+
+    with pytest.raises(VersionError):
+        line_graph(Order, file_saver, node).invoke({}, config())

@@ -1,6 +1,7 @@
 """A large snapshot is not written out anew each time, nor parsed by the next process. Neither may make it stale."""
 
 import os
+import shutil
 
 import pytest
 from hypothesis import given, settings
@@ -8,7 +9,7 @@ from hypothesis import strategies as st
 from langchain_core.messages import HumanMessage
 
 from repo_checkpointer import RepoSaver
-from tests.internals import GrowingWriter, dumps, pretty, snapshot
+from tests.internals import GrowingWriter, dumps, files, logfile, pretty, snapshot
 
 from ..support import cli, config, edit_snapshot, latest_values, put, read_snapshot, snapshot_path
 
@@ -112,3 +113,40 @@ def test_a_damaged_receipt_does_no_harm(large, folder, content):
 def test_the_receipt_goes_with_its_thread(large, file_saver, folder):
     file_saver.delete_thread("t")
     assert not (folder / RECEIPT).exists()
+
+
+def large_state():
+    return {"n": 1, "notes": [f"note {n} " * 100 for n in range(400)]}
+
+
+def test_where_file_times_are_whole_seconds_an_edit_in_the_same_second_is_seen(folder, monkeypatch):
+    for module in (files, logfile):
+        monkeypatch.setattr(module, "stamp_of", lambda status: (status.st_ino, status.st_size, 0, 0))
+    put(RepoSaver(folder), large_state())
+    snapshot_path(folder).write_bytes(snapshot_path(folder).read_bytes().replace(b'"n": 1', b'"n": 2'))
+    assert latest_values(RepoSaver(folder))["n"] == 2
+
+
+def test_verify_reads_a_snapshot_whatever_its_stamp_says(folder, monkeypatch):
+    for module in (files, logfile):
+        monkeypatch.setattr(module, "stamp_of", lambda status: (status.st_ino, status.st_size, 1, 1))
+    put(RepoSaver(folder), large_state())
+    snapshot_path(folder).write_bytes(snapshot_path(folder).read_bytes().replace(b'"n": 1', b'"n": ?'))
+    assert cli(folder, "verify").exit_code == 1
+
+
+def test_a_cache_that_cannot_be_read_is_passed_over_and_makes_no_thread(file_saver, folder):
+    put(file_saver, large_state())
+    (folder / RECEIPT).unlink()
+    (folder / RECEIPT).mkdir()
+    assert latest_values(RepoSaver(folder)) == large_state()
+    shutil.rmtree(folder / "threads/t")
+    assert "There is no thread 't'" in cli(folder, "show", "t").stderr
+
+
+def test_the_text_that_is_kept_has_one_limit_for_all_threads(file_saver, monkeypatch):
+    monkeypatch.setattr(snapshot, "_TEXT_KEPT_BYTES", range(32 << 10, 1 << 20))
+    for name in "abcde":
+        put(file_saver, large_state(), name)
+    texts = file_saver._store.shared(snapshot.KeptTexts)
+    assert [name for name in "abcde" if texts.get(name)] == ["d", "e"]
