@@ -17,7 +17,7 @@ _WITHOUT_A_THREAD = (
     ["calls", "--status", "in_doubt"],
     ["merge", "--keys"],
     ["merge", "--logs"],
-    ["merge", "--logs", "--keep", "ours"],
+    ["merge", "--keep", "ours", "--logs"],
 )
 
 _PLAIN_IN_CMD = re.compile(r"[\w@+=:./-][\w@+=:./~-]*", re.ASCII)

@@ -125,7 +125,7 @@ def _deletion(namespace: Namespace, record: Record) -> bytes:
 
 def _needs_choice(namespace: Namespace, keys: list[str]) -> ConflictError:
     named = ", ".join(map(brief, keys[:_MOST_NAMED])) + (" and more" if keys[_MOST_NAMED:] else "")
-    choose = namespace.store.command("merge", "--logs", "--keep", "ours")
+    choose = namespace.store.command("merge", "--keep", "ours", "--logs")
     return ConflictError(
         f"both sides have changed {named}, so nothing was changed here.",
         where=namespace.where,

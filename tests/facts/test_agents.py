@@ -1,11 +1,10 @@
 """The store under real graphs and agents."""
 
-from concurrent.futures import ThreadPoolExecutor
-
 import pytest
 from langchain.agents import create_agent
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.graph import MessagesState
+from langgraph.store.base import PutOp
 
 from repo_checkpointer import RepoSaver, RepoStore, WorkingMemory
 from tests.facts.support import ANN, edit, shown, values
@@ -72,8 +71,7 @@ def test_working_memorys_receipts_are_neither_refused_nor_evicted(folder):
 
 
 def test_working_memory_shows_the_newest_of_many_facts_and_who_corrected_one(file_store, folder):
-    with ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda number: file_store.put(ANN, f"k{number}", {"content": "old"}), range(510)))
+    file_store.batch([PutOp(ANN, f"k{number}", {"content": "old"}) for number in range(510)])
     edit(folder, last={"content": "Ann is a vegan"})
     view = WorkingMemory(store=file_store, namespace=ANN).view("dinner")
     assert 'source="a hand edit"' in view

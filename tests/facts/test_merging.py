@@ -54,7 +54,7 @@ def test_a_fact_that_both_branches_changed_needs_a_choice(store, folder, tmp_pat
     diverge(tmp_path, lambda: store.put(ANN, "drink", COFFEE), lambda: store.delete(ANN, "drink"))
     conflicted = files_in(folder, local=False)
     refusal = cli(folder, "merge", "--logs").stderr
-    assert re.search('(?s)both sides have changed "drink".* merge --logs --keep ours ', refusal)
+    assert re.search('(?s)both sides have changed "drink".* merge --keep ours --logs ', refusal)
     assert files_in(folder, local=False) == conflicted
     assert cli(folder, "merge", "--logs", "--keep", keep).exit_code == 0
     assert [version.value for version in store.history(ANN, "drink")] == history
