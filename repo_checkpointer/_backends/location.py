@@ -6,7 +6,7 @@ import os
 import re
 from urllib.parse import unquote
 
-from .._core.errors import UsageError, reworded
+from .._core.errors import UsageError, install_advice, reworded
 from .._core.process import working_folder
 from .base import STORE_FILE, Storage, sqlite_url
 from .files import FileStorage
@@ -81,7 +81,7 @@ class Location:
             raise UsageError(
                 f"A PostgreSQL store needs psycopg ({error}).",
                 where="A PostgreSQL store",
-                fix='In your clone of repo-checkpointer, run: pip install ".[postgres]"',
+                fix=install_advice("postgres"),
             ) from error
         return PostgresStorage(self._text, self._libpq_variables)
 

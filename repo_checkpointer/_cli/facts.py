@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from functools import partial
 
 import click
 
-from .._core.errors import ConflictError, CorruptionError, MissingError, SchemaError, UsageError, VersionError
+from .._core.errors import (
+    UNREADABLE,
+    UsageError,
+)
 from .._core.json import Record, parse_edited
-from .._core.text import block, count, inline, safe, suggestion
+from .._core.text import block, count, cutoff, inline, safe, suggestion
 from .._facts import pruning
 from .._facts.catalog import Catalog
 from .._facts.log import Fact, Labels, folder_of
@@ -23,7 +26,6 @@ from .context import Context, parse_age, pass_context
 from .output import dry_run_option, echo, echo_json, echo_json_list, fail_on_faults, json_option, progress
 
 _VALUE_WIDTH = 100
-_UNREADABLE = (ConflictError, CorruptionError, MissingError, SchemaError, VersionError)
 
 
 def _parse_labels(ctx: click.Context, param: click.Parameter, text: str | None) -> Labels:
@@ -57,7 +59,7 @@ def facts_list(context: Context, prefix: Labels, as_json: bool) -> None:
         for place in Catalog(context.store).namespaces(prefix):
             try:
                 yield from map(partial(_row, place), place.read(place.live_facts))
-            except _UNREADABLE as error:
+            except UNREADABLE as error:
                 faults.append(str(error))
 
     _print_rows(rows(), as_json=as_json)
@@ -159,7 +161,7 @@ def facts_prune(
     context: Context, prefix: Labels, keep: int, older_than: timedelta | None, dry_run: bool, as_json: bool
 ) -> None:
     """Remove old versions for good, and the facts that are deleted or expired. git keeps what was committed."""
-    before = None if older_than is None else datetime.now(UTC) - older_than
+    before = cutoff(older_than)
     namespaces = progress(Catalog(context.store).namespaces(prefix), "Pruning")
     removed, errors = pruning.prune_all(namespaces, Git(context.store.storage), keep, before, dry_run=dry_run)
     if as_json:

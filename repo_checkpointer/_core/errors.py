@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import TypeVar
 
@@ -94,7 +95,24 @@ class PastLimitError(SchemaError):
     """A stored value would decode to more than a limit allows. Users catch it as a `SchemaError`."""
 
 
+UNREADABLE = (ConflictError, CorruptionError, MissingError, SchemaError, VersionError)
+"""What reading one thread or namespace may raise, while the others can still be read."""
+
 E = TypeVar("E", bound=RepoCheckpointerError)
+
+
+def raise_first(errors: Sequence[Exception]) -> None:
+    """End work that has gone on past errors: raise the first, if there is any, with the others as its notes."""
+    if errors:
+        first, *others = errors
+        for other in others:
+            first.add_note(str(other))
+        raise first
+
+
+def install_advice(extra: str) -> str:
+    """The fix for an extra that is not installed."""
+    return f'In your clone of repo-checkpointer, run: pip install ".[{extra}]"'
 
 
 def summary(error: RepoCheckpointerError) -> str:

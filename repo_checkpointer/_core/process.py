@@ -15,12 +15,12 @@ import traceback
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
-from typing import Any, Generic, ParamSpec, TypeAlias, TypeVar
+from typing import Any, Generic, ParamSpec, Self, TypeAlias, TypeVar
 from weakref import WeakKeyDictionary
 
 P = ParamSpec("P")
 T = TypeVar("T")
-Outcome: TypeAlias = tuple[asyncio.Future[None], BaseException | None]
+Settlement: TypeAlias = tuple[asyncio.Future[None], BaseException | None]
 """A future, and the error that it is to raise, if any."""
 
 _PACKAGE = __name__.partition(".")[0]
@@ -176,9 +176,28 @@ def in_worker(work: Callable[[], T]) -> asyncio.Future[T]:
     return asyncio.wrap_future(submit(work))
 
 
-def hand_to_loops(outcomes: Iterable[Outcome]) -> None:
+class Closing:
+    """Makes a class with a `close` fit for `with` and `async with`."""
+
+    def close(self) -> None:
+        raise NotImplementedError
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await in_worker(self.close)
+
+
+def hand_to_loops(outcomes: Iterable[Settlement]) -> None:
     """Settle futures from another thread, where anyone still waits. Each of their event loops is woken once."""
-    by_loop: dict[asyncio.AbstractEventLoop, list[Outcome]] = {}
+    by_loop: dict[asyncio.AbstractEventLoop, list[Settlement]] = {}
     for outcome in outcomes:
         by_loop.setdefault(outcome[0].get_loop(), []).append(outcome)
     for loop, own in by_loop.items():
@@ -186,7 +205,7 @@ def hand_to_loops(outcomes: Iterable[Outcome]) -> None:
             loop.call_soon_threadsafe(_settle, own)
 
 
-def _settle(outcomes: list[Outcome]) -> None:
+def _settle(outcomes: list[Settlement]) -> None:
     for future, error in outcomes:
         if future.done():
             continue

@@ -25,6 +25,8 @@ from .secret_shapes import (
 
 SECRET = "$secret"
 """The key under which a stored value has a secret's id, in place of the secret."""
+HIDDEN = "[secret]"
+"""What people and models are shown in its place."""
 
 
 def _by_rarest_character(shapes: Iterable[SecretShape]) -> dict[str, list[SecretShape]]:
@@ -83,6 +85,12 @@ class Scanner:
         if self._is_format_1:
             return bool(re.search(_FORMAT_1_NAMES, str(key))) and value == str(value).strip()
         return True
+
+    def hide(self, text: str) -> str:
+        """A text with `HIDDEN` for each secret."""
+        for secret in reversed(self.find(text)):
+            text = text[: secret.start] + HIDDEN + text[secret.end :]
+        return text
 
     def find(self, text: str) -> list[Found]:
         """The secrets in a text, in order, with overlapping matches joined."""

@@ -6,7 +6,7 @@ import re
 
 from .errors import PastLimitError
 from .json import ABSENT, TAG, Json, Record, brief, tag_of
-from .secrets import SECRET
+from .secrets import HIDDEN, SECRET
 from .shared import SHARED
 
 PAIR_TAGS = ("dict", "ordered_dict", "defaultdict", "counter")
@@ -18,7 +18,6 @@ MESSAGE_TAGS = frozenset(
 # Python can be set to refuse to convert more digits than this.
 _DECIMAL = re.compile(r"-?[0-9]{1,640}")
 _KEY_WIDTH = 1000
-_HIDDEN = "[secret]"
 _REPEATED = "[repeated]"
 
 
@@ -98,7 +97,7 @@ def _untag(value: Record) -> Json:
         parts = value.get("parts")
         return "".join(map(_part_text, parts)) if type(parts) is list else ABSENT
     if SECRET in value:
-        return _HIDDEN
+        return HIDDEN
     if tag == SHARED and "value" not in value:
         return _REPEATED
     if tag in PAIR_TAGS:
@@ -125,7 +124,7 @@ def _part_text(part: Json) -> str:
     """One part of a tagged string: text, the number of a lone surrogate, or a reference to a secret."""
     if type(part) is str:
         return part
-    return "\ufffd" if type(part) is int else _HIDDEN
+    return "\ufffd" if type(part) is int else HIDDEN
 
 
 def _fields(value: Record) -> Record:

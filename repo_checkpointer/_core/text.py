@@ -7,8 +7,9 @@ import json
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
+from .errors import UsageError
 from .json import Json, Record, tag_of
 from .tags import plain
 
@@ -104,6 +105,20 @@ def moment(text: str | None) -> datetime | None:
 def seconds_since(text: str | None) -> float | None:
     then = moment(text)
     return (datetime.now(UTC) - then).total_seconds() if then else None
+
+
+def cutoff(older_than: timedelta | None) -> datetime | None:
+    """The time that is so long ago, or the earliest that there is."""
+    if older_than is None:
+        return None
+    if not isinstance(older_than, timedelta) or older_than < timedelta(0):
+        raise UsageError(
+            f"older_than= takes a timedelta that is not negative, not {older_than!r}.",
+            where="older_than=",
+            fix="Pass one such as timedelta(days=30).",
+        )
+    now = datetime.now(UTC)
+    return now - min(older_than, now - datetime.min.replace(tzinfo=UTC))
 
 
 def age(text: str | None) -> str:

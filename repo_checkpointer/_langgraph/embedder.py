@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 from langgraph.store.base import ensure_embeddings, get_text_at_path
 
 from .._codec import Serializer
-from .._core.errors import UsageError
+from .._core.errors import UsageError, install_advice
 from .._core.json import Json, digest
 from .._core.process import in_worker, new_mutex
 from .._core.secrets import Scanner
@@ -43,7 +43,7 @@ class Embedder:
         try:
             from .._facts import vectors
         except ImportError as error:
-            fix = 'In your clone of repo-checkpointer, run: pip install ".[vectors]"'
+            fix = install_advice("vectors")
             raise UsageError(f"An embedder needs the vectors extra ({error}).", where="index=", fix=fix) from error
         self._vectors = vectors
         embed = index["embed"]
@@ -85,10 +85,8 @@ class Embedder:
 
     def _fit_to_send(self, query: str) -> str:
         """A query is often a user's message, so it is treated as a fact's text is."""
-        query = query[: 2 * LONGEST_EMBEDDED]  # A secret that the limit would cut is still whole.
-        for secret in reversed(self._scanner.find(query)):
-            query = f"{query[: secret.start]}[secret]{query[secret.end :]}"
-        return query[:LONGEST_EMBEDDED]
+        # Twice the length is scanned, so that a secret which the limit would cut is still whole.
+        return self._scanner.hide(query[: 2 * LONGEST_EMBEDDED])[:LONGEST_EMBEDDED]
 
     def _know_model(self, found: Any) -> Model:
         [probe] = self._checked(found, 1)

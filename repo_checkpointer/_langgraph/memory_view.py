@@ -12,7 +12,7 @@ from datetime import UTC, datetime
 from langgraph.store.base import Item
 
 from .._core.json import Json, Record
-from .._core.secrets import Scanner, is_named_credential
+from .._core.secrets import HIDDEN, Scanner, is_named_credential
 from .._core.text import clip, count, moment, safe
 from .._facts.log import Fact
 from .._memory.blocks import Block
@@ -27,7 +27,6 @@ _CLOSING = "</memory>"
 _ENTITIES = {"&amp;": "&", "&quot;": '"', LESS_THAN: "<", "&gt;": ">"}
 _IN_ATTRIBUTE = str.maketrans({character: entity for entity, character in _ENTITIES.items()})
 _SOURCES = {"edit": "a hand edit", "command": "a command", "import": "an import"}
-_SECRET = "[secret]"
 _BYTES_PER_TOKEN = 3
 _NAMES_SHOWN = 5
 _NAME_WIDTH = 60
@@ -152,11 +151,8 @@ def _as_json(value: object, scanner: Scanner | None, key: object = "") -> Json:
     if value is None or isinstance(value, int | float):
         return value
     if scanner and (scanner.is_named_secret(key, value) or is_named_credential(str(key), value)):
-        return _SECRET
-    text = str(value)
-    for secret in reversed(scanner.find(text) if scanner else []):
-        text = text[: secret.start] + _SECRET + text[secret.end :]
-    return text
+        return HIDDEN
+    return scanner.hide(str(value)) if scanner else str(value)
 
 
 def _note(left_out: Sequence[ViewEntry], other_facts: int, *, is_exact: bool, with_names: bool) -> str:

@@ -25,7 +25,7 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 from .._backends import FileStorage
 from .._core.errors import UsageError
 from .._core.migrations import Migrations, check_migrations
-from .._core.process import in_worker, interruptible, running_loop, working_folder
+from .._core.process import Closing, in_worker, interruptible, running_loop, working_folder
 from .._core.secrets import Scanner
 from .._core.tags import plain
 from .._ledger.adapter import catch_up
@@ -50,7 +50,7 @@ _LISTED_AT_ONCE = 8
 """How many checkpoints `alist` reads for each hop to a worker thread."""
 
 
-class RepoSaver(BaseCheckpointSaver[Any]):
+class RepoSaver(Closing, BaseCheckpointSaver[Any]):
     """Keeps a graph's checkpoints in readable, validated files, for sync and async graphs.
 
     LangGraph calls most of its methods. Each `a...` method is the async form of the one without that letter. Any of
@@ -120,18 +120,9 @@ class RepoSaver(BaseCheckpointSaver[Any]):
     def __repr__(self) -> str:
         return f"RepoSaver({str(self._store)!r})"
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
     async def __aenter__(self) -> Self:
         await self._opened()
         return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await in_worker(self.close)
 
     @interruptible
     def close(self) -> None:

@@ -8,11 +8,11 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from functools import partial
 from itertools import groupby, islice
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.checkpoint.serde.base import SerializerProtocol
@@ -32,8 +32,9 @@ from langgraph.store.base import (
 )
 
 from .._backends import FileStorage
-from .._core.errors import UsageError
-from .._core.process import in_worker, interruptible, running_loop
+from .._core.errors import UsageError, raise_first
+from .._core.process import Closing, in_worker, interruptible, running_loop
+from .._core.text import cutoff
 from .._facts import pruning
 from .._facts.catalog import Catalog
 from .._facts.filters import compile_filter
@@ -84,7 +85,7 @@ class _Put(NamedTuple):
     change: Change
 
 
-class RepoStore(BaseStore):
+class RepoStore(Closing, BaseStore):
     """Keeps what agents remember across threads in readable files, for sync and async graphs.
 
     It has all the methods of LangGraph's `BaseStore`. Each `a...` method is the async form of the one without that
@@ -153,18 +154,6 @@ class RepoStore(BaseStore):
 
     def __repr__(self) -> str:
         return f"RepoStore({str(self._store)!r})"
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await in_worker(self.close)
 
     @interruptible
     def close(self) -> None:
@@ -257,15 +246,10 @@ class RepoStore(BaseStore):
         """
         _refuse_inside_update()
         check_count("keep=", keep, 1)
-        if not isinstance(older_than, timedelta | None):
-            raise UsageError(f"{older_than!r} is no timedelta.", where="older_than=", fix="Pass timedelta(days=30).")
-        before = None if older_than is None else datetime.now(UTC) - older_than
+        before = cutoff(older_than)
         git = Git(self._store.storage)
         removed, errors = pruning.prune_all(self._catalog.namespaces(check_labels(prefix)), git, keep, before)
-        if errors:
-            for other in errors[1:]:
-                errors[0].add_note(str(other))
-            raise errors[0]
+        raise_first(errors)
         return removed
 
     async def aprune(self, prefix: tuple[str, ...] = (), *, keep: int = 1, older_than: timedelta | None = None) -> int:

@@ -12,7 +12,7 @@ from typing import Any, Self, TypedDict, TypeVar, Unpack, overload
 from .._backends import FileStorage, Storage
 from .._codec import Serializer
 from .._core.errors import DEFAULT_FOLDER, UsageError
-from .._core.process import in_worker, interruptible, running_loop, user_name
+from .._core.process import Closing, interruptible, running_loop, user_name
 from .._store.store import Store
 from .adapter import Adapter, NamedTools, adapters, adapters_for_new_guard, all_adapters
 from .call_site import RUNNING
@@ -36,7 +36,7 @@ class _OnceOptions(TypedDict, total=False):
     grace: float
 
 
-class Ledger:
+class Ledger(Closing):
     """Records each guarded call before it runs, so that a retry gets its result and does not repeat its effect.
 
     It works in any program, and imports no framework. There each call needs a business key. In a graph whose
@@ -104,18 +104,6 @@ class Ledger:
 
     def __repr__(self) -> str:
         return f"Ledger({str(self._call_store.store)!r})"
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await in_worker(self.close)
 
     @interruptible
     def close(self) -> None:

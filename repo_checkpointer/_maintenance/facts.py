@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import partial
 
-from .._core.errors import ConflictError, CorruptionError, MissingError, SchemaError, VersionError
+from .._core.errors import UNREADABLE, ConflictError, CorruptionError, MissingError, SchemaError, VersionError
 from .._core.text import count
 from .._facts import snapshot
 from .._facts.catalog import Catalog, is_namespace_folder
@@ -18,7 +18,7 @@ from .attachments import References
 from .base import Inspection, Kind, Part
 from .conflicts import Keep, Merged
 from .findings import Finding, Remedy, fault, has_fault, leftover, note
-from .log_check import REFUSALS, LogCheck
+from .log_check import LogCheck
 from .logs import drop_cache
 from .merge_facts import merge_namespace, needs_merging
 
@@ -47,7 +47,7 @@ class FactKind(Kind):
             if namespace.log.name.startswith(under) and needs_merging(namespace, git):
                 try:
                     merge_namespace(namespace, git, merged, keep)
-                except (MissingError, *REFUSALS) as error:
+                except UNREADABLE as error:
                     merged.refused.append(error)
 
     def check_sound(self, store: Store) -> None:
@@ -90,11 +90,10 @@ def _check_snapshot(namespace: Namespace) -> Iterator[Finding]:
     """At most one finding. The log is sound."""
     store, name, where = namespace.store, namespace.snapshot_name, namespace.where
     data = store.storage.read(name)
-    state = namespace.log.state_of(namespace.log.records())
 
     renew = Remedy(f"Rebuild {name} from the log.", namespace.rebuild_snapshot)
     try:
-        edited = namespace.read(lambda: namespace.edits)
+        edited, state = namespace.read(lambda: (namespace.edits, namespace.log.state))
     except VersionError as error:
         yield fault("version", error)
     except (ConflictError, CorruptionError, MissingError, SchemaError) as error:

@@ -6,12 +6,16 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from functools import partial
 from pathlib import Path
 
-from .._core.errors import ConflictError, CorruptionError, MissingError, SchemaError, UsageError, VersionError
+from .._core.errors import (
+    UNREADABLE,
+    UsageError,
+)
 from .._core.process import cached_property, interruptible
+from .._core.text import cutoff
 from .._ledger.call_store import CallStore
 from .._store.layout import LEDGER, THREADS, ledger_lock, local
 from .._store.store import Store
@@ -24,8 +28,6 @@ from .findings import Track
 from .removal import CautiousDeletion, Deletion, Pruning, Removal, Spared
 from .restore import Restoration
 from .values import TagChecker
-
-_UNREADABLE = (ConflictError, CorruptionError, MissingError, SchemaError, VersionError)
 
 
 @dataclass
@@ -93,7 +95,7 @@ class Retention:
         if keep is not None and (type(keep) is not int or keep < 1):
             cause = f"keep= is a whole number from 1 up, not {keep!r}."
             raise UsageError(cause, where="keep=", fix="To keep nothing, use delete.")
-        job = Pruning(self._call_store, _cutoff(older_than), _statuses(status), force, keep or 1)
+        job = Pruning(self._call_store, cutoff(older_than), _statuses(status), force, keep or 1)
         result = self._remove(job, threads, archive, dry_run)
         for thread_id, number in job.for_deltas.items():
             if self._kept and number and thread_id not in result.spared and thread_id not in result.failed:
@@ -128,7 +130,7 @@ class Retention:
         Raises:
             UsageError: No filter is given, or an argument cannot work.
         """
-        job = CautiousDeletion(self._call_store, _cutoff(older_than), _statuses(status), force, threads is not None)
+        job = CautiousDeletion(self._call_store, cutoff(older_than), _statuses(status), force, threads is not None)
         if threads is None and job.cutoff is None and not job.statuses:
             fix = "Pass threads=[...], older_than=timedelta(...), or status=."
             raise UsageError("Say which threads to delete.", where="delete", fix=fix)
@@ -184,7 +186,7 @@ class Retention:
             with _noting(result, thread.id):
                 try:
                     count = thread.read(partial(job.judge, thread), whole=True)
-                except _UNREADABLE:
+                except UNREADABLE:
                     if not takes_unreadable:
                         raise
                     self._delete_unreadable(job, thread, dry_run)
@@ -260,7 +262,7 @@ def _noting(result: RetentionResult, thread_id: str) -> Iterator[None]:
         yield
     except Spared as reason:
         result.spared[thread_id] = str(reason)
-    except _UNREADABLE as error:
+    except UNREADABLE as error:
         result.failed[thread_id] = str(error)
 
 
@@ -275,20 +277,6 @@ def _stamps(thread: Thread) -> object:
     """Something that changes with each save and each call of a thread."""
     ledger = f"{thread.folder}/{LEDGER}"
     return [thread.store.storage.stamp(name) for name in (thread.log.name, ledger, local(ledger))]
-
-
-def _cutoff(older_than: timedelta | None) -> datetime | None:
-    """The time that is so long ago, or the earliest that there is."""
-    if older_than is None:
-        return None
-    if not isinstance(older_than, timedelta) or older_than < timedelta(0):
-        raise UsageError(
-            f"older_than= takes a timedelta that is not negative, not {older_than!r}.",
-            where="older_than=",
-            fix="Pass one such as timedelta(days=30).",
-        )
-    now = datetime.now(UTC)
-    return now - min(older_than, now - datetime.min.replace(tzinfo=UTC))
 
 
 def _statuses(status: str | Iterable[str]) -> tuple[str, ...]:

@@ -14,7 +14,7 @@ from typing import Any, Generic, TypeVar
 from weakref import WeakSet, WeakValueDictionary, finalize, ref
 
 from .._backends import FileStorage, Location, Stamp, Storage
-from .._core.errors import CorruptionError, RepoCheckpointerError, SchemaError, command, reworded
+from .._core.errors import CorruptionError, RepoCheckpointerError, SchemaError, command, raise_first, reworded
 from .._core.json import BAD_JSON, digest, loads, parse_edited, pretty
 from .._core.process import at_exit, new_mutex, on_fork, reset_after_fork, running_loop, submit
 from .._core.schema import Schema
@@ -251,11 +251,7 @@ class Store:
                 except RepoCheckpointerError as error:
                     errors.append(error)
         self.storage.close()
-        if errors:
-            first, *others = errors
-            for other in others:
-                first.add_note(str(other))
-            raise first
+        raise_first(errors)
 
 
 class InMemory(Generic[T]):

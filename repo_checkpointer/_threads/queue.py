@@ -19,7 +19,7 @@ from typing import TypeAlias
 
 from msgspec import Struct
 
-from .._core.process import Outcome, hand_to_loops, submit
+from .._core.process import Settlement, hand_to_loops, submit
 from .._store.lease import Lease
 from .edits import Edit
 from .history import History
@@ -46,7 +46,7 @@ class Save(Struct, eq=False):
     """Whether to wait a moment for another save, which can take this one along."""
     error: BaseException | None = None
     is_over: bool = False
-    wake: Callable[[BaseException | None], Outcome | None] | None = None
+    wake: Callable[[BaseException | None], Settlement | None] | None = None
     """Is given `error` once the save is over. For an async caller it returns what to hand to the event loop.
 
     It must not refer to the save, or all that the save holds would wait for the cycle collector.
@@ -165,7 +165,7 @@ def _wake(over: list[Save]) -> None:
     over.clear()
 
 
-def _concluded(future: asyncio.Future[None], conclude: Conclude, error: BaseException | None) -> Outcome:
+def _concluded(future: asyncio.Future[None], conclude: Conclude, error: BaseException | None) -> Settlement:
     try:
         conclude(error)
     except KeyboardInterrupt:

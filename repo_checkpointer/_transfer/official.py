@@ -16,7 +16,15 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 
 from .._backends import open_storage, real_path
 from .._backends.sql import TABLE
-from .._core.errors import ConflictError, CorruptionError, StorageError, UsageError, VersionError, command
+from .._core.errors import (
+    ConflictError,
+    CorruptionError,
+    StorageError,
+    UsageError,
+    VersionError,
+    command,
+    install_advice,
+)
 from .._core.migrations import Migrations
 from .._langgraph.saver import RepoSaver
 from .._store.store import Store
@@ -133,7 +141,7 @@ def _needs_extra(extra: str, error: ImportError) -> UsageError:
     return UsageError(
         f"This needs the {extra} extra ({error}).",
         where=f"the {extra} extra",
-        fix=f'In your clone of repo-checkpointer, run: pip install ".[{extra}]"',
+        fix=install_advice(extra),
     )
 
 

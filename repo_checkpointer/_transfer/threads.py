@@ -19,6 +19,7 @@ from .._core.errors import (
     RepoCheckpointerError,
     StorageError,
     UsageError,
+    raise_first,
     reworded,
     summary,
 )
@@ -98,11 +99,7 @@ def copy_threads(
             errors.append(result.error)
         for note in result.notes:
             warnings.warn(f"{thread_place(thread_id)}: {note}", stacklevel=2)
-    if errors:
-        first, *others = errors
-        for other in others:
-            first.add_note(str(other))
-        raise first
+    raise_first(errors)
     return added
 
 

@@ -107,6 +107,7 @@ def test_a_direct_batch_refuses_a_bad_namespace(file_store, namespace):
         (lambda store: store.put(ANN, TOKEN + " k" * 5000, {}), "must stay out of git"),
         (lambda store: store.search(ANN, filter="x"), "takes a dict"),
         (lambda store: store.list_namespaces(max_depth=-1), "from 0 up"),
+        (lambda store: store.prune(older_than=timedelta(-1)), "not negative"),
         (lambda store: store.search(ANN, limit=-1), "from 0 up"),
         (lambda store: store.search(ANN, filter={"n": {"$in": [1]}}), r"Unsupported operator: '\$in'"),
         (lambda store: RepoStore(ttl={"default_tll": 5}), "Did you mean 'default_ttl'"),
@@ -380,6 +381,7 @@ def test_pruning_keeps_what_was_asked_for_and_the_order(store, location):
         store.batch([PutOp(ANN, key, {"n": number, "long": key * 20_000}) for key in "abc"])
     store.batch([PutOp(ANN, "a", None), PutOp(ANN, "b", None), PutOp(ANN, "a", {"n": 9})])
     assert store.prune(older_than=timedelta(days=1)) == store.prune(("other",)) == 0
+    assert store.prune(older_than=timedelta.max) == 0
     assert store.prune(keep=2) == 7
     assert [version.value and version.value["n"] for version in store.history(ANN, "b")] == [2, None]
     assert store.prune() == 3
