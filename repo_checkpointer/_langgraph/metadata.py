@@ -17,16 +17,10 @@ from .._core.json import Json, tag_of, walk
 from .._core.secret_shapes import is_random
 from .._core.secrets import SECRET, is_credential_name, may_be_named_secret, snake_case
 from .._core.tags import pairs_of, plain
-from .._threads.channels import DELTA_COUNTERS
+from .._threads.metadata import BOOKKEEPING, CREDENTIALS, OPAQUE
 
 _PATH = ("metadata",)
 _SCALARS = frozenset({str, int, float, bool, NoneType})
-_OPAQUE = "$opaque"
-"""The key for the part of the metadata that went through a user's serializer."""
-_BOOKKEEPING = ("source", "step", "parents", "run_id", DELTA_COUNTERS)
-"""These stay readable beside a user's serializer: they hold nothing of the user's, and the store needs them."""
-_CREDENTIALS = "$credentials"
-"""The key for the part that stays out of git. Each of its values is in a `SecretStr`, whatever its type."""
 
 # These go by a name in snake case that `is_credential_name` has accepted.
 _ABOUT_A_CREDENTIAL = re.compile(
@@ -54,26 +48,26 @@ def encode_metadata(codec: Codec, config: RunnableConfig, given: CheckpointMetad
     user_part = {}
     for key, original in get_checkpoint_metadata(config, given).items():
         value: Any = original if type(original) in _SCALARS else _with_lists(original)
-        if key in _BOOKKEEPING:
+        if key in BOOKKEEPING:
             clear_part[key] = value
         elif _may_be_credential(key, value) or _holds_credential(codec, value, where):
             if _is_credential(key, value) and _is_only_configured(key, config):
                 continue
             # A serializer may encrypt it, or may do nothing to keep it out of git.
             secret = codec.encode(value, where, (*_PATH, key)) if codec.serde else value
-            clear_part.setdefault(_CREDENTIALS, {})[key] = SecretStr(secret)
+            clear_part.setdefault(CREDENTIALS, {})[key] = SecretStr(secret)
         elif codec.serde:
             user_part[key] = value
         else:
             clear_part[key] = value
     stored = codec.encode_clear(clear_part, where, _PATH)
     if user_part:
-        return stored | {_OPAQUE: codec.encode(user_part, where, _PATH)}
+        return stored | {OPAQUE: codec.encode(user_part, where, _PATH)}
     return stored
 
 
 def _may_be_credential(key: object, value: object) -> bool:
-    if key == _CREDENTIALS:
+    if key == CREDENTIALS:
         return True  # So that a caller's own key of this name is never taken for ours.
     if type(key) is not str or value is None or type(value) is bool or not is_credential_name(key):
         return False
@@ -114,11 +108,11 @@ def _is_only_configured(key: str, config: RunnableConfig) -> bool:
 def decode_metadata(codec: Codec, json: Json, where: str) -> dict[str, Any]:
     """The metadata that `encode_metadata` stored, with its parts joined again."""
     user_part = {}
-    if type(json) is dict and tag_of(json.get(_OPAQUE)) == "opaque":
-        user_part = codec.decode(json[_OPAQUE], where, _PATH)
-        json = {key: value for key, value in json.items() if key != _OPAQUE}
+    if type(json) is dict and tag_of(json.get(OPAQUE)) == "opaque":
+        user_part = codec.decode(json[OPAQUE], where, _PATH)
+        json = {key: value for key, value in json.items() if key != OPAQUE}
     metadata = as_dict(codec.decode(json, where, _PATH), where, "metadata")
-    for key, value in as_dict(metadata.pop(_CREDENTIALS, {}), where, "credentials").items():
+    for key, value in as_dict(metadata.pop(CREDENTIALS, {}), where, "credentials").items():
         secret: Json = value.get_secret_value() if isinstance(value, SecretStr) else value
         metadata[key] = codec.decode(secret, where, (*_PATH, key)) if tag_of(secret) == "opaque" else secret
     return metadata | as_dict(user_part, where, "metadata")

@@ -45,6 +45,7 @@ from .listing import list_all
 from .load import Query, delta_history, get_checkpoint, get_transcript, list_checkpoints
 from .save import check_state, encode_checkpoint, encode_writes, save, save_async
 from .state_schema import SchemaSource, StateSchema
+from .threads import Threads
 
 _LISTED_AT_ONCE = 8
 """How many checkpoints `alist` reads for each hop to a worker thread."""
@@ -85,6 +86,9 @@ class RepoSaver(Closing, BaseCheckpointSaver[Any]):
     retention: Retention
     """Prunes, deletes, archives and restores threads."""
 
+    threads: Threads
+    """Lists, recovers and cancels threads."""
+
     def __init__(
         self,
         location: str | os.PathLike[str] = ".checkpoints",
@@ -110,6 +114,7 @@ class RepoSaver(Closing, BaseCheckpointSaver[Any]):
         self.ledger = Ledger._of_saver(store, partial(_ledger_encoding, vars(self)))
         store.detach_with(self)
         self.retention = Retention(store)
+        self.threads = Threads(vars(self))
         # A standalone ledger may have guarded this graph's tools before LangChain was imported.
         catch_up()
         # On an event loop, which must not wait for a disk, the first use checks instead.

@@ -1,0 +1,123 @@
+"""A thread's metadata: what its runs' configs said of it, such as whose it is, and the filter `where=` on that."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+from .._codec import Classes, Codec, Serializer
+from .._core.errors import MissingError, UsageError
+from .._core.json import Json, Record, tag_of
+from .._core.secrets import HIDDEN
+from .._core.tags import inside, plain
+from .channels import DELTA_COUNTERS
+from .history import History
+from .thread import Thread
+
+BOOKKEEPING = ("source", "step", "parents", "run_id", DELTA_COUNTERS)
+"""LangGraph's own keys. They stay readable beside a user's serializer, since the store needs them."""
+OPAQUE = "$opaque"
+"""The key for the part of the metadata that went through a user's serializer."""
+CREDENTIALS = "$credentials"
+"""The key for the part that stays out of git. Each of its values is in a `SecretStr`, whatever its type."""
+
+
+class ThreadMetadata:
+    """Reads the metadata of a thread's root checkpoints. Give it the whole history.
+
+    A run that resumes a thread often leaves out what the first one said, so a key keeps its last value.
+
+    Args:
+        serde: The user's serializer, if it is at hand.
+    """
+
+    def __init__(self, thread: Thread, history: History, serde: Serializer | None = None) -> None:
+        self._where = thread.log.where
+        self._codec = Codec(thread.log.attachments.vault, thread.store.scanner, Classes(standins=True), serde=serde)
+        self._ever: dict[str, list[Json]] = {}
+        """By key: each stored value that it has had, oldest first."""
+        self.is_hidden = False
+        """Whether a part was stored by a serializer that is not at hand."""
+        for checkpoint in history.namespaces.get("", ()):
+            for key, value in self._entries(history.metadata(checkpoint)):
+                values = self._ever.setdefault(key, [])
+                if not values or values[-1] != value:
+                    values.append(value)
+
+    def shown(self) -> Record:
+        """The latest value of each key as ordinary JSON, with `[secret]` for secrets."""
+        return {key: plain(values[-1]) for key, values in self._ever.items()}
+
+    def matches(self, where: Where, *, ever: bool = False) -> bool:
+        """Whether each key of the filter has that value now or, with `ever`, has had it.
+
+        Raises:
+            MissingError: The answer lies in a part that only the user's serializer can read.
+        """
+        if where.wanted and self.is_hidden:
+            raise MissingError(
+                "its metadata was stored by a serializer that is not here, so it cannot be matched.",
+                where=self._where,
+                fix="Filter in Python, through a saver that has that serializer as serde=.",
+            )
+        for key, text in where.wanted.items():
+            values = self._ever.get(key, [])
+            if not any(self._text_of(value) == text for value in (values if ever else values[-1:])):
+                return False
+        return True
+
+    def _entries(self, stored: Json) -> Iterator[tuple[str, Json]]:
+        for key, value in _items(stored):
+            if key == OPAQUE and tag_of(value) == "opaque":
+                if self._codec.serde:
+                    yield from _items(self._codec.decode_opaque(value, self._where))
+                else:
+                    self.is_hidden = True
+            elif key == CREDENTIALS:
+                yield from _items(value)
+            elif key not in BOOKKEEPING:
+                yield key, value
+
+    def _text_of(self, stored: Json) -> str | None:
+        value = plain(stored)
+        if type(value) is str and HIDDEN in value:
+            value = self._codec.decode(stored, self._where, ("metadata",))
+            value = value.get_secret_value() if hasattr(value, "get_secret_value") else value
+            if tag_of(value) == "opaque":
+                value = self._codec.decode(value, self._where, ("metadata",))
+        return _as_text(value)
+
+
+class Where:
+    """The option `where=`, checked. Values are compared as text, so `42`, `"42"` and `--where id=42` find the same."""
+
+    def __init__(self, wanted: Mapping[str, object] | None) -> None:
+        self.wanted: dict[str, str] = {}
+        if wanted is not None and not isinstance(wanted, Mapping):
+            cause = f"where= is a dict of metadata, not {wanted!r}."
+            raise UsageError(cause, where="where=", fix='Pass one such as {"user_id": "ann"}.')
+        for key, value in (wanted or {}).items():
+            text = _as_text(value)
+            if type(key) is not str or text is None:
+                cause = f"where= cannot match {key!r} with {value!r}."
+                raise UsageError(cause, where="where=", fix="Give each key a text, a number, a boolean or a UUID.")
+            self.wanted[key] = text
+
+    def matches_shown(self, shown: Record) -> bool | None:
+        """Whether metadata as it is shown passes, or `None` if that depends on a secret."""
+        texts = {key: _as_text(shown.get(key)) for key in self.wanted}
+        if any(HIDDEN in text for text in texts.values() if text):
+            return None
+        return texts == self.wanted
+
+
+def _items(stored: Json) -> Iterator[tuple[str, Json]]:
+    entries = inside(stored)
+    return iter(entries.items() if type(entries) is dict else ())
+
+
+def _as_text(value: object) -> str | None:
+    """What a value is compared as. A collection has no text, nor has `None`, so a missing id matches nothing."""
+    value = getattr(value, "value", value)  # An enum's member is shown as its value.
+    if value is None or isinstance(value, Mapping | list | tuple | set | frozenset):
+        return None
+    return str(value).lower() if isinstance(value, bool) else str(value)
