@@ -21,7 +21,8 @@ from .output import printing_warnings
 
 # The module that has each command, as `<name>_command`.
 _MODULES = {
-    **dict.fromkeys(("threads", "show"), "threads"),
+    **dict.fromkeys(("threads", "stats", "recover", "cancel"), "threads"),
+    "show": "show",
     **dict.fromkeys(("log", "diff"), "history"),
     **dict.fromkeys(("calls", "resolve"), "calls"),
     **dict.fromkeys(("init", "memory"), "memory"),

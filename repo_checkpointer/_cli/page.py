@@ -24,6 +24,7 @@ STYLES = {
     "interrupted": "yellow",
     "suspended": "yellow",
     "failed": "red",
+    "cancelled": "dim",
     "in_doubt": "bold magenta",
     "damaged": "bold red",
     "+": "green",

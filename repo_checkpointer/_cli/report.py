@@ -38,13 +38,8 @@ def report_command(context: Context, thread_id: str | None, output: str | None, 
     location = context.store.storage.location
     if output and output != "-" and Path(output).resolve().is_relative_to(location):
         raise UsageError(f"{output} is inside the store.", where=output, fix="Write the report somewhere else.")
-    if thread_id is None:
-        folder_names = context.store.folder_names()
-    else:
-        folder_names = [context.thread(thread_id).folder.partition("/")[2]]
-    view = report_view(
-        context.call_store, folder_names, limit, progress, whole_store=thread_id is None, for_page=not as_json
-    )
+    named = None if thread_id is None else context.thread(thread_id).id
+    view = report_view(context.call_store, named, limit, progress, for_page=not as_json)
     if output is None:
         echo_json(view)
     elif output == "-":

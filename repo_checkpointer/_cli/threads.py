@@ -1,42 +1,39 @@
-"""`threads` and `show`: where all threads stand, and one of them in full."""
+"""`threads`, `stats`, `recover` and `cancel`: finding the runs that need attention, and acting on them."""
 
 from __future__ import annotations
 
+import asyncio
 from datetime import timedelta
-from typing import TypeVar
+from functools import partial
+from typing import Any
 
 import click
 
-from .._core.json import Json
-from .._core.text import PREDATES, age, block, clock, count, names, prose, seconds_since, signature, size
+from .._core.errors import UsageError
+from .._core.json import Record
+from .._core.process import user_name
+from .._core.text import age, count, cutoff, duration, names, size
 from .._ledger.call_store import SHORT_ID
-from .._threads.channels import END, PREVIOUS
-from .._threads.routing import UNKNOWN_NODE
+from .._operations.listing import DAMAGED, Listing, ThreadFilter
+from .._operations.recovery import RESUMABLE, Recovery, cancel_run
+from .._operations.stats import HANGS_AFTER, Stats, stats_of
+from .._store.lease import HOLDERS, lease_state
+from .._threads.metadata import Where
 from .._threads.status import STATUSES
-from .._views.calls import by_whom, outcome
-from .._views.checkpoint import CheckpointView, ThreadView, thread_view
-from .._views.messages import MessageView
-from .._views.state import describe, sign
-from .._views.threads import DAMAGED, ThreadRow, newest_first, remark, thread_rows
-from .context import Context, parse_age, pass_context
-from .output import echo, echo_json, fail_on_faults, json_option, progress
-from .page import STYLES, Page, Part, padded, status
+from .._views.threads import ESTIMATE, remark, usage_cells
+from .context import Context, parse_age, parse_where, pass_context
+from .graphs import graph_option, load_graph, load_object
+from .output import dry_run_option, echo, echo_json, fail_on_faults, json_option, progress, spinner
+from .page import Page, Part, status
 
-T = TypeVar("T")
-
-# What `show` keeps without `--full`: of a list, of a text, and of a value inside a line.
-_MOST_ITEMS = 20
-_MOST_LINES = 12
-_MOST_CHARACTERS = 800
-_INLINE_WIDTH = 120
-_SMALLEST_CUT = 40  # Less is not worth the line that says so.
-
-_BLOCK_WIDTH = 60
-_WIDEST_CHANNEL = 24
-_WIDEST_ROLE = 12
-# The titles of the channels that the functional API keeps its values in.
-_FUNCTIONAL = {END: "Last result", PREVIOUS: "Kept for the next run"}
-_ROLE_STYLES = {"human": "bold cyan", "ai": "bold green", "tool": "bold magenta"}
+_MOST_NAMED = 5
+_track = partial(progress, label="Reading threads")
+_where_option = click.option(
+    "--where", metavar="KEY=VALUE", multiple=True, callback=parse_where, help="Only threads with this metadata."
+)
+_older_than_option = click.option(
+    "--older-than", metavar="AGE", callback=parse_age, help="Only threads last saved before then, as in 7d."
+)
 
 
 @click.command()
@@ -47,268 +44,198 @@ _ROLE_STYLES = {"human": "bold cyan", "ai": "bold green", "tool": "bold magenta"
     multiple=True,
     help="Only threads with this status. Repeatable.",
 )
-@click.option("--older-than", metavar="AGE", callback=parse_age, help="Only threads last saved before then, as in 7d.")
+@_where_option
+@click.option(
+    "--holder", "holders", type=click.Choice(HOLDERS), multiple=True, help="By what became of the lease's holder."
+)
+@_older_than_option
 @click.option("--newer-than", metavar="AGE", callback=parse_age, help="Only threads saved since then, as in 90m.")
+@click.option("--limit", type=click.IntRange(min=0), metavar="N", help="Only the N newest.")
 @json_option
 @pass_context
 def threads_command(
     context: Context,
     statuses: tuple[str, ...],
+    where: dict[str, str],
+    holders: tuple[str, ...],
     older_than: timedelta | None,
     newer_than: timedelta | None,
+    limit: int | None,
     as_json: bool,
 ) -> None:
     """List the threads, newest first.
 
     A thread that cannot be read is listed as damaged, whatever the filters, and the exit status is 1.
     """
-    folder_names = context.store.folder_names()
-    found = thread_rows(context.call_store, progress(folder_names, "Reading threads"), statuses)
-    rows = newest_first(row for row in found if row["status"] == DAMAGED or _is_within(row, older_than, newer_than))
+    wanted = ThreadFilter(statuses, holders, Where(where), cutoff(older_than), cutoff(newer_than), limit)
+    rows = [info.as_json() for info in Listing(context.call_store).find(wanted, _track)]
     if as_json:
         echo_json(rows)
     elif rows:
-        header = ("THREAD", "STATUS", "STEP", "AGE", "SIZE", "NEXT")
-        Page().table(header, [_cells(row) for row in rows], right=("STEP", "AGE", "SIZE"))
+        _print_rows(rows)
     else:
-        echo("No thread matches." if folder_names else "The store has no threads yet.", err=True)
+        echo("No thread matches." if context.store.folder_names() else "The store has no threads yet.", err=True)
     fail_on_faults(row["fault"] for row in rows)
 
 
-def _is_within(row: ThreadRow, older_than: timedelta | None, newer_than: timedelta | None) -> bool:
-    """Whether a thread's last save is within the bounds that are given. An unknown time is within none."""
-    if older_than is None and newer_than is None:
-        return True
-    seconds = seconds_since(row["updated_at"])
-    if seconds is None:
-        return False
-    if older_than is not None and seconds <= older_than.total_seconds():
-        return False
-    return newer_than is None or seconds <= newer_than.total_seconds()
+def _print_rows(rows: list[Record]) -> None:
+    """The columns for usage are there only if some thread has called a model."""
+    has_usage = any(row["usage"]["calls"] for row in rows)
+    numbers = ("STEP", "AGE", "SIZE", *(("CALLS", "TOKENS", "COST") if has_usage else ()))
+
+    def cells(row: Record) -> list[Part]:
+        if row["status"] == DAMAGED:
+            return [row["thread_id"], status(DAMAGED), *[""] * len(numbers), ""]
+        figures = ["" if row["step"] is None else str(row["step"]), age(row["updated_at"]), size(row["size"] or 0)]
+        figures += usage_cells(row["usage"]) if has_usage else []
+        aside = remark(row)
+        upcoming = " ".join(filter(None, (names(row["next"]), aside and f"({aside})")))
+        return [row["thread_id"], status(row["status"]), *figures, upcoming]
+
+    Page().table(("THREAD", "STATUS", *numbers, "NEXT"), [cells(row) for row in rows], right=numbers)
+    if any(row["usage"]["from_replies"] or row["usage"]["unmeasured"] for row in rows):
+        echo(ESTIMATE, err=True)
 
 
-def _cells(row: ThreadRow) -> list[Part]:
-    if row["status"] == DAMAGED:
-        return [row["thread_id"], status(DAMAGED), "", "", "", ""]
-    step = "" if row["step"] is None else str(row["step"])
-    aside = f"({remark(row)})" if remark(row) else ""
-    upcoming = " ".join(filter(None, (names(row["next"]), aside)))
-    return [row["thread_id"], status(row["status"]), step, age(row["updated_at"]), size(row["size"] or 0), upcoming]
+@click.command()
+@_where_option
+@click.option("--hangs-after", metavar="AGE", callback=parse_age, help="How long a run may be silent. By default, 10m.")
+@click.option("--waits-at-most", metavar="AGE", callback=parse_age, help="How long a question may wait for its answer.")
+@click.option("--check", is_flag=True, help="Exit with 1 if anything needs a person, for a monitor.")
+@json_option
+@pass_context
+def stats_command(
+    context: Context,
+    where: dict[str, str],
+    hangs_after: timedelta | None,
+    waits_at_most: timedelta | None,
+    check: bool,
+    as_json: bool,
+) -> None:
+    """Sum up the store: what stands where, what needs a person, and what it has cost."""
+    hangs_after = HANGS_AFTER if hangs_after is None else hangs_after
+    stats = stats_of(Listing(context.call_store), Where(where), hangs_after, waits_at_most, _track)
+    if as_json:
+        echo_json(stats.as_json())
+    else:
+        _print_stats(stats)
+    if check and stats.problems:
+        raise click.exceptions.Exit(1)
+
+
+def _print_stats(stats: Stats) -> None:
+    statuses = ", ".join(f"{number:,} {name}" for name, number in stats.by_status.items() if number)
+    oldest, mean = stats.oldest_waiting, stats.mean_recovery_seconds
+    lines = {
+        "threads": f"{stats.threads:,}: {statuses}" if statuses else "0",
+        "hanging": _some_of(stats.hanging),
+        "worker died": _some_of(stats.died),
+        "oldest question": f"{duration(oldest.seconds)}, in {oldest.thread_id}" if oldest else "none",
+        "calls in doubt": _some_of([call_id[:SHORT_ID] for call_id in stats.calls_in_doubt]),
+        "recoveries": "0" if mean is None else f"{stats.recoveries:,}, after a mean of {mean:,.1f} s of silence",
+        "usage": str(stats.usage),
+    }
+    if stats.problems:
+        lines["needs a person"] = ", ".join(stats.problems)
+    page, width = Page(), max(map(len, lines))
+    for label, text in lines.items():
+        page.line((label.ljust(width + 2), "dim"), (text, "red" if label == "needs a person" else ""))
+
+
+def _some_of(ids: list[str]) -> str:
+    more = ", …" if len(ids) > _MOST_NAMED else ""
+    return f"{len(ids):,}: {', '.join(ids[:_MOST_NAMED])}{more}" if ids else "0"
+
+
+@click.command()
+@click.argument("threads", metavar="[THREAD]...", nargs=-1)
+@graph_option
+@click.option("--config", metavar="MODULE:NAME", help="A function from a thread's record to its run's config.")
+@click.option("--context", "run_context", metavar="MODULE:NAME", help="The same for the run's context.")
+@_where_option
+@_older_than_option
+@click.option(
+    "--status", type=click.Choice(RESUMABLE), multiple=True, help="Resume these, though no death is on record."
+)
+@click.option(
+    "--max-attempts", type=click.IntRange(min=1), default=3, show_default=True, metavar="N", help="At one step of a run."
+)
+@click.option(
+    "--concurrency", type=click.IntRange(min=1), default=4, show_default=True, metavar="N", help="How many run at once."
+)
+@click.option(
+    "--async/--sync", "is_async", default=None, help="Use ainvoke or invoke. By default, as the leases were taken."
+)
+@dry_run_option
+@json_option
+@pass_context
+def recover_command(
+    context: Context,
+    /,
+    threads: tuple[str, ...],
+    graph_name: str,
+    config: str | None,
+    run_context: str | None,
+    is_async: bool | None,
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Resume each run whose worker died, with your graph.
+
+    A run that is alive, asks a person, has a call in doubt or stands at a breakpoint is never resumed. One that has
+    failed or ran with no lease is if you name it or give --status. The exit status is 1 if a run fails.
+    """
+    graph = load_graph(graph_name)
+    saver = graph.checkpointer
+    if not hasattr(saver, "threads"):
+        raise UsageError(f"{graph_name} saves to {saver!r}.", where="--graph", fix="Compile it with its RepoSaver.")
+    storage = saver._store.storage
+    if context.given and context.store.storage.location != storage.location:
+        cause = f"{graph_name} saves to {storage.location}, not to {context.store}."
+        raise UsageError(cause, where="--graph", fix="Name the graph's own store, or none.")
+    options["threads"] = list(threads) or None
+    options["config"] = config and load_object(config, "--config")
+    options["context"] = run_context and load_object(run_context, "--context")
+    with spinner("Recovering"):
+        if is_async is None:
+            due = [result for result in saver.threads.recover(graph, **options | {"dry_run": True}) if not result.reason]
+            is_async = any(lease_state(storage, result.thread_id).is_async for result in due)
+        if is_async:
+            results = asyncio.run(saver.threads.arecover(graph, **options))
+        else:
+            results = saver.threads.recover(graph, **options)
+    _report_recoveries(results, as_json=as_json)
+
+
+def _report_recoveries(results: list[Recovery], *, as_json: bool) -> None:
+    if as_json:
+        echo_json([{name: value for name, value in vars(result).items() if name != "error"} for result in results])
+    elif results:
+        rows: list[list[Part]] = [
+            [result.thread_id, result.outcome.replace("_", " "), status(result.status), result.reason or ""]
+            for result in results
+        ]
+        Page().table(("THREAD", "OUTCOME", "STATUS", "REASON"), rows)
+    else:
+        echo("No run needs recovering.", err=True)
+    failures = sum(result.outcome == "failed" for result in results)
+    fail_on_faults([f"{count(failures, 'thread')} failed."] if failures else [])
 
 
 @click.command()
 @click.argument("thread_id", metavar="THREAD")
-@click.argument("checkpoint", required=False)
-@click.option("--full", is_flag=True, help="Leave nothing out of long values and conversations.")
+@click.option("--by", metavar="NAME", help="Who cancels it, for the log. By default, you.")
+@click.option("--reason", metavar="TEXT", help="Why, for the log.")
 @json_option
 @pass_context
-def show_command(context: Context, thread_id: str, checkpoint: str | None, full: bool, as_json: bool) -> None:
-    """Show why a thread stopped, its state, and how to go on.
+def cancel_command(context: Context, thread_id: str, by: str | None, reason: str | None, as_json: bool) -> None:
+    """End a thread's run for good.
 
-    CHECKPOINT is a step or the start of an id. By default it is the latest.
+    A running worker stops at its next save or guarded call. The run cannot be resumed, and new input starts another.
     """
-    view = thread_view(context.call_store, context.thread(thread_id), checkpoint, context.command)
+    thread = context.thread(thread_id)
+    was_unfinished = cancel_run(thread, user_name() if by is None else by, reason)
     if as_json:
-        echo_json(view)
+        echo_json({"thread_id": thread.id, "cancelled": was_unfinished})
     else:
-        _ThreadPrinter(full=full).print(view)
-
-
-class _ThreadPrinter:
-    """Prints what `show` found, section by section. A section with nothing in it is left out."""
-
-    def __init__(self, *, full: bool) -> None:
-        self._page = Page()
-        self._full = full
-        self._width = None if full else _INLINE_WIDTH
-
-    def print(self, view: ThreadView) -> None:
-        page = self._page
-        page.line((view["thread_id"], "bold"), "  ", status(view["status"] if view["latest"] else "earlier checkpoint"))
-        self._position(view, 0)
-        if view["leased_by"]:
-            page.line((f"leased by {view['leased_by']}", "dim"))
-        self._calls(view)
-        self._answers(view)
-        self._why_stopped(view, 0)
-        self._hand_edit(view)
-        self._contents(view, 0)
-        for subgraph in view["subgraphs"]:
-            page.line()
-            page.line((f"Open subgraph {subgraph['graph']}", "bold"), "  ", status(subgraph["status"]))
-            self._position(subgraph, 2)
-            self._why_stopped(subgraph, 2)
-            self._contents(subgraph, 2)
-        self._advice(view)
-
-    # The sections of a thread.
-
-    def _calls(self, view: ThreadView) -> None:
-        page = self._page
-        error_message = view["error"]["message"] if view["error"] else None
-        for call in view["open_calls"]:
-            title = "Call in doubt" if call["status"] == "in_doubt" else "Call running"
-            page.heading(title, f"{call['id'][:SHORT_ID]}, started {age(call['started_at'])} ago")
-            page.paragraph((self._cut(signature(call["tool"], call["args"])), STYLES[call["status"]]), indent=2)
-            ending = outcome(call)
-            if ending and ending != error_message:
-                page.paragraph(self._cut(ending), indent=2)
-        if view["done_calls"]:
-            page.heading("Calls done in this step", "a resume gets their results, and does not repeat them")
-        for call in self._last(view["done_calls"], "call", 2):
-            made = f"{signature(call['tool'], call['args'], self._width)} {outcome(call, self._width)}"
-            page.paragraph(made, label=[(call["id"][:SHORT_ID], "dim"), "  "], indent=2)
-
-    def _answers(self, view: ThreadView) -> None:
-        page = self._page
-        for answer in self._last(view["answers"], "answer", 0):
-            asker = f"to {answer['node']}" if answer["node"] else "given"
-            page.heading("Answer", f"{asker}{by_whom(answer['approved_by'])}, {clock(answer['answered_at'])} UTC")
-            if answer["question"] is not None:
-                page.paragraph(self._cut(prose(answer["question"])), label=[("asked     ", "dim")], indent=2)
-            page.paragraph((self._cut(prose(answer["value"])), "green"), label=[("answered  ", "dim")], indent=2)
-
-    def _hand_edit(self, view: ThreadView) -> None:
-        page = self._page
-        if view["refused_edit"]:
-            page.heading("Hand edit refused", "the thread cannot resume until it is mended")
-            page.paragraph((view["refused_edit"], "red"), indent=2)
-        if view["pending_edit"]:
-            page.heading("Hand edit", "in the values below; the next save logs it")
-            page.changes(view["pending_edit"], self._width, indent=2)
-        for note in view["edit_notes"]:
-            page.note(note, indent=2)
-
-    def _advice(self, view: ThreadView) -> None:
-        if view["how_to_go_on"]:
-            self._page.heading("How to go on")
-        for step in view["how_to_go_on"]:
-            self._page.paragraph(step["text"], indent=2)
-            for code in step["code"]:
-                self._page.line((code, "cyan"), indent=4)
-
-    # The sections of a checkpoint, which may be a subgraph's.
-
-    def _position(self, view: CheckpointView, indent: int) -> None:
-        """Which checkpoint this is, who edited it, and what runs next."""
-        page = self._page
-        if view["checkpoint"] is None:
-            page.line(("no checkpoint yet", "dim"))
-            return
-        step = "" if view["step"] is None else f"step {view['step']}, "
-        page.line((f"{step}saved {age(view['saved_at'])} ago, checkpoint {view['checkpoint']}", "dim"), indent=indent)
-        for edit in view["edits"]:
-            page.line((f"edited by {edit['by']} {age(edit['at'])} ago", "dim"), indent=indent)
-        if view["next"]:
-            page.line(("next: ", "dim"), names(view["next"]), indent=indent)
-        if UNKNOWN_NODE in view["next"]:
-            page.line(
-                ("the checkpoint does not say what is next, if anything: graph.get_state() does", "dim"), indent=indent
-            )
-
-    def _why_stopped(self, view: CheckpointView, indent: int) -> None:
-        page = self._page
-        error = view["error"]
-        if error:
-            page.heading("Error", f"in {error['node']}", indent=indent)
-            page.paragraph((self._cut(prose(error["message"])), "red"), indent=indent + 2)
-        for question in view["interrupts"]:
-            which = f", id {question['id']}" if len(view["interrupts"]) > 1 and "id" in question else ""
-            page.heading("Question", f"from {question['node']}{which}", indent=indent)
-            page.paragraph((self._cut(prose(question["value"]), room=4), "yellow"), indent=indent + 2)
-            if question["predates_edit"]:
-                page.paragraph((PREDATES, "italic"), indent=indent + 2)
-
-    def _contents(self, view: CheckpointView, indent: int) -> None:
-        self._step_under_way(view, indent)
-        self._values(view, indent)
-        self._delta_channels(view, indent)
-        for name, messages in view["conversations"].items():
-            which = _FUNCTIONAL.get(name, name)
-            self._page.heading("Conversation", f"{which}, {count(len(messages), 'message')}", indent=indent)
-            self._messages(self._last(messages, "message", indent + 2), indent + 2)
-        self._writes(view, indent)
-
-    def _step_under_way(self, view: CheckpointView, indent: int) -> None:
-        """What the next tasks get beside the values: the input, Sends, and the results of `@task`s."""
-        page = self._page
-        if view["input"] is not None:
-            page.heading("Input", indent=indent)
-            self._value(view["input"], indent + 2)
-        if view["sends"]:
-            page.heading("Pending Sends", "each node gets this argument in place of the values", indent=indent)
-        for send in self._last(view["sends"], "Send", indent + 2):
-            self._value(send["arg"], indent + 2, (send["node"], "cyan"), "  ")
-        if view["task_results"]:
-            page.heading("Finished tasks", "what each @task returned; a resume does not run it again", indent=indent)
-        for result in self._last(view["task_results"], "task", indent + 2):
-            self._value(result, indent + 2)
-
-    def _values(self, view: CheckpointView, indent: int) -> None:
-        """The channels that are no conversation."""
-        values = {name: value for name, value in view["values"].items() if name not in view["conversations"]}
-        for name, title in _FUNCTIONAL.items():
-            if name in values:
-                self._page.heading(title, indent=indent)
-                self._value(values.pop(name), indent + 2)
-        if values:
-            self._page.heading("Values", indent=indent)
-            width = min(max(map(len, values)), _WIDEST_CHANNEL)
-            for name, value in values.items():
-                self._value(value, indent + 2, (padded(name, width), "cyan"), "  ")
-
-    def _delta_channels(self, view: CheckpointView, indent: int) -> None:
-        for name, parts in view["delta_channels"].items():
-            self._page.heading(f"Delta channel {name}", "its reducer makes the value from these", indent=indent)
-            if "seed" in parts:
-                self._value(parts["seed"], indent + 2, ("seed   ", "cyan"))
-            for write in self._last(parts["writes"], "write", indent + 2):
-                self._value(write, indent + 2, ("write  ", "cyan"))
-
-    def _messages(self, messages: list[MessageView], indent: int) -> None:
-        width = min(max(len(message["role"]) for message in messages), _WIDEST_ROLE)
-        for message in messages:
-            label: list[Part] = [(padded(message["role"], width), _ROLE_STYLES.get(message["role"], "bold")), "  "]
-            for body, style in _paragraphs(message):
-                self._page.paragraph((self._cut(body), style), label=label, indent=indent)
-                label = [" " * (width + 2)]
-
-    def _writes(self, view: CheckpointView, indent: int) -> None:
-        if view["writes"]:
-            self._page.heading("Already written", "by the tasks that have finished on this checkpoint", indent=indent)
-        for write in self._last(view["writes"], "write", indent + 2):
-            label: list[Part] = [(f"{write['node']}  ", "cyan"), f"{sign(write)} {write['path']}  "]
-            self._page.paragraph(describe(write, self._width), label=label, indent=indent + 2)
-
-    # Shortening.
-
-    def _value(self, value: Json, indent: int, *label: Part) -> None:
-        self._page.paragraph(self._cut(block(value, _BLOCK_WIDTH)), label=label, indent=indent)
-
-    def _last(self, items: list[T], noun: str, indent: int) -> list[T]:
-        """The items to print. If those are not all, this prints how many are left out."""
-        if self._full or len(items) <= _MOST_ITEMS:
-            return items
-        left_out = count(len(items) - _MOST_ITEMS, f"earlier {noun}")
-        self._page.line((f"… {left_out} (see --full)", "dim"), indent=indent)
-        return items[-_MOST_ITEMS:]
-
-    def _cut(self, body: str, *, room: int = 1) -> str:
-        """The start of a long text, and how much is left out. `room` multiplies the limits."""
-        lines = body[: _MOST_CHARACTERS * room].split("\n")
-        kept = "\n".join(lines[: _MOST_LINES * room])
-        left_out = len(body) - len(kept)
-        if self._full or left_out < _SMALLEST_CUT:
-            return body
-        return f"{kept}\n… {count(left_out, 'more character')} (see --full)"
-
-
-def _paragraphs(message: MessageView) -> list[tuple[str, str]]:
-    """A message's text and each of its tool calls, with their styles."""
-    paragraphs = []
-    if message["text"]:
-        text = f"{message['name']}: {message['text']}" if "name" in message else message["text"]
-        paragraphs.append((text, "red" if message.get("status") == "error" else ""))
-    for call in message["tool_calls"]:
-        paragraphs.append((f"→ {signature(call['name'], call['args'])}", "magenta"))
-    return paragraphs or [("(empty)", "dim")]
+        echo(f"Cancelled the run of {thread.id}." if was_unfinished else f"{thread.id} has no unfinished run on record.")

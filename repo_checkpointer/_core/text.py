@@ -107,25 +107,36 @@ def seconds_since(text: str | None) -> float | None:
     return (datetime.now(UTC) - then).total_seconds() if then else None
 
 
-def cutoff(older_than: timedelta | None) -> datetime | None:
-    """The time that is so long ago, or the earliest that there is."""
+def cutoff(older_than: timedelta | None, name: str = "older_than=") -> datetime | None:
+    """The time that is so long ago, or the earliest that there is. `name` is that of the argument."""
     if older_than is None:
         return None
     if not isinstance(older_than, timedelta) or older_than < timedelta(0):
         raise UsageError(
-            f"older_than= takes a timedelta that is not negative, not {older_than!r}.",
-            where="older_than=",
+            f"{name} takes a timedelta that is not negative, not {older_than!r}.",
+            where=name,
             fix="Pass one such as timedelta(days=30).",
         )
     now = datetime.now(UTC)
     return now - min(older_than, now - datetime.min.replace(tzinfo=UTC))
 
 
+def choices(given: str | Iterable[str] | None, known: Collection[str], noun: str) -> tuple[str, ...]:
+    """An argument that is one of some words, or several of them."""
+    words = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
+    for word in words if given is not None else ():
+        if word not in known:
+            raise UsageError(f"{word!r} is not a {noun} here.", where=noun, fix=f"Pass one of: {', '.join(known)}.")
+    return tuple(word for word in words if word)
+
+
 def age(text: str | None) -> str:
     """How long ago a stored time was, in its largest unit: `3d`, `5m`."""
     seconds = seconds_since(text)
-    if seconds is None:
-        return "?"
+    return "?" if seconds is None else duration(seconds)
+
+
+def duration(seconds: float) -> str:
     for unit, length in _SECONDS_IN.items():
         if seconds >= length:
             return f"{int(seconds // length)}{unit}"

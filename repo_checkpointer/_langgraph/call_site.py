@@ -220,6 +220,7 @@ class GraphSite(TaskSite):
             await barrier.wait_async(self._policy.tool, self._policy.timeout)
 
     def take_turn(self) -> bool:
+        self._position.check_not_cancelled()
         self._position.locate()
         return super().take_turn() and (self._identity is None or self._identity.is_ready())
 

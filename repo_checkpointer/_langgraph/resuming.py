@@ -5,16 +5,19 @@ from __future__ import annotations
 from functools import partial
 from typing import Any, NamedTuple
 
+from .._store.lease import forget_lease_unless_held
 from .._store.rereading import ask_steadily
 from .._threads.answers import Answer, Dialogue
 from .._threads.channels import NULL_TASK, RESUME
 from .._threads.footing import check_start
 from .._threads.history import History
 from .._threads.lineage import last_approval, lineage_of
-from .._threads.status import dialogue_of, inner_checkpoints
+from .._threads.save import cancelled_error
+from .._threads.status import cancellation_of, dialogue_of, inner_checkpoints
 from .approvals import withdraw
 from .handle import ThreadHandle
 from .run_answers import Pin, RunAnswers, TaskKey, answers_of, begin_answers, has_begun
+from .run_facts import trace_id
 from .run_input import RunInput
 from .runs import Run
 from .second_answers import AnswerCheck, answers_in
@@ -32,13 +35,15 @@ class Start(NamedTuple):
 
 
 def start_run(handle: ThreadHandle, run: Run, checkpoint_id: str | None, graph_loop: Any) -> Start:
-    """A run has read its checkpoint. Raises `ConflictError` if it brings an answer that comes too late."""
+    """A run has read its checkpoint. Raises `ConflictError` if it is cancelled, or its answer comes too late."""
     _take_footing(handle, run, checkpoint_id, graph_loop)
     if handle.ns or _TASK_ID_KEY in handle.configurable:
         # A subgraph joins the answers of its root graph, and stands where that stands.
         root = answers_of(run, handle.namespace)
         if root and handle.ns:
-            footings = run.writer(handle.namespace).footings
+            writer = run.writer(handle.namespace)
+            writer.seen_cancels = root.writer.seen_cancels
+            footings = writer.footings
             footings[""] = root.writer.footings[""]
             stops = (getattr(graph_loop, name, None) for name in ("interrupt_before", "interrupt_after"))
             footings[handle.ns].has_breakpoints = any(stops)
@@ -62,11 +67,29 @@ def _take_footing(handle: ThreadHandle, run: Run, checkpoint_id: str | None, gra
     if handle.ns in writer.footings or (not handle.ns and _TASK_ID_KEY in handle.configurable and not graph_loop):
         return
     with log.mutex:
+        if writer.seen_cancels is None:
+            writer.seen_cancels = log.history.cancels
+        if checkpoint_id and log.history.cancels and not handle.ns and not _has_new_input(graph_loop):
+            log.ask(partial(_check_may_resume, checkpoint_id=checkpoint_id))
         if checkpoint_id:
             writer.stand_on(log.history, handle.ns, checkpoint_id)
         # With no input, LangGraph has an error of its own.
         elif handle.checkpoint_id and not handle.ns and getattr(graph_loop, "input", True) is not None:
             log.ask(partial(check_start, checkpoint_id=handle.checkpoint_id))
+    if not handle.ns:
+        writer.trace = trace_id(handle.settings.store.scanner, graph_loop)
+        forget_lease_unless_held(log.store.storage, log.thread_id)
+
+
+def _has_new_input(graph_loop: Any) -> bool:
+    given = RunInput.of(graph_loop)
+    return bool(given and given.is_new)
+
+
+def _check_may_resume(history: History, checkpoint_id: str) -> None:
+    checkpoint = history.find("", checkpoint_id)
+    if checkpoint and cancellation_of(history, checkpoint):
+        raise cancelled_error(history)
 
 
 def _resume(answers: RunAnswers, checkpoint_id: str, given: RunInput | None) -> Start:

@@ -45,10 +45,14 @@ class RunInput:
         return self.plain is not None or bool(self.by_id)
 
     @property
+    def is_new(self) -> bool:
+        """Whether it begins a turn, and does not go on with one."""
+        return self._loop.input is not None and not isinstance(self._loop.input, Command)
+
+    @property
     def begins_unsaved_turn(self) -> bool:
         """Any other run with new input begins its turn when it saves that input."""
-        is_new = self._loop.input is not None and not isinstance(self._loop.input, Command)
-        return is_new and getattr(self._loop, "durability", None) == "exit"
+        return self.is_new and getattr(self._loop, "durability", None) == "exit"
 
     def may_be_at_breakpoint(self, last_nodes: Iterable[str] | None, next_nodes: Iterable[str]) -> bool:
         """Whether the run stops between these nodes. `last_nodes` is `None` if nothing tells which ran last."""

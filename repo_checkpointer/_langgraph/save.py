@@ -28,6 +28,7 @@ from .edit_check import check_edit
 from .handle import ThreadHandle
 from .metadata import encode_metadata
 from .nesting import note_new_input
+from .run_facts import failure_note
 from .run_answers import answers_as_given, answers_of, with_answer_notes
 from .triggers import triggers
 
@@ -183,6 +184,7 @@ def encode_writes(handle: ThreadHandle, writes: Sequence[tuple[str, Any]], task_
         channels=channels,
         size=total.size,
         private=private,
+        failure=failure_note(dict(writes)[ERROR]) if ERROR in channels else None,
     )
     return record if channels.isdisjoint(CONTROL_WRITES) else with_answer_notes(handle, record, writes)
 

@@ -2,10 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
+import builtins
+import logging
+from collections.abc import Callable, Iterable, Mapping
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any
 
-from .handle import Settings
+from .._core.errors import UsageError
+from .._core.process import cached_property, in_worker, interruptible, user_name
+from .._core.text import choices, count, cutoff
+from .._ledger.call_store import CallStore
+from .._operations.listing import DAMAGED, FINISHED, Listing, ThreadFilter, ThreadInfo
+from .._operations.recovery import RESUMABLE, Recovery, Request, cancel_run
+from .._operations.stats import HANGS_AFTER, Stats, stats_of
+from .._store.lease import HOLDERS
+from .._threads.metadata import Where
+from .._threads.rewrite import exists
+from .._threads.status import STATUSES
+from .._threads.thread import open_thread
+from .handle import Settings, serialization_of
+
+if TYPE_CHECKING:
+    from .recovery import Recoverer
+
+_logger = logging.getLogger("repo_checkpointer")
 
 
 class Threads:
@@ -22,8 +42,212 @@ class Threads:
 
     # Finding.
 
+    @interruptible
+    def list(
+        self,
+        *,
+        status: str | Iterable[str] = (),
+        where: Mapping[str, object] | None = None,
+        older_than: timedelta | None = None,
+        holder: str | Iterable[str] = (),
+        limit: int | None = None,
+    ) -> builtins.list[ThreadInfo]:
+        """The threads that pass every filter given, newest first.
+
+            for thread in saver.threads.list(status="interrupted", where={"user_id": "ann"}):
+                print(thread.thread_id, thread.waiting_since)
+
+        No filter can judge a damaged thread. It is listed if there is none or `status` asks for it, and else logged.
+
+        Args:
+            status: One status, or several.
+            where: Values that a thread's metadata must have. They are compared as text.
+            older_than: Only threads that were last saved longer ago than this.
+            holder: What became of the last lease's holder: `alive`, `died`, `cut_off` or `released`.
+            limit: At most this many.
+
+        Raises:
+            UsageError: An argument cannot work.
+        """
+        if limit is not None:
+            _check_number("limit=", limit, least=0)
+        statuses = choices(status, (*STATUSES, DAMAGED), "status")
+        wanted = ThreadFilter(statuses, choices(holder, HOLDERS, "holder"), Where(where), cutoff(older_than), None, limit)
+        found = self._listing().find(wanted)
+        is_filtered = statuses or wanted.holders or where or older_than is not None
+        faults = [info.fault for info in found if info.status == DAMAGED]
+        if faults and is_filtered and DAMAGED not in statuses:
+            _logger.warning("The list leaves out %s. The first: %s", count(len(faults), "damaged thread"), faults[0])
+            return found[len(faults) :]
+        return found[:limit]
+
+    @interruptible
+    def get(self, thread_id: object) -> ThreadInfo | None:
+        """One thread's record, or `None` if there is no such thread. One that cannot be read is an error."""
+        thread = open_thread(self._store, str(thread_id))
+        info = self._listing().one(thread.id).info if exists(thread) else None
+        return info if info and (info.checkpoint or info.updated_at) else None
+
+    @interruptible
+    def stats(
+        self,
+        *,
+        where: Mapping[str, object] | None = None,
+        hangs_after: timedelta = HANGS_AFTER,
+        waits_at_most: timedelta | None = None,
+    ) -> Stats:
+        """Sum up the store. Its `problems` are empty if nothing needs a person.
+
+        Args:
+            where: Only the threads with this metadata.
+            hangs_after: How long a run may be silent before it counts as hanging.
+            waits_at_most: How long a question may wait before it is a problem. By default, for ever.
+        """
+        cutoff(hangs_after, "hangs_after=")
+        cutoff(waits_at_most, "waits_at_most=")
+        return stats_of(self._listing(), Where(where), hangs_after, waits_at_most)
+
+    async def alist(self, **filters: Any) -> builtins.list[ThreadInfo]:
+        return await in_worker(lambda: self.list(**filters))
+
+    async def aget(self, thread_id: object) -> ThreadInfo | None:
+        return await in_worker(lambda: self.get(thread_id))
+
+    async def astats(self, **options: Any) -> Stats:
+        return await in_worker(lambda: self.stats(**options))
+
+    def _listing(self) -> Listing:
+        return Listing(self._call_store, serialization_of(self._saver["serde"]).serde)
+
+    @cached_property
+    def _call_store(self) -> CallStore:
+        # Not the ledger's own: a listing would push the logs of running calls out of its memory.
+        return CallStore(self._store)
+
     # Recovering and cancelling.
+
+    def recover(
+        self,
+        graph: Any,
+        *,
+        config: Callable[[ThreadInfo], Any] | Mapping[str, Any] | None = None,
+        context: Any = None,
+        where: Mapping[str, object] | None = None,
+        older_than: timedelta | None = None,
+        status: str | Iterable[str] = (),
+        threads: Iterable[object] | None = None,
+        max_attempts: int = 3,
+        concurrency: int = 4,
+        dry_run: bool = False,
+    ) -> builtins.list[Recovery]:
+        """Resume each run whose lease's holder died, and wait for them. Any number of workers may do so at once.
+
+            for result in saver.threads.recover(graph, context=lambda thread: load_user(thread.metadata["user_id"])):
+                print(result.thread_id, result.outcome, result.reason)
+
+        A run that is alive, asks a person, has a call in doubt or stands at a breakpoint is never resumed.
+
+        Args:
+            graph: The compiled graph, whose checkpointer is a saver of this store.
+            config: A function from a thread's record to its run's config, such as its callbacks. Or one config for all.
+            context: The same for the run's `context`. In `arecover`, either function may be async.
+            where: Only threads with this metadata, as in a store that several graphs share.
+            older_than: Only threads that were last saved longer ago than this.
+            status: Resume the threads that are `pending` or `failed`, or both, though no death is on record.
+            threads: Resume these, though no death is on record.
+            max_attempts: How often a run is resumed at one step. It holds across restarts.
+            concurrency: How many run at once.
+            dry_run: Only say which would be resumed.
+
+        Returns:
+            What became of each unfinished thread, but for those that simply wait for an answer.
+
+        Raises:
+            UsageError: An argument cannot work. A run's own error is in its result, and is logged.
+        """
+        options = (where, older_than, status, threads, max_attempts, concurrency, dry_run)
+        return self._recoverer(graph, config, context, *options).run()
+
+    async def arecover(
+        self,
+        graph: Any,
+        *,
+        config: Callable[[ThreadInfo], Any] | Mapping[str, Any] | None = None,
+        context: Any = None,
+        where: Mapping[str, object] | None = None,
+        older_than: timedelta | None = None,
+        status: str | Iterable[str] = (),
+        threads: Iterable[object] | None = None,
+        max_attempts: int = 3,
+        concurrency: int = 4,
+        dry_run: bool = False,
+    ) -> builtins.list[Recovery]:
+        options = (where, older_than, status, threads, max_attempts, concurrency, dry_run)
+        recoverer = await in_worker(lambda: self._recoverer(graph, config, context, *options))
+        return await recoverer.run_async()
+
+    @interruptible
+    def cancel(self, thread_id: object, *, by: str | None = None, reason: str | None = None) -> bool:
+        """End a thread's run for good, in whichever process it is. New input starts another.
+
+        The run gets a `ConflictError` at its next save or guarded call, and so does each attempt to resume it.
+
+        Args:
+            thread_id: The thread.
+            by: Who cancels it, for the log. By default, the user of this process.
+            reason: Why, for the log.
+
+        Returns:
+            Whether the thread had an unfinished run on record.
+
+        Raises:
+            UsageError: The thread has no checkpoint.
+        """
+        return cancel_run(open_thread(self._store, str(thread_id)), user_name() if by is None else by, reason)
+
+    async def acancel(self, thread_id: object, *, by: str | None = None, reason: str | None = None) -> bool:
+        return await in_worker(lambda: self.cancel(thread_id, by=by, reason=reason))
+
+    def _recoverer(
+        self,
+        graph: Any,
+        config: Any,
+        context: Any,
+        where: Mapping[str, object] | None,
+        older_than: timedelta | None,
+        status: str | Iterable[str],
+        threads: Iterable[object] | None,
+        max_attempts: int,
+        concurrency: int,
+        dry_run: bool,
+    ) -> Recoverer:
+        from .recovery import Recoverer
+
+        _check_number("max_attempts=", max_attempts, least=1)
+        _check_number("concurrency=", concurrency, least=1)
+        self._check_saves_here(graph)
+        asked = choices(status, RESUMABLE, "status")
+        unfinished = [name for name in STATUSES if name not in FINISHED]
+        wanted = ThreadFilter(asked or unfinished, where=Where(where), saved_before=cutoff(older_than))
+        if threads is not None:
+            is_one = isinstance(threads, str) or not isinstance(threads, Iterable)
+            threads = [threads] if is_one else threads
+        ids = None if threads is None else builtins.list(dict.fromkeys(map(str, threads)))
+        request = Request(asked, ids is not None, max_attempts)
+        return Recoverer(self._listing(), graph, wanted, ids, request, config, context, concurrency, dry_run)
+
+    def _check_saves_here(self, graph: Any) -> None:
+        location, saver = self._store.storage.location, getattr(graph, "checkpointer", None)
+        store = getattr(saver, "_store", None)
+        if store is None or store.storage.location != location:
+            cause = f"The graph saves to {saver!r}, not to {location}."
+            raise UsageError(cause, where="graph", fix="Pass a graph that was compiled with this store's saver.")
 
     # Usage.
 
     # Replay.
+
+
+def _check_number(name: str, number: object, *, least: int) -> None:
+    if type(number) is not int or number < least:
+        raise UsageError(f"{name} is a whole number from {least} up, not {number!r}.", where=name, fix="Pass one.")

@@ -103,6 +103,11 @@ class CallStore:
                     found += [entry for entry in of_key if (call_id, entry.record["args_hash"]) not in requests]
         return sorted(found, key=lambda entry: str(entry.record["started_at"]))
 
+    def keys_in_doubt(self) -> list[str]:
+        """The ids of the calls in doubt that have a business key, whether they have a thread or not."""
+        found = (self._entries(self.of_key(call_id), only_open=True) for call_id in self.key_ids())
+        return [entry.record["id"] for entries in found for entry in entries if entry.status == "in_doubt"]
+
     def matching(self, prefix: str) -> list[StoredCall]:
         """The one call whose id starts so. One without a business key is listed once for each copy of its thread."""
         found = (self._under_key(prefix) or self.entries(prefix=prefix)) if prefix else []

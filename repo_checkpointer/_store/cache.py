@@ -15,7 +15,7 @@ from .._core.errors import StorageError
 from .._core.json import BAD_JSON, Json, digest, dumps, loads
 
 # Raise it when a cache's content changes shape. A cache of another layout is not read.
-_LAYOUT = 3
+_LAYOUT = 4
 
 
 def read_cache(storage: Storage, name: str) -> Json:

@@ -1,4 +1,8 @@
-"""Leases, which let one worker at a time run a thread."""
+"""Leases, which let one worker at a time run a thread, and record whether that worker died.
+
+A lease is a lock, which ends with its process, and a note under `.local/`, which does not. So a note that says
+"held" beside a lock that is free proves a death, with no timeout.
+"""
 
 from __future__ import annotations
 
@@ -9,13 +13,14 @@ import socket
 import time
 from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
-from typing import Self
+from functools import partial
+from typing import Literal, NamedTuple, Self, TypeAlias, get_args
 
-from .._backends import LOCAL, Lock, Storage
+from .._backends import LOCAL, Lock, Stamp, Storage
 from .._core.errors import LeaseError, UsageError
-from .._core.json import BAD_JSON, dumps, loads, now
+from .._core.json import BAD_JSON, Record, dumps, loads, now
 from .._core.process import free_locks_in, in_worker, in_worker_or_undo, pauses
-from .layout import lease_lock, thread_folder
+from .layout import LOG, lease_lock, thread_folder
 from .store import Store
 
 # The leases of this context, by store and thread. LangGraph copies the context to its workers, so a save can tell
@@ -27,6 +32,36 @@ _LONGEST_PAUSE = 0.05
 # Looking at a lock takes it for an instant, so even `timeout=0` tries a few times.
 _LEAST_TRIES = 3
 _LEAST_WAIT = 0.02
+
+Holder: TypeAlias = Literal["alive", "died", "cut_off", "released"]
+"""What became of the last worker to hold a lease. One that was `cut_off` left its block by an exception."""
+HOLDERS: tuple[Holder, ...] = get_args(Holder)
+_AFTERWARDS: dict[str, Holder] = {"held": "died", "cut_off": "cut_off", "released": "released"}
+"""By a note's state: what became of its holder, once the lock is free."""
+
+# LangGraph raises this to stop a run for a shutdown, for another worker to go on with.
+_HANDING_OVER = "GraphDrained"
+
+
+class LeaseState(NamedTuple):
+    """The last lease on a thread, as far as it is on record."""
+
+    holder: Holder | None = None
+    who: str | None = None
+    """The holder in words, if it is alive."""
+    since: str | None = None
+    is_async: bool = False
+    """Whether it was taken by `async with`."""
+
+
+class _Taken(NamedTuple):
+    """A lease's lock, and what its holder needs to give it up."""
+
+    lock: Lock
+    note: Record
+    note_stamp: Stamp | None
+    earlier_note: bytes | None
+    log_stamp: Stamp | None
 
 
 class Lease:
@@ -54,7 +89,9 @@ class Lease:
         self._store = store
         self._thread_id = thread_id
         self._timeout = timeout
-        self._lock: Lock | None = None
+        self._taken: _Taken | None = None
+        self._earlier = LeaseState()
+        """Once it is taken: what had become of the lease before it."""
 
     @property
     def _key(self) -> tuple[str, str]:
@@ -70,9 +107,9 @@ class Lease:
 
     def _wait_and_hold(self) -> Self:
         for pause in self._pauses():
-            lock = self._try_to_take()
-            if lock:
-                return self._hold(lock)
+            taken = self._try_to_take(is_async=False)
+            if taken:
+                return self._hold(taken)
             time.sleep(pause)
         raise self._busy()
 
@@ -80,31 +117,32 @@ class Lease:
         await self._store.opened()
         self._refuse_nesting()
         for pause in self._pauses():
-            lock = await in_worker_or_undo(self._try_to_take, lambda lock: lock and lock.release())
-            if lock:
-                return self._hold(lock)
+            take = partial(self._try_to_take, is_async=True)
+            taken = await in_worker_or_undo(take, lambda taken: taken and self._give_up(taken, None))
+            if taken:
+                return self._hold(taken)
             await asyncio.sleep(pause)
         raise await in_worker(self._busy)
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, kind: type[BaseException] | None = None, *_: object) -> None:
         try:
-            self._let_go().release()
+            self._give_up(self._let_go(), kind)
         except BaseException as error:
             self._drop(error)
             raise
 
-    async def __aexit__(self, *_: object) -> None:
-        await asyncio.shield(in_worker(self._let_go().release))
+    async def __aexit__(self, kind: type[BaseException] | None = None, *_: object) -> None:
+        await asyncio.shield(in_worker(partial(self._give_up, self._let_go(), kind)))
 
     def _drop(self, error: BaseException) -> None:
         """Hold nothing after an error, which may be a Ctrl-C at any point. A lock that is dropped frees itself."""
         if _HELD.get().get(self._key) is self:
-            self._lock = None
+            self._taken = None
         free_locks_in(error)
 
     def _refuse_nesting(self) -> None:
         outer = _HELD.get().get(self._key)
-        if outer and outer._lock:
+        if outer and outer._taken:
             raise UsageError(
                 f"This worker already holds the lease on {self._thread_id!r}.",
                 where=repr(self._thread_id),
@@ -120,9 +158,9 @@ class Lease:
                 return
             yield pause
 
-    def _try_to_take(self) -> Lock | None:
-        """Take the lease's lock if it is free, and note who has it."""
-        storage = self._store.storage
+    def _try_to_take(self, *, is_async: bool) -> _Taken | None:
+        """Take the lease's lock if it is free, and make a durable note of who has it."""
+        storage, name = self._store.storage, _note_name(self._thread_id)
         self._store.prepare()
         lock = storage.try_lock(lease_lock(self._thread_id))
         if not lock:
@@ -130,30 +168,54 @@ class Lease:
         try:
             # Under the thread's lock, so that a save by a holder who just lost the lease is over.
             with storage.locked(thread_folder(self._thread_id)):
-                holder = {"host": socket.gethostname(), "pid": os.getpid(), "since": now()}
-                storage.write(_holder_name(self._thread_id), dumps(holder), sync=False)
+                earlier = storage.read(name)
+                self._earlier = _state_in(earlier, is_locked=False)
+                worker = {"host": socket.gethostname(), "pid": os.getpid()}
+                note = {"state": "held", **worker, "since": now(), "async": is_async}
+                return _Taken(lock, note, storage.write(name, dumps(note)), earlier, self._log_stamp())
         except BaseException:
             lock.release()
             raise
-        return lock
 
-    def _hold(self, lock: Lock) -> Self:
+    def _give_up(self, taken: _Taken, raised: type[BaseException] | None) -> None:
+        """Note how the block ended, and free the lock. A lease that was lost or is handed over stays "held"."""
+        storage, name = self._store.storage, _note_name(self._thread_id)
+        try:
+            if not taken.lock.is_held() or (raised and raised.__name__ == _HANDING_OVER):
+                return
+            with storage.locked(thread_folder(self._thread_id)):
+                if storage.stamp(name) != taken.note_stamp:
+                    return  # The thread was deleted.
+                if self._log_stamp() != taken.log_stamp:
+                    storage.write(name, dumps(taken.note | {"state": "cut_off" if raised else "released"}))
+                # A holder who only looked must not hide an earlier one's death.
+                elif taken.earlier_note:
+                    storage.write(name, taken.earlier_note)
+                else:
+                    storage.delete(name)
+        finally:
+            taken.lock.release()
+
+    def _log_stamp(self) -> Stamp | None:
+        return self._store.storage.stamp(f"{thread_folder(self._thread_id)}/{LOG}")
+
+    def _hold(self, taken: _Taken) -> Self:
         _HELD.set({**_HELD.get(), self._key: self})
-        self._lock = lock
+        self._taken = taken
         return self
 
-    def _let_go(self) -> Lock:
-        """Stop counting the lease as held, and return its lock for the caller to release."""
-        lock = self._lock
-        assert lock
-        self._lock = None
+    def _let_go(self) -> _Taken:
+        """Stop counting the lease as held. The caller gives it up."""
+        taken = self._taken
+        assert taken
+        self._taken = None
         _HELD.set({key: lease for key, lease in _HELD.get().items() if lease is not self})
-        return lock
+        return taken
 
     def _check(self) -> None:
         """Refuse a write under a lease that is gone: another worker may have the thread by now."""
-        lock = self._lock
-        if lock and not lock.is_held():
+        taken = self._taken
+        if taken and not taken.lock.is_held():
             raise LeaseError(
                 f"This worker lost its lease on the thread {self._thread_id!r}, so it may not write.",
                 where=f"thread {self._thread_id!r}",
@@ -173,11 +235,42 @@ def lease_holder(storage: Storage, thread_id: str) -> str | None:
     """Who holds a thread's lease, in words, or `None` if nobody does."""
     if not storage.is_locked(lease_lock(thread_id)):
         return None
+    return _state_in(storage.read(_note_name(thread_id)), is_locked=True).who
+
+
+def lease_state(storage: Storage, thread_id: str) -> LeaseState:
+    """What became of a thread's last lease. It takes no lock."""
+    name = _note_name(thread_id)
+    note = storage.read(name)
+    while True:
+        state = _state_in(note, is_locked=storage.is_locked(lease_lock(thread_id)))
+        # Else a lease that was given up just after the note was read would pass for a death.
+        before, note = note, storage.read(name) if state.holder == "died" else note
+        if note == before:
+            return state
+
+
+def forget_lease_unless_held(storage: Storage, thread_id: str) -> None:
+    """A run starts. If it has no lease, the note of an earlier one would say the wrong thing of it."""
+    name = _note_name(thread_id)
+    if held_lease(storage, thread_id) is None and storage.stamp(name):
+        with storage.locked(thread_folder(thread_id)):
+            if not storage.is_locked(lease_lock(thread_id)):
+                storage.delete(name)
+
+
+def _state_in(data: bytes | None, *, is_locked: bool) -> LeaseState:
     try:
-        holder = loads(storage.read(_holder_name(thread_id)) or b"")
-        return "process {pid} on {host} since {since}".format(**holder)
+        note = loads(data or b"")
+        who, since = "process {pid} on {host} since {since}".format(**note), str(note["since"])
     except (KeyError, TypeError, *BAD_JSON):
-        return "another worker"  # The holder has not written its note yet.
+        # A holder may not have written its note yet.
+        return LeaseState("alive", "another worker") if is_locked else LeaseState()
+    if is_locked:
+        return LeaseState("alive", who, since)
+    # Format 1 did not note the end of a lease, so its notes have no state and prove nothing.
+    holder = _AFTERWARDS.get(str(note.get("state")))
+    return LeaseState(holder, None, since, note.get("async") is True) if holder else LeaseState()
 
 
 def held_lease(storage: Storage, thread_id: str) -> Lease | None:
@@ -192,6 +285,6 @@ def check_lease(storage: Storage, thread_id: str) -> None:
         lease._check()
 
 
-def _holder_name(thread_id: str) -> str:
+def _note_name(thread_id: str) -> str:
     """The note of who took a thread's lease last."""
     return f"{LOCAL}/{thread_folder(thread_id)}/lease.json"

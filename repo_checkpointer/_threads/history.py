@@ -131,6 +131,8 @@ class History:
         self.artifacts: set[str] = set()
         self.has_edits = False
         """Whether a line in memory is a hand edit."""
+        self.cancels: frozenset[str] = frozenset()
+        """The time of each `cancel` line. A run may not save past one that it did not start with."""
         self.delta_channels: set[str] = set()
         self.private_channels: set[str] = set()
         self.transcripts: dict[str, dict[str, TranscriptPointer]] = {}
@@ -238,12 +240,14 @@ class History:
                 self._add_writes(checkpoint, line, record, size)
             elif record["kind"] == "void":
                 _drop_outputs(checkpoint, record)
-            else:
+            elif record["kind"] == "cancel":
+                self.cancels |= {record["at"]}
+            elif record["kind"] != "recovery":
                 self._add_state(checkpoint, line, record, size, graph)
             checkpoint.lines.append(line)
             self.by_id[key] = checkpoint
             if "artifacts" in record:
-                self.artifacts.update(record["artifacts"])
+                self.artifacts.update(line.artifacts)
         self.by_sum[record["sum"]] = line
         self.lines.append(line)
         return line

@@ -1,18 +1,19 @@
 """The index: where each thread stood when its files had certain stamps, so that a listing need not read them all.
 
 It is a disposable cache under `.local/`. An entry is found by a hash of those stamps, so one that is out of date is
-simply never found, and none names its thread. A saver adds a part now and then, and a listing joins the parts.
+simply never found. A saver adds a part now and then, and a listing joins the parts and drops what is out of date.
 """
 
 from __future__ import annotations
 
 import logging
 import os
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from .._backends import Stamp
 from .._core.errors import StorageError
-from .._core.json import Json, digest, dumps_sorted
+from .._core.json import Json, Record, digest, dumps_sorted
 from .._store.cache import read_cache, write_cache
 from .._store.layout import local
 from .._store.store import Store
@@ -36,6 +37,8 @@ class Standing(NamedTuple):
     step: int | None
     checkpoint: str | None
     updated_at: str | None
+    summary: Record | None
+    """What only its whole log tells, if someone has read that."""
 
 
 def index_key(
@@ -78,15 +81,16 @@ class ThreadIndex:
             entries |= read_cache(self._storage, name) or {}
         return entries, parts
 
-    def renew_if_due(self, entries: dict[str, Json], new_count: int, parts: list[str]) -> None:
-        """Put the entries that hold now in the place of the parts that were read, if that is worth it."""
-        if new_count >= _FEW_THREADS or len(parts) > _FEW_PARTS:
+    def renew_if_due(self, entries: Mapping[str, Standing], known: dict[str, Json], parts: list[str]) -> None:
+        """Put the entries that hold now in the place of those that were read, if that is worth it."""
+        changed = sum(known.get(key) != list(standing) for key, standing in entries.items())
+        if changed + len(known.keys() - entries.keys()) >= _FEW_THREADS or len(parts) > _FEW_PARTS:
             self._write(entries, replaced=parts)
 
     def _parts(self) -> list[str]:
         return [f"{_FOLDER}/{name}" for name in self._storage.children(_FOLDER) if name.endswith(".cache")]
 
-    def _write(self, entries: dict[str, Json], replaced: list[str]) -> None:
+    def _write(self, entries: Mapping[str, Json], replaced: list[str]) -> None:
         try:
             if replaced or len(self._parts()) < _MOST_PARTS:
                 write_cache(self._storage, f"{_FOLDER}/{os.urandom(8).hex()}.cache", entries)

@@ -11,7 +11,7 @@ from .._core.secrets import HIDDEN
 from .._core.tags import inside, plain
 from .channels import DELTA_COUNTERS
 from .history import History
-from .thread import Thread
+from .log import ThreadLog
 
 BOOKKEEPING = ("source", "step", "parents", "run_id", DELTA_COUNTERS)
 """LangGraph's own keys. They stay readable beside a user's serializer, since the store needs them."""
@@ -30,9 +30,9 @@ class ThreadMetadata:
         serde: The user's serializer, if it is at hand.
     """
 
-    def __init__(self, thread: Thread, history: History, serde: Serializer | None = None) -> None:
-        self._where = thread.log.where
-        self._codec = Codec(thread.log.attachments.vault, thread.store.scanner, Classes(standins=True), serde=serde)
+    def __init__(self, log: ThreadLog, history: History, serde: Serializer | None = None) -> None:
+        self._where = log.where
+        self._codec = Codec(log.attachments.vault, log.store.scanner, Classes(standins=True), serde=serde)
         self._ever: dict[str, list[Json]] = {}
         """By key: each stored value that it has had, oldest first."""
         self.is_hidden = False

@@ -58,6 +58,7 @@ class CheckpointRecord(_WithValues):
     sends: NotRequired[list[str]]
     transcripts: NotRequired[dict[str, TranscriptPointer]]
     schema: NotRequired[str]
+    trace: NotRequired[str]
     values: NotRequired[Record]
     graph: NotRequired[Record]
 
@@ -80,6 +81,13 @@ class AnswerNote(TypedDict, total=False):
     withdrawn: Literal[True]
 
 
+class FailureNote(TypedDict):
+    """What a line with an error says beside it, which only the exception itself could tell."""
+
+    type: str
+    retryable: NotRequired[bool]
+
+
 class WritesRecord(_WithValues):
     """What one task wrote after a checkpoint. `writes` is filled in by `LineBuilder`."""
 
@@ -92,6 +100,8 @@ class WritesRecord(_WithValues):
     answer: NotRequired[AnswerNote]
     questions: NotRequired[list[str]]
     rejected: NotRequired[Literal[True]]
+    failure: NotRequired[FailureNote]
+    trace: NotRequired[str]
     writes: NotRequired[list[Record]]
 
 
@@ -117,6 +127,26 @@ class VoidRecord(_WithAttachments):
     error: Json
 
 
+class CancelRecord(_Sealed):
+    """The run that stood at a root checkpoint was ended for good."""
+
+    kind: Literal["cancel"]
+    checkpoint: str
+    at: str
+    by: str
+    reason: NotRequired[str]
+
+
+class RecoveryRecord(_Sealed):
+    """A worker is about to resume the run that stood at a root checkpoint, and was last heard of at `since`."""
+
+    kind: Literal["recovery"]
+    checkpoint: str
+    at: str
+    by: str
+    since: str
+
+
 class CheckpointPointer(TypedDict):
     id: str
     ns: NotRequired[str]
@@ -135,7 +165,10 @@ class MergeRecord(_Sealed):
 StateRecord: TypeAlias = CheckpointRecord | EditRecord
 """A line that gives every channel a value."""
 
-ThreadRecord: TypeAlias = HeaderRecord | CheckpointRecord | WritesRecord | EditRecord | VoidRecord | MergeRecord
+NoteRecord: TypeAlias = CancelRecord | RecoveryRecord
+"""A line on what an operator did to a run. It changes no value."""
+
+ThreadRecord: TypeAlias = HeaderRecord | StateRecord | WritesRecord | VoidRecord | MergeRecord | NoteRecord
 
 
 def as_thread_record(record: Record) -> ThreadRecord:
@@ -148,7 +181,7 @@ def fields_of(record: ThreadRecord) -> Record:
     return cast(Record, record)
 
 
-def checkpoint_key(record: CheckpointRecord | WritesRecord | EditRecord | VoidRecord) -> tuple[str, str]:
+def checkpoint_key(record: StateRecord | WritesRecord | VoidRecord | NoteRecord) -> tuple[str, str]:
     """The namespace and the id of the checkpoint that a line belongs to."""
     if record["kind"] == "checkpoint":
         return record.get("ns", ""), record["id"]

@@ -27,7 +27,7 @@ from .history import History
 from .lineage import Arrival, next_lineage
 from .lines import LineBuilder, NewWrite, PendingLine, base_for
 from .log import ThreadLog
-from .records import AnswerNote, EditRecord, MergeRecord, VoidRecord
+from .records import AnswerNote, EditRecord, FailureNote, MergeRecord, VoidRecord
 from .status import outputs
 from .transcripts import TranscriptWrite, transcript_values
 
@@ -74,6 +74,7 @@ class NewWrites(Struct, frozen=True, kw_only=True):
     answer: AnswerNote | None = None
     questions: Sequence[str] = ()
     is_rejection: bool = False
+    failure: FailureNote | None = None
 
 
 class Refusal(Struct, frozen=True, kw_only=True):
@@ -113,6 +114,14 @@ class Writer:
     """The root checkpoints on which it has saved a question. Its own answer, if that lands later, is not to that."""
     footings: defaultdict[str, Footing] = field(default_factory=lambda: defaultdict(Footing))
     """By namespace. Only a run has them."""
+    seen_cancels: frozenset[str] | None = None
+    """The thread's `cancels` as the run began. Any other is meant for this run."""
+    trace: str | None = None
+    """The id of the trace that the run belongs to."""
+
+    def check_not_cancelled(self, history: History) -> None:
+        if self.seen_cancels is not None and not history.cancels <= self.seen_cancels:
+            raise cancelled_error(history)
 
     def stand_on(self, history: History, ns: str, checkpoint_id: str) -> None:
         """The run has read or saved a checkpoint."""
@@ -128,10 +137,25 @@ class Writer:
             self.footings[record.ns].add_writes(record.checkpoint, record.task, record.writes)
 
 
+def cancelled_error(history: History) -> ConflictError:
+    """What a run gets that was cancelled, or that would resume a cancelled one."""
+    records = (line.record for line in reversed(history.lines))
+    cancel = next((record for record in records if record["kind"] == "cancel"), None)
+    who = f" by {cancel['by']!r} at {cancel['at']}" if cancel else ""
+    why = f": {cancel['reason']!r}" if cancel and "reason" in cancel else ""
+    return ConflictError(
+        f"The run of the thread {history.thread_id!r} was cancelled{who}{why}.",
+        where=f"thread {history.thread_id!r}",
+        fix="It cannot be resumed. New input starts another run, from the state that was saved.",
+    )
+
+
 def lines_for(record: NewRecord, writer: Writer, log: ThreadLog, history: History) -> list[PendingLine]:
     """Under the thread's lock: the lines to append for a record. A save that would undo something is refused."""
     if log.deleted_ids():
         _check_not_deleted(record, writer, log, history)
+    if history.cancels:
+        writer.check_not_cancelled(history)
     if isinstance(record, NewCheckpoint):
         _check_checkpoint_has_footing(record, writer, log, history)
         return _checkpoint_lines(record, writer, log, history)
@@ -181,6 +205,8 @@ def _checkpoint_lines(new: NewCheckpoint, writer: Writer, log: ThreadLog, histor
         values = values | entries
     if new.schema:
         record["schema"] = log.store.keep_schema(new.schema)
+    if writer.trace and not new.ns:
+        record["trace"] = writer.trace
     lineage = next_lineage(history, new.arrival)
     graph = new.graph | {LINEAGE: lineage} if lineage else new.graph
     line = LineBuilder(history, base_for(history, new.ns, new.parent), new.private).state(record, values, graph)
@@ -230,6 +256,10 @@ def _writes_lines(new: NewWrites, writer: Writer, history: History) -> list[Pend
         record["questions"] = list(new.questions)
     if new.is_rejection:
         record["rejected"] = True
+    if new.failure:
+        record["failure"] = new.failure
+    if writer.trace and not new.ns and (ERROR in new.channels or INTERRUPT in new.channels):
+        record["trace"] = writer.trace
     if not new.ns and (new.is_rejection or INTERRUPT in new.channels):
         writer.asked_on.add(new.checkpoint)
     return [LineBuilder(history, base_for(history, new.ns, new.checkpoint), new.private).writes(record, writes)]

@@ -34,6 +34,7 @@ from .history import Checkpoint, History
 from .index import Standing, ThreadIndex, index_key
 from .log import ThreadLog
 from .status import DeltaHistory, delta_histories, status_of, step_of, transcript_in, updated_at, valueless_channels
+from .summary import summary_if_quick
 
 READ_ONLY = ("delta_channels", "transcripts", "opaque", "private")
 """The parts of a snapshot that hold channels which cannot be edited."""
@@ -267,7 +268,8 @@ class SnapshotFile:
         if document and not self.log.history.artifacts:
             folder = self.log.attachments.folder
             where = (document[key] for key in ("status", "next", "step", "checkpoint"))
-            standing = Standing._make((*where, updated_at(self.log.history)))
+            summary = None if document["status"] == "pending" else summary_if_quick(self.log, self.log.history)
+            standing = Standing._make((*where, updated_at(self.log.history), summary))
             self._index.note(folder, index_key(folder, self.log.stamp, self.stamp), standing)
         return True
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from itertools import chain
 from typing import NamedTuple
 
 from .._core.errors import CorruptionError
@@ -11,11 +12,11 @@ from .._core.tags import pairs_of, plain
 from .answers import Dialogue, has_dialogue, questions_in, shown_value
 from .channels import CONTROL_WRITES, ERROR, INTERRUPT, NULL_TASK, OLD_SENDS, PULL_PATH, PUSH_PATH, is_state
 from .history import Checkpoint, History, Line, Write
-from .records import VoidRecord
+from .records import CancelRecord, VoidRecord
 from .routing import UNKNOWN_NODE, due_nodes, is_old_layout, is_understood
 
-STATUSES = ("done", "pending", "interrupted", "failed", "in_doubt")
-"""`status_of` gives the first four. Only the ledger knows of the last."""
+STATUSES = ("done", "pending", "interrupted", "failed", "cancelled", "in_doubt")
+"""`status_of` gives all but the last, which only the ledger knows of."""
 
 _MOST_INDEX_DIGITS = 19
 
@@ -111,6 +112,8 @@ def _send_index(task_path: str) -> int | None:
 
 def status_of(history: History, checkpoint: Checkpoint) -> ThreadStatus:
     """Whether the run is done at a checkpoint, can go on, asks or has failed, going by each task's last attempt."""
+    if history.cancels and cancellation_of(history, checkpoint):
+        return ThreadStatus("cancelled", [], [], None)
     finished = {write.task: write.path for write in outputs(checkpoint)}
     writes, refusal, rejecting = _last_attempts(checkpoint)
     error = _first_error(history, checkpoint, [write for write in writes if write.task not in rejecting], refusal)
@@ -132,6 +135,19 @@ def status_of(history: History, checkpoint: Checkpoint) -> ThreadStatus:
     else:
         status = "done"
     return ThreadStatus(status, nodes, interrupts, error)
+
+
+def cancellation_of(history: History, checkpoint: Checkpoint) -> CancelRecord | None:
+    """The line that cancelled the run at a root checkpoint, if it has steps left. An update does not undo that."""
+    for current in chain([checkpoint], history.ancestors(checkpoint)):
+        if not (has_triggers(current) or _unrecorded_triggers(history, current)):
+            return None
+        for line in current.lines:
+            if line.record["kind"] == "cancel":
+                return line.record
+        if metadata_field(history, current, "source") != "update":
+            return None
+    return None
 
 
 def _unrecorded_triggers(history: History, checkpoint: Checkpoint) -> list[str]:

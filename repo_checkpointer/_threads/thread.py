@@ -27,8 +27,10 @@ from .edit_warnings import edit_warnings
 from .edits import Edit, read_edit
 from .history import History, Line
 from .index import ThreadIndex
+from .lines import PendingLine
 from .log import ThreadLog
 from .queue import Conclude, EditCheck, Save, SaveQueue
+from .records import NoteRecord
 from .save import NewRecord, NewWrites, Writer, ends_its_step, lines_for
 from .schedule import Backlog, SnapshotSchedule
 from .snapshot import SnapshotFile
@@ -94,6 +96,18 @@ class Thread:
         """As `append`, with no I/O on the event loop. `conclude` gets the save's error, or `None`, on a worker."""
         save = self._new_save(record, writer, check_edit)
         return self._queue.save_async(save, self._save_batch, conclude, self._do_overdue_work)
+
+    def append_note(self, make: Callable[[History], NoteRecord | None]) -> bool:
+        """Make the line durable that `make` gives under the lock, if it gives one. No hand edit stands in its way."""
+        with self.locked():
+            record = self.log.ask(make)
+            if record is None:
+                return False
+            owns_snapshot = self._take_edit(ANY, None)
+            self.log.append_line(PendingLine(record))
+            if owns_snapshot:
+                self._write_snapshot_unless_in_use()
+        return True
 
     def _new_save(self, record: NewRecord, writer: Writer, check_edit: EditCheck | None) -> Save:
         may_wait = ends_its_step(record, writer, self.log.state)

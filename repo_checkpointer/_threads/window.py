@@ -48,7 +48,7 @@ class _PooledValue(NamedTuple):
 
 
 class Window(TypedDict):
-    """The end of a history. The last four fields are those of the whole `History`."""
+    """The end of a history. The last five fields are those of the whole `History`."""
 
     thread_id: str | None
     lines: list[tuple[int, ThreadRecord]]
@@ -59,6 +59,7 @@ class Window(TypedDict):
     unread: tuple[float, str, str]
     """The fields of `Unread`. The id is empty if nothing was left out."""
     artifacts: list[str]
+    cancels: list[str]
     delta_channels: list[str]
     private_channels: list[str]
     transcripts: dict[str, dict[str, TranscriptPointer]]
@@ -100,6 +101,7 @@ def take_window(history: History, shrink: Callable[[Json], Json]) -> Window | No
             unread.namespaces.text_with(checkpoint.ns for checkpoint in dropped),
         ),
         artifacts=sorted(history.artifacts),
+        cancels=sorted(history.cancels),
         delta_channels=sorted(history.delta_channels),
         private_channels=sorted(history.private_channels),
         transcripts=history.transcripts,
@@ -111,6 +113,7 @@ def from_window(window: Window, attachments: AttachmentReader) -> History:
     history = History(attachments)
     history.thread_id = window["thread_id"]
     history.artifacts.update(window["artifacts"])
+    history.cancels = frozenset(window["cancels"])
     history.delta_channels.update(window["delta_channels"])
     history.private_channels.update(window["private_channels"])
     history.transcripts = {ns: dict(known) for ns, known in window["transcripts"].items()}

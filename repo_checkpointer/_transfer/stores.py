@@ -24,9 +24,9 @@ _Content: TypeAlias = bytes | list[bytes]
 """A document's bytes, or a log's lines."""
 _Stamps: TypeAlias = dict[str, Stamp | None]
 
-# Locks, leases, caches and torn ends mean something only where they were made.
+# Locks, caches and torn ends mean something only where they were made.
 _LEFT_BEHIND = re.compile(
-    rf"{re.escape(LOCAL)}/(?:locks/.*|\.gitignore|(?!removed/).*(?:\.cache|\.torn|/lease\.json))"
+    rf"{re.escape(LOCAL)}/(?:locks/.*|\.gitignore|(?!removed/).*(?:\.cache|\.torn))"
     rf"|(?:.*/)?{re.escape(PLACEHOLDER)}|{re.escape(UNFINISHED_MOVE)}"
 )
 

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TypedDict
+from typing import TypedDict, cast
 
 from .._core.errors import MissingError, command
 from .._core.json import Json, Record, tag_of
 from .._core.text import inline, shown
 from .._ledger.call_store import SHORT_ID, CallStore
-from .._store.lease import lease_holder
 from .._threads.channels import INTERRUPT, PULL_PATH, RETURN, SENDS, START, is_state
 from .._threads.edit_warnings import edit_warnings
 from .._threads.edits import Edit
@@ -31,7 +30,7 @@ from .answers import AnswerView, answers_on
 from .calls import CallView, call_view, done_calls
 from .history import find_checkpoint, graph_name
 from .state import EMPTY_STATE, ChangeView, StateView, edit_changes, state_of, state_view, unless_private, written
-from .threads import HandEdit, hand_edit
+from .._operations.listing import HandEdit, Listing, hand_edit
 
 
 class SendView(TypedDict):
@@ -83,7 +82,22 @@ class Advice(TypedDict):
     code: list[str]
 
 
-class ThreadView(CheckpointView):
+class RunView(TypedDict):
+    """The fields of `ThreadInfo` that no checkpoint has. They are about the thread as it is now."""
+
+    leased_by: str | None
+    holder: str | None
+    silent_seconds: int | None
+    waiting_since: str | None
+    failure: Record | None
+    cancellation: Record | None
+    trace_id: str | None
+    metadata: Record
+    recoveries: list[float]
+    usage: Record
+
+
+class ThreadView(CheckpointView, RunView):
     """What `show` prints: a checkpoint and, if it is the latest, all else that bears on a resume."""
 
     thread_id: str
@@ -96,7 +110,6 @@ class ThreadView(CheckpointView):
     """Why it cannot resume on this machine."""
     done_calls: list[CallView]
     open_calls: list[CallView]
-    leased_by: str | None
     how_to_go_on: list[Advice]
 
 
@@ -104,20 +117,21 @@ def thread_view(
     call_store: CallStore, thread: Thread, name: str | None = None, command_line: Callable[..., str] = command
 ) -> ThreadView:
     """The checkpoint that `name` stands for, or the latest. `command_line` writes the commands in its advice."""
-    view = thread.read(lambda history: _view_from_log(thread, history, name), whole=name is not None)
+    info = Listing(call_store).one(thread.id).info.as_json()
+    run = cast(RunView, {field: info[field] for field in RunView.__annotations__})
+    view = thread.read(lambda history: _view_from_log(thread, history, name, run), whole=True)
     if view["latest"]:
         view["open_calls"] = [call_view(entry) for entry in call_store.entries(thread.id, only_open=True)]
         if view["checkpoint"] and view["status"] != "done":
             view["done_calls"] = done_calls(call_store, thread.id, view["checkpoint"])
     if any(call["status"] == "in_doubt" for call in view["open_calls"]):
         view["status"] = "in_doubt"
-    view["leased_by"] = lease_holder(call_store.store.storage, thread.id)
     view["how_to_go_on"] = _advice(view, command_line)
     return view
 
 
-def _view_from_log(thread: Thread, history: History, name: str | None) -> ThreadView:
-    """A thread's view, as yet without its calls, its lease and the advice."""
+def _view_from_log(thread: Thread, history: History, name: str | None, run: RunView) -> ThreadView:
+    """A thread's view, as yet without its calls and the advice."""
     head = history.latest()
     checkpoint = head if name is None else find_checkpoint(thread, history, name)
     is_latest = checkpoint is head
@@ -136,7 +150,7 @@ def _view_from_log(thread: Thread, history: History, name: str | None) -> Thread
         "missing": _missing(history, [checkpoint, *inner]) if checkpoint else None,
         "done_calls": [],
         "open_calls": [],
-        "leased_by": None,
+        **run,
         "how_to_go_on": [],
     }
 
@@ -298,6 +312,8 @@ def _how_to_run(view: ThreadView) -> Advice:
         return invoke("Nothing was saved, so send the input again:", "inputs")
     if view["status"] == "done":
         return invoke("The run is over. New input starts another, from this state:", "inputs")
+    if view["status"] == "cancelled":
+        return invoke("The run was cancelled, and cannot be resumed. New input starts another:", "inputs")
     # LangGraph counts the question of every task that has not finished, also one that has its answer.
     is_ambiguous = len(questions) > 1 or (len(view["next"]) > 1 and view["answers"])
     if is_ambiguous and questions and all("id" in question for question in questions):
@@ -307,6 +323,8 @@ def _how_to_run(view: ThreadView) -> Advice:
         return invoke("Answer the question:", "Command(resume=...)")
     if view["status"] == "failed":
         return invoke("Mend the cause, then resume. Finished work is not done again:", "None")
+    if view["holder"] == "died":
+        return Advice(text="Its worker died. Resume it, and each other such run:", code=["saver.threads.recover(graph)"])
     if view["status"] == "pending":
         return invoke("If no worker is running it, resume:", "None")
     return invoke("Resume:", "None")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Literal, NamedTuple, TypeAlias, TypedDict
 
 from .._core.json import Json
-from .._core.text import clip, names, prose
+from .._core.text import clip, clock, names, prose
 from .answers import AnswerView
 from .calls import by_whom
 from .history import StepPointer
@@ -66,6 +66,20 @@ class MergeEvent(EventBase):
     kept: str
 
 
+class CancelEvent(EventBase):
+    kind: Literal["cancel"]
+    by: str
+    reason: str | None
+
+
+class RecoveryEvent(EventBase):
+    """A worker resumed a run that was last heard of at `since`."""
+
+    kind: Literal["recovery"]
+    by: str
+    since: str
+
+
 class EditEvent(EventBase):
     kind: Literal["edit"]
     by: str
@@ -92,6 +106,8 @@ ThreadEvent: TypeAlias = (
     | AnswerEvent
     | ErrorEvent
     | MergeEvent
+    | CancelEvent
+    | RecoveryEvent
     | EditEvent
     | PendingEditEvent
     | RefusedEditEvent
@@ -116,8 +132,8 @@ def actor(event: ThreadEvent) -> str:
         name = names(event["nodes"]) or _SOURCES.get(str(event["source"]), "(step)")
     elif event["kind"] == "interrupt" or event["kind"] == "error":
         name = event["node"]
-    elif event["kind"] == "merge":
-        name = "(merge)"
+    elif event["kind"] in ("merge", "cancel", "recovery"):
+        name = f"({event['kind']})"
     else:
         name = "(hand edit)"
     return f"{event['graph']}/{name}" if event["graph"] else name
@@ -138,6 +154,10 @@ def headline(event: ThreadEvent, width: int = HEADLINE_WIDTH) -> Headline:
         return Headline("not logged yet", summarize(event["changes"], width))
     if event["kind"] == "merge":
         return Headline(f"by {event['by']}", f"{event['kept']} became the latest")
+    if event["kind"] == "cancel":
+        return Headline(f"by {event['by']}", quoted(event["reason"] or "the run was ended for good"))
+    if event["kind"] == "recovery":
+        return Headline(f"by {event['by']}", f"resumed the run, which was silent since {clock(event['since'])} UTC")
     if event["kind"] == "interrupt":
         return Headline("asked", quoted(event["value"]))
     if event["kind"] == "answer":

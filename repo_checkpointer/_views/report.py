@@ -11,7 +11,7 @@ from importlib import resources
 from typing import Any, NamedTuple, TypeAlias, TypedDict
 
 from .._core.errors import RepoCheckpointerError
-from .._core.json import now
+from .._core.json import Record, now
 from .._core.text import PREDATES, block, clip, clock, count, names, prose, safe, signature, size
 from .._ledger.call_store import SHORT_ID, CallStore
 from .._threads.thread import Thread, open_thread
@@ -19,7 +19,8 @@ from .calls import CallView, call_view, outcome
 from .checkpoint import ThreadView, thread_view
 from .events import ThreadEvent, actor, headline
 from .state import describe, sign
-from .threads import DAMAGED, ThreadRow, damaged_row, newest_first, remark, thread_rows
+from .._operations.listing import DAMAGED, Listing, ThreadFilter, damaged
+from .threads import ESTIMATE, remark, usage_cells, usage_in_words
 from .timeline import Timeline
 
 Progress: TypeAlias = Callable[[list[Any], str], Iterable[Any]]
@@ -43,6 +44,7 @@ _LAST_DOTS = 5
 _MARKED_DOTS = 20
 
 _MARKS = {"error": "failed", "interrupt": "asked", "edit": "edited", "pending_edit": "edited", "merge": "merged"}
+_MARKS |= {"cancel": "cancelled", "recovery": "recovered"}
 
 
 # The data.
@@ -59,19 +61,27 @@ class ReportView(TypedDict):
     """All that a page is made from. `other_calls` belong to none of its threads."""
 
     made_at: str
-    threads: list[ThreadRow]
+    threads: list[Record]
     details: list[ThreadDetails]
     other_calls: list[CallView]
 
 
 def report_view(
-    call_store: CallStore, folder_names: list[str], limit: int, progress: Progress, *, whole_store: bool, for_page: bool
+    call_store: CallStore, thread_id: str | None, limit: int, progress: Progress, *, for_page: bool
 ) -> ReportView:
-    """A row for each of these folders' threads, and details for the newest `limit`.
+    """A row for one thread or for each, and details for the newest `limit`.
 
     `for_page` keeps only as much of each change as the page shows.
     """
-    rows = newest_first(thread_rows(call_store, progress(folder_names, "Reading threads")))
+    listing = Listing(call_store)
+    if thread_id is None:
+        found = listing.find(ThreadFilter(), lambda folder_names: progress(folder_names, "Reading threads"))
+    else:
+        try:
+            found = [listing.one(thread_id).info]
+        except RepoCheckpointerError as error:
+            found = [damaged(thread_id, error)]
+    rows = [info.as_json() for info in found]
     readable = [row for row in rows if row["status"] != DAMAGED]
     details = []
     for row in progress(readable[:limit], "Reading histories"):
@@ -79,8 +89,8 @@ def report_view(
         try:
             details.append(_details(call_store, thread, _CHANGE_WIDTH if for_page else None))
         except RepoCheckpointerError as error:
-            row.update(damaged_row(thread.id, error))
-    other_calls = _calls_without_thread(call_store, rows) if whole_store else []
+            row.update(damaged(thread.id, error).as_json())
+    other_calls = _calls_without_thread(call_store, rows) if thread_id is None else []
     return {"made_at": now(), "threads": rows, "details": details, "other_calls": other_calls}
 
 
@@ -90,7 +100,7 @@ def _details(call_store: CallStore, thread: Thread, width: int | None) -> Thread
     return {**view, "events": Timeline(thread, width=width).news(), "calls": calls}
 
 
-def _calls_without_thread(call_store: CallStore, rows: list[ThreadRow]) -> list[CallView]:
+def _calls_without_thread(call_store: CallStore, rows: list[Record]) -> list[CallView]:
     """The calls that only a business key holds: a key outlives its thread, and can be used outside any."""
     # Damage would stop this search.
     if not call_store.key_ids() or any(row["fault"] for row in rows):
@@ -117,7 +127,7 @@ def render_report(view: ReportView) -> str:
         finalize=_printable,
     )
     filters: list[Callable[..., object]] = [block, clip, clock, count, names, prose, signature, size]
-    filters += [describe, sign, actor, headline, outcome, remark, draw]
+    filters += [describe, sign, actor, headline, outcome, remark, usage_cells, usage_in_words, draw]
     environment.filters.update({function.__name__: function for function in filters})
     style = resources.files(__package__).joinpath("templates/style.css").read_text(encoding="utf-8")
     return environment.get_template("page.html").render(
@@ -128,6 +138,7 @@ def render_report(view: ReportView) -> str:
         anchors={detail["thread_id"]: f"t{i}" for i, detail in enumerate(view["details"])},
         short_id=SHORT_ID,
         predates=PREDATES,
+        estimate=ESTIMATE,
     )
 
 

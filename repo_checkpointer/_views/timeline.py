@@ -29,7 +29,7 @@ from .state import (
     unless_private,
     written,
 )
-from .threads import hand_edit
+from .._operations.listing import hand_edit
 
 _LINES_AT_ONCE = 8
 
@@ -204,9 +204,9 @@ def _identity(record: ThreadRecord) -> tuple[str, ...]:
         return record["kind"], record["at"], record["task"], *(write["channel"] for write in record["writes"])
     if record["kind"] == "edit":
         return record["kind"], record["at"], record["digest"]
-    if record["kind"] == "void" or record["kind"] == "merge":
-        return record["kind"], record["at"]
-    return (record["kind"],)
+    if record["kind"] == "checkpoint" or record["kind"] == "thread":
+        return (record["kind"],)
+    return record["kind"], record["at"]
 
 
 def _newest(lines: list[_NewLine], last: int) -> list[_NewLine]:
@@ -264,6 +264,10 @@ def _events(history: History, new: _NewLine, base: EventBase) -> Iterator[Thread
         yield _checkpoint_event(history, checkpoint, base, is_fork=is_fork)
     elif record["kind"] == "merge":
         yield {"kind": "merge", **base, "by": record["by"], "kept": record["kept"]}
+    elif record["kind"] == "cancel":
+        yield {"kind": "cancel", **base, "by": record["by"], "reason": record.get("reason")}
+    elif record["kind"] == "recovery":
+        yield {"kind": "recovery", **base, "by": record["by"], "since": record["since"]}
     elif record["kind"] == "edit":
         earlier = [other for other in checkpoint.lines if other.graph and other.number < line.number]
         before = state_of(history, checkpoint, earlier[-1] if earlier else line, deltas=False)

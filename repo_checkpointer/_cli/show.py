@@ -1,0 +1,289 @@
+"""`show`: one thread in full."""
+
+from __future__ import annotations
+
+from datetime import timedelta
+from typing import TypeVar
+
+import click
+
+from .._core.json import Json, Record
+from .._core.text import PREDATES, age, block, clock, count, duration, names, prose, seconds_since, signature, size
+from .._ledger.call_store import SHORT_ID
+from .._threads.channels import END, PREVIOUS
+from .._threads.routing import UNKNOWN_NODE
+from .._threads.status import STATUSES
+from .._views.calls import by_whom, outcome
+from .._views.checkpoint import CheckpointView, ThreadView, thread_view
+from .._views.messages import MessageView
+from .._views.state import describe, sign
+from .._views.threads import usage_in_words
+from .context import Context, parse_age, pass_context
+from .output import echo, echo_json, fail_on_faults, json_option, progress
+from .page import STYLES, Page, Part, padded, status
+
+T = TypeVar("T")
+
+# What `show` keeps without `--full`: of a list, of a text, and of a value inside a line.
+_MOST_ITEMS = 20
+_MOST_LINES = 12
+_MOST_CHARACTERS = 800
+_INLINE_WIDTH = 120
+_SMALLEST_CUT = 40  # Less is not worth the line that says so.
+
+_BLOCK_WIDTH = 60
+_WIDEST_CHANNEL = 24
+_WIDEST_ROLE = 12
+# The titles of the channels that the functional API keeps its values in.
+_FUNCTIONAL = {END: "Last result", PREVIOUS: "Kept for the next run"}
+_RETRYING = {True: "; the default RetryPolicy would retry it", False: "; the default RetryPolicy would not retry it"}
+_ROLE_STYLES = {"human": "bold cyan", "ai": "bold green", "tool": "bold magenta"}
+
+
+@click.command()
+@click.argument("thread_id", metavar="THREAD")
+@click.argument("checkpoint", required=False)
+@click.option("--full", is_flag=True, help="Leave nothing out of long values and conversations.")
+@json_option
+@pass_context
+def show_command(context: Context, thread_id: str, checkpoint: str | None, full: bool, as_json: bool) -> None:
+    """Show why a thread stopped, its state, and how to go on.
+
+    CHECKPOINT is a step or the start of an id. By default it is the latest.
+    """
+    view = thread_view(context.call_store, context.thread(thread_id), checkpoint, context.command)
+    if as_json:
+        echo_json(view)
+    else:
+        _ThreadPrinter(full=full).print(view)
+
+
+class _ThreadPrinter:
+    """Prints what `show` found, section by section. A section with nothing in it is left out."""
+
+    def __init__(self, *, full: bool) -> None:
+        self._page = Page()
+        self._full = full
+        self._width = None if full else _INLINE_WIDTH
+
+    def print(self, view: ThreadView) -> None:
+        page = self._page
+        page.line((view["thread_id"], "bold"), "  ", status(view["status"] if view["latest"] else "earlier checkpoint"))
+        self._position(view, 0)
+        self._run(view)
+        self._calls(view)
+        self._answers(view)
+        self._why_stopped(view, 0, view["failure"] if view["latest"] else None)
+        self._hand_edit(view)
+        self._contents(view, 0)
+        for subgraph in view["subgraphs"]:
+            page.line()
+            page.line((f"Open subgraph {subgraph['graph']}", "bold"), "  ", status(subgraph["status"]))
+            self._position(subgraph, 2)
+            self._why_stopped(subgraph, 2)
+            self._contents(subgraph, 2)
+        self._metadata(view)
+        self._advice(view)
+
+    # The sections of a thread.
+
+    def _run(self, view: ThreadView) -> None:
+        """Who has it, what was done to it, and what it has used."""
+        page, cancellation = self._page, view["cancellation"]
+        silence = f", silent for {duration(view['silent_seconds'])}" if view["silent_seconds"] else ""
+        if view["leased_by"]:
+            page.line((f"leased by {view['leased_by']}{silence}", "dim"))
+        elif view["holder"] == "died":
+            page.line((f"its worker died{silence}", "red"))
+        if view["recoveries"]:
+            page.line((f"recovered {count(len(view['recoveries']), 'time')}", "dim"))
+        if view["trace_id"]:
+            page.line(("trace: ", "dim"), view["trace_id"])
+        usage = view["usage"]
+        if usage["calls"] or usage["stopped_by"]:
+            page.line(("usage: ", "dim"), usage_in_words(usage))
+        for model, used in usage["by_model"].items() if len(usage["by_model"]) > 1 else ():
+            page.line((f"{model}: ", "dim"), usage_in_words(used), indent=2)
+        if cancellation:
+            page.heading("Cancelled", f"by {cancellation['by']}, {clock(cancellation['at'])} UTC")
+            if cancellation["reason"]:
+                page.paragraph(self._cut(cancellation["reason"]), indent=2)
+
+    def _metadata(self, view: ThreadView) -> None:
+        if view["metadata"]:
+            self._page.heading("Metadata")
+            self._named_values(view["metadata"], 2)
+
+    def _calls(self, view: ThreadView) -> None:
+        page = self._page
+        error_message = view["error"]["message"] if view["error"] else None
+        for call in view["open_calls"]:
+            title = "Call in doubt" if call["status"] == "in_doubt" else "Call running"
+            page.heading(title, f"{call['id'][:SHORT_ID]}, started {age(call['started_at'])} ago")
+            page.paragraph((self._cut(signature(call["tool"], call["args"])), STYLES[call["status"]]), indent=2)
+            ending = outcome(call)
+            if ending and ending != error_message:
+                page.paragraph(self._cut(ending), indent=2)
+        if view["done_calls"]:
+            page.heading("Calls done in this step", "a resume gets their results, and does not repeat them")
+        for call in self._last(view["done_calls"], "call", 2):
+            made = f"{signature(call['tool'], call['args'], self._width)} {outcome(call, self._width)}"
+            page.paragraph(made, label=[(call["id"][:SHORT_ID], "dim"), "  "], indent=2)
+
+    def _answers(self, view: ThreadView) -> None:
+        page = self._page
+        for answer in self._last(view["answers"], "answer", 0):
+            asker = f"to {answer['node']}" if answer["node"] else "given"
+            page.heading("Answer", f"{asker}{by_whom(answer['approved_by'])}, {clock(answer['answered_at'])} UTC")
+            if answer["question"] is not None:
+                page.paragraph(self._cut(prose(answer["question"])), label=[("asked     ", "dim")], indent=2)
+            page.paragraph((self._cut(prose(answer["value"])), "green"), label=[("answered  ", "dim")], indent=2)
+
+    def _hand_edit(self, view: ThreadView) -> None:
+        page = self._page
+        if view["refused_edit"]:
+            page.heading("Hand edit refused", "the thread cannot resume until it is mended")
+            page.paragraph((view["refused_edit"], "red"), indent=2)
+        if view["pending_edit"]:
+            page.heading("Hand edit", "in the values below; the next save logs it")
+            page.changes(view["pending_edit"], self._width, indent=2)
+        for note in view["edit_notes"]:
+            page.note(note, indent=2)
+
+    def _advice(self, view: ThreadView) -> None:
+        if view["how_to_go_on"]:
+            self._page.heading("How to go on")
+        for step in view["how_to_go_on"]:
+            self._page.paragraph(step["text"], indent=2)
+            for code in step["code"]:
+                self._page.line((code, "cyan"), indent=4)
+
+    # The sections of a checkpoint, which may be a subgraph's.
+
+    def _position(self, view: CheckpointView, indent: int) -> None:
+        """Which checkpoint this is, who edited it, and what runs next."""
+        page = self._page
+        if view["checkpoint"] is None:
+            page.line(("no checkpoint yet", "dim"))
+            return
+        step = "" if view["step"] is None else f"step {view['step']}, "
+        page.line((f"{step}saved {age(view['saved_at'])} ago, checkpoint {view['checkpoint']}", "dim"), indent=indent)
+        for edit in view["edits"]:
+            page.line((f"edited by {edit['by']} {age(edit['at'])} ago", "dim"), indent=indent)
+        if view["next"]:
+            page.line(("next: ", "dim"), names(view["next"]), indent=indent)
+        if UNKNOWN_NODE in view["next"]:
+            page.line(
+                ("the checkpoint does not say what is next, if anything: graph.get_state() does", "dim"), indent=indent
+            )
+
+    def _why_stopped(self, view: CheckpointView, indent: int, failure: Record | None = None) -> None:
+        page = self._page
+        error = view["error"]
+        if error:
+            retrying = _RETRYING.get(failure["retryable"], "") if failure else ""
+            page.heading("Error", f"in {error['node']}{retrying}", indent=indent)
+            page.paragraph((self._cut(prose(error["message"])), "red"), indent=indent + 2)
+        for question in view["interrupts"]:
+            which = f", id {question['id']}" if len(view["interrupts"]) > 1 and "id" in question else ""
+            page.heading("Question", f"from {question['node']}{which}", indent=indent)
+            page.paragraph((self._cut(prose(question["value"]), room=4), "yellow"), indent=indent + 2)
+            if question["predates_edit"]:
+                page.paragraph((PREDATES, "italic"), indent=indent + 2)
+
+    def _contents(self, view: CheckpointView, indent: int) -> None:
+        self._step_under_way(view, indent)
+        self._values(view, indent)
+        self._delta_channels(view, indent)
+        for name, messages in view["conversations"].items():
+            which = _FUNCTIONAL.get(name, name)
+            self._page.heading("Conversation", f"{which}, {count(len(messages), 'message')}", indent=indent)
+            self._messages(self._last(messages, "message", indent + 2), indent + 2)
+        self._writes(view, indent)
+
+    def _step_under_way(self, view: CheckpointView, indent: int) -> None:
+        """What the next tasks get beside the values: the input, Sends, and the results of `@task`s."""
+        page = self._page
+        if view["input"] is not None:
+            page.heading("Input", indent=indent)
+            self._value(view["input"], indent + 2)
+        if view["sends"]:
+            page.heading("Pending Sends", "each node gets this argument in place of the values", indent=indent)
+        for send in self._last(view["sends"], "Send", indent + 2):
+            self._value(send["arg"], indent + 2, (send["node"], "cyan"), "  ")
+        if view["task_results"]:
+            page.heading("Finished tasks", "what each @task returned; a resume does not run it again", indent=indent)
+        for result in self._last(view["task_results"], "task", indent + 2):
+            self._value(result, indent + 2)
+
+    def _values(self, view: CheckpointView, indent: int) -> None:
+        """The channels that are no conversation."""
+        values = {name: value for name, value in view["values"].items() if name not in view["conversations"]}
+        for name, title in _FUNCTIONAL.items():
+            if name in values:
+                self._page.heading(title, indent=indent)
+                self._value(values.pop(name), indent + 2)
+        if values:
+            self._page.heading("Values", indent=indent)
+            self._named_values(values, indent + 2)
+
+    def _named_values(self, values: Record, indent: int) -> None:
+        width = min(max(map(len, values)), _WIDEST_CHANNEL)
+        for name, value in values.items():
+            self._value(value, indent, (padded(name, width), "cyan"), "  ")
+
+    def _delta_channels(self, view: CheckpointView, indent: int) -> None:
+        for name, parts in view["delta_channels"].items():
+            self._page.heading(f"Delta channel {name}", "its reducer makes the value from these", indent=indent)
+            if "seed" in parts:
+                self._value(parts["seed"], indent + 2, ("seed   ", "cyan"))
+            for write in self._last(parts["writes"], "write", indent + 2):
+                self._value(write, indent + 2, ("write  ", "cyan"))
+
+    def _messages(self, messages: list[MessageView], indent: int) -> None:
+        width = min(max(len(message["role"]) for message in messages), _WIDEST_ROLE)
+        for message in messages:
+            label: list[Part] = [(padded(message["role"], width), _ROLE_STYLES.get(message["role"], "bold")), "  "]
+            for body, style in _paragraphs(message):
+                self._page.paragraph((self._cut(body), style), label=label, indent=indent)
+                label = [" " * (width + 2)]
+
+    def _writes(self, view: CheckpointView, indent: int) -> None:
+        if view["writes"]:
+            self._page.heading("Already written", "by the tasks that have finished on this checkpoint", indent=indent)
+        for write in self._last(view["writes"], "write", indent + 2):
+            label: list[Part] = [(f"{write['node']}  ", "cyan"), f"{sign(write)} {write['path']}  "]
+            self._page.paragraph(describe(write, self._width), label=label, indent=indent + 2)
+
+    # Shortening.
+
+    def _value(self, value: Json, indent: int, *label: Part) -> None:
+        self._page.paragraph(self._cut(block(value, _BLOCK_WIDTH)), label=label, indent=indent)
+
+    def _last(self, items: list[T], noun: str, indent: int) -> list[T]:
+        """The items to print. If those are not all, this prints how many are left out."""
+        if self._full or len(items) <= _MOST_ITEMS:
+            return items
+        left_out = count(len(items) - _MOST_ITEMS, f"earlier {noun}")
+        self._page.line((f"… {left_out} (see --full)", "dim"), indent=indent)
+        return items[-_MOST_ITEMS:]
+
+    def _cut(self, body: str, *, room: int = 1) -> str:
+        """The start of a long text, and how much is left out. `room` multiplies the limits."""
+        lines = body[: _MOST_CHARACTERS * room].split("\n")
+        kept = "\n".join(lines[: _MOST_LINES * room])
+        left_out = len(body) - len(kept)
+        if self._full or left_out < _SMALLEST_CUT:
+            return body
+        return f"{kept}\n… {count(left_out, 'more character')} (see --full)"
+
+
+def _paragraphs(message: MessageView) -> list[tuple[str, str]]:
+    """A message's text and each of its tool calls, with their styles."""
+    paragraphs = []
+    if message["text"]:
+        text = f"{message['name']}: {message['text']}" if "name" in message else message["text"]
+        paragraphs.append((text, "red" if message.get("status") == "error" else ""))
+    for call in message["tool_calls"]:
+        paragraphs.append((f"→ {signature(call['name'], call['args'])}", "magenta"))
+    return paragraphs or [("(empty)", "dim")]
