@@ -20,6 +20,7 @@ SCHEMAS = "schemas"
 LOG = "state.events.jsonl"
 SNAPSHOT = "state.json"
 LEDGER = "pending_calls.jsonl"
+USAGE = "usage.jsonl"
 FACTS_LOG = "facts.jsonl"
 FACTS_SNAPSHOT = "facts.json"
 ARTIFACTS = "artifacts"
@@ -37,6 +38,7 @@ This folder holds the runs of LangGraph graphs. `repo_checkpointer` writes it.
 - `threads/<name>/state.json`: where a thread stands. You may edit its `"values"`.
 - `threads/<name>/state.events.jsonl`: its whole history. Do not edit it.
 - `threads/<name>/pending_calls.jsonl` and `keys/`: side effects that must not happen twice.
+- `threads/<name>/usage.jsonl`: its model calls, tokens and cost, if it ran with a budget.
 - `facts/<namespace>/facts.json`: what agents remember across threads. You may edit its `"facts"`.
 - `.local/`: secrets, locks and caches. It is never committed. Commit all the rest.
 
