@@ -6,7 +6,7 @@
     curl -N localhost:8000/threads/t1/approval --json '{"by": "bob", "approve": true}'
 
 Kill the server at any point and start it again: each run goes on, and no refund is paid twice. Set SUPPORT_STORE to a
-PostgreSQL URL for workers on several machines. A script stands in for the model, and nothing here checks who is calling.
+PostgreSQL URL for workers on several machines. A script stands in for the model, and nothing checks who is calling.
 """
 
 import asyncio

@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
-from datetime import timedelta
 from typing import TypeVar
 
 import click
 
 from .._core.json import Json, Record
-from .._core.text import PREDATES, age, block, clock, count, duration, names, prose, seconds_since, signature, size
+from .._core.text import PREDATES, age, block, clock, count, duration, names, prose, signature
 from .._ledger.call_store import SHORT_ID
 from .._threads.channels import END, PREVIOUS
 from .._threads.routing import UNKNOWN_NODE
-from .._threads.status import STATUSES
 from .._views.calls import by_whom, outcome
 from .._views.checkpoint import CheckpointView, ThreadView, thread_view
 from .._views.messages import MessageView
 from .._views.state import describe, sign
 from .._views.threads import usage_in_words
-from .context import Context, parse_age, pass_context
-from .output import echo, echo_json, fail_on_faults, json_option, progress
+from .context import Context, pass_context
+from .output import echo_json, json_option
 from .page import STYLES, Page, Part, padded, status
 
 T = TypeVar("T")
@@ -36,7 +34,6 @@ _WIDEST_CHANNEL = 24
 _WIDEST_ROLE = 12
 # The titles of the channels that the functional API keeps its values in.
 _FUNCTIONAL = {END: "Last result", PREVIOUS: "Kept for the next run"}
-_RETRYING = {True: "; the default RetryPolicy would retry it", False: "; the default RetryPolicy would not retry it"}
 _ROLE_STYLES = {"human": "bold cyan", "ai": "bold green", "tool": "bold magenta"}
 
 
@@ -181,9 +178,11 @@ class _ThreadPrinter:
         page = self._page
         error = view["error"]
         if error:
-            retrying = _RETRYING.get(failure["retryable"], "") if failure else ""
-            page.heading("Error", f"in {error['node']}{retrying}", indent=indent)
+            page.heading("Error", f"in {error['node']}", indent=indent)
             page.paragraph((self._cut(prose(error["message"])), "red"), indent=indent + 2)
+            if failure and failure["retryable"] is not None:
+                would = "would" if failure["retryable"] else "would not"
+                page.line((f"LangGraph's default RetryPolicy {would} retry it.", "dim"), indent=indent + 2)
         for question in view["interrupts"]:
             which = f", id {question['id']}" if len(view["interrupts"]) > 1 and "id" in question else ""
             page.heading("Question", f"from {question['node']}{which}", indent=indent)

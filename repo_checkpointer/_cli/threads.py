@@ -92,9 +92,10 @@ def _print_rows(rows: list[Record]) -> None:
         upcoming = " ".join(filter(None, (names(row["next"]), aside and f"({aside})")))
         return [row["thread_id"], status(row["status"]), *figures, upcoming]
 
-    Page().table(("THREAD", "STATUS", *numbers, "NEXT"), [cells(row) for row in rows], right=numbers)
+    page = Page()
+    page.table(("THREAD", "STATUS", *numbers, "NEXT"), [cells(row) for row in rows], right=numbers)
     if any(row["usage"]["from_replies"] or row["usage"]["unmeasured"] for row in rows):
-        echo(ESTIMATE, err=True)
+        page.line((ESTIMATE, "dim"))
 
 
 @click.command()
@@ -158,7 +159,12 @@ def _some_of(ids: list[str]) -> str:
     "--status", type=click.Choice(RESUMABLE), multiple=True, help="Resume these, though no death is on record."
 )
 @click.option(
-    "--max-attempts", type=click.IntRange(min=1), default=3, show_default=True, metavar="N", help="At one step of a run."
+    "--max-attempts",
+    type=click.IntRange(min=1),
+    default=3,
+    show_default=True,
+    metavar="N",
+    help="At one step of a run.",
 )
 @click.option(
     "--concurrency", type=click.IntRange(min=1), default=4, show_default=True, metavar="N", help="How many run at once."
@@ -198,7 +204,9 @@ def recover_command(
     options["context"] = run_context and load_object(run_context, "--context")
     with spinner("Recovering"):
         if is_async is None:
-            due = [result for result in saver.threads.recover(graph, **options | {"dry_run": True}) if not result.reason]
+            due = [
+                result for result in saver.threads.recover(graph, **options | {"dry_run": True}) if not result.reason
+            ]
             is_async = any(lease_state(storage, result.thread_id).is_async for result in due)
         if is_async:
             results = asyncio.run(saver.threads.arecover(graph, **options))
@@ -238,4 +246,6 @@ def cancel_command(context: Context, thread_id: str, by: str | None, reason: str
     if as_json:
         echo_json({"thread_id": thread.id, "cancelled": was_unfinished})
     else:
-        echo(f"Cancelled the run of {thread.id}." if was_unfinished else f"{thread.id} has no unfinished run on record.")
+        echo(
+            f"Cancelled the run of {thread.id}." if was_unfinished else f"{thread.id} has no unfinished run on record."
+        )

@@ -11,7 +11,20 @@ from collections.abc import Iterable
 from .names import safe_name
 
 # The commands whose first argument is a thread.
-_ON_A_THREAD = ("calls", "cancel", "delete", "diff", "edit", "log", "merge", "prune", "repair", "report", "show", "verify")
+_ON_A_THREAD = (
+    "calls",
+    "cancel",
+    "delete",
+    "diff",
+    "edit",
+    "log",
+    "merge",
+    "prune",
+    "repair",
+    "report",
+    "show",
+    "verify",
+)
 # Where one of them is suggested with options and no thread. In any other, a first word such as --keys is an id.
 _WITHOUT_A_THREAD = (
     ["calls", "--status", "in_doubt"],

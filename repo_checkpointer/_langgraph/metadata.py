@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping
 from types import NoneType
 from typing import Any
+from uuid import UUID
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointMetadata, get_checkpoint_metadata
@@ -20,6 +21,7 @@ from .._core.tags import pairs_of, plain
 from .._threads.metadata import BOOKKEEPING, CREDENTIALS, OPAQUE
 
 _PATH = ("metadata",)
+_OWN_IDS = ("thread_id", "checkpoint_id", "run_id")
 _SCALARS = frozenset({str, int, float, bool, NoneType})
 
 # These go by a name in snake case that `is_credential_name` has accepted.
@@ -46,7 +48,7 @@ def encode_metadata(codec: Codec, config: RunnableConfig, given: CheckpointMetad
     """
     clear_part: dict[str, Any] = {}
     user_part = {}
-    for key, original in get_checkpoint_metadata(config, given).items():
+    for key, original in _with_uuids(get_checkpoint_metadata(config, given), config).items():
         value: Any = original if type(original) in _SCALARS else _with_lists(original)
         if key in BOOKKEEPING:
             clear_part[key] = value
@@ -64,6 +66,15 @@ def encode_metadata(codec: Codec, config: RunnableConfig, given: CheckpointMetad
     if user_part:
         return stored | {OPAQUE: codec.encode(user_part, where, _PATH)}
     return stored
+
+
+def _with_uuids(metadata: Mapping[str, Any], config: RunnableConfig) -> Mapping[str, Any]:
+    """LangGraph drops a config's UUIDs. A user's id often is one, and `erase` must find their threads by it."""
+    for part in (config.get("metadata") or {}, config.get("configurable") or {}):
+        for key, value in part.items():
+            if isinstance(value, UUID) and key not in metadata and key not in _OWN_IDS and not key.startswith("__"):
+                metadata = {**metadata, key: str(value)}
+    return metadata
 
 
 def _may_be_credential(key: object, value: object) -> bool:

@@ -96,7 +96,9 @@ class Recoverer:
             await in_worker(partial(self._judge, thread_id, None))
             async with Lease(self._store, thread_id, 0) as lease:
                 row = await in_worker(partial(self._judge, thread_id, lease))
-                options = {name: await _awaited(_for_thread(given, row.info)) for name, given in self._options().items()}
+                options = {
+                    name: await _awaited(_for_thread(given, row.info)) for name, given in self._options().items()
+                }
                 config = await in_worker(partial(self._begin, row, options.pop("config")))
                 await self.graph.ainvoke(None, config, **options)
         except Exception as error:
@@ -110,7 +112,9 @@ class Recoverer:
         """Raise `_Skipped` unless a thread is to be resumed. It is asked first without the lease, then under it."""
         row = self.listing.one(thread_id, lease._earlier if lease else None)
         thread = open_thread(self._store, thread_id)
-        obstacle = self._unwanted(row) or thread.read(lambda history: self._misfit(history) or self.request.cap(history))
+        obstacle = self._unwanted(row) or thread.read(
+            lambda history: self._misfit(history) or self.request.cap(history)
+        )
         if obstacle:
             raise _Skipped(obstacle)
         if self.dry_run:

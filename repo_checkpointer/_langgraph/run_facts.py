@@ -35,7 +35,7 @@ def trace_id(scanner: Scanner, graph_loop: Any) -> str | None:
 
 
 def _of_open_telemetry() -> str | None:
-    tracing = sys.modules.get("opentelemetry.trace")
+    tracing: Any = sys.modules.get("opentelemetry.trace")
     context = tracing.get_current_span().get_span_context() if hasattr(tracing, "get_current_span") else None
     return f"{context.trace_id:032x}" if context and context.is_valid else None
 

@@ -28,8 +28,8 @@ from .edit_check import check_edit
 from .handle import ThreadHandle
 from .metadata import encode_metadata
 from .nesting import note_new_input
-from .run_facts import failure_note
 from .run_answers import answers_as_given, answers_of, with_answer_notes
+from .run_facts import failure_note
 from .triggers import triggers
 
 _NAMES_AND_VERSIONS = frozenset({"v", "channel_versions", "versions_seen", "updated_channels"})

@@ -72,7 +72,9 @@ class Threads:
         if limit is not None:
             _check_number("limit=", limit, least=0)
         statuses = choices(status, (*STATUSES, DAMAGED), "status")
-        wanted = ThreadFilter(statuses, choices(holder, HOLDERS, "holder"), Where(where), cutoff(older_than), None, limit)
+        wanted = ThreadFilter(
+            statuses, choices(holder, HOLDERS, "holder"), Where(where), cutoff(older_than), None, limit
+        )
         found = self._listing().find(wanted)
         is_filtered = statuses or wanted.holders or where or older_than is not None
         faults = [info.fault for info in found if info.status == DAMAGED]

@@ -8,10 +8,9 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import asdict, dataclass, field
 from datetime import datetime
 from functools import cache
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from .._backends import LOCAL, Stamp
-from .._codec import Serializer
 from .._core.errors import ConflictError, CorruptionError, MissingError, RepoCheckpointerError, SchemaError
 from .._core.json import Json, Record
 from .._core.text import moment, seconds_since
@@ -26,6 +25,9 @@ from .._threads.metadata import ThreadMetadata, Where
 from .._threads.status import status_of, step_of, updated_at
 from .._threads.summary import Cancellation, Failure, summary_of
 from .._threads.thread import Thread, open_thread
+
+if TYPE_CHECKING:
+    from .._codec import Serializer
 
 DAMAGED = "damaged"
 """The status of a thread that cannot be read."""

@@ -79,7 +79,7 @@ class Lease:
         UsageError: `timeout` is neither seconds nor `None`, or this worker holds the lease already.
     """
 
-    def __init__(self, store: Store, thread_id: str, timeout: float | None) -> None:
+    def __init__(self, store: Store, thread_id: str, timeout: float | None, *, is_for_runs: bool = True) -> None:
         if timeout is not None and not (isinstance(timeout, int | float) and timeout >= 0):
             raise UsageError(
                 f"A lease's timeout is a number of seconds, or None to wait for ever, not {timeout!r}.",
@@ -89,6 +89,8 @@ class Lease:
         self._store = store
         self._thread_id = thread_id
         self._timeout = timeout
+        self._is_for_runs = is_for_runs
+        """False for a copy into the thread, whose end or death says nothing of a run."""
         self._taken: _Taken | None = None
         self._earlier = LeaseState()
         """Once it is taken: what had become of the lease before it."""
@@ -171,7 +173,7 @@ class Lease:
                 earlier = storage.read(name)
                 self._earlier = _state_in(earlier, is_locked=False)
                 worker = {"host": socket.gethostname(), "pid": os.getpid()}
-                note = {"state": "held", **worker, "since": now(), "async": is_async}
+                note = {"state": "held" if self._is_for_runs else "lent", **worker, "since": now(), "async": is_async}
                 return _Taken(lock, note, storage.write(name, dumps(note)), earlier, self._log_stamp())
         except BaseException:
             lock.release()
@@ -186,10 +188,11 @@ class Lease:
             with storage.locked(thread_folder(self._thread_id)):
                 if storage.stamp(name) != taken.note_stamp:
                     return  # The thread was deleted.
-                if self._log_stamp() != taken.log_stamp:
+                has_saved = self._log_stamp() != taken.log_stamp
+                if has_saved and self._is_for_runs:
                     storage.write(name, dumps(taken.note | {"state": "cut_off" if raised else "released"}))
                 # A holder who only looked must not hide an earlier one's death.
-                elif taken.earlier_note:
+                elif taken.earlier_note and not has_saved:
                     storage.write(name, taken.earlier_note)
                 else:
                     storage.delete(name)

@@ -19,13 +19,14 @@ from .lines import PendingLine
 from .window import from_window, take_window
 
 _MOST_DELETED_IDS = 2048
+_WHOLE_VALUES = ("metadata", "earlier_metadata", "error")
 
 
 class ThreadLog(Log[History]):
     """The checkpoints and writes of one thread. Its cache holds the end of the history, which resuming needs."""
 
     schema = builtin_schema("event")
-    value_fields = ("metadata", "error", "values", "writes")
+    value_fields = (*_WHOLE_VALUES, "values", "writes")
 
     def __init__(self, store: Store, thread_id: str) -> None:
         self.thread_id = thread_id
@@ -60,7 +61,7 @@ class ThreadLog(Log[History]):
         return thread_conflict(self.store, where, self.thread_id)
 
     def map_values(self, record: Record, convert: Callable[[Json], Json]) -> Record:
-        new = record | {key: convert(record[key]) for key in ("metadata", "error") if key in record}
+        new = record | {key: convert(record[key]) for key in _WHOLE_VALUES if key in record}
         if "values" in record:
             new["values"] = _map_change(record["values"], convert)
         if "writes" in record:

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
+from typing import TYPE_CHECKING
 
-from .._codec import Classes, Codec, Serializer
 from .._core.errors import MissingError, UsageError
 from .._core.json import Json, Record, tag_of
+from .._core.process import cached_property
 from .._core.secrets import HIDDEN
 from .._core.tags import inside, plain
 from .channels import DELTA_COUNTERS
-from .history import History
+from .history import Checkpoint, History
 from .log import ThreadLog
+
+if TYPE_CHECKING:
+    from .._codec import Codec, Serializer
 
 BOOKKEEPING = ("source", "step", "parents", "run_id", DELTA_COUNTERS)
 """LangGraph's own keys. They stay readable beside a user's serializer, since the store needs them."""
@@ -32,13 +37,14 @@ class ThreadMetadata:
 
     def __init__(self, log: ThreadLog, history: History, serde: Serializer | None = None) -> None:
         self._where = log.where
-        self._codec = Codec(log.attachments.vault, log.store.scanner, Classes(standins=True), serde=serde)
+        self._log = log
+        self._serde = serde
         self._ever: dict[str, list[Json]] = {}
         """By key: each stored value that it has had, oldest first."""
         self.is_hidden = False
         """Whether a part was stored by a serializer that is not at hand."""
         for checkpoint in history.namespaces.get("", ()):
-            for key, value in self._entries(history.metadata(checkpoint)):
+            for key, value in chain.from_iterable(map(self._entries, _layers(history, checkpoint))):
                 values = self._ever.setdefault(key, [])
                 if not values or values[-1] != value:
                     values.append(value)
@@ -65,10 +71,17 @@ class ThreadMetadata:
                 return False
         return True
 
+    @cached_property
+    def _codec(self) -> Codec:
+        from .._codec import Classes, Codec  # It loads pydantic, which most commands do without.
+
+        log = self._log
+        return Codec(log.attachments.vault, log.store.scanner, Classes(standins=True), serde=self._serde)
+
     def _entries(self, stored: Json) -> Iterator[tuple[str, Json]]:
         for key, value in _items(stored):
             if key == OPAQUE and tag_of(value) == "opaque":
-                if self._codec.serde:
+                if self._serde:
                     yield from _items(self._codec.decode_opaque(value, self._where))
                 else:
                     self.is_hidden = True
@@ -108,6 +121,33 @@ class Where:
         if any(HIDDEN in text for text in texts.values() if text):
             return None
         return texts == self.wanted
+
+
+def metadata_to_keep(history: History, dropped: Iterable[Checkpoint], first_kept: Checkpoint) -> list[Json]:
+    """For a prune: the `earlier_metadata` of the first root checkpoint that stays, so that a thread keeps its owner."""
+    own = dict(_items(history.metadata(first_kept)))
+    layers = [layer for checkpoint in dropped for layer in _layers(history, checkpoint)]
+    last_values: Record = {}
+    credentials: Record = {}
+    opaque = []
+    for key, value in chain.from_iterable(map(_items, layers + _layers(history, first_kept)[:-1])):
+        if key == OPAQUE:
+            opaque.append({OPAQUE: value})
+        elif key == CREDENTIALS:
+            credentials.update(_items(value))
+        elif key not in BOOKKEEPING and key not in own and not key.startswith("$"):
+            last_values[key] = value
+    if credentials:
+        last_values[CREDENTIALS] = credentials
+    # Only the user's serializer could join its parts, so the first and the last stand for all.
+    return list(filter(None, [*opaque[:1], *opaque[1:][-1:], last_values]))
+
+
+def _layers(history: History, checkpoint: Checkpoint) -> list[Json]:
+    """The stored metadata that a checkpoint has, oldest first."""
+    record = checkpoint.record
+    earlier = history.literal(record, "earlier_metadata") if "earlier_metadata" in record else []
+    return [*(earlier if type(earlier) is list else ()), history.metadata(checkpoint)]
 
 
 def _items(stored: Json) -> Iterator[tuple[str, Json]]:

@@ -54,6 +54,7 @@ class CheckpointRecord(_WithValues):
     parent: NotRequired[str]
     at: str
     metadata: Json
+    earlier_metadata: NotRequired[Json]
     next: NotRequired[list[str]]
     sends: NotRequired[list[str]]
     transcripts: NotRequired[dict[str, TranscriptPointer]]

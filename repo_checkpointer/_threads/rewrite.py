@@ -28,8 +28,9 @@ from .._store.lines import CONFLICT_MARKERS, unseal
 from .history import Checkpoint, History, Line, values_of
 from .lines import LineBuilder, NewWrite, PendingLine, base_for, without_usual, writes_of
 from .log import keep_encoded
+from .metadata import metadata_to_keep
 from .records import as_thread_record, fields_of
-from .status import valueless_channels
+from .status import cancellation_of, valueless_channels
 from .thread import Thread
 
 _REBUILT_FIELDS = ("base", "uses", "values", "graph", "writes", "artifacts", "secrets", "sum")
@@ -226,10 +227,20 @@ def lines_of_only(thread: Thread, history: History, kept: Collection[Checkpoint]
     # Writes that came before their checkpoint belong to a run that may still be going.
     awaited = [checkpoint for checkpoint in history.by_id.values() if not checkpoint.record and checkpoint.id > last_id]
     lines = {line for checkpoint in (*kept, *awaited) for line in checkpoint.lines}
+    root = history.namespaces.get("", [])
+    dropped = [checkpoint for checkpoint in root if checkpoint not in kept]
+    first = next((checkpoint for checkpoint in root if checkpoint in kept), None)
+    earlier = metadata_to_keep(history, dropped, first) if first and dropped else None
     builder = LogBuilder(thread)
     for line in history.lines:
         if line in lines:
-            builder.copy(history, line)
+            is_first = first is not None and line.record is first.record
+            builder.copy(history, line, {"earlier_metadata": earlier} if earlier and is_first else None)
+    # A cancel holds for the updates after it, so it must outlive its own checkpoint.
+    head = builder.history.latest()
+    cancel = cancellation_of(history, root[-1]) if head and head.id == root[-1].id else None
+    if head and cancel and not cancellation_of(builder.history, head):
+        builder.copy(history, history.by_sum[cancel["sum"]], {"checkpoint": head.id})
     return builder.lines
 
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING
 
-from .._codec import Serializer
 from .._core.json import Record, dumps
 from .._core.text import moment
 from .answers import shown_value
@@ -15,6 +15,9 @@ from .log import ThreadLog
 from .metadata import ThreadMetadata
 from .records import fields_of
 from .status import ThreadStatus, cancellation_of, error_on, node_of, status_of
+
+if TYPE_CHECKING:
+    from .._codec import Serializer
 
 # LangGraph stores an error as its repr().
 _CLASS_NAME = re.compile(r"[A-Za-z_][\w.]*(?=\()")

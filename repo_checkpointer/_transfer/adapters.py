@@ -21,6 +21,7 @@ from .._core.errors import ConflictError, CorruptionError, MissingError, UsageEr
 from .._core.process import cached_property
 from .._langgraph.compat import postgres_cursor, skip_sqlite_setup
 from .._langgraph.saver import RepoSaver
+from .._store.lease import Lease
 from .._threads.history import History
 from .._threads.routing import has_node_channels
 from .._threads.thread import open_thread
@@ -179,7 +180,7 @@ class RepoSaverAdapter(SaverAdapter):
         return metadata
 
     def writing(self, thread_id: str) -> AbstractContextManager[object]:
-        return cast(RepoSaver, self.saver).lease(thread_id, timeout=0)
+        return Lease(cast(RepoSaver, self.saver)._store, thread_id, 0, is_for_runs=False)
 
 
 class _MemoryAdapter(SaverAdapter):

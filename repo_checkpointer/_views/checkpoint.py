@@ -9,6 +9,7 @@ from .._core.errors import MissingError, command
 from .._core.json import Json, Record, tag_of
 from .._core.text import inline, shown
 from .._ledger.call_store import SHORT_ID, CallStore
+from .._operations.listing import HandEdit, Listing, hand_edit
 from .._threads.channels import INTERRUPT, PULL_PATH, RETURN, SENDS, START, is_state
 from .._threads.edit_warnings import edit_warnings
 from .._threads.edits import Edit
@@ -30,7 +31,6 @@ from .answers import AnswerView, answers_on
 from .calls import CallView, call_view, done_calls
 from .history import find_checkpoint, graph_name
 from .state import EMPTY_STATE, ChangeView, StateView, edit_changes, state_of, state_view, unless_private, written
-from .._operations.listing import HandEdit, Listing, hand_edit
 
 
 class SendView(TypedDict):
@@ -324,7 +324,9 @@ def _how_to_run(view: ThreadView) -> Advice:
     if view["status"] == "failed":
         return invoke("Mend the cause, then resume. Finished work is not done again:", "None")
     if view["holder"] == "died":
-        return Advice(text="Its worker died. Resume it, and each other such run:", code=["saver.threads.recover(graph)"])
+        return Advice(
+            text="Its worker died. Resume it, and each other such run:", code=["saver.threads.recover(graph)"]
+        )
     if view["status"] == "pending":
         return invoke("If no worker is running it, resume:", "None")
     return invoke("Resume:", "None")

@@ -7,11 +7,11 @@ from itertools import pairwise
 from typing import TypedDict
 
 from .._core.errors import UsageError
+from .._operations.listing import HandEdit, hand_edit
 from .._threads.history import Checkpoint, History
 from .._threads.status import step_of
 from .._threads.thread import Thread
 from .state import EMPTY_STATE, ChangeView, changes_between, state_of
-from .._operations.listing import HandEdit, hand_edit
 
 # LangGraph's ids start with the time, so a whole run can share the first eight characters.
 _SHORTEST_ID = 13

@@ -14,12 +14,12 @@ from .._core.errors import RepoCheckpointerError
 from .._core.json import Record, now
 from .._core.text import PREDATES, block, clip, clock, count, names, prose, safe, signature, size
 from .._ledger.call_store import SHORT_ID, CallStore
+from .._operations.listing import DAMAGED, Listing, ThreadFilter, damaged
 from .._threads.thread import Thread, open_thread
 from .calls import CallView, call_view, outcome
 from .checkpoint import ThreadView, thread_view
 from .events import ThreadEvent, actor, headline
 from .state import describe, sign
-from .._operations.listing import DAMAGED, Listing, ThreadFilter, damaged
 from .threads import ESTIMATE, remark, usage_cells, usage_in_words
 from .timeline import Timeline
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from .._core.json import TAG, Json
 from .._core.text import shown
+from .._operations.listing import hand_edit
 from .._threads.answers import Answer, Dialogue, has_dialogue, questions_in, shown_value
 from .._threads.channels import INTERRUPT, NULL_TASK, PULL_PATH, START
 from .._threads.history import Checkpoint, History, Line
@@ -29,7 +30,6 @@ from .state import (
     unless_private,
     written,
 )
-from .._operations.listing import hand_edit
 
 _LINES_AT_ONCE = 8
 

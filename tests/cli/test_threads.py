@@ -35,7 +35,7 @@ def test_the_table_has_one_line_a_thread_with_its_size(gallery):
     size = sum(map(len, files_in(gallery / "threads" / "broken").values()))
     assert lines[0] == ["THREAD", "STATUS", "STEP", "AGE", "SIZE", "NEXT"]
     assert [line[:3] + line[4:] for line in lines[1:]] == [
-        ["broken", "failed", "0", f"{size / 1000:.1f}", "kB", "charge"]
+        ["broken", "failed", "0", f"{size / 1000:.1f}", "kB", "charge", "(LookupError)"]
     ]
 
 

@@ -103,7 +103,11 @@ def test_nothing_resumes_it_and_new_input_starts_another_run(saver, location, du
     assert asyncio.run(saver.threads.acancel("t", by="bob"))
     assert not saver.threads.cancel("t")
     at_its_checkpoint = graph.get_state(config()).config
-    for given, where in ((None, config()), (Command(resume="yes"), config()), (Command(resume="yes"), at_its_checkpoint)):
+    for given, where in (
+        (None, config()),
+        (Command(resume="yes"), config()),
+        (Command(resume="yes"), at_its_checkpoint),
+    ):
         with pytest.raises(ConflictError, match="cannot be resumed"):
             graph.invoke(given, where)
     graph.update_state(config(), {"amount": 6}, as_node="approve")

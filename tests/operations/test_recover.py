@@ -18,7 +18,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.errors import GraphDrained
 from langgraph.runtime import RunControl, get_runtime
 
-from repo_checkpointer import RepoSaver, UsageError, copy_store
+from repo_checkpointer import RepoSaver, UsageError, copy_store, copy_threads
 
 from ..backends.children import together, wait_until
 from ..support import ROOT, cli, config, line_graph, log_path
@@ -97,7 +97,9 @@ def test_a_dead_run_at_a_breakpoint_of_the_graph_is_skipped_and_stays_dead(file_
 
 
 def _nested(saver, effects):
-    return line_graph(Job, saver, ("inner", job_graph(saver, effects, interrupt_before=["pay"]).copy({"checkpointer": None})))
+    return line_graph(
+        Job, saver, ("inner", job_graph(saver, effects, interrupt_before=["pay"]).copy({"checkpointer": None}))
+    )
 
 
 def _die_in_subgraph(location, effects):
@@ -276,6 +278,14 @@ def test_a_damaged_thread_is_reported_and_stops_no_other(file_saver, folder, eff
     assert found == {"bad": ("failed", "damaged"), "good": RESUMED}
 
 
+def test_a_copied_run_has_no_lease_on_record(file_saver, effects):
+    source = InMemorySaver()
+    line_graph(Job, source, ("plan", lambda _: {}), interrupt_before=["plan"]).invoke({"name": "t"}, config())
+    copy_threads(source, file_saver)
+    assert file_saver.threads.get("t").holder is None
+    assert outcomes(recover(file_saver, job_graph(file_saver, effects), status="pending")) == {"t": RESUMED}
+
+
 def test_a_death_moves_with_its_store(folder, new_location, effects):
     crash(folder, effects, "t", "paid")
     copy_store(folder, target := new_location("sqlite"))
@@ -291,7 +301,7 @@ def test_an_argument_that_cannot_work_is_refused(file_saver, effects, options):
 
 
 def test_a_graph_that_saves_elsewhere_is_refused(file_saver):
-    with pytest.raises(UsageError, match="saves to .*InMemorySaver"):
+    with pytest.raises(UsageError, match=r"saves to .*InMemorySaver"):
         file_saver.threads.recover(line_graph(Job, InMemorySaver(), ("plan", lambda _: {})))
 
 
@@ -328,7 +338,9 @@ def test_the_command_recovers_an_async_graph_from_the_users_module(tmp_path, fol
         return subprocess.run([sys.executable, *words], cwd=tmp_path, env=env, capture_output=True, text=True)
 
     assert run("desk.py").returncode == 9
-    result = run("-m", "repo_checkpointer", "recover", "--graph", "desk:graph", "--context", "desk:context_of", "--json")
+    result = run(
+        "-m", "repo_checkpointer", "recover", "--graph", "desk:graph", "--context", "desk:context_of", "--json"
+    )
     assert json.loads(result.stdout) == [{"thread_id": "t", "outcome": "resumed", "status": "done", "reason": None}]
     assert "Hello, ann" in cli(folder, "show", "t").stdout
 

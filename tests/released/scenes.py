@@ -5,11 +5,14 @@ The records hold what these scenes gave. Leave them as they are, and add new one
 
 import json
 import shutil
+import sys
 import tomllib
 from collections import defaultdict
 from contextlib import suppress
 from importlib.metadata import EntryPoint
 from typing import Annotated, TypedDict
+from unittest.mock import patch
+from uuid import uuid4
 
 from click.testing import CliRunner
 from langchain_core.messages import ToolMessage
@@ -135,6 +138,31 @@ def inspecting(terminal):
     terminal.json("calls")
 
 
+def operating(terminal):
+    with RepoSaver(terminal.store) as saver:
+        for story in (stories.finished, stories.interrupted, stories.in_doubt):
+            story(saver)
+        with suppress(TimeoutError):
+            _graph_to_recover(saver, TimeoutError()).invoke({}, config("late", user_id="ann") | {"run_id": uuid4()})
+    terminal.json("threads", "--where", "user_id=ann")
+    with patch.object(sys.modules[__name__], "graph", _graph_to_recover(saver), create=True):
+        terminal.json("recover", "--graph", f"{__name__}:graph", "late", "refund")
+    terminal.json("stats", "--check", status=1)
+    terminal.json("cancel", "order", "--reason", "A test")
+    for thread_id in ("order", "late"):
+        terminal.json("show", thread_id)
+        terminal.json("log", thread_id)
+    terminal.json("threads")
+
+
+def _graph_to_recover(saver, error=None):
+    def ship(state):
+        if error:
+            raise error
+
+    return line_graph(Order, saver, ship)
+
+
 def copying(terminal):
     official, copy = terminal.store.with_name("official.db"), terminal.store.with_name("copy")
     with RepoSaver(terminal.store) as saver:
@@ -230,7 +258,7 @@ def facts(terminal):
 def json_outputs(folder):
     """Plays each scene in a project of its own. Returns all that each command printed."""
     printed = defaultdict(list)
-    for scene in (inspecting, copying, removing_and_mending, merging, documents, facts):
+    for scene in (inspecting, operating, copying, removing_and_mending, merging, documents, facts):
         project = folder / scene.__name__
         project.mkdir()
         scene(Terminal(project / ".checkpoints", printed))

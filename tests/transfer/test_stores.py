@@ -113,7 +113,7 @@ def test_caches_locks_and_a_torn_tail_stay_behind(folder, new_location):
     log_path(folder).write_bytes(whole + b'{"kind":"chec')
     assert ".local/threads/t/history.cache" in files_in(folder)
     copy_store(folder, target := new_location("sqlite"))
-    assert list(open_storage(target).walk(".local")) == []
+    assert [name for name, _ in open_storage(target).walk(".local")] == [".local/threads/t/lease.json"]
     assert open_storage(target).read("threads/t/state.events.jsonl") == lines_of(whole)
 
 
