@@ -26,6 +26,7 @@ from ._ledger import ADAPTERS as _ADAPTERS
 
 if TYPE_CHECKING:
     from ._core.migrations import Migrations
+    from ._langgraph.budget import BudgetError
     from ._langgraph.memory_tools import memory_tools
     from ._langgraph.saver import RepoSaver
     from ._langgraph.store import RepoStore
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
     from ._transfer.threads import copy_threads
 
 __all__ = [
+    "BudgetError",
     "Call",
     "ConflictError",
     "CorruptionError",
@@ -65,6 +67,7 @@ __all__ = [
 
 # Imported on first use: LangGraph takes most of a second to load, and the command line does without it.
 _HOMES = {
+    "BudgetError": "_langgraph.budget",
     "Call": "_ledger.calls",
     "Ledger": "_ledger.ledger",
     "MemoryBlocks": "_memory.blocks",

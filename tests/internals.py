@@ -41,6 +41,8 @@ HOMES = {
     "compat": "_langgraph.compat",
     "Namespace": "_langgraph.runs:Namespace",
     "progress_of": "_langgraph.runs:progress_of",
+    "Usage": "_maintenance.usage:Usage",
+    "prices": "_usage.prices",
     "CallLog": "_ledger.call_log:CallLog",
     "CallStore": "_ledger.call_store:CallStore",
     "Scanner": "_core.secrets:Scanner",

@@ -80,6 +80,7 @@ def test_a_schema_is_valid_described_and_closed(path):
 
 def test_the_public_names_are_the_promised_ones():
     errors = [
+        "Budget",
         "Conflict",
         "Corruption",
         "Encoding",

@@ -76,6 +76,10 @@ class TaskSite(PlainSite):
         """By counter: the numbers that the body has drawn from the task."""
         self._writes: list[Any] = []
         """What the body has written to the graph's state, as deepagents' `write_file` does."""
+        callbacks = task.config.get("callbacks")
+        handlers: Any = getattr(callbacks, "handlers", callbacks) or ()
+        self._budgets = [handler for handler in handlers if hasattr(handler, "admit_guarded_call")]
+        """Those of the run that have yet to let this call start."""
 
     def identify(self, call: PendingCall) -> CallIdentity:
         location = call.call_store.store.storage.location
@@ -110,6 +114,12 @@ class TaskSite(PlainSite):
                 compat.write(self.task.configurable, writes)
 
         return repeat_for_the_task
+
+    def approval(self, call: PendingCall) -> CallRecord:
+        if self._budgets:
+            budget = self._budgets.pop()
+            raise NeedsUnlock(lambda: budget.admit_guarded_call(self._policy.tool, self.task.config))
+        return {}
 
     @contextmanager
     def running(self) -> Iterator[Callable[[Any], Any]]:
@@ -228,6 +238,7 @@ class GraphSite(TaskSite):
         save_answers = pin_answers(levels)
         if save_answers:
             raise NeedsUnlock(save_answers)
+        super().approval(call)
         person = approver(levels)
         return {} if person is None else {"approved_by": call.encode(person, "approved_by")}
 

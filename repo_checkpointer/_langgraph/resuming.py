@@ -13,6 +13,7 @@ from .._threads.history import History
 from .._threads.lineage import last_approval, lineage_of
 from .._threads.status import dialogue_of, inner_checkpoints
 from .approvals import withdraw
+from .budget_answers import check_none_asks, take_answer
 from .handle import ThreadHandle
 from .run_answers import Pin, RunAnswers, TaskKey, answers_of, begin_answers, has_begun
 from .run_input import RunInput
@@ -51,6 +52,8 @@ def start_run(handle: ThreadHandle, run: Run, checkpoint_id: str | None, graph_l
     if checkpoint_id is None or (given and given.begins_unsaved_turn):
         answers.may_take = given is None or given.has_answer
         return Start()
+    if given and given.has_answer:
+        take_answer(handle.thread, given)
     if given and answers.has_guards:
         answers.keep_originals([given.plain, *given.by_id.values()])
     return _resume(answers, checkpoint_id, given)
@@ -77,6 +80,8 @@ def _resume(answers: RunAnswers, checkpoint_id: str, given: RunInput | None) -> 
             if given and given.has_answer:
                 check_start(history, checkpoint_id)
             return Start(), []
+        if given and given.plain is not None:
+            check_none_asks(answers.handle.thread, [question.id for question in dialogue.waiting])
         withdrawals = AnswerCheck(answers, history, dialogue, given).settle()
         if withdrawals:
             return Start(), withdrawals

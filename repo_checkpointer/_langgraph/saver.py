@@ -9,7 +9,7 @@ import re
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache, partial
 from itertools import islice
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
@@ -39,6 +39,7 @@ from .._threads.history import Checkpoint as Stored
 from .._threads.history import History
 from .._threads.status import metadata_field
 from .._threads.thread import open_thread
+from .._usage.log import copy_usage, open_usage
 from .compat import starting_loop, text_version
 from .handle import Settings, ThreadHandle
 from .listing import list_all
@@ -46,6 +47,9 @@ from .load import Query, delta_history, get_checkpoint, get_transcript, list_che
 from .save import check_state, encode_checkpoint, encode_writes, save, save_async
 from .state_schema import SchemaSource, StateSchema
 from .threads import Threads
+
+if TYPE_CHECKING:
+    from langchain_core.callbacks import BaseCallbackHandler
 
 _LISTED_AT_ONCE = 8
 """How many checkpoints `alist` reads for each hop to a worker thread."""
@@ -152,6 +156,43 @@ class RepoSaver(Closing, BaseCheckpointSaver[Any]):
         """
         return Lease(self._store, str(thread_id), timeout)
 
+    def budget(
+        self,
+        *,
+        tokens: int | None = None,
+        cost: float | None = None,
+        calls: int | None = None,
+        seconds: float | None = None,
+        prices: Mapping[str, Mapping[str, float]] | None = None,
+        ask: bool = False,
+    ) -> BaseCallbackHandler:
+        """A callback that records each model call, and stops a thread at a limit. With no limit it only counts.
+
+        A limit is for a thread's whole life, with its subagents, forks and restarts. Once one is reached, the next
+        model call or guarded call raises `BudgetError` and does not start. One budget can serve any number of threads.
+
+        Example:
+            ```python
+            config = {"configurable": {"thread_id": "order-17"}, "callbacks": [saver.budget(cost=0.50, calls=20)]}
+            agent.invoke({"messages": "Refund order 17."}, config)
+            ```
+
+        Args:
+            tokens: Input and output tokens.
+            cost: US dollars.
+            calls: Model calls, failed ones included.
+            seconds: Time on the clock since the thread's first checkpoint, pauses included.
+            prices: By model, US dollars for a million tokens, as in `{"my-model": {"input": 3, "output": 15}}`, and
+                perhaps `cache_read` and `cache_write`. Other models are priced by the extra `prices`.
+            ask: Interrupt the run instead. Answer with `Command(resume={"raise_limits": {"calls": 40}})`.
+
+        Raises:
+            UsageError: A limit or a price cannot be used.
+        """
+        from .budget import Budget
+
+        return Budget(self._store, {"calls": calls, "tokens": tokens, "cost": cost, "seconds": seconds}, prices, ask)
+
     def get_next_version(self, current: Any, channel: None = None) -> Any:
         """The version that follows a channel's current one."""
         # A thread that ran under LangGraph's server has text versions, and a thread must keep to one type.
@@ -254,14 +295,19 @@ class RepoSaver(Closing, BaseCheckpointSaver[Any]):
 
     @interruptible
     def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
-        """Copy a thread with its calls, so that the copy repeats none of them.
+        """Copy a thread with its usage and its calls, so that the copy repeats none of them.
 
         Raises:
             ConflictError: The target exists already.
         """
         source = open_thread(self._store, str(source_thread_id))
         target = open_thread(self._store, str(target_thread_id))
-        rewrite.copy_thread(source, target, lambda: self.ledger._call_store.copy(source.id, target.id))
+
+        def copy_calls() -> None:
+            self.ledger._call_store.copy(source.id, target.id)
+            copy_usage(open_usage(self._store, source.id), open_usage(self._store, target.id))
+
+        rewrite.copy_thread(source, target, copy_calls)
 
     @interruptible
     def prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:

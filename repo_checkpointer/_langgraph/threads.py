@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from .._core.process import in_worker
 from .handle import Settings
+
+if TYPE_CHECKING:
+    from .._maintenance.usage import Usage
 
 
 class Threads:
@@ -25,5 +29,31 @@ class Threads:
     # Recovering and cancelling.
 
     # Usage.
+
+    def usage(self, thread_id: object, *, prices: Mapping[str, Mapping[str, float]] | None = None) -> Usage:
+        """A thread's model `calls`, `tokens` and `cost`, also `by_model`. A thread that does not exist has none.
+
+        Calls that no `saver.budget()` saw are counted by their replies in the thread's log, and `source` says so.
+
+        Example:
+            ```python
+            usage = saver.threads.usage("order-17")
+            print(usage.tokens, usage.cost, usage.by_model["gpt-4o"].calls)
+            ```
+
+        Args:
+            thread_id: The thread.
+            prices: As for `saver.budget`, for the calls that were recorded without a cost.
+
+        Raises:
+            CorruptionError, ConflictError: The thread is damaged, or in a git conflict.
+            UsageError: A price cannot be used.
+        """
+        from .._maintenance.usage import read_usage
+
+        return read_usage(self._store, str(thread_id), prices)
+
+    async def ausage(self, thread_id: object, *, prices: Mapping[str, Mapping[str, float]] | None = None) -> Usage:
+        return await in_worker(lambda: self.usage(thread_id, prices=prices))
 
     # Replay.

@@ -18,6 +18,7 @@ from .._core.schema import Schema
 from .._store.layout import ARTIFACTS, FORMAT, LEDGER, SECRETS, local, user_schema_name
 from .._threads.history import History
 from .._threads.thread import Thread
+from .._usage.log import open_usage
 from .conflicts import lines_of, without_blanks
 from .values import TagChecker
 
@@ -59,7 +60,9 @@ class ArchiveWriter:
         """Add a thread's logs and all that they refer to. The caller holds the thread's lock and its ledger's."""
         storage = thread.store.storage
         ledger = f"{thread.folder}/{LEDGER}"
+        usage = open_usage(thread.store, thread.id)
         logs = {name: storage.read_log(name).lines for name in (thread.log.name, ledger, local(ledger))}
+        logs[usage.name] = usage.sound_lines()
         if not any(logs.values()):
             return
         _check_restorable(thread, history, without_blanks(logs[ledger] + logs[local(ledger)]))

@@ -13,11 +13,13 @@ from .facts import FactKind
 from .keys import BusinessKeyKind
 from .store_files import StoreFileKind
 from .threads import ThreadKind
+from .usage_logs import UsageKind
 
 KINDS: list[Kind] = [
     StoreFileKind(),
     DocumentKind(),
     ThreadKind(),
+    UsageKind(),
     BusinessKeyKind(),
     FactKind(),
 ]

@@ -14,6 +14,7 @@ from .._threads.history import History
 from .._threads.records import fields_of
 from .._threads.rewrite import LogBuilder, finish_install, install, rewriting
 from .._threads.thread import Thread
+from .._usage.log import open_usage
 from .archive import ArchiveReader
 from .attachments import is_artifact, is_json
 from .calls import key_file, restore_key, standing
@@ -34,11 +35,14 @@ class Restoration:
         log_lines = archive.lines(thread.log.name)
         # The twin first, as it is written first.
         ledgers = {name: archive.lines(name) for name in (local(self._ledger), self._ledger)}
-        if not log_lines and not any(ledgers.values()):
+        self._usage = open_usage(thread.store, thread.id)
+        self._usage_lines = archive.lines(self._usage.name)
+        if not log_lines and not any(ledgers.values()) and not self._usage_lines:
             raise archive.damaged(f"it names the thread {thread.id!r}, and has none of its files.")
         try:
             self._log = LogBuilder.of(thread, log_lines, thread.log.name)
             self._calls = {name: self._parse_calls(name, lines) for name, lines in ledgers.items()}
+            list(self._usage.parse(self._usage_lines, where=self._usage.name))
         except (ConflictError, CorruptionError) as error:
             raise self._blame_archive(error) from None
         for name, calls in self._calls.items():
@@ -66,6 +70,7 @@ class Restoration:
                 written = self._add_files()
                 self._check_values(tags)
                 self._add_calls()
+                self._usage.add_lines(self._usage_lines)
             before = len(history.in_order)
             after = self._add_checkpoints(is_newer=is_newer)
             # Where the thread has its own line for a checkpoint, the archive's files for it are not needed.

@@ -17,7 +17,7 @@ from .._core.errors import (
 from .._core.process import cached_property, interruptible
 from .._core.text import cutoff
 from .._ledger.call_store import CallStore
-from .._store.layout import LEDGER, THREADS, ledger_lock, local
+from .._store.layout import LEDGER, THREADS, USAGE, ledger_lock, local
 from .._store.store import Store
 from .._threads.history import History
 from .._threads.rewrite import erase, exists, locked_for_deleting
@@ -276,7 +276,8 @@ def _held(thread: Thread) -> Iterator[History]:
 def _stamps(thread: Thread) -> object:
     """Something that changes with each save and each call of a thread."""
     ledger = f"{thread.folder}/{LEDGER}"
-    return [thread.store.storage.stamp(name) for name in (thread.log.name, ledger, local(ledger))]
+    names = (thread.log.name, ledger, local(ledger), f"{thread.folder}/{USAGE}")
+    return [thread.store.storage.stamp(name) for name in names]
 
 
 def _statuses(status: str | Iterable[str]) -> tuple[str, ...]:

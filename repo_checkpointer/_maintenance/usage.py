@@ -15,10 +15,11 @@ from typing import Literal
 
 from .._core.json import Record
 from .._core.text import count, moment
+from .._store.store import Store
 from .._threads.history import History
-from .._threads.thread import Thread
+from .._threads.thread import Thread, open_thread
 from .._usage.log import COST_DIGITS, COUNTED, UNNAMED, open_usage
-from .._usage.prices import Prices, why_unpriced
+from .._usage.prices import PriceList, Prices, why_unpriced
 from .replies import find_replies
 
 _COUNTS = ("calls", "input_tokens", "output_tokens", "unmeasured", "from_replies", "unpriced")
@@ -132,6 +133,12 @@ def usage_of(thread: Thread, history: History, prices: Prices | None = None) -> 
     prices = prices or Prices()
     usage = Usage.total(_of_call(prices.priced(call)) for call in calls)
     return replace(usage, stopped_by=refusal.get("limit")) if refusal and _stands_at(history, refusal) else usage
+
+
+def read_usage(store: Store, thread_id: str, own_prices: PriceList | None = None) -> Usage:
+    """`usage_of` for a caller that is not reading the thread already."""
+    thread, prices = open_thread(store, thread_id), Prices(own_prices)
+    return thread.read(lambda history: usage_of(thread, history, prices), whole=True)
 
 
 def dollars(amount: float) -> str:

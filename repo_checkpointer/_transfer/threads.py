@@ -24,6 +24,7 @@ from .._core.errors import (
     summary,
 )
 from .._ledger.call_log import rank
+from .._usage.log import copy_usage, open_usage
 from .adapters import CheckpointKey, RepoSaverAdapter, SaverAdapter, adapter_for, config_for, parent_of, thread_place
 from .plan import CopyPlan, plan_copy
 from .translate import (
@@ -342,6 +343,7 @@ def _copy_calls(source: SaverAdapter, target: SaverAdapter, thread_id: str) -> i
             )
     if not isinstance(target, RepoSaverAdapter):
         return len(calls)
+    copy_usage(open_usage(source.call_store.store, thread_id), open_usage(target.call_store.store, thread_id))
     for home, record, _ in calls:
         call_logs = target.call_store.call_logs(thread_id, record["id"] if "business_key" in record else None)
         with target.call_store.locked(call_logs):

@@ -5,6 +5,7 @@ It is no part of any checkpoint, so a fork, a retry or a summary takes nothing b
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from datetime import datetime
 from functools import partial
 
@@ -99,6 +100,17 @@ class UsageLog(Log[Tally]):
     def fold(self, state: Tally, record: Record, position: Position) -> None:
         state.add(record)
 
+    def sound_lines(self) -> list[bytes]:
+        """Its lines as they are stored. A damaged one is an error."""
+        lines = self._storage.read_log(self.name).lines
+        return [lines[number - 1].strip() for number, _ in self.parse(lines)]
+
+    def add_lines(self, lines: Sequence[bytes]) -> None:
+        """Under its lock: put in those of another log's sound lines that it lacks. No line names its thread."""
+        own = self.sound_lines()
+        if not set(own).issuperset(lines):
+            self._storage.write_log(self.name, dict.fromkeys([*lines, *own]))
+
 
 class _OpenLogs(InMemory[UsageLog]):
     def __init__(self, store: Store) -> None:
@@ -108,6 +120,14 @@ class _OpenLogs(InMemory[UsageLog]):
 def open_usage(store: Store, thread_id: str) -> UsageLog:
     """The store's one object for a thread's usage, which need not exist. This does no I/O."""
     return store.shared(_OpenLogs).get(f"{thread_folder(thread_id)}/{USAGE}")
+
+
+def copy_usage(source: UsageLog, target: UsageLog) -> None:
+    """A copy of a thread has the same replies, so it starts with the same count."""
+    lines = source.sound_lines()
+    if lines:
+        with target.locked(refresh=False):
+            target.add_lines(lines)
 
 
 def requested_model(record: Record) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from datetime import datetime
 from functools import cache
 from importlib.util import find_spec
-from typing import TypeAlias
+from typing import TypeAlias, TypeGuard
 
 from .._core.errors import UsageError, install_advice
 from .._core.json import Record
@@ -61,7 +61,7 @@ class Prices:
         return None
 
 
-def is_amount(number: object) -> bool:
+def is_amount(number: object) -> TypeGuard[float]:
     """Whether this can be a price or a limit."""
     return isinstance(number, int | float) and not isinstance(number, bool) and 0 <= number < math.inf
 

@@ -1,0 +1,6 @@
+import pytest
+
+
+@pytest.fixture(params=["sync", "async"])
+def mode(request):
+    return request.param

@@ -1,0 +1,136 @@
+"""A budget that asks: its answer raises the limit, and never reaches another question."""
+
+import pytest
+from langchain.agents.middleware import HumanInTheLoopMiddleware
+from langgraph.graph import START, StateGraph
+from langgraph.types import Command, interrupt
+
+from repo_checkpointer import RepoSaver, UsageError
+from tests.support import Order, cli, config, line_graph
+
+from .support import HELLO, Model, deep_agent, fan_out, figures, invoke, payer, paying_agent, under
+
+
+def allow(**limits):
+    return Command(resume={"raise_limits": limits})
+
+
+def asked(result):
+    """For each open question: the limit that it is about, or its own value."""
+    values = [question.value for question in result.get("__interrupt__", ())]
+    return [value.get("budget", "approval") if isinstance(value, dict) else value for value in values]
+
+
+def test_the_answer_raises_the_limit_for_good(saver, location, mode):
+    model, paid = payer(), []
+    result = invoke(mode, paying_agent(saver, model, paid), HELLO, under(saver.budget(calls=2, ask=True)))
+    [question] = result["__interrupt__"]
+    assert question.value.items() >= {"budget": "calls", "allowed": 2, "used": 2}.items()
+    assert "raise_limits" in cli(location, "show", "t").output
+    with RepoSaver(location) as restarted:
+        agent, asking = paying_agent(restarted, model, paid), under(restarted.budget(calls=2, ask=True))
+        assert invoke(mode, agent, allow(calls=3), asking)["__interrupt__"][0].value["allowed"] == 3
+        by_id = Command(resume={question.id: {"raise_limits": {"calls": 5}}})
+        assert invoke(mode, agent, by_id, asking)["messages"][-1].text == "Paid."
+        assert asked(invoke(mode, agent, HELLO, asking)) == []
+        assert asked(invoke(mode, agent, HELLO, asking)) == ["calls"]
+    assert (paid, len(model.asked), figures(saver)) == ([0, 1, 2], 5, (5, 550))
+
+
+@pytest.mark.parametrize(("mode", "has_guards"), [("sync", False), ("async", True)])
+@pytest.mark.parametrize("way_on", ["answer", "answer twice", "answer without a budget", "higher budget"])
+def test_the_questions_around_it_in_one_node_get_their_own_answers(file_saver, mode, way_on, has_guards):
+    model = Model()
+    pay = file_saver.ledger.once(lambda text: text, name="pay") if has_guards else str
+
+    def node(state):
+        first = interrupt("First?")
+        model.invoke("Go.")
+        return {"paid": [first, pay(interrupt("Second?"))]}
+
+    graph, asking = line_graph(Order, file_saver, node), under(file_saver.budget(calls=0, ask=True))
+    assert asked(invoke(mode, graph, {}, asking)) == ["First?"]
+    assert asked(invoke(mode, graph, Command(resume="one"), asking)) == ["calls"]
+    if way_on in ("answer without a budget", "higher budget"):
+        asking = under(file_saver.budget(calls=9, ask=True)) if way_on == "higher budget" else config()
+    for _ in range(2 if way_on == "answer twice" else 1):
+        assert asked(invoke(mode, graph, None if way_on == "higher budget" else allow(calls=9), asking)) == ["Second?"]
+    assert invoke(mode, graph, Command(resume="two"), asking)["paid"] == ["one", "two"]
+
+
+@pytest.mark.parametrize("by_id", [False, True])
+@pytest.mark.parametrize("answer", [True, "yes", {"calls": 9}, {"raise_limits": 9}, {"raise_limits": {"call": 9}}])
+def test_any_other_answer_is_refused_and_the_question_stays(file_saver, answer, by_id):
+    graph = line_graph(Order, file_saver, ("node", lambda _: Model().invoke("Go.") and {"note": interrupt("Pay?")}))
+    [question] = graph.invoke({}, under(file_saver.budget(calls=0, ask=True)))["__interrupt__"]
+    with pytest.raises(UsageError, match="budget"):
+        graph.invoke(Command(resume={question.id: answer} if by_id else answer), config())
+    assert graph.get_state(config()).interrupts == (question,)
+    assert asked(graph.invoke(None, config())) == ["Pay?"]
+
+
+def test_an_approved_call_waits_for_the_budget_and_keeps_its_approver(file_saver, mode):
+    paid = []
+    agent = paying_agent(file_saver, payer(1), paid, middleware=[HumanInTheLoopMiddleware({"pay": True})])
+    asking = under(file_saver.budget(calls=1, ask=True))
+    assert asked(invoke(mode, agent, HELLO, asking)) == ["approval"]
+    approve = Command(resume={"decisions": [{"type": "approve"}]})
+    assert asked(invoke(mode, agent, approve, asking | {"metadata": {"approved_by": "ann"}})) == ["calls"]
+    assert paid == []
+    assert asked(invoke(mode, agent, allow(calls=2), asking | {"metadata": {"approved_by": "bob"}})) == []
+    assert (paid, [(call.status, call.approved_by) for call in file_saver.ledger.calls("t")]) == (
+        [0],
+        [("done", "ann")],
+    )
+
+
+def test_a_call_before_the_question_is_not_made_again(file_saver, mode):
+    paid, model = [], Model()
+    pay = file_saver.ledger.once(lambda amount: paid.append(amount), name="pay")
+
+    def node(state):
+        pay(5)
+        return {"note": [model.invoke("Go.").text for _ in range(2)]}
+
+    graph, asking = line_graph(Order, file_saver, node), under(file_saver.budget(calls=1, ask=True))
+    assert asked(invoke(mode, graph, {}, asking)) == ["calls"]
+    assert asked(invoke(mode, graph, allow(calls=3), asking)) == []
+    # The node starts over, and only guarded calls are replayed.
+    assert (paid, len(model.asked)) == ([5], 3)
+
+
+def test_a_call_that_asks_first_is_still_asked_about(file_saver, mode):
+    pay = file_saver.ledger.once(lambda amount: interrupt("Pay?"), name="pay", asks_first=True)
+    graph = line_graph(Order, file_saver, ("node", lambda state: {"note": pay(5)}))
+    asking = under(file_saver.budget(calls=0, ask=True))
+    assert asked(invoke(mode, graph, {}, asking)) == ["calls"]
+    assert asked(invoke(mode, graph, allow(calls=1), asking)) == ["Pay?"]
+    assert invoke(mode, graph, Command(resume="yes"), asking)["note"] == "yes"
+
+
+def test_it_is_answered_beside_another_open_question(file_saver):
+    builder = StateGraph(Order).add_edge(START, "ask").add_edge(START, "think")
+    builder.add_node("ask", lambda state: {"note": interrupt("Pay?")})
+    builder.add_node("think", lambda state: {"amount": Model().invoke("Go.").text})
+    graph, asking = builder.compile(checkpointer=file_saver), under(file_saver.budget(calls=0, ask=True))
+    questions = graph.invoke({}, asking)["__interrupt__"]
+    answers = {one.id: "yes" if one.value == "Pay?" else {"raise_limits": {"calls": 1}} for one in questions}
+    assert graph.invoke(Command(resume=answers), asking) == {"note": "yes", "amount": "A reply.", "paid": []}
+
+
+def test_one_answer_does_for_all_the_calls_that_were_refused_side_by_side(file_saver, mode):
+    model = Model()
+    graph, asking = fan_out(file_saver, model, 4), under(file_saver.budget(calls=1, ask=True))
+    assert set(asked(invoke(mode, graph, HELLO, asking))) == {"calls"}
+    assert (len(invoke(mode, graph, allow(calls=4), asking)["messages"]), len(model.asked)) == (5, 4)
+
+
+def test_a_subagent_asks_through_its_deep_agent(file_saver, mode):
+    paid = []
+    agent, main, inner = deep_agent(file_saver, paid)
+    asking = under(file_saver.budget(calls=1, ask=True))
+    result = invoke(mode, agent, HELLO, asking)
+    for limit in range(2, 6):
+        assert asked(result) == ["calls"]
+        result = invoke(mode, agent, allow(calls=limit), asking)
+    assert (result["messages"][-1].text, paid, len(main.asked), len(inner.asked)) == ("Done.", [0, 1], 2, 3)
