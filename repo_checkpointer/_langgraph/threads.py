@@ -6,24 +6,24 @@ import builtins
 import logging
 from collections.abc import Callable, Iterable, Mapping
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .._core.errors import UsageError
-from .._core.process import cached_property, in_worker, interruptible, user_name
+from .._core.process import in_worker, interruptible, user_name
 from .._core.text import choices, count, cutoff
 from .._ledger.call_store import CallStore
+from .._maintenance.usage import Usage, read_usage
 from .._operations.listing import DAMAGED, FINISHED, Listing, ThreadFilter, ThreadInfo
 from .._operations.recovery import RESUMABLE, Recovery, Request, cancel_run
 from .._operations.stats import HANGS_AFTER, Stats, stats_of
 from .._store.lease import HOLDERS
+from .._store.store import Store
 from .._threads.metadata import Where
 from .._threads.rewrite import exists
 from .._threads.status import STATUSES
 from .._threads.thread import open_thread
 from .handle import Settings, serialization_of
-
-if TYPE_CHECKING:
-    from .recovery import Recoverer
+from .recovery import Recoverer
 
 _logger = logging.getLogger("repo_checkpointer")
 
@@ -35,7 +35,6 @@ class Threads:
     """
 
     def __init__(self, saver: Mapping[str, Any]) -> None:
-        # The saver's attributes and not the saver, which would be a cycle and keep its connections open.
         self._saver = saver
         self._settings: Settings = saver["_settings"]
         self._store = self._settings.store
@@ -119,12 +118,7 @@ class Threads:
         return await in_worker(lambda: self.stats(**options))
 
     def _listing(self) -> Listing:
-        return Listing(self._call_store, serialization_of(self._saver["serde"]).serde)
-
-    @cached_property
-    def _call_store(self) -> CallStore:
-        # Not the ledger's own: a listing would push the logs of running calls out of its memory.
-        return CallStore(self._store)
+        return Listing(self._store.shared(_calls_for_listing), serialization_of(self._saver["serde"]).serde)
 
     # Recovering and cancelling.
 
@@ -223,8 +217,6 @@ class Threads:
         concurrency: int,
         dry_run: bool,
     ) -> Recoverer:
-        from .recovery import Recoverer
-
         _check_number("max_attempts=", max_attempts, least=1)
         _check_number("concurrency=", concurrency, least=1)
         self._check_saves_here(graph)
@@ -247,7 +239,36 @@ class Threads:
 
     # Usage.
 
+    def usage(self, thread_id: object, *, prices: Mapping[str, Mapping[str, float]] | None = None) -> Usage:
+        """A thread's model `calls`, `tokens` and `cost`, also `by_model`. A thread that does not exist has none.
+
+        Calls that no `saver.budget()` saw are counted by their replies in the thread's log, and `source` says so.
+
+        Example:
+            ```python
+            usage = saver.threads.usage("order-17")
+            print(usage.tokens, usage.cost, usage.by_model["gpt-4o"].calls)
+            ```
+
+        Args:
+            thread_id: The thread.
+            prices: As for `saver.budget`, for the calls that were recorded without a cost.
+
+        Raises:
+            CorruptionError, ConflictError: The thread is damaged, or in a git conflict.
+            UsageError: A price cannot be used.
+        """
+        return read_usage(self._store, str(thread_id), prices)
+
+    async def ausage(self, thread_id: object, *, prices: Mapping[str, Mapping[str, float]] | None = None) -> Usage:
+        return await in_worker(lambda: self.usage(thread_id, prices=prices))
+
     # Replay.
+
+
+def _calls_for_listing(store: Store) -> CallStore:
+    """Not the ledger's own: a listing would push the logs of running calls out of its memory."""
+    return CallStore(store)
 
 
 def _check_number(name: str, number: object, *, least: int) -> None:
