@@ -80,6 +80,7 @@ def threads_command(
 
 def _print_rows(rows: list[Record]) -> None:
     """The columns for usage are there only if some thread has called a model."""
+    page = Page()
     has_usage = any(row["usage"]["calls"] for row in rows)
     numbers = ("STEP", "AGE", "SIZE", *(("CALLS", "TOKENS", "COST") if has_usage else ()))
 
@@ -88,13 +89,14 @@ def _print_rows(rows: list[Record]) -> None:
             return [row["thread_id"], status(DAMAGED), *[""] * len(numbers), ""]
         figures = ["" if row["step"] is None else str(row["step"]), age(row["updated_at"]), size(row["size"] or 0)]
         figures += usage_cells(row["usage"]) if has_usage else []
-        aside = remark(row)
+        # A pipe gets one line for each thread and no other, so there the row says what its ~ means.
+        source = "usage counted from replies" if row["usage"]["from_replies"] and not page.width else ""
+        aside = ", ".join(filter(None, (remark(row), source)))
         upcoming = " ".join(filter(None, (names(row["next"]), aside and f"({aside})")))
         return [row["thread_id"], status(row["status"]), *figures, upcoming]
 
-    page = Page()
     page.table(("THREAD", "STATUS", *numbers, "NEXT"), [cells(row) for row in rows], right=numbers)
-    if any(row["usage"]["from_replies"] or row["usage"]["unmeasured"] for row in rows):
+    if page.width and any(row["usage"]["from_replies"] or row["usage"]["unmeasured"] for row in rows):
         page.line((ESTIMATE, "dim"))
 
 

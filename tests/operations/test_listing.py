@@ -111,7 +111,12 @@ def test_usage_is_listed_and_a_second_listing_reads_no_log(folder, monkeypatch):
         for n in range(70):
             line_graph(MessagesState, saver, reply).invoke({"messages": "Hi"}, config(f"t{n}", user_id=n % 2))
     table = cli(folder, "threads")
-    assert table.stdout.splitlines()[1].split()[-3:] == ["~1", "~1,000", "~$0.0032"] and "replies" in table.stdout
+    assert table.stdout.splitlines()[1].split(maxsplit=9)[6:] == [
+        "~1",
+        "~1,000",
+        "~$0.0032",
+        "(usage counted from replies)",
+    ]
     assert "1 model call, 1,000 tokens, $0.0032 (counted from replies)" in cli(folder, "show", "t1").stdout
     assert "1 model call, 1,000 tokens" in cli(folder, "report", "t1", "-o", "-").stdout
     monkeypatch.setattr(ThreadLog, "fold", None)
