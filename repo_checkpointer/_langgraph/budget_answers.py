@@ -12,7 +12,6 @@ from collections.abc import Iterable
 from .._core.errors import UsageError
 from .._core.json import digest, dumps, now
 from .._threads.thread import Thread
-from .._usage.log import open_usage
 from .run_input import RunInput
 
 QUESTION_ID = digest(b"budget", 32)
@@ -32,6 +31,7 @@ def take_answer(thread: Thread, given: RunInput) -> None:
         return
     # Not at the top: a program that has no budget loads none of this.
     from .._usage.limits import check_limits
+    from .._usage.log import open_usage
 
     limits = check_limits(answer[ANSWER_KEY]) if isinstance(answer[ANSWER_KEY], dict) else None
     if not limits:

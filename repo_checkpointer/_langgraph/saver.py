@@ -39,7 +39,6 @@ from .._threads.history import Checkpoint as Stored
 from .._threads.history import History
 from .._threads.status import metadata_field
 from .._threads.thread import open_thread
-from .._usage.log import copy_usage, open_usage
 from .compat import starting_loop, text_version
 from .handle import Settings, ThreadHandle
 from .listing import list_all
@@ -300,6 +299,8 @@ class RepoSaver(Closing, BaseCheckpointSaver[Any]):
         Raises:
             ConflictError: The target exists already.
         """
+        from .._usage.log import copy_usage, open_usage
+
         source = open_thread(self._store, str(source_thread_id))
         target = open_thread(self._store, str(target_thread_id))
 

@@ -18,7 +18,6 @@ from .._core.schema import Schema
 from .._store.layout import ARTIFACTS, FORMAT, LEDGER, SECRETS, local, user_schema_name
 from .._threads.history import History
 from .._threads.thread import Thread
-from .._usage.log import open_usage
 from .conflicts import lines_of, without_blanks
 from .values import TagChecker
 
@@ -58,6 +57,8 @@ class ArchiveWriter:
 
     def add(self, thread: Thread, history: History) -> None:
         """Add a thread's logs and all that they refer to. The caller holds the thread's lock and its ledger's."""
+        from .._usage.log import open_usage  # Every saver loads this module, and few need that one.
+
         storage = thread.store.storage
         ledger = f"{thread.folder}/{LEDGER}"
         usage = open_usage(thread.store, thread.id)

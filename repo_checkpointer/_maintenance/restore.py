@@ -14,7 +14,6 @@ from .._threads.history import History
 from .._threads.records import fields_of
 from .._threads.rewrite import LogBuilder, finish_install, install, rewriting
 from .._threads.thread import Thread
-from .._usage.log import open_usage
 from .archive import ArchiveReader
 from .attachments import is_artifact, is_json
 from .calls import key_file, restore_key, standing
@@ -27,6 +26,8 @@ class Restoration:
     """One thread's part of an archive. Making one checks that part, and writes nothing."""
 
     def __init__(self, archive: ArchiveReader, thread: Thread) -> None:
+        from .._usage.log import open_usage  # Every saver loads this module, and few need that one.
+
         self._archive = archive
         self._thread = thread
         self._storage = thread.store.storage

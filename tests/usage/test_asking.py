@@ -125,6 +125,15 @@ def test_one_answer_does_for_all_the_calls_that_were_refused_side_by_side(file_s
     assert (len(invoke(mode, graph, allow(calls=4), asking)["messages"]), len(model.asked)) == (5, 4)
 
 
+@pytest.mark.parametrize("durability", ["async", "exit"])
+@pytest.mark.parametrize("checkpointer", [None, True, False])
+def test_any_subgraph_asks_through_its_graph(file_saver, checkpointer, durability):
+    inner = line_graph(Order, checkpointer, ("think", lambda state: {"note": Model().invoke("Go.").text}))
+    graph, asking = line_graph(Order, file_saver, ("inner", inner)), under(file_saver.budget(calls=0, ask=True))
+    assert asked(graph.invoke({}, asking, durability=durability)) == ["calls"]
+    assert graph.invoke(allow(calls=1), asking, durability=durability)["note"] == "A reply."
+
+
 def test_a_subagent_asks_through_its_deep_agent(file_saver, mode):
     paid = []
     agent, main, inner = deep_agent(file_saver, paid)

@@ -2,6 +2,7 @@
 
 import operator
 from typing import Annotated, TypedDict
+from uuid import uuid4
 
 import pytest
 from langchain.agents import create_agent
@@ -74,6 +75,25 @@ def test_replies_are_found_however_they_are_stored(folder, length, private):
             line_graph(Notes, saver, node).invoke({}, config())
     with RepoSaver(folder) as saver:
         assert figures(saver) == (30, 3300)
+
+
+def test_replies_in_an_artifact_are_found(file_saver, folder):
+    model = Model(script=lambda messages: uuid4().hex)
+    graph = line_graph(Notes, file_saver, ("many", lambda state: {"all": [model.invoke("Go.") for _ in range(400)]}))
+    graph.invoke({}, config())
+    assert list(folder.glob("threads/t/artifacts/*.json"))
+    assert figures(file_saver) == (400, 44_000)
+
+
+def test_tokens_that_come_beside_the_reply_count_too(file_saver):
+    class Older(Model):
+        def _generate(self, messages, **options):
+            result = super()._generate(messages)
+            result.llm_output = {"token_usage": {"prompt_tokens": 7, "completion_tokens": 2}}
+            return result
+
+    chat(file_saver, Older(usage=None), file_saver.budget())
+    assert figures(file_saver) == (1, 9)
 
 
 def test_runs_with_and_without_a_budget_add_up_and_all_count_toward_a_limit(saver):

@@ -110,8 +110,12 @@ def test_a_limit_on_tokens_is_passed_by_the_calls_under_way_and_no_more(file_sav
 
 RACER = """
 import os, signal, sys
-from repo_checkpointer import BudgetError, RepoSaver
+from repo_checkpointer import RepoSaver
 from tests.usage.support import Model, chat
+
+RepoSaver(sys.argv[-1]).close()
+assert not [name for name in sys.modules if name.startswith(("repo_checkpointer._usage", "genai_prices"))]
+from repo_checkpointer import BudgetError
 
 *locations, fatal = sys.argv[1:]
 for location in locations:
