@@ -35,6 +35,7 @@ class Stats:
         by_status: How many threads have each status.
         hanging: The threads that are held, or have steps left and stand at no breakpoint, and have long been silent.
         died: The threads whose lease's holder died in a run, which `recover` is for.
+        at_limit: The threads that a `BudgetError` has stopped.
         oldest_waiting: The question that has waited longest.
         calls_in_doubt: Their ids. Without a filter, also those of calls that have only a business key.
         recoveries: How often `recover` has resumed a run.
@@ -47,6 +48,7 @@ class Stats:
     by_status: dict[str, int]
     hanging: list[str]
     died: list[str]
+    at_limit: list[str]
     oldest_waiting: Waiting | None
     calls_in_doubt: list[str]
     recoveries: int
@@ -92,6 +94,7 @@ def stats_of(
         by_status={status: statuses[status] for status in (*STATUSES, DAMAGED)},
         hanging=hanging,
         died=died,
+        at_limit=[info.thread_id for info in threads if _is_at_limit(info)],
         oldest_waiting=oldest,
         calls_in_doubt=in_doubt,
         recoveries=len(recoveries),
@@ -102,10 +105,14 @@ def stats_of(
 
 
 def _hangs(info: ThreadInfo, after: timedelta) -> bool:
-    """A run that gave up its lease with steps left is at a breakpoint, and one that died is counted as such."""
-    if info.silent_seconds is None or info.holder in ("released", "died"):
+    """A run that gave up its lease with steps left is at a breakpoint. Deaths and budgets are counted as such."""
+    if info.silent_seconds is None or info.holder in ("released", "died") or _is_at_limit(info):
         return False
     return info.silent_seconds >= after.total_seconds()
+
+
+def _is_at_limit(info: ThreadInfo) -> bool:
+    return bool(info.usage.stopped_by) and info.status in ("pending", "failed") and info.holder != "alive"
 
 
 def _waiting(threads: list[ThreadInfo]) -> list[Waiting]:
