@@ -223,6 +223,12 @@ class Storage(ABC):
         """The full names of unfinished writes and deletions directly in a folder. `children` leaves them out."""
         return []
 
+    def remove_empty(self, folder: str) -> None:  # noqa: B027
+        """Remove a folder if it is empty, and so on upwards. Those at the top of the store and of `.local/` stay."""
+
+    def scrub(self) -> None:  # noqa: B027
+        """Clear away what was deleted and still lies in the store's own files, as far as the back end can."""
+
     def close(self) -> None:  # noqa: B027
         """Free idle connections. The storage can still be used afterwards."""
 

@@ -91,6 +91,9 @@ class Disk:
     def remove_folder(self, path: str) -> None:
         patiently(shutil.rmtree, path)
 
+    def remove_empty_folder(self, path: str) -> None:
+        os.rmdir(path)
+
 
 def patiently(work: Callable[..., T], *args: object) -> T:
     """Do something to a file. Windows may refuse while another program uses that file, so there try for a while."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import errno
 import functools
 import os
 import re
@@ -29,6 +30,7 @@ _BACKDATE_NS = 20_000_000
 _MAX_DOCUMENT_BYTES = 4 * MAX_VALUE_BYTES
 _LOCKS = f"{LOCAL}/locks"
 _TRASH_LOCK = "trash"
+_NOT_EMPTY = (errno.ENOTEMPTY, errno.EEXIST)
 
 
 def _reporting(method: Callable[Concatenate[FileStorage, str, P], R]) -> Callable[Concatenate[FileStorage, str, P], R]:
@@ -224,9 +226,38 @@ class FileStorage(Storage):
             self._sync_folder(os.path.dirname(path))
             self._disk.sync_folder(local)
             # What an earlier crash left here goes too: it may hold secrets.
-            for entry in sorted(os.scandir(local), key=lambda entry: entry.name):
-                if _TEMP_NAME.fullmatch(entry.name) and entry.is_dir(follow_symlinks=False):
-                    self._disk.remove_folder(entry.path)
+            self._empty_trash(local)
+        self.clear_locks([_TRASH_LOCK])
+
+    def _empty_trash(self, local: str) -> None:
+        for entry in sorted(os.scandir(local), key=lambda entry: entry.name):
+            if _TEMP_NAME.fullmatch(entry.name) and entry.is_dir(follow_symlinks=False):
+                self._disk.remove_folder(entry.path)
+
+    @_reporting
+    def remove_empty(self, folder: str) -> None:
+        while "/" in folder.removeprefix(f"{LOCAL}/"):
+            path, status = self._locate(folder)
+            if status:
+                try:
+                    # The system refuses if a writer has just put something there. A look of our own could miss that.
+                    self._disk.remove_empty_folder(path)
+                except OSError as error:
+                    if error.errno in _NOT_EMPTY:
+                        return
+                    raise
+                self._sync_folder(os.path.dirname(path))
+            folder = parent_of(folder)
+
+    def scrub(self) -> None:
+        self._scrub(LOCAL)
+
+    @_reporting
+    def _scrub(self, local: str) -> None:
+        with self.locked(_TRASH_LOCK):
+            path, _ = self._locate(local)
+            self._empty_trash(path)
+            self._disk.sync_folder(path)
         self.clear_locks([_TRASH_LOCK])
 
     def children(self, folder: str) -> list[str]:

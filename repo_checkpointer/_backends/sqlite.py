@@ -86,6 +86,20 @@ class SqliteStorage(TableStorage):
         with self._reporting("locks"):
             locks.clear(f"{self._path}-locks", None if names is None else map(self._lock_path, names))
 
+    def scrub(self) -> None:
+        def rebuild(database: Statements) -> bool:
+            # `secure_delete` misses the copies that a row leaves behind when it moves to another page.
+            database.rows("VACUUM", {})
+            [(is_busy, _, _)] = database.rows("PRAGMA wal_checkpoint(TRUNCATE)", {})
+            return not is_busy
+
+        if not self._change("", rebuild):
+            raise StorageError(
+                f"it still holds deleted rows, since another program has been reading for {_BUSY_SECONDS:g} s.",
+                where=f"{self._path}-wal",
+                fix="End its transaction, then erase again.",
+            )
+
     def close(self) -> None:
         self._file = None
         self._database.close()

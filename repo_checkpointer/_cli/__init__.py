@@ -29,6 +29,7 @@ _MODULES = {
     **dict.fromkeys(("prune", "delete", "restore"), "retention"),
     **dict.fromkeys(("import", "export", "move"), "transfer"),
     "edit": "edit",
+    "erase": "erase",
     "facts": "facts",
     "report": "report",
 }

@@ -122,3 +122,24 @@ def parse_age(ctx: click.Context, param: click.Parameter, text: str | None) -> t
         raise click.BadParameter(f"{text!r} is not an age. Give a number and s, m, h, d or w, as in 90m or 7d.")
     number, unit = match.groups()
     return timedelta(**{_UNITS[unit]: float(number)})
+
+
+def parse_labels(text: str | None, *, is_required: bool) -> tuple[str, ...]:
+    """The labels of a namespace of facts, or of a prefix."""
+    labels = tuple(text.split(".")) if text else ()
+    if "" in labels or (is_required and not labels):
+        raise click.BadParameter(f"{text!r} has an empty label. Join the labels with dots, as in users.ann.")
+    return labels
+
+
+def parse_where(ctx: click.Context, param: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
+    """The callback of a repeatable option that reads `KEY=VALUE`, for a filter on metadata."""
+    wanted: dict[str, str] = {}
+    for pair in pairs:
+        key, _, value = pair.partition("=")
+        # An empty value is most often a shell variable that was not set.
+        if not key or not value:
+            raise click.BadParameter(f"{pair!r} is not KEY=VALUE. Give both, as in user_id=ann.")
+        if wanted.setdefault(key, value) != value:
+            raise click.BadParameter(f"{key!r} is given two values, and a thread must fit every one. Give one.")
+    return wanted

@@ -22,17 +22,14 @@ from .._facts.namespace import Change, Namespace
 from .._facts.search import Search, Selection
 from .._facts.snapshot import provenance
 from .._store.git import Git
-from .context import Context, parse_age, pass_context
+from .context import Context, parse_age, parse_labels, pass_context
 from .output import dry_run_option, echo, echo_json, echo_json_list, fail_on_faults, json_option, progress
 
 _VALUE_WIDTH = 100
 
 
 def _parse_labels(ctx: click.Context, param: click.Parameter, text: str | None) -> Labels:
-    labels = tuple(text.split(".")) if text else ()
-    if "" in labels or (param.required and not labels):
-        raise click.BadParameter(f"{text!r} has an empty label. Join the labels with dots, as in users.ann.")
-    return labels
+    return parse_labels(text, is_required=param.required)
 
 
 namespace_argument = click.argument("labels", metavar="NAMESPACE", callback=_parse_labels)

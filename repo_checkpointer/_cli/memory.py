@@ -16,7 +16,7 @@ from .._memory.checks import BUILT_IN
 from .._memory.events import Event
 from .._store.git import Git
 from .context import Context, pass_context
-from .output import echo, echo_json, json_option
+from .output import dry_run_option, echo, echo_json, json_option
 
 
 @click.command("init")
@@ -109,6 +109,22 @@ def memory_repair(context: Context, document: str, discard_edit: bool, schema_ve
     entry = catalog.find(context.open(), document)
     steps = list(repair_document(entry.document, discard_edit=discard_edit, schema_version=schema_version))
     echo("\n".join(steps) or "Nothing to repair.")
+
+
+@memory_command.command("erase")
+@click.argument("document")
+@dry_run_option
+@pass_context
+def memory_erase(context: Context, document: str, dry_run: bool) -> None:
+    """Delete a document for good, with its event log and the copies that repairs kept."""
+    from .._memory.erasing import erase_document
+
+    entry = catalog.find(context.open(), document)
+    for path in erase_document(entry.document, dry_run=dry_run):
+        echo(f"{'would erase' if dry_run else 'erased'} {safe(path)}")
+    if not dry_run:
+        catalog.unlist(context.open(), entry.name)
+    echo("Out of reach: git's history, other clones and backups.")
 
 
 @memory_command.command("add")

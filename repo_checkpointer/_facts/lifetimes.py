@@ -14,7 +14,7 @@ from .._core.schema import builtin_schema
 from .._store.layout import local
 from .._store.log import Log, Position
 from .._store.store import Store
-from .log import Fact, FactState, lock_of
+from .log import Fact, FactState, has_files, lock_of
 
 _SPARE_USES = 256
 _SHARE_LINED_UP = 8
@@ -37,6 +37,7 @@ class UseLog(Log[Uses]):
 
     def __init__(self, store: Store, folder: str) -> None:
         super().__init__(store, local(f"{folder}/uses.jsonl"), lock=f"{lock_of(folder)}/uses")
+        self._folder = folder
 
     def start(self) -> Uses:
         return Uses()
@@ -50,7 +51,8 @@ class UseLog(Log[Uses]):
 
     def add(self, keys: list[str], time: float, *, refresh: bool) -> None:
         with self.locked(prepare=False):
-            self.append({"keys": keys, "time": time, "refresh": refresh})
+            if self.state.entries or has_files(self.store.storage, self._folder):
+                self.append({"keys": keys, "time": time, "refresh": refresh})
 
     def keep_only(self, known: Collection[str]) -> None:
         """Cut the log down to the last reads of these keys."""

@@ -12,11 +12,12 @@ from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct
 
+from .._backends import Storage
 from .._core.errors import CorruptionError
 from .._core.json import Json, Record, brief, digest, dumps
 from .._core.names import hashed_name, safe_name
 from .._core.schema import builtin_schema
-from .._store.layout import ARTIFACTS, FACTS, FACTS_LOG, SECRETS, local
+from .._store.layout import ARTIFACTS, FACTS, FACTS_LOG, FACTS_SNAPSHOT, SECRETS, local
 from .._store.log import Log, Position
 from .._store.store import Store
 
@@ -35,6 +36,11 @@ def folder_of(labels: Labels) -> str:
 def lock_of(folder: str) -> str:
     """The lock of a namespace's writers. The folder's own name may be too long for a lock's file."""
     return f"{FACTS}/{digest(folder.encode())}"
+
+
+def has_files(storage: Storage, folder: str) -> bool:
+    """Whether a namespace is there. A process that still has an erased one in memory must write nothing for it."""
+    return any(storage.stamp(f"{folder}/{file}") for file in (FACTS_LOG, FACTS_SNAPSHOT))
 
 
 class Fact(Struct, gc=False):

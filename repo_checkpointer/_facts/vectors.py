@@ -21,6 +21,7 @@ from .._backends import Storage
 from .._codec import Serializer
 from .._core.errors import StorageError, UsageError
 from .._store.layout import VECTORS, local
+from .log import has_files
 
 Matrix: TypeAlias = NDArray[np.float32]
 _Text: TypeAlias = tuple[str, bytes]
@@ -197,6 +198,10 @@ class VectorIndex:
         try:
             self._storage.write(name, zlib.crc32(body).to_bytes(4) + body, sync=False)
             self._files[folder].add(name)
+            # It may have been erased while the embedder worked. With no lock, only a look after the write is safe.
+            if not has_files(self._storage, folder):
+                self._storage.delete(name)
+                self._storage.remove_empty(local(f"{folder}/{VECTORS}"))
         except StorageError as error:
             # A store on a read-only disk can still be searched.
             _logger.warning("The next process will have to embed these facts again: %s", error)

@@ -30,6 +30,7 @@ from .._ledger.pending import PendingCall
 from .._ledger.policy import Policy
 from .._store.layout import LOG, thread_folder
 from .._store.store import Store
+from .._threads.thread import open_thread
 from . import compat, handoff
 from .approvals import approver, levels_around, pin_answers
 from .barrier import Barrier, barrier_of
@@ -232,8 +233,14 @@ class GraphSite(TaskSite):
         return {} if person is None else {"approved_by": call.encode(person, "approved_by")}
 
     def is_thread_gone(self) -> bool:
-        log = f"{thread_folder(self._barrier.thread_id)}/{LOG}"
-        return self._barrier.saves_in_time and self._store.storage.stamp(log) is None
+        thread_id, storage = self._barrier.thread_id, self._store.storage
+        if self._barrier.saves_in_time:
+            return storage.stamp(f"{thread_folder(thread_id)}/{LOG}") is None
+        # Such a run has no log yet if it is the thread's first, so only the checkpoint that it read can tell.
+        run = run_of(self.task.configurable)
+        last = run and run.writer(Namespace(storage.location, thread_id)).last_checkpoint
+        log = open_thread(self._store, thread_id).log
+        return bool(last and storage.stamp(log.name) is None and log.erased_among([last]))
 
     def _scopes(self) -> list[str]:
         return [self._position.scope, *self._position.format_1_scopes]

@@ -40,7 +40,7 @@ from .._threads.history import History
 from .._threads.status import metadata_field
 from .._threads.thread import open_thread
 from .compat import starting_loop, text_version
-from .handle import Settings, ThreadHandle
+from .handle import Settings, ThreadHandle, serialization_of
 from .listing import list_all
 from .load import Query, delta_history, get_checkpoint, get_transcript, list_checkpoints
 from .save import check_state, encode_checkpoint, encode_writes, save, save_async
@@ -84,7 +84,7 @@ class RepoSaver(Closing, BaseCheckpointSaver[Any]):
     """Guards side effects, so that a retry does not repeat them."""
 
     retention: Retention
-    """Prunes, deletes, archives and restores threads."""
+    """Prunes, deletes, archives and restores threads, and erases a user."""
 
     threads: Threads
     """Lists, recovers and cancels threads."""
@@ -113,7 +113,7 @@ class RepoSaver(Closing, BaseCheckpointSaver[Any]):
         # Given our attributes and not `self`, which would be a cycle and keep a dropped saver's connections open.
         self.ledger = Ledger._of_saver(store, partial(_ledger_encoding, vars(self)))
         store.detach_with(self)
-        self.retention = Retention(store)
+        self.retention = Retention(store, serde=serialization_of(self.serde).serde)
         self.threads = Threads(vars(self))
         # A standalone ledger may have guarded this graph's tools before LangChain was imported.
         catch_up()

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple, Self, TypeAlias, cast
 
-from .._core.errors import ConflictError, InDoubtError, RepoCheckpointerError, UsageError, command
+from .._core.errors import ConflictError, InDoubtError, MissingError, RepoCheckpointerError, UsageError, command
 from .._core.json import ABSENT, Record, now
 from .._core.process import running_loop
 from .._store.lease import check_lease
@@ -175,9 +175,21 @@ class Attempt:
             if record["args_hash"] not in call.args_hashes:
                 record = record.copy()
                 record.pop("used", None)
+        elif "erased_at" in record:
+            raise self._erased_error(record)
         elif not call.has_args_of(record):
             raise self._key_conflict(record)
         return record
+
+    def _erased_error(self, record: CallRecord) -> RepoCheckpointerError:
+        cause = f"{self.tool} did not run: its business key was used by a call that has since been erased"
+        if record["status"] == "done":
+            fix = "If the effect is wanted a second time, use a new key."
+            return MissingError(f"{cause}. That call happened, and its result is gone.", where=self.tool, fix=fix)
+        fix = f"If you find that it did not, this frees the key: {self._resolve_command(record)} --did-not-happen"
+        return InDoubtError(
+            f"{cause}. Nobody knows whether that call happened.", record["id"], where=self.tool, fix=fix
+        )
 
     def _key_conflict(self, record: CallRecord) -> ConflictError:
         given = quoted(self._fields["args"])

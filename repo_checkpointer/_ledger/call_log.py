@@ -75,6 +75,7 @@ class CallRecord(TypedDict, total=False):
     unclaimed: Literal[True]
     prevented_by: str
     raised: Literal[True]
+    erased_at: str
 
     # The user's values.
     args: Json
@@ -122,9 +123,11 @@ AnyRecord = TypeVar("AnyRecord", bound=Mapping[str, Any])
 """A `CallRecord`, or the plain `Record` that it is to code which treats all kinds of log alike."""
 
 
-def rank(record: Mapping[str, Any]) -> tuple[bool, int, bool, str]:
+def rank(record: Mapping[str, Any]) -> tuple[bool, bool, int, bool, str]:
     """Orders a call's lines, of which the highest counts. An effect that happened on any branch has happened."""
-    return record["status"] == "done", record["event"], record["status"] in OPEN_STATUSES, record["at"]
+    is_done = record["status"] == "done"
+    # No line that git brings back takes an erased call's place.
+    return is_done, is_done and "erased_at" in record, record["event"], record["status"] in OPEN_STATUSES, record["at"]
 
 
 def awaits_decision(record: Mapping[str, Any]) -> bool:

@@ -30,6 +30,7 @@ class Call:
         updated_at: When its status was recorded.
         settled_by: Who settled it when it was in doubt. They did so at `updated_at`.
         approved_by: The `approved_by` of the run whose answer came last before the call, in the same turn.
+        erased_at: When `erase` removed its values. Its arguments, result and key are then empty, whatever they were.
     """
 
     id: str
@@ -45,6 +46,7 @@ class Call:
     updated_at: datetime
     settled_by: str | None
     approved_by: Any = added_field()  # noqa: RUF009 (it returns a dataclasses.field)
+    erased_at: datetime | None = added_field()  # noqa: RUF009
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from .._codec import Classes, Codec, Serializer
 from .._core.errors import MissingError
 from .._core.json import ABSENT, Json, tag_of
 from .._core.secrets import Scanner, Vault
+from .._core.text import moment
 from .._store.attachments import Attachments
 from .call_log import Status, reveal
 from .call_store import SHORT_ID, StoredCall
@@ -103,6 +104,7 @@ class Encoding(NamedTuple):
             updated_at=datetime.fromisoformat(record["at"]),
             settled_by=record.get("settled_by"),
             approved_by=value("approved_by"),
+            erased_at=moment(record.get("erased_at")),
         )
 
 

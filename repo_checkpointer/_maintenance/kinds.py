@@ -9,8 +9,10 @@ from __future__ import annotations
 
 from .base import Kind
 from .documents import DocumentKind
+from .erasure_log import ERASURES, ErasureLog
 from .facts import FactKind
 from .keys import BusinessKeyKind
+from .logs import LogKind
 from .store_files import StoreFileKind
 from .threads import ThreadKind
 
@@ -20,6 +22,7 @@ KINDS: list[Kind] = [
     ThreadKind(),
     BusinessKeyKind(),
     FactKind(),
+    LogKind(ERASURES, ErasureLog),
 ]
 """In the order in which they are checked."""
 

@@ -55,7 +55,10 @@ class LedgerMerge:
         theirs = [record for key, record in their_effects.items() if key not in our_effects]
         merged.repeats |= _repeats(ours, theirs)
         merged.warnings += _near_repeats(ours, theirs)
-        lines = [*self.calls, *self._doubts()]
+        # A branch from before an erasure must not bring the call's values back.
+        erased = {call_id for call_id, record in standing(self.calls.values()).items() if "erased_at" in record}
+        lines = [line for line, record in self.calls.items() if record["id"] not in erased or "erased_at" in record]
+        lines += self._doubts()
         if lines != without_blanks(self._lines):
             replace_log(self._log.store, self._log.name, lines)
             merged.files.append(self._log.name)

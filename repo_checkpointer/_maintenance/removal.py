@@ -30,7 +30,7 @@ class Spared(Exception):
     """The thread was asked for, and is left as it is. The message says why."""
 
 
-def _unless_forced(reason: str) -> Spared:
+def unless_forced(reason: str) -> Spared:
     return Spared(f"{reason} To go ahead anyway, use --force (in code, force=True).")
 
 
@@ -75,13 +75,13 @@ class Removal(ABC):
             return count
         if "in_doubt" in calls:
             call = calls["in_doubt"]
-            raise _unless_forced(f"Its call {call['id'][:12]} of {call['tool']} is in doubt.")
+            raise unless_forced(f"Its call {call['id'][:12]} of {call['tool']} is in doubt.")
         if state and state.interrupts:
-            raise _unless_forced("It waits for a person's answer.")
+            raise unless_forced("It waits for a person's answer.")
         if status == "pending":
-            raise _unless_forced("It has steps left: it may be running, or stand at a breakpoint.")
+            raise unless_forced("It has steps left: it may be running, or stand at a breakpoint.")
         if is_edited:
-            raise _unless_forced("It has a hand edit that no run has taken yet.")
+            raise unless_forced("It has a hand edit that no run has taken yet.")
         return count
 
     @contextmanager

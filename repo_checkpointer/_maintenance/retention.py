@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import asyncio
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
 
+from .._codec import Serializer
 from .._core.errors import (
     UNREADABLE,
     UsageError,
@@ -24,6 +26,7 @@ from .._threads.rewrite import erase, exists, locked_for_deleting
 from .._threads.status import STATUSES
 from .._threads.thread import Thread, open_thread
 from .archive import ArchiveReader, check_target, writing
+from .erasure_log import ErasureResult
 from .findings import Track
 from .removal import CautiousDeletion, Deletion, Pruning, Removal, Spared
 from .restore import Restoration
@@ -54,9 +57,17 @@ class Retention:
     Args:
         track: Wraps each pass over the threads, to show progress.
         kept: Hears how many of a pruned thread's checkpoints stay only for a delta channel.
+        serde: The saver's own serializer, without which `erase` cannot read the metadata that went through it.
     """
 
-    def __init__(self, store: Store, track: Track = iter, kept: Callable[[str, int], None] | None = None) -> None:
+    def __init__(
+        self,
+        store: Store,
+        track: Track = iter,
+        kept: Callable[[str, int], None] | None = None,
+        serde: Serializer | None = None,
+    ) -> None:
+        self._serde = serde
         self._store = store
         self._track = track
         self._kept = kept
@@ -165,6 +176,58 @@ class Retention:
                 with _noting(result, thread_id):
                     result.checkpoints[thread_id] = restoration.count() if dry_run else restoration.apply(tags)
         return result
+
+    @interruptible
+    def erase(
+        self,
+        *,
+        where: Mapping[str, object] | None = None,
+        namespaces: Iterable[Sequence[str]] = (),
+        threads: Iterable[object] = (),
+        force: bool = False,
+        dry_run: bool = False,
+    ) -> ErasureResult:
+        """Remove all that the store holds on a user: threads and facts, with their history and every local copy.
+
+        Whatever any of the first three arguments names goes. A business key keeps only what stops it from running
+        again. Look at the result's `complete`. After a kill, or once what was in the way is gone, call it again.
+
+            result = saver.retention.erase(where={"user_id": "ann"}, namespaces=[("users", "ann")])
+            assert result.complete, result
+
+        Args:
+            where: The threads whose metadata has, or once had, each of these values.
+            namespaces: These namespaces of facts, and all below them.
+            threads: The threads with these ids, also damaged ones, and what deleted ones have left.
+            force: Do not spare a thread that has a call in doubt, or whose ledger cannot be read.
+            dry_run: Change nothing.
+
+        Raises:
+            UsageError: Nothing is named, `where` or a namespace is empty, or an argument cannot work.
+            StorageError: The disk or the database failed, so the erasure is not finished.
+        """
+        from .erasure import Erasure, Request
+
+        request = Request.checked(where, namespaces, threads)
+        return Erasure(self._store, request, self._serde, self._track, force=force, dry_run=dry_run).run()
+
+    async def aerase(
+        self,
+        *,
+        where: Mapping[str, object] | None = None,
+        namespaces: Iterable[Sequence[str]] = (),
+        threads: Iterable[object] = (),
+        force: bool = False,
+        dry_run: bool = False,
+    ) -> ErasureResult:
+        """As `erase`, for async code. Once it has begun, a cancellation does not stop the erasure.
+
+        result = await saver.retention.aerase(where={"user_id": "ann"})
+        """
+        # Not on the pool that saves: this waits for locks that those saves hold.
+        return await asyncio.to_thread(
+            self.erase, where=where, namespaces=namespaces, threads=threads, force=force, dry_run=dry_run
+        )
 
     @cached_property
     def _call_store(self) -> CallStore:

@@ -103,7 +103,7 @@ def _check(inspection: Inspection, folder: str, thread_id: str | None) -> list[F
         for _ in inspection.store.storage.walk(local(folder)):
             pass  # It refuses links.
         if thread_id is None:
-            thread_id = _identify(inspection.store, folder)
+            thread_id = identify(inspection.store, folder)
         for finding in ThreadCheck(inspection, folder, thread_id).run():
             # Nothing is mended beside a link, which may stand for any of the thread's files.
             yield dataclasses.replace(finding, remedy=None) if links else finding
@@ -113,7 +113,7 @@ def _check(inspection: Inspection, folder: str, thread_id: str | None) -> list[F
     return [dataclasses.replace(finding, thread_id=thread_id) for finding in found]
 
 
-def _identify(store: Store, folder: str) -> str | None:
+def identify(store: Store, folder: str) -> str | None:
     """A folder's thread, by whichever of its files still says so."""
     name = folder.rpartition("/")[2]
     if thread_folder(name) == folder:
@@ -136,7 +136,7 @@ def _renew_caches(store: Store, folder: str) -> None:
     with storage.locked(folder), storage.locked(ledger_lock(folder)):
         for name in caches:
             storage.delete(local(f"{folder}/{name}"))
-        thread_id = _identify(store, folder)
+        thread_id = identify(store, folder)
         if thread_id is not None:
             log = Thread(store, thread_id).log
             log.refresh(whole=True)

@@ -195,6 +195,12 @@ def forget(store: Store, path: str) -> str:
     raise UsageError(cause, where=path, fix="Check the path.")
 
 
+def unlist(store: Store, name: str) -> None:
+    """Take a document off the list, if it is there."""
+    if name in _added(store):
+        _set_added(store, name, None)
+
+
 def _name_in(project: Path, path: str) -> str:
     """A path as the list holds it: from the project's folder, and with forward slashes."""
     return os.path.relpath(os.path.realpath(path), project).replace(os.sep, "/")

@@ -103,6 +103,11 @@ def is_stored_name(name: str) -> bool:
     return bool(_STORED_NAME.fullmatch(name))
 
 
+def next_version(name: str) -> str:
+    """Where in the side folder an ordinary file is written before it gets its name."""
+    return local(f"{digest(os.fsencode(name))}.next")
+
+
 class _PlainFolder(Store):
     """An ordinary folder in the role of a store. It has no `store.json` to check, and must not get one."""
 
@@ -134,7 +139,7 @@ class UserFolderStorage(FileStorage):
 
     def _temp_path(self, folder: str, name: str) -> str:
         """A path in `side`, where git cannot see what a kill leaves."""
-        temp = local(f"{digest(os.fsencode(name))}.next")
+        temp = next_version(name)
         # Whoever writes a name holds its lock, so a file that is there already is a leftover.
         self.side.delete(temp)
         return self.side.describe(temp)

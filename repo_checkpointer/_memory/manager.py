@@ -120,6 +120,8 @@ class StateManager:
             past, stored = self._document.past(view, version)
             return self._upgraded(past, stored)
         if view.state is None:
+            if not view.records and self._seen.latest:
+                self._seen.note(NO_DOCUMENT, None)  # The caller now knows that it was erased, and may make it anew.
             raise self._document.missing(view)
         state = self._checked_file(view)
         self._seen.note(view.digest, state)
@@ -211,6 +213,25 @@ class StateManager:
             digest = self._write(view, old, new, attribution)
             self._seen.note(digest, new)
             return new
+
+    @interruptible
+    def erase(self) -> list[str]:
+        """Delete the document for good, with its event log and the copies that repairs kept. They may be damaged.
+
+        git's history, other clones and backups are out of reach. After a kill, call it again.
+
+        ```python
+        StateManager("users/ann.json", {"type": "object"}, store=".checkpoints").erase()
+        ```
+
+        Returns:
+            Where each file was that went.
+        """
+        from .erasing import erase_document
+
+        erased = erase_document(self._document)
+        self._seen.note(NO_DOCUMENT, None)
+        return erased
 
     def close(self) -> None:
         """Free a database's idle connections. The manager stays usable.
@@ -314,9 +335,15 @@ class StateManager:
 
     def _refuse_unseen(self, view: DocumentView, state: object) -> None:
         """Raise if committing `state` would overwrite a version that it was not made from."""
-        if view.state is None:
-            return
         base = self._seen.base_of(state)
+        if view.state is None:
+            if not view.records and base not in (None, NO_DOCUMENT):
+                raise ConflictError(
+                    f"{self._where} was erased, with its event log, since it was loaded. {UNTOUCHED}",
+                    where=self._where,
+                    fix="To start it anew, call load() first, or use update().",
+                )
+            return
         if base != view.digest:
             last = view.records[-1]
             since = "since it was loaded" if base else "and it has not been loaded"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 import os
+import re
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
@@ -227,6 +228,13 @@ class Store:
         kept = local(f"removed/{name}.{digest(data, 8)}")
         self.storage.write(kept, data)
         return self.storage.describe(kept)
+
+    def copies_of(self, name: str) -> list[str]:
+        """The full names of what `.local/` keeps of a file: copies that were set aside, and a log's torn ends."""
+        folder, _, file = name.rpartition("/")
+        is_copy = re.compile(rf"{re.escape(file)}\.[0-9a-f]+(\.torn)?").fullmatch
+        places = (local(f"{place}{folder}").rstrip("/") for place in ("", "removed/", "removed/local/"))
+        return [f"{place}/{child}" for place in places for child in self.storage.children(place) if is_copy(child)]
 
     def pin(self) -> None:
         """Have the location closed at exit, since a job waits for that. This object may go, with all that it holds."""

@@ -8,7 +8,7 @@ from typing import Any
 
 from .._backends import LOCAL
 from .._core.errors import ConflictError, CorruptionError, MissingError
-from .._core.json import BAD_JSON, Json, Record, dumps, loads
+from .._core.json import BAD_JSON, Json, Record, digest, dumps, loads
 from .._core.schema import builtin_schema
 from .._store.layout import LOG, local, safe_name, thread_folder
 from .._store.lines import seal
@@ -19,6 +19,7 @@ from .lines import PendingLine
 from .window import from_window, take_window
 
 _MOST_DELETED_IDS = 2048
+_ERASED = local("erased.jsonl")
 
 
 class ThreadLog(Log[History]):
@@ -126,6 +127,29 @@ class ThreadLog(Log[History]):
         ids = list(dict.fromkeys(checkpoint_ids + earlier))[:_MOST_DELETED_IDS]
         self._storage.write(self._tombstone, dumps(ids))
         self._deleted = None
+
+    def unname_tombstone(self) -> None:
+        """Move the tombstone, whose name gives the thread's id away, to the list that all erased threads share.
+
+        The caller holds the thread's lock, and sees to it that nobody else adds to that list.
+        """
+        marks = []
+        with suppress(TypeError, *BAD_JSON):
+            # "None" stands for a line without an id, and its mark could be guessed from the thread's.
+            marks = [self._mark(str(found)) for found in self._read_tombstone() if found != "None"]
+        if marks:
+            self._storage.append(_ERASED, dumps({"marks": marks}), self._storage.read_log(_ERASED).cursor)
+        self._storage.delete(self._tombstone)
+        self._deleted = None
+
+    def erased_among(self, checkpoint_ids: list[str]) -> set[str]:
+        """Those of these checkpoints that went with this thread when it was erased."""
+        marks = (self._storage.read(_ERASED) if checkpoint_ids else None) or b""
+        return {checkpoint_id for checkpoint_id in checkpoint_ids if self._mark(checkpoint_id).encode() in marks}
+
+    def _mark(self, checkpoint_id: str) -> str:
+        """A checkpoint's id is random, so without it this tells nothing of the thread's."""
+        return digest(dumps([self.thread_id, checkpoint_id]))
 
     def _read_tombstone(self) -> Json:
         return loads(self._storage.read(self._tombstone) or b"[]")

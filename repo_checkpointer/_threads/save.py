@@ -130,8 +130,9 @@ class Writer:
 
 def lines_for(record: NewRecord, writer: Writer, log: ThreadLog, history: History) -> list[PendingLine]:
     """Under the thread's lock: the lines to append for a record. A save that would undo something is refused."""
-    if log.deleted_ids():
-        _check_not_deleted(record, writer, log, history)
+    is_adrift = _is_adrift(writer, history)
+    if log.deleted_ids() or is_adrift:
+        _check_not_deleted(record, writer, log, history, is_adrift=is_adrift)
     if isinstance(record, NewCheckpoint):
         _check_checkpoint_has_footing(record, writer, log, history)
         return _checkpoint_lines(record, writer, log, history)
@@ -337,12 +338,22 @@ def _check_root_stands(ns: str, writer: Writer, log: ThreadLog, history: History
         raise lost_footing(log.thread_id)
 
 
-def _check_not_deleted(record: NewRecord, writer: Writer, log: ThreadLog, history: History) -> None:
+def _is_adrift(writer: Writer, history: History) -> bool:
+    """Whether a writer may build on what is gone. Only then is the list read that all erased threads share."""
+    if writer.last_checkpoint:
+        return ("", writer.last_checkpoint) not in history.by_id
+    return not history.lines and (bool(writer.footings) or not writer.is_run)
+
+
+def _check_not_deleted(record: NewRecord, writer: Writer, log: ThreadLog, history: History, *, is_adrift: bool) -> None:
     """Refuse a save that follows a checkpoint which went with its thread, or whose run had saved such a one."""
     ns = "" if isinstance(record, Refusal) else record.ns
     follows = record.parent if isinstance(record, NewCheckpoint) else record.checkpoint
+    gone = log.deleted_ids()
+    if is_adrift:
+        gone |= log.erased_among([*filter(None, (follows, writer.last_checkpoint))])
     for namespace, checkpoint_id in ((ns, follows), ("", writer.last_checkpoint)):
-        if checkpoint_id and checkpoint_id in log.deleted_ids() and not history.find(namespace, checkpoint_id):
+        if checkpoint_id and checkpoint_id in gone and not history.find(namespace, checkpoint_id):
             raise ConflictError(
                 f"The thread {log.thread_id!r} was deleted while this run was going, so its save was refused "
                 "and the thread stays deleted.",

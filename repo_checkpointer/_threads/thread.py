@@ -19,7 +19,7 @@ from .._core.errors import (
     StorageError,
     UsageError,
 )
-from .._store.layout import thread_folder
+from .._store.layout import ledger_lock, thread_folder
 from .._store.lease import check_lease, held_lease
 from .._store.rereading import read_steadily
 from .._store.store import InMemory, Store
@@ -127,6 +127,9 @@ class Thread:
                 if not is_saved:
                     return
                 self.flush(closing=False)  # Only the snapshot came too late.
+            if own.error and not log.state.lines:
+                # The thread may have been erased, and the files of its locks bear its name.
+                self._storage.clear_locks([log.lock_name, ledger_lock(self.folder)])
             for save in batch:
                 save.is_over = True
         except BaseException as error:

@@ -26,6 +26,7 @@ class CallView(TypedDict):
     updated_at: str
     settled_by: str | None
     approved_by: Json
+    erased_at: str | None
 
 
 def call_view(entry: StoredCall) -> CallView:
@@ -44,6 +45,7 @@ def call_view(entry: StoredCall) -> CallView:
         "updated_at": record["at"],
         "settled_by": record.get("settled_by"),
         "approved_by": call_field(record, "approved_by"),
+        "erased_at": record.get("erased_at"),
     }
 
 
@@ -56,7 +58,9 @@ def done_calls(call_store: CallStore, thread_id: str, checkpoint_id: str) -> lis
 def outcome(call: CallView, width: int | None = None) -> str:
     """How a call ended, on one line. It is empty while there is nothing to tell."""
     status, error = call["status"], call["error"]
-    if status == "done":
+    if call["erased_at"]:
+        text = "erased"
+    elif status == "done":
         text = f"→ {inline(call['result'], width)}"
     elif status == "failed" and call["settled_by"]:
         text = "did not happen"

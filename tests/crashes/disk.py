@@ -145,8 +145,12 @@ class SimulatedDisk(Disk):
     def remove_folder(self, path):
         for child in sorted(Path(path).iterdir()):
             (self.remove_folder if child.is_dir() else self.remove)(str(child))
-        self._may("remove")
-        os.rmdir(path)
+        self.remove_empty_folder(path)
+
+    def remove_empty_folder(self, path):
+        if not os.listdir(path):
+            self._may("remove")
+        super().remove_empty_folder(path)
         self._change("remove", (path, None))
 
     def image(self, position, random):
