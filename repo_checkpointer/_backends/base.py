@@ -226,6 +226,9 @@ class Storage(ABC):
     def remove_empty(self, folder: str) -> None:  # noqa: B027
         """Remove a folder if it is empty, and so on upwards. Those at the top of the store and of `.local/` stay."""
 
+    def sync_names(self, folder: str) -> None:  # noqa: B027
+        """Make durable what a folder holds and lacks: whoever changed it last may have died before its sync."""
+
     def scrub(self) -> None:  # noqa: B027
         """Clear away what was deleted and still lies in the store's own files, as far as the back end can."""
 

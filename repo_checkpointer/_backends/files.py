@@ -237,28 +237,32 @@ class FileStorage(Storage):
     @_reporting
     def remove_empty(self, folder: str) -> None:
         while "/" in folder.removeprefix(f"{LOCAL}/"):
-            path, status = self._locate(folder)
-            if status:
-                try:
-                    # The system refuses if a writer has just put something there. A look of our own could miss that.
-                    self._disk.remove_empty_folder(path)
-                except OSError as error:
-                    if error.errno in _NOT_EMPTY:
-                        return
+            try:
+                # The system refuses if a writer has just put something there. A look of our own could miss that.
+                self._disk.remove_empty_folder(self._locate(folder)[0])
+            except OSError as error:
+                if error.errno in _NOT_EMPTY:
+                    break
+                if error.errno != errno.ENOENT:
                     raise
-                self._sync_folder(os.path.dirname(path))
             folder = parent_of(folder)
+        self.sync_names(folder)
 
     def scrub(self) -> None:
         self._scrub(LOCAL)
+        self.sync_names(LOCAL)
 
     @_reporting
     def _scrub(self, local: str) -> None:
         with self.locked(_TRASH_LOCK):
-            path, _ = self._locate(local)
-            self._empty_trash(path)
-            self._disk.sync_folder(path)
+            self._empty_trash(self._locate(local)[0])
         self.clear_locks([_TRASH_LOCK])
+
+    @_reporting
+    def sync_names(self, folder: str) -> None:
+        path, status = self._locate(folder)
+        if status:
+            self._sync_folder(path)
 
     def children(self, folder: str) -> list[str]:
         names = (name for name in self._names(folder) if not _TEMP_NAME.fullmatch(name))

@@ -81,7 +81,9 @@ def _print_result(result: ErasureResult, *, dry_run: bool) -> None:
     if result.other_facts:
         echo("These threads wrote those facts. Name the namespace too, or use facts forget and then facts prune.")
     for thread_id in result.other_threads:
-        echo(f"note: The thread {safe(thread_id)} wrote some of the facts, and stays. If it is the user's, name it.")
+        echo(
+            f"note: The thread {safe(thread_id)} stays. It wrote one of the facts, or one of these threads started it."
+        )
     for note in result.notes:
         echo(f"note: {safe(note)}")
     totals = f"{count(len(result.threads), 'thread')}, {count(sum(result.namespaces.values()), 'fact')}"

@@ -8,6 +8,7 @@ import os
 import click
 
 from .._backends import FileStorage
+from .._core.errors import UsageError
 from .._core.json import Record, brief
 from .._core.text import safe
 from .._memory import catalog
@@ -120,6 +121,11 @@ def memory_erase(context: Context, document: str, dry_run: bool) -> None:
     from .._memory.erasing import erase_document
 
     entry = catalog.find(context.open(), document)
+    location = entry.document.location
+    # `find` takes any file, and a slip must not delete one that is no document.
+    if entry.name not in catalog.names(context.open()) and not location.storage.stamp(location.log_name):
+        cause = f"{location.where} has no event log, and is not among the documents."
+        raise UsageError(cause, where=location.where, fix="Check the path. Nothing was erased.")
     for path in erase_document(entry.document, dry_run=dry_run):
         echo(f"{'would erase' if dry_run else 'erased'} {safe(path)}")
     if not dry_run:

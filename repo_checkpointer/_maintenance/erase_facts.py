@@ -30,7 +30,7 @@ class FactErasure:
     def __init__(self, store: Store, prefixes: Collection[Labels]) -> None:
         self._store = store
         self._storage = store.storage
-        self._catalog = Catalog(store)
+        self._catalog = store.shared(Catalog)
         self.counts: dict[str, int] = {}
         """By namespace: how many facts it has."""
         self.writers: set[str] = set()
@@ -68,6 +68,8 @@ class FactErasure:
         namespace = self._catalog.open(folder_of(labels))
         namespace.write(labels, [Change(key) for key in sorted(keys)])
         raise_first(prune_all([namespace], Git(self._storage), 1, None)[1])
+        for place in places_of(namespace.folder):
+            self._storage.remove_empty(place)  # Its name is a hash of a namespace, which may be the user's.
 
     def _labels_below(self, prefix: Labels) -> set[Labels]:
         found = {prefix}

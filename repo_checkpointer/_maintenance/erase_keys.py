@@ -20,6 +20,8 @@ _ATTACHMENT_ID = re.compile(rb'"([0-9a-f]{32}(?=\.)|[0-9a-f]{20}(?="))')
 _OWN_LOG = re.compile(rf"({KEY_ID})\.jsonl(?:\.[0-9a-f]+(?:\.torn)?)?")
 _LIVE = (KEYS, local(KEYS))
 _SET_ASIDE = (local(f"removed/{KEYS}"), local(f"removed/local/{KEYS}"))
+_ATTACHED = [f"{place}/{kind}" for place, kind in product((*_LIVE, *_SET_ASIDE), (ARTIFACTS, SECRETS))]
+KEY_FOLDERS = (*_LIVE, *_SET_ASIDE, *_ATTACHED)
 _NO_HASH = "0" * 16
 
 
@@ -96,9 +98,8 @@ class KeyFiles:
     def remove_orphans(self) -> None:
         """Remove the artifacts, secrets and temp files that no line of a key needs. All keys share those folders."""
         storage = self._storage
-        folders = [f"{place}/{kind}" for place, kind in product((*_LIVE, *_SET_ASIDE), (ARTIFACTS, SECRETS))]
-        names = [f"{folder}/{child}" for folder in folders for child in storage.children(folder)]
-        leftovers = [name for folder in (*_LIVE, *_SET_ASIDE, *folders) for name in storage.leftovers(folder)]
+        names = [f"{folder}/{child}" for folder in _ATTACHED for child in storage.children(folder)]
+        leftovers = [name for folder in KEY_FOLDERS for name in storage.leftovers(folder)]
         stamps = {name: storage.stamp(name) for name in [*self._unused(names), *leftovers]}
         if not stamps:
             return

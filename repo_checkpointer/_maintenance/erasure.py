@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
+from itertools import chain
 from typing import Any, NamedTuple, Self
 
 from .._backends import FileStorage, Storage
@@ -20,7 +21,7 @@ from .._facts.log import Labels
 from .._facts.values import RECEIPTS
 from .._ledger.call_log import CallLog
 from .._ledger.call_store import SHORT_ID, CallStore
-from .._store.layout import LEDGER, LOG, SECRETS, SNAPSHOT, THREADS, local, safe_name
+from .._store.layout import LOG, THREADS, local, safe_name
 from .._store.lease import lease_holder
 from .._store.store import Store
 from .._threads import rewrite
@@ -29,7 +30,7 @@ from .._threads.metadata import ThreadMetadata, Where
 from .._threads.thread import Thread, open_thread
 from .calls import standing
 from .erase_facts import FactErasure, places_of
-from .erase_keys import KeyFiles
+from .erase_keys import KEY_FOLDERS, KeyFiles
 from .erasure_log import ErasureResult, write_record
 from .findings import Track
 from .kinds import KINDS
@@ -67,6 +68,9 @@ class Request(NamedTuple):
                 cause = f"{prefix!r} is no namespace, which is a tuple of one or more labels without dots."
                 raise UsageError(cause, where="namespaces=", fix='Pass a list such as [("users", "ann")].')
         thread_ids = list(dict.fromkeys(map(str, _listed(threads))))
+        for text in (*thread_ids, *chain.from_iterable(prefixes)):
+            if text.encode(errors="replace").decode() != text:
+                raise UsageError("it holds half a surrogate pair.", where=ascii(text), fix="Use whole characters.")
         if not (wanted.wanted or prefixes or thread_ids):
             fix = "Pass where={...}, namespaces=[...] or threads=[...]."
             raise UsageError("Say what to erase.", where="erase", fix=fix)
@@ -92,11 +96,13 @@ class Erasure:
         self._track = track
         self._force = force
         self._dry_run = dry_run
-        self._call_store = CallStore(store)
+        self._call_store = store.shared(CallStore)
         self._result = ErasureResult(out_of_reach=_out_of_reach(store.storage))
         self._erased_keys: set[str] = set()
         self._unlabelled: set[str] = set()
         """The threads whose metadata lacks one of the filter's keys."""
+        self._started: set[str] = set()
+        """The threads on which those that are asked for have started graphs."""
 
     def run(self) -> ErasureResult:
         result, storage = self._result, self._storage
@@ -142,7 +148,8 @@ class Erasure:
 
         asked_for = {*named, *matched}
         self._look_elsewhere(facts, keys, asked_for)
-        result.other_threads = sorted(name for name in facts.writers - asked_for if self._has_traces(name, keys))
+        related = (facts.writers | self._started) - asked_for
+        result.other_threads = sorted(name for name in related if self._has_traces(name, keys))
         result.notes = list(self._notes(keys))
         result.complete = not (result.spared or result.failed or result.other_facts)
         self._write_begun([thread_id for thread_id in unfinished if thread_id in {*result.spared, *result.failed}])
@@ -169,12 +176,9 @@ class Erasure:
     def _holds_values(self, folder: str) -> bool:
         """False for a thread that is only leased so far, and for a loose file."""
         storage = self._storage
-        if storage.stamp(f"{folder}/{LOG}"):
+        if storage.stamp(f"{folder}/{LOG}") or storage.survey(folder):
             return True
-        kept_here = storage.children(local(folder))
-        if any(name in (LEDGER, SECRETS) or name.endswith((".cache", ".torn")) for name in kept_here):
-            return True
-        return any(storage.stamp(f"{folder}/{name}") for name in (LEDGER, SNAPSHOT))
+        return any(not name.endswith("/lease.json") for name in storage.survey(local(folder)))
 
     def _matches(self, thread: Thread) -> bool:
         where = self._request.where
@@ -244,6 +248,7 @@ class Erasure:
             repair = self._store.command("repair", thread.id)
             raise unless_forced(f"Its ledger cannot be read, so a call may be in doubt. See: {repair}.")
         calls = standing(record for copy in copies for record in copy.records.values())
+        self._started.update(record["see_thread"] for record in calls.values() if "see_thread" in record)
         return {call_id: record for call_id, record in calls.items() if "see_thread" not in record}
 
     def _spare_if_busy(self, thread: Thread, calls: Iterable[Record]) -> None:
@@ -265,6 +270,9 @@ class Erasure:
             with self._noting(f"call {call_id[:SHORT_ID]}"):
                 if keys.erase(call_id, None):
                     self._erased_keys.add(call_id)
+        # A killed erasure may have left a change unsynced, which this one has taken for done.
+        for folder in (*places_of(THREADS), _TOMBSTONES, *KEY_FOLDERS):
+            self._storage.sync_names(folder)
         keys.remove_orphans()
 
     def _look_elsewhere(self, facts: FactErasure, keys: KeyFiles, thread_ids: set[str]) -> None:

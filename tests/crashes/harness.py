@@ -136,7 +136,7 @@ def view_of(saver, *, settled=False):
     calls = [call for call in saver.ledger.calls() if settled or call.business_key or call.thread_id in view]
     statuses = {"running": "in_doubt"}
     return view | {
-        "calls": {(c.thread_id, c.args["order"]): (statuses.get(c.status, c.status), c.result) for c in calls}
+        "calls": {(c.thread_id, c.args.get("order")): (statuses.get(c.status, c.status), c.result) for c in calls}
     }
 
 
@@ -250,6 +250,7 @@ class Campaign:
 
     def _views(self, moments):
         between = [view for moment in moments[1:] for view in self.scenario.partly(moment.view)]
+        between += self.scenario.between(moments[0].view, moments[-1].view)
         return [moment.view for moment in moments] + between
 
     @contextmanager

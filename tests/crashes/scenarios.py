@@ -34,6 +34,8 @@ class Scenario(NamedTuple):
     is_graph: bool = False
     partly: Callable = lambda view: ()
     """The views that may show on the way to one, where a step is several saves."""
+    between: Callable = lambda before, after: ()
+    """The same, where they depend on the view before the step too."""
 
 
 def at(number, thread_id="t"):
@@ -242,6 +244,32 @@ def edit_fact(world):
 prune_facts = with_facts(RepoStore.prune)
 
 
+def run_as_user(world):
+    """The run is found by a secret, which goes in another step than its log."""
+    send = guarded(world, "Dear annika. " * 1500 + TOKEN, key=lambda order: order)
+    graph = line_graph(Order, world.saver, ("pay", lambda state: {"paid": [send("for annika")]}))
+    graph.invoke({"amount": 5}, {**config("of-annika", user_key=TOKEN), "max_concurrency": 1}, durability="sync")
+    with_facts(lambda facts: facts.put(("annika", "notes"), "a", {"text": f"annika has {TOKEN}"}))(world)
+
+
+def erase(world):
+    assert world.saver.retention.erase(where={"user_key": TOKEN}, namespaces=[("annika", "notes")]).complete
+
+
+def find_no_trace(world):
+    for path in world.folder.rglob("*"):
+        content = path.read_bytes() if path.is_file() else b""
+        assert "annika" not in path.name and b"annika" not in content and TOKEN.encode() not in content, path
+    return False
+
+
+def half_erased(before, after):
+    """The business key loses its values, then the thread goes, then the facts."""
+    if "facts" in before:
+        yield before | {"calls": {("of-annika", None): ("done", None)}}
+        yield after | {"facts": before["facts"]}
+
+
 def as_old_program(world):
     world.restart(migrations=None)
 
@@ -294,6 +322,7 @@ SCENARIOS = {
     ),
     "prune": Scenario([prune, save(3, done=False, amount=3)], RICH),
     "delete": Scenario([delete], (run_graph(result=TOKEN), save(1, thread_id="u"))),
+    "erase": Scenario([erase, find_no_trace], (FIRST, run_as_user), between=half_erased),
     "copy": Scenario([copy, save(1, thread_id="u", done=False, amount=1)], (run_graph(result=LARGE + TOKEN),)),
     "document": Scenario([commit(count=1), commit(count=2, note="x"), commit(count=3)], (FIRST,)),
     "edited document": Scenario([commit(count=2)], (commit(count=1), edit_document)),

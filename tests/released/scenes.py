@@ -227,10 +227,30 @@ def facts(terminal):
     terminal.json("facts prune")
 
 
+def erasing(terminal):
+    with RepoSaver(terminal.store) as saver, RepoStore(terminal.store) as store:
+        pay = saver.ledger.once(lambda order: "paid", name="pay", key=lambda order: f"order-{order}")
+
+        def work(state):
+            for namespace in (("users", "ann"), ("team",)):
+                store.put(namespace, "drink", {"text": "tea"})
+            return {"paid": [pay(state["amount"])]}
+
+        for number, user in enumerate(("ann", "ann", "bob", "bob")):
+            line_graph(Order, saver, work).invoke({"amount": number}, config(f"t{number}", user_id=user))
+        put(saver, {}, "nobodys")
+        saver.close()
+        log_path(terminal.store, "t3").write_text("damaged\n")
+        with saver.lease("t1"):
+            terminal.json("erase", "--where", "user_id=ann", "--namespace", "users.ann", "--dry-run", status=1)
+    terminal.json("erase", "t0", "t1", "t3", "--namespace", "team", "--namespace", "users")
+    terminal.json("calls")
+
+
 def json_outputs(folder):
     """Plays each scene in a project of its own. Returns all that each command printed."""
     printed = defaultdict(list)
-    for scene in (inspecting, copying, removing_and_mending, merging, documents, facts):
+    for scene in (inspecting, copying, removing_and_mending, merging, documents, facts, erasing):
         project = folder / scene.__name__
         project.mkdir()
         scene(Terminal(project / ".checkpoints", printed))
