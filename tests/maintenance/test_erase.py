@@ -1,5 +1,6 @@
 """`erase` leaves nothing of a user, takes nothing of another, and says what it could not do."""
 
+import itertools
 import json
 import re
 import shutil
@@ -85,7 +86,7 @@ def test_no_byte_and_no_name_is_left_of_the_user_and_the_other_keeps_all(locatio
         assert [name for name in after.keys() - of_bob.keys() if not re.fullmatch(anonymous, name)] == []
         assert ANN not in verified(location)
 
-        with pytest.raises(MissingError, match="has since been erased. That call happened"):
+        with pytest.raises(MissingError, match=r"has since been erased\. That call happened"):
             refund_on(saver, "new", BOB, f"order-{ANN}", effects)
         assert refund_on(saver, "newer", BOB, f"old-order-{BOB}", effects) == f"refunded old-order-{BOB} "
     assert len(effects) == 4
@@ -401,6 +402,32 @@ def test_a_reader_that_keeps_old_pages_alive_makes_the_erasure_fail(new_location
             assert traces(location)
         assert saver.retention.erase(where={"user_id": ANN}).complete
         assert traces(location) == [] and everything(location)
+
+
+def test_an_erasure_in_a_database_is_finished_by_the_next_wherever_it_stopped(new_location, monkeypatch):
+    change, changes_left = sqlite.SqliteStorage._change, [-1]
+
+    def change_or_stop(*args, **options):
+        changes_left[0] -= 1
+        if changes_left[0] == 0:
+            raise KeyboardInterrupt
+        return change(*args, **options)
+
+    monkeypatch.setattr(sqlite.SqliteStorage, "_change", change_or_stop)
+    for stop in itertools.count(1):
+        location = new_location("sqlite")
+        with RepoSaver(location) as saver, RepoStore(location) as facts:
+            refund_on(saver, f"t-{ANN}", ANN, f"order-{ANN}", [])
+            facts.put(("users", ANN), "name", {"text": ANN})
+            changes_left[0] = stop
+            with suppress(KeyboardInterrupt):
+                saver.retention.erase(**OF_ANN)
+            if changes_left[0] > 0:
+                break
+            assert saver.retention.erase(**OF_ANN).complete
+            assert traces(location) == []
+            assert [call.status for call in saver.ledger.calls()] == ["done"]
+    assert stop > 10
 
 
 def test_a_kind_of_log_can_join_and_two_erasures_do_not_overlap(file_saver, folder):
