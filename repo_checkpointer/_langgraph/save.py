@@ -29,6 +29,7 @@ from .handle import ThreadHandle
 from .metadata import encode_metadata
 from .nesting import note_new_input
 from .run_answers import answers_as_given, answers_of, with_answer_notes
+from .run_facts import failure_note
 from .triggers import triggers
 
 _NAMES_AND_VERSIONS = frozenset({"v", "channel_versions", "versions_seen", "updated_channels"})
@@ -183,6 +184,7 @@ def encode_writes(handle: ThreadHandle, writes: Sequence[tuple[str, Any]], task_
         channels=channels,
         size=total.size,
         private=private,
+        failure=failure_note(dict(writes)[ERROR]) if ERROR in channels else None,
     )
     return record if channels.isdisjoint(CONTROL_WRITES) else with_answer_notes(handle, record, writes)
 

@@ -186,7 +186,7 @@ class Erasure:
         def matches(history: History) -> bool:
             if not history.latest():
                 raise self._nobodys(thread.folder)
-            metadata = ThreadMetadata(thread, history, self._serde)
+            metadata = ThreadMetadata(thread.log, history, self._serde)
             if metadata.matches(where, ever=True):
                 return True
             shown = metadata.shown()

@@ -15,11 +15,13 @@ from .keys import BusinessKeyKind
 from .logs import LogKind
 from .store_files import StoreFileKind
 from .threads import ThreadKind
+from .usage_logs import UsageKind
 
 KINDS: list[Kind] = [
     StoreFileKind(),
     DocumentKind(),
     ThreadKind(),
+    UsageKind(),
     BusinessKeyKind(),
     FactKind(),
     LogKind(ERASURES, ErasureLog),

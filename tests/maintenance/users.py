@@ -77,7 +77,8 @@ def live(location, user, effects):
         calls = ("remember", {"text": f"{user} likes tea"}), ("note", {"text": large + token})
         memory = WorkingMemory(namespace=("users", "{user_id}"))
         agent = create_agent(calls_then_answers(*calls), [note], middleware=[memory], checkpointer=saver, store=facts)
-        agent.invoke({"messages": f"Hello from {user}"}, config(f"{user}@example.com", user_id=user))
+        counted = config(f"{user}@example.com", user_id=user) | {"callbacks": [saver.budget()]}
+        agent.invoke({"messages": f"Hello from {user}"}, counted)
 
         chat = line_graph(Case, saver, ("echo", lambda state: {}))
         for turn in range(14):  # Enough for a cache.
