@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import errno
 import functools
 import os
 import re
@@ -29,6 +30,7 @@ _BACKDATE_NS = 20_000_000
 _MAX_DOCUMENT_BYTES = 4 * MAX_VALUE_BYTES
 _LOCKS = f"{LOCAL}/locks"
 _TRASH_LOCK = "trash"
+_NOT_EMPTY = (errno.ENOTEMPTY, errno.EEXIST)
 
 
 def _reporting(method: Callable[Concatenate[FileStorage, str, P], R]) -> Callable[Concatenate[FileStorage, str, P], R]:
@@ -224,10 +226,43 @@ class FileStorage(Storage):
             self._sync_folder(os.path.dirname(path))
             self._disk.sync_folder(local)
             # What an earlier crash left here goes too: it may hold secrets.
-            for entry in sorted(os.scandir(local), key=lambda entry: entry.name):
-                if _TEMP_NAME.fullmatch(entry.name) and entry.is_dir(follow_symlinks=False):
-                    self._disk.remove_folder(entry.path)
+            self._empty_trash(local)
         self.clear_locks([_TRASH_LOCK])
+
+    def _empty_trash(self, local: str) -> None:
+        for entry in sorted(os.scandir(local), key=lambda entry: entry.name):
+            if _TEMP_NAME.fullmatch(entry.name) and entry.is_dir(follow_symlinks=False):
+                self._disk.remove_folder(entry.path)
+
+    @_reporting
+    def remove_empty(self, folder: str) -> None:
+        while "/" in folder.removeprefix(f"{LOCAL}/"):
+            try:
+                # The system refuses if a writer has just put something there. A look of our own could miss that.
+                self._disk.remove_empty_folder(self._locate(folder)[0])
+            except OSError as error:
+                if error.errno in _NOT_EMPTY:
+                    break
+                if error.errno != errno.ENOENT:
+                    raise
+            folder = parent_of(folder)
+        self.sync_names(folder)
+
+    def scrub(self) -> None:
+        self._scrub(LOCAL)
+        self.sync_names(LOCAL)
+
+    @_reporting
+    def _scrub(self, local: str) -> None:
+        with self.locked(_TRASH_LOCK):
+            self._empty_trash(self._locate(local)[0])
+        self.clear_locks([_TRASH_LOCK])
+
+    @_reporting
+    def sync_names(self, folder: str) -> None:
+        path, status = self._locate(folder)
+        if status:
+            self._sync_folder(path)
 
     def children(self, folder: str) -> list[str]:
         names = (name for name in self._names(folder) if not _TEMP_NAME.fullmatch(name))

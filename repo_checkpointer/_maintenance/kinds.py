@@ -9,8 +9,10 @@ from __future__ import annotations
 
 from .base import Kind
 from .documents import DocumentKind
+from .erasure_log import ERASURES, ErasureLog
 from .facts import FactKind
 from .keys import BusinessKeyKind
+from .logs import LogKind
 from .store_files import StoreFileKind
 from .threads import ThreadKind
 from .usage_logs import UsageKind
@@ -22,6 +24,7 @@ KINDS: list[Kind] = [
     UsageKind(),
     BusinessKeyKind(),
     FactKind(),
+    LogKind(ERASURES, ErasureLog),
 ]
 """In the order in which they are checked."""
 

@@ -8,14 +8,13 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Mapping
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from .._backends import Stamp
 from .._core.errors import StorageError
 from .._core.json import Json, Record, digest, dumps_sorted
 from .._store.cache import read_cache, write_cache
-from .._store.layout import local
+from .._store.layout import THREADS, local
 from .._store.store import Store
 
 _FOLDER = local("index")
@@ -41,6 +40,10 @@ class Standing(NamedTuple):
     """What only its whole log tells, if someone has read that."""
 
 
+Entries: TypeAlias = dict[str, tuple[str, Standing]]
+"""By a thread's folder: its key, and where it stands."""
+
+
 def index_key(
     folder: str,
     log: Stamp | None,
@@ -58,8 +61,8 @@ class ThreadIndex:
 
     def __init__(self, store: Store) -> None:
         self._storage = store.storage
-        self._noted: dict[str, tuple[str, Standing]] = {}
-        """By folder: the entries that wait for the next part."""
+        self._noted: Entries = {}
+        """Those that wait for the next part."""
 
     # For a saver.
 
@@ -69,7 +72,7 @@ class ThreadIndex:
     def add_part_if_due(self, *, closing: bool = False) -> None:
         if len(self._noted) >= (_FEW_THREADS if closing else _ENTRIES_IN_A_PART):
             noted, self._noted = self._noted, {}
-            self._write(dict(noted.copy().values()), replaced=[])
+            self._write(noted.copy(), replaced=[])
 
     # For a listing.
 
@@ -81,21 +84,34 @@ class ThreadIndex:
             entries |= read_cache(self._storage, name) or {}
         return entries, parts
 
-    def renew_if_due(self, entries: Mapping[str, Standing], known: dict[str, Json], parts: list[str]) -> None:
+    def renew_if_due(self, entries: Entries, known: dict[str, Json], parts: list[str]) -> None:
         """Put the entries that hold now in the place of those that were read, if that is worth it."""
-        changed = sum(known.get(key) != list(standing) for key, standing in entries.items())
-        if changed + len(known.keys() - entries.keys()) >= _FEW_THREADS or len(parts) > _FEW_PARTS:
+        current = dict(entries.values())
+        changed = sum(known.get(key) != list(standing) for key, standing in current.items())
+        if changed + len(known.keys() - current.keys()) >= _FEW_THREADS or len(parts) > _FEW_PARTS:
             self._write(entries, replaced=parts)
 
     def _parts(self) -> list[str]:
         return [f"{_FOLDER}/{name}" for name in self._storage.children(_FOLDER) if name.endswith(".cache")]
 
-    def _write(self, entries: Mapping[str, Json], replaced: list[str]) -> None:
+    def _write(self, entries: Entries, replaced: list[str]) -> None:
         try:
             if replaced or len(self._parts()) < _MOST_PARTS:
-                write_cache(self._storage, f"{_FOLDER}/{os.urandom(8).hex()}.cache", entries)
+                part = f"{_FOLDER}/{os.urandom(8).hex()}.cache"
+                entries = self._without_deleted(entries)
+                write_cache(self._storage, part, dict(entries.values()))
+                # An erasure removes its threads and then the index, so either it or this look takes the part away.
+                if len(self._without_deleted(entries)) < len(entries):
+                    self._storage.delete(part)
             for name in replaced:
                 self._storage.delete(name)
         except StorageError as error:
             # The store may be read-only for this user. Only speed depends on the index.
             _logger.info("The index of threads was not written: %s", error)
+
+    def _without_deleted(self, entries: Entries) -> Entries:
+        """A summary has its thread's metadata, which must not come back once that is erased."""
+        if not any(standing.summary for _, standing in entries.values()):
+            return entries
+        folders = {f"{THREADS}/{name}" for name in self._storage.children(THREADS)}
+        return {folder: entry for folder, entry in entries.items() if folder in folders}
