@@ -141,7 +141,7 @@ async def stream(thread_id: str, given, may_start, **config) -> StreamingRespons
 
 @app.post("/threads/{thread_id}/messages")
 async def send(thread_id: str, user_id: Annotated[str, Body()], text: Annotated[str, Body()]):
-    return await stream(thread_id, {"messages": text}, ("new", "done", "cancelled"), metadata={"user_id": user_id})
+    return await stream(thread_id, {"messages": text}, ("new", "done"), metadata={"user_id": user_id})
 
 
 @app.post("/threads/{thread_id}/approval")

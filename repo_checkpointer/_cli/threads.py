@@ -40,7 +40,7 @@ _older_than_option = click.option(
 @click.option(
     "--status",
     "statuses",
-    type=click.Choice(STATUSES),
+    type=click.Choice((*STATUSES, DAMAGED)),
     multiple=True,
     help="Only threads with this status. Repeatable.",
 )
@@ -172,9 +172,7 @@ def _some_of(ids: list[str]) -> str:
 @click.option(
     "--concurrency", type=click.IntRange(min=1), default=4, show_default=True, metavar="N", help="How many run at once."
 )
-@click.option(
-    "--async/--sync", "is_async", default=None, help="Use ainvoke or invoke. By default, as the leases were taken."
-)
+@click.option("--async", "is_async", is_flag=True, help="Use ainvoke, also if no lease says that the runs did.")
 @dry_run_option
 @json_option
 @pass_context
@@ -185,7 +183,7 @@ def recover_command(
     graph_name: str,
     config: str | None,
     run_context: str | None,
-    is_async: bool | None,
+    is_async: bool,
     as_json: bool,
     **options: Any,
 ) -> None:
@@ -206,12 +204,10 @@ def recover_command(
     options["config"] = config and load_object(config, "--config")
     options["context"] = run_context and load_object(run_context, "--context")
     with spinner("Recovering"):
-        if is_async is None:
-            due = [
-                result for result in saver.threads.recover(graph, **options | {"dry_run": True}) if not result.reason
-            ]
-            is_async = any(lease_state(storage, result.thread_id).is_async for result in due)
-        if is_async:
+        # One event loop for all runs that were async, since they may share clients that are bound to it.
+        due = [] if is_async else saver.threads.recover(graph, **options | {"dry_run": True})
+        runs = [lease_state(storage, result.thread_id).run for result in due if result.outcome == "would_resume"]
+        if is_async or any(run and run.get("async") for run in runs):
             results = asyncio.run(saver.threads.arecover(graph, **options))
         else:
             results = saver.threads.recover(graph, **options)

@@ -121,6 +121,12 @@ def cutoff(older_than: timedelta | None, name: str = "older_than=") -> datetime 
     return now - min(older_than, now - datetime.min.replace(tzinfo=UTC))
 
 
+def check_number(name: str, number: object, *, least: int) -> None:
+    """Refuse an argument that is no whole number, or is too low."""
+    if type(number) is not int or number < least:
+        raise UsageError(f"{name} is a whole number from {least} up, not {number!r}.", where=name, fix="Pass one.")
+
+
 def choices(given: str | Iterable[str] | None, known: Collection[str], noun: str) -> tuple[str, ...]:
     """An argument that is one of some words, or several of them."""
     words = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)

@@ -5,88 +5,121 @@ from __future__ import annotations
 import asyncio
 import inspect
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import partial
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
-from langchain_core.runnables.config import merge_configs
 
-from .._core.errors import LeaseError, RepoCheckpointerError
-from .._core.json import dumps
+from .._core.errors import LeaseError, RepoCheckpointerError, UsageError
+from .._core.json import Record
 from .._core.process import in_worker
-from .._core.secrets import HIDDEN
-from .._operations.listing import DAMAGED, Listing, Row, ThreadFilter, ThreadInfo
-from .._operations.recovery import Recovery, Request, note_recovery
-from .._store.lease import Lease
+from .._core.secrets import is_credential_name
+from .._core.text import check_number, choices, cutoff
+from .._operations.listing import DAMAGED, FINISHED, Listing, Row, ThreadFilter, ThreadInfo
+from .._operations.recovery import RESUMABLE, Recovery, Request, at_breakpoint, note_recovery
+from .._store.lease import LeaseState, Takeover
 from .._threads.channels import START
 from .._threads.history import Checkpoint, History
+from .._threads.metadata import BOOKKEEPING, Where
 from .._threads.routing import UNKNOWN_NODE
-from .._threads.status import open_subgraphs, status_of
+from .._threads.status import STATUSES, open_subgraphs, status_of
+from .._threads.stops import Breakpoints, breakpoint_for
 from .._threads.thread import open_thread
+from .run_facts import breakpoints_of, mark_of
 from .task import node_names
 
 _logger = logging.getLogger("repo_checkpointer")
 
 
+@dataclass(frozen=True)
+class RecoverOptions:
+    """The arguments of `Threads.recover`."""
+
+    config: Any = None
+    context: Any = None
+    where: Mapping[str, object] | None = None
+    older_than: timedelta | None = None
+    status: str | Iterable[str] = ()
+    threads: Iterable[object] | None = None
+    max_attempts: int = 3
+    concurrency: int = 4
+    dry_run: bool = False
+
+
 class _Skipped(Exception):
-    """A thread is left as it is. The message says why. In a dry run, one with none would be resumed."""
+    """A thread is left as it is. The message says why."""
 
 
-@dataclass
+class _WouldResume(Exception):
+    """Ends the work on a thread in a dry run."""
+
+
 class Recoverer:
-    """One call of `recover`. `config` and `context` are values, or functions that give them for a thread."""
+    """One call of `recover`. Making one checks its arguments."""
 
-    listing: Listing
-    graph: Any
-    wanted: ThreadFilter
-    thread_ids: list[str] | None
-    request: Request
-    config: Any
-    context: Any
-    concurrency: int
-    dry_run: bool
-
-    def __post_init__(self) -> None:
-        self._store = self.listing.call_store.store
+    def __init__(self, listing: Listing, graph: Any, options: RecoverOptions) -> None:
+        self._listing = listing
+        self._store = listing.call_store.store
+        self._graph = graph
+        self._options = options
+        check_number("max_attempts=", options.max_attempts, least=1)
+        check_number("concurrency=", options.concurrency, least=1)
+        location, saver = self._store.storage.location, getattr(graph, "checkpointer", None)
+        if not hasattr(saver, "_store") or graph.checkpointer._store.storage.location != location:
+            cause = f"The graph saves to {saver!r}, not to {location}."
+            raise UsageError(cause, where="graph", fix="Pass a graph that was compiled with this store's saver.")
+        asked = choices(options.status, RESUMABLE, "status")
+        statuses = asked or [status for status in STATUSES if status not in FINISHED]
+        self._wanted = ThreadFilter(statuses, where=Where(options.where), saved_before=cutoff(options.older_than))
+        self._request = Request(asked, options.threads is not None, options.max_attempts)
         self._listed: dict[str, ThreadInfo] = {}
 
     def run(self) -> list[Recovery]:
-        threads = self.candidates()
-        with ThreadPoolExecutor(self.concurrency, "repo-checkpointer-recover") as pool:
-            context = copy_context()
-            return list(pool.map(lambda thread_id: context.copy().run(self._recover, thread_id), threads))
+        thread_ids, context = self._candidates(), copy_context()
+        with ThreadPoolExecutor(self._options.concurrency, "repo-checkpointer-recover") as pool:
+            return list(pool.map(lambda thread_id: context.copy().run(self._recover, thread_id), thread_ids))
 
     async def run_async(self) -> list[Recovery]:
-        room = asyncio.Semaphore(self.concurrency)
+        room = asyncio.Semaphore(self._options.concurrency)
 
         async def recover(thread_id: str) -> Recovery:
             async with room:
                 return await self._recover_async(thread_id)
 
+        thread_ids = await in_worker(self._candidates)
         async with asyncio.TaskGroup() as group:
-            tasks = [group.create_task(recover(thread_id)) for thread_id in await in_worker(self.candidates)]
+            tasks = [group.create_task(recover(thread_id)) for thread_id in thread_ids]
         return [task.result() for task in tasks]
 
-    def candidates(self) -> list[str]:
+    def _candidates(self) -> list[str]:
         """The threads to report on, oldest first. Most threads that ask a person are no news."""
-        if self.thread_ids is not None:
-            return self.thread_ids
-        found = reversed(self.listing.find(self.wanted))
+        named = self._options.threads
+        if named is not None:
+            is_one = isinstance(named, str) or not isinstance(named, Iterable)
+            return list(dict.fromkeys(map(str, [named] if is_one else named)))
+        found = reversed(self._listing.find(self._wanted))
         self._listed = {info.thread_id: info for info in found if info.status != "interrupted" or info.holder == "died"}
         return list(self._listed)
+
+    # One thread. It is judged first without its lease, and then under it.
 
     def _recover(self, thread_id: str) -> Recovery:
         try:
             self._judge(thread_id, None)
-            with Lease(self._store, thread_id, 0) as lease:
-                row = self._judge(thread_id, lease)
-                options = {name: _for_thread(given, row.info) for name, given in self._options().items()}
-                config = self._begin(row, options.pop("config"))
-                self.graph.invoke(None, config, **options)
+            with Takeover(self._store, thread_id) as lease:
+                row = self._judge(thread_id, lease.earlier)
+                config, context = (_for_thread(given, row) for given in (self._options.config, self._options.context))
+                arguments = self._begin(row, config) | {"context": context}
+                # Its nodes may have no sync form.
+                if row.lease.run and row.lease.run.get("async"):
+                    asyncio.run(self._graph.ainvoke(None, **arguments))
+                else:
+                    self._graph.invoke(None, **arguments)
         except Exception as error:
             return self._report(thread_id, error)
         return self._report(thread_id, None)
@@ -94,94 +127,107 @@ class Recoverer:
     async def _recover_async(self, thread_id: str) -> Recovery:
         try:
             await in_worker(partial(self._judge, thread_id, None))
-            async with Lease(self._store, thread_id, 0) as lease:
-                row = await in_worker(partial(self._judge, thread_id, lease))
-                options = {
-                    name: await _awaited(_for_thread(given, row.info)) for name, given in self._options().items()
-                }
-                config = await in_worker(partial(self._begin, row, options.pop("config")))
-                await self.graph.ainvoke(None, config, **options)
+            async with Takeover(self._store, thread_id) as lease:
+                row = await in_worker(partial(self._judge, thread_id, lease.earlier))
+                config = await _awaited(_for_thread(self._options.config, row))
+                context = await _awaited(_for_thread(self._options.context, row))
+                arguments = await in_worker(partial(self._begin, row, config))
+                await self._graph.ainvoke(None, context=context, **arguments)
         except Exception as error:
             return await in_worker(partial(self._report, thread_id, error))
         return await in_worker(partial(self._report, thread_id, None))
 
-    def _options(self) -> dict[str, Any]:
-        return {"config": self.config, "context": self.context}
-
-    def _judge(self, thread_id: str, lease: Lease | None) -> Row:
-        """Raise `_Skipped` unless a thread is to be resumed. It is asked first without the lease, then under it."""
-        row = self.listing.one(thread_id, lease._earlier if lease else None)
+    def _judge(self, thread_id: str, earlier: LeaseState | None) -> Row:
+        """Raise unless a thread is to be resumed."""
+        row = self._listing.one(thread_id, earlier)
         thread = open_thread(self._store, thread_id)
-        obstacle = self._unwanted(row) or thread.read(
-            lambda history: self._misfit(history) or self.request.cap(history)
-        )
+        obstacle = self._unwanted(row) or thread.read(self._misfit) or thread.read(self._request.cap)
         if obstacle:
             raise _Skipped(obstacle)
-        if self.dry_run:
-            raise _Skipped
+        if self._options.dry_run:
+            raise _WouldResume
         return row
 
     def _unwanted(self, row: Row) -> str | None:
         info = row.info
-        if info.checkpoint is None and info.updated_at is None:
+        if not (info.checkpoint or info.size or info.holder):
             return "There is no such thread."
-        obstacle = self.request.obstacle(row)
+        obstacle = self._request.obstacle(row)
         if obstacle:
             return obstacle
         # Else each worker that asks for the failed threads would retry one in turn.
         if info.holder != "died" and self._listed.get(info.thread_id, info).updated_at != info.updated_at:
             return "It has gone on since it was listed."
-        is_wanted = self.wanted.passes(info) and self.listing.matches(row, self.wanted.where)
+        is_wanted = self._wanted.passes(info) and self._listing.matches(row, self._wanted.where)
         return None if is_wanted else "It does not pass the filters."
 
     def _misfit(self, history: History) -> str | None:
         """Why this graph must not go on with a thread. With a node gone, LangGraph would silently end the run."""
         for graph, checkpoint in self._standing_graphs(history):
-            upcoming = status_of(history, checkpoint).next
-            gone = [node for node in upcoming if node not in (*graph.nodes, START, UNKNOWN_NODE)]
-            if gone:
-                return f"Its next node, {gone[0]!r}, is not in this graph."
-            parent = history.find(checkpoint.ns, checkpoint.parent or "")
-            before = [*parent.record.get("next", ()), *parent.record.get("sends", ())] if parent else []
-            for stops, nodes in ((graph.interrupt_before_nodes, upcoming), (graph.interrupt_after_nodes, before)):
-                for node in nodes:
-                    if node != START and (stops == "*" or node in stops):
-                        return f"It stands at the graph's breakpoint on {node!r}."
+            for node in status_of(history, checkpoint).next:
+                if node not in (*graph.nodes, START, UNKNOWN_NODE):
+                    return f"Its next node, {node!r}, is not in this graph."
+            # The breakpoint may be newer than the run, or the run may be older than the recording of breakpoints.
+            stop = breakpoint_for(history, checkpoint, _breakpoints(graph))
+            if stop:
+                return at_breakpoint(stop)
         return None
 
     def _standing_graphs(self, history: History) -> Iterator[tuple[Any, Checkpoint]]:
         """The graph and those of its open subgraphs that it can name, each with the checkpoint where it stands."""
         head = history.latest()
         if head:
-            yield self.graph, head
-            subgraphs = dict(self.graph.get_subgraphs(recurse=True))
+            yield self._graph, head
+            subgraphs = dict(self._graph.get_subgraphs(recurse=True))
             for inner in open_subgraphs(history, head):
                 if node_names(inner.ns) in subgraphs:
                     yield subgraphs[node_names(inner.ns)], inner
 
-    def _begin(self, row: Row, given: RunnableConfig | None) -> RunnableConfig:
-        """Record the attempt. Returns the run's config, which has the thread's metadata but for its secrets."""
-        info = row.info
-        # What the graph says of itself, such as its version, is today's to say.
-        renewed = {"trace_id", *((self.graph.config or {}).get("metadata") or ())}
-        metadata = {
-            key: value
-            for key, value in info.metadata.items()
-            if key not in renewed and HIDDEN.encode() not in dumps(value)
+    def _begin(self, row: Row, given: RunnableConfig | None) -> Record:
+        """Record the attempt. Returns the arguments with which the run was started, as far as they are known."""
+        run = row.lease.run or {}
+        config: Record = dict(given or {})
+        for part in ("configurable", "metadata"):
+            config[part] = self._stored(row, part, config) | dict(config.get(part) or {})
+        config["configurable"]["thread_id"] = row.info.thread_id
+        if "recursion_limit" in run:
+            config.setdefault("recursion_limit", run["recursion_limit"])
+        stops = _breakpoints(self._graph)
+        note_recovery(open_thread(self._store, row.info.thread_id), row)
+        return {
+            "config": config,
+            "durability": run.get("durability"),
+            "interrupt_before": _joined(stops.before, run.get("before", ())),
+            "interrupt_after": _joined(stops.after, run.get("after", ())),
         }
-        config = merge_configs({"metadata": metadata}, given, {"configurable": {"thread_id": info.thread_id}})
-        note_recovery(open_thread(self._store, info.thread_id), row)
-        return config
+
+    def _stored(self, row: Row, part: str, given: Mapping[str, Any]) -> Record:
+        """The plain values that a part of the run's config had. What the graph or the caller says today wins."""
+        renewed = {"trace_id", *BOOKKEEPING, *((self._graph.config or {}).get(part) or ()), *(given.get(part) or ())}
+        values = {}
+        for key, mark in (row.lease.run or {}).get(part, {}).items():
+            if key in renewed:
+                continue
+            if key in row.info.metadata and mark_of(row.info.metadata[key]) == mark:
+                values[key] = row.info.metadata[key]
+            # A node may take another branch without it. Without a credential it fails, and says so.
+            elif part == "configurable" and not is_credential_name(key):
+                raise _Skipped(
+                    f"Its run had {key!r} in its configurable, which is not on record. Give it with config=."
+                )
+        return values
 
     def _report(self, thread_id: str, error: Exception | None) -> Recovery:
         try:
-            status = self.listing.one(thread_id).info.status
+            status = self._listing.one(thread_id).info.status
         except RepoCheckpointerError as damage:
             return Recovery(thread_id, "failed", DAMAGED, str(damage), error or damage)
         if error is None:
             return Recovery(thread_id, "resumed", status)
+        if isinstance(error, _WouldResume):
+            return Recovery(thread_id, "would_resume", status)
         if isinstance(error, _Skipped):
-            return Recovery(thread_id, "skipped" if error.args else "would_resume", status, str(error) or None)
+            return Recovery(thread_id, "skipped", status, str(error))
         if isinstance(error, LeaseError) and error.where == f"thread {thread_id!r}":
             return Recovery(thread_id, "skipped", status, "Another worker has its lease.")
         reason = self._store.scanner.hide(f"{type(error).__name__}: {error}")
@@ -190,8 +236,18 @@ class Recoverer:
         return Recovery(thread_id, "failed", status, reason, error)
 
 
-def _for_thread(given: Callable[[ThreadInfo], Any] | Any, info: ThreadInfo) -> Any:
-    return given(info) if callable(given) else given
+def _breakpoints(graph: Any) -> Breakpoints:
+    return breakpoints_of(graph, "interrupt_before_nodes", "interrupt_after_nodes")
+
+
+def _joined(nodes: Iterable[str], more: Iterable[str]) -> list[str] | str:
+    """Breakpoints as `invoke` takes them."""
+    joined = sorted({*nodes, *more})
+    return "*" if "*" in joined else joined
+
+
+def _for_thread(given: Any, row: Row) -> Any:
+    return given(row.info) if callable(given) else given
 
 
 async def _awaited(value: Any) -> Any:

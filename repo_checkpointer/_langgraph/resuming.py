@@ -5,20 +5,20 @@ from __future__ import annotations
 from functools import partial
 from typing import Any, NamedTuple
 
-from .._store.lease import forget_lease_unless_held
+from .._store.lease import note_run
 from .._store.rereading import ask_steadily
 from .._threads.answers import Answer, Dialogue
 from .._threads.channels import NULL_TASK, RESUME
 from .._threads.footing import check_start
 from .._threads.history import History
 from .._threads.lineage import last_approval, lineage_of
-from .._threads.save import cancelled_error
 from .._threads.status import cancellation_of, dialogue_of, inner_checkpoints
+from .._threads.stops import cancelled_error
 from .approvals import withdraw
 from .budget_answers import check_none_asks, take_answer
 from .handle import ThreadHandle
 from .run_answers import Pin, RunAnswers, TaskKey, answers_of, begin_answers, has_begun
-from .run_facts import trace_id
+from .run_facts import breakpoints_of, run_facts, trace_id
 from .run_input import RunInput
 from .runs import Run
 from .second_answers import AnswerCheck, answers_in
@@ -46,8 +46,7 @@ def start_run(handle: ThreadHandle, run: Run, checkpoint_id: str | None, graph_l
             writer.seen_cancels = root.writer.seen_cancels
             footings = writer.footings
             footings[""] = root.writer.footings[""]
-            stops = (getattr(graph_loop, name, None) for name in ("interrupt_before", "interrupt_after"))
-            footings[handle.ns].has_breakpoints = any(stops)
+            footings[handle.ns].has_breakpoints = handle.ns in writer.breakpoints
         return Start()
     # A run that names a checkpoint goes on to read the latest too.
     if has_begun(run, handle.namespace):
@@ -79,9 +78,12 @@ def _take_footing(handle: ThreadHandle, run: Run, checkpoint_id: str | None, gra
         # With no input, LangGraph has an error of its own.
         elif handle.checkpoint_id and not handle.ns and getattr(graph_loop, "input", True) is not None:
             log.ask(partial(check_start, checkpoint_id=handle.checkpoint_id))
+    stops = breakpoints_of(graph_loop, "interrupt_before", "interrupt_after")
+    if any(stops):
+        writer.breakpoints[handle.ns] = stops
     if not handle.ns:
         writer.trace = trace_id(handle.settings.store.scanner, graph_loop)
-        forget_lease_unless_held(log.store.storage, log.thread_id)
+        note_run(log.store.storage, log.thread_id, partial(run_facts, graph_loop))
 
 
 def _has_new_input(graph_loop: Any) -> bool:

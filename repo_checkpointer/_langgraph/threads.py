@@ -8,13 +8,12 @@ from collections.abc import Callable, Iterable, Mapping
 from datetime import timedelta
 from typing import Any
 
-from .._core.errors import UsageError
 from .._core.process import in_worker, interruptible, user_name
-from .._core.text import choices, count, cutoff
+from .._core.text import check_number, choices, count, cutoff
 from .._ledger.call_store import CallStore
 from .._maintenance.usage import Usage, read_usage
-from .._operations.listing import DAMAGED, FINISHED, Listing, ThreadFilter, ThreadInfo
-from .._operations.recovery import RESUMABLE, Recovery, Request, cancel_run
+from .._operations.listing import DAMAGED, Listing, ThreadFilter, ThreadInfo
+from .._operations.recovery import Recovery, cancel_run
 from .._operations.stats import HANGS_AFTER, Stats, stats_of
 from .._store.lease import HOLDERS
 from .._store.store import Store
@@ -23,7 +22,7 @@ from .._threads.rewrite import exists
 from .._threads.status import STATUSES
 from .._threads.thread import open_thread
 from .handle import Settings, serialization_of
-from .recovery import Recoverer
+from .recovery import Recoverer, RecoverOptions
 
 _logger = logging.getLogger("repo_checkpointer")
 
@@ -69,7 +68,7 @@ class Threads:
             UsageError: An argument cannot work.
         """
         if limit is not None:
-            _check_number("limit=", limit, least=0)
+            check_number("limit=", limit, least=0)
         statuses = choices(status, (*STATUSES, DAMAGED), "status")
         wanted = ThreadFilter(
             statuses, choices(holder, HOLDERS, "holder"), Where(where), cutoff(older_than), None, limit
@@ -132,8 +131,8 @@ class Threads:
         older_than: timedelta | None = None,
         status: str | Iterable[str] = (),
         threads: Iterable[object] | None = None,
-        max_attempts: int = 3,
-        concurrency: int = 4,
+        max_attempts: int = RecoverOptions.max_attempts,
+        concurrency: int = RecoverOptions.concurrency,
         dry_run: bool = False,
     ) -> builtins.list[Recovery]:
         """Resume each run whose lease's holder died, and wait for them. Any number of workers may do so at once.
@@ -161,25 +160,21 @@ class Threads:
         Raises:
             UsageError: An argument cannot work. A run's own error is in its result, and is logged.
         """
-        options = (where, older_than, status, threads, max_attempts, concurrency, dry_run)
-        return self._recoverer(graph, config, context, *options).run()
+        options = RecoverOptions(
+            config=config,
+            context=context,
+            where=where,
+            older_than=older_than,
+            status=status,
+            threads=threads,
+            max_attempts=max_attempts,
+            concurrency=concurrency,
+            dry_run=dry_run,
+        )
+        return Recoverer(self._listing(), graph, options).run()
 
-    async def arecover(
-        self,
-        graph: Any,
-        *,
-        config: Callable[[ThreadInfo], Any] | Mapping[str, Any] | None = None,
-        context: Any = None,
-        where: Mapping[str, object] | None = None,
-        older_than: timedelta | None = None,
-        status: str | Iterable[str] = (),
-        threads: Iterable[object] | None = None,
-        max_attempts: int = 3,
-        concurrency: int = 4,
-        dry_run: bool = False,
-    ) -> builtins.list[Recovery]:
-        options = (where, older_than, status, threads, max_attempts, concurrency, dry_run)
-        recoverer = await in_worker(lambda: self._recoverer(graph, config, context, *options))
+    async def arecover(self, graph: Any, **options: Any) -> builtins.list[Recovery]:
+        recoverer = await in_worker(lambda: Recoverer(self._listing(), graph, RecoverOptions(**options)))
         return await recoverer.run_async()
 
     @interruptible
@@ -194,7 +189,7 @@ class Threads:
             reason: Why, for the log.
 
         Returns:
-            Whether the thread had an unfinished run on record.
+            Whether the thread had a run that was unfinished or leased.
 
         Raises:
             UsageError: The thread has no checkpoint.
@@ -203,39 +198,6 @@ class Threads:
 
     async def acancel(self, thread_id: object, *, by: str | None = None, reason: str | None = None) -> bool:
         return await in_worker(lambda: self.cancel(thread_id, by=by, reason=reason))
-
-    def _recoverer(
-        self,
-        graph: Any,
-        config: Any,
-        context: Any,
-        where: Mapping[str, object] | None,
-        older_than: timedelta | None,
-        status: str | Iterable[str],
-        threads: Iterable[object] | None,
-        max_attempts: int,
-        concurrency: int,
-        dry_run: bool,
-    ) -> Recoverer:
-        _check_number("max_attempts=", max_attempts, least=1)
-        _check_number("concurrency=", concurrency, least=1)
-        self._check_saves_here(graph)
-        asked = choices(status, RESUMABLE, "status")
-        unfinished = [name for name in STATUSES if name not in FINISHED]
-        wanted = ThreadFilter(asked or unfinished, where=Where(where), saved_before=cutoff(older_than))
-        if threads is not None:
-            is_one = isinstance(threads, str) or not isinstance(threads, Iterable)
-            threads = [threads] if is_one else threads
-        ids = None if threads is None else builtins.list(dict.fromkeys(map(str, threads)))
-        request = Request(asked, ids is not None, max_attempts)
-        return Recoverer(self._listing(), graph, wanted, ids, request, config, context, concurrency, dry_run)
-
-    def _check_saves_here(self, graph: Any) -> None:
-        location, saver = self._store.storage.location, getattr(graph, "checkpointer", None)
-        store = getattr(saver, "_store", None)
-        if store is None or store.storage.location != location:
-            cause = f"The graph saves to {saver!r}, not to {location}."
-            raise UsageError(cause, where="graph", fix="Pass a graph that was compiled with this store's saver.")
 
     # Usage.
 
@@ -269,8 +231,3 @@ class Threads:
 def _calls_for_listing(store: Store) -> CallStore:
     """Not the ledger's own: a listing would push the logs of running calls out of its memory."""
     return CallStore(store)
-
-
-def _check_number(name: str, number: object, *, least: int) -> None:
-    if type(number) is not int or number < least:
-        raise UsageError(f"{name} is a whole number from {least} up, not {number!r}.", where=name, fix="Pass one.")

@@ -52,6 +52,7 @@ class ThreadInfo:
             It is `None` for a run with no lease, and for a finished thread that nobody holds.
         silent_seconds: For one that has steps left or is held: since its last save, call or taking of the lease.
         waiting_since: When its oldest open question was asked.
+        breakpoint: The node whose breakpoint its run has met.
         calls_in_doubt: The ids that `Ledger.resolve` takes.
         trace_id: That of its last run, if that was traced.
         metadata: The last value of each key that a run's config gave. A secret is `[secret]`.
@@ -72,6 +73,7 @@ class ThreadInfo:
     holder: Holder | None = None
     silent_seconds: int | None = None
     waiting_since: str | None = None
+    breakpoint: str | None = None
     failure: Failure | None = None
     cancellation: Cancellation | None = None
     calls_in_doubt: list[str] = field(default_factory=list)
@@ -264,6 +266,7 @@ class Listing:
         info.failure = Failure(**summary["failure"]) if "failure" in summary else None
         info.cancellation = Cancellation(**summary["cancellation"]) if "cancellation" in summary else None
         info.waiting_since, info.trace_id = summary.get("waiting_since"), summary.get("trace_id")
+        info.breakpoint = summary.get("breakpoint")
         info.metadata, info.recoveries = summary.get("metadata", {}), summary.get("recoveries", [])
         info.usage = Usage.from_json(summary["usage"]) if "usage" in summary else _NO_USAGE
 

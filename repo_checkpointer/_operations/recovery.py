@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 from .._core.errors import UsageError
 from .._core.json import now
-from .._core.text import moment
+from .._store.lease import lease_holder
 from .._threads.history import History
 from .._threads.records import CancelRecord, RecoveryRecord
 from .._threads.status import status_of
@@ -20,6 +20,7 @@ from .listing import FINISHED, Row
 RESUMABLE = ("pending", "failed")
 """The statuses that a filter can ask `recover` for."""
 _LONGEST_NOTE = 2000
+_SUBGRAPH_FACTOR = 10
 
 
 @dataclass(frozen=True)
@@ -63,9 +64,13 @@ class Request(NamedTuple):
             return "It waits for a person's answer."
         if info.checkpoint is None:
             return "Nothing of it was saved. Send its input again."
+        if info.breakpoint:
+            return at_breakpoint(info.breakpoint)
+        if self.is_by_name or holder == "died":
+            return None
         if info.status == "pending" and holder == "released":
-            return "Its lease was given up with steps left, so it stands at a breakpoint."
-        if self.is_by_name or info.status in self.statuses or (holder == "died" and not _failed_under_lease(row)):
+            return "Its lease was given up with steps left, as at a breakpoint. To resume it, name it."
+        if info.status in self.statuses:
             return None
         if info.status == "failed":
             return "It has failed. To resume it, name it or ask for the status failed."
@@ -75,18 +80,16 @@ class Request(NamedTuple):
     def cap(self, history: History) -> str | None:
         """The obstacle for a run that has been resumed too often without getting a step further."""
         head = history.latest()
-        attempts = sum(line.record["kind"] == "recovery" for line in head.lines) if head else 0
-        if attempts < self.max_attempts:
+        attempts = [line.number for line in head.lines if line.record["kind"] == "recovery"] if head else []
+        # A subgraph's step counts as getting further, but not for ever: one that starts anew saves its steps again.
+        in_vain = [number for number in attempts if number > history.in_order[-1].order]
+        if len(in_vain) < self.max_attempts and len(attempts) < _SUBGRAPH_FACTOR * self.max_attempts:
             return None
-        return f"It was resumed {attempts} times at this step already. Mend the cause, then allow more attempts."
+        return f"It was resumed {len(attempts)} times at this step already. Mend the cause, then allow more attempts."
 
 
-def _failed_under_lease(row: Row) -> bool:
-    """If a thread failed before the lease was taken, the run that died was a retry."""
-    if row.info.failure is None:
-        return False
-    failed, taken = moment(row.info.failure.at), moment(row.lease.since)
-    return not (failed and taken and failed < taken)
+def at_breakpoint(node: str) -> str:
+    return f"It stands at the breakpoint on {node!r}. To pass that, run graph.invoke(None, config)."
 
 
 def note_recovery(thread: Thread, row: Row) -> None:
@@ -100,14 +103,15 @@ def note_recovery(thread: Thread, row: Row) -> None:
 
 
 def cancel_run(thread: Thread, by: str, reason: str | None) -> bool:
-    """End a thread's run for good. Returns whether the log showed one that was unfinished."""
+    """End a thread's run for good. Returns whether it had one that was unfinished or leased."""
     for name, text in {"by=": by, "reason=": "" if reason is None else reason}.items():
         if type(text) is not str or len(text) > _LONGEST_NOTE:
             cause = f"{name} takes a text of up to {_LONGEST_NOTE:,} characters."
             raise UsageError(cause, where=name, fix="Pass such a text.")
     if thread.read(lambda history: history.latest()) is None:
         where = f"thread {thread.id!r}"
-        raise UsageError(f"The {where} has no checkpoint.", where=where, fix="Check its id.")
+        fix = 'Check its id. A first run under durability="exit" has none until it ends, so end its worker instead.'
+        raise UsageError(f"The {where} has no checkpoint.", where=where, fix=fix)
     was_unfinished = False
 
     def line(history: History) -> CancelRecord | None:
@@ -115,7 +119,8 @@ def cancel_run(thread: Thread, by: str, reason: str | None) -> bool:
         head = history.latest()
         if head is None:
             return None
-        was_unfinished = status_of(history, head).status not in FINISHED
+        is_leased = lease_holder(thread.store.storage, thread.id) is not None
+        was_unfinished = is_leased or status_of(history, head).status not in FINISHED
         # One that looks finished gets the line too: its next run may not have saved anything yet.
         hide = thread.store.scanner.hide
         record = CancelRecord(kind="cancel", checkpoint=head.id, at=now(), by=hide(by))

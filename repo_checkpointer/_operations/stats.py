@@ -105,8 +105,9 @@ def stats_of(
 
 
 def _hangs(info: ThreadInfo, after: timedelta) -> bool:
-    """A run that gave up its lease with steps left is at a breakpoint. Deaths and budgets are counted as such."""
-    if info.silent_seconds is None or info.holder in ("released", "died") or _is_at_limit(info):
+    """Deaths and budgets are counted as such."""
+    is_at_breakpoint = info.breakpoint and info.holder != "alive"
+    if info.silent_seconds is None or info.holder == "died" or is_at_breakpoint or _is_at_limit(info):
         return False
     return info.silent_seconds >= after.total_seconds()
 

@@ -1,7 +1,8 @@
 """Leases, which let one worker at a time run a thread, and record whether that worker died.
 
 A lease is a lock, which ends with its process, and a note under `.local/`, which does not. So a note that says
-"held" beside a lock that is free proves a death, with no timeout.
+"held" beside a lock that is free tells of a death, with no timeout. A worker that has only lost its connection to the
+database counts as dead too: it can neither save nor start a call.
 """
 
 from __future__ import annotations
@@ -11,7 +12,7 @@ import math
 import os
 import socket
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
 from functools import partial
 from typing import Literal, NamedTuple, Self, TypeAlias, get_args
@@ -50,8 +51,8 @@ class LeaseState(NamedTuple):
     who: str | None = None
     """The holder in words, if it is alive."""
     since: str | None = None
-    is_async: bool = False
-    """Whether it was taken by `async with`."""
+    run: Record | None = None
+    """How its last run was started, if it began one."""
 
 
 class _Taken(NamedTuple):
@@ -62,6 +63,7 @@ class _Taken(NamedTuple):
     note_stamp: Stamp | None
     earlier_note: bytes | None
     log_stamp: Stamp | None
+    has_run: bool = False
 
 
 class Lease:
@@ -92,8 +94,6 @@ class Lease:
         self._is_for_runs = is_for_runs
         """False for a copy into the thread, whose end or death says nothing of a run."""
         self._taken: _Taken | None = None
-        self._earlier = LeaseState()
-        """Once it is taken: what had become of the lease before it."""
 
     @property
     def _key(self) -> tuple[str, str]:
@@ -109,7 +109,7 @@ class Lease:
 
     def _wait_and_hold(self) -> Self:
         for pause in self._pauses():
-            taken = self._try_to_take(is_async=False)
+            taken = self._try_to_take()
             if taken:
                 return self._hold(taken)
             time.sleep(pause)
@@ -119,8 +119,7 @@ class Lease:
         await self._store.opened()
         self._refuse_nesting()
         for pause in self._pauses():
-            take = partial(self._try_to_take, is_async=True)
-            taken = await in_worker_or_undo(take, lambda taken: taken and self._give_up(taken, None))
+            taken = await in_worker_or_undo(self._try_to_take, lambda taken: taken and self._give_up(taken, None))
             if taken:
                 return self._hold(taken)
             await asyncio.sleep(pause)
@@ -160,7 +159,7 @@ class Lease:
                 return
             yield pause
 
-    def _try_to_take(self, *, is_async: bool) -> _Taken | None:
+    def _try_to_take(self) -> _Taken | None:
         """Take the lease's lock if it is free, and make a durable note of who has it."""
         storage, name = self._store.storage, _note_name(self._thread_id)
         self._store.prepare()
@@ -171,9 +170,9 @@ class Lease:
             # Under the thread's lock, so that a save by a holder who just lost the lease is over.
             with storage.locked(thread_folder(self._thread_id)):
                 earlier = storage.read(name)
-                self._earlier = _state_in(earlier, is_locked=False)
                 worker = {"host": socket.gethostname(), "pid": os.getpid()}
-                note = {"state": "held" if self._is_for_runs else "lent", **worker, "since": now(), "async": is_async}
+                note = {"state": "held" if self._is_for_runs else "lent", **worker, "since": now()}
+                note["run"] = _state_in(earlier, is_locked=False).run  # Until a run of its own begins.
                 return _Taken(lock, note, storage.write(name, dumps(note)), earlier, self._log_stamp())
         except BaseException:
             lock.release()
@@ -188,7 +187,7 @@ class Lease:
             with storage.locked(thread_folder(self._thread_id)):
                 if storage.stamp(name) != taken.note_stamp:
                     return  # The thread was deleted.
-                has_saved = self._log_stamp() != taken.log_stamp
+                has_saved = self._log_stamp() != taken.log_stamp and not self._leaves_no_mark(taken, raised)
                 if has_saved and self._is_for_runs:
                     storage.write(name, dumps(taken.note | {"state": "cut_off" if raised else "released"}))
                 # A holder who only looked must not hide an earlier one's death.
@@ -198,6 +197,20 @@ class Lease:
                     storage.delete(name)
         finally:
             taken.lock.release()
+
+    def _leaves_no_mark(self, taken: _Taken, raised: type[BaseException] | None) -> bool:
+        """Whether the earlier note is to stand, though the thread was saved to."""
+        return False
+
+    def _note_run(self, facts: Record) -> None:
+        taken, storage = self._taken, self._store.storage
+        assert taken
+        with storage.locked(thread_folder(self._thread_id)):
+            # One that has lost the lease hears so at its first save.
+            if taken.lock.is_held():
+                note = taken.note | {"run": facts}
+                stamp = storage.write(_note_name(self._thread_id), dumps(note))
+                self._taken = self._taken and taken._replace(note=note, note_stamp=stamp, has_run=True)
 
     def _log_stamp(self) -> Stamp | None:
         return self._store.storage.stamp(f"{thread_folder(self._thread_id)}/{LOG}")
@@ -234,6 +247,24 @@ class Lease:
         )
 
 
+class Takeover(Lease):
+    """The lease under which a run is recovered. It does not wait."""
+
+    def __init__(self, store: Store, thread_id: str) -> None:
+        super().__init__(store, thread_id, 0)
+
+    @property
+    def earlier(self) -> LeaseState:
+        """While it is held: what had become of the lease before it."""
+        assert self._taken
+        return _state_in(self._taken.earlier_note, is_locked=False)
+
+    def _leaves_no_mark(self, taken: _Taken, raised: type[BaseException] | None) -> bool:
+        """A run is still dead if its recovery could not start, or was stopped from outside, as by a shutdown."""
+        was_dead = _state_in(taken.earlier_note, is_locked=False).holder == "died"
+        return bool(was_dead and raised and (not taken.has_run or not issubclass(raised, Exception)))
+
+
 def lease_holder(storage: Storage, thread_id: str) -> str | None:
     """Who holds a thread's lease, in words, or `None` if nobody does."""
     if not storage.is_locked(lease_lock(thread_id)):
@@ -253,10 +284,12 @@ def lease_state(storage: Storage, thread_id: str) -> LeaseState:
             return state
 
 
-def forget_lease_unless_held(storage: Storage, thread_id: str) -> None:
-    """A run starts. If it has no lease, the note of an earlier one would say the wrong thing of it."""
-    name = _note_name(thread_id)
-    if held_lease(storage, thread_id) is None and storage.stamp(name):
+def note_run(storage: Storage, thread_id: str, facts: Callable[[], Record]) -> None:
+    """A run starts: its lease notes how. If it has none, the note of an earlier one would say the wrong thing of it."""
+    name, lease = _note_name(thread_id), held_lease(storage, thread_id)
+    if lease and lease._taken:
+        lease._note_run(facts())
+    elif storage.stamp(name):
         with storage.locked(thread_folder(thread_id)):
             if not storage.is_locked(lease_lock(thread_id)):
                 storage.delete(name)
@@ -273,7 +306,7 @@ def _state_in(data: bytes | None, *, is_locked: bool) -> LeaseState:
         return LeaseState("alive", who, since)
     # Format 1 did not note the end of a lease, so its notes have no state and prove nothing.
     holder = _AFTERWARDS.get(str(note.get("state")))
-    return LeaseState(holder, None, since, note.get("async") is True) if holder else LeaseState()
+    return LeaseState(holder, None, since, note.get("run")) if holder else LeaseState()
 
 
 def held_lease(storage: Storage, thread_id: str) -> Lease | None:

@@ -57,6 +57,7 @@ class CheckpointRecord(_WithValues):
     earlier_metadata: NotRequired[Json]
     next: NotRequired[list[str]]
     sends: NotRequired[list[str]]
+    breakpoint: NotRequired[str]
     transcripts: NotRequired[dict[str, TranscriptPointer]]
     schema: NotRequired[str]
     trace: NotRequired[str]
@@ -180,6 +181,14 @@ def as_thread_record(record: Record) -> ThreadRecord:
 def fields_of(record: ThreadRecord) -> Record:
     """A record without its type, for code that treats every kind of line alike. It is no copy."""
     return cast(Record, record)
+
+
+def cancel_at(cancel: CancelRecord, checkpoint_id: str) -> CancelRecord:
+    """A new line that has a cancel hold for another checkpoint too."""
+    moved = cancel.copy()
+    moved["checkpoint"] = checkpoint_id
+    moved.pop("sum", None)
+    return moved
 
 
 def checkpoint_key(record: StateRecord | WritesRecord | VoidRecord | NoteRecord) -> tuple[str, str]:

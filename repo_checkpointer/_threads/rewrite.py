@@ -30,7 +30,7 @@ from .lines import LineBuilder, NewWrite, PendingLine, base_for, without_usual, 
 from .log import keep_encoded
 from .metadata import metadata_to_keep
 from .records import as_thread_record, fields_of
-from .status import cancellation_of, valueless_channels
+from .status import valueless_channels
 from .thread import Thread
 
 _REBUILT_FIELDS = ("base", "uses", "values", "graph", "writes", "artifacts", "secrets", "sum")
@@ -236,11 +236,6 @@ def lines_of_only(thread: Thread, history: History, kept: Collection[Checkpoint]
         if line in lines:
             is_first = first is not None and line.record is first.record
             builder.copy(history, line, {"earlier_metadata": earlier} if earlier and is_first else None)
-    # A cancel holds for the updates after it, so it must outlive its own checkpoint.
-    head = builder.history.latest()
-    cancel = cancellation_of(history, root[-1]) if head and head.id == root[-1].id else None
-    if head and cancel and not cancellation_of(builder.history, head):
-        builder.copy(history, history.by_sum[cancel["sum"]], {"checkpoint": head.id})
     return builder.lines
 
 

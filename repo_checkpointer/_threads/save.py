@@ -27,8 +27,9 @@ from .history import History
 from .lineage import Arrival, next_lineage
 from .lines import LineBuilder, NewWrite, PendingLine, base_for
 from .log import ThreadLog
-from .records import AnswerNote, EditRecord, FailureNote, MergeRecord, VoidRecord
-from .status import outputs
+from .records import AnswerNote, EditRecord, FailureNote, MergeRecord, VoidRecord, cancel_at
+from .status import cancellation_of, outputs
+from .stops import Breakpoints, cancelled_error, last_nodes
 from .transcripts import TranscriptWrite, transcript_values
 
 
@@ -116,6 +117,8 @@ class Writer:
     """By namespace. Only a run has them."""
     seen_cancels: frozenset[str] | None = None
     """The thread's `cancels` as the run began. Any other is meant for this run."""
+    breakpoints: dict[str, Breakpoints] = field(default_factory=dict)
+    """By namespace, for the graphs that have any."""
     trace: str | None = None
     """The id of the trace that the run belongs to."""
 
@@ -135,19 +138,6 @@ class Writer:
             self.stand_on(history, record.ns, record.id)
         elif self.is_run and type(record) is NewWrites:
             self.footings[record.ns].add_writes(record.checkpoint, record.task, record.writes)
-
-
-def cancelled_error(history: History) -> ConflictError:
-    """What a run gets that was cancelled, or that would resume a cancelled one."""
-    records = (line.record for line in reversed(history.lines))
-    cancel = next((record for record in records if record["kind"] == "cancel"), None)
-    who = f" by {cancel['by']!r} at {cancel['at']}" if cancel else ""
-    why = f": {cancel['reason']!r}" if cancel and "reason" in cancel else ""
-    return ConflictError(
-        f"The run of the thread {history.thread_id!r} was cancelled{who}{why}.",
-        where=f"thread {history.thread_id!r}",
-        fix="It cannot be resumed. New input starts another run, from the state that was saved.",
-    )
 
 
 def lines_for(record: NewRecord, writer: Writer, log: ThreadLog, history: History) -> list[PendingLine]:
@@ -198,6 +188,7 @@ def _checkpoint_lines(new: NewCheckpoint, writer: Writer, log: ThreadLog, histor
         record["next"] = new.next
     if new.sends:
         record["sends"] = new.sends
+    inherited = _add_stops(record, new, writer, history) if writer.breakpoints or new.arrival.branching else []
     if new.state_version != 1:
         record["state_version"] = new.state_version
     values = new.values
@@ -215,11 +206,31 @@ def _checkpoint_lines(new: NewCheckpoint, writer: Writer, log: ThreadLog, histor
     is_late = not new.ns and (writer.is_overtaken or (history.has_edits and _unseen_edits(new.parent, writer, history)))
     edited = history.latest() if is_late else None
     if edited is None:
-        return [line]
+        return [*inherited, line]
     # Nothing stops a run that saves in the background or at its exit, so its work is kept, but behind the edit.
     writer.is_overtaken = True
     merge = MergeRecord(kind="merge", at=now(), by=user_name(), kept="edit", latest=[{"id": edited.id}])
-    return [line, PendingLine(merge)]
+    return [*inherited, line, PendingLine(merge)]
+
+
+def _add_stops(record: Record, new: NewCheckpoint, writer: Writer, history: History) -> list[PendingLine]:
+    """Note a breakpoint on a checkpoint's line. An update or a copy keeps that of its original, and any cancel.
+
+    Returns the cancel's line. It goes first, so that no crash leaves the checkpoint without it.
+    """
+    arrival, upcoming = new.arrival, [*new.next, *new.sends]
+    if arrival.branching and not writer.is_run:
+        base = history.find(new.ns, arrival.branching.base or "")
+        if base and upcoming and "breakpoint" in base.record:
+            record["breakpoint"] = base.record["breakpoint"]
+        cancel = cancellation_of(history, base) if base and history.cancels else None
+        return [PendingLine(cancel_at(cancel, new.id))] if cancel else []
+    if new.ns in writer.breakpoints:
+        last = last_nodes(history, history.find(new.ns, new.parent or ""), arrival.source, arrival.step)
+        node = writer.breakpoints[new.ns].met(upcoming, last)
+        if node:
+            record["breakpoint"] = node
+    return []
 
 
 def _writes_lines(new: NewWrites, writer: Writer, history: History) -> list[PendingLine]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from itertools import chain
 from typing import NamedTuple
 
 from .._core.errors import CorruptionError
@@ -138,15 +137,10 @@ def status_of(history: History, checkpoint: Checkpoint) -> ThreadStatus:
 
 
 def cancellation_of(history: History, checkpoint: Checkpoint) -> CancelRecord | None:
-    """The line that cancelled the run at a root checkpoint, if it has steps left. An update does not undo that."""
-    for current in chain([checkpoint], history.ancestors(checkpoint)):
-        if not (has_triggers(current) or _unrecorded_triggers(history, current)):
-            return None
-        for line in current.lines:
-            if line.record["kind"] == "cancel":
-                return line.record
-        if metadata_field(history, current, "source") != "update":
-            return None
+    """The line that cancelled the run at a root checkpoint, if it has steps left."""
+    for line in checkpoint.lines:
+        if line.record["kind"] == "cancel" and (has_triggers(checkpoint) or _unrecorded_triggers(history, checkpoint)):
+            return line.record
     return None
 
 

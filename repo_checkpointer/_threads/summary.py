@@ -15,6 +15,7 @@ from .log import ThreadLog
 from .metadata import ThreadMetadata
 from .records import fields_of
 from .status import ThreadStatus, cancellation_of, error_on, node_of, status_of
+from .stops import recorded_breakpoint
 
 if TYPE_CHECKING:
     from .._codec import Serializer
@@ -65,6 +66,7 @@ def summary_of(log: ThreadLog, history: History, serde: Serializer | None = None
         "failure": asdict(failure) if failure else None,
         "cancellation": asdict(Cancellation(cancel["by"], cancel.get("reason"), cancel["at"])) if cancel else None,
         "waiting_since": _waiting_since(history, head, status),
+        "breakpoint": recorded_breakpoint(history, head) if status.status == "pending" else None,
         "trace_id": _trace_id(head),
         "recoveries": _recoveries(history),
     }

@@ -24,6 +24,10 @@ from .._core.errors import (
     summary,
 )
 from .._ledger.call_log import rank
+from .._threads.history import History
+from .._threads.records import CancelRecord, cancel_at
+from .._threads.status import cancellation_of
+from .._threads.thread import open_thread
 from .._usage.log import copy_usage, open_usage
 from .adapters import CheckpointKey, RepoSaverAdapter, SaverAdapter, adapter_for, config_for, parent_of, thread_place
 from .plan import CopyPlan, plan_copy
@@ -148,6 +152,11 @@ def _thread_error(error: RepoCheckpointerError, thread_id: str, *, is_partly_cop
     return placed.with_traceback(error.__traceback__)
 
 
+def _latest_cancel(history: History) -> CancelRecord | None:
+    head = history.latest()
+    return cancellation_of(history, head) if head else None
+
+
 class _Parent(NamedTuple):
     """What the copy of a checkpoint needs to know of its parent in the target."""
 
@@ -191,7 +200,26 @@ class _ThreadCopy:
                 if key in plan.missing or key in plan.amended or key in plan.tasks:
                     with self._explaining_refusals(key):
                         self._copy_checkpoint(key, plan)
-        return CopyResult(self._id, self.added, self.is_changed, tuple(self._notes(plan, calls_left)))
+            notes = [*self._notes(plan, calls_left), *self._copy_cancel()]
+        return CopyResult(self._id, self.added, self.is_changed, tuple(notes))
+
+    def _copy_cancel(self) -> list[str]:
+        """Have a cancelled run stay so. Returns a note if the target cannot know of that."""
+        source, target = self._source, self._target
+        if not isinstance(source, RepoSaverAdapter):
+            return []
+        cancel = open_thread(source.store, self._id).read(_latest_cancel)
+        if cancel is None:
+            return []
+        if not isinstance(target, RepoSaverAdapter):
+            return ["its run was cancelled, which the target cannot record. Do not resume it there."]
+
+        def missing_line(history: History) -> CancelRecord | None:
+            is_missing = cancel["at"] not in history.cancels and history.find("", cancel["checkpoint"])
+            return cancel_at(cancel, cancel["checkpoint"]) if is_missing else None
+
+        self.is_changed |= open_thread(target.store, self._id).append_note(missing_line)
+        return []
 
     def _notes(self, plan: CopyPlan, calls_left: int) -> Iterator[str]:
         if plan.is_target_ahead:

@@ -89,6 +89,7 @@ class RunView(TypedDict):
     holder: str | None
     silent_seconds: int | None
     waiting_since: str | None
+    breakpoint: str | None
     failure: Record | None
     cancellation: Record | None
     trace_id: str | None
@@ -321,14 +322,14 @@ def _how_to_run(view: ThreadView) -> Advice:
         return invoke("Answer the questions, each by its id:", f"Command(resume={{{answers}}})")
     if questions:
         return invoke("Answer the question:", "Command(resume=...)")
-    if view["status"] == "failed":
-        return invoke("Mend the cause, then resume. Finished work is not done again:", "None")
     if view["usage"]["stopped_by"]:
         return invoke(f"Give it a budget with a higher {view['usage']['stopped_by']}=, then resume:", "None")
-    if view["holder"] == "died":
+    if view["holder"] == "died" and not view["breakpoint"]:
         return Advice(
             text="Its worker died. Resume it, and each other such run:", code=["saver.threads.recover(graph)"]
         )
+    if view["status"] == "failed":
+        return invoke("Mend the cause, then resume. Finished work is not done again:", "None")
     if view["status"] == "pending":
         return invoke("If no worker is running it, resume:", "None")
     return invoke("Resume:", "None")

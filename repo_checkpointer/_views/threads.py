@@ -17,7 +17,7 @@ ESTIMATE = "~ is counted from the replies in the log, or lacks a call's tokens, 
 """The key to `usage_cells`."""
 
 _QUOTE_WIDTH = 80
-_HOLDERS = {"alive": "leased", "died": "its worker died", "cut_off": "cut off", "released": "at a breakpoint"}
+_HOLDERS = {"alive": "leased", "died": "its worker died", "cut_off": "cut off"}
 
 
 def edit_notes(history: History, edit: Edit, done_calls: list[CallView]) -> Iterator[str]:
@@ -38,8 +38,11 @@ def remark(thread: Record) -> str:
     """What else a person should know of a thread, in a few words. It takes a `ThreadInfo` as JSON."""
     remarks = []
     holder, failure = thread["holder"], thread["failure"]
-    if holder in ("alive", "died") or (holder and thread["status"] == "pending" and not thread["usage"]["stopped_by"]):
+    is_unexplained = thread["status"] == "pending" and not (thread["usage"]["stopped_by"] or thread["breakpoint"])
+    if holder in ("alive", "died") or (holder == "cut_off" and is_unexplained):
         remarks.append(_HOLDERS[holder])
+    if thread["breakpoint"] and holder != "alive":
+        remarks.append("at a breakpoint")
     if holder == "alive" and thread["silent_seconds"]:
         remarks.append(f"silent for {duration(thread['silent_seconds'])}")
     if failure and failure["type"]:

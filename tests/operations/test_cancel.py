@@ -6,10 +6,11 @@ import json
 import pytest
 from deepagents import create_deep_agent
 from langchain_core.tools import tool
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, StateGraph
 from langgraph.types import Command
 
-from repo_checkpointer import ConflictError, RepoSaver, UsageError
+from repo_checkpointer import ConflictError, RepoSaver, UsageError, copy_threads
 
 from ..support import ScriptedModel, approval_graph, chat_graph, cli, config, edit_snapshot, git, read_snapshot
 from .support import Job, crash, job_graph, paid
@@ -128,6 +129,21 @@ def test_a_prune_does_not_undo_a_cancel(file_saver):
     graph.update_state(config(), {"amount": 6}, as_node="approve")
     assert file_saver.retention.prune(keep=1).checkpoints["t"]
     assert file_saver.threads.get("t").cancellation.by == "bob"
+
+
+def test_a_copy_of_a_cancelled_run_is_cancelled(file_saver, tmp_path):
+    approval_graph(file_saver).invoke({"amount": 5}, config())
+    file_saver.threads.cancel("t")
+    with pytest.warns(UserWarning, match="was cancelled"):
+        copy_threads(file_saver, InMemorySaver())
+    with RepoSaver(tmp_path / "copy") as other:
+        for _ in range(2):
+            copy_threads(file_saver, other)
+        assert cli(tmp_path / "copy", "log", "t").stdout.count("(cancel)") == 1
+        approval_graph(file_saver).update_state(config(), None, as_node="__copy__")
+        for saver in (file_saver, other):
+            with pytest.raises(ConflictError, match="cannot be resumed"):
+                approval_graph(saver).invoke(Command(resume="yes"), config())
 
 
 def test_a_cancelled_dead_run_is_not_recovered(file_saver, folder, effects):

@@ -8,14 +8,16 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from datetime import timedelta
 
 import pytest
 from langchain_core.callbacks import BaseCallbackHandler
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.config import get_config
 from langgraph.errors import GraphDrained
+from langgraph.func import entrypoint, task
 from langgraph.runtime import RunControl, get_runtime
 
 from repo_checkpointer import RepoSaver, UsageError, copy_store, copy_threads
@@ -97,9 +99,9 @@ def test_a_dead_run_at_a_breakpoint_of_the_graph_is_skipped_and_stays_dead(file_
 
 
 def _nested(saver, effects):
-    return line_graph(
-        Job, saver, ("inner", job_graph(saver, effects, interrupt_before=["pay"]).copy({"checkpointer": None}))
-    )
+    """The graph cannot name this subgraph."""
+    inner = {"job": job_graph(saver, effects, interrupt_before=["pay"]).copy({"checkpointer": None})}
+    return line_graph(Job, saver, ("inner", lambda state: inner["job"].invoke(state)))
 
 
 def _die_in_subgraph(location, effects):
@@ -140,20 +142,126 @@ def test_runs_with_no_lease_and_failed_ones_are_resumed_only_when_asked_for(save
     assert saver.threads.get("typo") is None
 
 
-def _fail_then_die(location, effects):
+def _with_fallback(saver, fall_back):
+    @task
+    def primary():
+        raise ConnectionError
+
+    @entrypoint(checkpointer=saver)
+    def workflow(_):
+        with suppress(ConnectionError):
+            return primary().result()
+        return fall_back()
+
+    return workflow
+
+
+def _die_in_fallback(location):
     saver = RepoSaver(location)
     with saver.lease("t"):
-        with suppress(TimeoutError):
-            job_graph(saver, effects, failing_at("pay", TimeoutError())).invoke({"name": "t"}, config())
+        _with_fallback(saver, lambda: wait_until(lambda: saver.threads.list(status="failed")) and die()).invoke(
+            1, config()
+        )
+
+
+def test_a_run_that_died_is_resumed_though_an_error_is_on_record(file_saver, folder, effects):
+    in_dying_process(_die_in_fallback, folder)
+    assert outcomes(recover(file_saver, _with_fallback(file_saver, lambda: "Done"))) == {"t": RESUMED}
+
+
+def _die_with(location, effects, place, run_config, options, compile_options):
+    saver = RepoSaver(location)
+    graph = job_graph(saver, effects, dying_at(place), **compile_options)
+    with saver.lease("t"):
+        graph.invoke({"name": "t"}, run_config, **{"durability": "sync", **options})
         die()
 
 
-def test_a_failure_counts_as_a_death_only_if_the_retry_died(file_saver, folder, effects):
+@pytest.mark.parametrize("afterwards", ["nothing", "prune", "update"])
+@pytest.mark.parametrize("durability", ["sync", "exit"])
+def test_a_breakpoint_holds_though_the_checkpoint_before_it_is_not_there(
+    file_saver, folder, effects, durability, afterwards
+):
+    options = {"durability": durability, "interrupt_after": ["plan"]}
+    in_dying_process(_die_with, folder, effects, None, config(), options, {})
     graph = job_graph(file_saver, effects)
-    in_dying_process(_fail_then_die, folder, effects)
-    assert outcomes(recover(file_saver, graph)) == {"t": ("skipped", "failed")}
-    crash(folder, effects, "t", "pay", resumes=True)
+    if afterwards == "update":
+        graph.update_state(config(), {"steps": ["mended"]})
+    if afterwards != "nothing":
+        file_saver.prune(["t"])
+    (result,) = recover(file_saver, graph, threads=["t"])
+    assert (result.outcome, paid(effects)) == ("skipped", []) and "breakpoint on 'plan'" in result.reason
+    assert "graph.invoke(None, config)" in cli(folder, "show", "t").stdout
+
+
+def test_a_run_goes_on_as_it_was_started(file_saver, folder, effects):
+    started = config(is_trial=True, api_key="k") | {"recursion_limit": 25, "metadata": {"prompt_version": 2}}
+    in_dying_process(_die_with, folder, effects, "plan", started, {"interrupt_before": ["mail"]}, {})
+    seen = []
+    graph = job_graph(file_saver, effects, lambda *_: seen.append(get_config()))
+    assert outcomes(recover(file_saver, graph)) == {"t": ("resumed", "pending")}
+    assert file_saver.threads.get("t").breakpoint == "mail"
+    assert (seen[0]["configurable"]["is_trial"], seen[0]["recursion_limit"]) == (True, 25)
+    assert seen[0]["metadata"]["prompt_version"] == 2 and "api_key" not in seen[0]["configurable"]
+
+
+def _die_before_saving(location, effects):
+    saver = RepoSaver(location)
+    with saver.lease("t"):
+        job_graph(saver, effects, dying_at("pay")).invoke(None, config(is_trial=True))
+
+
+def test_a_value_of_the_config_that_was_never_saved_is_not_guessed(file_saver, folder, effects):
+    with suppress(TimeoutError):
+        job_graph(file_saver, effects, failing_at("pay", TimeoutError())).invoke({"name": "t"}, config(is_trial=False))
+    in_dying_process(_die_before_saving, folder, effects)
+    graph = job_graph(file_saver, effects)
+    (result,) = recover(file_saver, graph)
+    assert (result.outcome, paid(effects)) == ("skipped", []) and "'is_trial'" in result.reason
+    assert outcomes(recover(file_saver, graph, config={"configurable": {"is_trial": True}})) == {"t": RESUMED}
+
+
+def test_a_recovery_that_cannot_start_or_is_shut_down_leaves_the_death_on_record(file_saver, folder, effects):
+    crash(folder, effects, "t", "plan")
+    graph = job_graph(file_saver, effects)
+    assert outcomes(recover(file_saver, graph, config={"recursion_limit": -1})) == {"t": ("failed", "pending")}
+
+    async def shut_down():
+        async def plan(state):
+            recovering.cancel()
+            await asyncio.sleep(60)
+
+        recovering = asyncio.create_task(file_saver.threads.arecover(line_graph(Job, file_saver, plan)))
+        with pytest.raises(asyncio.CancelledError):
+            await recovering
+
+    asyncio.run(shut_down())
     assert outcomes(recover(file_saver, graph)) == {"t": RESUMED}
+
+
+def _recover_a_subgraph(location, effects, place):
+    saver = RepoSaver(location)
+    inner = job_graph(saver, effects, dying_at(place)).copy({"checkpointer": None})
+    graph = line_graph(Job, saver, ("inner", inner))
+    if not saver.threads.recover(graph, max_attempts=1):
+        with saver.lease("t"):
+            graph.invoke({"name": "t"}, config(), durability="sync")
+
+
+def test_a_subgraph_that_gets_further_does_not_use_up_the_attempts(file_saver, folder, effects):
+    for place in ("plan", "pay", "mail"):
+        in_dying_process(_recover_a_subgraph, folder, effects, place)
+    _recover_a_subgraph(folder, effects, None)
+    assert (file_saver.threads.get("t").status, paid(effects)) == ("done", ["t"])
+
+
+def test_a_stream_that_was_left_is_resumed_by_name(file_saver, effects):
+    graph = job_graph(file_saver, effects)
+    with file_saver.lease("t"), closing(graph.stream({"name": "t"}, config(), durability="sync")) as stream:
+        next(stream)
+    assert file_saver.threads.stats(hangs_after=timedelta(0)).hanging == ["t"]
+    assert outcomes(recover(file_saver, graph, status="pending")) == {"t": ("skipped", "pending")}
+    assert outcomes(recover(file_saver, graph, threads=["t"])) == {"t": RESUMED}
 
 
 def test_looking_under_a_lease_hides_no_death_and_a_later_run_with_none_is_not_dead(saver, location, effects):
@@ -162,13 +270,15 @@ def test_looking_under_a_lease_hides_no_death_and_a_later_run_with_none_is_not_d
     with saver.lease("t"):
         graph.get_state(config())
     assert saver.threads.get("t").holder == "died"
-    graph.invoke(None, config(), interrupt_before=["pay"])
+    with closing(graph.stream(None, config(), durability="sync")) as stream:
+        next(stream)
     assert (outcomes(recover(saver, graph)), paid(effects)) == ({"t": ("skipped", "pending")}, [])
 
 
 def test_a_lease_that_format_1_noted_proves_no_death(file_saver, folder, effects):
     graph = job_graph(file_saver, effects)
-    graph.invoke({"name": "t"}, config(), interrupt_before=["pay"])
+    with closing(graph.stream({"name": "t"}, config(), durability="sync")) as stream:
+        next(stream)
     note = folder / ".local/threads/t/lease.json"
     note.parent.mkdir(parents=True, exist_ok=True)
     note.write_text('{"host":"web-1","pid":7,"since":"2026-01-05T10:00:00.000+00:00"}')
@@ -262,6 +372,12 @@ def test_each_thread_gets_its_config_and_context_and_few_run_at_once(file_saver,
     assert type(results[2].error) is ConnectionError and "no mail server" in caplog.text
     assert seen == {name: f"owner of {name}" for name in "abcde"}
     assert (starts.threads, max(most)) == (set(seen.values()), 2)
+
+
+def test_a_breakpoint_that_the_graph_has_gained_holds(file_saver, folder, effects):
+    crash(folder, effects, "t", "pay")
+    for stops in ({"interrupt_before": ["pay"]}, {"interrupt_after": ["plan"]}):
+        assert "breakpoint" in recover(file_saver, job_graph(file_saver, effects, **stops))[0].reason
 
 
 def test_a_graph_that_lacks_the_next_node_does_not_end_the_run(file_saver, folder, effects):

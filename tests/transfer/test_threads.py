@@ -265,7 +265,7 @@ def test_a_thread_whose_latest_checkpoint_has_a_lower_id_is_not_exported(file_sa
 
 def test_a_leased_thread_is_not_written_to(file_saver):
     start_job(source := InMemorySaver())
-    lock = file_saver.lease("t")._try_to_take(is_async=False).lock
+    lock = file_saver.lease("t")._try_to_take().lock
     with pytest.raises(LeaseError):
         copy_threads(source, file_saver)
     lock.release()
