@@ -25,6 +25,7 @@ T = TypeVar("T")
 _logger = logging.getLogger("repo_checkpointer")
 
 _BUSY_SECONDS = 60.0
+_CHECKPOINT_SECONDS = 0.2
 _WAL_RETRY_SECONDS = 0.005
 # The trigger gives a new mark to a row that someone edits by hand, so that readers notice.
 _MAKE_TABLE = f"""
@@ -87,18 +88,17 @@ class SqliteStorage(TableStorage):
             locks.clear(f"{self._path}-locks", None if names is None else map(self._lock_path, names))
 
     def scrub(self) -> None:
-        def rebuild(database: Statements) -> bool:
-            # `secure_delete` misses the copies that a row leaves behind when it moves to another page.
-            database.rows("VACUUM", {})
-            [(is_busy, _, _)] = database.rows("PRAGMA wal_checkpoint(TRUNCATE)", {})
-            return not is_busy
-
-        if not self._change("", rebuild):
-            raise StorageError(
-                f"it still holds deleted rows, since another program has been reading for {_BUSY_SECONDS:g} s.",
-                where=f"{self._path}-wal",
-                fix="End its transaction, then erase again.",
-            )
+        # `secure_delete` misses the copies that a row leaves behind when it moves to another page.
+        self._change("", lambda database: database.rows("VACUUM", {}))
+        deadline = time.monotonic() + _BUSY_SECONDS
+        while not self._change("", _empty_wal):
+            if time.monotonic() > deadline:
+                raise StorageError(
+                    f"it still holds deleted rows, since another program has been reading for {_BUSY_SECONDS:g} s.",
+                    where=f"{self._path}-wal",
+                    fix="End its transaction, then erase again.",
+                )
+            time.sleep(_CHECKPOINT_SECONDS)
 
     def close(self) -> None:
         self._file = None
@@ -292,6 +292,16 @@ class _WriteAheadLog:
                 _logger.warning("The last saves may be only in %s-wal: %s", self._path, error)
             finally:
                 self._raw.close()
+
+
+def _empty_wal(database: Statements) -> bool:
+    """One short try: it keeps all writers out while it waits for a reader, and fails at once beside another's try."""
+    database.rows(f"PRAGMA busy_timeout = {_CHECKPOINT_SECONDS * 1000:.0f}", {})
+    try:
+        [(is_busy, _, _)] = database.rows("PRAGMA wal_checkpoint(TRUNCATE)", {})
+    finally:
+        database.rows(f"PRAGMA busy_timeout = {_BUSY_SECONDS * 1000:.0f}", {})
+    return not is_busy
 
 
 def _status_of(path: str) -> os.stat_result | None:
