@@ -21,6 +21,8 @@ def erase_document(document: Document, *, dry_run: bool = False) -> list[str]:
         _remove_leftovers(location)
     with document.locked():
         copies, own = _copies(location), _own_files(location)
+        if own:
+            side.write(location.erased_mark, b"")
         for name in copies:
             side.delete(name)
         for name in own:

@@ -79,6 +79,11 @@ class DocumentLocation:
         """The name of the event log."""
         return self.name.removesuffix(".json") + LOG_SUFFIX
 
+    @property
+    def erased_mark(self) -> str:
+        """The name of an empty file in `side` that tells an erasure from a checkout or a removal by hand."""
+        return local(f"erased/{digest(os.fsencode(self.name))}")
+
     def kept_schema(self, version: int) -> str:
         """The name of a store's copy of a version's schema, by which the document is checked without the program."""
         return f"{self.name.removesuffix('.json')}.v{version}{SCHEMA_SUFFIX}"

@@ -120,7 +120,7 @@ class StateManager:
             past, stored = self._document.past(view, version)
             return self._upgraded(past, stored)
         if view.state is None:
-            if not view.records and self._seen.latest:
+            if self._seen.latest and self._is_erased(view):
                 self._seen.note(NO_DOCUMENT, None)  # The caller now knows that it was erased, and may make it anew.
             raise self._document.missing(view)
         state = self._checked_file(view)
@@ -333,11 +333,15 @@ class StateManager:
                 fix=f"Wait {math.ceil(self._edit_grace - age)} seconds, read it again, then retry.",
             )
 
+    def _is_erased(self, view: DocumentView) -> bool:
+        location = self._document.location
+        return not view.records and location.side.storage.stamp(location.erased_mark) is not None
+
     def _refuse_unseen(self, view: DocumentView, state: object) -> None:
         """Raise if committing `state` would overwrite a version that it was not made from."""
         base = self._seen.base_of(state)
         if view.state is None:
-            if not view.records and base not in (None, NO_DOCUMENT):
+            if base not in (None, NO_DOCUMENT) and self._is_erased(view):
                 raise ConflictError(
                     f"{self._where} was erased, with its event log, since it was loaded. {UNTOUCHED}",
                     where=self._where,

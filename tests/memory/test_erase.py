@@ -46,6 +46,22 @@ def test_a_manager_elsewhere_does_not_write_back_what_it_had_loaded(tmp_path):
     assert traces(str(tmp_path)) == []
 
 
+@pytest.mark.parametrize("comes_back", [False, True])
+def test_a_document_that_was_only_removed_by_hand_can_still_be_committed(tmp_path, comes_back):
+    manager = StateManager(tmp_path / "notes.json", SCHEMA)
+    manager.commit({"round": 1})
+    files = {path: path.read_bytes() for path in tmp_path.glob("notes.*")}
+    for path in files:
+        path.unlink()
+    if comes_back:
+        with pytest.raises(MissingError):
+            manager.load()
+        for path, data in files.items():
+            path.write_bytes(data)
+    manager.commit({"round": 2})
+    assert manager.load() == {"round": 2}
+
+
 def test_the_command_erases_a_damaged_file_and_takes_it_off_the_list(tmp_path, folder, monkeypatch):
     monkeypatch.chdir(tmp_path)
     cli(folder, "init")
