@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     metavar="KEY=VALUE",
     multiple=True,
     callback=parse_where,
-    help="The threads whose metadata has, or had, this value. If repeated, all of them.",
+    help="The threads whose metadata has this value, and has had no other. If repeated, all of them.",
 )
 @click.option(
     "--namespace",
@@ -32,7 +32,11 @@ if TYPE_CHECKING:
     multiple=True,
     help="The facts in this namespace and below it, as in users.ann. Repeatable.",
 )
-@click.option("--force", is_flag=True, help="Do not spare threads that have a call in doubt or a damaged ledger.")
+@click.option(
+    "--force",
+    is_flag=True,
+    help="Take threads with a call in doubt or a damaged ledger, and accept related ones as not the user's.",
+)
 @dry_run_option
 @json_option
 @pass_context
@@ -79,7 +83,8 @@ def _print_result(result: ErasureResult, *, dry_run: bool) -> None:
     for namespace, keys in result.other_facts.items():
         echo(f"left in {safe(namespace)}, which was not named: {safe(', '.join(keys))}")
     if result.other_facts:
-        echo("These threads wrote those facts. Name the namespace too, or use facts forget and then facts prune.")
+        echo("These threads wrote those facts. Remove them with facts forget, and then facts prune.")
+        echo("Name such a namespace only if all that it holds is this user's.")
     for thread_id in result.other_threads:
         echo(
             f"note: The thread {safe(thread_id)} stays. It wrote one of the facts, or one of these threads started it."

@@ -97,14 +97,6 @@ class Kind(ABC):
     def merge_thread(self, store: Store, merged: Merged, thread_id: str, keep: Keep) -> None:  # noqa: B027
         """Resolve its git conflicts in one thread, so that the side `keep` is the latest."""
 
-    # For erase.
-
-    def erase_thread(self, store: Store, thread_id: str) -> None:  # noqa: B027
-        """Remove all that it keeps for a thread outside that thread's folders. After a kill it is asked again.
-
-        It runs under the thread's locks, also for an id that was named and has no checkpoints.
-        """
-
     # For move.
 
     def activity(self, store: Store) -> str | None:

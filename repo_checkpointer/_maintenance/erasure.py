@@ -1,8 +1,8 @@
 """`erase`: removing all that a store holds on one user, and saying what is left.
 
 A thread's log goes in one step, and with it the metadata that the thread was found by. So the ids are first written
-down under `.local/`, and any later erasure finishes those that have no log any more. All else that a kill can leave is
-named by the arguments, or is swept at the end of every erasure.
+down under `.local/`, and stay there while anything is left to do or to report. All else that a kill can leave is named
+by the arguments, or is swept at the end of every erasure.
 """
 
 from __future__ import annotations
@@ -10,38 +10,37 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from itertools import chain
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from .._backends import FileStorage, Storage
 from .._codec import Serializer
 from .._core.errors import UNREADABLE, CorruptionError, LeaseError, MissingError, UsageError
-from .._core.json import BAD_JSON, Record, dumps, loads
+from .._core.json import BAD_JSON, Record, digest, dumps, dumps_sorted, loads
 from .._core.text import count
 from .._facts.log import Labels
 from .._facts.values import RECEIPTS
 from .._ledger.call_log import CallLog
 from .._ledger.call_store import SHORT_ID, CallStore
-from .._store.layout import LOG, THREADS, local, safe_name
+from .._store.layout import LOG, THREADS, USAGE, local, safe_name
 from .._store.lease import lease_holder
 from .._store.store import Store
 from .._threads import rewrite
 from .._threads.history import History
-from .._threads.metadata import ThreadMetadata, Where
+from .._threads.metadata import Where
+from .._threads.owners import DELETED, OwnedMetadata, Owners, earlier_owners, mark_of, owners_name
 from .._threads.thread import Thread, open_thread
 from .calls import standing
 from .erase_facts import FactErasure, places_of
 from .erase_keys import KEY_FOLDERS, KeyFiles
 from .erasure_log import ErasureResult, write_record
 from .findings import Track
-from .kinds import KINDS
 from .log_check import LogCopy
 from .removal import Spared, unless_forced
 from .threads import identify
 
 _LOCK = "erasure"
-_BEGUN_FOLDER = local("erasing")
-_BEGUN = f"{_BEGUN_FOLDER}/threads.json"
-_TOMBSTONES = local("deleted")
+_LEADS_FOLDER = local("erasing")
+_LEADS = f"{_LEADS_FOLDER}/threads.json"
 _NAME_IT = "If it is the user's, erase it by its id."
 
 
@@ -59,6 +58,9 @@ class Request(NamedTuple):
         if where is not None and not wanted.wanted:
             fix = 'Pass one such as {"user_id": "ann"}, or leave it out.'
             raise UsageError("where= is empty, and every thread would fit it.", where="where=", fix=fix)
+        if "" in wanted.wanted.values():
+            fix = "Pass the user's id. Erase threads that have none by their own ids."
+            raise UsageError("where= has an empty value, which is no user's.", where="where=", fix=fix)
         prefixes = _listed(namespaces)
         for prefix in prefixes:
             is_labels = isinstance(prefix, Sequence) and not isinstance(prefix, str)
@@ -75,6 +77,23 @@ class Request(NamedTuple):
             fix = "Pass where={...}, namespaces=[...] or threads=[...]."
             raise UsageError("Say what to erase.", where="erase", fix=fix)
         return cls(wanted, list(dict.fromkeys(map(tuple, prefixes))), thread_ids)
+
+    @property
+    def subject(self) -> str:
+        """The same for each erasure of one user, also once namespaces or threads are added to it."""
+        return digest(dumps_sorted(self.where.wanted or self.thread_ids))
+
+
+class Lead(NamedTuple):
+    """A thread that an erasure came upon, and that the next one could not find by itself.
+
+    It is `begun` until all of it is gone, and then `erased` while facts in other namespaces name it. One is `related`
+    if it may be the user's too.
+    """
+
+    subject: str
+    state: Literal["begun", "erased", "related"]
+    thread_id: str
 
 
 def _listed(items: Any) -> list[Any]:
@@ -99,6 +118,8 @@ class Erasure:
         self._call_store = store.shared(CallStore)
         self._result = ErasureResult(out_of_reach=_out_of_reach(store.storage))
         self._erased_keys: set[str] = set()
+        self._deleted: set[str] = set()
+        """The names of the files that deleted threads have left."""
         self._unlabelled: set[str] = set()
         """The threads whose metadata lacks one of the filter's keys."""
         self._started: set[str] = set()
@@ -129,75 +150,96 @@ class Erasure:
         return result
 
     def _erase(self) -> None:
-        result = self._result
+        result, request = self._result, self._request
+        leads = self._read_leads()
+        self._deleted = set(self._storage.children(DELETED))
         # With a log, such a thread is as it was, or is somebody else's by now.
-        unfinished = [thread_id for thread_id in self._begun() if not self._has_log(thread_id)]
-        named = list(dict.fromkeys([*self._request.thread_ids, *unfinished]))
-        matched = self._matching(named) if self._request.where.wanted else []
-        facts, keys = FactErasure(self._store, self._request.namespaces), KeyFiles(self._store)
+        unfinished = sorted({lead.thread_id for lead in leads if self._is_half_gone(lead)})
+        named = list(dict.fromkeys([*request.thread_ids, *unfinished]))
+        facts, keys = FactErasure(self._store, request.namespaces), KeyFiles(self._store)
+        matched = self._matching(named, keys) if request.where.wanted else []
+        asked_for = {*named, *matched}
 
-        self._write_begun([*named, *matched])
+        leads |= {Lead(request.subject, "begun", thread_id) for thread_id in (*request.thread_ids, *matched)}
+        self._write_leads(leads)
         for thread_id in self._track([*named, *matched]):
             with self._noting(thread_id):
                 self._erase_thread(open_thread(self._store, thread_id), keys, is_named=thread_id in named)
+        related = (facts.writers | self._started) - asked_for
+        leads |= {Lead(request.subject, "related", thread_id) for thread_id in related & self._unlabelled}
+        self._write_leads(leads)
         result.namespaces = facts.counts
         if not self._dry_run:
             facts.apply()
             self._sweep(keys)
         result.business_keys = len(self._erased_keys)
 
-        asked_for = {*named, *matched}
-        self._look_elsewhere(facts, keys, asked_for)
-        related = (facts.writers | self._started) - asked_for
+        authors = self._look_elsewhere(facts, keys, asked_for, leads)
+        self._write_leads({left for lead in leads if (left := self._follow(lead, authors))})
         result.other_threads = sorted(name for name in related if self._has_traces(name, keys))
         result.notes = list(self._notes(keys))
         result.complete = not (result.spared or result.failed or result.other_facts)
-        self._write_begun([thread_id for thread_id in unfinished if thread_id in {*result.spared, *result.failed}])
 
     # Finding the threads.
 
-    def _matching(self, named: list[str]) -> list[str]:
-        """The ids of the other threads that fit the filter."""
+    def _matching(self, named: list[str], keys: KeyFiles) -> list[str]:
+        """The ids of the other threads that fit the filter, with the deleted ones that have left business keys."""
         names = {*self._storage.children(THREADS), *self._storage.children(local(THREADS))}
-        names.difference_update(map(safe_name, named))
-        found = []
-        for name in self._track(sorted(name for name in names if not name.startswith("."))):
+        thread_ids = {thread_id for thread_id in keys.by_thread if self._was_deleted(thread_id)}
+        for name in names.difference(map(safe_name, named)):
             folder = f"{THREADS}/{name}"
             with self._noting(name):
-                if self._holds_values(folder):
+                if not name.startswith(".") and self._holds_values(folder):
                     thread_id = identify(self._store, folder)
                     if thread_id is None:
                         raise self._nobodys(folder)
-                    with self._noting(thread_id):
-                        if self._matches(open_thread(self._store, thread_id)):
-                            found.append(thread_id)
+                    thread_ids.add(thread_id)
+        found = []
+        for thread_id in self._track(sorted(thread_ids.difference(named))):
+            with self._noting(thread_id):
+                if self._matches(open_thread(self._store, thread_id)):
+                    found.append(thread_id)
         return found
 
     def _holds_values(self, folder: str) -> bool:
-        """False for a thread that is only leased so far, and for a loose file."""
+        """False for a thread that has only been leased or has only counted model calls, and for a loose file."""
         storage = self._storage
-        if storage.stamp(f"{folder}/{LOG}") or storage.survey(folder):
+        if storage.stamp(f"{folder}/{LOG}"):
             return True
-        return any(not name.endswith("/lease.json") for name in storage.survey(local(folder)))
+        files = (name.rpartition("/")[2] for place in (folder, local(folder)) for name in storage.survey(place))
+        return any(file not in ("lease.json", USAGE) for file in files)
 
     def _matches(self, thread: Thread) -> bool:
-        where = self._request.where
-
-        def matches(history: History) -> bool:
-            if not history.latest():
-                raise self._nobodys(thread.folder)
-            metadata = ThreadMetadata(thread.log, history, self._serde)
-            if metadata.matches(where, ever=True):
-                return True
-            shown = metadata.shown()
-            if not where.wanted.keys() <= shown.keys():
-                self._unlabelled.add(thread.id)
-            elif thread.log.attachments.vault.missing and where.matches_shown(shown) is None:
-                cause = "a secret in its metadata is not on this machine, so it cannot be matched."
-                raise MissingError(cause, where=thread.log.where, fix=_NAME_IT)
+        """Whether a thread is the user's. Raises `Spared` if it is somebody else's too."""
+        wanted = self._request.where.wanted
+        owners = earlier_owners(thread) if self._was_deleted(thread.id) else {}
+        if self._holds_values(thread.folder):
+            for key, marks in thread.read(lambda history: self._owners(thread, history), whole=True).items():
+                owners[key] = owners.get(key, set()) | marks
+        if not all(map(owners.get, wanted)):
+            self._unlabelled.add(thread.id)
             return False
+        if not all(mark_of(thread.id, text) in owners[key] for key, text in wanted.items()):
+            return False
+        for key in wanted:
+            if len(owners[key]) > 1:
+                raise Spared(f"It has also run with another {key}. If all of it is to go, erase it by its id.")
+        return True
 
-        return thread.read(matches, whole=True)
+    def _owners(self, thread: Thread, history: History) -> Owners:
+        where = self._request.where
+        if not history.latest():
+            raise self._nobodys(thread.folder)
+        metadata = OwnedMetadata(thread.log, history, self._serde)
+        is_unsure = not metadata.matches(where, ever=True) and thread.log.attachments.vault.missing
+        if is_unsure and where.matches_shown(metadata.shown()) is None:
+            cause = "a secret in its metadata is not on this machine, so it cannot be matched."
+            raise MissingError(cause, where=thread.log.where, fix=_NAME_IT)
+        return {key: metadata.marks(key) for key in where.wanted}
+
+    def _was_deleted(self, thread_id: str) -> bool:
+        """Whether a deletion had kept the owners of a thread with this id, when the erasure began."""
+        return owners_name(thread_id).rpartition("/")[2] in self._deleted
 
     def _nobodys(self, folder: str) -> MissingError:
         cause = "it has no checkpoint here, so nothing tells whose it is. It may be on another branch."
@@ -208,7 +250,7 @@ class Erasure:
 
     def _has_traces(self, thread_id: str, keys: KeyFiles) -> bool:
         """Whether a thread is there, or has left anything that names it."""
-        if thread_id in keys.by_thread or self._storage.stamp(f"{_TOMBSTONES}/{safe_name(thread_id)}.json"):
+        if thread_id in keys.by_thread or self._storage.stamp(f"{DELETED}/{safe_name(thread_id)}.json"):
             return True
         return any(map(self._storage.children, places_of(open_thread(self._store, thread_id).folder)))
 
@@ -217,7 +259,7 @@ class Erasure:
     def _erase_thread(self, thread: Thread, keys: KeyFiles, *, is_named: bool) -> None:
         with nullcontext() if self._dry_run else rewrite.locked_for_deleting(thread):
             # Its id may have gone to somebody else since it was matched.
-            if not is_named and not (rewrite.exists(thread) and self._matches(thread)):
+            if not is_named and not self._matches(thread):
                 return
             own_calls = self._own_calls(thread)
             key_ids = {call_id for call_id, record in own_calls.items() if "business_key" in record}
@@ -232,9 +274,8 @@ class Erasure:
             if not self._dry_run:
                 for call_id in sorted(key_ids):
                     keys.erase(call_id, thread.id, own_calls.get(call_id))
-                for kind in KINDS:
-                    kind.erase_thread(self._store, thread.id)
                 rewrite.erase(thread)
+                self._storage.delete(owners_name(thread.id))
                 thread.log.unname_tombstone()
         self._erased_keys |= key_ids.intersection(calls)
         if is_found:
@@ -271,26 +312,64 @@ class Erasure:
                 if keys.erase(call_id, None):
                     self._erased_keys.add(call_id)
         # A killed erasure may have left a change unsynced, which this one has taken for done.
-        for folder in (*places_of(THREADS), _TOMBSTONES, *KEY_FOLDERS):
+        for folder in (*places_of(THREADS), DELETED, *KEY_FOLDERS):
             self._storage.sync_names(folder)
         keys.remove_orphans()
 
-    def _look_elsewhere(self, facts: FactErasure, keys: KeyFiles, thread_ids: set[str]) -> None:
-        """Report what these threads wrote to places that may be other people's too."""
+    def _look_elsewhere(self, facts: FactErasure, keys: KeyFiles, asked_for: set[str], leads: set[Lead]) -> set[str]:
+        """Report what the user's threads wrote to places that may be other people's too.
+
+        Returns the threads, of this erasure or of an earlier one, that facts there still name.
+        """
+        result = self._result
+        taken = [lead for lead in leads if lead.state != "related"]
+        own = {lead.thread_id for lead in taken if lead.subject == self._request.subject}
+        watched = {lead.thread_id for lead in taken}
+        gone = asked_for - {*result.spared, *result.failed}
+        authors = set()
         for name, named in keys.unknown.items():
-            if named & thread_ids:
-                self._result.failed[name] = "It names one of the threads, and is no log of this store. Remove it."
-        for namespace in facts.elsewhere(thread_ids):
-            with self._noting(namespace.folder):
-                records = [record for record in namespace.log.records() if record.get("thread_id") in thread_ids]
-                if not records:
-                    continue
-                labels = records[0]["namespace"]
-                if labels[0] != RECEIPTS:
-                    self._result.other_facts[".".join(labels)] = sorted({record["key"] for record in records})
-                elif not self._dry_run:
-                    left = {*self._result.spared, *self._result.failed}
-                    facts.drop_receipts(tuple(labels), {r["key"] for r in records if r["thread_id"] not in left})
+            authors |= named
+            if named & own:
+                result.failed[name] = "It names one of the threads, and is no log of this store. Remove it."
+        for namespace in facts.elsewhere(watched):
+            try:
+                records = [record for record in namespace.log.records() if record.get("thread_id") in watched]
+            except UNREADABLE as error:
+                result.failed[namespace.folder] = str(error)
+                authors |= watched
+                continue
+            labels = tuple(records[0]["namespace"]) if records else ()
+            is_receipts = labels[:1] == (RECEIPTS,)
+            found = sorted(
+                {record["key"] for record in records if record["thread_id"] in (gone if is_receipts else own)}
+            )
+            if not is_receipts:
+                authors.update(record["thread_id"] for record in records)
+                if found:
+                    result.other_facts[".".join(labels)] = found
+            elif found and not self._dry_run:
+                with self._noting(namespace.folder):
+                    facts.drop_receipts(labels, found)
+        return authors
+
+    def _follow(self, lead: Lead, authors: set[str]) -> Lead | None:
+        """What is left of a lead for the next erasure. A related thread of this user is reported."""
+        result, thread_id = self._result, lead.thread_id
+        if lead.state == "related":
+            if lead.subject != self._request.subject:
+                return lead if self._has_log(thread_id) else None
+            if self._force or thread_id not in self._unlabelled:
+                return None
+            result.failed[thread_id] = (
+                "It wrote one of the erased facts, or an erased thread started it, and its metadata has no "
+                f"{' or '.join(self._request.where.wanted)}. {_NAME_IT} If not, use --force (in code, force=True)."
+            )
+            return lead
+        if lead.state == "begun" and self._has_log(thread_id):
+            return None
+        if lead.state == "begun" and (thread_id in result.spared or thread_id in result.failed):
+            return lead
+        return lead._replace(state="erased") if thread_id in authors else None
 
     def _notes(self, keys: KeyFiles) -> Iterator[str]:
         result, request = self._result, self._request
@@ -303,12 +382,14 @@ class Erasure:
                 yield f"No fact was found in the namespace {prefix!r}."
         if not request.where.wanted:
             return
-        if self._unlabelled:
-            wanted = " or ".join(request.where.wanted)
-            yield f"The metadata of {count(len(self._unlabelled), 'thread')} has no {wanted}. Erase any by its id."
-        deleted = {name.removesuffix(".json") for name in self._storage.children(_TOMBSTONES)}
+        wanted = " or ".join(request.where.wanted)
+        unlabelled = [thread_id for thread_id in self._unlabelled if self._has_log(thread_id)]
+        if unlabelled:
+            yield f"The metadata of {count(len(unlabelled), 'thread')} has no {wanted}. Erase any by its id."
+        labelled = filter(self._was_deleted, keys.by_thread.keys() - self._unlabelled)
+        deleted = {name.partition(".")[0] for name in self._deleted}
         deleted.update(map(safe_name, keys.by_thread))
-        deleted.difference_update(self._storage.children(THREADS), map(safe_name, seen))
+        deleted.difference_update(self._storage.children(THREADS), map(safe_name, (*seen, *labelled)))
         if deleted:
             yield (
                 f"Nothing tells the user of {count(len(deleted), 'deleted thread')}. "
@@ -317,20 +398,23 @@ class Erasure:
 
     # The ids that are written down.
 
-    def _begun(self) -> list[str]:
+    def _is_half_gone(self, lead: Lead) -> bool:
+        return lead.state == "begun" and not self._has_log(lead.thread_id)
+
+    def _read_leads(self) -> set[Lead]:
         try:
-            return list(map(str, loads(self._storage.read(_BEGUN) or b"[]")))
+            return {Lead(*fields) for fields in loads(self._storage.read(_LEADS) or b"[]")}
         except (TypeError, *BAD_JSON):
             fix = "Erase the threads that it names by their ids, once you have moved it out of the store."
-            raise CorruptionError("it is damaged.", where=self._storage.describe(_BEGUN), fix=fix) from None
+            raise CorruptionError("it is damaged.", where=self._storage.describe(_LEADS), fix=fix) from None
 
-    def _write_begun(self, thread_ids: list[str]) -> None:
+    def _write_leads(self, leads: set[Lead]) -> None:
         if self._dry_run:
             return
-        if thread_ids:
-            self._storage.write(_BEGUN, dumps(thread_ids))
+        if leads:
+            self._storage.write(_LEADS, dumps(sorted(map(list, leads))))
         else:
-            self._storage.delete(_BEGUN_FOLDER)
+            self._storage.delete(_LEADS_FOLDER)
 
     @contextmanager
     def _noting(self, name: str) -> Iterator[None]:

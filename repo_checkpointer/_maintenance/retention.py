@@ -196,10 +196,11 @@ class Retention:
             assert result.complete, result
 
         Args:
-            where: The threads whose metadata has, or once had, each of these values.
+            where: The threads whose metadata has each of these values. One that has also had others is spared.
             namespaces: These namespaces of facts, and all below them.
             threads: The threads with these ids, also damaged ones, and what deleted ones have left.
-            force: Do not spare a thread that has a call in doubt, or whose ledger cannot be read.
+            force: Do not spare a thread that has a call in doubt, or whose ledger cannot be read. And accept
+                that a thread which only wrote one of the facts, or was started by one of these, is not the user's.
             dry_run: Change nothing.
 
         Raises:

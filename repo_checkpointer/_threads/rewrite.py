@@ -29,6 +29,7 @@ from .history import Checkpoint, History, Line, values_of
 from .lines import LineBuilder, NewWrite, PendingLine, base_for, without_usual, writes_of
 from .log import keep_encoded
 from .metadata import metadata_to_keep
+from .owners import keep_owners
 from .records import as_thread_record, fields_of
 from .status import cancellation_of, valueless_channels
 from .thread import Thread
@@ -346,6 +347,7 @@ def erase(thread: Thread) -> None:
     storage = thread.store.storage
     checkpoint_ids = _last_ids(storage.read_log(thread.log.name).lines)
     is_marked = _mark_deleted(thread, checkpoint_ids)
+    keep_owners(thread)
     _clear_call_locks(thread)
     thread.log.forget()
     # What repairs set aside goes first, so that after a kill the thread is still there to be deleted again.

@@ -6,6 +6,7 @@ import re
 import shutil
 import sqlite3
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 
@@ -25,10 +26,9 @@ from repo_checkpointer import (
     WorkingMemory,
     copy_store,
 )
-from tests.internals import KINDS, LogKind, sqlite
-from tests.support import calls_then_answers, cli, config, git, line_graph, log_path, put
+from tests.internals import Retention, Store, open_storage, sqlite
+from tests.support import ScriptedModel, calls_then_answers, cli, config, git, line_graph, log_path, put
 
-from .test_kinds import NoteLog, add, titles
 from .users import (
     ANN,
     BOB,
@@ -67,17 +67,13 @@ def test_no_byte_and_no_name_is_left_of_the_user_and_the_other_keeps_all(locatio
         before = stored(location)
         planned = saver.retention.erase(**OF_ANN, dry_run=True)
         assert stored(location) == before
-        assert planned.notes == [
-            "Nothing tells the user of 2 deleted threads. "
-            "Such a thread's id and business keys stay until it is erased by its id."
-        ]
+        assert planned.notes == []
 
         result = saver.retention.erase(**OF_ANN)
         assert vars(planned) == vars(result) | {"record": None}
-        assert result.complete and result.business_keys == 1
-        assert set(result.threads) == {f"case-{ANN}", f"chat-{ANN}", f"{ANN}@example.com"}
+        assert result.complete and result.business_keys == 2
+        assert set(result.threads) == {f"case-{ANN}", f"chat-{ANN}", f"{ANN}@example.com", f"old-{ANN}"}
         assert result.namespaces == {f"users.{ANN}": 2, f"users.{ANN}.Notes of {ANN}": 1}
-        assert saver.retention.erase(threads=[f"old-{ANN}"]).threads == {f"old-{ANN}": 0}
 
         assert traces(location) == []
         after = stored(location)
@@ -109,6 +105,7 @@ def test_the_record_has_counts_and_a_time_and_verify_checks_it(file_saver, folde
         {"where": {}},
         {"where": {}, "threads": ["t"]},
         {"where": {"user_id": None}},
+        {"where": {"user_id": ""}},
         {"where": "user_id=annika"},
         {"namespaces": [()]},
         {"namespaces": ("users", ANN)},
@@ -348,6 +345,8 @@ def test_facts_elsewhere_and_other_writers_are_reported_and_stay(saver, location
         result = saver.retention.erase(**OF_ANN)
         [key] = [item.key for item in facts.search(("team",)) if ANN in item.value["content"]]
         assert (result.complete, result.other_facts, result.other_threads) == (False, {"team": [key]}, ["deleted"])
+        assert saver.retention.erase(where={"user_id": "cleo"}).complete
+        assert saver.retention.erase(**OF_ANN).other_facts == {"team": [key]}
         facts.delete(("team",), key)
         facts.prune(("team",))
         assert saver.retention.erase(threads=[f"t-{ANN}", "deleted"]).complete
@@ -404,8 +403,46 @@ def test_a_reader_that_keeps_old_pages_alive_makes_the_erasure_fail(new_location
         assert traces(location) == [] and everything(location)
 
 
-def test_an_erasure_in_a_database_is_finished_by_the_next_wherever_it_stopped(new_location, monkeypatch):
-    change, changes_left = sqlite.SqliteStorage._change, [-1]
+def test_a_reader_that_the_erasure_waits_for_does_not_hold_up_a_writer(new_location):
+    location = new_location("sqlite")
+    path = location.removeprefix("sqlite:///")
+    with RepoSaver(location) as saver, ThreadPoolExecutor() as pool:
+        say(saver, "t", ANN)
+        with closing(sqlite3.connect(path)) as reader, closing(sqlite3.connect(path, timeout=5)) as writer:
+            reader.executescript("BEGIN; SELECT count(*) FROM repo_checkpointer;")
+            erasure = pool.submit(saver.retention.erase, where={"user_id": ANN})
+            for _ in range(10):
+                time.sleep(0.1)
+                writer.executescript("BEGIN IMMEDIATE; COMMIT")
+            assert not erasure.done()
+        assert erasure.result().complete and traces(location) == []
+
+
+def test_an_erasure_waits_for_the_checkpoint_of_another_connection(new_location):
+    location = new_location("sqlite")
+    is_over = threading.Event()
+
+    def checkpoint():
+        with closing(sqlite3.connect(location.removeprefix("sqlite:///"))) as other:
+            while not is_over.wait(0.001):
+                other.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+
+    with RepoSaver(location) as saver, ThreadPoolExecutor() as pool:
+        say(saver, "b", BOB)
+        pool.submit(checkpoint)
+        try:
+            for _ in range(20):
+                say(saver, "t", ANN)
+                assert saver.retention.erase(where={"user_id": ANN}).complete
+        finally:
+            is_over.set()
+
+
+@pytest.mark.parametrize("back_end", ["sqlite", "postgres"])
+def test_an_erasure_in_a_database_is_finished_by_the_next_wherever_it_stopped(back_end, new_location, monkeypatch):
+    with closing(open_storage(new_location(back_end))) as storage:
+        storage_class = type(storage)
+    change, changes_left = storage_class._change, [-1]
 
     def change_or_stop(*args, **options):
         changes_left[0] -= 1
@@ -413,10 +450,12 @@ def test_an_erasure_in_a_database_is_finished_by_the_next_wherever_it_stopped(ne
             raise KeyboardInterrupt
         return change(*args, **options)
 
-    monkeypatch.setattr(sqlite.SqliteStorage, "_change", change_or_stop)
+    monkeypatch.setattr(storage_class, "_change", change_or_stop)
     for stop in itertools.count(1):
-        location = new_location("sqlite")
+        location = new_location(back_end)
         with RepoSaver(location) as saver, RepoStore(location) as facts:
+            refund_on(saver, f"old-{ANN}", ANN, f"old-order-{ANN}", [])
+            saver.delete_thread(f"old-{ANN}")
             refund_on(saver, f"t-{ANN}", ANN, f"order-{ANN}", [])
             facts.put(("users", ANN), "name", {"text": ANN})
             changes_left[0] = stop
@@ -426,24 +465,95 @@ def test_an_erasure_in_a_database_is_finished_by_the_next_wherever_it_stopped(ne
                 break
             assert saver.retention.erase(**OF_ANN).complete
             assert traces(location) == []
-            assert [call.status for call in saver.ledger.calls()] == ["done"]
+            assert [call.status for call in saver.ledger.calls()] == ["done", "done"]
     assert stop > 10
 
 
-def test_a_kind_of_log_can_join_and_two_erasures_do_not_overlap(file_saver, folder):
-    class NoteKind(LogKind):
-        def erase_thread(self, store, thread_id):
-            with pytest.raises(LeaseError, match="Another erasure"):
-                file_saver.retention.erase(threads="other")
-            store.storage.delete(f"notes/{thread_id}.jsonl")
+def test_two_erasures_do_not_overlap(file_saver, folder):
+    def erase_meanwhile(items):
+        with pytest.raises(LeaseError, match="Another erasure"):
+            file_saver.retention.erase(threads="other")
+        return items
 
-    add(folder, "Call back")
-    KINDS.append(NoteKind("notes", NoteLog))
-    try:
-        file_saver.retention.erase(threads="ann")
-    finally:
-        KINDS.pop()
-    assert titles(folder) == []
+    say(file_saver, "t", ANN)
+    with closing(Store(folder)) as store:
+        assert Retention(store, erase_meanwhile).erase(threads="t").threads == {"t": 3}
+
+
+def test_a_thread_that_another_user_has_run_on_too_goes_only_by_its_id(saver):
+    say(saver, "own", ANN)
+    saver.copy_thread("own", "copy")
+    say(saver, "copy", BOB)
+    for user in (BOB, ANN):
+        say(saver, "group", user)
+    refund_on(saver, "reused", BOB, "order", [])
+    saver.delete_thread("reused")
+    say(saver, "reused", ANN)
+    result = saver.retention.erase(where={"user_id": ANN}, force=True)
+    assert (result.complete, list(result.threads)) == (False, ["own"])
+    assert list(result.spared) == ["copy", "group", "reused"] and "another user_id" in result.spared["copy"]
+    assert saver.get_tuple(config("copy")).checkpoint["channel_values"] == {"text": f"I am {BOB}"}
+    assert saver.ledger.calls()[0].result == "refunded order "
+    assert saver.retention.erase(where={"user_id": ANN}, threads=result.spared).complete
+
+
+def test_a_filter_is_not_pieced_together_from_two_users_of_a_thread(file_saver):
+    say(file_saver, "t", ANN, tenant="north")
+    say(file_saver, "t", BOB, tenant="south")
+    assert file_saver.retention.erase(where={"user_id": ANN, "tenant": "south"}).threads == {}
+
+
+def test_the_keys_of_a_deleted_thread_go_with_their_user_also_after_a_move(file_saver, folder, new_location):
+    for user in (ANN, BOB):
+        refund_on(file_saver, f"Case of {user}", user, f"order-{user}", [])
+    say(file_saver, "no-keys", BOB)
+    assert len(file_saver.retention.delete(status="done").checkpoints) == 3
+    target = new_location("sqlite")
+    copy_store(folder, target)
+    with RepoSaver(target) as moved:
+        result = moved.retention.erase(where={"user_id": ANN})
+        assert result.complete and result.threads == {f"Case of {ANN}": 0}
+        assert result.notes[0].startswith("Nothing tells the user of 1 deleted thread.")
+        assert [call.result for call in moved.ledger.calls()] == [None, f"refunded order-{BOB} "]
+    assert traces(target) == [] and verified(target)
+
+
+@pytest.mark.parametrize("way_on", [{"threads": "t"}, {"force": True}])
+def test_a_thread_with_its_user_only_in_the_context_keeps_the_erasure_incomplete(file_saver, folder, way_on):
+    with RepoStore(folder) as facts:
+        model = calls_then_answers(("remember", {"text": "Likes tea"}))
+        memory = WorkingMemory(namespace=("users", "{user_id}"))
+        agent = create_agent(model, middleware=[memory], checkpointer=file_saver, store=facts)
+        agent.invoke({"messages": f"I am {ANN}"}, config("t"), context={"user_id": ANN})
+    for dry_run in (True, False, False):
+        result = file_saver.retention.erase(**OF_ANN, dry_run=dry_run)
+        assert not result.complete and "its metadata has no user_id" in result.failed["t"]
+        assert file_saver.retention.erase(where={"user_id": BOB}).complete
+    assert file_saver.retention.erase(**OF_ANN, **way_on).complete
+    assert file_saver.retention.erase(**OF_ANN).complete
+    assert bool(traces(str(folder))) == ("force" in way_on)
+    assert not (folder / ".local" / "erasing").exists()
+
+
+def test_a_thread_that_only_counted_model_calls_is_not_in_the_way(file_saver):
+    say(file_saver, "t", ANN)
+    counted = config("Titles") | {"callbacks": [file_saver.budget()], "metadata": {"thread_id": "Titles"}}
+    ScriptedModel(script=lambda messages: "A title").invoke("Hello", counted)
+    assert file_saver.retention.erase(where={"user_id": ANN}).complete
+    assert file_saver.threads.usage("Titles").calls == 1
+
+
+def test_a_model_call_that_ends_after_the_erasure_leaves_nothing(saver, location):
+    def reply(messages):
+        assert saver.retention.erase(where={"user_id": ANN}).complete
+        return f"Hello, {ANN}"
+
+    agent = create_agent(ScriptedModel(script=reply), checkpointer=saver)
+    counted = config(f"t-{ANN}", user_id=ANN) | {"callbacks": [saver.budget()]}
+    with pytest.raises(ConflictError, match="was deleted"):
+        agent.invoke({"messages": "Hello"}, counted, durability="sync")
+    saver.close()
+    assert traces(location) == []
 
 
 def test_the_command_says_what_went_and_what_it_cannot_reach(file_saver, folder):
