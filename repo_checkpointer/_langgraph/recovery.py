@@ -30,7 +30,7 @@ from .._threads.routing import UNKNOWN_NODE
 from .._threads.status import STATUSES, open_subgraphs, status_of
 from .._threads.stops import Breakpoints, breakpoint_for
 from .._threads.thread import open_thread
-from .run_facts import breakpoints_of, mark_of
+from .run_facts import breakpoints_of, value_mark
 from .task import node_names
 
 _logger = logging.getLogger("repo_checkpointer")
@@ -208,7 +208,7 @@ class Recoverer:
         for key, mark in (row.lease.run or {}).get(part, {}).items():
             if key in renewed:
                 continue
-            if key in row.info.metadata and mark_of(row.info.metadata[key]) == mark:
+            if key in row.info.metadata and value_mark(row.info.metadata[key]) == mark:
                 values[key] = row.info.metadata[key]
             # A node may take another branch without it. Without a credential it fails, and says so.
             elif part == "configurable" and not is_credential_name(key):

@@ -25,7 +25,7 @@ def run_facts(graph_loop: Any) -> Record:
     facts: Record = {}
     for part in ("configurable", "metadata"):
         one_part: Any = {part: config.get(part)}
-        facts[part] = {key: mark_of(value) for key, value in get_checkpoint_metadata(one_part, {}).items()}
+        facts[part] = {key: value_mark(value) for key, value in get_checkpoint_metadata(one_part, {}).items()}
     # LangGraph's default is of a subclass.
     if type(config.get("recursion_limit")) is int:
         facts["recursion_limit"] = config["recursion_limit"]
@@ -36,7 +36,7 @@ def run_facts(graph_loop: Any) -> Record:
     }
 
 
-def mark_of(value: Json) -> str:
+def value_mark(value: Json) -> str:
     return digest(ascii(value).encode(), _MARK_DIGITS)
 
 

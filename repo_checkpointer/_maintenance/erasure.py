@@ -26,8 +26,8 @@ from .._store.lease import lease_holder
 from .._store.store import Store
 from .._threads import rewrite
 from .._threads.history import History
-from .._threads.metadata import Where
-from .._threads.owners import DELETED, OwnedMetadata, Owners, earlier_owners, mark_of, owners_name
+from .._threads.metadata import ThreadMetadata, Where, mark_of
+from .._threads.owners import DELETED, Owners, earlier_owners, owners_name
 from .._threads.thread import Thread, open_thread
 from .calls import standing
 from .erase_facts import FactErasure, places_of
@@ -230,7 +230,7 @@ class Erasure:
         where = self._request.where
         if not history.latest():
             raise self._nobodys(thread.folder)
-        metadata = OwnedMetadata(thread.log, history, self._serde)
+        metadata = ThreadMetadata(thread.log, history, self._serde)
         is_unsure = not metadata.matches(where, ever=True) and thread.log.attachments.vault.missing
         if is_unsure and where.matches_shown(metadata.shown()) is None:
             cause = "a secret in its metadata is not on this machine, so it cannot be matched."

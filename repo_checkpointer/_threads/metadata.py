@@ -7,13 +7,14 @@ from itertools import chain
 from typing import TYPE_CHECKING
 
 from .._core.errors import MissingError, UsageError
-from .._core.json import Json, Record, tag_of
+from .._core.json import Json, Record, digest, tag_of
 from .._core.process import cached_property
 from .._core.secrets import HIDDEN
 from .._core.tags import inside, plain
 from .channels import DELTA_COUNTERS
 from .history import Checkpoint, History
 from .log import ThreadLog
+from .stops import nodes_before
 
 if TYPE_CHECKING:
     from .._codec import Codec, Serializer
@@ -52,6 +53,11 @@ class ThreadMetadata:
     def shown(self) -> Record:
         """The latest value of each key as ordinary JSON, with `[secret]` for secrets."""
         return {key: plain(values[-1]) for key, values in self._ever.items()}
+
+    def marks(self, key: str) -> set[str]:
+        """What stands for each value that a key has had."""
+        texts = map(self._text_of, self._ever.get(key, ()))
+        return {mark_of(self._log.thread_id, text) for text in texts if text}
 
     def matches(self, where: Where, *, ever: bool = False) -> bool:
         """Whether each key of the filter has that value now or, with `ever`, has had it.
@@ -123,24 +129,32 @@ class Where:
         return texts == self.wanted
 
 
+def mark_of(thread_id: str, text: str) -> str:
+    """What stands for a value in one thread's metadata."""
+    return digest(f"{thread_id}\0{text}".encode(errors="surrogatepass"))
+
+
 def metadata_to_keep(history: History, dropped: Iterable[Checkpoint], first_kept: Checkpoint) -> list[Json]:
-    """For a prune: the `earlier_metadata` of the first root checkpoint that stays, so that a thread keeps its owner."""
-    own = dict(_items(history.metadata(first_kept)))
-    layers = [layer for checkpoint in dropped for layer in _layers(history, checkpoint)]
-    last_values: Record = {}
-    credentials: Record = {}
-    opaque = []
-    for key, value in chain.from_iterable(map(_items, layers + _layers(history, first_kept)[:-1])):
-        if key == OPAQUE:
-            opaque.append({OPAQUE: value})
-        elif key == CREDENTIALS:
-            credentials.update(_items(value))
-        elif key not in BOOKKEEPING and key not in own and not key.startswith("$"):
-            last_values[key] = value
-    if credentials:
-        last_values[CREDENTIALS] = credentials
-    # Only the user's serializer could join its parts, so the first and the last stand for all.
-    return list(filter(None, [*opaque[:1], *opaque[1:][-1:], last_values]))
+    """For a prune: the `earlier_metadata` of the first root checkpoint that stays, so that a thread keeps its owners."""
+    own = history.metadata(first_kept)
+    layers: list[Json] = []
+    for checkpoint in dropped:
+        *earlier, last = _layers(history, checkpoint)
+        # An encrypted part differs at each checkpoint, so one that follows a plain step is left out.
+        is_step = bool(nodes_before(history, checkpoint))
+        layers += [*earlier, {key: value for key, value in _items(last) if not (is_step and key == OPAQUE)}]
+    layers += _layers(history, first_kept)[:-1]
+
+    changes: list[Json] = []
+    current: Record = {}
+    for layer in layers:
+        new = {key: value for key, value in _items(layer) if key not in BOOKKEEPING and current.get(key) != value}
+        current |= new
+        changes.append({key: value for key, value in new.items() if key in (OPAQUE, CREDENTIALS) or key[:1] != "$"})
+    changes = list(filter(None, changes))
+    # Most threads say the same all along.
+    is_repeated = len(changes) == 1 and all(item in _items(own) for item in changes[0].items())
+    return [] if is_repeated else changes
 
 
 def _layers(history: History, checkpoint: Checkpoint) -> list[Json]:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import TypeAlias
 
 from .._core.errors import UNREADABLE, StorageError
-from .._core.json import BAD_JSON, digest, dumps, loads
+from .._core.json import BAD_JSON, dumps, loads
 from .._core.secrets import HIDDEN
 from .._store.layout import LEDGER, local, safe_name
 from .metadata import ThreadMetadata
@@ -19,19 +19,6 @@ DELETED = local("deleted")
 
 Owners: TypeAlias = dict[str, set[str]]
 """By a key of the metadata: the marks of its values."""
-
-
-class OwnedMetadata(ThreadMetadata):
-    """A thread's metadata, with the values that later runs replaced."""
-
-    def marks(self, key: str) -> set[str]:
-        texts = map(self._text_of, self._ever.get(key, ()))
-        return {mark_of(self._log.thread_id, text) for text in texts if text}
-
-
-def mark_of(thread_id: str, text: str) -> str:
-    """What stands for a value in one thread's metadata."""
-    return digest(f"{thread_id}\0{text}".encode(errors="surrogatepass"))
 
 
 def owners_name(thread_id: str) -> str:
@@ -53,7 +40,7 @@ def keep_owners(thread: Thread) -> None:
     with suppress(StorageError, *UNREADABLE):
         if b'"business_key":' not in (storage.read(f"{thread.folder}/{LEDGER}") or b""):
             return
-        metadata = thread.read(lambda history: OwnedMetadata(thread.log, history), whole=True)
+        metadata = thread.read(lambda history: ThreadMetadata(thread.log, history), whole=True)
         owners = earlier_owners(thread)
         for key, value in metadata.shown().items():
             if HIDDEN not in str(value):

@@ -38,11 +38,16 @@ def last_nodes(history: History, parent: Checkpoint | None, source: object, step
     return [*parent.record.get("next", ()), *parent.record.get("sends", ())]
 
 
+def nodes_before(history: History, checkpoint: Checkpoint) -> list[str] | None:
+    """`last_nodes` for a checkpoint that is stored."""
+    parent = history.find(checkpoint.ns, checkpoint.parent or "")
+    return last_nodes(history, parent, metadata_field(history, checkpoint, "source"), step_of(history, checkpoint))
+
+
 def breakpoint_for(history: History, checkpoint: Checkpoint, stops: Breakpoints) -> str | None:
     """Where a graph with these breakpoints would have stopped at a checkpoint."""
-    record, parent = checkpoint.record, history.find(checkpoint.ns, checkpoint.parent or "")
-    last = last_nodes(history, parent, metadata_field(history, checkpoint, "source"), step_of(history, checkpoint))
-    return stops.met([*record.get("next", ()), *record.get("sends", ())], last)
+    record = checkpoint.record
+    return stops.met([*record.get("next", ()), *record.get("sends", ())], nodes_before(history, checkpoint))
 
 
 def recorded_breakpoint(history: History, head: Checkpoint) -> str | None:

@@ -584,3 +584,15 @@ def test_a_saver_that_is_still_open_does_not_index_an_erased_thread(location):
         assert cli(location, "erase", "--where", f"user_id={ANN}").exit_code == 0
     assert any(name.startswith(".local/index/") for name in stored(location))
     assert traces(location) == []
+
+
+@pytest.mark.parametrize("users", [(ANN, BOB), (BOB, ANN)])
+@pytest.mark.parametrize("is_encrypted", [False, True])
+def test_a_prune_does_not_hide_that_a_thread_was_shared(folder, users, is_encrypted):
+    serde = EncryptedSerializer.from_pycryptodome_aes(key=b"k" * 16) if is_encrypted else None
+    with RepoSaver(folder, serde=serde) as saver:
+        for user in (*users, users[-1]):
+            say(saver, "t", user)
+            saver.retention.prune(keep=1)
+        assert saver.threads.get("t").metadata["user_id"] == users[-1]
+        assert list(saver.retention.erase(where={"user_id": ANN}).spared) == ["t"]
