@@ -135,7 +135,7 @@ def mark_of(thread_id: str, text: str) -> str:
 
 
 def metadata_to_keep(history: History, dropped: Iterable[Checkpoint], first_kept: Checkpoint) -> list[Json]:
-    """For a prune: the `earlier_metadata` of the first root checkpoint that stays, so that a thread keeps its owners."""
+    """For a prune: the `earlier_metadata` of the first root checkpoint that stays, so a thread keeps its owners."""
     own = history.metadata(first_kept)
     layers: list[Json] = []
     for checkpoint in dropped:
