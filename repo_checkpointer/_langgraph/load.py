@@ -133,6 +133,13 @@ def fetch_checkpoint(handle: ThreadHandle, ns: str, checkpoint_id: str) -> Check
     return decoded
 
 
+def checkpoint_as_given(handle: ThreadHandle, history: History, checkpoint: Checkpoint) -> CheckpointTuple:
+    """Under the thread's mutex: a checkpoint that the caller has made up from the history's lines, as a replay does."""
+    found = _gather(handle, history, checkpoint)
+    assert found
+    return _decode(handle, found)
+
+
 def read_ahead(handle: ThreadHandle, keys: Sequence[tuple[str, str]], size: int) -> deque[bytes]:
     """The checkpoints with these keys, packed for `unpack`, until they take `size` bytes. These never reach a file."""
 
@@ -375,11 +382,11 @@ def _decode(handle: ThreadHandle, found: _Gathered) -> CheckpointTuple:
         cast(GraphCheckpoint, checkpoint),
         cast(CheckpointMetadata, decode_metadata(codec, found.metadata, where)),
         handle.config_of(found.ns, record["parent"]) if "parent" in record else None,
-        _decode_writes(handle, found.writes),
+        decode_writes(handle, found.writes),
     )
 
 
-def _decode_writes(handle: ThreadHandle, writes: list[_Write]) -> list[tuple[str, str, Any]]:
+def decode_writes(handle: ThreadHandle, writes: list[_Write]) -> list[tuple[str, str, Any]]:
     """Pending writes. A task's Sends are decoded as one value, since they may share parts."""
     decode = partial(handle.codec.decode, where=handle.where)
     sends: dict[str, dict[int, Json]] = {}

@@ -27,6 +27,7 @@ from .._core.errors import UsageError, VersionError
 from .._ledger.adapter import NamedTools
 from .._ledger.guard import is_guarded
 from . import compat
+from .tools import functions_of
 
 T = TypeVar("T")
 
@@ -74,7 +75,7 @@ class LedgerMiddleware(AgentMiddleware[Any, Any]):
     def swap(self, request: ToolCallRequest) -> ToolCallRequest:
         """The request with its tool guarded, if that is one of ours and has no guard yet."""
         tool = request.tool
-        if tool is None or tool.name not in self._named.names or all(map(is_guarded, _functions_of(tool))):
+        if tool is None or tool.name not in self._named.names or all(map(is_guarded, functions_of(tool))):
             return request
         return request.override(tool=self._named.guard(tool))
 
@@ -136,14 +137,6 @@ def _hook_tool_nodes() -> None:
     setattr(ToolNode, execute_async.__name__, hook_async)
 
 
-def _functions_of(tool: BaseTool) -> list[Any]:
-    """The functions that do a tool's work."""
-    given = [getattr(tool, name, None) for name in ("func", "coroutine")]
-    if any(map(callable, given)):
-        return list(filter(callable, given))
-    return [tool._run] if type(tool)._arun is BaseTool._arun else [tool._run, tool._arun]
-
-
 def _tool_names(nodes: Iterable[object]) -> set[str]:
     """The names of the tools in some nodes, and in the graphs that those tools refer to."""
     found: dict[int, object] = {}
@@ -163,7 +156,7 @@ def _parts_of(item: Any) -> Iterable[object]:
     if isinstance(item, ToolNode):
         return item.tools_by_name.values()
     if isinstance(item, BaseTool):
-        return [graph for function in _functions_of(item) for graph in _graphs_used_by(function)]
+        return [graph for function in functions_of(item) for graph in _graphs_used_by(function)]
     return [item.bound] if hasattr(item, "bound") else []  # A node, or what `with_config` makes.
 
 

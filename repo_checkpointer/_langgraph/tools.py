@@ -69,6 +69,14 @@ class LangChainAdapter(Adapter):
             self.readdress(list(result.values()), old_id, new_id)
 
 
+def functions_of(tool: BaseTool) -> list[Any]:
+    """The functions that do a tool's work."""
+    given = [getattr(tool, name, None) for name in ("func", "coroutine")]
+    if any(map(callable, given)):
+        return list(filter(callable, given))
+    return [tool._run] if type(tool)._arun is BaseTool._arun else [tool._run, tool._arun]
+
+
 def _hidden_fields(tool: BaseTool) -> set[str]:
     """The fields of a tool's schema that the model is not shown."""
     if isinstance(tool.args_schema, dict) or isinstance(tool, Tool):

@@ -105,7 +105,7 @@ class CallStore:
 
     def matching(self, prefix: str) -> list[StoredCall]:
         """The one call whose id starts so. One without a business key is listed once for each copy of its thread."""
-        found = (self._under_key(prefix) or self.entries(prefix=prefix)) if prefix else []
+        found = (self.under_key(prefix) or self.entries(prefix=prefix)) if prefix else []
         ids = sorted({entry.record["id"] for entry in found})
         if len(ids) != 1:
             cause = f"{len(ids)} calls have an id that starts with" if ids else "No call has the id"
@@ -256,7 +256,7 @@ class CallStore:
             record = newest
         return call_log, cast(AnyRecord, record), status
 
-    def _under_key(self, prefix: str) -> list[StoredCall]:
+    def under_key(self, prefix: str) -> list[StoredCall]:
         """The calls whose business key has an id that starts so, if that is as much of an id as messages show.
 
         The key's own log counts, and so no thread need be searched.

@@ -8,6 +8,7 @@ import inspect
 import time
 import typing
 from collections.abc import Callable, Collection, Iterable
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -29,6 +30,15 @@ _LONGEST_PAUSE = 0.1
 # A sink for output, as LangGraph's StreamWriter is. One can write this hint without a framework, so it is no
 # adapter's: a call's hash must not depend on what the program had imported.
 _OUTPUT_SINK = Callable[[Any], None]
+
+
+class StandIn(typing.Protocol):
+    """Answers for every guarded call in its context, as a replay of a thread does. No body runs, and no log is used."""
+
+    def guarded(self, guard: Guard, arguments: Arguments, reshape: Callable[[Any], Any] | None) -> Any: ...
+
+
+STAND_IN: ContextVar[StandIn | None] = ContextVar("stand_in", default=None)
 
 
 @dataclass(frozen=True)
@@ -54,6 +64,9 @@ class Guard:
 
         @functools.wraps(function)
         def guarded(*args: Any, **kwargs: Any) -> Any:
+            stand_in = STAND_IN.get()
+            if stand_in:
+                return stand_in.guarded(self, parameters.sort(args, kwargs, adapters()), reshape)
             attempt = self._attempt(parameters, args, kwargs)
             try:
                 with attempt:
@@ -70,6 +83,9 @@ class Guard:
 
         async def call_async(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             await self.call_store.store.opened()
+            stand_in = STAND_IN.get()
+            if stand_in:
+                return stand_in.guarded(self, parameters.sort(args, kwargs, adapters()), reshape)
             with self._attempt(parameters, args, kwargs) as attempt:
                 decision = await _decide_async(attempt)
                 if isinstance(decision, Replay):

@@ -1,0 +1,333 @@
+"""What a thread's log says of its steps and tasks, in the form that a replay needs.
+
+A *step* leads from a root checkpoint to the next. A person may have changed the state in the middle of one: by a hand
+edit, a `Command`'s update or an update of a subgraph. That cuts the step in two, and only the last part has an end.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from itertools import pairwise
+from typing import Any
+
+import msgspec
+from langgraph.checkpoint.base import CheckpointTuple
+from langgraph.checkpoint.serde.base import SerializerProtocol
+
+from ..._core.errors import MissingError, UsageError, reworded
+from ..._core.json import Json
+from ..._core.text import suggestion
+from ..._ledger.call_store import CallStore
+from ..._store.store import Store
+from ..._threads.channels import CONTROL_WRITES, ERROR, HANDLED_ERROR, INTERRUPT, NULL_TASK, PULL_PATH, PUSH_PATH, RESUME
+from ..._threads.history import Checkpoint, Line
+from ..._threads.lines import NewWrite
+from ..._threads.metadata import BOOKKEEPING
+from ..._threads.model_calls import ModelCallLog
+from ..._threads.records import fields_of
+from ..._threads.status import has_triggers, metadata_field, root_id, step_of
+from ..handle import Settings, ThreadHandle
+from ..load import checkpoint_as_given, decode_writes
+from ..metadata import decode_metadata
+from .compare import comparable
+
+Writes = list[tuple[str, Any]]
+_UPDATE_PATH = f"~{INTERRUPT}"
+"""Begins the path under which `update_state` saves its writes. They take the ids of tasks that never ran."""
+
+
+def time_of(line: Line) -> datetime:
+    return datetime.fromisoformat(fields_of(line.record)["at"])
+
+
+def _channels(line: Line) -> set[str]:
+    return {write.channel for write in line.writes}
+
+
+@dataclass(eq=False)
+class RecordedTask:
+    """The lines of one task, from all its attempts."""
+
+    checkpoint: Checkpoint | None = None
+    lines: list[Line] = field(default_factory=list)
+    end: Line | None = None
+    """The line with its output, or with the error that went to its error handler."""
+    after: datetime | None = None
+    """What it did before this time belongs to an earlier part of the step."""
+
+    @property
+    def is_called_by_node(self) -> bool:
+        """Whether it is a `@task` that no other `@task` started."""
+        path = fields_of(self.lines[0].record).get("path", "") if self.lines else ""
+        return path.startswith(PUSH_PATH + PULL_PATH) and path.endswith("True")
+
+    def last_with(self, channel: str) -> Line | None:
+        return next((line for line in reversed(self.lines) if channel in _channels(line)), None)
+
+
+@dataclass(eq=False, kw_only=True)
+class Step:
+    """One step of the root graph, or one part of it."""
+
+    checkpoint: Checkpoint
+    """Where it starts, with the state that it had then."""
+    child: Checkpoint | None
+    """Where it ends, as that was saved. `None` if the record stops before."""
+    turn: int
+    since: int
+    """The number of the line with a person's change, or 0. What came before is taken as it was recorded."""
+    is_restart: bool
+    """Whether a run began here, and did not arrive here."""
+    is_resumed: bool
+    inner: dict[str, list[Checkpoint]]
+    """By namespace: the checkpoints of each subgraph that ran in it, oldest first."""
+    tasks: dict[str, RecordedTask]
+    began: datetime
+    ended: datetime
+
+    def has_ended(self, task_id: str) -> bool:
+        return task_id in self.tasks and self.tasks[task_id].end is not None
+
+
+class Recording:
+    """A thread as it was when this was made. It shares no memory with the saver, so no live run is disturbed.
+
+    Raises:
+        UsageError: There is no such thread.
+        MissingError: Steps or private values are not here.
+    """
+
+    def __init__(self, settings: Settings, serde: SerializerProtocol, thread_id: str) -> None:
+        store = self.store = Store(settings.store.storage, settings.store.scanner)
+        handle = ThreadHandle(replace(settings, store=store), serde, {"configurable": {"thread_id": thread_id}})
+        self.handle = handle
+        self.serde = serde
+        self.thread_id = thread_id
+        self.mutex = handle.thread.log.mutex
+        self.history = handle.thread.read(lambda history: history, whole=True)
+        self._where = f"thread {thread_id!r}"
+        if not self.history.latest():
+            fix = suggestion(thread_id, list(store.thread_ids())) or f"List them with: {store.command('threads')}"
+            raise UsageError(f"There is no {self._where} with a checkpoint.", where=self._where, fix=fix.strip())
+        self._check_whole()
+        self.call_store = CallStore(store)
+        self.calls = self.call_store.entries(thread_id)
+        self.model_log = ModelCallLog(store, thread_id)
+        self.model_calls = self.model_log.read(lambda calls: calls)
+        self.steps = list(self._steps())
+
+    # Values.
+
+    def comparable(self, value: Any) -> Json:
+        with self.mutex:
+            return comparable(self.handle.codec, value, self.handle.where)
+
+    def writes(self, line: Line | None) -> Writes:
+        """A line's writes, as new objects in this program's version of the state."""
+        if line is None:
+            return []
+        with self.mutex:
+            writes = [NewWrite(w.position, w.channel, self.history.values.get(w.value)) for w in line.writes]
+            upgrade = self.handle.upgrade_from(line.state_version)
+            if upgrade:
+                writes = list(upgrade.writes(writes))
+            decoded = decode_writes(self.handle, [("", write.channel, write.json) for write in writes])
+        return [(channel, value) for _, channel, value in decoded]
+
+    def outputs(self, task: RecordedTask) -> Writes:
+        return [write for write in self.writes(task.end) if write[0] not in CONTROL_WRITES]
+
+    def last_write(self, task: RecordedTask, channel: str) -> Any:
+        """The last value that a task wrote to one of LangGraph's own channels, or `None`."""
+        return dict(self.writes(task.last_with(channel))).get(channel)
+
+    def load(self, checkpoint: Checkpoint) -> CheckpointTuple:
+        """A checkpoint without its writes."""
+        with self.mutex:
+            return checkpoint_as_given(self.handle, self.history, msgspec.structs.replace(checkpoint, writes={}))
+
+    def options(self, checkpoint: Checkpoint) -> dict[str, Any]:
+        """What the log kept of the config of the run that saved a checkpoint."""
+        with self.mutex:
+            metadata = decode_metadata(self.handle.codec, self.history.metadata(checkpoint), self.handle.where)
+        return {key: value for key, value in metadata.items() if key not in BOOKKEEPING}
+
+    def source(self, checkpoint: Checkpoint) -> Json:
+        return metadata_field(self.history, checkpoint, "source")
+
+    def number(self, step: Step) -> int:
+        return (step_of(self.history, step.checkpoint) or 0) + 1
+
+    def has_passed(self, step: Step, checkpoint_id: str) -> bool:
+        """Whether the step from a root checkpoint was run to its end on the way to this one."""
+        line = [step.checkpoint, *self.history.ancestors(step.checkpoint)]
+        return any(parent.id == checkpoint_id and self.source(child) == "loop" for child, parent in pairwise(line))
+
+    # The refusals.
+
+    def _check_whole(self) -> None:
+        history = self.history
+        for checkpoint in history.in_order:
+            parent = history.find(checkpoint.ns, checkpoint.parent) if checkpoint.parent else None
+            if checkpoint.parent and not parent:
+                fix = f"Restore it from git, or from an archive with: {self.store.command('restore', '--help')}"
+                cause = "it was pruned, so its earlier steps are gone and it cannot be replayed."
+                raise MissingError(cause, where=self._where, fix=fix)
+            step = step_of(history, checkpoint) or 0
+            if self.source(checkpoint) == "loop" and (not parent or step_of(history, parent) != step - 1):
+                raise MissingError(
+                    f'it has no checkpoint before step {step}, as after durability="exit", so it cannot be replayed.',
+                    where=self._where,
+                    fix='Record threads for replay with durability="async", the default, or "sync".',
+                )
+        for line in history.lines:
+            for value in (*line.values.values(), *(write.value for write in line.writes)):
+                try:
+                    if value.private and value.context.number == line.number:
+                        history.values.get(value)
+                except MissingError as error:
+                    raise self.elsewhere(error) from None
+
+    def elsewhere(self, error: MissingError) -> MissingError:
+        """The refusal for a private value that stayed where the thread ran."""
+        fix = error.fix.replace("Resume where", "Replay it where")
+        return reworded(error, where=self._where, cause=f"It cannot be replayed: {error.cause}", fix=fix)
+
+    # The steps.
+
+    def _steps(self) -> Iterator[Step]:
+        history = self.history
+        children: dict[str | None, list[Checkpoint]] = defaultdict(list)
+        inner: dict[str | None, list[Checkpoint]] = defaultdict(list)
+        for checkpoint in history.in_order:
+            if checkpoint.ns:
+                inner[root_id(history, checkpoint)].append(checkpoint)
+            elif self.source(checkpoint) == "loop":
+                children[checkpoint.parent].append(checkpoint)
+        turns: dict[str | None, int] = {}
+        for root in sorted(history.namespaces[""], key=saved_on):
+            turns[root.id] = turns.get(root.parent, 0) + (self.source(root) == "input")
+            # There are several if an old question got another answer.
+            ends: list[Checkpoint | None] = [*children[root.id]] or [None]
+            for index in range(len(ends)):
+                if ends[index] or has_triggers(root):
+                    yield from self._parts(root, inner[root.id], ends, index, max(1, turns[root.id]))
+
+    def _parts(
+        self, root: Checkpoint, inner: list[Checkpoint], ends: list[Checkpoint | None], index: int, turn: int
+    ) -> Iterator[Step]:
+        """The parts of the step from `root` to one of its `ends`."""
+        child = ends[index]
+        past_all = self.history.lines[-1].number + 1
+        bounds = [0, *(saved_on(end) if end else past_all for end in ends)]
+        changes = [line for line in root.lines if _is_change(line)]
+        changes += [checkpoint.state for checkpoint in inner if self.source(checkpoint) in ("update", "fork")]
+        own = sorted((line for line in changes if bounds[index] < line.number < bounds[index + 1]), key=_number)
+        for change, following in pairwise([None, *own, None]):
+            since = change.number if change else 0
+            until = following.number if following else past_all
+            edits = [line for line in root.lines if line.record["kind"] == "edit" and line.number <= since]
+            start = msgspec.structs.replace(root, state=edits[-1]) if edits else _as_saved(root)
+            limit = until if index + 1 == len(ends) else min(until, bounds[index + 1])
+            seen = [checkpoint for checkpoint in inner if saved_on(checkpoint) < limit]
+            tasks = _tasks([root, *seen], change, until, index)
+            end = _as_saved(child) if child and not following else None
+            began = time_of(change or start.state)
+            last_lines = [task.lines[-1] for task in tasks.values() if task.lines] + ([end.state] if end else [])
+            is_resumed = bool(end and _resumed_at(end) != _resumed_at(start))
+            has_questions = any(task.last_with(INTERRUPT) for task in tasks.values())
+            yield Step(
+                checkpoint=start,
+                child=end,
+                turn=turn,
+                since=since,
+                # A question makes the replay pause too. A failure, a crash or a breakpoint does not.
+                is_restart=bool(since or index or (is_resumed and not has_questions)),
+                is_resumed=is_resumed,
+                inner=self._chains(root, seen),
+                tasks=tasks,
+                began=began,
+                ended=max([began, *map(time_of, last_lines)]),
+            )
+
+    def _chains(self, root: Checkpoint, inner: list[Checkpoint]) -> dict[str, list[Checkpoint]]:
+        """By namespace: the checkpoints under `root` that lead to the last of these."""
+        chains = {}
+        for ns, last in {checkpoint.ns: checkpoint for checkpoint in inner}.items():
+            chain = [last]
+            for ancestor in self.history.ancestors(last):
+                if root_id(self.history, ancestor) != root.id:
+                    break
+                chain.append(ancestor)
+            chains[ns] = chain[::-1]
+        return chains
+
+
+def _tasks(checkpoints: list[Checkpoint], change: Line | None, until: int, index: int) -> dict[str, RecordedTask]:
+    """By id: the tasks that wrote before a line. Where one ended several times, `index` says which time counts."""
+    tasks: dict[str, RecordedTask] = {}
+    for checkpoint in checkpoints:
+        lines_by_task: dict[str, list[Line]] = defaultdict(list)
+        for line in checkpoint.lines:
+            record = line.record
+            if line.number >= until:
+                break
+            if record["kind"] == "void":
+                for task_id in record["tasks"]:
+                    lines_by_task[task_id] = [kept for kept in lines_by_task[task_id] if not _is_end(kept)]
+            elif record["kind"] == "writes" and not record.get("path", "").startswith(_UPDATE_PATH):
+                lines_by_task[record["task"]].append(line)
+        for task_id, lines in lines_by_task.items():
+            ends = [line for line in lines if _is_end(line)][: index + 1]
+            earlier = [time_of(line) for line in (change, *ends[-2:-1]) if line]
+            task = RecordedTask(checkpoint, lines, ends[-1] if ends else None, max(earlier, default=None))
+            if task_id == NULL_TASK:
+                task.end = None
+            elif task.end:
+                # A question may land after the answer's run, but no later answer belongs to this end.
+                task.lines = [line for line in lines if line.number <= task.end.number or _is_question(line)]
+            if task_id != NULL_TASK or not checkpoint.ns:
+                tasks[task_id] = task
+    return tasks
+
+
+def _is_end(line: Line) -> bool:
+    """LangGraph takes any output for the task's end, also one that came before an error."""
+    return HANDLED_ERROR in _channels(line) or not CONTROL_WRITES.issuperset(_channels(line))
+
+
+def _is_question(line: Line) -> bool:
+    return INTERRUPT in _channels(line) and RESUME not in _channels(line)
+
+
+def is_half_output(line: Line) -> bool:
+    """Whether a task failed after it had written. LangGraph went on with those writes, and never ran it again."""
+    return ERROR in _channels(line) and HANDLED_ERROR not in _channels(line) and _is_end(line)
+
+
+def _is_change(line: Line) -> bool:
+    if line.record["kind"] == "writes":
+        return line.record["task"] == NULL_TASK and bool(_channels(line) - {RESUME})
+    return line.record["kind"] == "edit"
+
+
+def _as_saved(checkpoint: Checkpoint) -> Checkpoint:
+    """A checkpoint without its hand edits."""
+    saved = next(line for line in reversed(checkpoint.lines) if line.record["kind"] == "checkpoint")
+    return msgspec.structs.replace(checkpoint, state=saved)
+
+
+def saved_on(checkpoint: Checkpoint) -> int:
+    return next(line.number for line in checkpoint.lines if line.record["kind"] == "checkpoint")
+
+
+def _resumed_at(checkpoint: Checkpoint) -> Json:
+    """LangGraph notes the channels' versions here each time that it resumes a run."""
+    return checkpoint.state.graph.get("versions_seen", {}).get(INTERRUPT)
+
+
+def _number(line: Line) -> int:
+    return line.number
