@@ -29,6 +29,7 @@ _MODULES = {
     **dict.fromkeys(("verify", "repair", "merge", "migrate"), "maintenance"),
     **dict.fromkeys(("prune", "delete", "restore"), "retention"),
     **dict.fromkeys(("import", "export", "move"), "transfer"),
+    **dict.fromkeys(("replay", "check"), "replay"),
     "edit": "edit",
     "facts": "facts",
     "report": "report",

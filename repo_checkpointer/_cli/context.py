@@ -36,6 +36,10 @@ class Context:
             self._opened = Store(self.given or _nearest_store() or DEFAULT_FOLDER)
         return self._opened
 
+    def use(self, store: Store) -> None:
+        """Work on the store of the user's own program, in the place of the nearest."""
+        self.given, self._opened = str(store), store
+
     def close(self) -> None:
         if self._opened:
             self._opened.close()

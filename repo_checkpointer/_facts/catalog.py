@@ -25,7 +25,8 @@ class Catalog:
 
     def __init__(self, store: Store, options: Options | None = None) -> None:
         self.store = store
-        self._open = InMemory(partial(Namespace, store, options=options or Options()))
+        self.options = options or Options()
+        self._open = InMemory(partial(Namespace, store, options=self.options))
         self.open = self._open.get
         """The namespace in a folder, which need not exist."""
         self._mutex = new_mutex()

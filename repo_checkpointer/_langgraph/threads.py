@@ -76,7 +76,9 @@ class Threads:
         if limit is not None:
             _check_number("limit=", limit, least=0)
         statuses = choices(status, (*STATUSES, DAMAGED), "status")
-        wanted = ThreadFilter(statuses, choices(holder, HOLDERS, "holder"), Where(where), cutoff(older_than), None, limit)
+        wanted = ThreadFilter(
+            statuses, choices(holder, HOLDERS, "holder"), Where(where), cutoff(older_than), None, limit
+        )
         found = self._listing().find(wanted)
         is_filtered = statuses or wanted.holders or where or older_than is not None
         faults = [info.fault for info in found if info.status == DAMAGED]
@@ -225,11 +227,7 @@ class Threads:
         concurrency: int,
         dry_run: bool,
     ) -> Recoverer:
-        from langchain_core.callbacks import BaseCallbackHandler
-    from langchain_core.runnables import RunnableConfig
-
-    from .recovery import Recoverer
-    from .replay.results import Finding, ReplayResult
+        from .recovery import Recoverer
 
         _check_number("max_attempts=", max_attempts, least=1)
         _check_number("concurrency=", concurrency, least=1)

@@ -113,7 +113,9 @@ class Comparer:
         for step, before, after in pairs:
             yield from self.mismatches(before, after, (*path, step), is_old)
 
-    def _paired(self, recorded: Json, happened: Json, is_old: Callable[[str], bool]) -> Iterator[tuple[str, Json, Json]]:
+    def _paired(
+        self, recorded: Json, happened: Json, is_old: Callable[[str], bool]
+    ) -> Iterator[tuple[str, Json, Json]]:
         """The items of two objects by key. A key may hold a new id too."""
         added = [key for key in happened if key not in recorded]
         for key, before in recorded.items():

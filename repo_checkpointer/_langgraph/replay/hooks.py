@@ -89,7 +89,9 @@ def install() -> None:
     """Hook every class of model and tool that the program has by now, since a subclass may override any way in."""
     if not {"_generate_with_cache", "_agenerate_with_cache"} <= vars(BaseChatModel).keys():
         cause = "this release lacks the private names by which a replay answers for a model. Nothing was run."
-        raise VersionError(cause, where="LangChain", fix="Upgrade repo-checkpointer, or go back to the release you had.")
+        raise VersionError(
+            cause, where="LangChain", fix="Upgrade repo-checkpointer, or go back to the release you had."
+        )
     with _mutex:
         for cls in family(BaseChatModel):
             hook(cls, "_generate_with_cache", _generate)

@@ -21,7 +21,7 @@ from langgraph.errors import GraphInterrupt
 from ..._core.errors import EncodingError, RepoCheckpointerError, UsageError
 from ..._core.json import ABSENT, Json, Path, format_path
 from ..._ledger.guard import STAND_IN
-from ..._threads.channels import CONTROL_WRITES, ERROR, INTERRUPT, NULL_TASK, RESUME, SENDS, START, is_state
+from ..._threads.channels import ERROR, INTERRUPT, RESUME, SENDS, START, is_state
 from ..._threads.history import Checkpoint
 from ..._threads.status import has_triggers
 from .. import compat
@@ -194,7 +194,9 @@ class Player:
             self._refusal = UsageError("The graph has middleware that is only sync.", where="graph", fix=fix)
         elif self._failed_node or isinstance(error, EncodingError) or not isinstance(error, RepoCheckpointerError):
             happened = self.recording.comparable(repr(error))
-            self.report(self._failed_node or ", ".join(_due(self.step.checkpoint)), [Mismatch(("error",), ABSENT, happened)])
+            self.report(
+                self._failed_node or ", ".join(_due(self.step.checkpoint)), [Mismatch(("error",), ABSENT, happened)]
+            )
         else:
             self._refusal = error
 
@@ -221,7 +223,9 @@ class Player:
                 if loop:
                     recorded = self.step.tasks.get(task_id) or RecordedTask()
                     outer = self._task_at(ns.rpartition("|")[0])
-                    task = self._tasks[task_id] = LiveTask(self.recording, recorded, ns, loop, outer, bool(self.step.child))
+                    task = self._tasks[task_id] = LiveTask(
+                        self.recording, recorded, ns, loop, outer, bool(self.step.child)
+                    )
                     task.answers_given = self._saver.count_answers(loop, task_id)
             if task_id in self._tasks:
                 return self._tasks[task_id]
@@ -367,7 +371,11 @@ class Player:
     def checkpoint_made(self, loop: Any) -> None:
         with self.recording.mutex:
             ns = hooks.namespace_of(loop)
-            tasks = [task for task in getattr(loop, "tasks", {}).values() if not compat.is_called_task(task.config["metadata"])]
+            tasks = [
+                task
+                for task in getattr(loop, "tasks", {}).values()
+                if not compat.is_called_task(task.config["metadata"])
+            ]
             recorded = self._saver.following(ns)
             if recorded is None or self.recording.source(recorded) != loop.checkpoint_metadata["source"]:
                 self._past_the_record(loop, ns)
@@ -423,7 +431,9 @@ class Player:
             is_new_or_gone = channel not in loop.specs or channel not in before
             if not (is_compared(channel) or channel == START) or is_kept_as_writes(loop.specs.get(channel)):
                 continue
-            values = [self.recording.comparable(side[channel]) if channel in side else ABSENT for side in (before, after)]
+            values = [
+                self.recording.comparable(side[channel]) if channel in side else ABSENT for side in (before, after)
+            ]
             # A channel that nothing wrote to may have been added or dropped, but no node did anything different.
             if is_new_or_gone and channel not in (loop.updated_channels or ()):
                 continue
@@ -437,7 +447,9 @@ class Player:
             kept = (name for name in after if is_state(name) and not is_kept_as_writes(loop.specs.get(name)))
             state = {name: handle.codec.encode_clear(after[name], handle.where, ()) for name in kept}
             for fault in handle.schema_faults(state, loop.checkpoint, done=not has_triggers(recorded)):
-                self.report(node, [Mismatch(("error",), ABSENT, fault.describe(("values",)))], "state_schema refuses it.")
+                self.report(
+                    node, [Mismatch(("error",), ABSENT, fault.describe(("values",)))], "state_schema refuses it."
+                )
 
 
 def _due(checkpoint: Checkpoint) -> list[str]:

@@ -22,7 +22,16 @@ from ..._core.json import Json
 from ..._core.text import suggestion
 from ..._ledger.call_store import CallStore
 from ..._store.store import Store
-from ..._threads.channels import CONTROL_WRITES, ERROR, HANDLED_ERROR, INTERRUPT, NULL_TASK, PULL_PATH, PUSH_PATH, RESUME
+from ..._threads.channels import (
+    CONTROL_WRITES,
+    ERROR,
+    HANDLED_ERROR,
+    INTERRUPT,
+    NULL_TASK,
+    PULL_PATH,
+    PUSH_PATH,
+    RESUME,
+)
 from ..._threads.history import Checkpoint, Line
 from ..._threads.lines import NewWrite
 from ..._threads.metadata import BOOKKEEPING

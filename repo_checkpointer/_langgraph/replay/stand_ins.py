@@ -148,7 +148,9 @@ class StandIns:
     def _is_of(self, task: LiveTask, line: Record) -> bool:
         """Whether a line is that of a task, or of one inside it that saved nothing."""
         inside = re.findall(r":([^:|]+)", line["task"].removeprefix(task.ns))
-        is_in_saved_graph = any(line["task"].startswith(f"{ns}|") for ns in self._stage.step.inner if ns.startswith(task.ns))
+        is_in_saved_graph = any(
+            line["task"].startswith(f"{ns}|") for ns in self._stage.step.inner if ns.startswith(task.ns)
+        )
         return not is_in_saved_graph and self._stage.step.tasks.keys().isdisjoint(inside)
 
     def _end_of_attempt(self, task: LiveTask) -> datetime | None:
@@ -257,9 +259,7 @@ class StandIns:
         config = ensure_config()
         return self._answer(partial(self._guarded, guard, arguments, reshape, config), config)
 
-    def _guarded(
-        self, guard: Guard, arguments: Arguments, reshape: Any, config: RunnableConfig, task: LiveTask
-    ) -> Any:
+    def _guarded(self, guard: Guard, arguments: Arguments, reshape: Any, config: RunnableConfig, task: LiveTask) -> Any:
         encoding = guard.encoding_in(self._recording.handle.encoding)
         call = PendingCall(guard.call_store, encoding, guard.policy, arguments, None)
         stored = self._find_call(guard, call, task)
@@ -342,7 +342,9 @@ class StandIns:
         for stored in own:
             if stored.status == "done" and is_missed(stored.record, _at(stored.record, "started_at")):
                 call = self._recording.handle.encoding.decode_call(stored)
-                yield Mismatch(("calls", call.tool), signature(call.tool, self._recording.comparable(call.args)), ABSENT)
+                yield Mismatch(
+                    ("calls", call.tool), signature(call.tool, self._recording.comparable(call.args)), ABSENT
+                )
         for line in self._lines(task):
             if "reply" in line and is_missed(line, _at(line)):
                 yield Mismatch(("request",), f"a {line['kind']} call", ABSENT)

@@ -1,0 +1,134 @@
+"""`replay` and `check`: testing the user's graph against the threads of a store."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping
+from contextlib import redirect_stdout
+from dataclasses import asdict, replace
+from typing import Any
+
+import click
+
+from .._core.errors import UNREADABLE, UsageError
+from .._core.json import Record
+from .._core.text import count
+from .._store.layout import LOG, thread_folder
+from .._store.store import Store
+from .context import Context, pass_context
+from .graphs import graph_option, load_graph, load_object
+from .output import echo, echo_json, json_option, progress
+
+
+@click.command()
+@click.argument("threads", metavar="[THREAD]...", nargs=-1)
+@graph_option
+@click.option("--all", "everything", is_flag=True, help="Replay every thread of the store.")
+@click.option(
+    "--ignore", metavar="PATH", multiple=True, help="A path that may differ, as in values.elapsed. Repeatable."
+)
+@click.option("--config", metavar="MODULE:NAME", help="What the record lacks of the runs' config, as a dict.")
+@click.option("--context", "run_context", metavar="MODULE:NAME", help="The runs' context.")
+@json_option
+@pass_context
+def replay_command(
+    context: Context,
+    threads: tuple[str, ...],
+    graph_name: str,
+    everything: bool,
+    ignore: tuple[str, ...],
+    config: str | None,
+    run_context: str | None,
+    as_json: bool,
+) -> None:
+    """Run your graph through recorded threads, and show where it does something else.
+
+    Models, tools and guarded calls are answered from the record, and the store is not changed. A node's own I/O still
+    runs. The exit status is 1 if a thread differs or cannot be replayed.
+    """
+    from .._langgraph.threads import Threads
+
+    if everything == bool(threads):
+        raise click.UsageError("Name the threads, or give --all.")
+    rows: list[Record] = []
+    reports: list[str] = []
+    # What the user's code prints must not get into the report.
+    with redirect_stdout(sys.stderr):
+        graph = load_graph(graph_name)
+        saver = _saver_for(context, graph)
+        options = {
+            "config": config and load_object(config, "--config"),
+            "context": run_context and load_object(run_context, "--context"),
+            "ignore": ignore,
+        }
+        thread_ids = [context.thread(name).id for name in dict.fromkeys(threads)] or _with_checkpoints(context.store)
+        for thread_id in progress(thread_ids, "Replaying"):
+            try:
+                result = Threads(saver).replay(graph, thread_id, **options)
+            except UNREADABLE as error:
+                rows.append({"thread_id": thread_id, "differences": [], "steps": 0, "refusal": str(error)})
+                reports.append(f"Error: {error}")
+                continue
+            rows.append(asdict(result) | {"refusal": None})
+            if result.differences:
+                reports.append(str(result))
+    if as_json:
+        echo_json(rows)
+    else:
+        echo("\n\n".join([*reports, _summary(rows)]))
+    if reports:
+        raise click.exceptions.Exit(1)
+
+
+def _summary(rows: list[Record]) -> str:
+    refused = sum(row["refusal"] is not None for row in rows)
+    differing = sum(bool(row["differences"]) for row in rows)
+    verdict = f"{differing:,} {'differs' if differing == 1 else 'differ'}" if differing else "no difference"
+    text = f"Replayed {count(len(rows) - refused, 'thread')}: {verdict}."
+    return f"{text} {refused:,} could not be replayed." if refused else text
+
+
+def _with_checkpoints(store: Store) -> list[str]:
+    """The threads of a store, but for those that have only a ledger."""
+    found = [name for name in store.thread_ids() if store.storage.stamp(f"{thread_folder(name)}/{LOG}")]
+    if not found:
+        raise UsageError("It has no thread to replay.", where=str(store), fix="Name another store with --store.")
+    return found
+
+
+@click.command()
+@graph_option
+@json_option
+@pass_context
+def check_command(context: Context, graph_name: str, as_json: bool) -> None:
+    """Find the unfinished threads that your graph could not resume, and say how to mend each.
+
+    No node runs. The exit status is 1 if there is any.
+    """
+    from .._langgraph.replay.check import findings
+
+    with redirect_stdout(sys.stderr):
+        graph = load_graph(graph_name)
+        saver = _saver_for(context, graph)
+        thread_ids = list(context.store.thread_ids())
+        found = list(findings(saver, graph, progress(thread_ids, "Checking")))
+    if as_json:
+        echo_json(list(map(asdict, found)))
+    else:
+        verdict = f"{len(found):,} could not be resumed" if found else "each is finished or can be resumed"
+        echo("\n\n".join([*map(str, found), f"Checked {count(len(thread_ids), 'thread')}: {verdict}."]))
+    if found:
+        raise click.exceptions.Exit(1)
+
+
+def _saver_for(context: Context, graph: Any) -> Mapping[str, Any]:
+    """The attributes of a saver with the options of the graph's own. Its store is that one's, unless one is named."""
+    from .._langgraph.saver import RepoSaver
+
+    if not isinstance(graph.checkpointer, RepoSaver):
+        return vars(RepoSaver(context.store.storage))  # type: ignore[arg-type]
+    own = vars(graph.checkpointer)
+    if not context.given:
+        context.use(own["_store"])
+    store = Store(context.store.storage, own["_store"].scanner)
+    return own | {"_settings": replace(own["_settings"], store=store)}

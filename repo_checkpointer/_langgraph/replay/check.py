@@ -1,0 +1,223 @@
+"""Whether today's graph and saver could resume each unfinished thread. No node runs, and nothing is written."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from langchain_core.messages import AIMessage, ToolMessage
+from langgraph.checkpoint.base import CheckpointTuple
+from pydantic import ValidationError
+
+from ..._core.errors import UNREADABLE, MissingError, RepoCheckpointerError, SchemaError, VersionError, summary
+from ..._core.json import format_path
+from ..._core.process import cached_property
+from ..._core.text import suggestion
+from ..._ledger.call_log import NOT_HAPPENED, checkpoints_of
+from ..._ledger.call_store import CallStore
+from ..._operations.listing import FINISHED
+from ..._threads.channels import JOIN, PULL_PATH, SENDS, START, is_state
+from ..._threads.history import Checkpoint, History
+from ..._threads.lineage import step_id
+from ..._threads.routing import UNKNOWN_NODE
+from ..._threads.status import open_subgraphs, outputs, status_of, valueless_channels
+from ..handle import ThreadHandle
+from ..load import delta_history, get_checkpoint
+from ..task import node_names
+from .api import check_graph
+from .parts import Parts
+from .results import Finding
+from .tasks import is_kept_as_writes, messages_in
+
+
+class _Level(NamedTuple):
+    """Where the root graph, or a subgraph that has not finished, waits."""
+
+    ns: str
+    id: str
+    nodes: list[str]
+    deltas: list[str]
+
+
+class _Waiting(NamedTuple):
+    levels: list[_Level]
+    checkpoints: set[str]
+    """The root checkpoints at which its step has been tried."""
+    finished_tasks: set[str]
+
+
+class _Problem(NamedTuple):
+    kind: str
+    cause: str
+    fix: str
+
+
+def findings(saver: Mapping[str, Any], graph: Any, thread_ids: Iterable[str]) -> Iterator[Finding]:
+    """The first problem of each of these threads. `saver` has a saver's attributes."""
+    check_graph(graph)
+    checker = _Checker(graph, CallStore(saver["_settings"].store))
+    for thread_id in thread_ids:
+        handle = ThreadHandle(saver["_settings"], saver["serde"], {"configurable": {"thread_id": thread_id}})
+        try:
+            problem = next(checker.problems(handle), None)
+        except UNREADABLE as error:
+            problem = _Problem(_kind_of(error), summary(error), error.fix)
+        if problem:
+            yield Finding(thread_id=thread_id, **problem._asdict())
+
+
+def _kind_of(error: RepoCheckpointerError) -> str:
+    if isinstance(error, VersionError):
+        return "migration"
+    if isinstance(error, MissingError) and "types=" in error.fix:
+        return "class"
+    return "schema" if isinstance(error, SchemaError) else "unreadable"
+
+
+def _waiting(history: History) -> _Waiting | None:
+    head = history.latest()
+    if head is None or status_of(history, head).status in FINISHED:
+        return None
+    checkpoints = [head, *open_subgraphs(history, head)]
+    levels = [_Level(one.ns, one.id, _nodes_at(one), valueless_channels(one)) for one in checkpoints]
+    # A subgraph that has ended may still be listed, since its task goes on.
+    levels = [level for level in levels if level.nodes or not level.ns]
+    tried = {other.id for other in history.namespaces[""] if step_id(other) == step_id(head)}
+    return _Waiting(levels, tried, {write.task for write in outputs(head)})
+
+
+def _nodes_at(checkpoint: Checkpoint) -> list[str]:
+    """The nodes of a checkpoint's step. Only the paths of its writes name an entrypoint."""
+    paths = (write.path.partition(PULL_PATH)[2] for write in checkpoint.writes.values())
+    wrote = (path.partition(", ")[0] for path in paths if path)
+    nodes = dict.fromkeys([*checkpoint.record.get("next", ()), *checkpoint.record.get("sends", ()), *wrote])
+    return [node for node in nodes if node not in (START, UNKNOWN_NODE)]
+
+
+class _Checker:
+    def __init__(self, graph: Any, call_store: CallStore) -> None:
+        self._graph = graph
+        self._call_store = call_store
+
+    @cached_property
+    def _parts(self) -> Parts:
+        return Parts(self._graph)
+
+    def problems(self, handle: ThreadHandle) -> Iterator[_Problem]:
+        if not handle.thread.read(_is_unfinished):
+            return
+        waiting = handle.thread.read(_waiting, whole=True)
+        for level in waiting.levels if waiting else ():
+            here = handle.at(level.ns, level.id)
+            # This reads as a resume does: with a hand edit, the migrations and the program's classes.
+            found = get_checkpoint(here, None)
+            if found is None:
+                continue  # It was pruned or deleted meanwhile.
+            earlier = delta_history(here, level.deltas).values()
+            conversation = [[past.get("seed"), [write[2] for write in past["writes"]]] for past in earlier]
+            graphs = self._graphs_at(level.ns, found)
+            yield from self._gone_nodes(handle, level, found, graphs)
+            yield from self._refused_state(handle, level, found, graphs)
+            assert waiting
+            yield from self._renamed_guards(handle, waiting)
+            yield from self._gone_tools(found, conversation)
+
+    def _graphs_at(self, ns: str, found: CheckpointTuple) -> list[Any]:
+        """The graphs that may be the one of a namespace. None is known of one that is made at run time."""
+        if not ns:
+            return [self._graph]
+        declared = [graph for _, graph in self._graph.get_subgraphs(namespace=node_names(ns), recurse=True)]
+        others = [graph for graph in self._parts.graphs if graph is not self._graph]
+        name = found.metadata.get("lc_agent_name")
+        return declared or [graph for graph in others if graph.name == name] or others
+
+    def _gone_nodes(
+        self, handle: ThreadHandle, level: _Level, found: CheckpointTuple, graphs: list[Any]
+    ) -> Iterator[_Problem]:
+        known = {node for graph in graphs for node in graph.nodes}
+        inside = f" of the subgraph {node_names(level.ns)!r}" if level.ns else ""
+        cancel = handle.settings.store.command("cancel", handle.thread.id)
+        for node in level.nodes if graphs else ():
+            if node not in known:
+                yield _Problem(
+                    "node",
+                    f"It waits at the node {node!r}{inside}, which is gone. A resume would skip it without an error.",
+                    f"Keep a node of that name until the thread has finished.{suggestion(node, known)}\n"
+                    f"Or give up the run with: {cancel}",
+                )
+        for channel, arrived in found.checkpoint["channel_values"].items():
+            is_half_full = channel.startswith(JOIN) and (arrived[0] if isinstance(arrived, tuple | list) else arrived)
+            if is_half_full and graphs and not any(channel in graph.channels for graph in graphs):
+                sources, _, node = channel.removeprefix(JOIN).rpartition(":")
+                yield _Problem(
+                    "node",
+                    f"Its node {node!r}{inside} waits for all of {sources}, and that edge is gone. It would never run.",
+                    f"Keep that edge until the thread has finished.\nOr give up the run with: {cancel}",
+                )
+
+    def _refused_state(
+        self, handle: ThreadHandle, level: _Level, found: CheckpointTuple, graphs: list[Any]
+    ) -> Iterator[_Problem]:
+        values = found.checkpoint["channel_values"]
+        edit = handle.settings.store.command("edit", handle.thread.id)
+        fix = f"Write a migration, and pass it as RepoSaver(migrations=...).\nOr mend this thread with: {edit}"
+        if handle.settings.state_schema and not level.ns and found.metadata.get("source") != "input":
+            whole = (
+                name for name in values if is_state(name) and not is_kept_as_writes(self._graph.channels.get(name))
+            )
+            state = {name: handle.codec.encode_clear(values[name], handle.where, ("values", name)) for name in whole}
+            for fault in handle.schema_faults(state, dict(found.checkpoint), done=False):
+                yield _Problem("schema", f"state_schema refuses it: {fault.describe(('values',))}.", fix)
+        # A graph whose state is a class makes one for each node.
+        sent = {getattr(send, "node", None) for send in values.get(SENDS) or ()}
+        for name in level.nodes if len(graphs) == 1 else ():
+            node, channels = graphs[0].nodes[name], graphs[0].channels
+            if not node.mapper or name in sent or any(is_kept_as_writes(channels.get(c)) for c in node.channels):
+                continue
+            empty = {c: channels[c].get() for c in node.channels if c in channels and channels[c].is_available()}
+            try:
+                node.mapper(empty | {c: values[c] for c in node.channels if c in values})
+            except ValidationError as error:
+                first = error.errors()[0]
+                place = format_path(("values", *first["loc"]))
+                yield _Problem("schema", f"The state of the node {name!r} refuses {place}: {first['msg']}.", fix)
+            except Exception as error:
+                yield _Problem("schema", f"The state of the node {name!r} cannot be made: {error!r}.", fix)
+
+    def _renamed_guards(self, handle: ThreadHandle, waiting: _Waiting) -> Iterator[_Problem]:
+        """A call that the resume has to recognise, or that blocks its tool, is known by its name."""
+        for record, status, _ in self._call_store.entries(handle.thread.id):
+            is_in_step = checkpoints_of(record).get("") in waiting.checkpoints
+            will_be_retried = is_in_step and record.get("task") not in waiting.finished_tasks
+            if status in NOT_HAPPENED or (status == "done" and not will_be_retried):
+                continue
+            tool = record["tool"]
+            if tool not in self._parts.guards:
+                state = "has happened" if status == "done" else "may have happened"
+                yield _Problem(
+                    "tool",
+                    f"Its call of {tool} {state}, and the graph shows no guard of that name. Under another name, a "
+                    "resume would make the call again.",
+                    f"If it was renamed, keep its name in the ledger: once(name={tool!r}).",
+                )
+
+    def _gone_tools(self, found: CheckpointTuple, conversation: list[Any]) -> Iterator[_Problem]:
+        """A model's call that waits, as for an approval, is answered with an error if its tool is gone."""
+        values = [value for name, value in found.checkpoint["channel_values"].items() if is_state(name)]
+        pending = [value for _, channel, value in found.pending_writes or () if is_state(channel)]
+        messages = list(messages_in([conversation, values]))
+        answered = {m.tool_call_id for m in [*messages, *messages_in(pending)] if isinstance(m, ToolMessage)}
+        last = next((message for message in reversed(messages) if not isinstance(message, ToolMessage)), None)
+        for call in last.tool_calls if isinstance(last, AIMessage) and self._parts.tools else ():
+            name = call["name"]
+            if call["id"] not in answered and name not in self._parts.tools:
+                yield _Problem(
+                    "tool",
+                    f"It waits to call the tool {name!r}, and the graph shows none of that name.",
+                    f"Keep a tool of that name until the thread has finished.{suggestion(name, self._parts.tools)}",
+                )
+
+
+def _is_unfinished(history: History) -> bool:
+    head = history.latest()
+    return head is not None and status_of(history, head).status not in FINISHED
