@@ -56,7 +56,7 @@ def replay_command(
     with redirect_stdout(sys.stderr):
         graph = load_graph(graph_name)
         saver = _saver_for(context, graph)
-        options = {
+        options: Record = {
             "config": config and load_object(config, "--config"),
             "context": run_context and load_object(run_context, "--context"),
             "ignore": ignore,

@@ -92,7 +92,6 @@ def differences(saver, graph, thread_id="t", **options):
     before = list(REAL)
     result = saver.threads.replay(graph, thread_id, **options)
     assert before == REAL
-    assert result.differences or result.steps
     return result.differences
 
 

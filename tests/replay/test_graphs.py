@@ -1,5 +1,6 @@
 """Whatever happened to a thread, unchanged code replays it, and a change is caught."""
 
+import asyncio
 import operator
 import random
 import time
@@ -81,7 +82,7 @@ def forked(graph, folder):
     paused = graph.get_state(config()).config
     graph.invoke(Command(resume="yes"), config())
     graph.invoke(None, paused)
-    graph.invoke(Command(resume="again"), config())
+    graph.invoke(Command(resume="yes"), config())
 
 
 def forked_with_an_update(graph, folder):
@@ -194,7 +195,11 @@ def test_a_guarded_call_fails_as_it_did_for_the_code_that_handled_it(saver):
 def test_a_guarded_call_more_or_less_is_a_difference(saver):
     def graph(times):
         pay = payer(saver.ledger)
-        node = lambda state: [pay(5) for _ in range(times)] and None  # noqa: E731
+
+        def node(state):
+            for _ in range(times):
+                pay(5)
+
         builder = StateGraph(Order).add_node("pay", node, retry_policy=RetryPolicy(retry_on=Exception))
         return builder.add_edge(START, "pay").compile(checkpointer=saver)
 
@@ -410,8 +415,6 @@ def test_old_state_is_migrated_before_it_is_compared(saver, folder):
 
 
 def test_an_async_graph_replays_from_sync_code(saver):
-    import asyncio
-
     @saver.ledger.once
     async def send(text):
         REAL.append("send")

@@ -53,8 +53,8 @@ class Replay:
     def run(self) -> ReplayResult:
         player = self._player(self._read())
         with player.playing():
-            for config in player.runs():
-                with player.one_run():
+            for config in player.calls():
+                with player.calling():
                     player.graph.invoke(None, config, **self._options)
         try:
             return player.result()
@@ -66,8 +66,8 @@ class Replay:
     async def run_async(self) -> ReplayResult:
         player = self._player(await in_worker(self._read))
         with player.playing():
-            for config in player.runs():
-                with player.one_run():
+            for config in player.calls():
+                with player.calling():
                     await player.graph.ainvoke(None, config, **self._options)
         return player.result()
 

@@ -87,10 +87,6 @@ class ReplaySaver(BaseCheckpointSaver[Any]):
         for index, (channel, value) in enumerate(writes):
             self._writes[checkpoint_id][task_id, WRITES_IDX_MAP.get(channel, index)] = channel, value
 
-    def count_answers(self, loop: Any, task_id: str) -> int:
-        _, answers = self._writes[loop.checkpoint["id"]].get((task_id, WRITES_IDX_MAP[RESUME]), (RESUME, ()))
-        return len(answers)
-
     def give_plain_answer(self) -> bool:
         """Leave the next answer that came without an id for whichever task asks. False if there is none."""
         if not self._plain_answers:

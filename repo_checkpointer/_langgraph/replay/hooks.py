@@ -10,8 +10,7 @@ import contextvars
 import functools
 import inspect
 import threading
-from collections import Counter
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NoReturn, Protocol
 from weakref import WeakSet
@@ -26,6 +25,7 @@ from ..._core.errors import VersionError
 from ..._core.json import ABSENT
 from ..._core.process import new_mutex
 from ..._ledger.guard import STAND_IN
+from ..._threads.channels import RESUME
 from ..compat import _private
 
 _RESUMING_KEY = "__pregel_resuming"
@@ -38,8 +38,10 @@ class Stop(BaseException):
 class Replaying(Protocol):
     """What the hooks ask of a replay."""
 
-    is_over: bool
     scratch: Any
+
+    @property
+    def is_over(self) -> bool: ...
 
     def model(self, messages: list[BaseMessage], parameters: dict[str, Any], metadata: dict[str, Any]) -> AIMessage: ...
 
@@ -167,7 +169,7 @@ def _refuse_model(replay: Replaying, original: Any, model: Any, *args: Any, **kw
 
 
 def _invoke_tool(replay: Replaying, original: Any, tool: BaseTool, /, *args: Any, **kwargs: Any) -> Any:
-    given = args[0] if args else kwargs.get("input", next(iter(kwargs.values()), None))
+    given: Any = args[0] if args else kwargs.get("input", next(iter(kwargs.values()), None))
     config = ensure_config(args[1] if len(args) > 1 else kwargs.get("config"))
     is_call = isinstance(given, dict) and given.get("type") == "tool_call"
     result = replay.tool(tool, given["args"] if is_call else given, given["id"] if is_call else None, config)
@@ -237,7 +239,8 @@ def _end_with(replay: Replaying) -> None:
 @_private
 def steer(loop: Any, steering: Steering) -> None:
     """Have a `PregelLoop` that is starting tell `steering` of its steps. It uses no cache of node results."""
-    loop.__class__ = _steered(type(loop))
+    cls: Any = type(loop)
+    loop.__class__ = _steered(cls)
     loop.steering, loop.cache = steering, None
 
 
@@ -284,6 +287,20 @@ def set_channel(loop: Any, name: str, value: Any) -> None:
     loop.channels[name] = loop.specs[name].from_checkpoint(value)
 
 
-def nodes_of(loop: Any) -> Counter[str]:
-    """The nodes that a loop's step runs."""
-    return Counter(task.name for task in loop.tasks.values())
+def task_namespace(config: Mapping[str, Any]) -> str:
+    """That of the task which some code runs in, or nothing. A call's own `metadata` may have replaced the task's."""
+    configurable = config.get("configurable") or {}
+    return str(configurable.get("checkpoint_ns", "")) if "checkpoint_map" in configurable else ""
+
+
+def answers_before(loop: Any, task_id: str) -> int:
+    """How many answers a task had when its loop began."""
+    pending = loop.checkpoint_pending_writes
+    return next((len(value) for task, channel, value in list(pending) if (task, channel) == (task_id, RESUME)), 0)
+
+
+@_private
+def path_of_task(loop: Any, task_id: str) -> str:
+    from langgraph.pregel._algo import task_path_str
+
+    return task_path_str(loop.tasks[task_id].path)

@@ -6,10 +6,11 @@ edit, a `Command`'s update or an update of a subgraph. That cuts the step in two
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from itertools import pairwise
 from typing import Any
 
@@ -18,7 +19,7 @@ from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from ..._core.errors import MissingError, UsageError, reworded
-from ..._core.json import Json
+from ..._core.json import Json, Record
 from ..._core.text import suggestion
 from ..._ledger.call_store import CallStore
 from ..._store.store import Store
@@ -28,7 +29,6 @@ from ..._threads.channels import (
     HANDLED_ERROR,
     INTERRUPT,
     NULL_TASK,
-    PULL_PATH,
     PUSH_PATH,
     RESUME,
 )
@@ -41,15 +41,28 @@ from ..._threads.status import has_triggers, metadata_field, root_id, step_of
 from ..handle import Settings, ThreadHandle
 from ..load import checkpoint_as_given, decode_writes
 from ..metadata import decode_metadata
+from ..task import node_names
 from .compare import comparable
 
 Writes = list[tuple[str, Any]]
 _UPDATE_PATH = f"~{INTERRUPT}"
 """Begins the path under which `update_state` saves its writes. They take the ids of tasks that never ran."""
+_CALLED_PATH = re.compile(rf"{PUSH_PATH}(.*), \d+, (?:True|0*1)")
+CLOCK_STEP = timedelta(milliseconds=1)
+"""Most stored times are cut to this."""
+
+
+def time_in(record: Record, name: str = "at") -> datetime:
+    return datetime.fromisoformat(record[name])
 
 
 def time_of(line: Line) -> datetime:
-    return datetime.fromisoformat(fields_of(line.record)["at"])
+    return time_in(fields_of(line.record))
+
+
+def due_at(checkpoint: Checkpoint) -> list[str]:
+    """The nodes of the step after a checkpoint."""
+    return sorted([*checkpoint.record.get("next", ()), *checkpoint.record.get("sends", ())])
 
 
 def _channels(line: Line) -> set[str]:
@@ -60,7 +73,7 @@ def _channels(line: Line) -> set[str]:
 class RecordedTask:
     """The lines of one task, from all its attempts."""
 
-    checkpoint: Checkpoint | None = None
+    checkpoint_id: str = ""
     lines: list[Line] = field(default_factory=list)
     end: Line | None = None
     """The line with its output, or with the error that went to its error handler."""
@@ -68,10 +81,24 @@ class RecordedTask:
     """What it did before this time belongs to an earlier part of the step."""
 
     @property
-    def is_called_by_node(self) -> bool:
-        """Whether it is a `@task` that no other `@task` started."""
-        path = fields_of(self.lines[0].record).get("path", "") if self.lines else ""
-        return path.startswith(PUSH_PATH + PULL_PATH) and path.endswith("True")
+    def has_failed(self) -> bool:
+        """Whether it ended with an error, after which the run went on."""
+        return self.end is not None and ERROR in _channels(self.end)
+
+    @property
+    def waits(self) -> bool:
+        """Whether the last that it did was to ask."""
+        return self.end is None and bool(self.lines) and INTERRUPT in _channels(self.lines[-1])
+
+    @property
+    def caller_path(self) -> str | None:
+        """For a `@task`: the path of the task that called it."""
+        found = _CALLED_PATH.fullmatch(fields_of(self.lines[0].record).get("path", "")) if self.lines else None
+        return found[1] if found else None
+
+    def spans(self, moment: datetime, slack: timedelta) -> bool:
+        """Whether something may have been done on the way to its end."""
+        return self.end is not None and (self.after or moment) <= moment < time_of(self.end) + slack
 
     def last_with(self, channel: str) -> Line | None:
         return next((line for line in reversed(self.lines) if channel in _channels(line)), None)
@@ -97,8 +124,10 @@ class Step:
     began: datetime
     ended: datetime
 
-    def has_ended(self, task_id: str) -> bool:
-        return task_id in self.tasks and self.tasks[task_id].end is not None
+    def inner_of(self, task_ns: str) -> list[list[Checkpoint]]:
+        """The chains of the subgraphs that a task ran. One with a memory has no task ids in its namespace."""
+        with_memory = node_names(task_ns)
+        return [chain for ns, chain in self.inner.items() if ns.startswith(task_ns) or ns == with_memory]
 
 
 class Recording:
@@ -292,7 +321,7 @@ def _tasks(checkpoints: list[Checkpoint], change: Line | None, until: int, index
         for task_id, lines in lines_by_task.items():
             ends = [line for line in lines if _is_end(line)][: index + 1]
             earlier = [time_of(line) for line in (change, *ends[-2:-1]) if line]
-            task = RecordedTask(checkpoint, lines, ends[-1] if ends else None, max(earlier, default=None))
+            task = RecordedTask(checkpoint.id, lines, ends[-1] if ends else None, max(earlier, default=None))
             if task_id == NULL_TASK:
                 task.end = None
             elif task.end:

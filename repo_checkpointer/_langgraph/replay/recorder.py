@@ -32,7 +32,7 @@ from ..barrier import barrier_of
 from ..handle import Settings
 from ..task import node_names
 from .compare import comparable
-from .hooks import REPLAY
+from .hooks import REPLAY, task_namespace
 
 _OPTIONS = ("tools", "functions", "tool_choice", "response_format", "output_config", "response_json_schema", "stop")
 """What shapes a reply as a prompt does, under the names that providers give it."""
@@ -129,7 +129,8 @@ class Recorder(BaseCallbackHandler):
 
     def _begin(self, run_id: UUID, kind: str, request: dict[str, Any]) -> None:
         config = var_child_runnable_config.get() or {}
-        if REPLAY.get() or not compat.is_in_task(config) or config["configurable"].get("thread_id") is None:
+        task = task_namespace(config)
+        if REPLAY.get() or not task or config["configurable"].get("thread_id") is None:
             return
         thread = self._threads.get(str(config["configurable"]["thread_id"]))
         codec = self._settings.codec(self._saver["serde"], thread.log.attachments, thread.cache)
@@ -138,7 +139,7 @@ class Recorder(BaseCallbackHandler):
             "kind": kind,
             "id": _new_id(),
             "at": datetime.now(UTC).isoformat(),
-            "task": config["metadata"][compat.TASK_KEY],
+            "task": task,
             "attempt": notes.setdefault(Recorder, _new_id()),
         }
         call = _OpenCall(thread, codec, config["configurable"], record, comparable(codec, request, thread.log.where))

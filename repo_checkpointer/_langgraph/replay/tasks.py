@@ -15,6 +15,7 @@ from ..._core.json import ABSENT, Json, Path, Record
 from ..._core.process import cached_property
 from ..._threads.channels import BRANCH, END, JOIN, PREVIOUS, RETURN, SENDS, is_state
 from ..task import node_names
+from . import hooks
 from .record import RecordedTask, Recording, Writes
 
 _ELSEWHERE: dict[str, Path] = {RETURN: ("result",), END: ("result",), PREVIOUS: ("previous",), SENDS: ("sends",)}
@@ -63,6 +64,8 @@ class Taken:
     number: int = 1
     used: set[object] = field(default_factory=set)
     """The ids of ledger lines and recorded calls, and the places of messages."""
+    tool_calls: Counter[tuple[str, str]] = field(default_factory=Counter)
+    """By the model's id and the tool's name."""
     model_calls: list[Record] | None = None
     skipped_code: bool = False
     """A tool was answered for. Whatever that asked or called in the recorded run does not happen now."""
@@ -90,10 +93,17 @@ class LiveTask:
         self.outer = outer
         """The task around it."""
         self.taken = Taken()
-        self.answers_given = 0
+        is_running = loop is not None and self.id in loop.tasks
+        self.checkpoint_id: str = loop.checkpoint["id"] if is_running else ""
+        self.path = hooks.path_of_task(loop, self.id) if is_running else ""
+        self.answers_given = hooks.answers_before(loop, self.id) if is_running else 0
         self.is_open: bool = recorded.end is None and (outer.is_open if outer else not has_end)
         """Whether the record stops inside it. One that handed over to a parent graph has its end in that one's task."""
         self._recording = recording
+
+    @property
+    def has_siblings(self) -> bool:
+        return len(self.loop.tasks) > 1
 
     @cached_property
     def outputs(self) -> Writes:
