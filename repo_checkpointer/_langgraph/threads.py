@@ -9,24 +9,26 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
 from .._core.errors import UsageError
-from .._core.process import cached_property, in_worker, interruptible, user_name
+from .._core.process import in_worker, interruptible, user_name
 from .._core.text import choices, count, cutoff
 from .._ledger.call_store import CallStore
+from .._maintenance.usage import Usage, read_usage
 from .._operations.listing import DAMAGED, FINISHED, Listing, ThreadFilter, ThreadInfo
 from .._operations.recovery import RESUMABLE, Recovery, Request, cancel_run
 from .._operations.stats import HANGS_AFTER, Stats, stats_of
 from .._store.lease import HOLDERS
+from .._store.store import Store
 from .._threads.metadata import Where
 from .._threads.rewrite import exists
 from .._threads.status import STATUSES
 from .._threads.thread import open_thread
 from .handle import Settings, serialization_of
+from .recovery import Recoverer
 
 if TYPE_CHECKING:
     from langchain_core.callbacks import BaseCallbackHandler
     from langchain_core.runnables import RunnableConfig
 
-    from .recovery import Recoverer
     from .replay.results import Finding, ReplayResult
 
 _logger = logging.getLogger("repo_checkpointer")
@@ -39,7 +41,6 @@ class Threads:
     """
 
     def __init__(self, saver: Mapping[str, Any]) -> None:
-        # The saver's attributes and not the saver, which would be a cycle and keep its connections open.
         self._saver = saver
         self._settings: Settings = saver["_settings"]
         self._store = self._settings.store
@@ -123,12 +124,7 @@ class Threads:
         return await in_worker(lambda: self.stats(**options))
 
     def _listing(self) -> Listing:
-        return Listing(self._call_store, serialization_of(self._saver["serde"]).serde)
-
-    @cached_property
-    def _call_store(self) -> CallStore:
-        # Not the ledger's own: a listing would push the logs of running calls out of its memory.
-        return CallStore(self._store)
+        return Listing(self._store.shared(_calls_for_listing), serialization_of(self._saver["serde"]).serde)
 
     # Recovering and cancelling.
 
@@ -227,8 +223,6 @@ class Threads:
         concurrency: int,
         dry_run: bool,
     ) -> Recoverer:
-        from .recovery import Recoverer
-
         _check_number("max_attempts=", max_attempts, least=1)
         _check_number("concurrency=", concurrency, least=1)
         self._check_saves_here(graph)
@@ -250,6 +244,30 @@ class Threads:
             raise UsageError(cause, where="graph", fix="Pass a graph that was compiled with this store's saver.")
 
     # Usage.
+
+    def usage(self, thread_id: object, *, prices: Mapping[str, Mapping[str, float]] | None = None) -> Usage:
+        """A thread's model `calls`, `tokens` and `cost`, also `by_model`. A thread that does not exist has none.
+
+        Calls that no `saver.budget()` saw are counted by their replies in the thread's log, and `source` says so.
+
+        Example:
+            ```python
+            usage = saver.threads.usage("order-17")
+            print(usage.tokens, usage.cost, usage.by_model["gpt-4o"].calls)
+            ```
+
+        Args:
+            thread_id: The thread.
+            prices: As for `saver.budget`, for the calls that were recorded without a cost.
+
+        Raises:
+            CorruptionError, ConflictError: The thread is damaged, or in a git conflict.
+            UsageError: A price cannot be used.
+        """
+        return read_usage(self._store, str(thread_id), prices)
+
+    async def ausage(self, thread_id: object, *, prices: Mapping[str, Mapping[str, float]] | None = None) -> Usage:
+        return await in_worker(lambda: self.usage(thread_id, prices=prices))
 
     # Replay.
 
@@ -343,6 +361,11 @@ class Threads:
 
     async def acheck(self, graph: Any) -> builtins.list[Finding]:
         return await in_worker(lambda: self.check(graph))
+
+
+def _calls_for_listing(store: Store) -> CallStore:
+    """Not the ledger's own: a listing would push the logs of running calls out of its memory."""
+    return CallStore(store)
 
 
 def _check_number(name: str, number: object, *, least: int) -> None:
