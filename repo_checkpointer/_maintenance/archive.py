@@ -17,6 +17,7 @@ from .._core.limits import MAX_VALUE_BYTES
 from .._core.schema import Schema
 from .._store.layout import ARTIFACTS, FORMAT, LEDGER, SECRETS, local, user_schema_name
 from .._threads.history import History
+from .._threads.rewrite import model_calls_of
 from .._threads.thread import Thread
 from .._usage.log import open_usage
 from .conflicts import lines_of, without_blanks
@@ -63,6 +64,9 @@ class ArchiveWriter:
         usage = open_usage(thread.store, thread.id)
         logs = {name: storage.read_log(name).lines for name in (thread.log.name, ledger, local(ledger))}
         logs[usage.name] = usage.sound_lines()
+        model_calls = model_calls_of(thread)
+        recorded = model_calls.sound_lines()
+        logs[model_calls.name] = list(recorded)
         if not any(logs.values()):
             return
         _check_restorable(thread, history, without_blanks(logs[ledger] + logs[local(ledger)]))
@@ -72,13 +76,17 @@ class ArchiveWriter:
 
         artifacts, secrets = f"{thread.folder}/{ARTIFACTS}", local(f"{thread.folder}/{SECRETS}")
         attachments = [name for folder in (artifacts, local(artifacts), secrets) for name, _ in storage.walk(folder)]
+        recorded_artifacts, recorded_secrets = model_calls.files_of(recorded.values())
+        for name in recorded_artifacts:
+            model_calls.attachments.read_artifact(name.rpartition("/")[2])  # `restore` would refuse a changed one.
+        attachments += recorded_artifacts + recorded_secrets
         checkpoints = (line.record for line in history.lines if line.record["kind"] == "checkpoint")
         schemas = {user_schema_name(record["schema"]) for record in checkpoints if "schema" in record}
         for name in attachments + sorted(schemas - self._schemas):
             data = storage.read(name)
             if data is not None:
                 self.write(name, data)
-                self.has_secrets |= name.startswith(secrets)
+                self.has_secrets |= name.startswith(secrets) or name in recorded_secrets
         self._schemas |= schemas
         self.thread_ids.append(thread.id)
 

@@ -11,6 +11,7 @@ from .base import Kind
 from .documents import DocumentKind
 from .facts import FactKind
 from .keys import BusinessKeyKind
+from .model_calls import ModelCallKind
 from .store_files import StoreFileKind
 from .threads import ThreadKind
 from .usage_logs import UsageKind
@@ -20,6 +21,7 @@ KINDS: list[Kind] = [
     DocumentKind(),
     ThreadKind(),
     UsageKind(),
+    ModelCallKind(),
     BusinessKeyKind(),
     FactKind(),
 ]

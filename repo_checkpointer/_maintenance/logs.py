@@ -70,7 +70,7 @@ class LogKind(Kind):
         ]
 
     def parts(self, inspection: Inspection) -> Iterator[Part]:
-        folder = _FolderCheck(self, inspection)
+        folder = FolderCheck(self, inspection)
         for log in self.logs(inspection.store):
             yield Part(partial(folder.check_log, log), (log.lock_name,), log.names, partial(drop_cache, log), log.where)
         yield Part(folder.check_unused)
@@ -127,7 +127,7 @@ class LogKind(Kind):
             log.read(lambda state: None, whole=True)
 
 
-class _FolderCheck:
+class FolderCheck:
     """Checks the logs of one folder in turn, and then what none of them refers to."""
 
     def __init__(self, kind: LogKind, inspection: Inspection) -> None:
@@ -161,10 +161,13 @@ class _FolderCheck:
         if not links:
             for name in self._kind.unknown_logs(self._inspection.store):
                 survey.add_unknown(name, folder)
-        if not self._kind.log_class.value_fields:
-            return
-        if links or self._unread or survey.has_unknown_log(folder):
-            return  # What is needed is not known.
+        if not links and not survey.has_unknown_log(folder):
+            yield from self.orphans()
+
+    def orphans(self) -> Iterator[Finding]:
+        """Once every log was checked: the artifacts and secrets that no line needs."""
+        if not self._kind.log_class.value_fields or self._unread:
+            return  # There are none, or what is needed is not known.
         storage = self._inspection.store.storage
         unused = [name for name in self._all.unused() if is_abandoned(storage, name)]
         yield from (self._all.orphan(name) for name in unused if not self._git_may_need(name))

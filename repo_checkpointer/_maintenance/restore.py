@@ -12,7 +12,7 @@ from .._store.layout import local, user_schema_name
 from .._store.lease import lease_holder
 from .._threads.history import History
 from .._threads.records import fields_of
-from .._threads.rewrite import LogBuilder, finish_install, install, rewriting
+from .._threads.rewrite import LogBuilder, finish_install, install, model_calls_of, rewriting
 from .._threads.thread import Thread
 from .._usage.log import open_usage
 from .archive import ArchiveReader
@@ -36,12 +36,15 @@ class Restoration:
         # The twin first, as it is written first.
         ledgers = {name: archive.lines(name) for name in (local(self._ledger), self._ledger)}
         self._usage = open_usage(thread.store, thread.id)
+        self._model_calls = model_calls_of(thread)
         self._usage_lines = archive.lines(self._usage.name)
         if not log_lines and not any(ledgers.values()) and not self._usage_lines:
             raise archive.damaged(f"it names the thread {thread.id!r}, and has none of its files.")
         try:
             self._log = LogBuilder.of(thread, log_lines, thread.log.name)
             self._calls = {name: self._parse_calls(name, lines) for name, lines in ledgers.items()}
+            name = self._model_calls.name
+            self._recorded = self._model_calls.checked(archive.lines(name), name)
             list(self._usage.parse(self._usage_lines, where=self._usage.name))
         except (ConflictError, CorruptionError) as error:
             raise self._blame_archive(error) from None
@@ -71,6 +74,7 @@ class Restoration:
                 self._check_values(tags)
                 self._add_calls()
                 self._usage.add_lines(self._usage_lines)
+                self._model_calls.add_lines(self._recorded)
             before = len(history.in_order)
             after = self._add_checkpoints(is_newer=is_newer)
             # Where the thread has its own line for a checkpoint, the archive's files for it are not needed.
@@ -96,10 +100,13 @@ class Restoration:
         tracked = [*(fields_of(line.record) for line in self._log.history.lines), *self._calls[self._ledger].values()]
         twin = list(self._calls[local(self._ledger)].values())
         for artifact in _named(tracked, "artifacts"):
-            yield attachments.artifact(artifact), self._read_artifact(artifact)
+            yield attachments.artifact(artifact), self._read_artifact(attachments.artifact(artifact))
         for artifact in _named(twin, "artifacts"):
-            yield local(attachments.artifact(artifact)), self._read_artifact(artifact)
-        for name in map(attachments.secret, _named(tracked + twin, "secrets")):
+            yield local(attachments.artifact(artifact)), self._read_artifact(attachments.artifact(artifact))
+        recorded_artifacts, recorded_secrets = self._model_calls.files_of(self._recorded.values())
+        for name in recorded_artifacts:
+            yield name, self._read_artifact(name)
+        for name in (*map(attachments.secret, _named(tracked + twin, "secrets")), *recorded_secrets):
             data = self._archive.read(name)
             if data is not None:
                 if not is_json(data):
@@ -112,10 +119,9 @@ class Restoration:
             if data and digest(data) == checksum:
                 yield name, data
 
-    def _read_artifact(self, artifact: str) -> bytes:
-        name = self._thread.log.attachments.artifact(artifact)
+    def _read_artifact(self, name: str) -> bytes:
         data = self._archive.read(name) or self._archive.read(local(name))
-        if data is None or not is_artifact(artifact, data):
+        if data is None or not is_artifact(name.rpartition("/")[2], data):
             raise self._archive.damaged(f"{name} is missing or was changed.")
         return data
 

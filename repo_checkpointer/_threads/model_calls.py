@@ -5,12 +5,15 @@ Each request of a conversation repeats the one before, so it is stored as a chan
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable, Sequence
+from itertools import chain
 
 from .._core.errors import CorruptionError
 from .._core.json import ABSENT, Json, Record
 from .._core.schema import builtin_schema
-from .._store.layout import MODEL_CALLS, thread_folder
+from .._store.attachments import unused_attachments
+from .._store.git import Git
+from .._store.layout import MODEL_CALLS, REPLAY, local, thread_folder
 from .._store.log import Log, Position
 from .._store.store import Store
 from .changes import CHANGE_ERRORS, MAX_WEIGHT, Applier, Source, weigh
@@ -23,10 +26,13 @@ class ModelCallLog(Log[dict[str, Record]]):
     time_fields = ("at",)
     value_fields = ("request", "change", "reply", "error")
 
-    def __init__(self, store: Store, thread_id: str) -> None:
-        folder = thread_folder(thread_id)
-        # Under the thread's lock, so that whatever rewrites or removes its folder keeps this log's writers out.
-        super().__init__(store, f"{folder}/{MODEL_CALLS}", lock=folder)
+    def __init__(self, store: Store, name: str) -> None:
+        # The thread's own lock, which whatever prunes, archives or deletes a thread holds already.
+        super().__init__(store, name, lock=name.rsplit("/", 2)[0])
+
+    @classmethod
+    def of_thread(cls, store: Store, thread_id: str) -> ModelCallLog:
+        return cls(store, f"{thread_folder(thread_id)}/{REPLAY}/{MODEL_CALLS}")
 
     def start(self) -> dict[str, Record]:
         return {}
@@ -44,14 +50,14 @@ class ModelCallLog(Log[dict[str, Record]]):
             field: Gives a field of a line as it was before it was stored.
             known: By id: the requests that are worked out already. This one is added.
         """
-        chain = [record]
-        while chain[-1]["id"] not in known and "base" in chain[-1]:
-            chain.append(self.state[chain[-1]["base"]])
-        first = chain.pop()
+        lines = [record]
+        while lines[-1]["id"] not in known and "base" in lines[-1]:
+            lines.append(self.state[lines[-1]["base"]])
+        first = lines.pop()
         request = known.get(first["id"], ABSENT)
         if request is ABSENT:
             request = field(first, "request")
-        for line in reversed(chain):
+        for line in reversed(lines):
             change, applier = field(line, "change"), Applier(_no_source)
             try:
                 request = applier.apply(change, request)
@@ -62,6 +68,46 @@ class ModelCallLog(Log[dict[str, Record]]):
                 raise CorruptionError(cause, where=self.where, fix="Restore the file from git.") from None
         known[record["id"]] = request
         return request
+
+    # For whoever holds the thread's lock.
+
+    def sound_lines(self) -> dict[bytes, Record]:
+        """Its lines as they are stored, each with its record. A damaged one is an error."""
+        return self.checked(self._storage.read_log(self.name).lines, self.where)
+
+    def checked(self, lines: Sequence[bytes], where: str) -> dict[bytes, Record]:
+        """As `sound_lines`, for those of a copy of this log."""
+        self.fold_lines(self.start(), lines, where=where)
+        return {lines[number - 1].strip(): record for number, record in self.parse(lines, where=where)}
+
+    def files_of(self, records: Iterable[Record]) -> tuple[list[str], list[str]]:
+        """The full names of the artifacts, and of the secrets, that some of its lines refer to."""
+        records = list(records)
+        artifacts, secrets = (sorted({n for r in records for n in r.get(key, ())}) for key in ("artifacts", "secrets"))
+        return list(map(self.attachments.artifact, artifacts)), list(map(self.attachments.secret, secrets))
+
+    def add_lines(self, lines: Collection[bytes]) -> None:
+        """Put in those of another copy's lines that it lacks. Their files must be here already."""
+        own = self.sound_lines()
+        if not own.keys() >= set(lines):
+            self._storage.write_log(self.name, dict.fromkeys([*lines, *own]))
+
+    def copy_to(self, target: ModelCallLog) -> None:
+        """No line names its thread, and a thread's copy has the same tasks."""
+        lines = self.sound_lines()
+        for old, new in zip(*(chain(*log.files_of(lines.values())) for log in (self, target)), strict=True):
+            data = self._storage.read(old)
+            if data is not None:
+                target._storage.write(new, data)
+        target.add_lines(lines)
+
+    def drop(self) -> None:
+        """Remove it with its artifacts, and the secrets that no other branch needs."""
+        storage, folder = self._storage, self.attachments.folder
+        if storage.children(folder) or storage.children(local(folder)):
+            storage.delete(folder)
+            for name in unused_attachments(storage, Git(storage), folder, [], pruning=True):
+                storage.delete(name)
 
 
 def _no_source(source: Source) -> Json:

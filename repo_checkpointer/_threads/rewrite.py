@@ -15,6 +15,7 @@ import logging
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING
 
 from .._backends.disk import is_disk_full
 from .._core.errors import ConflictError, CorruptionError, StorageError, reworded
@@ -32,6 +33,9 @@ from .metadata import metadata_to_keep
 from .records import as_thread_record, fields_of
 from .status import cancellation_of, valueless_channels
 from .thread import Thread
+
+if TYPE_CHECKING:
+    from .model_calls import ModelCallLog
 
 _REBUILT_FIELDS = ("base", "uses", "values", "graph", "writes", "artifacts", "secrets", "sum")
 """The fields of a line that depend on the lines before it, and so are worked out anew for a copy."""
@@ -141,11 +145,20 @@ def install(
 
     `same_state` promises that the latest checkpoint stays as it is.
     """
+    if pruning:
+        model_calls_of(thread).drop()  # They quote what is pruned, and a pruned thread cannot be replayed.
     # A kill may leave no snapshot, but never one that the log contradicts.
     if not same_state and thread.snapshot.edited() is None:
         thread.store.storage.delete(thread.snapshot.name)
     thread.log.replace(lines)
     finish_install(thread, pruning=pruning, only_secrets=only_secrets)
+
+
+def model_calls_of(thread: Thread) -> ModelCallLog:
+    """The log of a thread's recorded model calls, which need not exist."""
+    from .model_calls import ModelCallLog  # Every saver loads this module, and few need that one.
+
+    return ModelCallLog.of_thread(thread.store, thread.id)
 
 
 def finish_install(thread: Thread, *, pruning: bool = False, only_secrets: Collection[str] | None = None) -> None:
@@ -288,6 +301,7 @@ def copy_thread(source: Thread, target: Thread, copy_calls: Callable[[], None]) 
         source.settle_edit()
         copied = _copy_attachments(source, target)
         copy_calls()
+        model_calls_of(source).copy_to(model_calls_of(target))
         lines = [line for line in storage.read_log(source.log.name).lines if line.strip()]
         _, header = target.log.header()
         target.log.replace([header, *lines[1:]])

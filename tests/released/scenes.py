@@ -155,6 +155,22 @@ def operating(terminal):
     terminal.json("threads")
 
 
+def replaying(terminal):
+    with RepoSaver(terminal.store) as saver:
+        for thread_id in ("order", "pruned"):
+            _graph_to_recover(saver).invoke({}, config(thread_id))
+        saver.prune(["pruned"])
+        with suppress(TimeoutError):
+            _graph_to_recover(saver, TimeoutError()).invoke({}, config("late"))
+
+    def deliver(state):
+        pass
+
+    with patch.object(sys.modules[__name__], "graph", line_graph(Order, saver, deliver), create=True):
+        terminal.json("replay", "--all", "--graph", f"{__name__}:graph", status=1)
+        terminal.json("check", "--graph", f"{__name__}:graph", status=1)
+
+
 def _graph_to_recover(saver, error=None):
     def ship(state):
         if error:
@@ -258,7 +274,7 @@ def facts(terminal):
 def json_outputs(folder):
     """Plays each scene in a project of its own. Returns all that each command printed."""
     printed = defaultdict(list)
-    for scene in (inspecting, operating, copying, removing_and_mending, merging, documents, facts):
+    for scene in (inspecting, operating, replaying, copying, removing_and_mending, merging, documents, facts):
         project = folder / scene.__name__
         project.mkdir()
         scene(Terminal(project / ".checkpoints", printed))

@@ -23,6 +23,7 @@ from ..._core.json import Json, Record
 from ..._core.text import suggestion
 from ..._ledger.call_store import CallStore
 from ..._store.store import Store
+from ..._threads.answers import question_ids
 from ..._threads.channels import (
     CONTROL_WRITES,
     ERROR,
@@ -32,12 +33,13 @@ from ..._threads.channels import (
     PUSH_PATH,
     RESUME,
 )
-from ..._threads.history import Checkpoint, Line
+from ..._threads.history import Checkpoint, History, Line
 from ..._threads.lines import NewWrite
 from ..._threads.metadata import BOOKKEEPING
 from ..._threads.model_calls import ModelCallLog
-from ..._threads.records import fields_of
+from ..._threads.records import WritesRecord, fields_of
 from ..._threads.status import has_triggers, metadata_field, root_id, step_of
+from ..budget_answers import QUESTION_ID
 from ..handle import Settings, ThreadHandle
 from ..load import checkpoint_as_given, decode_writes
 from ..metadata import decode_metadata
@@ -153,7 +155,7 @@ class Recording:
         self._check_whole()
         self.call_store = CallStore(store)
         self.calls = self.call_store.entries(thread_id)
-        self.model_log = ModelCallLog(store, thread_id)
+        self.model_log = ModelCallLog.of_thread(store, thread_id)
         self.model_calls = self.model_log.read(lambda calls: calls)
         self.steps = list(self._steps())
 
@@ -271,7 +273,7 @@ class Recording:
             start = msgspec.structs.replace(root, state=edits[-1]) if edits else _as_saved(root)
             limit = until if index + 1 == len(ends) else min(until, bounds[index + 1])
             seen = [checkpoint for checkpoint in inner if saved_on(checkpoint) < limit]
-            tasks = _tasks([root, *seen], change, until, index)
+            tasks = _tasks(self.history, [root, *seen], change, until, index)
             end = _as_saved(child) if child and not following else None
             began = time_of(change or start.state)
             last_lines = [task.lines[-1] for task in tasks.values() if task.lines] + ([end.state] if end else [])
@@ -304,7 +306,9 @@ class Recording:
         return chains
 
 
-def _tasks(checkpoints: list[Checkpoint], change: Line | None, until: int, index: int) -> dict[str, RecordedTask]:
+def _tasks(
+    history: History, checkpoints: list[Checkpoint], change: Line | None, until: int, index: int
+) -> dict[str, RecordedTask]:
     """By id: the tasks that wrote before a line. Where one ended several times, `index` says which time counts."""
     tasks: dict[str, RecordedTask] = {}
     for checkpoint in checkpoints:
@@ -316,7 +320,7 @@ def _tasks(checkpoints: list[Checkpoint], change: Line | None, until: int, index
             if record["kind"] == "void":
                 for task_id in record["tasks"]:
                     lines_by_task[task_id] = [kept for kept in lines_by_task[task_id] if not _is_end(kept)]
-            elif record["kind"] == "writes" and not record.get("path", "").startswith(_UPDATE_PATH):
+            elif record["kind"] == "writes" and not _is_foreign(history, record, line):
                 lines_by_task[record["task"]].append(line)
         for task_id, lines in lines_by_task.items():
             ends = [line for line in lines if _is_end(line)][: index + 1]
@@ -330,6 +334,12 @@ def _tasks(checkpoints: list[Checkpoint], change: Line | None, until: int, index
             if task_id != NULL_TASK or not checkpoint.ns:
                 tasks[task_id] = task
     return tasks
+
+
+def _is_foreign(history: History, record: WritesRecord, line: Line) -> bool:
+    """Whether a line has a task's id, and is not that task's own doing: an update, or a budget's question."""
+    asked = [id for write in line.writes if write.channel == INTERRUPT for id in question_ids(history, record, write)]
+    return record.get("path", "").startswith(_UPDATE_PATH) or set(asked) == {QUESTION_ID}
 
 
 def _is_end(line: Line) -> bool:

@@ -78,7 +78,7 @@ class _ThreadCalls:
     """What a recorder keeps of one thread."""
 
     def __init__(self, settings: Settings, thread_id: str) -> None:
-        self.log = ModelCallLog(settings.store, thread_id)
+        self.log = ModelCallLog.of_thread(settings.store, thread_id)
         self.cache = EncodeCache()
         self.requests: Any = LRUCache(_REQUESTS_KEPT)
 

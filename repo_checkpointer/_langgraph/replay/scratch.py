@@ -31,6 +31,7 @@ from ..._memory.manager import StateManager
 from ..._store.lease import Lease
 from ..._store.log import Log
 from ..._store.store import InMemory, Store
+from ..budget import Budget
 from ..embedder import texts_at
 from ..saver import RepoSaver
 from ..store import RepoStore
@@ -165,10 +166,11 @@ class Scratch:
                 os.mkdir(folder)
                 place = DocumentLocation.of_file(os.path.join(folder, os.path.basename(source.name)))
                 data, lines = source.storage.read(source.name), source.storage.read_log(source.log_name).lines
-                if data is not None:
-                    place.storage.write(place.name, data)
-                if lines:
-                    place.storage.write_log(place.log_name, lines)
+                with place.storage.locked(place.log_name):
+                    if data is not None:
+                        place.storage.write(place.name, data)
+                    if lines:
+                        place.storage.write_log(place.log_name, lines)
                 self._copies[source.where] = Document(place, real._document.scanner)
             twin = copy.copy(real)
             twin._document, twin._edit_grace = self._copies[source.where], 0
@@ -236,6 +238,7 @@ def install() -> None:
         hook(RepoSaver, name, lambda replay, original, saver, *_, **__: _refuse(replay, str(saver._store)))
     hook(Lease, "__init__", lambda replay, original, lease, store, *_: _refuse(replay, str(store)))
     hook(Log, "locked", _locked)
+    hook(Budget, "_start", lambda *_: None)  # A recorded reply costs nothing.
 
 
 def _batch(replay: Replaying, original: Any, store: RepoStore, ops: Iterable[Op]) -> Any:

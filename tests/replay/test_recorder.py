@@ -1,0 +1,235 @@
+"""The callback that records model calls, and its log."""
+
+import asyncio
+import shutil
+
+import pytest
+from langchain.agents import create_agent
+from langchain.agents.middleware import ModelRetryMiddleware
+from langchain_core.messages import AIMessage
+from langchain_core.tools import tool
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+from langgraph.types import Command, interrupt
+from pydantic import BaseModel
+
+from repo_checkpointer import MissingError, RepoSaver, copy_store
+from tests.replay.kit import REAL, Model, ask, chain, differences, first, look_up, obeying
+from tests.replay.test_agents import APPROVE, LOOK_UP, REFUND, deep_agent, delegate
+from tests.replay.test_graphs import Order
+from tests.support import cli, config, files_in, git, records
+
+TOKEN = "ghp_" + "a1B2" * 9
+LONG = "".join(f"{number} words. " for number in range(3000))
+LOG = "threads/t/replay/model_calls.jsonl"
+
+
+def recorded(saver, graph):
+    return graph.with_config(callbacks=[saver.threads.recorder()])
+
+
+def summariser(saver, prompt="Sum up"):
+    """Its node keeps only the length of a reply."""
+    model = Model(script=lambda messages: f"{messages[-1].text} {'x' * len(REAL)}")
+    return recorded(
+        saver, chain(Order, saver, node=lambda s: {"amount": len(model.invoke(f"{prompt} {s['data']}").text)})
+    )
+
+
+class Label(BaseModel):
+    name: str
+
+
+async def test_a_node_that_keeps_part_of_a_reply_needs_it(location):
+    saver = RepoSaver(location)
+
+    def node(state):
+        label = Model(script=lambda _: [("Label", {"name": str(len(REAL))})]).with_structured_output(Label)
+        streamed = "".join(chunk.text for chunk in obeying().stream("Hi"))
+        sampled = [obeying().invoke("Hi").text for _ in range(2)]
+        return {"log": [label.invoke("Hi").name, streamed, sampled, look_up.invoke({"order": "1"})]}
+
+    graph = chain(Order, saver, node=node)
+    graph.invoke({}, config("without"))
+    await recorded(saver, graph).ainvoke({}, config())
+
+    assert differences(saver, graph) == []
+    [blocked] = differences(saver, graph, "without")
+    assert (blocked.path, blocked.happened) == ("request", {"last_message": "Hi"})
+    assert "saver.threads.recorder()" in blocked.note
+
+
+def test_a_changed_prompt_or_tool_schema_is_a_difference(saver):
+    @tool("look_up")
+    def reworded(order: str) -> str:
+        """Find a purchase."""
+        raise AssertionError
+
+    def agent(prompt="Be brief.", tool=look_up):
+        return recorded(saver, create_agent(obeying(), [tool], system_prompt=prompt, checkpointer=saver))
+
+    list(agent().stream(ask(LOOK_UP), config(), stream_mode="messages"))
+    asyncio.run(agent().ainvoke(ask(LOOK_UP), config()))
+
+    assert differences(saver, agent()) == []
+    assert first(saver, agent("Be kind.")) == ("model", "request.messages[0].content", "Be brief.", "Be kind.")
+    assert first(saver, agent(tool=reworded))[1] == "request.tools[0].function.description"
+    assert differences(saver, agent("Be kind."), ignore=["request.messages[0]"]) == []
+
+
+def test_subagents_are_recorded_too(saver):
+    graph = recorded(saver, deep_agent(saver))
+    paused = graph.invoke(ask([delegate(LOOK_UP, REFUND), delegate(LOOK_UP)]), config())
+    graph.invoke(Command(resume={paused["__interrupt__"][0].id: APPROVE.resume}), config())
+
+    assert differences(saver, graph) == []
+    assert first(saver, deep_agent(saver, system_prompt="Never pay."))[0] == "tools|model"
+
+
+def test_each_attempt_at_a_node_gets_its_own_reply(saver):
+    def graph(calls=1):
+        def node(state):
+            drafts = [obeying().invoke("Draft").text for _ in range(calls)]
+            return {"log": [interrupt(drafts[:1]), interrupt(drafts[:1]), drafts[0]]}
+
+        return recorded(saver, chain(Order, saver, node=node))
+
+    graph(2).invoke({}, config())
+    for answer in "ab":
+        assert differences(saver, graph(2)) == []
+        graph(2).invoke(Command(resume=answer), config())
+
+    assert differences(saver, graph(2)) == []
+    assert first(saver, graph(1)) == ("node", "request", "a model call", None)
+    assert first(saver, graph(3))[:3] == ("node", "request", None)
+
+
+def test_a_model_that_failed_fails_again_unless_a_retry_got_through(saver):
+    outcomes = [TimeoutError("slow"), "Fine", TimeoutError("slow"), TimeoutError("down")]
+
+    def script(messages):
+        outcome = outcomes.pop(0)
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
+
+    retry = ModelRetryMiddleware(max_retries=1, initial_delay=0)
+    graph = recorded(saver, create_agent(Model(script=script), middleware=[retry], checkpointer=saver))
+    assert [graph.invoke(ask(), config())["messages"][-1].text[-4:] for _ in range(2)] == ["Fine", "down"]
+
+    assert differences(saver, graph) == []
+
+
+@pytest.mark.parametrize("as_one_text", [False, True])
+def test_the_log_grows_in_step_with_the_conversation(folder, as_one_text):
+    def size(thread_id, turns):
+        model = Model(script=lambda _: AIMessage(f"{len(REAL)} " * 40))
+
+        def node(state):
+            return {"log": [model.invoke("\n".join(state["log"]) if as_one_text else state["log"]).text]}
+
+        for turn in range(turns):
+            # A new process knows the earlier requests only from the log.
+            saver = RepoSaver(folder) if turn % 5 == 0 else saver  # noqa: F821
+            recorded(saver, chain(Order, saver, node=node)).invoke({"log": [f"Question {turn}"]}, config(thread_id))
+        assert differences(saver, chain(Order, node=node), thread_id) == []
+        return sum(map(len, files_in(folder / "threads" / thread_id / "replay").values()))
+
+    assert size("long", 20) < 2.2 * size("short", 10)
+
+
+class Reversing(JsonPlusSerializer):
+    def dumps_typed(self, value):
+        kind, data = super().dumps_typed(value)
+        return kind, data[::-1]
+
+    def loads_typed(self, data):
+        return super().loads_typed((data[0], data[1][::-1]))
+
+
+@pytest.mark.parametrize(
+    ("options", "hidden"), [({}, TOKEN), ({"private": ["data"]}, "diagnosis"), ({"serde": Reversing()}, "diagnosis")]
+)
+def test_secrets_private_channels_and_a_serializer_keep_a_prompt_out_of_git(folder, options, hidden):
+    saver = RepoSaver(folder, **options)
+    for more in ("", LONG):
+        summariser(saver).invoke({"data": f"The diagnosis is {TOKEN} and needs a second opinion. {more}"}, config())
+    saver.close()
+
+    assert len(records(folder / LOG)) == 2
+    assert not [name for name, data in files_in(folder, local=False).items() if hidden.encode() in data]
+    assert differences(RepoSaver(folder, **options), summariser(saver)) == []
+    assert first(saver, summariser(saver, "Shorten"))[1] == "request.messages[0].content"
+    assert cli(folder, "verify").output.startswith("No faults")
+
+
+def test_private_calls_that_are_elsewhere_are_a_refusal(folder):
+    saver = RepoSaver(folder, private=["extra"])
+    summariser(saver).invoke({"data": "a"}, config())
+    shutil.rmtree(folder / ".local/threads/t/replay")
+
+    with pytest.raises(MissingError, match="may quote a private channel"), pytest.warns(UserWarning, match="Secret"):
+        saver.threads.replay(summariser(saver), "t")
+
+
+def test_a_call_that_cannot_be_stored_is_a_warning(saver, caplog):
+    @tool
+    def connect() -> object:
+        """Open a connection."""
+        return lambda: None
+
+    graph = recorded(saver, chain(Order, saver, node=lambda state: {"data": callable(connect.invoke({}))}))
+
+    assert graph.invoke({}, config())["data"] is True
+    assert "A call was not recorded" in caplog.text
+
+
+def test_it_moves_is_copied_archived_and_restored_with_its_thread(location, tmp_path):
+    saver = RepoSaver(location)
+    graph = summariser(saver)
+    graph.invoke({"data": TOKEN + LONG}, config())
+    saver.copy_thread("t", "copy")
+    saver.close()
+    copy_store(location, tmp_path / "moved")
+    assert cli(location, "prune", "t", "--keep", 1, "--archive", tmp_path / "t.zip").exit_code == 0
+    saver.delete_thread("copy")
+    copy_store(location, tmp_path / "after")
+
+    assert not [name for name in files_in(tmp_path / "after") if "replay" in str(name)]
+    assert cli(location, "restore", tmp_path / "t.zip").exit_code == 0
+    assert differences(saver, graph) == differences(RepoSaver(tmp_path / "moved"), graph, "copy") == []
+    assert cli(location, "verify").output.startswith("No faults")
+
+
+def test_verify_finds_damage_and_repair_mends_it(saver, folder):
+    for _ in range(3):
+        summariser(saver).invoke({"data": LONG}, config())
+    saver.close()
+    lines = (folder / LOG).read_bytes().splitlines(keepends=True)
+    (folder / LOG).write_bytes(b"".join([*lines[:2], lines[2].replace(b'"model"', b'"tool"')]))
+    (folder / "threads/t/replay/artifacts" / f"{'0' * 32}.txt").write_text("left over")
+
+    found = cli(folder, "verify", "t")
+    assert found.exit_code == 1 and "model_calls.jsonl, line 3" in found.output
+    assert cli(folder, "repair", "--yes", "--accept-loss").exit_code == 0
+    assert cli(folder, "verify").exit_code == 0
+    assert differences(saver, summariser(saver))[0].turn == 3
+
+
+def test_two_branches_keep_the_calls_of_both(saver, folder, tmp_path):
+    def go_on(data):
+        summariser(saver).invoke({"data": data}, config())
+        saver.close()
+        git(tmp_path, "add", "-A")
+        git(tmp_path, "commit", "-m", data)
+
+    git(tmp_path, "init")
+    go_on("base")
+    git(tmp_path, "switch", "-c", "other")
+    go_on("theirs")
+    git(tmp_path, "switch", "main")
+    go_on("ours")
+    assert git(tmp_path, "merge", "other", check=False).returncode
+
+    assert cli(folder, "merge", "t", "--keep", "ours").exit_code == 0
+    assert len(records(folder / LOG)) == 3
+    assert differences(saver, summariser(saver)) == []
