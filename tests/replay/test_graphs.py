@@ -308,6 +308,60 @@ def test_the_functional_api_replays(saver):
     assert first(saver, workflow(audits=False))[:2] == ("run", "next")
 
 
+def test_a_task_that_failed_does_not_run_again_and_a_subgraph_keeps_its_memory(saver):
+    inner = chain(Order, True, count=lambda state: {"log": [len(state["log"])]})
+
+    @task
+    def send():
+        REAL.append("I/O")
+        raise Declined("closed")
+
+    @entrypoint(checkpointer=saver)
+    def run(is_careful):
+        counted = inner.invoke({"log": ["turn"]})
+        try:
+            send().result()
+        except Declined as error:
+            if not is_careful:
+                raise
+            return [counted, str(error)]
+
+    run.invoke(True, config())
+    assert run.invoke(True, config()) == [{"log": ["turn", 1, "turn", 3]}, "closed"]
+    with pytest.raises(Declined):
+        run.invoke(False, config())
+
+    assert differences(saver, run) == []
+
+
+def test_identical_calls_side_by_side_each_get_their_own_result(saver):
+    pay = payer(saver.ledger)
+    builder = StateGraph(Order).add_node("pay", lambda amount: {"log": [pay(amount)]})
+    builder.add_conditional_edges(START, lambda state: [Send("pay", 1)] * 4)
+    graph = chain(Order, saver, inner=builder.compile())
+
+    assert len(set(graph.invoke({}, config())["log"])) == 4
+    assert differences(saver, graph) == []
+
+
+def test_a_transcript_channel_replays(saver):
+    transcript = pytest.importorskip("langgraph.channels.transcript")
+    state = TypedDict("State", {"messages": Annotated[list, transcript.TranscriptChannel(list)]})  # noqa: UP013
+
+    def graph(mark=""):
+        def count(state):
+            return {"messages": [AIMessage(f"{interrupt('?')} {len(state['messages'])}{mark}")]}
+
+        return chain(state, saver, talk=lambda state: {"messages": [obeying().invoke("Hi")]}, count=count)
+
+    for _ in range(2):
+        graph().invoke({"messages": [AIMessage("Hi")]}, config())
+        graph().invoke(Command(resume="yes"), config())
+
+    assert differences(saver, graph()) == []
+    assert first(saver, graph("!"))[2:] == ("yes 2", "yes 2!")
+
+
 def test_new_ids_and_times_are_no_difference_but_other_ones_are(saver, monkeypatch):
     def graph(days=30, pick=0):
         def stamp(state):

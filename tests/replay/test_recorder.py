@@ -85,6 +85,14 @@ def test_subagents_are_recorded_too(saver):
     assert first(saver, deep_agent(saver, system_prompt="Never pay."))[0] == "tools|model"
 
 
+def test_an_agent_that_saves_nothing_is_recorded_with_its_tools(saver):
+    helper = create_agent(obeying(), [look_up], checkpointer=False)
+    graph = chain(Order, saver, node=lambda state: {"data": helper.invoke(ask(LOOK_UP, LOOK_UP))["messages"][-1].text})
+    recorded(saver, graph).invoke({}, config())
+
+    assert differences(saver, graph) == []
+
+
 def test_each_attempt_at_a_node_gets_its_own_reply(saver):
     def graph(calls=1):
         def node(state):

@@ -28,8 +28,8 @@ class ReplaySaver(BaseCheckpointSaver[Any]):
 
     def __init__(self, recording: Recording, steering: hooks.Steering) -> None:
         super().__init__()
-        self.has_paused = False
-        """Whether the graph has stopped in this step before."""
+        self._has_loaded = False
+        """Whether the graph has been started in this step before."""
         self._recording = recording
         self._steering = steering
         self._chains: dict[str, list[Checkpoint]] = {}
@@ -46,7 +46,7 @@ class ReplaySaver(BaseCheckpointSaver[Any]):
     def enter(self, step: Step) -> None:
         """Stand at the start of a step, with all that was done in it before a person's change."""
         recording = self._recording
-        self.has_paused = False
+        self._has_loaded = False
         self._chains = {"": [step.checkpoint, *filter(None, [step.child])], **step.inner}
         self._reached = {ns: sum(saved_on(one) <= step.since for one in chain) for ns, chain in step.inner.items()}
         self._reached[""] = 1
@@ -80,7 +80,6 @@ class ReplaySaver(BaseCheckpointSaver[Any]):
         self._added[recorded.ns] = {name: values[name] for name in added if not is_kept_as_writes(loop.specs[name])}
 
     def keep(self, loop: Any, task_id: str, writes: Iterable[tuple[str, Any]]) -> None:
-        self.has_paused = True
         self._keep(loop.checkpoint["id"], task_id, writes)
 
     def _keep(self, checkpoint_id: str, task_id: str, writes: Iterable[tuple[str, Any]]) -> None:
@@ -108,6 +107,9 @@ class ReplaySaver(BaseCheckpointSaver[Any]):
             checkpoint = self.position(ns)
             if checkpoint is None:
                 return None
+            if loop and not ns and not self._has_loaded and self._recording.source(checkpoint) == "input":
+                hooks.take_as_new_input(loop)
+            self._has_loaded = True
             found = self._recording.load(checkpoint)
             for name, value in self._added.get(ns, {}).items():
                 if name not in found.checkpoint["channel_versions"] and checkpoint.parent:

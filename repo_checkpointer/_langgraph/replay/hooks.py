@@ -25,7 +25,7 @@ from ..._core.errors import VersionError
 from ..._core.json import ABSENT
 from ..._core.process import new_mutex
 from ..._ledger.guard import STAND_IN
-from ..._threads.channels import RESUME
+from ..._threads.channels import ERROR, RESUME
 from ..compat import _private
 
 _RESUMING_KEY = "__pregel_resuming"
@@ -57,6 +57,8 @@ class Steering(Protocol):
     has_started: bool
 
     def step_begins(self, loop: Any) -> None: ...
+
+    def task_called(self, task: Any) -> BaseException | None: ...
 
     def task_wrote(self, loop: Any, task: Any, writes: Any) -> None: ...
 
@@ -260,6 +262,18 @@ def _steered(cls: Any) -> type:
             if task_id in getattr(self, "tasks", ()):
                 self.steering.task_wrote(self, self.tasks[task_id], writes)
 
+        def accept_push(self, *args: Any, **kwargs: Any) -> Any:
+            return self._pushed(super().accept_push(*args, **kwargs))
+
+        async def aaccept_push(self, *args: Any, **kwargs: Any) -> Any:
+            return self._pushed(await super().aaccept_push(*args, **kwargs))
+
+        def _pushed(self, task: Any) -> Any:
+            error = self.steering.task_called(task) if task and not task.writes else None
+            if error:
+                task.writes.append((ERROR, error))  # Its caller gets that, and it does not run.
+            return task
+
         def _put_checkpoint(self, metadata: Any) -> None:
             put_checkpoint(self, metadata)
             self.steering.checkpoint_made(self)
@@ -279,7 +293,7 @@ def rename_checkpoint(loop: Any, checkpoint_id: str) -> None:
 
 
 def take_as_new_input(loop: Any) -> None:
-    """Have the subgraphs of a loop that resumes at an input begin anew, as they did when that input came."""
+    """Have a loop that is starting at an input take it as new, so that its subgraphs do not resume their last run."""
     loop.config["configurable"][_RESUMING_KEY] = False
 
 

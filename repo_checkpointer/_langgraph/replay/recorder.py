@@ -16,6 +16,8 @@ from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import BaseMessage
 from langchain_core.outputs import LLMResult
 from langchain_core.runnables.config import var_child_runnable_config
+from langchain_core.tools import BaseTool
+from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.errors import GraphBubbleUp
 
 from ..._codec import Codec, EncodeCache
@@ -51,9 +53,6 @@ def model_request(messages: Sequence[BaseMessage], parameters: Mapping[str, Any]
 
 def _described(value: Any) -> Any:
     """An option as JSON. A model may be handed a class or a tool, and make the schema itself."""
-    from langchain_core.tools import BaseTool
-    from langchain_core.utils.function_calling import convert_to_openai_tool
-
     if isinstance(value, list | tuple):
         return list(map(_described, value))
     if isinstance(value, BaseTool) or callable(value):
@@ -116,8 +115,8 @@ class Recorder(BaseCallbackHandler):
         self._fail(run_id, error)
 
     def on_tool_start(self, serialized: Any, input_str: str, *, run_id: UUID, **details: Any) -> None:
-        # What a `ToolNode` gets from a tool is in the thread's log already.
-        if compat.TOOL_CALL_ID_KEY not in (details.get("metadata") or {}):
+        # What a `ToolNode` gets from a tool is in the thread's log already, if its graph saves anything.
+        if compat.TOOL_CALL_ID_KEY not in (details.get("metadata") or {}) or _is_in_unsaved_graph():
             inputs = details.get("inputs")
             self._begin(run_id, "tool", {"name": serialized["name"], "args": input_str if inputs is None else inputs})
 
@@ -187,6 +186,11 @@ class Recorder(BaseCallbackHandler):
                     record["private"] = sorted(values)
             log.append(record)
             call.thread.requests[record["id"]] = call.request
+
+
+def _is_in_unsaved_graph() -> bool:
+    config = var_child_runnable_config.get() or {}
+    return bool(task_namespace(config)) and compat.loop_of(config["configurable"]).checkpointer is None
 
 
 def _as_change(call: _OpenCall) -> tuple[str, Record | None]:

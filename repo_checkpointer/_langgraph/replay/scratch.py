@@ -130,7 +130,8 @@ class Scratch:
     def _facts_then(self, place: Namespace) -> tuple[Labels, list[Change]]:
         """A namespace as the step saw it: with what others wrote until its end, and without what it wrote itself."""
         then: dict[str, Fact] = {}
-        for fact in map(Fact.of, place.log.records()):
+        unlogged = [place.versions(edit.key)[-1] for edit in place.edits]
+        for fact in (*map(Fact.of, place.log.records()), *unlogged):
             if fact.at <= (self._began if fact.thread_id == self._thread_id else self._ended):
                 then[fact.key] = fact
         found = []
@@ -236,7 +237,7 @@ def install() -> None:
     # A save may be done by another run's thread, so it is stopped before it joins the queue.
     for name in ("put", "aput", "put_writes", "aput_writes", "delete_thread"):
         hook(RepoSaver, name, lambda replay, original, saver, *_, **__: _refuse(replay, str(saver._store)))
-    hook(Lease, "__init__", lambda replay, original, lease, store, *_: _refuse(replay, str(store)))
+    hook(Lease, "__init__", lambda replay, original, lease, store, *_, **__: _refuse(replay, str(store)))
     hook(Log, "locked", _locked)
     hook(Budget, "_start", lambda *_: None)  # A recorded reply costs nothing.
 

@@ -160,7 +160,7 @@ class StandIns:
                 return ABSENT  # Its guard answers, and compares the arguments too.
 
             args, path = hooks.visible_arguments(tool, given), ("calls", tool.name)
-            result = ABSENT if is_in_node else self._from_recorder(task, "tool", {"name": tool.name, "args": args})
+            result = self._from_recorder(task, "tool", {"name": tool.name, "args": args})
             if result is ABSENT and call_id is not None:
                 result = self._from_writes(task, tool, call_id, config if is_in_node else None)
             if result is ABSENT:

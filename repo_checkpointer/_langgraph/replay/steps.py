@@ -26,7 +26,7 @@ from . import hooks
 from .checkpointer import ReplaySaver
 from .compare import Mismatch, is_rewritten_again
 from .record import Writes, due_at
-from .stage import Stage
+from .stage import Stage, rebuilt_error
 from .stand_ins import StandIns
 from .tasks import LiveTask, by_channel, is_compared, is_kept_as_writes, path_of, routing
 
@@ -71,8 +71,6 @@ class StepJudge:
             stage.loops[ns], self.has_started = loop, True
             checkpoint = self.saver.position(ns)
             assert checkpoint
-            if not ns and self._recording.source(checkpoint) == "input" and not self.saver.has_paused:
-                hooks.take_as_new_input(loop)
             due = triggers(loop.checkpoint)
             gone = [node for node in (*due.next, *due.sends) if node not in loop.nodes and node != START]
             if gone:
@@ -85,6 +83,17 @@ class StepJudge:
                 live = stage.live(task)
                 if live.is_open and not task.writes and not self._has_begun(live):
                     del loop.tasks[task.id]
+
+    def task_called(self, task: Any) -> BaseException | None:
+        """What a `@task` is to raise without running, if the record has no result of it."""
+        with self._recording.mutex:
+            live = self._stage.live(task)
+            if live.recorded.end or self._has_begun(live):
+                return None
+            if live.is_open:
+                return GraphInterrupt()
+            error = self._recording.last_write(live.recorded, ERROR)
+            return None if error is None else rebuilt_error(str(error))
 
     def _has_begun(self, task: LiveTask) -> bool:
         """Whether a task that never ended left anything behind: a question, a subgraph's steps or a `@task`."""
