@@ -31,6 +31,7 @@ _MODULES = {
     **dict.fromkeys(("import", "export", "move"), "transfer"),
     **dict.fromkeys(("replay", "check"), "replay"),
     "edit": "edit",
+    "erase": "erase",
     "facts": "facts",
     "report": "report",
 }

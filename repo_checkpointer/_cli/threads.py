@@ -133,6 +133,7 @@ def _print_stats(stats: Stats) -> None:
         "threads": f"{stats.threads:,}: {statuses}" if statuses else "0",
         "hanging": _some_of(stats.hanging),
         "worker died": _some_of(stats.died),
+        "at their budget": _some_of(stats.at_limit),
         "oldest question": f"{duration(oldest.seconds)}, in {oldest.thread_id}" if oldest else "none",
         "calls in doubt": _some_of([call_id[:SHORT_ID] for call_id in stats.calls_in_doubt]),
         "recoveries": "0" if mean is None else f"{stats.recoveries:,}, after a mean of {mean:,.1f} s of silence",

@@ -19,7 +19,6 @@ from .._store.layout import ARTIFACTS, FORMAT, LEDGER, SECRETS, local, user_sche
 from .._threads.history import History
 from .._threads.rewrite import model_calls_of
 from .._threads.thread import Thread
-from .._usage.log import open_usage
 from .conflicts import lines_of, without_blanks
 from .values import TagChecker
 
@@ -59,6 +58,8 @@ class ArchiveWriter:
 
     def add(self, thread: Thread, history: History) -> None:
         """Add a thread's logs and all that they refer to. The caller holds the thread's lock and its ledger's."""
+        from .._usage.log import open_usage  # Every saver loads this module, and few need that one.
+
         storage = thread.store.storage
         ledger = f"{thread.folder}/{LEDGER}"
         usage = open_usage(thread.store, thread.id)

@@ -9,8 +9,10 @@ from __future__ import annotations
 
 from .base import Kind
 from .documents import DocumentKind
+from .erasure_log import ERASURES, ErasureLog
 from .facts import FactKind
 from .keys import BusinessKeyKind
+from .logs import LogKind
 from .model_calls import ModelCallKind
 from .store_files import StoreFileKind
 from .threads import ThreadKind
@@ -24,6 +26,7 @@ KINDS: list[Kind] = [
     ModelCallKind(),
     BusinessKeyKind(),
     FactKind(),
+    LogKind(ERASURES, ErasureLog),
 ]
 """In the order in which they are checked."""
 

@@ -165,8 +165,8 @@ class Listing:
             return []
         index = self._store.shared(ThreadIndex)
         known, parts = index.read()
-        rows = list(self._all_rows(known, wanted, track))
-        passing = [row for row in rows if row.info.status != DAMAGED and wanted.passes(row.info)]
+        rows = dict(self._all_rows(known, wanted, track))
+        passing = [row for row in rows.values() if row.info.status != DAMAGED and wanted.passes(row.info)]
         found: list[ThreadInfo] = []
         for row in sorted(passing, key=lambda row: _timestamp(row.info.updated_at), reverse=True):
             if len(found) == wanted.limit:
@@ -178,13 +178,14 @@ class Listing:
                 continue
             if self.matches(row, wanted.where):
                 found.append(row.info)
-        index.renew_if_due({row.key: _standing(row) for row in rows if row.key}, known, parts)
-        return [row.info for row in rows if row.info.status == DAMAGED] + found
+        entries = {folder: (row.key, _standing(row)) for folder, row in rows.items() if row.key}
+        index.renew_if_due(entries, known, parts)
+        return [row.info for row in rows.values() if row.info.status == DAMAGED] + found
 
     def _all_rows(
         self, known: dict[str, Json], wanted: ThreadFilter, track: Callable[[list[str]], Iterable[str]]
-    ) -> Iterator[Row]:
-        """A row for each thread. Only those with a wanted status are sure to have their id and their lease."""
+    ) -> Iterator[tuple[str, Row]]:
+        """Each folder with its row. Only those with a wanted status are sure to have their id and their lease."""
         storage = self._store.storage
         folder_names = self._store.folder_names()
         # Taken before any thread is read, so that no entry is older than its key.
@@ -210,9 +211,9 @@ class Listing:
                         self._add_lease(row)
                     if thread_id is not None and wanted.limit is None:
                         self._add_summary(row)  # Now, while its log is in memory.
-                yield row
+                yield folder, row
             except RepoCheckpointerError as error:
-                yield Row(damaged(name if thread_id is None else thread_id, error))
+                yield folder, Row(damaged(name if thread_id is None else thread_id, error))
 
     def _check_has_no_snapshot(self, folder: str) -> None:
         storage = self._store.storage

@@ -323,6 +323,8 @@ def _how_to_run(view: ThreadView) -> Advice:
         return invoke("Answer the question:", "Command(resume=...)")
     if view["status"] == "failed":
         return invoke("Mend the cause, then resume. Finished work is not done again:", "None")
+    if view["usage"]["stopped_by"]:
+        return invoke(f"Give it a budget with a higher {view['usage']['stopped_by']}=, then resume:", "None")
     if view["holder"] == "died":
         return Advice(
             text="Its worker died. Resume it, and each other such run:", code=["saver.threads.recover(graph)"]

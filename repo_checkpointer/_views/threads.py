@@ -38,7 +38,7 @@ def remark(thread: Record) -> str:
     """What else a person should know of a thread, in a few words. It takes a `ThreadInfo` as JSON."""
     remarks = []
     holder, failure = thread["holder"], thread["failure"]
-    if holder in ("alive", "died") or (holder and thread["status"] == "pending"):
+    if holder in ("alive", "died") or (holder and thread["status"] == "pending" and not thread["usage"]["stopped_by"]):
         remarks.append(_HOLDERS[holder])
     if holder == "alive" and thread["silent_seconds"]:
         remarks.append(f"silent for {duration(thread['silent_seconds'])}")

@@ -15,11 +15,11 @@ from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.graph import MessagesState
 from langgraph.types import Command
 
-from repo_checkpointer import RepoSaver, UsageError
+from repo_checkpointer import BudgetError, RepoSaver, UsageError
 from tests.internals import ThreadLog
 
 from ..backends.children import wait_until
-from ..support import approval_graph, cli, config, files_in, line_graph, log_path, put
+from ..support import ScriptedModel, approval_graph, cli, config, files_in, line_graph, log_path, put
 from .support import crash, failing_at, job_graph
 
 
@@ -192,3 +192,15 @@ def test_stats_name_what_needs_a_person(saver, location, effects):
     printed = cli(location, "stats", "--check", "--json")
     assert (printed.exit_code, json.loads(printed.stdout)["died"]) == (1, ["dead"])
     assert cli(location, "stats").exit_code == 0
+
+
+def test_a_thread_at_its_budget_does_not_hang(file_saver, folder):
+    graph = line_graph(
+        MessagesState, file_saver, ("model", lambda _: ScriptedModel(script=lambda _: "Hi").invoke("Hi"))
+    )
+    with pytest.raises(BudgetError), file_saver.lease("t"):
+        graph.invoke({"messages": "Hi"}, config() | {"callbacks": [file_saver.budget(calls=0)]})
+    stats = file_saver.threads.stats(hangs_after=timedelta(0))
+    assert (stats.at_limit, stats.hanging) == (["t"], [])
+    assert "(at its limit of calls)" in cli(folder, "threads").stdout
+    assert "a higher calls=" in cli(folder, "show", "t").stdout
