@@ -42,6 +42,7 @@ This folder holds the runs of LangGraph graphs. `repo_checkpointer` writes it.
 - `threads/<name>/state.events.jsonl`: its whole history. Do not edit it.
 - `threads/<name>/pending_calls.jsonl` and `keys/`: side effects that must not happen twice.
 - `threads/<name>/usage.jsonl`: its model calls, tokens and cost, if it ran with a budget.
+- `threads/<name>/replay/`: its model requests and replies, if it ran with the recorder.
 - `facts/<namespace>/facts.json`: what agents remember across threads. You may edit its `"facts"`.
 - `.local/`: secrets, locks and caches. It is never committed. Commit all the rest.
 

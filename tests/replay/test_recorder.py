@@ -12,7 +12,7 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.types import Command, interrupt
 from pydantic import BaseModel
 
-from repo_checkpointer import MissingError, RepoSaver, copy_store
+from repo_checkpointer import ConflictError, MissingError, RepoSaver, copy_store
 from tests.replay.kit import REAL, Model, ask, chain, differences, first, look_up, obeying
 from tests.replay.test_agents import APPROVE, LOOK_UP, REFUND, deep_agent, delegate
 from tests.replay.test_graphs import Order
@@ -177,6 +177,21 @@ def test_private_calls_that_are_elsewhere_are_a_refusal(folder):
 
     with pytest.raises(MissingError, match="may quote a private channel"), pytest.warns(UserWarning, match="Secret"):
         saver.threads.replay(summariser(saver), "t")
+
+
+async def test_it_records_a_sync_call_on_the_event_loop_and_nothing_of_a_deleted_thread(saver, folder):
+    async def node(state):
+        if state["amount"]:
+            await saver.adelete_thread("gone")
+        return {"data": obeying().bind(model="any").invoke("Hi").text}
+
+    graph = recorded(saver, chain(Order, saver, node=node))
+    await graph.ainvoke({"amount": 0}, config())
+    with pytest.raises(ConflictError, match="deleted"):
+        await graph.ainvoke({"amount": 1}, config("gone"), durability="sync")
+
+    assert (await saver.threads.areplay(graph, "t")).differences == []
+    assert not (folder / "threads/gone").exists()
 
 
 def test_a_call_that_cannot_be_stored_is_a_warning(saver, caplog):

@@ -128,6 +128,7 @@ def _generate(
     replay: Replaying,
     original: Any,
     model: Any,
+    /,
     messages: list[BaseMessage],
     stop: Any = None,
     run_manager: Any = None,
@@ -145,12 +146,12 @@ async def _generate_async(*args: Any, **kwargs: Any) -> ChatResult:
     return _generate(*args, **kwargs)
 
 
-def _stream(replay: Replaying, original: Any, model: Any, *args: Any, **kwargs: Any) -> Iterator[AIMessageChunk]:
+def _stream(replay: Replaying, original: Any, model: Any, /, *args: Any, **kwargs: Any) -> Iterator[AIMessageChunk]:
     yield _as_chunk(BaseChatModel.invoke(model, *args, **kwargs))
 
 
 async def _stream_async(
-    replay: Replaying, original: Any, model: Any, *args: Any, **kwargs: Any
+    replay: Replaying, original: Any, model: Any, /, *args: Any, **kwargs: Any
 ) -> AsyncIterator[AIMessageChunk]:
     yield _as_chunk(await BaseChatModel.ainvoke(model, *args, **kwargs))
 
@@ -162,7 +163,7 @@ def _as_chunk(reply: AIMessage) -> AIMessageChunk:
     return AIMessageChunk(**fields, chunk_position="last")
 
 
-def _refuse_model(replay: Replaying, original: Any, model: Any, *args: Any, **kwargs: Any) -> NoReturn:
+def _refuse_model(replay: Replaying, original: Any, model: Any, /, *args: Any, **kwargs: Any) -> NoReturn:
     note = "It was blocked. A replay answers only the invoke(), batch() and stream() of a chat model."
     replay.refuse("request", f"a call of {type(model).__name__}.{original.__name__}()", note)
 
@@ -178,7 +179,7 @@ def _invoke_tool(replay: Replaying, original: Any, tool: BaseTool, /, *args: Any
     return original(tool, *args, **kwargs) if result is ABSENT else result
 
 
-def _run_tool(replay: Replaying, original: Any, tool: BaseTool, tool_input: Any, *args: Any, **kwargs: Any) -> Any:
+def _run_tool(replay: Replaying, original: Any, tool: BaseTool, /, tool_input: Any, *args: Any, **kwargs: Any) -> Any:
     result = replay.tool(tool, tool_input, kwargs.get("tool_call_id"), ensure_config(kwargs.get("config")))
     return original(tool, tool_input, *args, **kwargs) if result is ABSENT else result
 

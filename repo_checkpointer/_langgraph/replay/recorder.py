@@ -32,6 +32,7 @@ from ..._threads.model_calls import ModelCallLog
 from .. import compat
 from ..barrier import barrier_of
 from ..handle import Settings
+from ..runs import Namespace, progress_of
 from ..task import node_names
 from .compare import comparable
 from .hooks import REPLAY, task_namespace
@@ -40,7 +41,6 @@ _OPTIONS = ("tools", "functions", "tool_choice", "response_format", "output_conf
 """What shapes a reply as a prompt does, under the names that providers give it."""
 _REQUESTS_KEPT = 64
 _MOST_OPEN_CALLS = 10_000  # A call that is cancelled reports no end.
-_SECONDS_FOR_SAVE = 60.0
 
 _logger = logging.getLogger("repo_checkpointer")
 
@@ -129,7 +129,7 @@ class Recorder(BaseCallbackHandler):
     def _begin(self, run_id: UUID, kind: str, request: dict[str, Any]) -> None:
         config = var_child_runnable_config.get() or {}
         task = task_namespace(config)
-        if REPLAY.get() or not task or config["configurable"].get("thread_id") is None:
+        if REPLAY.get() or not task or not self._saves_here(config["configurable"]):
             return
         thread = self._threads.get(str(config["configurable"]["thread_id"]))
         codec = self._settings.codec(self._saver["serde"], thread.log.attachments, thread.cache)
@@ -144,6 +144,12 @@ class Recorder(BaseCallbackHandler):
         call = _OpenCall(thread, codec, config["configurable"], record, comparable(codec, request, thread.log.where))
         with self._mutex:
             self._open[run_id] = call
+
+    def _saves_here(self, configurable: Mapping[str, Any]) -> bool:
+        """Whether a task's root graph saves each of its steps to our store. Only such a thread can be replayed."""
+        has_saver = configurable.get(compat.CHECKPOINTER_KEY)
+        barrier = barrier_of(configurable, self._settings.store.storage.location) if has_saver else None
+        return barrier is not None and barrier.saves_in_time
 
     def _fail(self, run_id: UUID, error: BaseException) -> None:
         is_failure = isinstance(error, Exception) and not isinstance(error, GraphBubbleUp)
@@ -161,17 +167,14 @@ class Recorder(BaseCallbackHandler):
             _logger.warning("A call was not recorded, so a replay cannot answer it: %s", error)
 
     def _append(self, call: _OpenCall, name: str, outcome: Any) -> None:
-        store, log = self._settings.store, call.thread.log
-        thread_log = f"{thread_folder(str(call.configurable['thread_id']))}/{LOG}"
-        if store.storage.stamp(thread_log) is None:
-            # A quick model may be done before the thread's first checkpoint is saved.
-            has_saver = call.configurable.get(compat.CHECKPOINTER_KEY)
-            barrier = barrier_of(call.configurable, store.storage.location) if has_saver else None
-            if barrier and barrier.saves_in_time:
-                barrier.wait("The recorder", _SECONDS_FOR_SAVE)
+        storage, log = self._settings.store.storage, call.thread.log
+        thread_id = str(call.configurable["thread_id"])
+        progress = progress_of(Namespace(storage.location, thread_id))
+        # A quick model may be done before its thread's first checkpoint is saved.
+        had_log = not progress or progress.failure or call.configurable["checkpoint_map"][""] in progress.durable
         with log.locked():
-            if store.storage.stamp(thread_log) is None:
-                return  # It was deleted, or is saved elsewhere.
+            if had_log and storage.stamp(f"{thread_folder(thread_id)}/{LOG}") is None:
+                return  # The thread was deleted, and a line would bring back its folder.
             record, values = dict(call.record), {name: outcome}
             base, change = _as_change(call)
             if change is None:

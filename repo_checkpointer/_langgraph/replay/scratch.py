@@ -31,9 +31,9 @@ from ..._memory.manager import StateManager
 from ..._store.lease import Lease
 from ..._store.log import Log
 from ..._store.store import InMemory, Store
+from ..._threads.thread import Thread
 from ..budget import Budget
 from ..embedder import texts_at
-from ..saver import RepoSaver
 from ..store import RepoStore
 from .hooks import REPLAY, Replaying, hook
 from .record import Step
@@ -235,8 +235,8 @@ def install() -> None:
     for name in ("load", "history", "commit", "update"):
         hook(StateManager, name, partial(_on_copy, "manager", name in ("commit", "update")))
     # A save may be done by another run's thread, so it is stopped before it joins the queue.
-    for name in ("put", "aput", "put_writes", "aput_writes", "delete_thread"):
-        hook(RepoSaver, name, lambda replay, original, saver, *_, **__: _refuse(replay, str(saver._store)))
+    for name in ("append", "append_async"):
+        hook(Thread, name, lambda replay, original, thread, *_, **__: _refuse(replay, thread.log.where))
     hook(Lease, "__init__", lambda replay, original, lease, store, *_, **__: _refuse(replay, str(store)))
     hook(Log, "locked", _locked)
     hook(Budget, "_start", lambda *_: None)  # A recorded reply costs nothing.
@@ -255,7 +255,7 @@ def _version_of(replay: Replaying, original: Any, store: RepoStore, item: Any) -
     return original(replay.scratch.facts(store, [(item.namespace, False)]), item)
 
 
-def _on_copy(kind: str, to_write: bool, replay: Replaying, original: Any, real: Any, *args: Any, **kw: Any) -> Any:
+def _on_copy(kind: str, to_write: bool, replay: Replaying, original: Any, real: Any, /, *args: Any, **kw: Any) -> Any:
     return original(getattr(replay.scratch, kind)(real, to_write=to_write), *args, **kw)
 
 
