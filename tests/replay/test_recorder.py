@@ -223,6 +223,13 @@ def test_it_moves_is_copied_archived_and_restored_with_its_thread(location, tmp_
     assert cli(location, "verify").output.startswith("No faults")
 
 
+def test_erasing_a_thread_leaves_nothing_of_its_prompts(saver, folder):
+    summariser(saver).invoke({"data": f"diagnosis {TOKEN} {LONG}"}, config())
+
+    assert cli(folder, "erase", "t").exit_code == 0
+    assert not [name for name, data in files_in(folder).items() if b"diagnosis" in data or TOKEN.encode() in data]
+
+
 def test_verify_finds_damage_and_repair_mends_it(saver, folder):
     for _ in range(3):
         summariser(saver).invoke({"data": LONG}, config())
