@@ -13,6 +13,7 @@ from .erasure_log import ERASURES, ErasureLog
 from .facts import FactKind
 from .keys import BusinessKeyKind
 from .logs import LogKind
+from .model_calls import ModelCallKind
 from .store_files import StoreFileKind
 from .threads import ThreadKind
 from .usage_logs import UsageKind
@@ -22,6 +23,7 @@ KINDS: list[Kind] = [
     DocumentKind(),
     ThreadKind(),
     UsageKind(),
+    ModelCallKind(),
     BusinessKeyKind(),
     FactKind(),
     LogKind(ERASURES, ErasureLog),

@@ -1,0 +1,194 @@
+"""`Player`: resumes today's graph at each place where a recorded run began, and gives it the recorded answers.
+
+A run starts from the recorded checkpoint, so inputs, updates, forks and hand edits are all as they were.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+
+from ..._core.errors import UNREADABLE, EncodingError, UsageError
+from ..._core.json import ABSENT
+from ..._ledger.guard import STAND_IN
+from ..._threads.channels import ERROR, INTERRUPT, RESUME
+from ..._threads.history import Checkpoint
+from ..store import RepoStore
+from . import hooks, scratch
+from .compare import Comparer, Ignored, Mismatch
+from .record import Recording, Step, due_at
+from .results import ReplayResult
+from .stage import Stage
+from .stand_ins import StandIns
+from .steps import Outcome, Question, StepJudge
+
+# LangGraph and LangChain say this only in words.
+_NEEDS_ASYNC = (
+    "No synchronous function provided",
+    "Synchronous implementation of",
+    "does not support sync invocation",
+    "only supported for async",
+)
+_NEEDS_SYNC = "Asynchronous implementation of"
+
+
+class NeedsAsync(UsageError):
+    """The graph has a part that only `ainvoke` can run."""
+
+
+class Player:
+    """One replay. Inside `playing`, invoke `graph` inside `calling` with each config that `calls` gives."""
+
+    def __init__(self, recording: Recording, graph: Any, config: RunnableConfig, ignored: Ignored) -> None:
+        self._recording = recording
+        self._config = config
+        self._stage = Stage(recording, ignored)
+        self._scratch = scratch.Scratch(recording.thread_id)
+        self._stand_ins = StandIns(self._stage, self._scratch)
+        self._judge = StepJudge(self._stage, self._stand_ins, self._go_on)
+        self._saver = self._judge.saver
+        is_foreign = graph.store is not None and not isinstance(graph.store, RepoStore)
+        store = scratch.ScratchStore(graph.store, self._scratch) if is_foreign else graph.store
+        self.graph = graph.copy({"checkpointer": self._saver, "store": store})
+
+        self._first_parts = {step.checkpoint.id: step for step in reversed(recording.steps)}
+        self._played: set[Step] = set()
+        self._steps_ended = 0
+        self._is_run_over = False
+
+    @contextmanager
+    def playing(self) -> Iterator[None]:
+        hooks.install()
+        scratch.install()
+        tokens = hooks.REPLAY.set(self._stand_ins), STAND_IN.set(self._stand_ins)
+        try:
+            yield
+        except hooks.Stop:
+            pass
+        finally:
+            self._stage.is_over = True
+            hooks.REPLAY.reset(tokens[0])
+            STAND_IN.reset(tokens[1])
+            self._scratch.close()
+
+    def calls(self) -> Iterator[RunnableConfig]:
+        stage = self._stage
+        for first in self._recording.steps:
+            if first in self._played:
+                continue
+            stage.answered.clear()
+            stage.comparer = Comparer(first.began.timestamp())
+            self._enter(first)
+            self._is_run_over = False
+            # A run's config shows on the checkpoints that it saved, and an update has a config of its own.
+            is_input = self._recording.source(first.checkpoint) == "input" and not first.is_restart
+            configured = first.checkpoint if is_input else first.child or first.checkpoint
+            while not self._is_run_over:
+                stage.begin_call()
+                self._judge.outcome = Outcome()
+                yield self._config_like(configured)
+                with self._recording.mutex:
+                    self._is_run_over = not self._after_pause()
+                stage.stop_if_settled()
+                configured = stage.step.child or configured
+
+    @contextmanager
+    def calling(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self._is_run_over = True
+            if not self._stage.differences and not self._stage.refusal:
+                self._raised(error)
+
+    def result(self) -> ReplayResult:
+        if self._stage.refusal:
+            raise self._stage.refusal
+        return ReplayResult(self._recording.thread_id, list(self._stage.differences), self._steps_ended)
+
+    def _enter(self, step: Step) -> None:
+        self._stage.step = step
+        self._stage.comparer.ended = step.ended.timestamp()
+        self._played.add(step)
+        self._scratch.enter(step)
+        self._saver.enter(step)
+
+    def _go_on(self) -> bool:
+        """A step has ended. Enter the next, if the recorded run went on to it."""
+        self._steps_ended += 1
+        assert self._stage.step.child
+        following = self._first_parts.get(self._stage.step.child.id)
+        if following is None or following.is_restart or following in self._played:
+            self._is_run_over = True
+            return False
+        self._enter(following)
+        return True
+
+    def _config_like(self, checkpoint: Checkpoint) -> RunnableConfig:
+        recorded, given = self._recording.options(checkpoint), self._config
+        configurable = recorded | given["configurable"] | {"thread_id": self._recording.thread_id}
+        for key in ("checkpoint_id", "checkpoint_ns"):
+            configurable.pop(key, None)
+        metadata = {key: configurable[key] for key in recorded.keys() & configurable} | (given.get("metadata") or {})
+        return {**given, "configurable": configurable, "metadata": metadata}
+
+    # When the graph has stopped.
+
+    def _after_pause(self) -> bool:
+        """Give the recorded answers to what was asked. Returns whether the graph is to be resumed."""
+        stage, outcome = self._stage, self._judge.outcome
+        if self._is_run_over:
+            return False
+        answered = list(map(self._answer, outcome.asked.values()))
+        if any(answered) or stage.differences:
+            return True
+        step = stage.step
+        if outcome.has_moved and not outcome.asked and (step.is_resumed or not step.child):
+            return True  # It is at a breakpoint, and the recorded run may have been too.
+        if step.child:
+            waiting = [question.task.node for question in outcome.asked.values()] or due_at(step.checkpoint)
+            stage.report(", ".join(waiting), [Mismatch(("status",), "it went on", "it paused")])
+        return False
+
+    def _answer(self, question: Question) -> bool:
+        """Compare a question, and hand its task the next answer. Returns whether there is one."""
+        stage, recording = self._stage, self._recording
+        task, interrupt, number = question
+        asked = [found for line in task.recorded.lines for found in dict(recording.writes(line)).get(INTERRUPT, ())]
+        same_id = [found for found in asked if found.id == interrupt.id]
+        answers = recording.last_write(task.recorded, RESUME) or []
+        has_answer = len(answers) > number
+        happened = recording.comparable(interrupt.value)
+        # A subgraph that saves nothing asks under a new id each time, and its answers are only on the root.
+        is_from_unsaved = bool(asked) and not same_id and not answers and self._saver.give_plain_answer()
+        if not same_id and not has_answer and (answers or not asked):
+            stage.report(task.node, [Mismatch(("question",), ABSENT, happened)], "The recorded run did not ask this.")
+        # One that was asked before a person's change may quote an old value.
+        elif (same_id or not has_answer) and not stage.step.since:
+            values = (recording.comparable(found.value) for found in same_id or asked)
+            each = (stage.mismatches(task, value, happened, ("question",)) for value in values)
+            nearest = min(each, key=len)
+            stage.report(task.node, nearest)
+        if has_answer:
+            self._saver.keep(task.loop, task.id, [(RESUME, answers[: number + 1])])
+        if has_answer or is_from_unsaved:
+            stage.answered.update(found.id for found in same_id or asked[:1] if has_answer == bool(same_id))
+        return has_answer or is_from_unsaved
+
+    def _raised(self, error: Exception) -> None:
+        """An error is a difference, unless it is about the replay, or the record ends with one in that task too."""
+        stage, failed = self._stage, self._judge.outcome.failed
+        if any(text in str(error) for text in _NEEDS_ASYNC):
+            fix = "Use `await saver.threads.areplay(...)`."
+            stage.refusal = NeedsAsync("The graph has a part that is only async.", where="graph", fix=fix)
+        elif _NEEDS_SYNC in str(error):
+            fix = "Use saver.threads.replay(...), outside an event loop or in asyncio.to_thread()."
+            stage.refusal = UsageError("The graph has middleware that is only sync.", where="graph", fix=fix)
+        elif not failed and isinstance(error, UNREADABLE) and not isinstance(error, EncodingError):
+            stage.refusal = error
+        elif not (failed and failed.is_open and failed.recorded.last_with(ERROR)):
+            node = failed.node if failed else ", ".join(due_at(stage.step.checkpoint))
+            stage.report(node, [Mismatch(("error",), ABSENT, self._recording.comparable(repr(error)))])
