@@ -21,7 +21,7 @@ from langchain.agents.middleware import (
 from langchain_core.tools import tool
 from langgraph.types import Command
 
-from tests.replay.kit import REAL, ask, look_up, obeying, orders, refund_tool
+from tests.replay.kit import REAL, REPLACES_MIDDLEWARE, ask, look_up, obeying, orders, refund_tool
 from tests.support import config
 
 
@@ -114,7 +114,7 @@ def build(
         return create_agent(obeying(), tools, middleware=middleware, **options)
     subagent = {"name": clerk, "description": "Pays.", "system_prompt": clerk_prompt, "tools": [look_up, refund]}
     subagent["interrupt_on"] = {"refund" if clerk_approves else "nothing": True}
-    middleware = [TodoListMiddleware(), *middleware]
+    middleware = [TodoListMiddleware(), *middleware] if REPLACES_MIDDLEWARE else middleware
     return create_deep_agent(
         obeying(), tools, subagents=[subagent], middleware=middleware, interrupt_on=approvals, **options
     )

@@ -1,6 +1,7 @@
 """What the tests of replay share: a model and tools that count their real calls, and small graphs."""
 
 import json
+from importlib.metadata import version
 from itertools import pairwise
 from typing import Any
 
@@ -12,6 +13,8 @@ from langgraph.graph import START, StateGraph
 
 from tests.support import ScriptedModel
 
+REPLACES_MIDDLEWARE = not version("deepagents").startswith("0.6.")
+"""Before 0.7, a deep agent always has a list of todos, and refuses a second middleware of one name."""
 REAL: list[str] = []
 """What has really happened: each call of a model, a tool or a guarded function."""
 

@@ -26,7 +26,18 @@ from langgraph.types import Command, interrupt
 from pydantic import BaseModel
 
 from repo_checkpointer import RepoSaver
-from tests.replay.kit import REAL, Model, ask, differences, first, look_up, obeying, orders, refund_tool
+from tests.replay.kit import (
+    REAL,
+    REPLACES_MIDDLEWARE,
+    Model,
+    ask,
+    differences,
+    first,
+    look_up,
+    obeying,
+    orders,
+    refund_tool,
+)
 from tests.support import config
 
 LOOK_UP = ("look_up", {"order": "A-17"})
@@ -186,7 +197,8 @@ def test_summaries_come_from_the_log(saver, is_deep):
         options = {"trigger": ("messages", after), "keep": ("messages", 2)}
         if not is_deep:
             return agent(saver, SummarizationMiddleware(obeying(), **options))
-        summariser = DeepSummarization(obeying(), backend=StateBackend(), **options)
+        cls = DeepSummarization if REPLACES_MIDDLEWARE else type("Summariser", (DeepSummarization,), {})
+        summariser = cls(obeying(), backend=StateBackend(), **options)
         return create_deep_agent(obeying(), middleware=[summariser], checkpointer=saver)
 
     recorded = graph()
@@ -201,7 +213,8 @@ def test_summaries_come_from_the_log(saver, is_deep):
 def deep_agent(saver, **subagent):
     clerk = {"name": "clerk", "description": "Pays.", "system_prompt": "Pay.", "interrupt_on": {"refund": True}}
     clerk |= {"tools": [look_up, refund_tool(saver.ledger)]} | subagent
-    return create_deep_agent(obeying(), subagents=[clerk], middleware=[TodoListMiddleware()], checkpointer=saver)
+    todos = [TodoListMiddleware()] if REPLACES_MIDDLEWARE else []
+    return create_deep_agent(obeying(), subagents=[clerk], middleware=todos, checkpointer=saver)
 
 
 def delegate(*rounds):
