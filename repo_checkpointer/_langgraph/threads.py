@@ -245,7 +245,7 @@ class Threads:
         """Run today's graph through a recorded thread, and say where it first does something else.
 
         Models, tools and guarded calls are answered from the record, or else blocked. No store changes. A node's own
-        I/O still runs, and so does that of a tool which started a subagent.
+        I/O still runs. A tool's subagents are replayed without the tool.
 
         Example:
             ```python

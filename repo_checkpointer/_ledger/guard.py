@@ -85,7 +85,9 @@ class Guard:
             await self.call_store.store.opened()
             stand_in = STAND_IN.get()
             if stand_in:
-                return stand_in.guarded(self, parameters.sort(args, kwargs, adapters()), reshape)
+                answer = functools.partial(stand_in.guarded, self, parameters.sort(args, kwargs, adapters()), reshape)
+                # A business key is looked up in the store. Other calls keep the order in which they came.
+                return await in_worker(answer) if self.policy.key else answer()
             with self._attempt(parameters, args, kwargs) as attempt:
                 decision = await _decide_async(attempt)
                 if isinstance(decision, Replay):

@@ -2,20 +2,34 @@
 
 import asyncio
 import contextlib
+import inspect
+import pickle
 import shutil
 import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import MagicMock
 
 import pytest
+from blockbuster import blockbuster_ctx
+from deepagents import create_deep_agent
+from deepagents.backends import FilesystemBackend, LocalShellBackend, StoreBackend
 from langchain.agents import create_agent
+from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.embeddings import DeterministicFakeEmbedding
 from langchain_core.language_models import FakeListLLM
-from langchain_core.tools import BaseTool
+from langchain_core.messages import AIMessage
+from langchain_core.runnables import Runnable, RunnableLambda
+from langchain_core.tools import BaseTool, tool
+from langgraph.cache.memory import InMemoryCache
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.config import get_store
-from langgraph.graph import MessagesState
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.store.base.batch import AsyncBatchedBaseStore
 from langgraph.store.memory import InMemoryStore
-from langgraph.types import Command
+from langgraph.types import CachePolicy, Command, interrupt
+from langsmith import tracing_context
+from langsmith.utils import tracing_is_enabled
 
 from repo_checkpointer import (
     MemoryBlocks,
@@ -27,7 +41,7 @@ from repo_checkpointer import (
     WorkingMemory,
     memory_tools,
 )
-from tests.replay.kit import REAL, ask, chain, differences, first, look_up, obeying
+from tests.replay.kit import REAL, Model, ask, chain, differences, first, look_up, obeying
 from tests.replay.test_graphs import Order, payer
 from tests.support import config, files_in
 
@@ -138,7 +152,46 @@ def in_a_thread(call):
     thread.join()
 
 
+def when_done(call):
+    may_end = threading.Event()
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(may_end.wait, 30).add_done_callback(lambda _: in_a_thread(call))
+        may_end.set()
+
+
+class Gateway(Model):
+    def invoke(self, input, config=None, **options):
+        REAL.append("gateway")
+        return AIMessage("Hi")
+
+
+class Classifier(Runnable):
+    def invoke(self, input, config=None, **options):
+        return self._call_with_config(REAL.append, input, config, run_type="llm")
+
+
+class Remote:
+    def invoke(self, input, config=None, **options):
+        REAL.append("remote")
+
+
+def late_tool():
+    """As from a module that a node imports."""
+
+    class Late(Remote, Wrapper):
+        pass
+
+    return Late()
+
+
+OTHER_SAVER = InMemorySaver()
 WAYS_OUT = {
+    "model subclass": ("request", lambda saver: Gateway(script=str).invoke("Hi")),
+    "model that is a plain runnable": ("request", lambda saver: Classifier().invoke("Hi")),
+    "future's callback": ("request", lambda saver: when_done(lambda: obeying().invoke("Hi"))),
+    "late tool with a mixin": ("calls.wrapper", lambda saver: late_tool().invoke({})),
+    "other saver": ("store", lambda saver: chain(Order, OTHER_SAVER, node=lambda s: None).invoke({}, config("x"))),
+    "copy": ("store", lambda saver: saver.copy_thread("t", "copy")),
     "invoke": ("request", lambda saver: obeying().invoke("Hi")),
     "batch": ("request", lambda saver: obeying().batch(["a", "b"])),
     "stream": ("request", lambda saver: list(obeying().stream("Hi"))),
@@ -273,3 +326,248 @@ async def test_on_an_event_loop_an_async_graph_needs_areplay(saver):
 
     with pytest.raises(UsageError, match="areplay"):
         saver.threads.replay(graph, "t")
+
+
+def replays_clean(saver, node, **compiled):
+    """Replay a node that gives nothing, in the place of one that did nothing."""
+    chain(Order, saver, node=lambda state: None).invoke({}, config())
+    return differences(saver, chain(Order, None, compiled, node=lambda state: node() and None)) == []
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+async def test_a_tools_subagents_are_replayed_and_the_tool_does_not_act(saver, is_async):
+    def graph(question="Pay?"):
+        clerk = chain(Order, ask=lambda state: {"log": [interrupt([question, state["amount"]])]})
+        writer = create_agent(obeying(), [look_up])
+
+        @tool
+        def refund(amount: int) -> str:
+            """Ask a clerk, pay, and write a letter."""
+            REAL.append("hold")
+            answer = clerk.invoke({"amount": amount})["log"]
+            REAL.append("pay")
+            return f"{answer} {writer.invoke(ask(('look_up', {'order': '1'})))['messages'][-1].text}"
+
+        return create_agent(obeying(), [refund], checkpointer=saver)
+
+    async def found(graph):
+        before = list(REAL)
+        result = await saver.threads.areplay(graph, "t") if is_async else saver.threads.replay(graph, "t")
+        assert before == REAL
+        return [(one.node, one.path) for one in result.differences]
+
+    graph().invoke(ask(("refund", {"amount": 5})), config())
+    assert await found(graph()) == []
+    graph().invoke(Command(resume="yes"), config())
+
+    assert await found(graph()) == []
+    assert await found(graph("Refund?")) == [("tools|ask", "question[0]")]
+
+
+def test_a_tool_does_not_run_for_a_subagent_that_failed_or_that_it_makes_itself(saver):
+    broken = chain(Order, node=lambda state: 1 / 0)
+
+    @tool
+    def careful() -> str:
+        """Survive a subagent."""
+        REAL.append("careful")
+        with contextlib.suppress(ZeroDivisionError):
+            broken.invoke({})
+        return "It failed."
+
+    @tool
+    def builder() -> str:
+        """Make a subagent."""
+        REAL.append("builder")
+        return create_agent(obeying()).invoke(ask())["messages"][-1].text
+
+    graph = create_agent(obeying(), [careful, builder], checkpointer=saver)
+    graph.invoke(ask(("careful", {}), ("builder", {})), config())
+
+    assert differences(saver, graph) == []
+
+
+@pytest.mark.parametrize("kind", ["disk", "shell", "store"])
+async def test_a_deep_agent_changes_no_file(saver, tmp_path, kind):
+    root, store = tmp_path / "workspace", InMemoryStore()
+    root.mkdir()
+    if kind == "store":
+        backend = StoreBackend(store=store, namespace=lambda _: ("files",))
+    else:
+        backend = (FilesystemBackend if kind == "disk" else LocalShellBackend)(root_dir=root, virtual_mode=True)
+    graph = create_deep_agent(obeying(), backend=backend, checkpointer=saver)
+    calls = [("write_file", {"file_path": "/a.md", "content": "A"})]
+    calls += [("execute", {"command": "echo B > b.md"})] * (kind == "shell")
+    graph.invoke(ask(*calls), config())
+    graph.invoke({"messages": [("user", "Long. " * 40_000)]}, config())  # Middleware moves it to a file.
+    assert len(files_in(root)) + len(store.search(("files",))) == len(calls) + 1
+    shutil.rmtree(root), root.mkdir()
+    store._data.clear()
+
+    options = {"ignore": ["values.messages[*].additional_kwargs"]}  # The file has a random name.
+    assert differences(saver, graph, **options) == []
+    assert (await saver.threads.areplay(graph, "t", **options)).differences == []
+    assert files_in(root) == {} and store.search(("files",)) == []
+
+
+class Batched(AsyncBatchedBaseStore):
+    """Like LangGraph's async stores for PostgreSQL and SQLite, it has a task that does the work."""
+
+    def __init__(self):
+        super().__init__()
+        self.data = {}
+
+    async def abatch(self, ops):
+        self.data |= {op.key: op.value for op in ops if hasattr(op, "value")}
+        return [[] for _ in ops]
+
+
+async def test_a_store_that_the_graph_was_not_given_is_never_written(saver):
+    plain, batched = InMemoryStore(), [Batched()]
+
+    async def node(state):
+        batched.append(Batched())
+        for store in (plain, *batched):
+            await store.aput(("orders",), "1", {"paid": True})
+            assert (await store.aget(("orders",), "1")).value == {"paid": True}
+
+    chain(Order, saver, node=lambda state: None).invoke({}, config())
+
+    assert (await saver.threads.areplay(chain(Order, node=node), "t")).differences == []
+    for store in batched:
+        await store.aput(("orders",), "real", {})
+        assert store.data == {"real": {}}
+    assert plain.search(("orders",)) == []
+
+
+def test_a_node_erases_only_the_copy_of_a_document(saver, tmp_path):
+    notes = StateManager(tmp_path / "notes.json", {})
+    notes.update({"seen": True})
+
+    assert replays_clean(saver, notes.erase)
+    assert notes.load() == {"seen": True}
+
+
+def test_a_write_that_comes_past_the_copies_is_blocked(saver, tmp_path):
+    blocks = MemoryBlocks(tmp_path / "blocks")
+    blocks.write("human", "Ann", description="The user.")
+    write = inspect.unwrap(MemoryBlocks.write).__get__(blocks)  # As one that was bound before the first replay.
+    chain(Order, saver, node=lambda state: None).invoke({}, config())
+
+    assert first(saver, chain(Order, node=lambda state: write("human", "Bob")))[1] == "store"
+    assert blocks.read("human") == "Ann"
+
+
+def test_a_node_may_take_a_lease_list_threads_and_use_a_saver_of_its_own(saver, folder):
+    def node():
+        before = files_in(folder)
+        with saver.lease("other", timeout=0):
+            saver.threads.list()
+            chain(Order, InMemorySaver(), node=lambda state: None).invoke({}, config("x"))
+        assert files_in(folder) == before
+
+    assert replays_clean(saver, node)
+
+
+def test_no_graph_reads_or_fills_a_cache_of_nodes(saver):
+    cache, runs = InMemoryCache(), []
+    builder = StateGraph(Order).add_node("node", lambda state: runs.append(1), cache_policy=CachePolicy())
+    inner = builder.add_edge(START, "node").compile(checkpointer=False, cache=cache)
+    inner.invoke({"amount": 1})
+
+    assert replays_clean(saver, lambda: [inner.invoke({"amount": amount}) for amount in (1, 2)], cache=cache)
+    inner.invoke({"amount": 2})
+    assert len(runs) == 4
+
+
+@pytest.mark.parametrize("daemon", [False, True])
+def test_a_thread_that_outlives_its_replay_stays_blocked(saver, daemon):
+    pay, may_pay, errors = payer(saver.ledger, key=lambda amount: amount), threading.Event(), []
+
+    def later():
+        may_pay.wait(30)
+        try:
+            pay(1)
+        except UsageError as error:
+            errors.append(error.where)
+
+    thread = threading.Thread(target=later, daemon=daemon)
+    assert replays_clean(saver, thread.start)
+    may_pay.set()
+    thread.join()
+
+    assert errors == ["replay"]
+    assert saver.ledger.calls() == []
+
+
+def test_a_replay_is_traced_only_by_the_callbacks_that_it_is_given(saver, monkeypatch):
+    client = MagicMock()
+    monkeypatch.setattr("langchain_core.tracers.langchain.get_client", lambda: client)
+
+    class Counter(BaseCallbackHandler):
+        calls = 0
+
+        def on_llm_end(self, *args, **details):
+            self.calls += 1
+
+    bound, given, traced = Counter(), Counter(), []
+
+    def talk(state):
+        traced.append(tracing_is_enabled())
+        return {"messages": [obeying().invoke("Hi")]}
+
+    graph = chain(MessagesState, saver, talk=talk).with_config(callbacks=[bound])
+    graph.invoke(ask(), config())
+    with tracing_context(enabled=True, client=client):
+        assert differences(saver, graph, config={"callbacks": [given]}) == []
+
+    assert (bound.calls, given.calls, traced) == (1, 1, [False, False])
+    assert not client.method_calls
+
+
+async def test_hooked_classes_are_as_they_were_for_real_runs(saver):
+    assert replays_clean(saver, lambda: None)
+    model = obeying()
+
+    assert inspect.isgeneratorfunction(model.stream) and inspect.isasyncgenfunction(model.astream)
+    assert (await RunnableLambda(model.astream).ainvoke("Hi")).text.startswith("Reply")
+    assert "config" in inspect.signature(model.invoke).parameters
+    assert pickle.loads(pickle.dumps(Wrapper().invoke)).__self__ == Wrapper()
+
+
+async def test_areplay_waits_for_no_disk_on_the_event_loop(location):
+    saver, store = RepoSaver(location), RepoStore(location)
+
+    @saver.ledger.once(key=lambda order: order)
+    async def fetch(order):
+        return "Large. " * 20_000
+
+    async def node(state):
+        await get_store().aput(("orders",), "1", {})
+        return {"messages": [("user", f"{await fetch('1')} ghp_{'a1B2' * 9}")]}
+
+    agent = create_deep_agent(obeying(), checkpointer=True)
+    graph = chain(MessagesState, saver, {"store": store}, one=node, agent=agent, two=node)
+    for thread_id in ("first", "t", "t"):
+        await graph.ainvoke(ask(), config(thread_id))
+
+    with blockbuster_ctx("repo_checkpointer"):
+        result = await saver.threads.areplay(graph, "t")
+    store.close(), saver.close()
+    assert result.differences == []
+
+
+def test_a_new_call_whose_key_is_in_doubt_elsewhere_is_reported_and_not_settled(saver):
+    @saver.ledger.once(key=lambda order: order, in_doubt=lambda call: REAL.append("settle"))
+    def refund(order):
+        raise TimeoutError
+
+    def careful(state):
+        with contextlib.suppress(TimeoutError):
+            refund("17")
+
+    chain(Order, saver, node=careful).invoke({}, config("other"))
+    chain(Order, saver, node=lambda state: None).invoke({}, config())
+
+    assert differences(saver, chain(Order, node=careful), "other") == []
+    assert first(saver, chain(Order, node=careful))[1] == "calls.refund"

@@ -4,14 +4,20 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Iterable, Mapping
+from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.pregel import Pregel
+from langsmith import tracing_context
 
+from ..._backends import Storage
 from ..._core.errors import UsageError
 from ..._core.process import in_worker, running_loop
+from ..._store.layout import ARTIFACTS, SECRETS, local, thread_folder
+from ..._store.store import Store
 from .compare import Ignored
 from .hooks import REPLAY
 from .player import NeedsAsync, Player
@@ -45,14 +51,26 @@ class Replay:
             raise UsageError(f"config takes a dict, and not a {type(config).__name__}.", where="config", fix=fix)
         if REPLAY.get():
             raise UsageError("It was called inside a replay.", where="replay", fix="Call it outside the graph.")
-        self._read = partial(Recording, saver["_settings"], saver["serde"], str(thread_id))
+        self._saver, self._thread_id = saver, str(thread_id)
+        # The graph's own callbacks would report this run, and its recorded costs, as real. Those in `config` do run.
+        graph = graph.copy(
+            {"config": {key: value for key, value in (graph.config or {}).items() if key != "callbacks"}}
+        )
         self._player = partial(Player, graph=graph, config=_with_configurable(config or {}), ignored=Ignored(ignore))
         # Under "exit", LangGraph would make no checkpoint to compare.
         self._options = {"context": context, "durability": "async"}
 
+    def _read(self) -> Recording:
+        settings = self._saver["_settings"]
+        storage: Any = _AsItWas(settings.store.storage, thread_folder(self._thread_id))
+        settings = replace(settings, store=Store(storage, settings.store.scanner))
+        recording = Recording(settings, self._saver["serde"], self._thread_id)
+        storage.read_attachments()  # After the logs, so that all which they name is there.
+        return recording
+
     def run(self) -> ReplayResult:
         player = self._player(self._read())
-        with player.playing():
+        with closing(player.scratch), tracing_context(enabled=False), player.playing():
             for config in player.calls():
                 with player.calling():
                     player.graph.invoke(None, config, **self._options)
@@ -64,12 +82,36 @@ class Replay:
         return asyncio.run(self.run_async())
 
     async def run_async(self) -> ReplayResult:
-        player = self._player(await in_worker(self._read))
-        with player.playing():
-            for config in player.calls():
-                with player.calling():
-                    await player.graph.ainvoke(None, config, **self._options)
+        player = await in_worker(lambda: self._player(self._read()))
+        try:
+            with tracing_context(enabled=False), player.playing():
+                for config in player.calls():
+                    with player.calling():
+                        await player.graph.ainvoke(None, config, **self._options)
+        finally:
+            await asyncio.shield(in_worker(player.scratch.close))
         return player.result()
+
+
+@Storage.register
+class _AsItWas:
+    """A back end on which one thread stays as it was first read, so that playing it waits for no disk."""
+
+    def __init__(self, real: Storage, folder: str) -> None:
+        self._real = real
+        self._folders = tuple(f"{place}/{kind}/" for place in (folder, local(folder)) for kind in (ARTIFACTS, SECRETS))
+        self._files: dict[str, bytes | None] = {}
+
+    def read_attachments(self) -> None:
+        names = (name for folder in self._folders for name, _ in self._real.walk(folder[:-1]))
+        self._files = {name: self._real.read(name) for name in names}
+        self.read = lambda name: self._files.get(name) if name.startswith(self._folders) else self._real.read(name)
+
+    def is_at_end(self, *_: object) -> bool:
+        return True
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._real, name)
 
 
 def _with_configurable(config: Any) -> Any:

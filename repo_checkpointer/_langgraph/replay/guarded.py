@@ -20,6 +20,7 @@ from .. import compat, handoff
 from ..questions import consume
 from ..task import GraphTask
 from .compare import Mismatch
+from .hooks import NODE_CALL
 from .record import CLOCK_STEP, time_in
 from .stage import Stage, rebuilt_error
 from .tasks import LiveTask
@@ -48,14 +49,15 @@ class GuardedCalls:
         """Do to the caller what the ledger does for a call that is done: its result, answers and writes."""
         encoding = guard.encoding_in(self._recording.handle.encoding)
         call = PendingCall(guard.call_store, encoding, guard.policy, arguments, None)
-        call_id = config["metadata"].get(compat.TOOL_CALL_ID_KEY) or arguments.tool_call_id
+        call_id = NODE_CALL.get() or arguments.tool_call_id
         stored = self._find(call, call_id, task)
         record, vault = stored.record, stored.attachments.vault
         task.taken.used.add(record["id"])
         self._takers[record["id"]] = task.id
         found = encoding.decode_call(stored)
         if stored.status != "done":
-            if task.is_open or found.error is None:
+            is_own = any(own.record["id"] == record["id"] for own in self._recording.calls)
+            if task.is_open or found.error is None or not is_own:
                 happened = Mismatch(("calls", found.tool), stored.status, self._recording.comparable(found.args))
                 self._stage.unanswered(task, happened, "The recorded call has no result.", may_ask=True)
             raise rebuilt_error(found.error)

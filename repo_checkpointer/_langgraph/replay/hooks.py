@@ -11,20 +11,22 @@ import functools
 import inspect
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NoReturn, Protocol
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import aclosing
+from typing import Any, NamedTuple, NoReturn, Protocol
 from weakref import WeakSet
 
 from langchain_core.language_models import BaseChatModel, BaseLLM
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
-from langchain_core.runnables import RunnableConfig, ensure_config
+from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
 from langchain_core.tools import BaseTool
+from langgraph.errors import GraphBubbleUp
+from langgraph.prebuilt import ToolNode
 
 from ..._core.errors import VersionError
 from ..._core.json import ABSENT
 from ..._core.process import new_mutex
-from ..._ledger.guard import STAND_IN
 from ..._threads.channels import ERROR, RESUME
 from ..compat import _private
 
@@ -35,15 +37,23 @@ class Stop(BaseException):
     """Ends a replay that has met a difference. It is no `Exception`, so no retry, fallback or handler takes it."""
 
 
+class Subagent(NamedTuple):
+    """A graph that a tool started in the recorded run, with what it was given."""
+
+    graph: Any
+    input: Any
+    config: RunnableConfig
+    has_ended: bool
+
+
 class Replaying(Protocol):
     """What the hooks ask of a replay."""
 
     scratch: Any
 
-    @property
-    def is_over(self) -> bool: ...
-
     def model(self, messages: list[BaseMessage], parameters: dict[str, Any], metadata: dict[str, Any]) -> AIMessage: ...
+
+    def subagents(self, tool: BaseTool, given: Any, call_id: str | None, config: RunnableConfig) -> list[Subagent]: ...
 
     def tool(self, tool: BaseTool, given: Any, call_id: str | None, config: RunnableConfig) -> Any:
         """The tool's result, or `ABSENT` if the tool itself is to run."""
@@ -66,14 +76,16 @@ class Steering(Protocol):
 
 
 REPLAY: contextvars.ContextVar[Replaying | None] = contextvars.ContextVar("replay", default=None)
+NODE_CALL: contextvars.ContextVar[str | None] = contextvars.ContextVar("node_call", default=None)
+"""In a replay: the id of the call that a `ToolNode` is making. Older releases put it in no config."""
 
 _HOOKS: WeakSet[Callable[..., Any]] = WeakSet()
 _mutex = new_mutex()
 
 
 def hook(cls: type, name: str, instead: Callable[..., Any]) -> None:
-    """In a replay, have a method call `instead(replay, original, self, ...)`, which for an async one is async too."""
-    original = vars(cls).get(name)
+    """In a replay, have a method call `instead(replay, original, self, ...)`. For an async one, that may be sync."""
+    original = inspect.getattr_static(cls, name, None)  # It may be a mixin's.
     if not inspect.isfunction(original) or original in _HOOKS:
         return
 
@@ -82,37 +94,89 @@ def hook(cls: type, name: str, instead: Callable[..., Any]) -> None:
         return instead(replay, original, *args, **kwargs) if replay else original(*args, **kwargs)
 
     async def hooked_async(*args: Any, **kwargs: Any) -> Any:
-        return await hooked(*args, **kwargs)
+        result = hooked(*args, **kwargs)
+        return await result if inspect.isawaitable(result) else result
 
-    wrapper = functools.wraps(original)(hooked_async if inspect.iscoroutinefunction(original) else hooked)
-    _HOOKS.add(wrapper)
+    def hooked_generator(*args: Any, **kwargs: Any) -> Iterator[Any]:
+        yield from hooked(*args, **kwargs)
+
+    async def hooked_async_generator(*args: Any, **kwargs: Any) -> AsyncIterator[Any]:
+        async with aclosing(hooked(*args, **kwargs)) as items:
+            async for item in items:
+                yield item
+
+    # LangChain asks of what kind a function is, as in `RunnableLambda(model.stream)`.
+    wrapper: Callable[..., Any] = hooked
+    if inspect.iscoroutinefunction(original):
+        wrapper = hooked_async
+    elif inspect.isgeneratorfunction(original):
+        wrapper = hooked_generator
+    elif inspect.isasyncgenfunction(original):
+        wrapper = hooked_async_generator
+    _HOOKS.add(functools.wraps(original)(wrapper))
     setattr(cls, name, wrapper)
 
 
+def hook_family(base: type, hooks: Mapping[str, Callable[..., Any]]) -> None:
+    """Hook a class and all that derive from it, since each may override a way in. A node may import more of them."""
+
+    def hook_all(cls: type) -> None:
+        for name, instead in hooks.items():
+            hook(cls, name, instead)
+
+    own = vars(base).get("__init_subclass__")
+
+    def init_subclass(cls: Any, /, **options: Any) -> None:
+        (own.__get__(None, cls) if own else super(base, cls).__init_subclass__)(**options)  # type: ignore[arg-type]
+        hook_all(cls)
+
+    with _mutex:
+        if getattr(own, "__func__", None) not in _HOOKS:
+            _HOOKS.add(init_subclass)
+            base.__init_subclass__ = classmethod(init_subclass)  # type: ignore[assignment,method-assign]
+        # Parents first, so that their children inherit the hooks.
+        for cls in sorted(family(base), key=lambda cls: len(cls.__mro__)):
+            hook_all(cls)
+
+
+def by_way_of(base: type, *names: str) -> dict[str, Callable[..., Any]]:
+    """Hooks that put the methods of a base class in the place of overrides which never call them."""
+
+    def instead(name: str, replay: Replaying, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+        inherited = getattr(base, name)
+        written = inspect.unwrap(original)
+        is_safe = written is inspect.unwrap(inherited) or "super" in written.__code__.co_names
+        return (original if is_safe else inherited)(*args, **kwargs)
+
+    return {name: functools.partial(instead, name) for name in names}
+
+
+def outside(replay: Replaying, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """The hook for a method that starts a worker, which goes on to serve the whole process."""
+    return contextvars.Context().run(original, *args, **kwargs)
+
+
 def install() -> None:
-    """Hook every class of model and tool that the program has by now, since a subclass may override any way in."""
+    """Hook models, tools and threads."""
     if not {"_generate_with_cache", "_agenerate_with_cache"} <= vars(BaseChatModel).keys():
         cause = "this release lacks the private names by which a replay answers for a model. Nothing was run."
         raise VersionError(
             cause, where="LangChain", fix="Upgrade repo-checkpointer, or go back to the release you had."
         )
+    answered: dict[str, Callable[..., Any]] = {"stream": _stream, "astream": _stream_async}
+    answered |= dict.fromkeys(("_generate_with_cache", "_agenerate_with_cache"), _generate)
+    answered |= by_way_of(BaseChatModel, "invoke", "ainvoke", "generate", "agenerate")
+    blocked = ("_generate", "_agenerate", "_stream", "_astream", "_iter_v2_events", "_aiter_v2_events")
+    hook_family(BaseChatModel, answered | dict.fromkeys(blocked, _refuse_model))
+    hook_family(BaseLLM, dict.fromkeys(("generate", "agenerate", "stream", "astream"), _refuse_model))
+    hook_family(BaseTool, {"invoke": _tool, "run": _tool, "ainvoke": _tool_async, "arun": _tool_async})
     with _mutex:
-        for cls in family(BaseChatModel):
-            hook(cls, "_generate_with_cache", _generate)
-            hook(cls, "_agenerate_with_cache", _generate_async)
-            hook(cls, "stream", _stream)
-            hook(cls, "astream", _stream_async)
-            for name in ("_generate", "_agenerate", "_stream", "_astream", "_iter_v2_events", "_aiter_v2_events"):
-                hook(cls, name, _refuse_model)
-        for cls in family(BaseLLM):
-            for name in ("generate", "agenerate", "stream", "astream"):
-                hook(cls, name, _refuse_model)
-        for cls in family(BaseTool):
-            hook(cls, "invoke", _invoke_tool)
-            hook(cls, "ainvoke", functools.partial(_awaited, _invoke_tool))
-            hook(cls, "run", _run_tool)
-            hook(cls, "arun", functools.partial(_awaited, _run_tool))
+        hook(Runnable, "_call_with_config", _unless_model)
+        hook(Runnable, "_acall_with_config", _unless_model)
+        hook(ToolNode, "_run_one", _node_call)
+        hook(ToolNode, "_arun_one", _node_call_async)
         hook(ThreadPoolExecutor, "submit", _submit)
+        hook(Future, "add_done_callback", _add_callback)
         hook(threading.Thread, "start", _start_thread)
 
 
@@ -142,10 +206,6 @@ def _generate(
     return ChatResult(generations=[ChatGeneration(message=reply)])
 
 
-async def _generate_async(*args: Any, **kwargs: Any) -> ChatResult:
-    return _generate(*args, **kwargs)
-
-
 def _stream(replay: Replaying, original: Any, model: Any, /, *args: Any, **kwargs: Any) -> Iterator[AIMessageChunk]:
     yield _as_chunk(BaseChatModel.invoke(model, *args, **kwargs))
 
@@ -168,25 +228,64 @@ def _refuse_model(replay: Replaying, original: Any, model: Any, /, *args: Any, *
     replay.refuse("request", f"a call of {type(model).__name__}.{original.__name__}()", note)
 
 
+def _unless_model(replay: Replaying, original: Any, runnable: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Some providers have models that are plain runnables. They tell a tracer what they are."""
+    if kwargs.get("run_type") == "llm":
+        _refuse_model(replay, type(runnable).invoke, runnable)
+    return original(runnable, *args, **kwargs)
+
+
 # Tools.
 
 
-def _invoke_tool(replay: Replaying, original: Any, tool: BaseTool, /, *args: Any, **kwargs: Any) -> Any:
-    given: Any = args[0] if args else kwargs.get("input", next(iter(kwargs.values()), None))
-    config = ensure_config(args[1] if len(args) > 1 else kwargs.get("config"))
-    is_call = isinstance(given, dict) and given.get("type") == "tool_call"
-    result = replay.tool(tool, given["args"] if is_call else given, given["id"] if is_call else None, config)
+def _tool(replay: Replaying, original: Any, tool: BaseTool, /, *args: Any, **kwargs: Any) -> Any:
+    call = _tool_call(args, kwargs)
+    for subagent in replay.subagents(tool, *call):
+        try:
+            subagent.graph.invoke(subagent.input, subagent.config)
+        except Exception as error:
+            _unless_recorded(subagent, error)
+    result = replay.tool(tool, *call)
     return original(tool, *args, **kwargs) if result is ABSENT else result
 
 
-def _run_tool(replay: Replaying, original: Any, tool: BaseTool, /, tool_input: Any, *args: Any, **kwargs: Any) -> Any:
-    result = replay.tool(tool, tool_input, kwargs.get("tool_call_id"), ensure_config(kwargs.get("config")))
-    return original(tool, tool_input, *args, **kwargs) if result is ABSENT else result
+async def _tool_async(replay: Replaying, original: Any, tool: BaseTool, /, *args: Any, **kwargs: Any) -> Any:
+    call = _tool_call(args, kwargs)
+    for subagent in replay.subagents(tool, *call):
+        try:
+            await subagent.graph.ainvoke(subagent.input, subagent.config)
+        except Exception as error:
+            _unless_recorded(subagent, error)
+    result = replay.tool(tool, *call)
+    return await original(tool, *args, **kwargs) if result is ABSENT else result
 
 
-async def _awaited(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    result = function(*args, **kwargs)
-    return await result if inspect.iscoroutine(result) else result
+def _tool_call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, str | None, RunnableConfig]:
+    """The input, the call's id and the config, from the arguments of a tool's `invoke` or `run`."""
+    given: Any = args[0] if args else kwargs.get("input", kwargs.get("tool_input", next(iter(kwargs.values()), None)))
+    config = ensure_config(args[1] if args[1:] and isinstance(args[1], dict) else kwargs.get("config"))  # type: ignore[arg-type]
+    if isinstance(given, dict) and given.get("type") == "tool_call":
+        return given["args"], given["id"], config
+    return given, kwargs.get("tool_call_id"), config
+
+
+def _unless_recorded(subagent: Subagent, error: Exception) -> None:
+    """If a subagent failed in the recorded run too, the record says what its tool made of that."""
+    if subagent.has_ended or isinstance(error, GraphBubbleUp):
+        raise error
+
+
+def _node_call(replay: Replaying, original: Any, node: Any, call: Any, /, *args: Any, **kwargs: Any) -> Any:
+    token = NODE_CALL.set(call["id"])
+    try:
+        return original(node, call, *args, **kwargs)
+    finally:
+        NODE_CALL.reset(token)
+
+
+async def _node_call_async(replay: Replaying, original: Any, node: Any, call: Any, /, *args: Any, **kwargs: Any) -> Any:
+    NODE_CALL.set(call["id"])  # Each call has an asyncio task to itself.
+    return await original(node, call, *args, **kwargs)
 
 
 @_private
@@ -205,35 +304,17 @@ def check_arguments(tool: BaseTool, given: Any, call_id: str | None) -> None:
 
 def _submit(replay: Replaying, original: Any, pool: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     # The job belongs to the replay. A worker that the pool starts for it does not.
-    return contextvars.Context().run(original, pool, contextvars.copy_context().run, function, *args, **kwargs)
+    return outside(replay, original, pool, contextvars.copy_context().run, function, *args, **kwargs)
+
+
+def _add_callback(replay: Replaying, original: Any, future: Any, fn: Any) -> None:
+    original(future, functools.partial(contextvars.copy_context().run, fn))
 
 
 def _start_thread(replay: Replaying, original: Any, thread: threading.Thread) -> None:
-    context = contextvars.copy_context()
-    if thread.daemon:
-        # It may be a library's worker, which goes on to serve the whole process.
-        context.run(_end_with, replay)
-    thread.run = functools.partial(context.run, thread.run)  # type: ignore[method-assign]
+    # For good, since its call may come after the replay's end. A library's worker runs each job in the job's context.
+    thread.run = functools.partial(contextvars.copy_context().run, thread.run)  # type: ignore[method-assign]
     original(thread)
-
-
-class _UntilOver:
-    """Stands for a replay while that lasts, and is false afterwards."""
-
-    def __init__(self, replay: Replaying) -> None:
-        self._replay = replay
-
-    def __bool__(self) -> bool:
-        return not self._replay.is_over
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._replay, name)
-
-
-def _end_with(replay: Replaying) -> None:
-    passing: Any = _UntilOver(replay)
-    REPLAY.set(passing)
-    STAND_IN.set(passing)
 
 
 # A graph's loop.
@@ -241,10 +322,10 @@ def _end_with(replay: Replaying) -> None:
 
 @_private
 def steer(loop: Any, steering: Steering) -> None:
-    """Have a `PregelLoop` that is starting tell `steering` of its steps. It uses no cache of node results."""
+    """Have a `PregelLoop` that is starting tell `steering` of its steps."""
     cls: Any = type(loop)
     loop.__class__ = _steered(cls)
-    loop.steering, loop.cache = steering, None
+    loop.steering = steering
 
 
 @functools.cache

@@ -16,7 +16,6 @@ from ..._core.json import ABSENT
 from ..._ledger.guard import STAND_IN
 from ..._threads.channels import ERROR, INTERRUPT, RESUME
 from ..._threads.history import Checkpoint
-from ..store import RepoStore
 from . import hooks, scratch
 from .compare import Comparer, Ignored, Mismatch
 from .record import Recording, Step, due_at
@@ -46,13 +45,11 @@ class Player:
         self._recording = recording
         self._config = config
         self._stage = Stage(recording, ignored)
-        self._scratch = scratch.Scratch(recording.thread_id)
-        self._stand_ins = StandIns(self._stage, self._scratch)
+        self.scratch = scratch.Scratch(recording.thread_id)
+        self._stand_ins = StandIns(self._stage, self.scratch)
         self._judge = StepJudge(self._stage, self._stand_ins, self._go_on)
         self._saver = self._judge.saver
-        is_foreign = graph.store is not None and not isinstance(graph.store, RepoStore)
-        store = scratch.ScratchStore(graph.store, self._scratch) if is_foreign else graph.store
-        self.graph = graph.copy({"checkpointer": self._saver, "store": store})
+        self.graph = graph.copy({"checkpointer": self._saver})
 
         self._first_parts = {step.checkpoint.id: step for step in reversed(recording.steps)}
         self._played: set[Step] = set()
@@ -72,7 +69,6 @@ class Player:
             self._stage.is_over = True
             hooks.REPLAY.reset(tokens[0])
             STAND_IN.reset(tokens[1])
-            self._scratch.close()
 
     def calls(self) -> Iterator[RunnableConfig]:
         stage = self._stage
@@ -113,7 +109,7 @@ class Player:
         self._stage.step = step
         self._stage.comparer.ended = step.ended.timestamp()
         self._played.add(step)
-        self._scratch.enter(step)
+        self.scratch.enter(step)
         self._saver.enter(step)
 
     def _go_on(self) -> bool:
@@ -159,6 +155,10 @@ class Player:
         task, interrupt, number = question
         asked = [found for line in task.recorded.lines for found in dict(recording.writes(line)).get(INTERRUPT, ())]
         same_id = [found for found in asked if found.id == interrupt.id]
+        # Older releases give all the questions of a task one id, so the answers before each tell them apart.
+        lines = (dict(recording.writes(line)) for line in task.recorded.lines if same_id)
+        due = [found for line in lines if len(line.get(RESUME, ())) == number for found in line.get(INTERRUPT, ())]
+        same_id = [found for found in due if found.id == interrupt.id] or due or same_id
         answers = recording.last_write(task.recorded, RESUME) or []
         has_answer = len(answers) > number
         happened = recording.comparable(interrupt.value)

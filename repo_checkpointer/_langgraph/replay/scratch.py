@@ -1,6 +1,7 @@
 """Scratch copies of facts, blocks and documents, so that the nodes of a replay change none of the real ones.
 
-Each is copied when a node first needs it. Any other write to a store is refused.
+Each is copied when a node first needs it. Caches, leases and the files of deep agents are left alone, and any other
+write to a store or a checkpointer is refused.
 """
 
 from __future__ import annotations
@@ -8,17 +9,23 @@ from __future__ import annotations
 import copy
 import os
 import shutil
+import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from datetime import UTC, datetime
+from contextvars import ContextVar
 from functools import partial
 from itertools import count
 from typing import Any
 
-from langgraph.store.base import BaseStore, ListNamespacesOp, Op, Result, SearchOp
+from langgraph.cache.base import BaseCache
+from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.store.base import BaseStore, ListNamespacesOp, Op, SearchOp
+from langgraph.store.base.batch import AsyncBatchedBaseStore
 from langgraph.store.memory import InMemoryStore
 from msgspec.structs import replace
 
+from ..._backends import Storage
 from ..._core.process import in_worker, new_mutex
 from ..._facts.catalog import Catalog
 from ..._facts.log import Fact, Labels
@@ -35,31 +42,39 @@ from ..._threads.thread import Thread
 from ..budget import Budget
 from ..embedder import texts_at
 from ..store import RepoStore
-from .hooks import REPLAY, Replaying, hook
+from .checkpointer import ReplaySaver
+from .hooks import REPLAY, Replaying, by_way_of, hook, hook_family, outside
 from .record import Step
 
 _PAGE = 1000
+_IS_COPYING = ContextVar("is_copying", default=False)
+
+
+class _Copy(InMemoryStore):
+    """The copy of a store that is no `RepoStore`. Such a one has no history, so it shows today's content."""
 
 
 class Scratch:
     """The copies of one replay, in a temporary folder that is made on first use and that `close` removes."""
+
+    _step: Step
 
     def __init__(self, thread_id: str) -> None:
         self._thread_id = thread_id
         self._folder: str | None = None
         self._numbers = count()
         self._mutex = new_mutex()
-        self._began = self._ended = datetime.now(UTC)
+        self._facts_step: Step | None = None
         self._facts: dict[BaseStore, tuple[BaseStore, list[tuple[Labels, bool]]]] = {}
         """By real store: its copy, and the namespaces in that, each with whether those below it are too."""
         self._copies: dict[object, Any] = {}
         self._is_closed = False
+        self.savers: list[object] = []
+        """Those that nodes have made in memory, for their own use."""
 
     def enter(self, step: Step) -> None:
         """From now on, show the facts as they were in this step."""
-        with self._mutex:
-            self._began, self._ended = step.began, step.ended
-            self._drop_facts()
+        self._step = step
 
     def close(self) -> None:
         with self._mutex:
@@ -92,8 +107,11 @@ class Scratch:
         if isinstance(real, RepoStore) and self.owns(real._store.storage.location):
             return real
         with self._mutex:
+            if self._facts_step is not self._step:
+                self._drop_facts()
+                self._facts_step = self._step
             if real not in self._facts:
-                self._facts[real] = self._empty_like(real) if isinstance(real, RepoStore) else InMemoryStore(), []
+                self._facts[real] = self._empty_like(real) if isinstance(real, RepoStore) else _Copy(), []
             twin, copied = self._facts[real]
             for scope in wanted:
                 if scope not in copied:
@@ -132,11 +150,11 @@ class Scratch:
         then: dict[str, Fact] = {}
         unlogged = [place.versions(edit.key)[-1] for edit in place.edits]
         for fact in (*map(Fact.of, place.log.records()), *unlogged):
-            if fact.at <= (self._began if fact.thread_id == self._thread_id else self._ended):
+            if fact.at <= (self._step.began if fact.thread_id == self._thread_id else self._step.ended):
                 then[fact.key] = fact
         found = []
         for fact in then.values():
-            is_old = fact.ttl is not None and (self._began - fact.at).total_seconds() > 60 * fact.ttl
+            is_old = fact.ttl is not None and (self._step.began - fact.at).total_seconds() > 60 * fact.ttl
             if fact.data and not (is_old and place.get(fact.key) != fact):
                 source = fact.thread_id, fact.node, fact.source, fact.at, fact.created_at
                 found.append(Change(fact.key, place.values.decode(fact), None, fact.index, *source))
@@ -178,23 +196,6 @@ class Scratch:
             return twin
 
 
-class ScratchStore(BaseStore):
-    """Takes the place of a graph's store that is no `RepoStore`. Such a one has no history, so it shows today's."""
-
-    supports_ttl = True
-
-    def __init__(self, real: BaseStore, scratch: Scratch) -> None:
-        self._real = real
-        self._scratch = scratch
-
-    def batch(self, ops: Iterable[Op]) -> list[Result]:
-        ops = list(ops)
-        return self._scratch.facts(self._real, map(_scope_of, ops)).batch(ops)
-
-    async def abatch(self, ops: Iterable[Op]) -> list[Result]:
-        return await in_worker(partial(self.batch, ops))
-
-
 def _scope_of(op: Op) -> tuple[Labels, bool]:
     if isinstance(op, ListNamespacesOp):
         return (), True
@@ -218,33 +219,67 @@ def _copy_as_it_is(real: BaseStore, twin: BaseStore, prefix: Labels, is_new: Cal
             if len(page) < _PAGE:
                 return
 
-    for item in pages():
+    token = _IS_COPYING.set(True)
+    try:
+        items = list(pages())
+    finally:
+        _IS_COPYING.reset(token)
+    for item in items:
         if is_new(item.namespace):
             twin.put(item.namespace, item.key, copy.deepcopy(item.value))
 
 
 def install() -> None:
-    """Hook our own classes. Their async methods come to these on a worker, which has the caller's context."""
-    hook(RepoStore, "_batch", _batch)
-    hook(RepoStore, "abatch", lambda replay, original, store, ops: in_worker(partial(store._batch, list(ops))))
+    """Hook whatever keeps data. Our own async methods come to the sync ones on a worker, with the caller's context."""
+    names = [prefix + name for name in ("get", "search", "put", "delete", "list_namespaces") for prefix in ("", "a")]
+    hook_family(BaseStore, by_way_of(BaseStore, *names) | {"batch": _batch, "abatch": _batch_async})
+    hook(AsyncBatchedBaseStore, "_ensure_task", outside)
     for name in ("update", "history", "_newest"):
         hook(RepoStore, name, _in_namespace)
     hook(RepoStore, "_version_of", _version_of)
     for name in ("labels", "read", "get", "write", "replace"):
         hook(MemoryBlocks, name, partial(_on_copy, "blocks", name in ("write", "replace")))
-    for name in ("load", "history", "commit", "update"):
-        hook(StateManager, name, partial(_on_copy, "manager", name in ("commit", "update")))
+    for name in ("load", "history", "commit", "update", "erase"):
+        hook(StateManager, name, partial(_on_copy, "manager", name not in ("load", "history")))
+
+    saves = ("put", "put_writes", "delete_thread", "delete_for_runs", "copy_thread", "prune")
+    hook_family(BaseCheckpointSaver, {prefix + name: _save for name in saves for prefix in ("", "a")})
+    hook(InMemorySaver, "__init__", _new_saver)
     # A save may be done by another run's thread, so it is stopped before it joins the queue.
     for name in ("append", "append_async"):
         hook(Thread, name, lambda replay, original, thread, *_, **__: _refuse(replay, thread.log.where))
-    hook(Lease, "__init__", lambda replay, original, lease, store, *_, **__: _refuse(replay, str(store)))
     hook(Log, "locked", _locked)
-    hook(Budget, "_start", lambda *_: None)  # A recorded reply costs nothing.
+    hook_family(Storage, dict.fromkeys(("write", "write_log", "append", "append_all", "delete"), _write))
+
+    for name in ("__enter__", "__aenter__"):
+        hook(Lease, name, lambda replay, original, lease: lease)
+    for name in ("__exit__", "__aexit__"):
+        hook(Lease, name, _skip)
+    hook(Budget, "_start", _skip)  # A recorded reply costs nothing.
+    misses: dict[str, Any] = dict.fromkeys(("get", "aget"), lambda *_, **__: {})
+    hook_family(BaseCache, misses | dict.fromkeys(("set", "aset", "clear", "aclear"), _skip))
+    protocol = sys.modules.get("deepagents.backends.protocol")
+    if protocol:
+        names = [prefix + name for name in ("write", "edit", "delete", "upload_files") for prefix in ("", "a")]
+        hook_family(protocol.BackendProtocol, {name: partial(_write_file, name) for name in names})
 
 
-def _batch(replay: Replaying, original: Any, store: RepoStore, ops: Iterable[Op]) -> Any:
+def _skip(*_: Any, **__: Any) -> None:
+    pass
+
+
+def _batch(replay: Replaying, original: Any, store: BaseStore, ops: Iterable[Op]) -> Any:
+    if isinstance(store, _Copy) or _IS_COPYING.get():
+        return original(store, ops)
     ops = list(ops)
-    return original(replay.scratch.facts(store, map(_scope_of, ops)), ops)
+    twin = replay.scratch.facts(store, map(_scope_of, ops))
+    return twin._batch(ops) if isinstance(twin, RepoStore) else twin.batch(ops)
+
+
+def _batch_async(replay: Replaying, original: Any, store: BaseStore, ops: Iterable[Op]) -> Any:
+    if _IS_COPYING.get():
+        return original(store, ops)
+    return in_worker(partial(_batch, replay, None, store, list(ops)))
 
 
 def _in_namespace(replay: Replaying, original: Any, store: RepoStore, namespace: Labels, *args: Any, **kw: Any) -> Any:
@@ -263,6 +298,38 @@ def _locked(replay: Replaying, original: Any, log: Log[Any], **options: Any) -> 
     if not replay.scratch.owns(log.store.storage.location):
         _refuse(replay, log.where)
     return original(log, **options)
+
+
+def _write(replay: Replaying, original: Any, storage: Storage, name: str, *args: Any, **options: Any) -> Any:
+    """Whatever has come past all the other hooks ends here. A reader may renew a cache, which nothing needs."""
+    if replay.scratch.owns(storage.location):
+        return original(storage, name, *args, **options)
+    if not name.endswith(".cache"):
+        _refuse(replay, storage.describe(name))
+    return None
+
+
+def _save(replay: Replaying, original: Any, saver: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if not isinstance(saver, ReplaySaver) and saver not in replay.scratch.savers:
+        _refuse(replay, f"a {type(saver).__name__}")
+    return original(saver, *args, **kwargs)
+
+
+def _new_saver(replay: Replaying, original: Any, saver: Any, /, *args: Any, **kwargs: Any) -> None:
+    replay.scratch.savers.append(saver)
+    original(saver, *args, **kwargs)
+
+
+def _write_file(name: str, replay: Replaying, original: Any, backend: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """The middleware of deepagents moves long messages to files. On a disk or in a sandbox, it is only told it has."""
+    from deepagents.backends import CompositeBackend, StateBackend, StoreBackend, protocol
+
+    if isinstance(backend, CompositeBackend | StateBackend | StoreBackend):
+        return original(backend, *args, **kwargs)
+    target: Any = args[0] if args else kwargs.get("file_path", kwargs.get("files"))
+    if name.endswith("upload_files"):
+        return [protocol.FileUploadResponse(path=path) for path, _ in target]
+    return getattr(protocol, f"{name.removeprefix('a').title()}Result")(path=target)
 
 
 def _refuse(replay: Replaying, where: str) -> None:

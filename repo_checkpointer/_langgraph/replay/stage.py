@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 from langgraph.errors import GraphInterrupt
 
-from ..._core.errors import UNREADABLE, EncodingError
+from ..._core.errors import UNREADABLE, EncodingError, UsageError
 from ..._core.json import ABSENT, Json, Path, format_path
 from ..._threads.channels import ERROR
 from .. import compat
@@ -49,7 +49,11 @@ class Stage:
     def answering(self, config: Mapping[str, Any]) -> Iterator[LiveTask]:
         """Around the search for a call's answer. It gives the innermost task that the record can know of."""
         if self.is_over:
-            raise hooks.Stop
+            raise UsageError(
+                "This thread or task was started inside a replay, so its call was blocked, though the replay is over.",
+                where="replay",
+                fix="If it is a worker that also serves real runs, start it before the replay.",
+            )
         ns = hooks.task_namespace(config)
         with self.recording.mutex:
             task = self.task_at(ns) or LiveTask(self.recording, RecordedTask(), ns, self.loops.get(""), None, True)

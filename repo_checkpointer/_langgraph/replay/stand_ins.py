@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
 from functools import partial
 from typing import Any, NoReturn
@@ -18,19 +18,23 @@ from typing import Any, NoReturn
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig, ensure_config
 from langchain_core.tools import BaseTool
+from langgraph.pregel import Pregel
 from langgraph.types import Command
 from pydantic import ValidationError
 
 from ..._core.json import ABSENT, Json, Record
 from ..._ledger.guard import Guard, is_guarded
 from ..._ledger.policy import Arguments
-from ..._threads.channels import BRANCH, INTERRUPT, SENDS, is_state
+from ..._threads.channels import BRANCH, INTERRUPT, RESUME, SENDS, START, is_state
+from ..._threads.history import Checkpoint
+from ..._threads.status import has_triggers
 from .. import compat
 from ..tools import functions_of
 from . import hooks
 from .compare import Mismatch
 from .guarded import GuardedCalls
-from .record import CLOCK_STEP, Writes, time_in, time_of
+from .parts import Parts
+from .record import CLOCK_STEP, Writes, due_at, time_in, time_of
 from .recorder import field_of, model_request
 from .scratch import Scratch
 from .stage import Stage, rebuilt_error
@@ -58,10 +62,6 @@ class StandIns:
         for line in recording.model_calls.values():
             for task_id in _TASK_ID.findall(line["task"]):
                 self._lines_by_task.setdefault(task_id, []).append(line)
-
-    @property
-    def is_over(self) -> bool:
-        return self._stage.is_over
 
     def refuse(self, path: str, what: str, note: str) -> NoReturn:
         with self._stage.answering(ensure_config()) as task:
@@ -110,11 +110,14 @@ class StandIns:
 
     def _end_of_attempt(self, task: LiveTask) -> datetime | None:
         """The time of the last line with the first question that is still to be answered, or of the task's end."""
-        asked_at: dict[str, datetime] = {}
+        asked_at: dict[tuple[str, int], datetime] = {}
         for line in task.recorded.lines:
-            for question in dict(self._recording.writes(line)).get(INTERRUPT, ()):
-                if question.id not in self._stage.answered and line.number > self._stage.step.since:
-                    asked_at[question.id] = time_of(line)
+            writes = dict(self._recording.writes(line))
+            number = len(writes.get(RESUME, ()))  # Older releases give all the questions of a task one id.
+            for question in writes.get(INTERRUPT, ()):
+                is_open = question.id not in self._stage.answered or number >= task.answers_given > 0
+                if is_open and line.number > self._stage.step.since:
+                    asked_at[question.id, number] = time_of(line)
         if asked_at:
             return min(asked_at.values())
         return time_of(task.recorded.end) if task.recorded.end else None
@@ -149,10 +152,34 @@ class StandIns:
 
     # Tools.
 
+    def subagents(
+        self, tool: BaseTool, given: Any, call_id: str | None, config: RunnableConfig
+    ) -> list[hooks.Subagent]:
+        """The graphs that a `ToolNode`'s call started. They are replayed without the tool, which may also act."""
+        with self._stage.answering(config) as task:
+            chains = [chain for chain in self._started_by(task, call_id) if chain[0].ns not in task.taken.used]
+            if not chains or _only_delegates(tool) or self.guarded_calls.has_result(task, call_id):
+                return []
+            graphs, found = _GraphsOf(tool).graphs, []
+            for chain in chains:
+                options = self._recording.options(chain[0])
+                graph = _which(graphs, options.get("lc_agent_name"), chain)
+                values = self._recording.load(chain[0]).checkpoint["channel_values"]
+                if graph is None or START not in values:
+                    return []
+                inherited = config["configurable"].keys() | config["metadata"].keys()
+                own = {key: value for key, value in options.items() if key not in inherited}
+                has_ended = not has_triggers(chain[-1])
+                found.append(hooks.Subagent(graph, values[START], {"configurable": own}, has_ended))
+            task.taken.used.update(chain[0].ns for chain in chains)
+            return found
+
     def tool(self, tool: BaseTool, given: Any, call_id: str | None, config: RunnableConfig) -> Any:
         with self._stage.answering(config) as task:
-            is_in_node = call_id is not None and config["metadata"].get(compat.TOOL_CALL_ID_KEY) == call_id
-            if is_in_node and self._has_started_graph(task, call_id):
+            is_in_node = call_id is not None and hooks.NODE_CALL.get() == call_id
+            if _only_delegates(tool) and self._started_by(task, call_id):
+                # Under older releases, the recorder has a line for it too.
+                task.taken.used.update(line["id"] for line in self._lines(task) if line["kind"] == "tool")
                 return ABSENT
             has_guard = all(map(is_guarded, functions_of(tool)))
             if has_guard and (not is_in_node or self.guarded_calls.has_result(task, call_id)):
@@ -160,7 +187,9 @@ class StandIns:
                 return ABSENT  # Its guard answers, and compares the arguments too.
 
             args, path = hooks.visible_arguments(tool, given), ("calls", tool.name)
-            result = self._from_recorder(task, "tool", {"name": tool.name, "args": args})
+            # The log has all that a `ToolNode`'s tool wrote, and the recorder only what it returned.
+            is_logged = is_in_node and hooks.task_namespace(config) == task.ns
+            result = ABSENT if is_logged else self._from_recorder(task, "tool", {"name": tool.name, "args": args})
             if result is ABSENT and call_id is not None:
                 result = self._from_writes(task, tool, call_id, config if is_in_node else None)
             if result is ABSENT:
@@ -181,10 +210,13 @@ class StandIns:
             mismatch = Mismatch(("calls", tool.name), recorded, faults)
             self._stage.block(task, [mismatch], "The tool no longer takes these arguments.")
 
-    def _has_started_graph(self, task: LiveTask, call_id: str | None) -> bool:
-        """Whether a `ToolNode`'s call ran a subagent. Such a tool has to run, for the subagent to be replayed."""
-        firsts = (chain[0] for chain in self._stage.step.inner_of(task.ns))
-        return any(self._recording.options(first).get(compat.TOOL_CALL_ID_KEY) == call_id for first in firsts)
+    def _started_by(self, task: LiveTask, call_id: str | None) -> list[list[Checkpoint]]:
+        """The checkpoints of each graph that a `ToolNode`'s call started. Older releases did not note which call."""
+        if call_id is None or hooks.NODE_CALL.get() != call_id:
+            return []
+        direct = (chain for chain in self._stage.step.inner_of(task.ns) if ":" not in chain[0].ns.removeprefix(task.ns))
+        own = (c for c in direct if self._recording.options(c[0]).get(compat.TOOL_CALL_ID_KEY, call_id) == call_id)
+        return sorted(own, key=lambda chain: (len(chain[0].ns), chain[0].ns))
 
     def _from_writes(self, task: LiveTask, tool: BaseTool, call_id: str, node_config: RunnableConfig | None) -> Any:
         """The message that answered a call. In a `ToolNode`, whatever else the task wrote came from its tools too."""
@@ -213,6 +245,28 @@ class StandIns:
             compat.write(node_config["configurable"], task.taken.side_writes)
         is_alone = all(isinstance(other, ToolMessage) for other in messages_in(value))
         return message if is_alone else Command(update=((channel, value),))
+
+
+class _GraphsOf(Parts):
+    """The graphs that a tool's code refers to, without those inside them."""
+
+    def _visit(self, item: Any) -> Iterable[object]:
+        inside = super()._visit(item)
+        return () if issubclass(type(item), Pregel) else inside
+
+
+def _which(graphs: list[Any], name: str | None, chain: list[Checkpoint]) -> Any:
+    """The graph that saved these checkpoints: the only one, or else by its name or its nodes. `None` if in doubt."""
+    nodes = {node for checkpoint in chain for node in due_at(checkpoint)} - {START}
+    named = [graph for graph in graphs if graph.name == name]
+    fitting = [graph for graph in graphs if nodes <= graph.nodes.keys()]
+    return next((found[0] for found in (graphs, named, fitting) if len(found) == 1), None)
+
+
+def _only_delegates(tool: BaseTool) -> bool:
+    """Whether it is the `task` tool of deepagents, which starts a subagent and does nothing else."""
+    modules = {getattr(function, "__module__", None) for function in functions_of(tool)}
+    return modules == {"deepagents.middleware.subagents"}
 
 
 def _next_unused(task: LiveTask, found: Iterator[tuple[object, BaseMessage]]) -> BaseMessage | None:
