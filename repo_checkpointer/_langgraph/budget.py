@@ -22,6 +22,7 @@ from .._core.text import moment
 from .._ledger.call_site import RUNNING
 from .._maintenance.replies import find_replies
 from .._store.store import Store
+from .._threads.channels import BUDGET_QUESTION
 from .._threads.history import History
 from .._threads.thread import Thread, open_thread
 from .._usage.limits import Refusal, check_limits, refusal_of
@@ -29,8 +30,9 @@ from .._usage.log import UsageLog, is_cached, open_usage, reply_fields, reply_ke
 from .._usage.prices import PriceList, Prices
 from . import compat
 from .approvals import levels_around, pin_answers
-from .budget_answers import ANSWER_KEY, QUESTION_ID
+from .budget_answers import ANSWER_KEY
 from .nesting import caller_of
+from .run_answers import answers_of
 from .runs import Namespace, Run, run_of
 
 
@@ -58,7 +60,7 @@ class _Payer(NamedTuple):
     run: Run | None = None
     """That graph's run, if it saves to the budget's store."""
     can_ask: bool = False
-    """Whether a question from the call's task would come out of that run."""
+    """Whether a question from the call's task would come out of that run, and the saver would see its answer."""
 
 
 class Budget(BaseCallbackHandler):
@@ -142,6 +144,9 @@ class Budget(BaseCallbackHandler):
             for record in map(self._prices.priced, list(tally.unpriced.values()) if "cost" in limits else ()):
                 if "cost" in record:
                     _stage(log, record)
+            if self._asks:
+                # Only then: whoever may answer a question must not be able to lift a hard limit.
+                limits = {name: max(limit, tally.raised.get(name, 0)) for name, limit in limits.items()}
             refusal = refusal_of(limits, self._prices, tally, began, call)
             call_id = call["id"] if call else os.urandom(16).hex()
             if refusal:
@@ -178,7 +183,9 @@ class Budget(BaseCallbackHandler):
             root = compat.configurable_of(loop)
             run, thread_id = run_of(root), str(root.get("thread_id"))
             if run and Namespace(location, thread_id) in run.namespaces:
-                payer = _Payer(open_thread(self._store, thread_id), run, is_own_graph)
+                answers = answers_of(run, Namespace(location, thread_id))
+                can_ask = is_own_graph and answers is not None and answers.sees_input
+                payer = _Payer(open_thread(self._store, thread_id), run, can_ask)
             # A subagent on a thread of its own spends its caller's budget, or it could spend without end.
             config, is_own_graph = (caller_of(run) if run else None) or {}, False
         if payer:
@@ -207,7 +214,7 @@ class Budget(BaseCallbackHandler):
         if self._asks and payer.can_ask and refusal.used is not None:
             how = f'To go on, resume with {{"{ANSWER_KEY}": {{"{refusal.limit}": ...}}}}.'
             question = {"budget": refusal.limit, "allowed": refusal.allowed, "used": refusal.used}
-            raise GraphInterrupt((Interrupt(question | {"message": f"{cause} {how}"}, QUESTION_ID),))
+            raise GraphInterrupt((Interrupt(question | {"message": f"{cause} {how}"}, BUDGET_QUESTION),))
         error = BudgetError(cause, where=where, fix=refusal.fix)
         error.limit, error.allowed, error.used = refusal.limit, refusal.allowed, refusal.used
         raise error from None

@@ -2,56 +2,100 @@
 
 LangGraph hands a task its answers by position. A budget asks only while it is spent, so on a resume its answer would
 go to the task's next question, which may be an approval. So its question takes no position, and the saver takes the
-answer out of the run's input before LangGraph sees it.
+answer out of the run's input before LangGraph sees it. Any resume withdraws the question, and asks anew if it must.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from functools import partial
+from itertools import chain
+from typing import Any
+
+from msgspec.structs import replace
 
 from .._core.errors import UsageError
 from .._core.json import digest, dumps, now
+from .._threads.answers import Dialogue, has_dialogue
+from .._threads.channels import BUDGET_QUESTION, INTERRUPT
+from .._threads.history import History
+from .._threads.save import NewWrites
+from .._threads.status import has_triggers, metadata_field
 from .._threads.thread import Thread
+from .edit_check import check_edit
+from .handle import ThreadHandle
+from .run_answers import RunAnswers
 from .run_input import RunInput
+from .save import encode_writes
 
-QUESTION_ID = digest(b"budget", 32)
-"""The same in every task, so that calls which are refused side by side ask one question."""
 ANSWER_KEY = "raise_limits"
 
 
 def take_answer(thread: Thread, given: RunInput) -> None:
-    """If a run brings an answer for a budget, record it and take it out of the input.
+    """Take an answer out of a run's input if it has the budget's id, or new limits. Record those limits.
 
-    It is known by its shape, so that one which is sent twice does not answer the next question.
+    They are known by their shape, so that an answer which is sent twice does not answer the next question.
     """
-    answer = given.by_id.get(QUESTION_ID, given.plain)
-    if not (isinstance(answer, dict) and answer.keys() == {ANSWER_KEY}):
-        if QUESTION_ID in given.by_id:
-            raise _wrong_answer(thread)
+    answer = given.by_id.get(BUDGET_QUESTION, given.plain)
+    if isinstance(answer, dict) and answer.keys() == {ANSWER_KEY}:
+        _raise_limits(thread, answer[ANSWER_KEY])
+    elif BUDGET_QUESTION not in given.by_id:
         return
+    given.keep_only({key: value for key, value in given.by_id.items() if key != BUDGET_QUESTION})
+
+
+def take_plain_answer(thread: Thread, history: History, dialogue: Dialogue, given: RunInput) -> None:
+    """Take any other plain answer out of the input, if the budget is the one that asked."""
+    waiting = [question.id for question in dialogue.waiting]
+    if BUDGET_QUESTION in waiting and len(waiting) > 1:
+        raise UsageError(
+            "its budget asks beside another question, and this answer names neither, so nothing was done.",
+            where=f"thread {thread.id!r}",
+            fix=f"Answer each by its id, as in Command(resume={{{BUDGET_QUESTION!r}: True, ...}}).",
+        )
+    if BUDGET_QUESTION in waiting or (not waiting and _was_asked_last(history, dialogue)):
+        given.keep_only({})
+
+
+def withdrawals_of_question(handle: ThreadHandle, history: History, dialogue: Dialogue) -> list[NewWrites]:
+    """For each task that the budget has stopped: a write of its other questions, which are usually none."""
+    root, records = dialogue.root, []
+    for write in root.writes.values():
+        if write.channel == INTERRUPT and BUDGET_QUESTION in dialogue.asked_by(root, write.task):
+            others = tuple(one for one in handle.decode_write(history, write) if one.id != BUDGET_QUESTION)
+            record = encode_writes(handle.at("", root.id), [(INTERRUPT, others)], write.task, write.path)
+            records.append(replace(record, questions=[one.id for one in others]))
+    return records
+
+
+def withdraw_question(answers: RunAnswers, record: NewWrites) -> None:
+    """Save one of those writes, so that a run which dies in this step does not seem to wait for a person."""
+    handle = answers.handle.at("", record.checkpoint)
+    handle.thread.append(record, answers.writer, partial(check_edit, handle))
+
+
+def _was_asked_last(history: History, dialogue: Dialogue) -> bool:
+    """Whether an unfinished run's last question was the budget's, so that an answer now is one that was sent again."""
+    root = dialogue.root
+    for checkpoint in chain([root], history.ancestors(root)) if has_triggers(root) else ():
+        if has_dialogue(checkpoint):
+            return (dialogue if checkpoint is root else Dialogue(history, checkpoint)).has_passed_budget
+        if metadata_field(history, checkpoint, "source") != "loop":
+            break
+    return False
+
+
+def _raise_limits(thread: Thread, given: Any) -> None:
     # Not at the top: a program that has no budget loads none of this.
     from .._usage.limits import check_limits
     from .._usage.log import open_usage
 
-    limits = check_limits(answer[ANSWER_KEY]) if isinstance(answer[ANSWER_KEY], dict) else None
+    limits = check_limits(given) if isinstance(given, dict) else None
     if not limits:
-        raise _wrong_answer(thread)
+        raise UsageError(
+            f"{ANSWER_KEY} names no limit of its budget, so nothing was done.",
+            where=f"thread {thread.id!r}",
+            fix=f'Give the new limits, as in Command(resume={{"{ANSWER_KEY}": {{"calls": 20}}}}).',
+        )
     log = open_usage(thread.store, thread.id)
     with log.locked():
         log.append({"kind": "raised", "id": digest(dumps(limits), 32), "at": now(), "limits": limits})
-    given.keep_only({key: value for key, value in given.by_id.items() if key != QUESTION_ID})
-
-
-def check_none_asks(thread: Thread, waiting: Iterable[str | None]) -> None:
-    """For any other plain answer: refuse it if a budget's question is among the open ones, which have these ids."""
-    if QUESTION_ID in waiting:
-        raise _wrong_answer(thread)
-
-
-def _wrong_answer(thread: Thread) -> UsageError:
-    return UsageError(
-        "its budget cannot take this answer, so nothing was done.",
-        where=f"thread {thread.id!r}",
-        fix=f'Give the new limits, as in Command(resume={{"{ANSWER_KEY}": {{"calls": 20}}}}). Or pass a higher budget, '
-        "and resume with graph.invoke(None, config). Answer any other question by its id.",
-    )

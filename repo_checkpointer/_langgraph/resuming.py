@@ -12,10 +12,10 @@ from .._threads.channels import NULL_TASK, RESUME
 from .._threads.footing import check_start
 from .._threads.history import History
 from .._threads.lineage import last_approval, lineage_of
-from .._threads.save import cancelled_error
+from .._threads.save import NewWrites, cancelled_error
 from .._threads.status import cancellation_of, dialogue_of, inner_checkpoints
 from .approvals import withdraw
-from .budget_answers import check_none_asks, take_answer
+from .budget_answers import take_answer, take_plain_answer, withdraw_question, withdrawals_of_question
 from .handle import ThreadHandle
 from .run_answers import Pin, RunAnswers, TaskKey, answers_of, begin_answers, has_begun
 from .run_facts import trace_id
@@ -32,7 +32,7 @@ class Start(NamedTuple):
     hides_plain_answer: bool = False
     """LangGraph keeps a plain answer until its step ends, and would give it to the next question too."""
     has_changed: bool = False
-    """An answer was withdrawn, so the checkpoint must be read again."""
+    """An answer or a question was withdrawn, so the checkpoint must be read again."""
 
 
 def start_run(handle: ThreadHandle, run: Run, checkpoint_id: str | None, graph_loop: Any) -> Start:
@@ -54,6 +54,7 @@ def start_run(handle: ThreadHandle, run: Run, checkpoint_id: str | None, graph_l
         return Start()
     answers = begin_answers(handle, run)
     given = RunInput.of(graph_loop)
+    answers.sees_input = given is not None
     if checkpoint_id is None or (given and given.begins_unsaved_turn):
         answers.may_take = given is None or given.has_answer
         return Start()
@@ -96,19 +97,21 @@ def _check_may_resume(history: History, checkpoint_id: str) -> None:
 
 
 def _resume(answers: RunAnswers, checkpoint_id: str, given: RunInput | None) -> Start:
-    def check(history: History) -> tuple[Start, list[Pin]]:
+    def check(history: History) -> tuple[Start, list[Pin], list[NewWrites]]:
         dialogue = _dialogue_at(history, checkpoint_id)
         if dialogue is None:
             # A prune has just taken the step, and with it the means to tell whether an answer comes too late.
             if given and given.has_answer:
                 check_start(history, checkpoint_id)
-            return Start(), []
+            return Start(), [], []
         if given and given.plain is not None:
-            check_none_asks(answers.handle.thread, [question.id for question in dialogue.waiting])
+            take_plain_answer(thread, history, dialogue, given)
         withdrawals = AnswerCheck(answers, history, dialogue, given).settle()
-        if withdrawals:
-            return Start(), withdrawals
-        return _take_stock(answers, history, dialogue, given), []
+        goes_on = given and not given.is_new and dialogue.root is history.latest()
+        questions = withdrawals_of_question(answers.handle, history, dialogue) if goes_on else []
+        if withdrawals or questions:
+            return Start(), withdrawals, questions
+        return _take_stock(answers, history, dialogue, given), [], []
 
     def read_again(history: History) -> Start:
         dialogue = _dialogue_at(history, checkpoint_id)
@@ -116,11 +119,13 @@ def _resume(answers: RunAnswers, checkpoint_id: str, given: RunInput | None) -> 
 
     thread = answers.handle.thread
     # The run has only just read the log, and on a database another look would cost a query.
-    start, withdrawals = ask_steadily(thread.log, check)
-    if not withdrawals:
+    start, withdrawals, questions = ask_steadily(thread.log, check)
+    if not (withdrawals or questions):
         return start
     for pin in withdrawals:
         withdraw(answers, pin)
+    for record in questions:
+        withdraw_question(answers, record)
     return thread.read(read_again)._replace(has_changed=True)
 
 

@@ -65,6 +65,8 @@ class RunAnswers:
     """Whose answer a task takes now: this run's, unless it resumes with one that an earlier run left."""
     last: Approval | None = None
     """The last answer in the turn."""
+    sees_input: bool = False
+    """A wrapper around the saver may hide it."""
     may_take: bool = True
     """Whether there may be an answer that no task has saved."""
     loaded: dict[TaskKey, int] = field(default_factory=dict)
@@ -173,7 +175,7 @@ def with_answer_notes(handle: ThreadHandle, record: NewWrites, writes: Sequence[
                     record = replace(record, answer=None, writes=kept, channels=record.channels - {RESUME})
         elif channel == INTERRUPT and is_hidden:
             ids = (getattr(item, "id", None) for item in (value if isinstance(value, list | tuple) else [value]))
-            record = replace(record, questions=[id for id in ids if isinstance(id, str)])
+            record = replace(record, questions=[id for id in ids if isinstance(id, str)] or None)
         elif channel == ERROR and _is_rejection(value):
             # The error quotes the answer.
             record = replace(record, is_rejection=True, private=record.private and record.private | {ERROR})

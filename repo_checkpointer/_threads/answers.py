@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from .._core.json import TAG, Json, Record, same, tag_of
-from .channels import CONTROL_WRITES, INTERRUPT, LINEAGE, NULL_TASK, RESUME
+from .channels import BUDGET_QUESTION, CONTROL_WRITES, INTERRUPT, LINEAGE, NULL_TASK, RESUME
 from .history import Checkpoint, History, Line, Write
 from .records import Approval, WritesRecord
 
@@ -53,6 +53,7 @@ class Dialogue:
     Attributes:
         answers: Oldest first.
         plain: The plain answer on the root checkpoint, while it is still there for a task to take.
+        has_passed_budget: The budget's question was withdrawn, and nothing has been asked or answered since.
     """
 
     def __init__(self, history: History, root: Checkpoint, inner: Iterable[Checkpoint] = ()) -> None:
@@ -60,6 +61,7 @@ class Dialogue:
         self.checkpoints = [root, *inner]
         self.answers: list[Answer] = []
         self.plain: Answer | None = None
+        self.has_passed_budget = False
         self._history = history
         self._questions: dict[str, Question] = {}
         self._open: set[str] = set()
@@ -149,8 +151,12 @@ class Dialogue:
 
     def _add_questions(self, checkpoint: Checkpoint, record: WritesRecord, write: Write, *, has_answers: bool) -> None:
         ids = question_ids(self._history, record, write)
-        if not ids and not checkpoint.ns:
-            ids = [write.task]  # Format 1 has no ids beside an opaque value.
+        if not checkpoint.ns:
+            self.has_passed_budget = record.get("questions") == []
+            if self.has_passed_budget:
+                self._open.discard(BUDGET_QUESTION)
+            elif not ids:
+                ids = [write.task]  # Format 1 has no ids beside an opaque value.
         self._asked[checkpoint, write.task] = ids
         self._last_asked_at = record["at"]
         # Time travel asks anew where LangGraph still holds the task's answer, and would use it.
@@ -255,12 +261,14 @@ class Dialogue:
         for id in lineage.get("answered", ()):
             if self.plain and self.plain.question and self.plain.question.id == id:
                 self.plain = None
-            if id in self._open and "approval" in lineage:
+            # No approval is for the budget, and another task may have its question open.
+            if id in self._open and "approval" in lineage and id != BUDGET_QUESTION:
                 answer = Answer(approval=lineage["approval"], question=self._questions[id], checkpoint=checkpoint)
                 self._add_answer(answer)
 
     def _add_answer(self, answer: Answer) -> None:
         self.answers.append(answer)
+        self.has_passed_budget = False
         if answer.question:
             self._open.discard(answer.question.id)
 

@@ -17,6 +17,8 @@ RESUME = "__resume__"
 """The answers to those questions."""
 HANDLED_ERROR = "__error_source_node__"
 """Marks a task whose error has gone to its node's error handler."""
+BUDGET_QUESTION = "0af96a8ed622a394e8b2a239284ee46e"
+"""The id of a budget's question. It is the same in every task, so calls that are refused side by side ask once."""
 CONTROL_WRITES = frozenset((ERROR, HANDLED_ERROR, INTERRUPT, RESUME))
 """The writes that are no output: a task that has only these has not finished."""
 RETURN = "__return__"

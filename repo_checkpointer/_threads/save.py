@@ -72,7 +72,7 @@ class NewWrites(Struct, frozen=True, kw_only=True):
     size: int
     private: frozenset[str]
     answer: AnswerNote | None = None
-    questions: Sequence[str] = ()
+    questions: Sequence[str] | None = None
     is_rejection: bool = False
     failure: FailureNote | None = None
 
@@ -252,7 +252,7 @@ def _writes_lines(new: NewWrites, writer: Writer, history: History) -> list[Pend
     if answer:
         is_late = new.task == NULL_TASK and new.checkpoint in writer.asked_on
         record["answer"] = answer | {"late": True} if is_late else answer
-    if new.questions:
+    if new.questions is not None:
         record["questions"] = list(new.questions)
     if new.is_rejection:
         record["rejected"] = True

@@ -53,7 +53,6 @@ def refusal_of(
         began: When the thread's history starts, in seconds since 1970.
         call: The `started` line of a model call, or `None` for a guarded call.
     """
-    limits = {name: max(limit, tally.raised.get(name, 0)) for name, limit in limits.items()}
     now = time.time()
     used = tally.spent | {"seconds": round(now - min(began or now, tally.began or now), 3)}
     # Another budget of the same run may have let this very call through already.

@@ -1,12 +1,18 @@
 """A budget that asks: its answer raises the limit, and never reaches another question."""
 
+import asyncio
+import subprocess
+import sys
+
 import pytest
 from langchain.agents.middleware import HumanInTheLoopMiddleware
+from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.graph import START, StateGraph
 from langgraph.types import Command, interrupt
 
-from repo_checkpointer import RepoSaver, UsageError
-from tests.support import Order, cli, config, line_graph
+from repo_checkpointer import BudgetError, RepoSaver, UsageError
+from tests.maintenance.support import faults
+from tests.support import ROOT, Order, cli, config, line_graph
 
 from .support import HELLO, Model, deep_agent, fan_out, figures, invoke, payer, paying_agent, under
 
@@ -59,8 +65,8 @@ def test_the_questions_around_it_in_one_node_get_their_own_answers(file_saver, m
 
 
 @pytest.mark.parametrize("by_id", [False, True])
-@pytest.mark.parametrize("answer", [True, "yes", {"calls": 9}, {"raise_limits": 9}, {"raise_limits": {"call": 9}}])
-def test_any_other_answer_is_refused_and_the_question_stays(file_saver, answer, by_id):
+@pytest.mark.parametrize("answer", [{"raise_limits": 9}, {"raise_limits": {}}, {"raise_limits": {"call": 9}}])
+def test_limits_that_cannot_be_used_are_refused_and_the_question_stays(file_saver, answer, by_id):
     graph = line_graph(Order, file_saver, ("node", lambda _: Model().invoke("Go.") and {"note": interrupt("Pay?")}))
     [question] = graph.invoke({}, under(file_saver.budget(calls=0, ask=True)))["__interrupt__"]
     with pytest.raises(UsageError, match="budget"):
@@ -143,3 +149,131 @@ def test_a_subagent_asks_through_its_deep_agent(file_saver, mode):
         assert asked(result) == ["calls"]
         result = invoke(mode, agent, allow(calls=limit), asking)
     assert (result["messages"][-1].text, paid, len(main.asked), len(inner.asked)) == ("Done.", [0, 1], 2, 3)
+
+
+def think_then_ask(saver, model=None):
+    model = model or Model()
+    return line_graph(Order, saver, ("node", lambda _: model.invoke("Go.") and {"note": interrupt("Pay?")}))
+
+
+@pytest.mark.parametrize("by_id", [False, True])
+@pytest.mark.parametrize("answer", [True, "yes", {"calls": 9}])
+def test_any_other_answer_only_has_the_budget_look_again(file_saver, mode, answer, by_id):
+    model = Model()
+    graph, spent = think_then_ask(file_saver, model), under(file_saver.budget(calls=0, ask=True))
+    [question] = invoke(mode, graph, {}, spent)["__interrupt__"]
+    resume = Command(resume={question.id: answer} if by_id else answer)
+    assert asked(invoke(mode, graph, resume, spent)) == ["calls"]
+    assert (graph.get_state(config()).interrupts, model.asked) == ((question,), [])
+    assert file_saver.threads.list()[0].status == "interrupted"
+    higher = under(file_saver.budget(calls=9, ask=True))
+    assert asked(invoke(mode, graph, resume, higher)) == ["Pay?"]
+    assert invoke(mode, graph, Command(resume="no"), higher)["note"] == "no"
+
+
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_a_plain_answer_beside_another_question_is_refused_and_both_stay(file_saver, is_nested):
+    builder = StateGraph(Order).add_edge(START, "ask").add_edge(START, "think")
+    builder.add_node("ask", lambda state: {"note": interrupt("Pay?")})
+    builder.add_node("think", lambda state: {"amount": Model().invoke("Go.").text})
+    graph = builder.compile(checkpointer=file_saver)
+    if is_nested:
+        graph = line_graph(Order, file_saver, ("inner", builder.compile()))
+    graph.invoke({}, under(file_saver.budget(calls=0, ask=True)))
+    with pytest.raises(UsageError, match="by its id"):
+        graph.invoke(Command(resume="yes"), config())
+    assert len(graph.get_state(config()).interrupts) == 2
+    assert asked(graph.invoke(None, config())) == ["Pay?"]
+    assert graph.invoke(Command(resume="yes"), config())["note"] == "yes"
+
+
+class Reversing:
+    """A cipher, as far as the saver can tell."""
+
+    def encrypt(self, data):
+        return "reversed", data[::-1]
+
+    def decrypt(self, name, data):
+        return data[::-1]
+
+
+@pytest.mark.parametrize("options", [{}, {"private": ["note"]}, {"serde": EncryptedSerializer(Reversing())}], ids=list)
+@pytest.mark.parametrize("durability", ["async", "exit"])
+@pytest.mark.parametrize("is_nested", [False, True])
+@pytest.mark.parametrize("resume", [None, Command(resume="yes"), allow(calls=9)], ids=["none", "yes", "limits"])
+def test_a_thread_waits_for_nobody_once_it_has_resumed(folder, options, durability, is_nested, resume):
+    seen = []
+    with RepoSaver(folder, **options) as saver:
+        model = Model(script=lambda messages: seen.extend(saver.threads.list()) or "A reply.")
+        graph = think_then_ask(None if is_nested else saver, model)
+        graph = line_graph(Order, saver, ("inner", graph)) if is_nested else graph
+        graph.invoke({}, under(saver.budget(calls=0, ask=True)), durability=durability)
+        higher = under(saver.budget(calls=9, ask=True))
+        assert asked(graph.invoke(resume, higher, durability=durability)) == ["Pay?"]
+        assert [(info.status, info.waiting_since) for info in seen] == [("pending", None)]
+        assert saver.threads.list()[0].status == "interrupted"
+        assert graph.invoke(Command(resume="no"), higher, durability=durability)["note"] == "no"
+    assert faults(folder) == []
+
+
+KILLED = """
+import os, signal, sys
+from langgraph.types import Command
+from repo_checkpointer import RepoSaver
+from tests.usage.support import HELLO, Model, paying_agent, under
+
+saver = RepoSaver(sys.argv[1])
+agent = paying_agent(saver, Model(script=lambda messages: os.kill(os.getpid(), signal.SIGKILL)), [])
+asking = under(saver.budget(calls=0, ask=True))
+agent.invoke(HELLO, asking)
+with saver.lease("t"):
+    agent.invoke(Command(resume={"raise_limits": {"calls": 9}}), asking)
+"""
+
+
+def test_a_run_that_is_killed_just_after_the_answer_is_recovered(location):
+    assert subprocess.run([sys.executable, "-c", KILLED, str(location)], cwd=ROOT, check=False).returncode == -9
+    paid = []
+    with RepoSaver(location) as saver:
+        agent = paying_agent(saver, payer(1), paid)
+        assert agent.get_state(config()).interrupts == ()
+        [recovery] = saver.threads.recover(agent, config={"callbacks": [saver.budget(calls=0, ask=True)]})
+    assert (recovery.outcome, recovery.status, paid) == ("resumed", "done", [0])
+
+
+@pytest.mark.parametrize("failing", ["think", "wait"])
+def test_a_plain_answer_that_is_sent_again_after_a_failure_is_no_approval(file_saver, folder, failing):
+    failures = {failing: OSError("Down.")}
+
+    def step(name):
+        if name in failures:
+            raise failures.pop(name)
+
+    def build(saver):
+        think = ("think", lambda _: Model().invoke("Go.") and step("think"))
+        return line_graph(Order, saver, think, ("wait", lambda _: step("wait") or {"note": interrupt("Pay?")}))
+
+    build(file_saver).invoke({}, under(file_saver.budget(calls=0, ask=True)))
+    with pytest.raises(OSError, match="Down"):
+        build(file_saver).invoke(Command(resume=True), config())
+    with RepoSaver(folder) as restarted:
+        assert asked(build(restarted).invoke(Command(resume=True), config())) == ["Pay?"]
+
+
+def test_an_answer_does_not_lift_the_limit_of_a_budget_that_does_not_ask(file_saver):
+    model = payer(5)
+    agent = paying_agent(file_saver, model, [])
+    both = under(file_saver.budget(calls=1, ask=True), file_saver.budget(calls=3))
+    assert asked(agent.invoke(HELLO, both)) == ["calls"]
+    with pytest.raises(BudgetError, match="calls=3"):
+        agent.invoke(allow(calls=99), both)
+    assert len(model.asked) == 3
+
+
+def test_where_a_wrapper_hides_the_answer_from_the_saver_the_budget_raises(folder):
+    class Wrapper(RepoSaver):
+        async def aget_tuple(self, config):
+            return await asyncio.to_thread(self.get_tuple, config)
+
+    with Wrapper(folder) as saver, pytest.raises(BudgetError):
+        invoke("async", think_then_ask(saver), {}, under(saver.budget(calls=0, ask=True)))
