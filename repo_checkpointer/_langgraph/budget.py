@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
-from typing import Any, NamedTuple, NoReturn
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
+from typing import Any, NamedTuple, NoReturn, cast
 from uuid import UUID
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.outputs import LLMResult
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
+from langchain_core.tracers.context import register_configure_hook
 from langgraph.errors import GraphBubbleUp, GraphInterrupt
 from langgraph.types import Interrupt
 
@@ -59,8 +61,34 @@ class _Payer(NamedTuple):
     thread: Thread
     run: Run | None = None
     """That graph's run, if it saves to the budget's store."""
+    checkpoint: str | None = None
+    """The id of the checkpoint at which that run stands."""
     can_ask: bool = False
     """Whether a question from the call's task would come out of that run, and the saver would see its answer."""
+    inner: _Payer | None = None
+    """The subagent on a thread of its own that it pays for, which may have one in turn."""
+
+    @property
+    def has_saved(self) -> bool:
+        namespace = Namespace(self.thread.store.storage.location, self.thread.id)
+        return bool(self.run and self.run.writer(namespace).last_checkpoint)
+
+    def is_deleted(self) -> bool:
+        """If so, a new line would bring the thread's folder back, and with a count of zero."""
+        return self.has_saved and self.thread.store.storage.stamp(self.thread.log.name) is None
+
+    def name_thread(self) -> None:
+        """Start the log of a run that has saved nothing yet. After a kill, only that says whose usage this is."""
+        log = self.thread.log
+        if self.run and not self.has_saved and log.store.storage.stamp(log.name) is None:
+            with self.thread.locked():
+                if log.state.thread_id is None:
+                    log.stage(*log.header())
+                    log.flush()
+
+
+_stopped: WeakSet[Any] = WeakSet()
+"""The outermost graph's loop of each run in which a call was refused."""
 
 
 class Budget(BaseCallbackHandler):
@@ -77,8 +105,8 @@ class Budget(BaseCallbackHandler):
         self._limits = check_limits(limits)
         self._prices = Prices(prices)
         self._asks = ask
-        self._open: WeakKeyDictionary[UUID, tuple[UsageLog, Record]] = WeakKeyDictionary()
-        """The log and the first line of each call that is under way. LangChain holds its id for as long as it lasts."""
+        self._open: WeakKeyDictionary[UUID, tuple[_Payer, Record]] = WeakKeyDictionary()
+        """The payer and the first line of each call that is under way. LangChain holds its id while it lasts."""
         self._began: WeakKeyDictionary[Run, float | None] = WeakKeyDictionary()
         """For each run whose thread has had its earlier replies counted: when that thread began."""
 
@@ -103,7 +131,14 @@ class Budget(BaseCallbackHandler):
             payer = self._payer(config, config.get("metadata") or {})
             refusal = self._admit(payer, None)
             if refusal:
-                self._refuse(f"{tool} did not run", payer, refusal)
+                self._refuse(f"{tool} did not run", config, payer, refusal)
+
+    def watch_run(self, config: RunnableConfig) -> Callable[[], bool] | None:
+        """A function that tells whether a call of this task's run has been refused. `None` if there is no limit."""
+        if not self._limits:
+            return None
+        loop = _loops_around(config)[-1]
+        return lambda: loop in _stopped
 
     @interruptible
     def _start(self, run_id: UUID, metadata: Mapping[str, Any]) -> None:
@@ -114,13 +149,13 @@ class Budget(BaseCallbackHandler):
         call |= {key: name for key, name in names.items() if name and type(name) is str}
         refusal = self._admit(payer, call)
         if refusal is None:
-            self._open[run_id] = open_usage(self._store, payer.thread.id), call
+            self._open[run_id] = payer, call
             return
         # LangGraph does not save the answers that a task took before a `BudgetError`.
         save_answers = pin_answers(list(levels_around([config])))
         if save_answers:
             save_answers()
-        self._refuse("The model was not called", payer, refusal)
+        self._refuse("The model was not called", config, payer, refusal)
 
     def _admit(self, payer: _Payer, call: Record | None) -> Refusal | None:
         """Check the limits and record a model call's `started` under one lock, so that no two calls take one place."""
@@ -132,11 +167,14 @@ class Budget(BaseCallbackHandler):
             # Once is enough: from here on, the run's replies are counted as they come.
             replies, began = payer.thread.read(lambda history: (find_replies(history), _start_of(history)), whole=True)
 
+        payer.name_thread()
         log = open_usage(self._store, payer.thread.id)
         with log.locked():
             tally = log.state
-            if tally.began is None:
-                self._check_not_deleted(payer)
+            if tally.began is None and payer.is_deleted():
+                where = f"thread {payer.thread.id!r}"
+                cause = f"The call did not start: the {where} was deleted."
+                raise ConflictError(cause, where=where, fix="If it is still wanted, start a new run.")
             for reply in replies:
                 if reply["id"] not in tally.replies:
                     _stage(log, self._prices.priced(reply))
@@ -151,9 +189,13 @@ class Budget(BaseCallbackHandler):
             call_id = call["id"] if call else os.urandom(16).hex()
             if refusal:
                 # It also takes back the `started` of another budget on this run.
-                _stage(log, {"kind": "refused", "id": call_id, "at": now(), "limit": refusal.limit})
-            elif call and call_id not in tally.calls:
-                _stage(log, call)
+                refused = {"kind": "refused", "id": call_id, "at": now(), "limit": refusal.limit}
+                _stage(log, refused | {"checkpoint": payer.checkpoint} if payer.checkpoint else refused)
+            elif call_id not in tally.calls:
+                if tally.refusal and not RUNNING.get():
+                    _stage(log, {"kind": "resumed", "id": call_id, "at": now()})
+                if call:
+                    _stage(log, call)
             log.flush()
         if limits and payer.run:
             self._began[payer.run] = began
@@ -163,31 +205,29 @@ class Budget(BaseCallbackHandler):
     def _end(self, run_id: UUID, kind: str, response: LLMResult | None) -> None:
         if run_id not in self._open:
             return
-        log, started = self._open.pop(run_id)
+        payer, started = self._open.pop(run_id)
+        log = open_usage(self._store, payer.thread.id)
         record = self._prices.priced(_ending(started, kind, response))
         with log.locked(prepare=False):
             # Not if another budget was first, and not into a thread that was deleted meanwhile.
-            if log.state.calls.get(run_id.hex, {}).get("kind") == "started":
-                log.append(record)
+            if log.state.calls.get(run_id.hex, {}).get("kind") != "started":
+                return
+            log.append(record)
+        if "replies" in record:
+            _note_as_charged(payer.inner, record)
 
     def _payer(self, config: RunnableConfig, metadata: Mapping[str, Any]) -> _Payer:
         own_id = (config.get("configurable") or {}).get("thread_id")
-        location = self._store.storage.location
-        payer, is_own_graph = None, True
-        while compat.is_in_task(config):
-            loop = compat.loop_of(config["configurable"])
-            enclosing = compat.enclosing_config(loop)
-            if enclosing:
-                config = enclosing
-                continue
+        payer = None
+        # A subagent on a thread of its own spends its caller's budget, or it could spend without end.
+        for depth, loop in enumerate(_loops_around(config)):
             root = compat.configurable_of(loop)
-            run, thread_id = run_of(root), str(root.get("thread_id"))
-            if run and Namespace(location, thread_id) in run.namespaces:
-                answers = answers_of(run, Namespace(location, thread_id))
-                can_ask = is_own_graph and answers is not None and answers.sees_input
-                payer = _Payer(open_thread(self._store, thread_id), run, can_ask)
-            # A subagent on a thread of its own spends its caller's budget, or it could spend without end.
-            config, is_own_graph = (caller_of(run) if run else None) or {}, False
+            run, namespace = run_of(root), Namespace(self._store.storage.location, str(root.get("thread_id")))
+            if run and namespace in run.namespaces:
+                answers = answers_of(run, namespace)
+                can_ask = depth == 0 and answers is not None and answers.sees_input
+                thread = open_thread(self._store, namespace.thread_id)
+                payer = _Payer(thread, run, compat.checkpoint_id_of(loop), can_ask, inner=payer)
         if payer:
             return payer
         # A graph that saves elsewhere, or nowhere. The metadata still names the thread of any graph around it.
@@ -200,15 +240,8 @@ class Budget(BaseCallbackHandler):
             )
         return _Payer(open_thread(self._store, str(thread_id)))
 
-    def _check_not_deleted(self, payer: _Payer) -> None:
-        """A new line would bring a deleted thread's folder back, and with a count of zero."""
-        thread, storage = payer.thread, self._store.storage
-        has_saved = payer.run and payer.run.writer(Namespace(storage.location, thread.id)).last_checkpoint
-        if has_saved and storage.stamp(thread.log.name) is None:
-            cause = f"The call did not start: the thread {thread.id!r} was deleted."
-            raise ConflictError(cause, where=f"thread {thread.id!r}", fix="If it is still wanted, start a new run.")
-
-    def _refuse(self, what: str, payer: _Payer, refusal: Refusal) -> NoReturn:
+    def _refuse(self, what: str, config: RunnableConfig, payer: _Payer, refusal: Refusal) -> NoReturn:
+        _stopped.update(_loops_around(config)[-1:])
         where = f"thread {payer.thread.id!r}"
         cause = f"{what}: the {where} {refusal.cause}"
         if self._asks and payer.can_ask and refusal.used is not None:
@@ -218,6 +251,55 @@ class Budget(BaseCallbackHandler):
         error = BudgetError(cause, where=where, fix=refusal.fix)
         error.limit, error.allowed, error.used = refusal.limit, refusal.allowed, refusal.used
         raise error from None
+
+
+class _Heir:
+    """Hands one of a task's budgets to a call whose own `callbacks` have taken the place of the task's.
+
+    LangChain asks each hook for one handler whenever it sets up a call's callbacks, and adds that if it is missing.
+    """
+
+    def __init__(self, place: int) -> None:
+        self._place = place
+        self._next: _Heir | None = None
+        register_configure_hook(cast("ContextVar[Any]", self), inheritable=True)
+
+    def get(self) -> Budget | None:
+        callbacks = (var_child_runnable_config.get() or {}).get("callbacks")
+        handlers: Any = getattr(callbacks, "handlers", callbacks) or ()
+        budgets = [handler for handler in handlers if isinstance(handler, Budget)][self._place :]
+        if len(budgets) > 1 and self._next is None:
+            self._next = _Heir(self._place + 1)
+        return budgets[0] if budgets else None
+
+
+_Heir(0)
+
+
+def _loops_around(config: RunnableConfig) -> list[Any]:
+    """LangGraph's loop for each graph around a task that is no subgraph, innermost first."""
+    loops = []
+    while compat.is_in_task(config):
+        loop = compat.loop_of(config["configurable"])
+        enclosing = compat.enclosing_config(loop)
+        if enclosing:
+            config = enclosing
+        else:
+            loops.append(loop)
+            run = run_of(compat.configurable_of(loop))
+            config = (caller_of(run) if run else None) or {}
+    return loops
+
+
+def _note_as_charged(subagent: _Payer | None, call: Record) -> None:
+    """A reply that lands in a subagent's own thread must not count there again."""
+    while subagent:
+        subagent.name_thread()
+        log = open_usage(subagent.thread.store, subagent.thread.id)
+        with log.locked():
+            if not subagent.is_deleted():
+                log.append({"kind": "charged"} | {key: call[key] for key in ("id", "at", "replies")})
+        subagent = subagent.inner
 
 
 def _stage(log: UsageLog, record: Record) -> None:

@@ -79,7 +79,8 @@ class TaskSite(PlainSite):
         callbacks = task.config.get("callbacks")
         handlers: Any = getattr(callbacks, "handlers", callbacks) or ()
         self._budgets = [handler for handler in handlers if hasattr(handler, "admit_guarded_call")]
-        """Those of the run that have yet to let this call start."""
+        self._unasked = self._budgets.copy()
+        """The run's budgets that have yet to let this call start."""
 
     def identify(self, call: PendingCall) -> CallIdentity:
         location = call.call_store.store.storage.location
@@ -116,10 +117,14 @@ class TaskSite(PlainSite):
         return repeat_for_the_task
 
     def approval(self, call: PendingCall) -> CallRecord:
-        if self._budgets:
-            budget = self._budgets.pop()
+        if self._unasked:
+            budget = self._unasked.pop()
             raise NeedsUnlock(lambda: budget.admit_guarded_call(self._policy.tool, self.task.config))
         return {}
+
+    def must_finish(self) -> Callable[[], bool] | None:
+        # A refusal ends its task at once, and the calls beside it are then cancelled by a task group or `asyncio.run`.
+        return next(filter(None, (budget.watch_run(self.task.config) for budget in self._budgets)), None)
 
     @contextmanager
     def running(self) -> Iterator[Callable[[Any], Any]]:

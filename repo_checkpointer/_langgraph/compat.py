@@ -235,6 +235,12 @@ def enclosing_config(loop: Any) -> Any:
 
 
 @_private
+def checkpoint_id_of(loop: Any) -> str:
+    """The checkpoint at which a loop stands. It need not be saved yet."""
+    return str(loop.checkpoint["id"])
+
+
+@_private
 def config_of_task(loop: Any, task_id: str) -> Any:
     """The config of a task of a loop's running step, as its first attempt had it. `None` if there is no such task."""
     return loop.tasks[task_id].config if task_id in loop.tasks else None

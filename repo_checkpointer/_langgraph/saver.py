@@ -187,7 +187,8 @@ class RepoSaver(Closing, BaseCheckpointSaver[Any]):
             seconds: Time on the clock since the thread's first checkpoint, pauses included.
             prices: By model, US dollars for a million tokens, as in `{"my-model": {"input": 3, "output": 15}}`, and
                 perhaps `cache_read` and `cache_write`. Other models are priced by the extra `prices`.
-            ask: Interrupt the run instead. Answer with `Command(resume={"raise_limits": {"calls": 40}})`.
+            ask: Interrupt the run instead. Answer with `Command(resume={"raise_limits": {"calls": 40}})`, or pass
+                a higher budget and resume with any answer.
 
         Raises:
             UsageError: A limit or a price cannot be used.

@@ -90,6 +90,9 @@ class CallSite(Protocol):
     def approval(self, call: PendingCall) -> CallRecord:
         """Just before a call starts: the fields that say who let it. It may raise `NeedsUnlock`, to save the answer."""
 
+    def must_finish(self) -> Callable[[], bool] | None:
+        """For an async body: a function that tells whether its cancellation is to be put off now. `None` for never."""
+
     def running(self) -> AbstractContextManager[Callable[[Any], Any]]:
         """Around the body, to note what it takes from the run. Each argument goes through the function it gives."""
 
@@ -131,6 +134,9 @@ class PlainSite(CallSite):
 
     def take_turn(self) -> bool:
         return True
+
+    def must_finish(self) -> Callable[[], bool] | None:
+        return None
 
     def is_thread_gone(self) -> bool:
         return False

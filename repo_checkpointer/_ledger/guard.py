@@ -161,8 +161,9 @@ async def _run_async(attempt: Attempt, body: Callable[[Any], Any], policy: Polic
         # Shielded, so that a cancellation now does not turn a known result into a doubt.
         await asyncio.shield(in_worker(ending.record))
 
-    if policy.on_cancel == "finish":
-        await run_to_end(run, lambda: asyncio.shield(in_worker(attempt.abandon)), policy.timeout)
+    must_finish = (lambda: True) if policy.on_cancel == "finish" else attempt.site.must_finish()
+    if must_finish:
+        await run_to_end(run, lambda: asyncio.shield(in_worker(attempt.abandon)), policy.timeout, must_finish)
     else:
         await run()
     return ending.outcome()

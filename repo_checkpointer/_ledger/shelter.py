@@ -19,17 +19,22 @@ _SHELTERS: ContextVar[tuple[_Shelter, ...]] = ContextVar("shelters", default=())
 """The shelters that this code runs in, outermost first."""
 
 
-async def run_to_end(work: Callable[[], Awaitable[None]], undo: Callable[[], Awaitable[None]], limit: float) -> None:
+async def run_to_end(
+    work: Callable[[], Awaitable[None]],
+    undo: Callable[[], Awaitable[None]],
+    limit: float,
+    holds: Callable[[], bool],
+) -> None:
     """Await `work`. If the caller is cancelled, give it `limit` more seconds, and raise `CancelledError` after it.
 
     The caller waits, so that its `async with` blocks close nothing that the work still needs. If the cancellation
-    comes before the work has begun, `undo` runs in its place.
+    comes before the work has begun, `undo` runs in its place. One that comes while `holds()` is false goes through.
     """
     loop = asyncio.get_running_loop()
     caller = asyncio.current_task()
     assert caller
     earlier_cancels = caller.cancelling()
-    shelter = _Shelter(limit)
+    shelter = _Shelter(limit, holds)
 
     async def begin() -> None:
         await (undo() if caller.cancelling() > earlier_cancels else work())
@@ -67,8 +72,9 @@ class _Shelter:
     task: asyncio.Task[None]
     """The task that runs the work itself."""
 
-    def __init__(self, limit: float) -> None:
+    def __init__(self, limit: float, holds: Callable[[], bool]) -> None:
         self._limit = limit
+        self._holds = holds
         self._is_open = False
         self._put_off: dict[asyncio.Future[Any], None] = {}
         self._deadline: asyncio.TimerHandle | None = None
@@ -80,7 +86,7 @@ class _Shelter:
         cancel_now = task.cancel
 
         def cancel(msg: Any = None) -> bool:
-            if self._is_open or task.done() or self in _SHELTERS.get():
+            if self._is_open or task.done() or self in _SHELTERS.get() or not self._holds():
                 return cancel_now(msg)
             self._put_off[task] = None
             self._deadline = self._deadline or task.get_loop().call_later(self._limit, self._give_up)

@@ -22,7 +22,7 @@ from .._core.errors import (
 from .._core.json import Record
 from .._core.text import count
 from .._ledger.call_log import CallLog
-from .._store.layout import ARTIFACTS, LEDGER, LOG, SECRETS, SNAPSHOT, local, user_schema_name
+from .._store.layout import ARTIFACTS, LEDGER, LOG, SECRETS, SNAPSHOT, USAGE, local, user_schema_name
 from .._threads.footing import gap_before
 from .._threads.history import Line
 from .._threads.records import fields_of
@@ -111,7 +111,10 @@ class ThreadCheck:
     def _unfinished(self, lines: list[bytes], torn: bytes) -> Iterator[Finding]:
         """What a crash leaves in a log that is otherwise sound: a header alone, or a torn last line."""
         name = f"{self._folder}/{LOG}"
-        if len(without_blanks(lines)) <= 1 and self._storage.stamp(name):
+        count = len(without_blanks(lines))
+        # A header alone is of use beside a usage log, whose thread nothing else names.
+        is_empty = count == 0 or (count == 1 and not self._storage.stamp(f"{self._folder}/{USAGE}"))
+        if is_empty and self._storage.stamp(name):
             remedy = Remedy(f"Remove {name}.", partial(replace_log, self._store, name, []))
             yield note("empty", f"{self._storage.describe(name)} holds no checkpoint.", remedy)
         elif torn:

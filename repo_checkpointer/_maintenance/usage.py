@@ -10,11 +10,10 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from datetime import timedelta
 from typing import Literal
 
 from .._core.json import Record
-from .._core.text import count, moment
+from .._core.text import count
 from .._store.store import Store
 from .._threads.history import History
 from .._threads.thread import Thread, open_thread
@@ -164,7 +163,6 @@ def _of_call(call: Record) -> Usage:
 
 
 def _stands_at(history: History, refusal: Record) -> bool:
-    """Whether the thread has no checkpoint from after a refusal, whose time is cut to milliseconds."""
+    """Whether the thread has no checkpoint from after a refusal. One that a run saves as it exits keeps its id."""
     head = history.latest()
-    saved, refused = moment(head.record["at"]) if head else None, moment(refusal["at"])
-    return not (saved and refused and saved >= refused + timedelta(milliseconds=1))
+    return head is None or head.id <= refusal.get("checkpoint", "")

@@ -5,6 +5,7 @@ It is no part of any checkpoint, so a fork, a retry or a summary takes nothing b
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from datetime import datetime
 from functools import partial
@@ -21,6 +22,7 @@ UNNAMED = "unnamed"
 """Stands for the name of a model that gives none."""
 COST_DIGITS = 12
 """Sums of money are rounded to these, so that ten times 0.1 reaches a limit of 1."""
+_TIERS = ("priority", "flex")
 
 
 class Tally:
@@ -40,7 +42,7 @@ class Tally:
         self.began: float | None = None
         """The time of the earliest line, in seconds since 1970."""
         self.refusal: Record | None = None
-        """The last one, unless a call has started since."""
+        """The last one, unless the thread has resumed since."""
 
     def add(self, record: Record) -> None:
         """Fold in a line. A merge may put lines in any order, and the sums do not depend on that."""
@@ -51,6 +53,9 @@ class Tally:
             for name, limit in record.get("limits", {}).items():
                 self.raised[name] = max(limit, self.raised.get(name, 0))
             return
+        if kind == "resumed":
+            self.refusal = None
+            return
         before = self.calls.get(record["id"])
         if before and _rank(before) >= _rank(record):
             return
@@ -59,8 +64,8 @@ class Tally:
         self._count(record, 1)
         self.calls[record["id"]] = record
         self.replies.update(record.get("replies", ()))
-        if kind in ("started", "refused"):
-            self.refusal = record if kind == "refused" else None
+        if kind == "refused":
+            self.refusal = record
         if kind == "done" and "tokens" in record:
             self.silent_models.discard(requested_model(record))
         elif kind == "done":
@@ -152,12 +157,28 @@ def reply_fields(usage: Json, metadata: Json) -> Record:
     tokens = {"input": usage.get("input_tokens"), "output": usage.get("output_tokens")}
     # Some clients fill in zeros where the provider said nothing, and no real call has none.
     if all(map(_is_count, tokens.values())) and any(tokens.values()):
-        details = usage.get("input_token_details")
-        if isinstance(details, dict):
-            cached = {"cache_read": details.get("cache_read"), "cache_write": details.get("cache_creation")}
-            tokens |= {key: number for key, number in cached.items() if number and _is_count(number)}
-        fields["tokens"] = tokens
+        inputs, outputs = _counts_in(usage.get("input_token_details")), _counts_in(usage.get("output_token_details"))
+        # OpenAI's client names a service tier among the details, and puts that name before those of the cache.
+        tier = next((name for name in _TIERS if name in inputs), None)
+        prefix = f"{tier}_" if tier else ""
+        # Anthropic's gives what was written by how long it is kept, and then 0 for the whole.
+        for_an_hour = inputs["ephemeral_1h_input_tokens"]
+        parts = {
+            "cache_read": inputs[f"{prefix}cache_read"],
+            "cache_write": max(inputs[f"{prefix}cache_creation"], inputs["ephemeral_5m_input_tokens"] + for_an_hour),
+            "cache_write_1h": for_an_hour,
+            "input_audio": inputs["audio"],
+            "output_audio": outputs["audio"],
+        }
+        fields["tokens"] = tokens | {key: number for key, number in parts.items() if number}
+        if tier:
+            fields["tier"] = tier
     return fields
+
+
+def _counts_in(details: Json) -> Counter[str]:
+    items = details.items() if isinstance(details, dict) else ()
+    return Counter({key: number for key, number in items if _is_count(number)})
 
 
 def is_cached(usage: Json) -> bool:

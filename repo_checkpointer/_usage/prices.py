@@ -97,10 +97,17 @@ def _has_table() -> bool:
 def _listed_cost(model: str, call: Record) -> float | None:
     import genai_prices  # It takes most of a second.
 
-    usage = genai_prices.Usage(**{f"{name}_tokens": number for name, number in call["tokens"].items()})
+    tokens = dict(call["tokens"])
+    if "cache_read" in tokens and "input_audio" in tokens:
+        # No reply says how much of the audio was cached. The least that it can be gives the highest price.
+        tokens["cache_audio_read"] = max(0, tokens["cache_read"] + tokens["input_audio"] - tokens["input"])
+    usage = genai_prices.Usage(**{f"{name}_tokens": number for name, number in tokens.items()})
     at = datetime.fromisoformat(call["at"])
+    context = {"service_tier": call["tier"]} if "tier" in call else None
     try:
-        found = genai_prices.calc_price(usage, model, provider_id=call.get("provider"), genai_request_timestamp=at)
+        found = genai_prices.calc_price(
+            usage, model, provider_id=call.get("provider"), genai_request_timestamp=at, price_context=context
+        )
     except (LookupError, ValueError):  # It has no such model, or the counts contradict each other.
         return None
     # The table also lists models that it has no price for, and gives 0 for those.

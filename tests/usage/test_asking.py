@@ -234,6 +234,7 @@ with saver.lease("t"):
 def test_a_run_that_is_killed_just_after_the_answer_is_recovered(location):
     assert subprocess.run([sys.executable, "-c", KILLED, str(location)], cwd=ROOT, check=False).returncode == -9
     paid = []
+    assert "raise_limits" not in cli(location, "show", "t").output
     with RepoSaver(location) as saver:
         agent = paying_agent(saver, payer(1), paid)
         assert agent.get_state(config()).interrupts == ()

@@ -214,6 +214,36 @@ def test_cached_input_has_its_own_price_and_the_users_prices_come_first(file_sav
     assert file_saver.threads.usage("t").by_model["gpt-4o-2024-08-06"].cost == cost
 
 
+@pytest.mark.parametrize("has_budget", [False, True])
+@pytest.mark.parametrize(
+    ("provider", "name", "details", "cost"),
+    [
+        # Dollars for a million tokens: 3 plain, 3.75 and 6 into the cache, and 15 out.
+        (
+            "anthropic",
+            "claude-sonnet-4-5",
+            {"cache_creation": 0, "ephemeral_5m_input_tokens": 40, "ephemeral_1h_input_tokens": 50},
+            0.00063,
+        ),
+        ("openai", "gpt-5", {"priority": 20, "priority_cache_read": 80}, 0.00027),
+        ("openai", "gpt-5", {"flex": 100}, 0.0001125),
+        ("openai", "gpt-audio", {"audio": 100}, 0.0033),
+        ("openai", "gpt-realtime", {"audio": 50, "cache_read": 50}, 0.00178),
+    ],
+)
+def test_the_details_that_real_clients_report_are_priced(file_saver, has_budget, provider, name, details, cost):
+    class Client(Model):
+        def _get_ls_params(self, **options):
+            return {"ls_provider": provider, "ls_model_name": name}
+
+    def script(messages):
+        return AIMessage("Hi.", response_metadata={"model_provider": provider})
+
+    model = Client(script=script, model=name, usage=USAGE | {"input_token_details": details})
+    chat(file_saver, model, *([file_saver.budget(cost=1)] if has_budget else []))
+    assert file_saver.threads.usage("t").cost == cost
+
+
 def test_a_model_that_reports_no_tokens_cannot_run_under_a_limit_on_them(file_saver):
     with pytest.raises(BudgetError, match="reported no tokens"):
         chat(file_saver, Model(usage=None), file_saver.budget(tokens=999), turns=3)

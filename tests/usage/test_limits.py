@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import pytest
 from blockbuster import blockbuster_ctx
@@ -14,6 +15,7 @@ from langchain.agents import create_agent
 from langchain.agents.middleware import (
     SummarizationMiddleware,
 )
+from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import AIMessage
 from langchain_core.tools import tool
 from langgraph.func import entrypoint, task
@@ -359,3 +361,104 @@ def test_a_call_without_a_thread_is_refused(file_saver):
     with pytest.raises(UsageError, match="the config names none"):
         create_agent(model).invoke(HELLO, {"callbacks": [file_saver.budget()]})
     assert model.asked == []
+
+
+@pytest.mark.parametrize("how", ["bound", "passed", "none", "agent", "tool"])
+def test_a_call_with_callbacks_of_its_own_stays_under_each_budget_of_its_run(file_saver, mode, how):
+    model, paid, own = Model(), [], {"callbacks": [BaseCallbackHandler()]}
+    calls = {
+        "bound": lambda: model.with_config(own).invoke("Go."),
+        "passed": lambda: model.invoke("Go.", own),
+        "none": lambda: model.invoke("Go.", {"callbacks": []}),
+        "agent": lambda: create_agent(model.with_config(own)).invoke(HELLO),
+        "tool": lambda: model.invoke("Go.") and pay_tool(file_saver, paid).invoke({"amount": len(paid)}, own),
+    }
+    graph = line_graph(Order, file_saver, ("node", lambda _: [calls[how]() for _ in range(3)] and None))
+    with pytest.raises(BudgetError):
+        invoke(mode, graph, {}, under(file_saver.budget(), file_saver.budget(calls=9), file_saver.budget(calls=2)))
+    assert (len(model.asked), figures(file_saver), paid) == (2, (2, 220), [0] if how == "tool" else [])
+
+
+@pytest.mark.parametrize("ask", [False, True])
+@pytest.mark.parametrize("refused", ["model", "pay"])
+@pytest.mark.parametrize("together", ["gather", "task group"])
+def test_a_refusal_leaves_no_call_beside_it_in_doubt(file_saver, together, refused, ask):
+    paid, begun = [], threading.Event()
+
+    @file_saver.ledger.once
+    async def pay(amount):
+        begun.set()
+        await asyncio.wait_for(asyncio.sleep(0.3), 30)
+        paid.append(amount)
+
+    async def spend():
+        await asyncio.to_thread(begun.wait, 30)
+        await Model().ainvoke("Go.")
+        await (Model().ainvoke("Go.") if refused == "model" else pay(2))
+
+    async def node(state):
+        if together == "gather":
+            await asyncio.gather(pay(1), spend())
+            return
+        try:
+            async with asyncio.TaskGroup() as group:
+                group.create_task(pay(1))
+                group.create_task(spend())
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from None
+
+    graph = line_graph(Order, file_saver, node)
+    with nullcontext() if ask else pytest.raises(BudgetError):
+        invoke("async", graph, {}, under(file_saver.budget(calls=1, ask=ask)))
+    assert (paid, [call.status for call in file_saver.ledger.calls("t")]) == ([1], ["done"])
+    invoke("async", graph, None, under(file_saver.budget(calls=9)))
+    assert paid == ([1] if refused == "model" else [1, 2])
+
+
+def test_a_budget_that_has_refused_nothing_lets_a_cancellation_through(file_saver):
+    @file_saver.ledger.once
+    async def pay(amount):
+        timeout.reschedule(0)
+        await asyncio.sleep(30)
+
+    async def node(state):
+        async with timeout:
+            await pay(1)
+
+    timeout = asyncio.Timeout(None)
+    with pytest.raises(TimeoutError):
+        invoke("async", line_graph(Order, file_saver, node), {}, under(file_saver.budget(calls=9)))
+    assert [call.status for call in file_saver.ledger.calls("t")] == ["in_doubt"]
+
+
+@pytest.mark.parametrize("durability", ["sync", "async", "exit"])
+def test_a_thread_is_at_its_limit_until_it_goes_on(file_saver, durability):
+    agent = create_agent(payer(), [pay_tool(None, [])], checkpointer=file_saver)
+    with pytest.raises(BudgetError):
+        agent.invoke(HELLO, under(file_saver.budget(calls=2)), durability=durability)
+    assert file_saver.threads.stats().at_limit == ["t"]
+    agent.invoke(None, config(), durability=durability)
+    assert file_saver.threads.usage("t").stopped_by is None
+
+
+def test_a_step_that_fails_after_its_guarded_call_was_let_through_is_not_at_a_limit(file_saver):
+    pay = file_saver.ledger.once(lambda amount: amount, name="pay")
+    graph = line_graph(Order, file_saver, ("node", lambda state: 1 / pay(0)))
+    for calls, error in ((0, BudgetError), (9, ZeroDivisionError)):
+        with pytest.raises(error):
+            graph.invoke({} if calls == 0 else None, under(file_saver.budget(calls=calls)))
+    assert (file_saver.threads.stats().at_limit, file_saver.threads.usage("t").stopped_by) == ([], None)
+
+
+@pytest.mark.parametrize("durability", ["async", "exit"])
+def test_the_calls_of_subagents_on_threads_of_their_own_count_once_in_a_store(saver, mode, durability):
+    innermost = create_agent(Model(), checkpointer=saver)
+
+    def delegating(graph, thread):
+        def node(state):
+            return {"messages": graph.invoke(HELLO, config(thread), durability=durability)["messages"][-1:]}
+
+        return line_graph(MessagesState, saver, node)
+
+    invoke(mode, delegating(delegating(innermost, "innermost"), "inner"), HELLO, under(saver.budget()))
+    assert (figures(saver), saver.threads.stats().usage.calls) == ((1, 110), 1)

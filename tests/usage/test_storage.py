@@ -1,11 +1,14 @@
 """`usage.jsonl` goes wherever its thread goes."""
 
+import subprocess
+import sys
+
 import pytest
 
 from repo_checkpointer import BudgetError, ConflictError, CorruptionError, RepoSaver, copy_store, copy_threads
 from tests.internals import open_storage
 from tests.maintenance.support import faults, findings
-from tests.support import cli, git
+from tests.support import ROOT, cli, git
 
 from .support import Model, chat, figures, under
 
@@ -76,7 +79,7 @@ def test_a_torn_last_line_is_no_fault_and_is_written_over(file_saver, folder):
     assert (figures(file_saver), findings(folder)) == ((4, 440), [])
 
 
-def test_usage_alone_as_a_kill_before_the_first_save_leaves_it_holds_and_can_be_deleted(file_saver, folder):
+def test_the_usage_of_a_model_outside_any_graph_holds_and_can_be_deleted(file_saver, folder):
     Model().invoke("Go.", under(file_saver.budget()) | {"metadata": {"thread_id": "a/b"}})
     assert (findings(folder), cli(folder, "threads").exit_code) == ([], 0)
     with pytest.raises(BudgetError):
@@ -106,3 +109,26 @@ def test_a_merge_counts_the_calls_of_both_branches(tmp_path, folder, has_common_
         assert any("usage.jsonl" in fault.message for fault in faults(folder))
         assert cli(folder, "merge", "t", "--keep", "ours").exit_code == 0
         assert (saver.threads.usage("t").calls, faults(folder)) == (5 + has_common_line, [])
+
+
+KILLED = """
+import os, signal, sys
+from repo_checkpointer import RepoSaver
+from tests.support import Order, line_graph
+from tests.usage.support import Model, under
+
+saver = RepoSaver(sys.argv[1])
+graph = line_graph(Order, saver, ("node", lambda _: Model().invoke("Go.") and os.kill(os.getpid(), signal.SIGKILL)))
+graph.invoke({}, under(saver.budget(), thread="a/b"), durability="exit")
+"""
+
+
+def test_what_a_run_spent_before_its_first_checkpoint_is_listed_after_a_kill(location):
+    assert subprocess.run([sys.executable, "-c", KILLED, str(location)], cwd=ROOT, check=False).returncode == -9
+    with RepoSaver(location) as saver:
+        assert [(info.thread_id, info.usage.calls) for info in saver.threads.list()] == [("a/b", 1)]
+        assert (saver.threads.stats().usage.tokens, findings(location)) == (110, [])
+        assert cli(location, "show", "a/b").exit_code == 0
+        assert not saver.retention.prune(keep=1).failed
+        chat(saver, None, saver.budget(), thread="a/b")
+        assert (figures(saver, "a/b"), findings(location)) == ((2, 220), [])
