@@ -18,6 +18,7 @@ from .._core.json import digest, dumps, now
 from .._threads.answers import Dialogue, has_dialogue
 from .._threads.channels import BUDGET_QUESTION, INTERRUPT
 from .._threads.history import History
+from .._threads.lineage import step_id
 from .._threads.save import NewWrites
 from .._threads.status import has_triggers, metadata_field
 from .._threads.thread import Thread
@@ -74,12 +75,17 @@ def withdraw_question(answers: RunAnswers, record: NewWrites) -> None:
 
 
 def _was_asked_last(history: History, dialogue: Dialogue) -> bool:
-    """Whether an unfinished run's last question was the budget's, so that an answer now is one that was sent again."""
+    """Whether an unfinished run's last question was the budget's. An answer may be sent again, or after an update."""
     root = dialogue.root
-    for checkpoint in chain([root], history.ancestors(root)) if has_triggers(root) else ():
+    if not has_triggers(root):
+        return False
+    # A copy does not have its original among its ancestors.
+    origin = history.find("", step_id(root)) or root
+    for checkpoint in chain([root, origin], history.ancestors(root)):
         if has_dialogue(checkpoint):
-            return (dialogue if checkpoint is root else Dialogue(history, checkpoint)).has_passed_budget
-        if metadata_field(history, checkpoint, "source") != "loop":
+            last = dialogue if checkpoint is root else Dialogue(history, checkpoint)
+            return last.has_passed_budget or any(question.id == BUDGET_QUESTION for question in last.waiting)
+        if metadata_field(history, checkpoint, "source") == "input":
             break
     return False
 

@@ -261,6 +261,15 @@ def test_a_plain_answer_that_is_sent_again_after_a_failure_is_no_approval(file_s
         assert asked(build(restarted).invoke(Command(resume=True), config())) == ["Pay?"]
 
 
+@pytest.mark.parametrize("update", [({"amount": 2},), (None, "__copy__")], ids=["update", "copy"])
+def test_a_plain_answer_after_an_update_of_the_state_is_no_approval(file_saver, update):
+    graph = think_then_ask(file_saver)
+    graph.invoke({}, under(file_saver.budget(calls=0, ask=True)))
+    graph.update_state(config(), *update)
+    assert asked(graph.invoke(Command(resume="yes"), config())) == ["Pay?"]
+    assert graph.invoke(Command(resume="no"), config())["note"] == "no"
+
+
 def test_an_answer_does_not_lift_the_limit_of_a_budget_that_does_not_ask(file_saver):
     model = payer(5)
     agent = paying_agent(file_saver, model, [])
