@@ -25,6 +25,7 @@ from ..._ledger.call_store import CallStore
 from ..._store.store import Store
 from ..._threads.answers import question_ids
 from ..._threads.channels import (
+    BUDGET_QUESTION,
     CONTROL_WRITES,
     ERROR,
     HANDLED_ERROR,
@@ -39,7 +40,6 @@ from ..._threads.metadata import BOOKKEEPING
 from ..._threads.model_calls import ModelCallLog
 from ..._threads.records import WritesRecord, fields_of
 from ..._threads.status import has_triggers, metadata_field, root_id, step_of
-from ..budget_answers import QUESTION_ID
 from ..handle import Settings, ThreadHandle
 from ..load import checkpoint_as_given, decode_writes
 from ..metadata import decode_metadata
@@ -339,7 +339,7 @@ def _tasks(
 def _is_foreign(history: History, record: WritesRecord, line: Line) -> bool:
     """Whether a line has a task's id, and is not that task's own doing: an update, or a budget's question."""
     asked = [id for write in line.writes if write.channel == INTERRUPT for id in question_ids(history, record, write)]
-    return record.get("path", "").startswith(_UPDATE_PATH) or set(asked) == {QUESTION_ID}
+    return record.get("path", "").startswith(_UPDATE_PATH) or set(asked) == {BUDGET_QUESTION}
 
 
 def _is_end(line: Line) -> bool:
