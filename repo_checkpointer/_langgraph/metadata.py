@@ -52,7 +52,7 @@ def encode_metadata(codec: Codec, config: RunnableConfig, given: CheckpointMetad
         value: Any = original if type(original) in _SCALARS else _with_lists(original)
         if key in BOOKKEEPING:
             clear_part[key] = value
-        elif _may_be_credential(key, value) or _holds_credential(codec, value, where):
+        elif is_or_holds_credential(codec, key, value, where):
             if _is_credential(key, value) and _is_only_configured(key, config):
                 continue
             # A serializer may encrypt it, or may do nothing to keep it out of git.
@@ -75,6 +75,10 @@ def _with_uuids(metadata: Mapping[str, Any], config: RunnableConfig) -> Mapping[
             if isinstance(value, UUID) and key not in metadata and key not in _OWN_IDS and not key.startswith("__"):
                 metadata = {**metadata, key: str(value)}
     return metadata
+
+
+def is_or_holds_credential(codec: Codec, key: object, value: object, where: str) -> bool:
+    return _may_be_credential(key, value) or _holds_credential(codec, value, where)
 
 
 def _may_be_credential(key: object, value: object) -> bool:

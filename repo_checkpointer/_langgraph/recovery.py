@@ -18,19 +18,18 @@ from langchain_core.runnables import RunnableConfig
 from .._core.errors import LeaseError, RepoCheckpointerError, UsageError
 from .._core.json import Record
 from .._core.process import in_worker
-from .._core.secrets import is_credential_name
 from .._core.text import check_number, choices, cutoff
 from .._operations.listing import DAMAGED, FINISHED, Listing, Row, ThreadFilter, ThreadInfo
 from .._operations.recovery import RESUMABLE, Recovery, Request, at_breakpoint, note_recovery
 from .._store.lease import LeaseState, Takeover
 from .._threads.channels import START
 from .._threads.history import Checkpoint, History
-from .._threads.metadata import BOOKKEEPING, Where
+from .._threads.metadata import Where
 from .._threads.routing import UNKNOWN_NODE
 from .._threads.status import STATUSES, open_subgraphs, status_of
-from .._threads.stops import Breakpoints, breakpoint_for
+from .._threads.stops import Breakpoints, breakpoint_for, recorded_breakpoint
 from .._threads.thread import open_thread
-from .run_facts import breakpoints_of, value_mark
+from .run_config import breakpoints_of, missing_keys, restored_config
 from .task import node_names
 
 _logger = logging.getLogger("repo_checkpointer")
@@ -141,7 +140,10 @@ class Recoverer:
         """Raise unless a thread is to be resumed."""
         row = self._listing.one(thread_id, earlier)
         thread = open_thread(self._store, thread_id)
-        obstacle = self._unwanted(row) or thread.read(self._misfit) or thread.read(self._request.cap)
+        obstacle = self._unwanted(row) or thread.read(partial(self._misfit, row)) or thread.read(self._request.cap)
+        # What a function would give is known only once it is called, which a dry run does not do.
+        if not callable(self._options.config):
+            obstacle = obstacle or self._lack(row, self._options.config)
         if obstacle:
             raise _Skipped(obstacle)
         if self._options.dry_run:
@@ -161,17 +163,25 @@ class Recoverer:
         is_wanted = self._wanted.passes(info) and self._listing.matches(row, self._wanted.where)
         return None if is_wanted else "It does not pass the filters."
 
-    def _misfit(self, history: History) -> str | None:
+    def _lack(self, row: Row, given: Mapping[str, Any] | None) -> str | None:
+        """Without a value that it had, a node may take another branch."""
+        keys = missing_keys(row.lease.run or {}, self._graph.config or {}, given or {})
+        return (
+            f"Its run had {keys[0]!r} in its configurable, which is not kept. Give it with config=." if keys else None
+        )
+
+    def _misfit(self, row: Row, history: History) -> str | None:
         """Why this graph must not go on with a thread. With a node gone, LangGraph would silently end the run."""
+        passed, head = (row.lease.run or {}).get("passed", ()), history.latest()
+        stop = recorded_breakpoint(history, head, passed) if head else None
         for graph, checkpoint in self._standing_graphs(history):
             for node in status_of(history, checkpoint).next:
                 if node not in (*graph.nodes, START, UNKNOWN_NODE):
                     return f"Its next node, {node!r}, is not in this graph."
             # The breakpoint may be newer than the run, or the run may be older than the recording of breakpoints.
-            stop = breakpoint_for(history, checkpoint, _breakpoints(graph))
-            if stop:
-                return at_breakpoint(stop)
-        return None
+            if checkpoint.id not in passed:
+                stop = stop or breakpoint_for(history, checkpoint, _breakpoints(graph))
+        return at_breakpoint(stop) if stop else None
 
     def _standing_graphs(self, history: History) -> Iterator[tuple[Any, Checkpoint]]:
         """The graph and those of its open subgraphs that it can name, each with the checkpoint where it stands."""
@@ -186,12 +196,11 @@ class Recoverer:
     def _begin(self, row: Row, given: RunnableConfig | None) -> Record:
         """Record the attempt. Returns the arguments with which the run was started, as far as they are known."""
         run = row.lease.run or {}
-        config: Record = dict(given or {})
-        for part in ("configurable", "metadata"):
-            config[part] = self._stored(row, part, config) | dict(config.get(part) or {})
-        config["configurable"]["thread_id"] = row.info.thread_id
-        if "recursion_limit" in run:
-            config.setdefault("recursion_limit", run["recursion_limit"])
+        lack = self._lack(row, given)
+        if lack:
+            raise _Skipped(lack)
+        handle = self._graph.checkpointer._handle({"configurable": {"thread_id": row.info.thread_id}})
+        config = restored_config(handle, run, self._graph.config or {}, given or {})
         stops = _breakpoints(self._graph)
         note_recovery(open_thread(self._store, row.info.thread_id), row)
         return {
@@ -200,22 +209,6 @@ class Recoverer:
             "interrupt_before": _joined(stops.before, run.get("before", ())),
             "interrupt_after": _joined(stops.after, run.get("after", ())),
         }
-
-    def _stored(self, row: Row, part: str, given: Mapping[str, Any]) -> Record:
-        """The plain values that a part of the run's config had. What the graph or the caller says today wins."""
-        renewed = {"trace_id", *BOOKKEEPING, *((self._graph.config or {}).get(part) or ()), *(given.get(part) or ())}
-        values = {}
-        for key, mark in (row.lease.run or {}).get(part, {}).items():
-            if key in renewed:
-                continue
-            if key in row.info.metadata and value_mark(row.info.metadata[key]) == mark:
-                values[key] = row.info.metadata[key]
-            # A node may take another branch without it. Without a credential it fails, and says so.
-            elif part == "configurable" and not is_credential_name(key):
-                raise _Skipped(
-                    f"Its run had {key!r} in its configurable, which is not on record. Give it with config=."
-                )
-        return values
 
     def _report(self, thread_id: str, error: Exception | None) -> Recovery:
         try:

@@ -19,7 +19,8 @@ from .approvals import withdraw
 from .budget_answers import take_answer, take_plain_answer, withdraw_question, withdrawals_of_question
 from .handle import ThreadHandle
 from .run_answers import Pin, RunAnswers, TaskKey, answers_of, begin_answers, has_begun
-from .run_facts import breakpoints_of, run_facts, trace_id
+from .run_config import breakpoints_of, describe_run, metadata_for_writes
+from .run_facts import trace_id
 from .run_input import RunInput
 from .runs import Run
 from .second_answers import AnswerCheck, answers_in
@@ -85,7 +86,8 @@ def _take_footing(handle: ThreadHandle, run: Run, checkpoint_id: str | None, gra
         writer.breakpoints[handle.ns] = stops
     if not handle.ns:
         writer.trace = trace_id(handle.settings.store.scanner, graph_loop)
-        note_run(log.store.storage, log.thread_id, partial(run_facts, graph_loop))
+        writer.metadata = metadata_for_writes(handle, run, graph_loop, checkpoint_id)
+        note_run(log.store.storage, log.thread_id, partial(describe_run, handle, graph_loop, checkpoint_id))
 
 
 def _has_new_input(graph_loop: Any) -> bool:

@@ -1,4 +1,4 @@
-"""What only a running program can tell an operator of a run: its trace, its errors, and how it was started."""
+"""What only a running program can tell an operator of a run: its trace, and what kind of error it met."""
 
 from __future__ import annotations
 
@@ -6,43 +6,12 @@ import sys
 from contextlib import suppress
 from typing import Any
 
-from langgraph.checkpoint.base import get_checkpoint_metadata
 from langgraph.types import RetryPolicy
 
-from .._core.json import Json, Record, digest
 from .._core.secrets import Scanner
 from .._threads.records import FailureNote
-from .._threads.stops import Breakpoints
 
 _LONGEST_TRACE_ID = 200
-# So short that it tells a changed value, and next to nothing of a secret one.
-_MARK_DIGITS = 4
-
-
-def run_facts(graph_loop: Any) -> Record:
-    """How a run was started, for whoever resumes it. Its config's values are in its checkpoints, so here are marks."""
-    config = getattr(graph_loop, "config", None) or {}
-    facts: Record = {}
-    for part in ("configurable", "metadata"):
-        one_part: Any = {part: config.get(part)}
-        facts[part] = {key: value_mark(value) for key, value in get_checkpoint_metadata(one_part, {}).items()}
-    # LangGraph's default is of a subclass.
-    if type(config.get("recursion_limit")) is int:
-        facts["recursion_limit"] = config["recursion_limit"]
-    return facts | {
-        "async": hasattr(graph_loop, "__aenter__"),
-        "durability": getattr(graph_loop, "durability", None),
-        **breakpoints_of(graph_loop, "interrupt_before", "interrupt_after")._asdict(),
-    }
-
-
-def value_mark(value: Json) -> str:
-    return digest(ascii(value).encode(), _MARK_DIGITS)
-
-
-def breakpoints_of(owner: object, before: str, after: str) -> Breakpoints:
-    """From these two attributes of a graph, or of its loop."""
-    return Breakpoints(tuple(getattr(owner, before, None) or ()), tuple(getattr(owner, after, None) or ()))
 
 
 def failure_note(error: object) -> FailureNote | None:

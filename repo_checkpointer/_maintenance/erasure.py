@@ -204,10 +204,12 @@ class Erasure:
     def _holds_values(self, folder: str) -> bool:
         """False for a thread that has only been leased or has only counted model calls, and for a loose file."""
         storage = self._storage
-        if storage.stamp(f"{folder}/{LOG}"):
-            return True
-        files = (name.rpartition("/")[2] for place in (folder, local(folder)) for name in storage.survey(place))
-        return any(file not in ("lease.json", USAGE) for file in files)
+        files = storage.survey(folder) | storage.survey(local(folder))
+        log = f"{folder}/{LOG}"
+        # A budget gives a thread the first line of its log, which only names it, before any checkpoint is saved.
+        if log in files and files[log][0] <= len(storage.first_line(log) or b"") + 2:
+            del files[log]
+        return any(name.rpartition("/")[2] not in ("lease.json", USAGE) for name in files)
 
     def _matches(self, thread: Thread) -> bool:
         """Whether a thread is the user's. Raises `Spared` if it is somebody else's too."""

@@ -64,10 +64,12 @@ class Request(NamedTuple):
             return "It waits for a person's answer."
         if info.checkpoint is None:
             return "Nothing of it was saved. Send its input again."
-        if info.breakpoint:
+        if info.breakpoint and holder != "died":
             return at_breakpoint(info.breakpoint)
         if self.is_by_name or holder == "died":
             return None
+        if info.usage.stopped_by:
+            return f"It is at its limit of {info.usage.stopped_by}. To resume it, name it and give it a higher budget."
         if info.status == "pending" and holder == "released":
             return "Its lease was given up with steps left, as at a breakpoint. To resume it, name it."
         if info.status in self.statuses:

@@ -16,6 +16,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
 from functools import partial
 from typing import Literal, NamedTuple, Self, TypeAlias, get_args
+from weakref import WeakValueDictionary
 
 from .._backends import LOCAL, Lock, Stamp, Storage
 from .._core.errors import LeaseError, UsageError
@@ -27,6 +28,8 @@ from .store import Store
 # The leases of this context, by store and thread. LangGraph copies the context to its workers, so a save can tell
 # which lease it is made under.
 _HELD: ContextVar[Mapping[tuple[str, str], Lease]] = ContextVar("leases", default={})  # noqa: B039
+# Those of the whole process, since a web framework may take one in another context than it runs the graph in.
+_HELD_ANYWHERE: WeakValueDictionary[tuple[str, str], Lease] = WeakValueDictionary()
 
 _FIRST_PAUSE = 0.002
 _LONGEST_PAUSE = 0.05
@@ -172,7 +175,9 @@ class Lease:
                 earlier = storage.read(name)
                 worker = {"host": socket.gethostname(), "pid": os.getpid()}
                 note = {"state": "held" if self._is_for_runs else "lent", **worker, "since": now()}
-                note["run"] = _state_in(earlier, is_locked=False).run  # Until a run of its own begins.
+                before = _state_in(earlier, is_locked=False)
+                if before.holder == "died":
+                    note["run"] = before.run  # Until a run of its own begins.
                 return _Taken(lock, note, storage.write(name, dumps(note)), earlier, self._log_stamp())
         except BaseException:
             lock.release()
@@ -203,11 +208,11 @@ class Lease:
         return False
 
     def _note_run(self, facts: Record) -> None:
-        taken, storage = self._taken, self._store.storage
-        assert taken
+        storage = self._store.storage
         with storage.locked(thread_folder(self._thread_id)):
+            taken = self._taken
             # One that has lost the lease hears so at its first save.
-            if taken.lock.is_held():
+            if taken and taken.lock.is_held():
                 note = taken.note | {"run": facts}
                 stamp = storage.write(_note_name(self._thread_id), dumps(note))
                 self._taken = self._taken and taken._replace(note=note, note_stamp=stamp, has_run=True)
@@ -217,6 +222,7 @@ class Lease:
 
     def _hold(self, taken: _Taken) -> Self:
         _HELD.set({**_HELD.get(), self._key: self})
+        _HELD_ANYWHERE[self._key] = self
         self._taken = taken
         return self
 
@@ -286,7 +292,7 @@ def lease_state(storage: Storage, thread_id: str) -> LeaseState:
 
 def note_run(storage: Storage, thread_id: str, facts: Callable[[], Record]) -> None:
     """A run starts: its lease notes how. If it has none, the note of an earlier one would say the wrong thing of it."""
-    name, lease = _note_name(thread_id), held_lease(storage, thread_id)
+    name, lease = _note_name(thread_id), _HELD_ANYWHERE.get((storage.location, thread_id))
     if lease and lease._taken:
         lease._note_run(facts())
     elif storage.stamp(name):

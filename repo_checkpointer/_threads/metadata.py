@@ -45,7 +45,8 @@ class ThreadMetadata:
         self.is_hidden = False
         """Whether a part was stored by a serializer that is not at hand."""
         for checkpoint in history.namespaces.get("", ()):
-            for key, value in chain.from_iterable(map(self._entries, _layers(history, checkpoint))):
+            before, own, after = layers_of(history, checkpoint)
+            for key, value in chain.from_iterable(map(self._entries, [*before, own, *after])):
                 values = self._ever.setdefault(key, [])
                 if not values or values[-1] != value:
                     values.append(value)
@@ -139,11 +140,11 @@ def metadata_to_keep(history: History, dropped: Iterable[Checkpoint], first_kept
     own = history.metadata(first_kept)
     layers: list[Json] = []
     for checkpoint in dropped:
-        *earlier, last = _layers(history, checkpoint)
+        before, last, after = layers_of(history, checkpoint)
         # An encrypted part differs at each checkpoint, so one that follows a plain step is left out.
         is_step = bool(nodes_before(history, checkpoint))
-        layers += [*earlier, {key: value for key, value in _items(last) if not (is_step and key == OPAQUE)}]
-    layers += _layers(history, first_kept)[:-1]
+        layers += [*before, {key: value for key, value in _items(last) if not (is_step and key == OPAQUE)}, *after]
+    layers += layers_of(history, first_kept)[0]
 
     changes: list[Json] = []
     current: Record = {}
@@ -157,11 +158,21 @@ def metadata_to_keep(history: History, dropped: Iterable[Checkpoint], first_kept
     return [] if is_repeated else changes
 
 
-def _layers(history: History, checkpoint: Checkpoint) -> list[Json]:
-    """The stored metadata that a checkpoint has, oldest first."""
+def layers_of(history: History, checkpoint: Checkpoint) -> tuple[list[Json], Json, list[Json]]:
+    """Stored metadata: that of pruned checkpoints before one, its own, and that of the runs which resumed there."""
     record = checkpoint.record
-    earlier = history.literal(record, "earlier_metadata") if "earlier_metadata" in record else []
-    return [*(earlier if type(earlier) is list else ()), history.metadata(checkpoint)]
+    before = history.literal(record, "earlier_metadata") if "earlier_metadata" in record else []
+    resumes = (line.record for line in checkpoint.lines if line.record["kind"] == "writes")
+    after = [history.literal(writes, "metadata") for writes in resumes if "metadata" in writes]
+    return before if type(before) is list else [], history.metadata(checkpoint), after
+
+
+def adds_metadata(history: History, checkpoint_id: str | None, stored: Json) -> bool:
+    """Whether a run's stored metadata has a value that the root checkpoint where it starts does not end with."""
+    checkpoint = history.find("", checkpoint_id or "")
+    _, own, after = layers_of(history, checkpoint) if checkpoint else ([], {}, [])
+    known = dict(chain.from_iterable(map(_items, [own, *after])))
+    return any(key not in BOOKKEEPING and known.get(key) != value for key, value in _items(stored))
 
 
 def _items(stored: Json) -> Iterator[tuple[str, Json]]:

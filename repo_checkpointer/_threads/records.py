@@ -103,6 +103,7 @@ class WritesRecord(_WithValues):
     questions: NotRequired[list[str]]
     rejected: NotRequired[Literal[True]]
     failure: NotRequired[FailureNote]
+    metadata: NotRequired[Json]
     trace: NotRequired[str]
     writes: NotRequired[list[Record]]
 

@@ -29,7 +29,7 @@ from .lines import LineBuilder, NewWrite, PendingLine, base_for
 from .log import ThreadLog
 from .records import AnswerNote, EditRecord, FailureNote, MergeRecord, VoidRecord, cancel_at
 from .status import cancellation_of, outputs
-from .stops import Breakpoints, cancelled_error, last_nodes
+from .stops import Breakpoints, cancelled_error, last_nodes, triggered
 from .transcripts import TranscriptWrite, transcript_values
 
 
@@ -121,6 +121,10 @@ class Writer:
     """By namespace, for the graphs that have any."""
     trace: str | None = None
     """The id of the trace that the run belongs to."""
+    metadata: Json = None
+    """For the run's first line of writes: what its checkpoints may not say of the thread."""
+    copied_fields: Record = field(default_factory=dict)
+    """For a copy from another store: our own fields of the checkpoint that is being put."""
 
     def check_not_cancelled(self, history: History) -> None:
         if self.seen_cancels is not None and not history.cancels <= self.seen_cancels:
@@ -189,6 +193,8 @@ def _checkpoint_lines(new: NewCheckpoint, writer: Writer, log: ThreadLog, histor
     if new.sends:
         record["sends"] = new.sends
     inherited = _add_stops(record, new, writer, history) if writer.breakpoints or new.arrival.branching else []
+    if writer.copied_fields:
+        record |= writer.copied_fields
     if new.state_version != 1:
         record["state_version"] = new.state_version
     values = new.values
@@ -221,7 +227,8 @@ def _add_stops(record: Record, new: NewCheckpoint, writer: Writer, history: Hist
     arrival, upcoming = new.arrival, [*new.next, *new.sends]
     if arrival.branching and not writer.is_run:
         base = history.find(new.ns, arrival.branching.base or "")
-        if base and upcoming and "breakpoint" in base.record:
+        # An update that gives the waiting node's result has taken the run past the breakpoint.
+        if base and "breakpoint" in base.record and not set(upcoming).isdisjoint(triggered(base)):
             record["breakpoint"] = base.record["breakpoint"]
         cancel = cancellation_of(history, base) if base and history.cancels else None
         return [PendingLine(cancel_at(cancel, new.id))] if cancel else []
@@ -268,6 +275,8 @@ def _writes_lines(new: NewWrites, writer: Writer, history: History) -> list[Pend
         record["questions"] = list(new.questions)
     if new.is_rejection:
         record["rejected"] = True
+    if writer.metadata and not new.ns:
+        record["metadata"], writer.metadata = writer.metadata, None
     if new.failure:
         record["failure"] = new.failure
     if writer.trace and not new.ns and (ERROR in new.channels or INTERRUPT in new.channels):

@@ -35,7 +35,11 @@ def last_nodes(history: History, parent: Checkpoint | None, source: object, step
         return []
     if source != "loop" or parent is None or step is None or step_of(history, parent) != step - 1:
         return None
-    return [*parent.record.get("next", ()), *parent.record.get("sends", ())]
+    return triggered(parent)
+
+
+def triggered(checkpoint: Checkpoint) -> list[str]:
+    return [*checkpoint.record.get("next", ()), *checkpoint.record.get("sends", ())]
 
 
 def nodes_before(history: History, checkpoint: Checkpoint) -> list[str] | None:
@@ -46,13 +50,13 @@ def nodes_before(history: History, checkpoint: Checkpoint) -> list[str] | None:
 
 def breakpoint_for(history: History, checkpoint: Checkpoint, stops: Breakpoints) -> str | None:
     """Where a graph with these breakpoints would have stopped at a checkpoint."""
-    record = checkpoint.record
-    return stops.met([*record.get("next", ()), *record.get("sends", ())], nodes_before(history, checkpoint))
+    return stops.met(triggered(checkpoint), nodes_before(history, checkpoint))
 
 
-def recorded_breakpoint(history: History, head: Checkpoint) -> str | None:
-    """The breakpoint that the run met at a root checkpoint, or in a subgraph that is open there."""
-    found = (checkpoint.record.get("breakpoint") for checkpoint in (head, *open_subgraphs(history, head)))
+def recorded_breakpoint(history: History, head: Checkpoint, passed: Collection[str] = ()) -> str | None:
+    """The breakpoint that the run met at a root checkpoint or in its open subgraphs, but for `passed` ones."""
+    standing = (head, *open_subgraphs(history, head))
+    found = (checkpoint.record.get("breakpoint") for checkpoint in standing if checkpoint.id not in passed)
     return next(filter(None, found), None)
 
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver, ChannelVersions, Checkpoint, CheckpointTuple
 
 from .._codec.langchain import channel_types
@@ -23,8 +24,11 @@ from .._core.errors import (
     reworded,
     summary,
 )
+from .._core.json import Json
+from .._langgraph.metadata import decode_metadata, encode_metadata
 from .._ledger.call_log import rank
 from .._threads.history import History
+from .._threads.metadata import layers_of
 from .._threads.records import CancelRecord, cancel_at
 from .._threads.status import cancellation_of
 from .._threads.thread import open_thread
@@ -309,9 +313,33 @@ class _ThreadCopy:
         checkpoint["channel_values"] = checkpoint["channel_values"] | pointers
         checkpoint, versions, new_versions = self._with_target_versions(checkpoint, parent.versions)
         checkpoint["channel_values"] = checkpoint["channel_values"] | transcripts
-        self._target.saver.put(config, checkpoint, self._target.storable(saved.metadata), new_versions)
+        with self._carrying_own_fields(key, config):
+            self._target.saver.put(config, checkpoint, self._target.storable(saved.metadata), new_versions)
         self.is_changed = True
         self._last_put = _Parent(key, versions, _paired(transcript_pointers(saved), pointers))
+
+    @contextmanager
+    def _carrying_own_fields(self, key: CheckpointKey, config: RunnableConfig) -> Iterator[None]:
+        """Between two of our savers, a put keeps what LangGraph's checkpoint lacks: its breakpoint, and its owners."""
+        if not (isinstance(self._source, RepoSaverAdapter) and isinstance(self._target, RepoSaverAdapter)):
+            yield
+            return
+        source, target = self._source.saver._handle(config), self._target.saver._handle(config)
+
+        def own_parts(history: History) -> tuple[str | None, list[Json]]:
+            checkpoint = history.find(*key)
+            before, _, after = layers_of(history, checkpoint) if checkpoint else ([], None, [])
+            return checkpoint.record.get("breakpoint") if checkpoint else None, before + after
+
+        stop, layers = source.thread.read(own_parts)
+        decoded: Any = (decode_metadata(source.codec, layer, source.where) for layer in layers)
+        earlier = [encode_metadata(target.codec, {}, metadata, target.where) for metadata in decoded]
+        fields = {"breakpoint": stop, "earlier_metadata": earlier}
+        target.direct_writer.copied_fields = {name: value for name, value in fields.items() if value}
+        try:
+            yield
+        finally:
+            target.direct_writer.copied_fields = {}
 
     def _with_target_versions(
         self, checkpoint: Checkpoint, parent: TextVersions

@@ -18,6 +18,7 @@ PriceList: TypeAlias = Mapping[str, Mapping[str, float]]
 
 _NEEDED = {"input", "output"}
 _CACHED = ("cache_read", "cache_write")
+_LOCAL_PROVIDERS = ("ollama", "llamacpp", "huggingface")
 _MILLION = 1_000_000
 
 
@@ -94,6 +95,14 @@ def _has_table() -> bool:
     return find_spec("genai_prices") is not None
 
 
+@cache
+def _is_listed_provider(name: str) -> bool:
+    """Or one that runs models on the user's machine, which are not priced as their makers' are."""
+    from genai_prices.data_snapshot import find_provider_by_id, get_snapshot
+
+    return name in _LOCAL_PROVIDERS or bool(name and find_provider_by_id(get_snapshot().providers, name))
+
+
 def _listed_cost(model: str, call: Record) -> float | None:
     import genai_prices  # It takes most of a second.
 
@@ -104,9 +113,11 @@ def _listed_cost(model: str, call: Record) -> float | None:
     usage = genai_prices.Usage(**{f"{name}_tokens": number for name, number in tokens.items()})
     at = datetime.fromisoformat(call["at"])
     context = {"service_tier": call["tier"]} if "tier" in call else None
+    # For a class of the user's own, LangChain makes a provider up from its name.
+    provider = call.get("provider") if _is_listed_provider(call.get("provider", "")) else None
     try:
         found = genai_prices.calc_price(
-            usage, model, provider_id=call.get("provider"), genai_request_timestamp=at, price_context=context
+            usage, model, provider_id=provider, genai_request_timestamp=at, price_context=context
         )
     except (LookupError, ValueError):  # It has no such model, or the counts contradict each other.
         return None

@@ -13,6 +13,7 @@ from contextlib import closing, suppress
 import pytest
 from langchain.agents import create_agent
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
+from langgraph.types import Command, interrupt
 
 from repo_checkpointer import (
     ConflictError,
@@ -25,9 +26,10 @@ from repo_checkpointer import (
     UsageError,
     WorkingMemory,
     copy_store,
+    copy_threads,
 )
 from tests.internals import Retention, Store, open_storage, sqlite
-from tests.support import ScriptedModel, calls_then_answers, cli, config, git, line_graph, log_path, put
+from tests.support import Order, ScriptedModel, calls_then_answers, cli, config, git, line_graph, log_path, put
 
 from .users import (
     ANN,
@@ -596,3 +598,36 @@ def test_a_prune_does_not_hide_that_a_thread_was_shared(folder, users, is_encryp
             saver.retention.prune(keep=1)
         assert saver.threads.get("t").metadata["user_id"] == users[-1]
         assert list(saver.retention.erase(where={"user_id": ANN}).spared) == ["t"]
+
+
+@pytest.mark.parametrize("afterwards", ["nothing", "prune", "copy"])
+@pytest.mark.parametrize("is_encrypted", [False, True])
+def test_a_user_who_only_answered_shares_the_thread(folder, tmp_path, is_encrypted, afterwards):
+    serde = EncryptedSerializer.from_pycryptodome_aes(key=b"k" * 16) if is_encrypted else None
+    with RepoSaver(folder, serde=serde) as saver, RepoSaver(tmp_path / "copy", serde=serde) as other:
+        graph = line_graph(Order, saver, ("ask", lambda state: {"note": [interrupt("One?"), interrupt("Two?")]}))
+        for given, user in (({"amount": 1}, ANN), (Command(resume="Yes"), BOB), (Command(resume="No"), ANN)):
+            graph.invoke(given, config(user_id=user))
+        if afterwards != "nothing":
+            saver.prune(["t"])
+        if afterwards == "copy":
+            copy_threads(saver, other)
+        for user in (ANN, BOB):
+            result = (other if afterwards == "copy" else saver).retention.erase(where={"user_id": user})
+            assert list(result.spared) == ["t"]
+
+
+def test_a_thread_that_a_node_started_is_its_users_too(file_saver, folder):
+    inner = line_graph(Order, file_saver, ("echo", lambda state: {}))
+    outer = line_graph(Order, file_saver, ("ask", lambda state: inner.invoke(state, config("helper"))))
+    outer.invoke({"note": ANN}, config(user_id=ANN))
+    assert sorted(file_saver.retention.erase(where={"user_id": ANN}).threads) == ["helper", "t"]
+    assert traces(str(folder)) == []
+
+
+def test_a_run_that_has_only_counted_a_model_call_blocks_no_erasure(saver):
+    results = []
+    model = ScriptedModel(script=lambda _: results.append(saver.retention.erase(where={"user_id": ANN})) or "Hi")
+    run = config(user_id=BOB) | {"callbacks": [saver.budget()]}
+    create_agent(model, checkpointer=saver).invoke({"messages": "Hi"}, run, durability="exit")
+    assert results[0].complete

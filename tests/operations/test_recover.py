@@ -11,10 +11,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from datetime import timedelta
+from uuid import uuid4
 
 import pytest
 from langchain_core.callbacks import BaseCallbackHandler
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.config import get_config
 from langgraph.errors import GraphDrained
 from langgraph.func import entrypoint, task
@@ -23,7 +25,7 @@ from langgraph.runtime import RunControl, get_runtime
 from repo_checkpointer import RepoSaver, UsageError, copy_store, copy_threads
 
 from ..backends.children import together, wait_until
-from ..support import ROOT, cli, config, line_graph, log_path
+from ..support import ROOT, cli, config, files_in, line_graph, log_path
 from .support import Job, crash, die, dying_at, failing_at, in_dying_process, job_graph, outcomes, paid
 
 RESUMED = ("resumed", "done")
@@ -194,31 +196,65 @@ def test_a_breakpoint_holds_though_the_checkpoint_before_it_is_not_there(
     assert "graph.invoke(None, config)" in cli(folder, "show", "t").stdout
 
 
-def test_a_run_goes_on_as_it_was_started(file_saver, folder, effects):
-    started = config(is_trial=True, api_key="k") | {"recursion_limit": 25, "metadata": {"prompt_version": 2}}
-    in_dying_process(_die_with, folder, effects, "plan", started, {"interrupt_before": ["mail"]}, {})
+@pytest.mark.parametrize("is_encrypted", [False, True])
+def test_a_run_goes_on_as_it_was_started(folder, effects, is_encrypted):
+    values = {"is_trial": True, "user_id": uuid4(), "source": ["gift card"], "limit": float("inf"), "none": None}
+    started = config(**values) | {"recursion_limit": 25, "metadata": {"prompt_version": 2, "agent_version": 1}}
+    in_dying_process(_die_as_started, folder, effects, started, is_encrypted)
+    assert (b"gift card" in (folder / ".local/threads/t/lease.json").read_bytes()) != is_encrypted
     seen = []
-    graph = job_graph(file_saver, effects, lambda *_: seen.append(get_config()))
-    assert outcomes(recover(file_saver, graph)) == {"t": ("resumed", "pending")}
-    assert file_saver.threads.get("t").breakpoint == "mail"
-    assert (seen[0]["configurable"]["is_trial"], seen[0]["recursion_limit"]) == (True, 25)
-    assert seen[0]["metadata"]["prompt_version"] == 2 and "api_key" not in seen[0]["configurable"]
+    with _saver(folder, is_encrypted) as saver:
+        graph = job_graph(saver, effects, lambda *_: seen.append(get_config()))
+        graph = graph.with_config(configurable={"is_trial": False}, metadata={"agent_version": 2})
+        assert outcomes(recover(saver, graph)) == {"t": ("resumed", "pending")}
+        assert saver.threads.get("t").breakpoint == "mail"
+    assert ({key: seen[0]["configurable"][key] for key in values}, seen[0]["recursion_limit"]) == (values, 25)
+    assert (seen[0]["metadata"]["prompt_version"], seen[0]["metadata"]["agent_version"]) == (2, 2)
 
 
-def _die_before_saving(location, effects):
-    saver = RepoSaver(location)
-    with saver.lease("t"):
-        job_graph(saver, effects, dying_at("pay")).invoke(None, config(is_trial=True))
+class Name(str):
+    pass
 
 
-def test_a_value_of_the_config_that_was_never_saved_is_not_guessed(file_saver, folder, effects):
-    with suppress(TimeoutError):
-        job_graph(file_saver, effects, failing_at("pay", TimeoutError())).invoke({"name": "t"}, config(is_trial=False))
-    in_dying_process(_die_before_saving, folder, effects)
+def _saver(location, is_encrypted):
+    return RepoSaver(location, serde=EncryptedSerializer.from_pycryptodome_aes(key=b"k" * 16) if is_encrypted else None)
+
+
+def _die_as_started(location, effects, started, is_encrypted):
+    """The lease is taken in another context than the run's, as by a web framework's dependency."""
+    saver = _saver(location, is_encrypted)
+    graph = job_graph(saver, effects, dying_at("plan"))
+    with saver.lease("t"), ThreadPoolExecutor() as pool:
+        pool.submit(graph.invoke, {"name": "t"}, started, durability="sync", interrupt_before=[Name("mail")]).result()
+
+
+@pytest.mark.parametrize("value", [{"api_key": "hunter2"}, {"client": object()}, {"text": "x" * 5000}], ids=list)
+def test_a_value_of_the_config_that_is_not_kept_is_not_done_without(file_saver, folder, effects, value):
+    in_dying_process(_die_with, folder, effects, "pay", config(**value), {}, {})
+    assert not any(b"hunter2" in data for data in files_in(folder).values())
     graph = job_graph(file_saver, effects)
-    (result,) = recover(file_saver, graph)
-    assert (result.outcome, paid(effects)) == ("skipped", []) and "'is_trial'" in result.reason
-    assert outcomes(recover(file_saver, graph, config={"configurable": {"is_trial": True}})) == {"t": RESUMED}
+    for options in ({"dry_run": True}, {}, {"config": lambda thread: {}}):
+        (result,) = recover(file_saver, graph, **options)
+        assert (result.outcome, paid(effects)) == ("skipped", []) and repr(*value) in result.reason
+    assert outcomes(recover(file_saver, graph, config={"configurable": value})) == {"t": RESUMED}
+
+
+@pytest.mark.parametrize("way", ["resume", "update"])
+def test_a_run_that_died_after_a_person_passed_its_breakpoint_is_resumed(file_saver, folder, effects, way):
+    graph = job_graph(file_saver, effects, interrupt_before=["pay"])
+    graph.invoke({"name": "t"}, config())
+    if way == "update":
+        graph.update_state(config(), {"steps": ["paid by hand"]}, as_node="pay")
+        assert file_saver.threads.get("t").breakpoint is None
+    crash(folder, effects, "t", "mail" if way == "update" else "paid", resumes=True, interrupt_before=["pay"])
+    assert (outcomes(recover(file_saver, graph)), paid(effects)) == ({"t": RESUMED}, ["t"] * (way == "resume"))
+
+
+def test_a_copy_keeps_its_breakpoint(file_saver, tmp_path, effects):
+    job_graph(file_saver, effects).invoke({"name": "t"}, config(), interrupt_before=["pay"])
+    with RepoSaver(tmp_path / "copy") as other:
+        copy_threads(file_saver, other)
+        assert "breakpoint" in recover(other, job_graph(other, effects), status="pending")[0].reason
 
 
 def test_a_recovery_that_cannot_start_or_is_shut_down_leaves_the_death_on_record(file_saver, folder, effects):

@@ -16,7 +16,7 @@ from langgraph.types import RetryPolicy
 
 from repo_checkpointer import BudgetError, RepoSaver
 from tests.internals import Usage, prices
-from tests.support import Order, chat_graph, config, line_graph, records
+from tests.support import Order, ScriptedModel, chat_graph, config, line_graph, records
 
 from .support import HELLO, PRICES, USAGE, Model, chat, deep_agent, figures, invoke, old_reply, under
 
@@ -267,3 +267,15 @@ def test_usages_go_through_json_and_add_up(file_saver):
     total = Usage.total([one, other, one])
     assert Usage.from_json(total.to_json()) == total
     assert (total.calls, total.cost, total.known_cost, total.by_model["mine"].cost) == (3, None, 0.2, 0.2)
+
+
+@pytest.mark.parametrize(("provider", "cost"), [("mygateway", 0.0026), ("ollama", None), ("groq", None)])
+def test_a_provider_that_langchain_made_up_does_not_hide_a_known_model(file_saver, provider, cost):
+    class Own(ScriptedModel):
+        def _get_ls_params(self, **options):
+            return {"ls_provider": provider, "ls_model_name": "gpt-4o"}
+
+    usage = {"input_tokens": 1000, "output_tokens": 10, "total_tokens": 1010}
+    model = Own(script=lambda _: AIMessage("Hi.", usage_metadata=usage))
+    create_agent(model, checkpointer=file_saver).invoke(HELLO, under(file_saver.budget()))
+    assert file_saver.threads.usage("t").cost == cost
