@@ -273,7 +273,8 @@ def _events(history: History, new: _NewLine, base: EventBase) -> Iterator[Thread
         before = state_of(history, checkpoint, earlier[-1] if earlier else line, deltas=False)
         after = state_of(history, checkpoint, line, deltas=False)
         yield {"kind": "edit", **base, "by": record["by"], "changes": changes_between(before, after)}
-    else:
+    # A line with no questions only withdraws a budget's.
+    elif record.get("questions") != []:
         error = error_on(history, checkpoint, line)
         if error:
             yield {"kind": "error", **base, "node": error["node"], "message": shown(error["message"])}
