@@ -12,6 +12,7 @@ from langgraph.checkpoint.base import BaseCheckpointSaver, ChannelVersions, Chec
 
 from .._codec.langchain import channel_types
 from .._core.errors import (
+    UNREADABLE,
     ConflictError,
     EncodingError,
     InDoubtError,
@@ -200,7 +201,7 @@ class _ThreadCopy:
                 if key in plan.missing or key in plan.amended or key in plan.tasks:
                     with self._explaining_refusals(key):
                         self._copy_checkpoint(key, plan)
-            notes = [*self._notes(plan, calls_left), *self._copy_cancel()]
+            notes = [*self._notes(plan, calls_left), *self._copy_cancel(), *self._copy_recording(plan)]
         return CopyResult(self._id, self.added, self.is_changed, tuple(notes))
 
     def _copy_cancel(self) -> list[str]:
@@ -219,6 +220,19 @@ class _ThreadCopy:
             return cancel_at(cancel, cancel["checkpoint"]) if is_missing else None
 
         self.is_changed |= open_thread(target.store, self._id).append_note(missing_line)
+        return []
+
+    def _copy_recording(self, plan: CopyPlan) -> list[str]:
+        """Copy the model calls that were recorded for replay, unless they would quote what the target has pruned."""
+        source, target = self._source, self._target
+        if plan.left_out or not (isinstance(source, RepoSaverAdapter) and isinstance(target, RepoSaverAdapter)):
+            return []
+        from .._langgraph.replay.recorder import copy_recording  # It loads LangChain's models and tools.
+
+        try:
+            self.is_changed |= copy_recording(vars(source.saver), vars(target.saver), self._id)
+        except UNREADABLE as error:
+            return [f"not all of its recorded model calls were copied: {error.cause}"]
         return []
 
     def _notes(self, plan: CopyPlan, calls_left: int) -> Iterator[str]:

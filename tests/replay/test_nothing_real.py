@@ -202,7 +202,8 @@ def test_the_node_at_which_a_thread_stands_does_not_run(saver):
     graph = chain(Order, saver, {"interrupt_before": ["send"]}, one=lambda s: None, send=lambda s: REAL.append("I/O"))
     graph.invoke({}, config())
 
-    assert differences(saver, chain(Order, one=lambda s: None, send=lambda s: REAL.append("I/O"))) == []
+    unstopped = chain(Order, one=lambda s: None, send=lambda s: REAL.append("I/O"))
+    assert differences(saver, unstopped, ignore="status") == []
 
 
 def test_a_budgets_question_is_no_part_of_a_replay(saver):

@@ -12,7 +12,7 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.types import Command, interrupt
 from pydantic import BaseModel
 
-from repo_checkpointer import ConflictError, MissingError, RepoSaver, copy_store
+from repo_checkpointer import ConflictError, MissingError, RepoSaver, copy_store, copy_threads
 from tests.replay.kit import REAL, Model, ask, chain, differences, first, look_up, obeying
 from tests.replay.test_agents import APPROVE, LOOK_UP, REFUND, deep_agent, delegate
 from tests.replay.test_graphs import Order
@@ -263,3 +263,23 @@ def test_two_branches_keep_the_calls_of_both(saver, folder, tmp_path):
     assert cli(folder, "merge", "t", "--keep", "ours").exit_code == 0
     assert len(records(folder / LOG)) == 3
     assert differences(saver, summariser(saver)) == []
+
+
+@pytest.mark.parametrize("options", [{"private": ["data"]}, {"serde": Reversing()}])
+def test_copy_threads_carries_it_and_stores_it_as_the_target_does(saver, tmp_path, options):
+    target = RepoSaver(tmp_path / "target", **options)
+    for more in (LONG, ""):
+        summariser(saver).invoke({"data": f"diagnosis {TOKEN} {more}"}, config())
+        copy_threads(saver, target)
+    target.close()
+
+    assert differences(target, summariser(target)) == []
+    assert first(target, summariser(target, "Shorten"))[1] == "request.messages[0].content"
+    assert len(records(tmp_path / "target" / LOG)) == 2
+    assert not [name for name, data in files_in(tmp_path / "target", local=False).items() if b"diagnosis" in data]
+    assert cli(tmp_path / "target", "verify").output.startswith("No faults")
+
+    target.prune(["t"])
+    with pytest.warns(UserWarning, match="not put back"):
+        copy_threads(saver, target)
+    assert not (tmp_path / "target" / LOG).exists()

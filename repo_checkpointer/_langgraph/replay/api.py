@@ -46,7 +46,9 @@ class Replay:
         if REPLAY.get():
             raise UsageError("It was called inside a replay.", where="replay", fix="Call it outside the graph.")
         self._read = partial(Recording, saver["_settings"], saver["serde"], str(thread_id))
-        self._player = partial(Player, graph=graph, config=_with_configurable(config or {}), ignored=Ignored(ignore))
+        self._player = partial(
+            Player, graph=graph, config=_with_configurable(config or {}), ignored=Ignored(ignore), new_ids=set()
+        )
         # Under "exit", LangGraph would make no checkpoint to compare.
         self._options = {"context": context, "durability": "async"}
 
@@ -57,7 +59,7 @@ class Replay:
                 with player.calling():
                     player.graph.invoke(None, config, **self._options)
         try:
-            return player.result()
+            return player.result() or self.run()
         except NeedsAsync:
             if running_loop():
                 raise
@@ -69,7 +71,7 @@ class Replay:
             for config in player.calls():
                 with player.calling():
                     await player.graph.ainvoke(None, config, **self._options)
-        return player.result()
+        return player.result() or await self.run_async()
 
 
 def _with_configurable(config: Any) -> Any:

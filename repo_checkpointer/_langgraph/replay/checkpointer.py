@@ -137,9 +137,6 @@ class ReplaySaver(BaseCheckpointSaver[Any]):
     def put(self, config: RunnableConfig, *_: Any, **__: Any) -> RunnableConfig:
         return config
 
-    def put_writes(self, *_: Any, **__: Any) -> None:
-        """The player has kept them already, and not in the background."""
-
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         return self.get_tuple(config)
 
@@ -151,6 +148,3 @@ class ReplaySaver(BaseCheckpointSaver[Any]):
 
     async def aput(self, config: RunnableConfig, *_: Any, **__: Any) -> RunnableConfig:
         return config
-
-    async def aput_writes(self, *_: Any, **__: Any) -> None:
-        """As `put_writes`."""

@@ -1,33 +1,35 @@
 """When what happened is what was recorded: the same values, but for ids and times that are new in each run.
 
-Only new ones may differ. An id that the state held already must be the same id, and a time must be as far from the
-replay's clock as the recorded one was from its run's. So paying the wrong order, or a week early, is still caught.
+Only new ones may differ. An id is new if the state did not hold it, and a second replay makes yet another. A time must
+be as far from the replay's clock as the recorded one was from its step's. So paying the wrong order, or a week early,
+is still caught.
 """
 
 from __future__ import annotations
 
 import re
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from datetime import UTC, date, datetime
-from itertools import zip_longest
+from itertools import chain, zip_longest
 from typing import Any, NamedTuple
 
 from ..._codec import Codec
 from ..._core.errors import UsageError
-from ..._core.json import ABSENT, Json, Path, format_path, same
-from ..._core.tags import MESSAGE_TAGS, plain
+from ..._core.json import ABSENT, Json, Path, format_path, same, tag_of
+from ..._core.tags import MESSAGE_TAGS, PAIR_TAGS, inside, is_message, plain
 
-_UUID = r"[0-9a-f]{8}-?[0-9a-f]{4}-?[1467][0-9a-f]{3}-?[89ab][0-9a-f]{3}-?[0-9a-f]{12}"
-"""The versions that come from chance or a clock. The others, like digests, follow from their input."""
+_UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 _TIME = r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d:?\d\d)?)?"
-_ID_OR_TIME = re.compile(rf"(?<![0-9a-f])({_UUID}|{_TIME})(?![0-9a-f])", re.IGNORECASE)
-_SHORT_ID = re.compile(r"([0-9a-f]{8,})")
-_NAMES_AN_ID = re.compile(r"(^|_)id$")
+_ID_OR_TIME = re.compile(rf"(?<![0-9a-f])({_UUID}|{_TIME}|[0-9a-f]{{8,}})(?![0-9a-f])", re.IGNORECASE)
 _STEP = r'(?:\.[\w$-]+|\[\d+\]|\["(?:[^"\\]|\\.)*"\])'
+_ROOTS = ("values", "result", "previous", "sends", "question", "status", "calls", "request")
+"""How the paths that may be ignored begin."""
 
 # What a model's client or LangChain adds to a message, and what only its chunks have.
 _INCIDENTAL = ("id", "response_metadata", "usage_metadata", "tool_call_chunks", "chunk_position")
+_PLAIN_TAGS = ("str", "int", "float", "tuple", *PAIR_TAGS)
+"""A thread that another saver wrote has these as plain texts, numbers, lists and dicts."""
 _TICKS_A_SECOND = (1, 1e3, 1e6, 1e9)
 _YEAR = 366 * 86400
 _QUARTER_HOUR = 900
@@ -53,10 +55,24 @@ def _tidy(json: Json) -> Json:
     if type(json) is not dict:
         return json
     kind = json.get("type")
-    if type(kind) is str and kind in MESSAGE_TAGS and kind != "remove":
+    if type(kind) is str and kind in MESSAGE_TAGS and kind != "remove" and "content" in json:
         json = {key: item for key, item in json.items() if key not in _INCIDENTAL}
         json["type"] = kind.removesuffix("_chunk")
     return {key: _tidy(item) for key, item in json.items()}
+
+
+def _opened(json: Json) -> Json:
+    """An encoded value without its own tag. Its parts keep theirs, unless it is a message."""
+    parts = inside(json)
+    if parts is None or is_message(json) or (type(parts) is dict and "content" in parts and "type" in parts):
+        return _tidy(plain(json))
+    return parts
+
+
+def _class_of(json: Json) -> Json:
+    """The class of an encoded value, which plain JSON does not show. `None` for a message or a plain value."""
+    tag = tag_of(json)
+    return None if tag is None or tag in _PLAIN_TAGS or is_message(json) else json.get("class", tag)
 
 
 class Ignored:
@@ -77,23 +93,32 @@ def _pattern(path: object) -> re.Pattern[str]:
     if not isinstance(path, str) or "".join(steps) != text:
         fix = "Give paths as a difference shows them, such as values.seen_at or values.items[*].score."
         raise UsageError(f"{path!r} is no path.", where="ignore", fix=fix)
+    if path in ("next", "error"):
+        cause = f"A replay cannot go on past a difference in {path!r}."
+        raise UsageError(cause, where="ignore", fix=f"For a field of the state with that name, give values.{path}.")
     body = "".join(_STEP if step in (".*", "[*]") else re.escape(step) for step in steps)
-    return re.compile(rf"(?:\.values)?{body}(?=$|[.\[])")
+    prefix = "" if steps[0][1:] in _ROOTS else r"\.values"
+    return re.compile(rf"{prefix}{body}(?=$|[.\[])")
 
 
 class Comparer:
-    """Compares values from `comparable`, for one recorded run and its replay, which begins now.
+    """Compares values that are encoded or come from `comparable`, for one replay.
 
     Args:
-        began: When the recorded run began, in seconds since the epoch.
+        steady_ids: The `new_ids` of an earlier replay. One that comes again follows from the code, and is not new.
     """
 
-    def __init__(self, began: float) -> None:
-        self.ended = began
-        """When the recorded step that is being replayed ended."""
-        self._began = began
+    def __init__(self, steady_ids: Collection[str] = ()) -> None:
+        self.new_ids: set[str] = set()
+        """The ids that were taken for new."""
+        self._steady_ids = steady_ids
+        self._renamed: set[tuple[Json, Json]] = set()
+        self.enter([])
+
+    def enter(self, spans: list[tuple[float, float]]) -> None:
+        """A step begins now. The recorded one was at work in these spans, in seconds since the epoch."""
+        self._spans = spans
         self._replay_began = time.time()
-        self._renamed: set[tuple[str, str]] = set()
 
     def mismatches(
         self, recorded: Json, happened: Json, path: Path, is_old: Callable[[str], bool]
@@ -101,17 +126,23 @@ class Comparer:
         """The innermost places where two values differ. `is_old` says whether the state held an id already."""
         if same(recorded, happened):
             return
-        pairs: Iterable[tuple[str | int, Json, Json]]
-        if type(recorded) is type(happened) is dict:
-            pairs = self._paired(recorded, happened, is_old)
-        elif type(recorded) is type(happened) is list:
-            pairs = ((i, *pair) for i, pair in enumerate(zip_longest(recorded, happened, fillvalue=ABSENT)))
-        else:
-            if not self._is_renewed(recorded, happened, path, is_old):
-                yield Mismatch(path, recorded, happened)
+        classes = _class_of(recorded), _class_of(happened)
+        if classes[0] != classes[1] and same(plain(recorded), plain(happened)):
+            yield Mismatch(path, *({"class": name or type(_opened(recorded)).__name__} for name in classes))
             return
-        for step, before, after in pairs:
-            yield from self.mismatches(before, after, (*path, step), is_old)
+        before, after = _opened(recorded), _opened(happened)
+        pairs: Iterable[tuple[str | int, Json, Json]]
+        if type(before) is type(after) is dict:
+            pairs = self._paired(before, after, is_old)
+        elif type(before) is type(after) is list:
+            pairs = ((i, *pair) for i, pair in enumerate(zip_longest(before, after, fillvalue=ABSENT)))
+        else:
+            if not same(before, after) and not self._is_renewed(before, after, is_old):
+                yield Mismatch(path, _tidy(plain(recorded)), _tidy(plain(happened)))
+            return
+        for step, one, other in pairs:
+            if one is not other:
+                yield from self.mismatches(one, other, (*path, step), is_old)
 
     def _paired(
         self, recorded: Json, happened: Json, is_old: Callable[[str], bool]
@@ -126,37 +157,37 @@ class Comparer:
         for key in added:
             yield key, ABSENT, happened[key]
 
-    def _is_renewed(self, recorded: Json, happened: Json, path: Path, is_old: Callable[[str], bool]) -> bool:
-        if type(recorded) is not type(happened):
-            return False
-        if type(recorded) in (int, float):
-            ticks = next((ticks for ticks in _TICKS_A_SECOND if abs(recorded - self._began * ticks) < _YEAR * ticks), 0)
-            return bool(ticks) and self._is_shift((happened - recorded) / ticks, slack=1)
-        if type(recorded) is not str:
-            return False
-        if self._is_alike(recorded, happened, is_old):
-            return True
-        # A few hex digits could be anything, so only their key makes them an id.
-        return bool(_NAMES_AN_ID.search(str(path[-1]))) and self._is_alike(recorded, happened, is_old, _SHORT_ID)
+    def _is_renewed(self, recorded: Json, happened: Json, is_old: Callable[[str], bool]) -> bool:
+        if type(recorded) is type(happened) is str:
+            return self._is_alike(recorded, happened, is_old)
+        return type(recorded) is type(happened) and type(recorded) in (int, float) and self._is_new(recorded, happened)
 
-    def _is_alike(
-        self, recorded: str, happened: str, is_old: Callable[[str], bool], pattern: re.Pattern[str] = _ID_OR_TIME
-    ) -> bool:
+    def _is_alike(self, recorded: str, happened: str, is_old: Callable[[str], bool]) -> bool:
         """Whether two texts differ only in new ids and times."""
-        before, after = pattern.split(recorded), pattern.split(happened)
-        if before[::2] != after[::2]:
-            return False
-        for pair in zip(before[1::2], after[1::2], strict=True):
-            if pair[0] == pair[1] or pair in self._renamed:
-                continue
-            if re.fullmatch(_TIME, pair[0]):
-                is_new = self._is_new_time(*pair)
-            else:
-                is_new = len(pair[0]) == len(pair[1]) and not "".join(pair).isdecimal() and not any(map(is_old, pair))
-            if not is_new:
-                return False
-            self._renamed.add(pair)
-        return True
+        before, after = _ID_OR_TIME.split(recorded), _ID_OR_TIME.split(happened)
+        pairs = zip(before[1::2], after[1::2], strict=True)
+        return before[::2] == after[::2] and all(self._is_new(one, other, is_old) for one, other in pairs)
+
+    def _is_new(self, recorded: Json, happened: Json, is_old: Callable[[str], bool] = bool) -> bool:
+        """Whether a number, an id or a time is what the recorded one would be in another run."""
+        if recorded == happened or (recorded, happened) in self._renamed:
+            return True
+        if type(recorded) is not str or (recorded + happened).isdecimal():
+            is_new = self._is_new_epoch_time(float(str(recorded)), float(str(happened)))
+        elif re.fullmatch(_TIME, recorded):
+            is_new = self._is_new_time(recorded, happened)
+        else:
+            is_known = happened in self._steady_ids or is_old(recorded) or is_old(happened)
+            is_new = len(recorded) == len(happened) and not is_known
+            if is_new:
+                self.new_ids.add(happened)
+        if is_new:
+            self._renamed.add((recorded, happened))
+        return is_new
+
+    def _is_new_epoch_time(self, recorded: float, happened: float) -> bool:
+        near = (ticks for ticks in _TICKS_A_SECOND if abs(happened / ticks - self._replay_began) < _YEAR)
+        return any(self._is_shift((happened - recorded) / ticks, slack=1) for ticks in near)
 
     def _is_new_time(self, recorded: str, happened: str) -> bool:
         try:
@@ -174,13 +205,14 @@ class Comparer:
         return any(self._is_shift(shift + zone, slack) for zone in zones)
 
     def _is_shift(self, seconds: float, slack: float) -> bool:
-        """Whether so much time may lie between a moment of the recorded run and one of the replay."""
-        return self._replay_began - self.ended - slack <= seconds <= time.time() - self._began + slack
+        """Whether so much time may lie between a moment of the recorded step and one of the replay."""
+        earliest, latest = self._replay_began - slack, time.time() + slack
+        return any(earliest - ended <= seconds <= latest - began for began, ended in self._spans)
 
     def _dates(self) -> Iterator[tuple[date, date]]:
         """Today and the day of the recorded run, here and in UTC."""
         for zone in (None, UTC):
-            for moment in (self._began, self.ended):
+            for moment in chain(*self._spans):
                 yield datetime.now(zone).date(), datetime.fromtimestamp(moment, zone).date()
 
 

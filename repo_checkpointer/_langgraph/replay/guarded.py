@@ -149,6 +149,10 @@ class GuardedCalls:
 
     def covers(self, task: LiveTask, line: Record, name: str = "at") -> bool:
         """Whether something began inside a call that was answered, and so does not happen now."""
+        tools = (tool for tool in self._recording.model_calls.values() if tool["kind"] == "tool" and tool is not line)
+        own = (tool for tool in tools if task.id in tool["task"] and tool["id"] not in task.taken.left_to_guards)
+        if any(_is_inside(line, name, tool) for tool in own):
+            return True
         answered = (stored.record for stored in self._of_step(task) if stored.record["id"] in self._takers)
         began = time_in(line, name)
         return any(time_in(call, "started_at") <= began <= time_in(call) for call in answered)
@@ -171,3 +175,8 @@ class GuardedCalls:
                 call = self._recording.handle.encoding.decode_call(stored)
                 made = signature(call.tool, self._recording.comparable(call.args))
                 yield in_time[0], Mismatch(("calls", call.tool), made, ABSENT)
+
+
+def _is_inside(line: Record, start: str, tool: Record) -> bool:
+    """Whether something was done during a tool call that the recorder saw. `start` is the field of its start."""
+    return time_in(tool) - CLOCK_STEP < time_in(line, start) and time_in(line) <= time_in(tool, "ended_at")

@@ -245,6 +245,7 @@ def steer(loop: Any, steering: Steering) -> None:
     cls: Any = type(loop)
     loop.__class__ = _steered(cls)
     loop.steering, loop.cache = steering, None
+    loop.checkpointer_put_writes = None  # A task that ends after a stop would find the loop's executor shut.
 
 
 @functools.cache

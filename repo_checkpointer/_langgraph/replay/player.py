@@ -19,7 +19,7 @@ from ..._threads.history import Checkpoint
 from ..store import RepoStore
 from . import hooks, scratch
 from .compare import Comparer, Ignored, Mismatch
-from .record import Recording, Step, due_at
+from .record import Recording, Step, due_at, time_in, time_of
 from .results import ReplayResult
 from .stage import Stage
 from .stand_ins import StandIns
@@ -40,12 +40,19 @@ class NeedsAsync(UsageError):
 
 
 class Player:
-    """One replay. Inside `playing`, invoke `graph` inside `calling` with each config that `calls` gives."""
+    """One replay. Inside `playing`, invoke `graph` inside `calling` with each config that `calls` gives.
 
-    def __init__(self, recording: Recording, graph: Any, config: RunnableConfig, ignored: Ignored) -> None:
+    `new_ids` is empty for a thread's first replay, which fills it for the second.
+    """
+
+    def __init__(
+        self, recording: Recording, graph: Any, config: RunnableConfig, ignored: Ignored, new_ids: set[str]
+    ) -> None:
+        self._new_ids = new_ids
         self._recording = recording
         self._config = config
         self._stage = Stage(recording, ignored)
+        self._stage.comparer = Comparer(new_ids)
         self._scratch = scratch.Scratch(recording.thread_id)
         self._stand_ins = StandIns(self._stage, self._scratch)
         self._judge = StepJudge(self._stage, self._stand_ins, self._go_on)
@@ -80,7 +87,6 @@ class Player:
             if first in self._played:
                 continue
             stage.answered.clear()
-            stage.comparer = Comparer(first.began.timestamp())
             self._enter(first)
             self._is_run_over = False
             # A run's config shows on the checkpoints that it saved, and an update has a config of its own.
@@ -104,14 +110,18 @@ class Player:
             if not self._stage.differences and not self._stage.refusal:
                 self._raised(error)
 
-    def result(self) -> ReplayResult:
+    def result(self) -> ReplayResult | None:
+        """`None` if it takes a second replay to tell whether the ids that differed are new in each run."""
         if self._stage.refusal:
             raise self._stage.refusal
+        if self._stage.comparer.new_ids and not self._new_ids:
+            self._new_ids |= self._stage.comparer.new_ids
+            return None
         return ReplayResult(self._recording.thread_id, list(self._stage.differences), self._steps_ended)
 
     def _enter(self, step: Step) -> None:
         self._stage.step = step
-        self._stage.comparer.ended = step.ended.timestamp()
+        self._stage.comparer.enter(step.spans())
         self._played.add(step)
         self._scratch.enter(step)
         self._saver.enter(step)
@@ -172,11 +182,34 @@ class Player:
             each = (stage.mismatches(task, value, happened, ("question",)) for value in values)
             nearest = min(each, key=len)
             stage.report(task.node, nearest)
+            self._judge_calls_before(question)
         if has_answer:
             self._saver.keep(task.loop, task.id, [(RESUME, answers[: number + 1])])
         if has_answer or is_from_unsaved:
             stage.answered.update(found.id for found in same_id or asked[:1] if has_answer == bool(same_id))
         return has_answer or is_from_unsaved
+
+    def _judge_calls_before(self, question: Question) -> None:
+        """A guarded call that waited for an approval must still wait. One that came before the question still must."""
+        stage, recording = self._stage, self._recording
+        task, _, number = question
+        writes = ((line, dict(recording.writes(line))) for line in task.recorded.lines)
+        asked = [time_of(line) for line, own in writes if INTERRUPT in own and len(own.get(RESUME, ())) == number]
+        is_last = task.recorded.waits and len(recording.last_write(task.recorded, RESUME) or ()) == number
+        # In a subgraph, the ledger does not say which of a step's tasks made a call.
+        has_made_all = is_last and not task.taken.skipped_code and not (task.outer and task.has_siblings)
+        guarded_calls = self._stand_ins.guarded_calls
+        for stored in guarded_calls._of_step(task) if asked else ():
+            record = stored.record
+            # One that asks from inside, or that was tried again, has no one place.
+            if stored.status != "done" or "used" in record or record.get("attempt", 1) > 1:
+                continue
+            path = ("calls", record["tool"])
+            if time_in(record, "started_at") > asked[-1]:
+                if record["id"] in task.taken.used:
+                    stage.report(task.node, stage.counted([Mismatch(path, "after the answer", "before the question")]))
+            elif has_made_all and not guarded_calls.covers(task, record, "started_at"):
+                stage.report(task.node, stage.counted([Mismatch(path, "before the question", ABSENT)]))
 
     def _raised(self, error: Exception) -> None:
         """An error is a difference, unless it is about the replay, or the record ends with one in that task too."""

@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from typing import Any
 
 import msgspec
@@ -19,7 +19,7 @@ from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from ..._core.errors import MissingError, UsageError, reworded
-from ..._core.json import Json, Record
+from ..._core.json import ABSENT, Json, Record, same
 from ..._core.text import suggestion
 from ..._ledger.call_store import CallStore
 from ..._store.store import Store
@@ -33,7 +33,7 @@ from ..._threads.channels import (
     PUSH_PATH,
     RESUME,
 )
-from ..._threads.history import Checkpoint, History, Line
+from ..._threads.history import Checkpoint, History, Line, values_of
 from ..._threads.lines import NewWrite
 from ..._threads.metadata import BOOKKEEPING
 from ..._threads.model_calls import ModelCallLog
@@ -126,6 +126,17 @@ class Step:
     began: datetime
     ended: datetime
 
+    def spans(self) -> list[tuple[float, float]]:
+        """When it was at work, in seconds since the epoch: from its start to its end, less each wait for an answer."""
+        spans = []
+        began = last = self.began
+        for line in sorted((line for task in self.tasks.values() for line in task.lines), key=time_of):
+            if _channels(line) == {RESUME}:
+                spans.append((began.timestamp(), last.timestamp()))
+                began = time_of(line)
+            last = time_of(line)
+        return [*spans, (began.timestamp(), self.ended.timestamp())]
+
     def inner_of(self, task_ns: str) -> list[list[Checkpoint]]:
         """The chains of the subgraphs that a task ran. One with a memory has no task ids in its namespace."""
         with_memory = node_names(task_ns)
@@ -164,6 +175,27 @@ class Recording:
     def comparable(self, value: Any) -> Json:
         with self.mutex:
             return comparable(self.handle.codec, value, self.handle.where)
+
+    def encoded(self, value: Any) -> Json:
+        """Unlike `comparable`, this keeps the classes, and takes unchanged messages from a cache."""
+        codec = self.handle.codec
+        if value is ABSENT:
+            return ABSENT
+        if codec.serde:
+            return self.comparable(value)  # A user's serializer may give a value back with another class.
+        with self.mutex:
+            return codec.encode_clear(value, self.handle.where, ("values",))
+
+    def value_at(self, checkpoint: Checkpoint, channel: str, like: Any) -> Any:
+        """A channel's value, or `ABSENT`. As far as a list starts as `like` does, it has those very items."""
+        with self.mutex:
+            state = checkpoint.state
+            values, _ = self.handle.upgraded(self.history, checkpoint, values_of(self.history, state), state.graph)
+            stored = values.get(channel, ABSENT)
+            if type(stored) is type(like) is list:
+                shared = sum(takewhile(bool, map(same, stored, self.encoded(like))))
+                return like[:shared] + self.handle.decode(channel, stored[shared:])
+            return stored if stored is ABSENT else self.handle.decode(channel, stored)
 
     def writes(self, line: Line | None) -> Writes:
         """A line's writes, as new objects in this program's version of the state."""

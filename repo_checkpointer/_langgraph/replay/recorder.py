@@ -39,6 +39,7 @@ from .hooks import REPLAY, task_namespace
 
 _OPTIONS = ("tools", "functions", "tool_choice", "response_format", "output_config", "response_json_schema", "stop")
 """What shapes a reply as a prompt does, under the names that providers give it."""
+_PLAIN_FIELDS = ("kind", "id", "at", "ended_at", "task", "attempt", "base")
 _REQUESTS_KEPT = 64
 _MOST_OPEN_CALLS = 10_000  # A call that is cancelled reports no end.
 
@@ -71,6 +72,37 @@ def field_of(log: ModelCallLog, codec: Codec, record: Record, name: str) -> Any:
             fix=f"Replay it where the thread ran, or copy {local(log.attachments.folder)}/{SECRETS}/ from there.",
         )
     return codec.decode(stored, log.where, (name,))
+
+
+def _append(log: ModelCallLog, settings: Settings, codec: Codec, record: Record, values: dict[str, Any]) -> None:
+    """Under the lock: add a line, with these values stored as a saver with these settings stores its own."""
+    for field, value in values.items():
+        record[field] = codec.encode(value, log.where, (field,))
+        # A prompt may quote a private channel in any form.
+        if settings.encoding.private:
+            record[field] = conceal_answers(record[field], log.attachments.vault)
+            record["private"] = sorted(values)
+    log.append(record)
+
+
+def copy_recording(source: Mapping[str, Any], target: Mapping[str, Any], thread_id: str) -> bool:
+    """Give one saver the calls that another has recorded of a thread. Returns whether it lacked any.
+
+    Each is stored anew, since the target may encrypt, or keep out of git, what the source does not.
+    """
+    old, new = (ModelCallLog.of_thread(saver["_settings"].store, thread_id) for saver in (source, target))
+    lines = old.read(lambda lines: list(lines.values()))
+    if not lines:
+        return False
+    old_codec = source["_settings"].codec(source["serde"], old.attachments)
+    new_codec = target["_settings"].codec(target["serde"], new.attachments)
+    with new.locked():
+        lacking = [line for line in lines if line["id"] not in new.state]
+        for line in lacking:
+            values = {name: field_of(old, old_codec, line, name) for name in old.value_fields if name in line}
+            record = {name: line[name] for name in _PLAIN_FIELDS if name in line}
+            _append(new, target["_settings"], new_codec, record, values)
+    return bool(lacking)
 
 
 class _ThreadCalls:
@@ -161,12 +193,13 @@ class Recorder(BaseCallbackHandler):
         if call is None or outcome is ABSENT:
             return
         try:
-            self._append(call, name, outcome)
+            self._record(call, name, outcome)
         except RepoCheckpointerError as error:
             # If this were raised, retry middleware would call the model again.
             _logger.warning("A call was not recorded, so a replay cannot answer it: %s", error)
 
-    def _append(self, call: _OpenCall, name: str, outcome: Any) -> None:
+    def _record(self, call: _OpenCall, name: str, outcome: Any) -> None:
+        ended_at = datetime.now(UTC).isoformat()
         storage, log = self._settings.store.storage, call.thread.log
         thread_id = str(call.configurable["thread_id"])
         progress = progress_of(Namespace(storage.location, thread_id))
@@ -176,18 +209,14 @@ class Recorder(BaseCallbackHandler):
             if had_log and storage.stamp(f"{thread_folder(thread_id)}/{LOG}") is None:
                 return  # The thread was deleted, and a line would bring back its folder.
             record, values = dict(call.record), {name: outcome}
+            if record["kind"] == "tool":
+                record["ended_at"] = ended_at
             base, change = _as_change(call)
             if change is None:
                 values["request"] = call.request
             else:
                 record["base"], values["change"] = base, change
-            for field, value in values.items():
-                record[field] = call.codec.encode(value, log.where, (field,))
-                # A prompt may quote a private channel in any form.
-                if self._settings.encoding.private:
-                    record[field] = conceal_answers(record[field], log.attachments.vault)
-                    record["private"] = sorted(values)
-            log.append(record)
+            _append(log, self._settings, call.codec, record, values)
             call.thread.requests[record["id"]] = call.request
 
 

@@ -27,7 +27,7 @@ class Stage:
 
     def __init__(self, recording: Recording, ignored: Ignored) -> None:
         self.recording = recording
-        self.comparer = Comparer(0)
+        self.comparer = Comparer()
         self.differences: list[Difference] = []
         self.refusal: Exception | None = None
         """Why the thread cannot be replayed, if that came to light on the way."""

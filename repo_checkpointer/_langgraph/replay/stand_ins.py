@@ -132,8 +132,6 @@ class StandIns:
                 task.taken.used.add(line["id"])
                 if "error" in line:
                     raise rebuilt_error(self._field(line, "error"))
-                # What a tool called was recorded beside it.
-                task.taken.skipped_code |= kind == "tool"
                 return self._field(line, "reply")
             nearest = min(nearest or found, found, key=len)
         if nearest:
@@ -143,7 +141,7 @@ class StandIns:
     def missed(self, task: LiveTask) -> Iterator[Mismatch]:
         """When a task has ended: the calls that the recorder saw it make, and that it did not make now."""
         for line in () if task.taken.skipped_code else self._lines(task):
-            is_unused = "reply" in line and line["id"] not in task.taken.used
+            is_unused = "reply" in line and line["id"] not in task.taken.used | task.taken.left_to_guards
             if is_unused and not self.guarded_calls.covers(task, line):
                 yield Mismatch(("request",), f"a {line['kind']} call", ABSENT)
 
@@ -156,7 +154,9 @@ class StandIns:
                 return ABSENT
             has_guard = all(map(is_guarded, functions_of(tool)))
             if has_guard and (not is_in_node or self.guarded_calls.has_result(task, call_id)):
-                task.taken.skipped_code = True
+                request = partial(self._recording.model_log.request, field=self._field, known=self._requests)
+                lines = (line for line in self._lines_by_task.get(task.id, ()) if line["kind"] == "tool")
+                task.taken.left_to_guards.update(line["id"] for line in lines if request(line)["name"] == tool.name)
                 return ABSENT  # Its guard answers, and compares the arguments too.
 
             args, path = hooks.visible_arguments(tool, given), ("calls", tool.name)
@@ -167,7 +167,6 @@ class StandIns:
                 note = f"The record has no result of this tool call. {'' if is_in_node else _USE_RECORDER}".strip()
                 happened = Mismatch(path, ABSENT, self._recording.comparable(args))
                 self._stage.unanswered(task, happened, note, may_ask=True)
-            task.taken.skipped_code = True
             if getattr(result, "status", None) != "error":
                 self._check_arguments(task, tool, given, call_id)
             return result
@@ -198,6 +197,7 @@ class StandIns:
         ]
         if not answers:
             return ABSENT
+        task.taken.skipped_code = True
         if writer is not task:
             return _hand_over(writes)
         # Some models give all their calls one id. Past those, a second use is a retry by middleware.

@@ -16,19 +16,20 @@ from langgraph.errors import GraphInterrupt
 
 from ..._core.errors import EncodingError
 from ..._core.json import ABSENT
-from ..._threads.channels import ERROR, INTERRUPT, RESUME, SENDS, START, is_state
+from ..._threads.channels import ERROR, INTERRUPT, RESUME, SENDS, START
 from ..._threads.history import Checkpoint
 from ..._threads.status import has_triggers
 from .. import compat
+from ..run_facts import breakpoints_of
 from ..task import node_names
 from ..triggers import triggers
 from . import hooks
 from .checkpointer import ReplaySaver
 from .compare import Mismatch, is_rewritten_again
-from .record import Writes, due_at
+from .record import CLOCK_STEP, Writes, due_at, time_of
 from .stage import Stage, rebuilt_error
 from .stand_ins import StandIns
-from .tasks import LiveTask, by_channel, is_compared, is_kept_as_writes, path_of, routing
+from .tasks import LiveTask, by_channel, is_compared, is_kept_as_writes, path_of, routing, schema_faults
 
 
 class Question(NamedTuple):
@@ -145,10 +146,22 @@ class StepJudge:
                 answers = len(recording.last_write(recorded, RESUME) or ())
                 if answers > len(dict(task.writes).get(RESUME, ())):
                     stage.report(live.node, stage.counted([unasked]), "Today's code does not ask this.")
+                self._judge_subgraphs(live, may_retry=bool(task.retry_policy))
             stage.report(live.node, stage.counted(self._stand_ins.missed(live)), "Today's code does not make it.")
             writes = self._judged_writes(live, list(task.writes))
             task.writes.clear()
             task.writes.extend(writes)
+
+    def _judge_subgraphs(self, task: LiveTask, *, may_retry: bool) -> None:
+        """Each graph that a task ran itself, and not through a call that was answered, must have been started."""
+        own = [chain[0] for chain in self._stage.step.inner_of(task.ns) if ":" not in chain[0].ns.removeprefix(task.ns)]
+        # A retry starts its graphs anew, and the record does not tell those from further ones.
+        for first in own[:1] if may_retry else own:
+            is_left_out = self.saver.following(first.ns) is first
+            is_due = task.recorded.spans(time_of(first.state), CLOCK_STEP)
+            if is_left_out and is_due and not self._stand_ins.guarded_calls.covers(task, dict(first.record)):
+                mismatch = Mismatch(("next",), "a subgraph", ABSENT)
+                self._stage.report(task.node, [mismatch], "Today's code does not run it.")
 
     def _judged_writes(self, task: LiveTask, writes: Writes) -> Writes:
         """Compare a task's writes. Returns them with the recorded ones in the place of those that match."""
@@ -162,10 +175,12 @@ class StepJudge:
                 continue
             if channel == SENDS and routing(task.outputs) != routing(writes):
                 continue  # That is reported with the next step's nodes.
-            values = (task.comparable(channel, side.get(channel, [])) for side in (before, after))
+            values = (task.encoded(channel, side.get(channel, [])) for side in (before, after))
             found = self._stage.comparer.mismatches(next(values), next(values), path_of(channel), task.is_old)
             real = [mismatch for mismatch in found if not (task.taken.is_from_state and is_rewritten_again(mismatch))]
-            placed = (mismatch._replace(path=task.place_in_state(channel, mismatch.path)) for mismatch in real)
+            siblings = map(self._stage.live, list(task.loop.tasks.values()) if real else ())
+            earlier = [other for other in siblings if other.path < task.path]
+            placed = (one._replace(path=task.place_in_state(channel, one.path, earlier)) for one in real)
             self._stage.report(task.node, self._stage.counted(placed))
             if not real:
                 writes = [write for write in writes if write[0] != channel]
@@ -214,6 +229,12 @@ class StepJudge:
             routers = [task for task in nodes if routing(task.writes) != routing(self._stage.live(task).outputs)]
             names = _named(loop, (task.name for task in routers or nodes))
             self._stage.report(names, [Mismatch(("next",), due_at(recorded), happened)])
+        elif "breakpoint" in recorded.record:
+            stops = breakpoints_of(loop, "interrupt_before", "interrupt_after")
+            if not stops.met(happened, [task.name for task in nodes]):
+                gone = self._stage.counted([Mismatch(("status",), "it paused", "it went on")])
+                note = 'The graph has no breakpoint here. If the run was given one, pass ignore=["status"].'
+                self._stage.report(_named(loop, [recorded.record["breakpoint"]]), gone, note)
 
     def _judge_called(self, loop: Any, nodes: list[Any]) -> None:
         """Each `@task` that a node had a result from must have been called."""
@@ -227,26 +248,28 @@ class StepJudge:
 
     def _judge_state(self, loop: Any, recorded: Checkpoint, node: str) -> None:
         """What the reducers made of the writes. Those writes have passed, so any id may be new here."""
-        before = self._recording.load(recorded).checkpoint["channel_values"]
-        after = loop.checkpoint["channel_values"]
+        recording = self._recording
         for channel in sorted(loop.updated_channels or ()):
-            spec = loop.specs.get(channel)
-            if not (is_compared(channel) or channel == START) or is_kept_as_writes(spec):
+            if not (is_compared(channel) or channel == START) or channel in recorded.record.get("transcripts", ()):
                 continue
-            values = (self._recording.comparable(s[channel]) if channel in s else ABSENT for s in (before, after))
+            after = loop.checkpoint["channel_values"].get(channel, ABSENT)
+            before = recording.value_at(recorded, channel, after)
+            is_delta = is_kept_as_writes(loop.specs.get(channel))
+            if is_delta:
+                if before is ABSENT:
+                    continue  # Only a snapshot has its value.
+                before, after = getattr(before, "value", before), loop.channels[channel].get()
             path = ("values",) if channel == START else path_of(channel)
-            found = list(self._stage.comparer.mismatches(next(values), next(values), path, lambda _: False))
+            values = recording.encoded(before), recording.encoded(after)
+            found = list(self._stage.comparer.mismatches(*values, path, lambda _: False))
             self._stage.report(node, self._stage.counted(found))
-            if not found and channel in before:
-                hooks.set_channel(loop, channel, before[channel])
+            if not found and before is not ABSENT and not is_delta:
+                hooks.set_channel(loop, channel, before)
 
     def _judge_by_schema(self, loop: Any, recorded: Checkpoint, node: str) -> None:
-        handle, values = self._recording.handle, loop.checkpoint["channel_values"]
-        if handle.settings.state_schema and not recorded.ns:
-            whole = (name for name in values if is_state(name) and not is_kept_as_writes(loop.specs.get(name)))
-            state = {name: handle.codec.encode_clear(values[name], handle.where, ("values", name)) for name in whole}
-            for fault in handle.schema_faults(state, loop.checkpoint, done=not has_triggers(recorded)):
-                mismatch = Mismatch(("error",), ABSENT, fault.describe(("values",)))
+        if not recorded.ns:
+            for fault in schema_faults(self._recording.handle, loop.checkpoint, loop.specs, not has_triggers(recorded)):
+                mismatch = Mismatch(("error",), ABSENT, fault)
                 self._stage.report(node, [mismatch], "The saver's state_schema would refuse this step.")
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,9 +11,11 @@ from langchain_core.messages import BaseMessage
 from langgraph.channels import BinaryOperatorAggregate
 from langgraph.types import Command, Overwrite
 
+from ..._codec.base import is_made_up
 from ..._core.json import ABSENT, Json, Path, Record
 from ..._core.process import cached_property
 from ..._threads.channels import BRANCH, END, JOIN, PREVIOUS, RETURN, SENDS, is_state
+from ..handle import ThreadHandle
 from ..task import node_names
 from . import hooks
 from .record import RecordedTask, Recording, Writes
@@ -66,9 +68,11 @@ class Taken:
     """The ids of ledger lines and recorded calls, and the places of messages."""
     tool_calls: Counter[tuple[str, str]] = field(default_factory=Counter)
     """By the model's id and the tool's name."""
+    left_to_guards: set[str] = field(default_factory=set)
+    """The ids of the recorder's lines for tools that are answered from the ledger instead."""
     model_calls: list[Record] | None = None
     skipped_code: bool = False
-    """A tool was answered for. Whatever that asked or called in the recorded run does not happen now."""
+    """A tool was answered from the task's writes. Whatever that asked or called does not happen now."""
     is_from_state: bool = False
     """A message was taken from the task's writes, where it stands as the task left it."""
     side_writes: Writes | None = None
@@ -100,6 +104,8 @@ class LiveTask:
         self.is_open: bool = recorded.end is None and (outer.is_open if outer else not has_end)
         """Whether the record stops inside it. One that handed over to a parent graph has its end in that one's task."""
         self._recording = recording
+        # Taken now, since LangGraph gives an id to a message of the state that has none when a task writes it again.
+        self._held_ids = {name: list(map(_message_id, held)) for name, held in self._lists()} if is_running else {}
 
     @property
     def has_siblings(self) -> bool:
@@ -123,26 +129,70 @@ class LiveTask:
         """Whether an id was in the state before this task."""
         return text in self._state_text
 
-    def comparable(self, channel: str, values: list[Any]) -> Json:
+    def encoded(self, channel: str, values: list[Any]) -> Json:
         """A task's writes to one channel as one value. Messages are the same however they were grouped."""
         if not values:
             return ABSENT
-        items = [item for value in values for item in (value if type(value) is list else [value])]
-        is_chat = channel not in _ELSEWHERE and self._has_reducer(channel) and any(messages_in(items))
-        is_one = len(values) == 1 and channel != SENDS
-        return self._recording.comparable(items if is_chat else values[0] if is_one else values)
+        items = _items(values)
+        if channel in _ELSEWHERE or not self._has_reducer(channel) or not any(messages_in(items)):
+            return self._recording.encoded(values[0] if len(values) == 1 and channel != SENDS else values)
+        # A message's id is not compared, but that of an earlier one makes it take that one's place.
+        pairs = zip(self._recording.encoded(items), self._replaced(channel, items), strict=True)
+        return [json if index is None else {**json, "replaces": index} for json, index in pairs]
 
-    def place_in_state(self, channel: str, path: Path) -> Path:
-        """The path of an item in a write, with the index that it gets when a reducer adds it to a list."""
-        held = self.loop.channels[channel] if self._has_reducer(channel) else None
-        value = held.get() if held and held.is_available() else None
-        if type(value) is list and len(path) > 2 and type(path[2]) is int:
-            return (*path[:2], len(value) + path[2], *path[3:])
-        return path
+    def place_in_state(self, channel: str, path: Path, earlier: Iterable[LiveTask]) -> Path:
+        """The path of an item in a write, with the index that it gets when a reducer adds it to a list.
+
+        Args:
+            earlier: The tasks whose writes the reducer gets first.
+        """
+        held = self._held_ids.get(channel)
+        if held is None or len(path) < 3 or type(path[2]) is not int:
+            return path
+        own, ahead = (
+            self._replaced(channel, _items(value for task in tasks for name, value in task.outputs if name == channel))
+            for tasks in ([self], earlier)
+        )
+        position = path[2]
+        index = own[position] if position < len(own) else None
+        if index is None:
+            index = len(held) + ahead.count(None) + position - sum(old is not None for old in own[:position])
+        return (*path[:2], index, *path[3:])
+
+    def _lists(self) -> Iterator[tuple[str, list[Any]]]:
+        """By channel: the lists that reducers add to."""
+        for name, channel in self.loop.channels.items():
+            if self._has_reducer(name) and channel.is_available() and type(channel.get()) is list:
+                yield name, channel.get()
+
+    def _replaced(self, channel: str, items: list[Any]) -> list[int | None]:
+        """For each item: the index of the channel's message that has its id."""
+        places = {held: index for index, held in enumerate(self._held_ids.get(channel, ()))}
+        places.pop(None, None)
+        return [places.get(_message_id(item)) for item in items]
 
     def _has_reducer(self, channel: str) -> bool:
         spec = self.loop.specs.get(channel)
         return isinstance(spec, BinaryOperatorAggregate) or is_kept_as_writes(spec)
+
+
+def _items(values: Iterable[Any]) -> list[Any]:
+    return [item for value in values for item in (value if type(value) is list else [value])]
+
+
+def _message_id(item: object) -> str | None:
+    """A message that was stored without an id has another one at each read, which tells nothing."""
+    return item.id if isinstance(item, BaseMessage) and not is_made_up(item.id) else None
+
+
+def schema_faults(handle: ThreadHandle, checkpoint: Any, specs: Mapping[str, Any], is_done: bool) -> list[str]:
+    """What the saver's `state_schema` refuses in a root checkpoint of a graph with these channels."""
+    if not handle.settings.state_schema:
+        return []
+    values = checkpoint["channel_values"]
+    whole = (name for name in values if is_state(name) and not is_kept_as_writes(specs.get(name)))
+    state = {name: handle.codec.encode_clear(values[name], handle.where, ("values", name)) for name in whole}
+    return [fault.describe(("values",)) for fault in handle.schema_faults(state, checkpoint, done=is_done)]
 
 
 def is_kept_as_writes(spec: object) -> bool:
