@@ -147,3 +147,8 @@ def parse_where(ctx: click.Context, param: click.Parameter, pairs: tuple[str, ..
         if wanted.setdefault(key, value) != value:
             raise click.BadParameter(f"{key!r} is given two values, and a thread must fit every one. Give one.")
     return wanted
+
+
+where_option = click.option(
+    "--where", metavar="KEY=VALUE", multiple=True, callback=parse_where, help="Only threads with this metadata."
+)

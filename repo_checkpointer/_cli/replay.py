@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections import Counter
 from collections.abc import Mapping
 from contextlib import redirect_stdout
 from dataclasses import asdict, replace
@@ -15,7 +16,7 @@ from .._core.json import Record
 from .._core.text import count
 from .._store.layout import LOG, thread_folder
 from .._store.store import Store
-from .context import Context, pass_context
+from .context import Context, pass_context, where_option
 from .graphs import graph_option, load_graph, load_object
 from .output import echo, echo_json, json_option, progress
 
@@ -24,6 +25,7 @@ from .output import echo, echo_json, json_option, progress
 @click.argument("threads", metavar="[THREAD]...", nargs=-1)
 @graph_option
 @click.option("--all", "everything", is_flag=True, help="Replay every thread of the store.")
+@where_option
 @click.option(
     "--ignore", metavar="PATH", multiple=True, help="A path that may differ, as in values.elapsed. Repeatable."
 )
@@ -36,6 +38,7 @@ def replay_command(
     threads: tuple[str, ...],
     graph_name: str,
     everything: bool,
+    where: dict[str, str],
     ignore: tuple[str, ...],
     config: str | None,
     run_context: str | None,
@@ -48,8 +51,8 @@ def replay_command(
     """
     from .._langgraph.threads import Threads
 
-    if everything == bool(threads):
-        raise click.UsageError("Name the threads, or give --all.")
+    if bool(everything or where) == bool(threads):
+        raise click.UsageError("Either name the threads, or give --all or --where.")
     rows: list[Record] = []
     reports: list[str] = []
     # What the user's code prints must not get into the report.
@@ -61,7 +64,7 @@ def replay_command(
             "context": run_context and load_object(run_context, "--context"),
             "ignore": ignore,
         }
-        thread_ids = [context.thread(name).id for name in dict.fromkeys(threads)] or _with_checkpoints(context.store)
+        thread_ids = [context.thread(name).id for name in dict.fromkeys(threads)] or _recorded(saver, where)
         for thread_id in progress(thread_ids, "Replaying"):
             try:
                 result = Threads(saver).replay(graph, thread_id, **options)
@@ -88,34 +91,40 @@ def _summary(rows: list[Record]) -> str:
     return f"{text} {refused:,} could not be replayed." if refused else text
 
 
-def _with_checkpoints(store: Store) -> list[str]:
-    """The threads of a store, but for those that have only a ledger."""
-    found = [name for name in store.thread_ids() if store.storage.stamp(f"{thread_folder(name)}/{LOG}")]
+def _recorded(saver: Mapping[str, Any], where: dict[str, str]) -> list[str]:
+    """The threads that fit `where`, but for those that have only a ledger."""
+    from .._langgraph.replay.check import threads_where
+
+    store = saver["_settings"].store
+    found = [name for name in threads_where(saver, where) if store.storage.stamp(f"{thread_folder(name)}/{LOG}")]
     if not found:
-        raise UsageError("It has no thread to replay.", where=str(store), fix="Name another store with --store.")
+        fix = f"See which have that metadata with: {store.command('threads', '--json')}" if where else ""
+        raise UsageError("It has no thread to replay.", where=str(store), fix=fix or "Name another store with --store.")
     return found
 
 
 @click.command()
 @graph_option
+@where_option
 @json_option
 @pass_context
-def check_command(context: Context, graph_name: str, as_json: bool) -> None:
+def check_command(context: Context, graph_name: str, where: dict[str, str], as_json: bool) -> None:
     """Find the unfinished threads that your graph could not resume, and say how to mend each.
 
     No node runs. The exit status is 1 if there is any.
     """
-    from .._langgraph.replay.check import findings
+    from .._langgraph.replay.check import findings, threads_where
 
     with redirect_stdout(sys.stderr):
         graph = load_graph(graph_name)
         saver = _saver_for(context, graph)
-        thread_ids = list(context.store.thread_ids())
+        thread_ids = threads_where(saver, where)
         found = list(findings(saver, graph, progress(thread_ids, "Checking")))
     if as_json:
         echo_json(list(map(asdict, found)))
     else:
-        verdict = f"{len(found):,} could not be resumed" if found else "each is finished or can be resumed"
+        tally = Counter("could not be resumed" if finding.is_certain else "may not resume" for finding in found)
+        verdict = ", ".join(f"{n:,} {what}" for what, n in tally.items()) or "each is finished or can be resumed"
         echo("\n\n".join([*map(str, found), f"Checked {count(len(thread_ids), 'thread')}: {verdict}."]))
     if found:
         raise click.exceptions.Exit(1)

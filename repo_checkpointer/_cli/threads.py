@@ -21,16 +21,13 @@ from .._store.lease import HOLDERS, lease_state
 from .._threads.metadata import Where
 from .._threads.status import STATUSES
 from .._views.threads import ESTIMATE, remark, usage_cells
-from .context import Context, parse_age, parse_where, pass_context
+from .context import Context, parse_age, pass_context, where_option
 from .graphs import graph_option, load_graph, load_object
 from .output import dry_run_option, echo, echo_json, fail_on_faults, json_option, progress, spinner
 from .page import Page, Part, status
 
 _MOST_NAMED = 5
 _track = partial(progress, label="Reading threads")
-_where_option = click.option(
-    "--where", metavar="KEY=VALUE", multiple=True, callback=parse_where, help="Only threads with this metadata."
-)
 _older_than_option = click.option(
     "--older-than", metavar="AGE", callback=parse_age, help="Only threads last saved before then, as in 7d."
 )
@@ -44,7 +41,7 @@ _older_than_option = click.option(
     multiple=True,
     help="Only threads with this status. Repeatable.",
 )
-@_where_option
+@where_option
 @click.option(
     "--holder", "holders", type=click.Choice(HOLDERS), multiple=True, help="By what became of the lease's holder."
 )
@@ -101,7 +98,7 @@ def _print_rows(rows: list[Record]) -> None:
 
 
 @click.command()
-@_where_option
+@where_option
 @click.option("--hangs-after", metavar="AGE", callback=parse_age, help="How long a run may be silent. By default, 10m.")
 @click.option("--waits-at-most", metavar="AGE", callback=parse_age, help="How long a question may wait for its answer.")
 @click.option("--check", is_flag=True, help="Exit with 1 if anything needs a person, for a monitor.")
@@ -156,7 +153,7 @@ def _some_of(ids: list[str]) -> str:
 @graph_option
 @click.option("--config", metavar="MODULE:NAME", help="A function from a thread's record to its run's config.")
 @click.option("--context", "run_context", metavar="MODULE:NAME", help="The same for the run's context.")
-@_where_option
+@where_option
 @_older_than_option
 @click.option(
     "--status", type=click.Choice(RESUMABLE), multiple=True, help="Resume these, though no death is on record."

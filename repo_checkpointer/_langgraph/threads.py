@@ -299,7 +299,7 @@ class Threads:
 
         return Recorder(self._saver)
 
-    def check(self, graph: Any) -> builtins.list[Finding]:
+    def check(self, graph: Any, *, where: Mapping[str, object] | None = None) -> builtins.list[Finding]:
         """Find the unfinished threads that this graph and this saver could not resume. No node runs.
 
         Example:
@@ -310,19 +310,20 @@ class Threads:
 
         Args:
             graph: The compiled graph that is to be deployed.
+            where: Only threads with this metadata, as in a store that several graphs share.
 
         Returns:
-            One finding for each such thread, with `thread_id`, `kind`, `cause` and `fix`.
+            One finding for each such thread, with `thread_id`, `kind`, `cause`, `fix` and `is_certain`.
 
         Raises:
-            UsageError: `graph` is no compiled graph.
+            UsageError: `graph` is no compiled graph, or `where` cannot work.
         """
-        from .replay.check import findings
+        from .replay.check import findings, threads_where
 
-        return list(findings(self._saver, graph, self._store.thread_ids()))
+        return list(findings(self._saver, graph, threads_where(self._saver, where)))
 
-    async def acheck(self, graph: Any) -> builtins.list[Finding]:
-        return await in_worker(lambda: self.check(graph))
+    async def acheck(self, graph: Any, *, where: Mapping[str, object] | None = None) -> builtins.list[Finding]:
+        return await in_worker(lambda: self.check(graph, where=where))
 
 
 def _calls_for_listing(store: Store) -> CallStore:

@@ -11,7 +11,8 @@ import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langgraph.func import entrypoint
-from langgraph.graph import START, StateGraph
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.prebuilt import ToolNode
 from langgraph.types import interrupt
 from pydantic import BaseModel
 
@@ -160,3 +161,52 @@ def test_a_renamed_tool_is_found_where_its_call_waits_for_approval(saver):
 
     assert saver.threads.check(agent(refund)) == []
     assert "Did you mean 'refunds'?" in only(saver, agent(refund.model_copy(update={"name": "refunds"}))).fix
+
+
+async def test_where_leaves_out_the_threads_of_other_graphs(saver):
+    ours = chain(Order, saver, approve=approve)
+    ours.invoke({}, config("ours", app="refunds"))
+    chain(Order, saver, review=approve).invoke({}, config("theirs", app="sales"))
+
+    assert saver.threads.check(ours, where={"app": "refunds"}) == []
+    assert await saver.threads.acheck(ours, where={"app": "sales"}) == [only(saver, ours)]
+
+
+def test_what_may_be_made_at_run_time_is_not_said_to_be_gone(saver):
+    def graph(node):
+        return chain(Order, saver, other=chain(Order, step=lambda state: None), node=node)
+
+    def with_guard(state):
+        saver.ledger.once(lambda: "paid", name="pay")()
+        approve(state)
+
+    def with_subgraph(state):
+        chain(Order, approve=approve).invoke({})
+
+    for node in (with_guard, with_subgraph):
+        graph(node).invoke({}, config())
+        finding = only(saver, graph(node))
+        assert not finding.is_certain and "made at run time" in finding.cause
+        assert only(saver, chain(Order, renamed=node)).is_certain
+        saver.delete_thread("t")
+
+
+class AskHuman(BaseModel):
+    """Put a question to a person."""
+
+
+@pytest.mark.parametrize("is_bound", [False, True])
+def test_a_call_that_a_node_answers_itself_needs_no_tool(saver, is_bound):
+    bound = obeying().bind_tools([AskHuman])
+
+    def think(state):
+        return {"messages": [bound.invoke(state["messages"])]}
+
+    def bind_and_think(state):
+        return {"messages": [obeying().bind_tools([AskHuman]).invoke(state["messages"])]}
+
+    nodes = {"think": think if is_bound else bind_and_think, "human": approve, "tools": ToolNode([look_up])}
+    graph = chain(MessagesState, saver, **nodes)
+    graph.invoke(ask(("AskHuman", {})), config())
+
+    assert saver.threads.check(graph) == []

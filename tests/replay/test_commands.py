@@ -81,3 +81,16 @@ def test_the_example_catches_a_change_of_routing(tmp_path):
     assert "1 failed, 2 passed" in output
     assert "approved: turn 1, step 1, node acknowledge: next" in output
     assert "The bank pays" not in output
+
+
+def test_where_picks_the_threads_of_one_graph(saver, folder, app):
+    app.graph = chain(Order, saver, approve=lambda state: interrupt("OK?"))
+    app.graph.invoke({}, config("ours", app="refunds"))
+    chain(Order, saver, review=lambda state: interrupt("OK?")).invoke({}, config("theirs", app="sales"))
+
+    for command in (["check"], ["replay", "--all"]):
+        assert cli(folder, *command, "--graph", "shop:graph").exit_code == 1
+        found = cli(folder, *command, "--graph", "shop:graph", "--where", "app=refunds")
+        assert (found.exit_code, " 1 thread: " in found.stdout) == (0, True)
+    assert "no thread to replay" in cli(folder, "replay", "--graph", "shop:graph", "--where", "app=none").output
+    assert cli(folder, "replay", "ours", "--graph", "shop:graph", "--where", "app=sales").exit_code == 2

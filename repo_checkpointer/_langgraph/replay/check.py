@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
 from typing import Any, NamedTuple
 
 from langchain_core.messages import AIMessage, ToolMessage
@@ -15,19 +16,20 @@ from ..._core.process import cached_property
 from ..._core.text import suggestion
 from ..._ledger.call_log import NOT_HAPPENED, checkpoints_of
 from ..._ledger.call_store import CallStore
-from ..._operations.listing import FINISHED
+from ..._operations.listing import FINISHED, Listing, ThreadFilter
 from ..._threads.channels import JOIN, PULL_PATH, SENDS, START, is_state
 from ..._threads.history import Checkpoint, History
 from ..._threads.lineage import step_id
+from ..._threads.metadata import Where
 from ..._threads.routing import UNKNOWN_NODE
 from ..._threads.status import open_subgraphs, outputs, status_of, valueless_channels
-from ..handle import ThreadHandle
+from ..handle import ThreadHandle, serialization_of
 from ..load import delta_history, get_checkpoint
 from ..task import node_names
 from .api import check_graph
 from .parts import Parts
 from .results import Finding
-from .tasks import is_kept_as_writes, messages_in
+from .tasks import is_kept_as_writes, messages_in, schema_faults
 
 
 class _Level(NamedTuple):
@@ -50,16 +52,26 @@ class _Problem(NamedTuple):
     kind: str
     cause: str
     fix: str
+    is_certain: bool = True
+
+
+def threads_where(saver: Mapping[str, Any], where: Mapping[str, object] | None) -> list[str]:
+    """The ids of the threads with this metadata, and of those that are too damaged to tell."""
+    store, wanted = saver["_settings"].store, Where(where)
+    if not wanted.wanted:
+        return list(store.thread_ids())
+    listing = Listing(CallStore(store), serialization_of(saver["serde"]).serde)
+    return sorted(info.thread_id for info in listing.find(ThreadFilter(where=wanted)))
 
 
 def findings(saver: Mapping[str, Any], graph: Any, thread_ids: Iterable[str]) -> Iterator[Finding]:
-    """The first problem of each of these threads. `saver` has a saver's attributes."""
+    """The first problem of each of these threads, a certain one first. `saver` has a saver's attributes."""
     check_graph(graph)
     checker = _Checker(graph, CallStore(saver["_settings"].store))
     for thread_id in thread_ids:
         handle = ThreadHandle(saver["_settings"], saver["serde"], {"configurable": {"thread_id": thread_id}})
         try:
-            problem = next(checker.problems(handle), None)
+            problem = max(checker.problems(handle), key=lambda found: found.is_certain, default=None)
         except UNREADABLE as error:
             problem = _Problem(_kind_of(error), summary(error), error.fix)
         if problem:
@@ -72,6 +84,10 @@ def _kind_of(error: RepoCheckpointerError) -> str:
     if isinstance(error, MissingError) and "types=" in error.fix:
         return "class"
     return "schema" if isinstance(error, SchemaError) else "unreadable"
+
+
+def _doubted(problem: _Problem) -> _Problem:
+    return problem._replace(cause=f"Unless its subgraph is made at run time: {problem.cause}", is_certain=False)
 
 
 def _waiting(history: History) -> _Waiting | None:
@@ -115,21 +131,23 @@ class _Checker:
                 continue  # It was pruned or deleted meanwhile.
             earlier = delta_history(here, level.deltas).values()
             conversation = [[past.get("seed"), [write[2] for write in past["writes"]]] for past in earlier]
-            graphs = self._graphs_at(level.ns, found)
-            yield from self._gone_nodes(handle, level, found, graphs)
-            yield from self._refused_state(handle, level, found, graphs)
-            assert waiting
-            yield from self._renamed_guards(handle, waiting)
+            graphs, is_known = self._graphs_at(level.ns, found)
+            problems = chain(
+                self._gone_nodes(handle, level, found, graphs), self._refused_state(handle, level, found, graphs)
+            )
+            yield from problems if is_known else map(_doubted, problems)
             yield from self._gone_tools(found, conversation)
+        if waiting:
+            yield from self._renamed_guards(handle, waiting)
 
-    def _graphs_at(self, ns: str, found: CheckpointTuple) -> list[Any]:
-        """The graphs that may be the one of a namespace. None is known of one that is made at run time."""
+    def _graphs_at(self, ns: str, found: CheckpointTuple) -> tuple[list[Any], bool]:
+        """The graphs that may be the one of a namespace, and whether it is surely among them."""
         if not ns:
-            return [self._graph]
+            return [self._graph], True
         declared = [graph for _, graph in self._graph.get_subgraphs(namespace=node_names(ns), recurse=True)]
         others = [graph for graph in self._parts.graphs if graph is not self._graph]
-        name = found.metadata.get("lc_agent_name")
-        return declared or [graph for graph in others if graph.name == name] or others
+        known = declared or [graph for graph in others if graph.name == found.metadata.get("lc_agent_name")]
+        return known or others, bool(known)
 
     def _gone_nodes(
         self, handle: ThreadHandle, level: _Level, found: CheckpointTuple, graphs: list[Any]
@@ -161,18 +179,19 @@ class _Checker:
         values = found.checkpoint["channel_values"]
         edit = handle.settings.store.command("edit", handle.thread.id)
         fix = f"Write a migration, and pass it as RepoSaver(migrations=...).\nOr mend this thread with: {edit}"
-        if handle.settings.state_schema and not level.ns and found.metadata.get("source") != "input":
-            whole = (
-                name for name in values if is_state(name) and not is_kept_as_writes(self._graph.channels.get(name))
-            )
-            state = {name: handle.codec.encode_clear(values[name], handle.where, ("values", name)) for name in whole}
-            for fault in handle.schema_faults(state, dict(found.checkpoint), done=False):
-                yield _Problem("schema", f"state_schema refuses it: {fault.describe(('values',))}.", fix)
+        if not level.ns and found.metadata.get("source") != "input":
+            for fault in schema_faults(handle, found.checkpoint, self._graph.channels, is_done=False):
+                yield _Problem("schema", f"state_schema refuses it: {fault}.", fix)
         # A graph whose state is a class makes one for each node.
         sent = {getattr(send, "node", None) for send in values.get(SENDS) or ()}
         for name in level.nodes if len(graphs) == 1 else ():
-            node, channels = graphs[0].nodes[name], graphs[0].channels
-            if not node.mapper or name in sent or any(is_kept_as_writes(channels.get(c)) for c in node.channels):
+            node, channels = graphs[0].nodes.get(name), graphs[0].channels
+            if (
+                not node
+                or not node.mapper
+                or name in sent
+                or any(is_kept_as_writes(channels.get(c)) for c in node.channels)
+            ):
                 continue
             empty = {c: channels[c].get() for c in node.channels if c in channels and channels[c].is_available()}
             try:
@@ -196,9 +215,10 @@ class _Checker:
                 state = "has happened" if status == "done" else "may have happened"
                 yield _Problem(
                     "tool",
-                    f"Its call of {tool} {state}, and the graph shows no guard of that name. Under another name, a "
-                    "resume would make the call again.",
+                    f"Its call of {tool} {state}, and no guard of that name was found. Unless it is made at run time, "
+                    "a resume under another name would make the call again.",
                     f"If it was renamed, keep its name in the ledger: once(name={tool!r}).",
+                    is_certain=False,
                 )
 
     def _gone_tools(self, found: CheckpointTuple, conversation: list[Any]) -> Iterator[_Problem]:
@@ -210,11 +230,13 @@ class _Checker:
         last = next((message for message in reversed(messages) if not isinstance(message, ToolMessage)), None)
         for call in last.tool_calls if isinstance(last, AIMessage) and self._parts.tools else ():
             name = call["name"]
-            if call["id"] not in answered and name not in self._parts.tools:
+            if call["id"] not in answered and name not in self._parts.tools | self._parts.schemas:
                 yield _Problem(
                     "tool",
-                    f"It waits to call the tool {name!r}, and the graph shows none of that name.",
+                    f"It waits to call the tool {name!r}, and none of that name was found. Unless it is made at run "
+                    "time, the call would fail.",
                     f"Keep a tool of that name until the thread has finished.{suggestion(name, self._parts.tools)}",
+                    is_certain=False,
                 )
 
 

@@ -15,6 +15,7 @@ from langchain_core.tools import BaseTool
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.pregel import Pregel
 from langgraph.store.base import BaseStore
+from pydantic import BaseModel
 
 from ..._ledger.adapter import NamedTools
 from ..._ledger.guard import Guard
@@ -31,6 +32,8 @@ class Parts:
     def __init__(self, graph: Any) -> None:
         self.graphs: list[Any] = []
         self.tools: set[str] = set()
+        self.schemas: set[str] = set()
+        """The names of tools that are only described to a model. A node answers those itself."""
         self.guards: set[str] = set()
         """The names under which the ledger would record calls."""
         seen: dict[int, object] = {}
@@ -62,11 +65,17 @@ class Parts:
         if cls is partial:
             return item.func, item.args, item.keywords
         if issubclass(cls, dict):
+            if type(dict.get(item, "name")) is str and not dict.keys(item).isdisjoint(("parameters", "input_schema")):
+                self.schemas.add(dict.__getitem__(item, "name"))
             return list(dict.values(item))
         if issubclass(cls, list | tuple | set | frozenset):
             return list(item)
         if issubclass(cls, type):
-            return [*vars(item).values(), *item.__bases__] if _is_users(item.__module__) else ()
+            if not _is_users(item.__module__):
+                return ()
+            if BaseModel in item.__mro__:
+                self.schemas.add(item.__name__)
+            return [*vars(item).values(), *item.__bases__]
         with suppress(AttributeError):
             return [cls, *object.__getattribute__(item, "__dict__").values()]
         return [cls]

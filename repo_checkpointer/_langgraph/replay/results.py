@@ -70,19 +70,21 @@ class ReplayResult:
 
 @dataclass(frozen=True, kw_only=True)
 class Finding:
-    """An unfinished thread that today's code could not resume.
+    """An unfinished thread that today's code could not resume, or may not.
 
     Attributes:
         thread_id: The thread.
         kind: `"node"`, `"class"`, `"migration"`, `"schema"`, `"tool"` or `"unreadable"`.
         cause: What is wrong.
         fix: The way to mend it.
+        is_certain: False if it only says what `check` did not find, and the graph may make that at run time.
     """
 
     thread_id: str
     kind: str
     cause: str
     fix: str
+    is_certain: bool = True
 
     def __str__(self) -> str:
         fix = self.fix.replace("\n", "\n  ")
