@@ -19,8 +19,8 @@ from ..._core.json import ABSENT
 from ..._threads.channels import ERROR, INTERRUPT, RESUME, SENDS, START
 from ..._threads.history import Checkpoint
 from ..._threads.status import has_triggers
+from ..._threads.stops import Breakpoints
 from .. import compat
-from ..run_facts import breakpoints_of
 from ..task import node_names
 from ..triggers import triggers
 from . import hooks
@@ -230,7 +230,7 @@ class StepJudge:
             names = _named(loop, (task.name for task in routers or nodes))
             self._stage.report(names, [Mismatch(("next",), due_at(recorded), happened)])
         elif "breakpoint" in recorded.record:
-            stops = breakpoints_of(loop, "interrupt_before", "interrupt_after")
+            stops = Breakpoints(loop.interrupt_before, loop.interrupt_after)
             if not stops.met(happened, [task.name for task in nodes]):
                 gone = self._stage.counted([Mismatch(("status",), "it paused", "it went on")])
                 note = 'The graph has no breakpoint here. If the run was given one, pass ignore=["status"].'
