@@ -56,7 +56,9 @@ class Replay:
         graph = graph.copy(
             {"config": {key: value for key, value in (graph.config or {}).items() if key != "callbacks"}}
         )
-        self._player = partial(Player, graph=graph, config=_with_configurable(config or {}), ignored=Ignored(ignore))
+        self._player = partial(
+            Player, graph=graph, config=_with_configurable(config or {}), ignored=Ignored(ignore), new_ids=set()
+        )
         # Under "exit", LangGraph would make no checkpoint to compare.
         self._options = {"context": context, "durability": "async"}
 
@@ -75,7 +77,7 @@ class Replay:
                 with player.calling():
                     player.graph.invoke(None, config, **self._options)
         try:
-            return player.result()
+            return player.result() or self.run()
         except NeedsAsync:
             if running_loop():
                 raise
@@ -90,7 +92,7 @@ class Replay:
                         await player.graph.ainvoke(None, config, **self._options)
         finally:
             await asyncio.shield(in_worker(player.scratch.close))
-        return player.result()
+        return player.result() or await self.run_async()
 
 
 @Storage.register

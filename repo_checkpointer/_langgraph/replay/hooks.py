@@ -326,6 +326,7 @@ def steer(loop: Any, steering: Steering) -> None:
     cls: Any = type(loop)
     loop.__class__ = _steered(cls)
     loop.steering = steering
+    loop.checkpointer_put_writes = None  # A task that ends after a stop would find the loop's executor shut.
 
 
 @functools.cache
