@@ -1,5 +1,7 @@
 """Agents replay from the thread's log alone."""
 
+from contextlib import suppress
+from dataclasses import dataclass
 from typing import Annotated, Any
 
 import pytest
@@ -20,6 +22,7 @@ from langchain.agents.middleware import (
 from langchain.agents.structured_output import ToolStrategy
 from langchain_core.messages import ToolMessage
 from langchain_core.tools import InjectedToolCallId, tool
+from langgraph.errors import GraphRecursionError
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode, tools_condition
 from langgraph.types import Command, interrupt
@@ -276,3 +279,64 @@ def test_a_handoff_to_the_parent_graph_replays(saver):
     assert graph.invoke(ask(("hand_over", {})), config())["messages"][-1].text == "Buy!"
 
     assert differences(saver, graph) == []
+
+
+def calling(saver, start, *middleware):
+    """An agent whose one tool runs `start`."""
+
+    @tool
+    def hand_on() -> str:
+        """Start a subagent."""
+        REAL.append("hand_on")
+        with suppress(GraphRecursionError):
+            start()
+        return "Done."
+
+    return agent(saver, *middleware, tools=[hand_on])
+
+
+@pytest.mark.parametrize("why", ["limit", "stream", "retry", "deep retry"])
+def test_a_subagent_that_its_tool_gave_up_is_no_difference(saver, why):
+    outages = [TimeoutError()]
+
+    def script(messages):
+        if outages:
+            raise outages.pop()
+        return "Hello"
+
+    flaky, busy = create_agent(Model(script=script)), create_agent(obeying(), [look_up])
+    retry, call = ToolRetryMiddleware(initial_delay=0), ("hand_on", {})
+    if why == "deep retry":
+        clerk = {"name": "clerk", "description": "A clerk.", "runnable": flaky}
+        graph = create_deep_agent(obeying(), subagents=[clerk], middleware=[retry], checkpointer=saver)
+        call = ("task", {"subagent_type": "clerk", "description": "Hello"})
+    else:
+        starts = {
+            "limit": lambda: busy.invoke(ask(LOOK_UP, LOOK_UP), {"recursion_limit": 3}),
+            "stream": lambda: next(busy.stream(ask(LOOK_UP))),
+            "retry": lambda: flaky.invoke(ask()),
+        }
+        graph = calling(saver, starts[why], retry)
+    graph.invoke(ask(call), config())
+
+    assert differences(saver, graph) == []
+
+
+@dataclass
+class Customer:
+    name: str
+
+
+def test_a_subagent_gets_the_settings_of_its_tool_and_no_context_that_is_not_its_own(saver):
+    def graph(word="Dear"):
+        def greet(state, config, runtime):
+            return {"messages": f"{word} {runtime.context.name} of {config['configurable']['desk']}"}
+
+        builder = StateGraph(MessagesState, context_schema=Customer).add_node(greet).add_edge(START, "greet")
+        writer = builder.compile()
+        return calling(saver, lambda: writer.invoke(ask(), {"configurable": {"desk": "back"}}, context=Customer("Ann")))
+
+    graph().invoke(ask(("hand_on", {})), {"configurable": {"thread_id": "t", "desk": "front"}})
+
+    assert differences(saver, graph()) == differences(saver, graph(), context=Customer("Ann")) == []
+    assert first(saver, graph("Hi"), context=Customer("Ann"))[0] == "tools|greet"

@@ -25,6 +25,7 @@ from langgraph.cache.memory import InMemoryCache
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.config import get_store
 from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.pregel.remote import RemoteGraph
 from langgraph.store.base.batch import AsyncBatchedBaseStore
 from langgraph.store.memory import InMemoryStore
 from langgraph.types import CachePolicy, Command, interrupt
@@ -572,3 +573,18 @@ def test_a_new_call_whose_key_is_in_doubt_elsewhere_is_reported_and_not_settled(
 
     assert differences(saver, chain(Order, node=careful), "other") == []
     assert first(saver, chain(Order, node=careful))[1] == "calls.refund"
+
+
+async def test_a_remote_graph_is_blocked_unless_it_is_guarded(saver):
+    client = MagicMock()
+    remote = RemoteGraph("billing", client=client, sync_client=client)
+    guarded = saver.ledger.once(name="bill")(lambda: remote.invoke({}))
+    chain(Order, saver, node=remote).invoke({}, config())
+    chain(Order, saver, node=lambda state: guarded()).invoke({}, config("guarded"))
+    client.reset_mock()
+
+    blocked = ("node", "request", None, "a call of the remote graph 'billing'")
+    assert first(saver, chain(Order, node=remote)) == blocked
+    assert (await saver.threads.areplay(chain(Order, node=remote), "t")).differences[0].path == "request"
+    assert differences(saver, chain(Order, node=lambda state: guarded()), "guarded") == []
+    assert client.mock_calls == []

@@ -21,8 +21,8 @@ from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
 from langchain_core.tools import BaseTool
-from langgraph.errors import GraphBubbleUp
 from langgraph.prebuilt import ToolNode
+from langgraph.pregel.remote import RemoteGraph
 
 from ..._core.errors import VersionError
 from ..._core.json import ABSENT
@@ -43,7 +43,6 @@ class Subagent(NamedTuple):
     graph: Any
     input: Any
     config: RunnableConfig
-    has_ended: bool
 
 
 class Replaying(Protocol):
@@ -157,7 +156,7 @@ def outside(replay: Replaying, original: Any, /, *args: Any, **kwargs: Any) -> A
 
 
 def install() -> None:
-    """Hook models, tools and threads."""
+    """Hook models, tools, remote graphs and threads."""
     if not {"_generate_with_cache", "_agenerate_with_cache"} <= vars(BaseChatModel).keys():
         cause = "this release lacks the private names by which a replay answers for a model. Nothing was run."
         raise VersionError(
@@ -170,6 +169,8 @@ def install() -> None:
     hook_family(BaseChatModel, answered | dict.fromkeys(blocked, _refuse_model))
     hook_family(BaseLLM, dict.fromkeys(("generate", "agenerate", "stream", "astream"), _refuse_model))
     hook_family(BaseTool, {"invoke": _tool, "run": _tool, "ainvoke": _tool_async, "arun": _tool_async})
+    remote = ("stream", "astream", "stream_events", "astream_events", "update_state", "aupdate_state")
+    hook_family(RemoteGraph, dict.fromkeys(remote, _refuse_remote))
     with _mutex:
         hook(Runnable, "_call_with_config", _unless_model)
         hook(Runnable, "_acall_with_config", _unless_model)
@@ -228,6 +229,11 @@ def _refuse_model(replay: Replaying, original: Any, model: Any, /, *args: Any, *
     replay.refuse("request", f"a call of {type(model).__name__}.{original.__name__}()", note)
 
 
+def _refuse_remote(replay: Replaying, original: Any, graph: RemoteGraph, /, *args: Any, **kwargs: Any) -> NoReturn:
+    note = "It was blocked, since its server would call real models and tools. To replay it, guard it with ledger.once."
+    replay.refuse("request", f"a call of the remote graph {graph.name!r}", note)
+
+
 def _unless_model(replay: Replaying, original: Any, runnable: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Some providers have models that are plain runnables. They tell a tracer what they are."""
     if kwargs.get("run_type") == "llm":
@@ -241,10 +247,7 @@ def _unless_model(replay: Replaying, original: Any, runnable: Any, /, *args: Any
 def _tool(replay: Replaying, original: Any, tool: BaseTool, /, *args: Any, **kwargs: Any) -> Any:
     call = _tool_call(args, kwargs)
     for subagent in replay.subagents(tool, *call):
-        try:
-            subagent.graph.invoke(subagent.input, subagent.config)
-        except Exception as error:
-            _unless_recorded(subagent, error)
+        subagent.graph.invoke(subagent.input, subagent.config)
     result = replay.tool(tool, *call)
     return original(tool, *args, **kwargs) if result is ABSENT else result
 
@@ -252,10 +255,7 @@ def _tool(replay: Replaying, original: Any, tool: BaseTool, /, *args: Any, **kwa
 async def _tool_async(replay: Replaying, original: Any, tool: BaseTool, /, *args: Any, **kwargs: Any) -> Any:
     call = _tool_call(args, kwargs)
     for subagent in replay.subagents(tool, *call):
-        try:
-            await subagent.graph.ainvoke(subagent.input, subagent.config)
-        except Exception as error:
-            _unless_recorded(subagent, error)
+        await subagent.graph.ainvoke(subagent.input, subagent.config)
     result = replay.tool(tool, *call)
     return await original(tool, *args, **kwargs) if result is ABSENT else result
 
@@ -267,12 +267,6 @@ def _tool_call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, str 
     if isinstance(given, dict) and given.get("type") == "tool_call":
         return given["args"], given["id"], config
     return given, kwargs.get("tool_call_id"), config
-
-
-def _unless_recorded(subagent: Subagent, error: Exception) -> None:
-    """If a subagent failed in the recorded run too, the record says what its tool made of that."""
-    if subagent.has_ended or isinstance(error, GraphBubbleUp):
-        raise error
 
 
 def _node_call(replay: Replaying, original: Any, node: Any, call: Any, /, *args: Any, **kwargs: Any) -> Any:

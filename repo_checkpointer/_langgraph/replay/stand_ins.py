@@ -159,16 +159,18 @@ class StandIns:
             if not chains or _only_delegates(tool) or self.guarded_calls.has_result(task, call_id):
                 return []
             graphs, found = _GraphsOf(tool).graphs, []
+            step, context = self._stage.step, config["configurable"][compat.RUNTIME_KEY].context
+            of_run = self._recording.options(step.child or step.checkpoint)
             for chain in chains:
                 options = self._recording.options(chain[0])
                 graph = _which(graphs, options.get("lc_agent_name"), chain)
                 values = self._recording.load(chain[0]).checkpoint["channel_values"]
-                if graph is None or START not in values:
+                if graph is None or START not in values or not _takes(graph, context):
                     return []
                 inherited = config["configurable"].keys() | config["metadata"].keys()
-                own = {key: value for key, value in options.items() if key not in inherited}
-                has_ended = not has_triggers(chain[-1])
-                found.append(hooks.Subagent(graph, values[START], {"configurable": own}, has_ended))
+                changed = {key for key in options.keys() & of_run.keys() if options[key] != of_run[key]}
+                own = {key: value for key, value in options.items() if key not in inherited or key in changed}
+                found.append(hooks.Subagent(graph, values[START], {"configurable": own}))
             task.taken.used.update(chain[0].ns for chain in chains)
             return found
 
@@ -210,23 +212,24 @@ class StandIns:
             self._stage.block(task, [mismatch], "The tool no longer takes these arguments.")
 
     def _started_by(self, task: LiveTask, call_id: str | None) -> list[list[Checkpoint]]:
-        """The checkpoints of each graph that a `ToolNode`'s call started. Older releases did not note which call."""
+        """The checkpoints of each graph that a `ToolNode`'s call started. Older releases did not note which call.
+
+        There are none if the call got its result though one of them did not end. Only the tool's code could say why:
+        it may have caught an error, set a limit or stopped reading a stream.
+        """
         if call_id is None or hooks.NODE_CALL.get() != call_id:
             return []
         direct = (chain for chain in self._stage.step.inner_of(task.ns) if ":" not in chain[0].ns.removeprefix(task.ns))
-        own = (c for c in direct if self._recording.options(c[0]).get(compat.TOOL_CALL_ID_KEY, call_id) == call_id)
+        own = [c for c in direct if self._recording.options(c[0]).get(compat.TOOL_CALL_ID_KEY, call_id) == call_id]
+        if any(has_triggers(chain[-1]) for chain in own) and _answers_to(call_id, task.outputs):
+            return []
         return sorted(own, key=lambda chain: (len(chain[0].ns), chain[0].ns))
 
     def _from_writes(self, task: LiveTask, tool: BaseTool, call_id: str, node_config: RunnableConfig | None) -> Any:
         """The message that answered a call. In a `ToolNode`, whatever else the task wrote came from its tools too."""
         writer = task if task.recorded.end or task.outer is None else task.outer
         writes = self._recording.outputs(writer.recorded)
-        answers = [
-            (channel, value, message)
-            for channel, value in writes
-            for message in (messages_in(value) if channel != SENDS else ())
-            if isinstance(message, ToolMessage) and message.tool_call_id == call_id
-        ]
+        answers = _answers_to(call_id, writes)
         if not answers:
             return ABSENT
         task.taken.skipped_code = True
@@ -261,6 +264,24 @@ def _which(graphs: list[Any], name: str | None, chain: list[Checkpoint]) -> Any:
     named = [graph for graph in graphs if graph.name == name]
     fitting = [graph for graph in graphs if nodes <= graph.nodes.keys()]
     return next((found[0] for found in (graphs, named, fitting) if len(found) == 1), None)
+
+
+def _takes(graph: Any, context: object) -> bool:
+    """Whether a subagent can have had its caller's context. One that its tool made for it is in no record."""
+    schema = graph.context_schema
+    if not isinstance(schema, type):
+        return True
+    return isinstance(context, dict if issubclass(schema, dict) else schema)
+
+
+def _answers_to(call_id: str, writes: Writes) -> list[tuple[str, Any, ToolMessage]]:
+    """The messages that answer a tool call, each after the channel and the value of its write."""
+    return [
+        (channel, value, message)
+        for channel, value in writes
+        for message in (messages_in(value) if channel != SENDS else ())
+        if isinstance(message, ToolMessage) and message.tool_call_id == call_id
+    ]
 
 
 def _only_delegates(tool: BaseTool) -> bool:
