@@ -269,3 +269,33 @@ def test_a_step_decodes_only_the_messages_that_it_added(saver, monkeypatch):
 
     assert differences(saver, graph) == []
     assert 60 <= len(decoded) < 6 * 60
+
+
+def test_ignoring_the_status_passes_a_breakpoint_that_the_run_had_switched_off(saver):
+    graph = chain(Order, saver, {"interrupt_before": ["pay"]}, price=lambda state: None, pay=lambda state: None)
+    graph.invoke({}, config(), interrupt_before=["price"])
+    graph.invoke(None, config(), interrupt_before=["price"])
+
+    result = saver.threads.replay(graph, "t", ignore="status")
+    assert (result.differences, result.steps) == ([], 3)
+
+
+def test_a_short_id_without_a_letter_is_new_unless_it_is_constant(saver):
+    def graph(make):
+        return chain(Order, saver, node=lambda state: {"log": [make()]})
+
+    ids = iter(["29536910", "94992674", "04249368"])
+    graph(lambda: next(ids)).invoke({}, config())
+
+    assert differences(saver, graph(lambda: next(ids))) == []
+    assert first(saver, graph(lambda: "10000000"))[1] == "values.log[0]"
+
+
+@pytest.mark.parametrize("form", ["%Y%m%d_%H%M%S.pdf", "%Y%m%d%H%M%S", "%Y-%m-%d %H:%M:%S"])
+def test_a_local_time_may_be_that_of_another_zone_but_not_of_another_day(saver, form):
+    def graph(now):
+        return chain(Order, saver, node=lambda state: {"log": [now().strftime(form)]})
+
+    for hours, is_same in ((9, True), (24, False)):
+        graph(lambda hours=hours: datetime.now(UTC) + timedelta(hours=hours)).invoke({}, config(str(hours)))
+        assert (differences(saver, graph(datetime.now), str(hours)) == []) == is_same

@@ -1,18 +1,29 @@
 """The callback that records model calls, and its log."""
 
 import asyncio
+import os
 import shutil
 
 import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import ModelRetryMiddleware
-from langchain_core.messages import AIMessage
+from langchain_core.messages import AIMessage, HumanMessage
 from langchain_core.tools import tool
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, interrupt
 from pydantic import BaseModel
 
-from repo_checkpointer import ConflictError, MissingError, RepoSaver, copy_store, copy_threads
+from repo_checkpointer import (
+    ConflictError,
+    MemoryBlocks,
+    MissingError,
+    RepoSaver,
+    StateManager,
+    WorkingMemory,
+    copy_store,
+    copy_threads,
+)
 from tests.replay.kit import REAL, Model, ask, chain, differences, first, look_up, obeying
 from tests.replay.test_agents import APPROVE, LOOK_UP, REFUND, deep_agent, delegate
 from tests.replay.test_graphs import Order
@@ -283,3 +294,35 @@ def test_copy_threads_carries_it_and_stores_it_as_the_target_does(saver, tmp_pat
     with pytest.warns(UserWarning, match="not put back"):
         copy_threads(saver, target)
     assert not (tmp_path / "target" / LOG).exists()
+
+
+def test_it_records_a_call_that_lacks_the_callbacks_of_its_task(saver):
+    def graph(prompt):
+        def node(state):
+            replies = obeying().generate([[HumanMessage("One")], [HumanMessage(prompt)]]).generations
+            return {"log": [replies[0][0].text, replies[1][0].text, obeying().invoke("Hi", {"callbacks": []}).text]}
+
+        return recorded(saver, chain(Order, saver, node=node))
+
+    graph("Two").invoke({}, config())
+
+    assert differences(saver, graph("Two")) == []
+    assert first(saver, graph("Three")) == ("node", "request.messages[0].content", "Two", "Three")
+
+
+def test_blocks_and_documents_that_have_changed_since_are_no_changed_prompt(saver, tmp_path):
+    blocks, plan = MemoryBlocks(tmp_path / "memory"), StateManager(tmp_path / "plan.json", {})
+    blocks.write("persona", "You book.", description="Who you are")
+    plan.update(lambda state: {"step": 1})
+
+    def graph(prompt="Be brief.", documents=(plan,)):
+        memory = WorkingMemory(blocks=blocks, documents=documents, store=InMemoryStore())
+        return recorded(saver, create_agent(obeying(), system_prompt=prompt, middleware=[memory], checkpointer=saver))
+
+    graph().invoke(ask(("edit_block", {"label": "persona", "old": "book", "new": "fly"})), config())
+    plan.update(lambda state: {"step": 2})
+    os.utime(next((tmp_path / "memory").rglob("persona.md")), (1e9, 1e9))  # A checkout gives it another time.
+
+    assert differences(saver, graph()) == []
+    for changed in (graph("Be kind."), graph(documents=())):
+        assert first(saver, changed)[1].startswith("request.messages[0].content")

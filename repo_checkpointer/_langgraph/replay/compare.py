@@ -21,7 +21,10 @@ from ..._core.tags import MESSAGE_TAGS, PAIR_TAGS, inside, is_message, plain
 
 _UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 _TIME = r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d:?\d\d)?)?"
-_ID_OR_TIME = re.compile(rf"(?<![0-9a-f])({_UUID}|{_TIME}|[0-9a-f]{{8,}})(?![0-9a-f])", re.IGNORECASE)
+_STAMP = r"20\d{6}[T_-]?\d{6}"  # As in report_20260131_235959.pdf.
+_ID_OR_TIME = re.compile(rf"(?<![0-9a-f])({_UUID}|{_TIME}|{_STAMP}|[0-9a-f]{{8,}})(?![0-9a-f])", re.IGNORECASE)
+_EPOCH_DIGITS = 10
+_IN_MEMORY_VIEW = re.compile(r'<(block|document)( \w+="[^"]*")[^<>]*>\n[^<]*</\1>')
 _STEP = r'(?:\.[\w$-]+|\[\d+\]|\["(?:[^"\\]|\\.)*"\])'
 _ROOTS = ("values", "result", "previous", "sends", "question", "status", "calls", "request")
 """How the paths that may be ignored begin."""
@@ -33,7 +36,8 @@ _PLAIN_TAGS = ("str", "int", "float", "tuple", *PAIR_TAGS)
 _TICKS_A_SECOND = (1, 1e3, 1e6, 1e9)
 _YEAR = 366 * 86400
 _QUARTER_HOUR = 900
-_WIDEST_ZONES = 26 * 3600
+_ZONES = range(-12 * 3600, 14 * 3600 + 1, _QUARTER_HOUR)
+"""In seconds ahead of UTC."""
 
 
 class Mismatch(NamedTuple):
@@ -67,6 +71,11 @@ def _opened(json: Json) -> Json:
     if parts is None or is_message(json) or (type(parts) is dict and "content" in parts and "type" in parts):
         return _tidy(plain(json))
     return parts
+
+
+def _without_memory_texts(json: Json) -> Json:
+    """A view of memory with only the names of its blocks and documents, since a replay reads today's."""
+    return _IN_MEMORY_VIEW.sub(r"<\1\2/>", json) if type(json) is str and "<memory>" in json else json
 
 
 def _class_of(json: Json) -> Json:
@@ -126,6 +135,7 @@ class Comparer:
         """The innermost places where two values differ. `is_old` says whether the state held an id already."""
         if same(recorded, happened):
             return
+        recorded, happened = _without_memory_texts(recorded), _without_memory_texts(happened)
         classes = _class_of(recorded), _class_of(happened)
         if classes[0] != classes[1] and same(plain(recorded), plain(happened)):
             yield Mismatch(path, *({"class": name or type(_opened(recorded)).__name__} for name in classes))
@@ -172,7 +182,10 @@ class Comparer:
         """Whether a number, an id or a time is what the recorded one would be in another run."""
         if recorded == happened or (recorded, happened) in self._renamed:
             return True
-        if type(recorded) is not str or (recorded + happened).isdecimal():
+        if type(recorded) is str and re.fullmatch(_STAMP, recorded):
+            is_new = self._is_new_time(_as_iso(recorded), _as_iso(happened))
+        # A short id may happen to have no letter.
+        elif type(recorded) is not str or ((recorded + happened).isdecimal() and len(recorded) >= _EPOCH_DIGITS):
             is_new = self._is_new_epoch_time(float(str(recorded)), float(str(happened)))
         elif re.fullmatch(_TIME, recorded):
             is_new = self._is_new_time(recorded, happened)
@@ -201,8 +214,7 @@ class Comparer:
         if before.tzinfo or abs(time.time() - after.timestamp()) > time.time() - self._replay_began + slack:
             return self._is_shift(shift, slack)
         # It is this machine's local time, and the recorded one may be that of another zone.
-        zones = range(-_WIDEST_ZONES, _WIDEST_ZONES + 1, _QUARTER_HOUR)
-        return any(self._is_shift(shift + zone, slack) for zone in zones)
+        return any(self._is_shift(shift + zone - time.localtime().tm_gmtoff, slack) for zone in _ZONES)
 
     def _is_shift(self, seconds: float, slack: float) -> bool:
         """Whether so much time may lie between a moment of the recorded step and one of the replay."""
@@ -214,6 +226,10 @@ class Comparer:
         for zone in (None, UTC):
             for moment in chain(*self._spans):
                 yield datetime.now(zone).date(), datetime.fromtimestamp(moment, zone).date()
+
+
+def _as_iso(stamp: str) -> str:
+    return f"{stamp[:8]}T{stamp[-6:-4]}:{stamp[-4:-2]}:{stamp[-2:]}"
 
 
 def is_rewritten_again(mismatch: Mismatch) -> bool:

@@ -152,11 +152,12 @@ class Player:
         if any(answered) or stage.differences:
             return True
         step = stage.step
-        if outcome.has_moved and not outcome.asked and (step.is_resumed or not step.child):
-            return True  # It is at a breakpoint, and the recorded run may have been too.
+        paused = [Mismatch(("status",), "it went on", "it paused")]
+        if outcome.has_moved and not outcome.asked and (step.is_resumed or not step.child or not stage.counted(paused)):
+            return True  # It is at a breakpoint. The recorded run may have been too, or that is ignored.
         if step.child:
             waiting = [question.task.node for question in outcome.asked.values()] or due_at(step.checkpoint)
-            stage.report(", ".join(waiting), [Mismatch(("status",), "it went on", "it paused")])
+            stage.report(", ".join(waiting), paused)
         return False
 
     def _answer(self, question: Question) -> bool:

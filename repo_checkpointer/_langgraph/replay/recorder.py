@@ -5,10 +5,11 @@ from __future__ import annotations
 import logging
 import os
 from collections.abc import Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
-from typing import Any
+from typing import Any, cast
 from uuid import UUID
 
 from cachetools import LRUCache
@@ -17,6 +18,7 @@ from langchain_core.messages import BaseMessage
 from langchain_core.outputs import LLMResult
 from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.tools import BaseTool
+from langchain_core.tracers.context import register_configure_hook
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.errors import GraphBubbleUp
 
@@ -218,6 +220,18 @@ class Recorder(BaseCallbackHandler):
                 record["base"], values["change"] = base, change
             _append(log, self._settings, call.codec, record, values)
             call.thread.requests[record["id"]] = call.request
+
+
+class _RecorderOfTask:
+    """Hands a task's recorder to a call that lacks the task's callbacks: `generate()`, or one that has its own."""
+
+    def get(self) -> Recorder | None:
+        callbacks = (var_child_runnable_config.get() or {}).get("callbacks")
+        handlers: Any = getattr(callbacks, "handlers", callbacks) or ()
+        return next((handler for handler in handlers if isinstance(handler, Recorder)), None)
+
+
+register_configure_hook(cast("ContextVar[Any]", _RecorderOfTask()), inheritable=True)
 
 
 def _is_in_unsaved_graph() -> bool:
