@@ -8,8 +8,10 @@ import sys
 from pathlib import Path
 
 import pytest
+from deepagents import create_deep_agent
 from langchain.agents import create_agent
 from langchain.agents.middleware import HumanInTheLoopMiddleware
+from langchain_core.tools import tool
 from langgraph.func import entrypoint
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
@@ -17,7 +19,7 @@ from langgraph.types import interrupt
 from pydantic import BaseModel
 
 from repo_checkpointer import Migrations, RepoSaver, UsageError
-from tests.replay.kit import REAL, ask, chain, look_up, obeying, refund_tool
+from tests.replay.kit import REAL, ask, chain, look_up, obeying, orders, refund_tool
 from tests.replay.test_agents import REFUND, deep_agent, delegate
 from tests.replay.test_graphs import Order
 from tests.support import config, files_in, log_path
@@ -210,3 +212,34 @@ def test_a_call_that_a_node_answers_itself_needs_no_tool(saver, is_bound):
     graph.invoke(ask(("AskHuman", {})), config())
 
     assert saver.threads.check(graph) == []
+
+
+def test_a_subagent_that_is_renamed_or_has_lost_its_tool_is_found(saver):
+    def graph(name="clerk", **options):
+        clerk = {"name": name, "description": "A clerk.", "system_prompt": "Serve.", **options}
+        tools = [look_up, refund_tool(saver.ledger)]
+        return create_deep_agent(obeying(), tools, subagents=[clerk], interrupt_on={"refund": True}, checkpointer=saver)
+
+    graph().invoke(ask(("task", {"subagent_type": "clerk", "description": orders(REFUND)})), config())
+
+    assert saver.threads.check(graph()) == []
+    [renamed], [disarmed] = saver.threads.check(graph("clerks")), saver.threads.check(graph(tools=[look_up]))
+    assert (renamed.kind, renamed.is_certain, disarmed.kind) == ("node", False, "tool")
+    assert "'clerk'" in renamed.cause and "'refund'" in disarmed.cause
+
+
+def test_neither_a_compiled_subagent_nor_a_graph_inside_it_is_taken_for_gone(saver):
+    def graph(name="clerk"):
+        form = chain(Order, sign=lambda state: interrupt("Sign?"))
+
+        @tool
+        def fill_in() -> str:
+            """Fill in a form."""
+            return str(form.invoke({}))
+
+        clerk = {"name": "clerk", "description": "A clerk.", "runnable": create_agent(obeying(), [fill_in], name=name)}
+        return create_deep_agent(obeying(), subagents=[clerk], checkpointer=saver)
+
+    for name in ("clerk", None):
+        graph(name).invoke(ask(("task", {"subagent_type": "clerk", "description": orders(("fill_in", {}))})), config())
+        assert saver.threads.check(graph(name)) == []

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -12,7 +13,6 @@ from pydantic import ValidationError
 
 from ..._core.errors import UNREADABLE, MissingError, RepoCheckpointerError, SchemaError, VersionError, summary
 from ..._core.json import format_path
-from ..._core.process import cached_property
 from ..._core.text import suggestion
 from ..._ledger.call_log import NOT_HAPPENED, checkpoints_of
 from ..._ledger.call_store import CallStore
@@ -114,16 +114,18 @@ class _Checker:
     def __init__(self, graph: Any, call_store: CallStore) -> None:
         self._graph = graph
         self._call_store = call_store
+        self._parts_of = cache(Parts)
 
-    @cached_property
+    @property
     def _parts(self) -> Parts:
-        return Parts(self._graph)
+        return self._parts_of(self._graph)
 
     def problems(self, handle: ThreadHandle) -> Iterator[_Problem]:
         if not handle.thread.read(_is_unfinished):
             return
         waiting = handle.thread.read(_waiting, whole=True)
-        for level in waiting.levels if waiting else ():
+        agents: dict[str, object] = {}
+        for level in sorted(waiting.levels, key=lambda level: len(level.ns)) if waiting else ():
             here = handle.at(level.ns, level.id)
             # This reads as a resume does: with a hand edit, the migrations and the program's classes.
             found = get_checkpoint(here, None)
@@ -131,22 +133,32 @@ class _Checker:
                 continue  # It was pruned or deleted meanwhile.
             earlier = delta_history(here, level.deltas).values()
             conversation = [[past.get("seed"), [write[2] for write in past["writes"]]] for past in earlier]
-            graphs, is_known = self._graphs_at(level.ns, found)
+            # A graph without a name inherits that of the agent around it.
+            around = [name for ns, name in agents.items() if level.ns.startswith(ns)]
+            agents[level.ns] = found.metadata.get("lc_agent_name")
+            own_name = None if agents[level.ns] in around else agents[level.ns]
+            graphs, is_known = self._graphs_at(level.ns, own_name)
             problems = chain(
                 self._gone_nodes(handle, level, found, graphs), self._refused_state(handle, level, found, graphs)
             )
             yield from problems if is_known else map(_doubted, problems)
-            yield from self._gone_tools(found, conversation)
+            # A deep agent picks a subagent by its name, and answers with an error if there is none.
+            if own_name and not is_known and "task" in self._parts.tools:
+                cause = f"It waits in the subagent {own_name!r}, which is gone. A resume would drop its work."
+                yield _doubted(_Problem("node", cause, "Keep a subagent of that name until the thread has finished."))
+            # A subagent cannot call a tool that only its caller has.
+            has_own_tools = is_known and "tools" in graphs[0].nodes
+            yield from _gone_tools(self._parts_of(graphs[0]) if has_own_tools else self._parts, found, conversation)
         if waiting:
             yield from self._renamed_guards(handle, waiting)
 
-    def _graphs_at(self, ns: str, found: CheckpointTuple) -> tuple[list[Any], bool]:
+    def _graphs_at(self, ns: str, name: object) -> tuple[list[Any], bool]:
         """The graphs that may be the one of a namespace, and whether it is surely among them."""
         if not ns:
             return [self._graph], True
         declared = [graph for _, graph in self._graph.get_subgraphs(namespace=node_names(ns), recurse=True)]
         others = [graph for graph in self._parts.graphs if graph is not self._graph]
-        known = declared or [graph for graph in others if graph.name == found.metadata.get("lc_agent_name")]
+        known = declared or [graph for graph in others if name in _names_of(graph)]
         return known or others, bool(known)
 
     def _gone_nodes(
@@ -221,23 +233,30 @@ class _Checker:
                     is_certain=False,
                 )
 
-    def _gone_tools(self, found: CheckpointTuple, conversation: list[Any]) -> Iterator[_Problem]:
-        """A model's call that waits, as for an approval, is answered with an error if its tool is gone."""
-        values = [value for name, value in found.checkpoint["channel_values"].items() if is_state(name)]
-        pending = [value for _, channel, value in found.pending_writes or () if is_state(channel)]
-        messages = list(messages_in([conversation, values]))
-        answered = {m.tool_call_id for m in [*messages, *messages_in(pending)] if isinstance(m, ToolMessage)}
-        last = next((message for message in reversed(messages) if not isinstance(message, ToolMessage)), None)
-        for call in last.tool_calls if isinstance(last, AIMessage) and self._parts.tools else ():
-            name = call["name"]
-            if call["id"] not in answered and name not in self._parts.tools | self._parts.schemas:
-                yield _Problem(
-                    "tool",
-                    f"It waits to call the tool {name!r}, and none of that name was found. Unless it is made at run "
-                    "time, the call would fail.",
-                    f"Keep a tool of that name until the thread has finished.{suggestion(name, self._parts.tools)}",
-                    is_certain=False,
-                )
+
+def _gone_tools(parts: Parts, found: CheckpointTuple, conversation: list[Any]) -> Iterator[_Problem]:
+    """A model's call that waits, as for an approval, is answered with an error if its tool is gone."""
+    values = [value for name, value in found.checkpoint["channel_values"].items() if is_state(name)]
+    pending = [value for _, channel, value in found.pending_writes or () if is_state(channel)]
+    messages = list(messages_in([conversation, values]))
+    answered = {m.tool_call_id for m in [*messages, *messages_in(pending)] if isinstance(m, ToolMessage)}
+    last = next((message for message in reversed(messages) if not isinstance(message, ToolMessage)), None)
+    for call in last.tool_calls if isinstance(last, AIMessage) and parts.tools else ():
+        name = call["name"]
+        if call["id"] not in answered and name not in parts.tools | parts.schemas:
+            yield _Problem(
+                "tool",
+                f"It waits to call the tool {name!r}, and none of that name was found. Unless it is made at run "
+                "time, the call would fail.",
+                f"Keep a tool of that name until the thread has finished.{suggestion(name, parts.tools)}",
+                is_certain=False,
+            )
+
+
+def _names_of(graph: Any) -> set[str]:
+    """A graph's own name, and the one that a deep agent knows it by."""
+    metadata = (graph.config or {}).get("metadata") or {}
+    return {graph.name, metadata.get("lc_agent_name") or graph.name}
 
 
 def _is_unfinished(history: History) -> bool:
