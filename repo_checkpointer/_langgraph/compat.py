@@ -313,7 +313,17 @@ def starting_loop() -> Any:
     `None` if the caller is no loop, or a wrapper has moved the call to another thread.
     """
     found = _locals_of_caller(("__enter__", "__aenter__"), "langgraph.pregel._loop")
-    return found.get("self") if found else None
+    loop = found.get("self") if found else None
+    if loop and (getattr(loop, "interrupt_before", None) or getattr(loop, "interrupt_after", None)):
+        frames = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
+        streaming = (frame for frame in frames if frame.f_globals.get("__name__") == "langgraph.pregel.main")
+        vars(loop)[_NOTES] = next((frame.f_locals.get("self") for frame in streaming), None)
+    return loop
+
+
+def graph_of(loop: Any) -> Any:
+    """For a loop with breakpoints that `starting_loop` gave: its graph, which alone knows which are its own."""
+    return getattr(loop, _NOTES, None)
 
 
 class Update(NamedTuple):

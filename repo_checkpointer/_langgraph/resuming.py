@@ -17,6 +17,7 @@ from .._threads.status import cancellation_of, dialogue_of, inner_checkpoints
 from .._threads.stops import cancelled_error
 from .approvals import withdraw
 from .budget_answers import take_answer, take_plain_answer, withdraw_question, withdrawals_of_question
+from .compat import graph_of
 from .handle import ThreadHandle
 from .run_answers import Pin, RunAnswers, TaskKey, answers_of, begin_answers, has_begun
 from .run_config import breakpoints_of, describe_run, metadata_for_writes
@@ -83,7 +84,9 @@ def _take_footing(handle: ThreadHandle, run: Run, checkpoint_id: str | None, gra
             log.ask(partial(check_start, checkpoint_id=handle.checkpoint_id))
     stops = breakpoints_of(graph_loop, "interrupt_before", "interrupt_after")
     if any(stops):
-        writer.breakpoints[handle.ns] = stops
+        graph = graph_of(graph_loop)
+        own = breakpoints_of(graph, "interrupt_before_nodes", "interrupt_after_nodes") if graph else stops
+        writer.breakpoints[handle.ns] = stops, own
     if not handle.ns:
         writer.trace = trace_id(handle.settings.store.scanner, graph_loop)
         writer.metadata = metadata_for_writes(handle, run, graph_loop, checkpoint_id)

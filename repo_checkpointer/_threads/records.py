@@ -58,6 +58,7 @@ class CheckpointRecord(_WithValues):
     next: NotRequired[list[str]]
     sends: NotRequired[list[str]]
     breakpoint: NotRequired[str]
+    breakpoint_given: NotRequired[Literal[True]]
     transcripts: NotRequired[dict[str, TranscriptPointer]]
     schema: NotRequired[str]
     trace: NotRequired[str]

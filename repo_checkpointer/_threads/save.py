@@ -29,7 +29,7 @@ from .lines import LineBuilder, NewWrite, PendingLine, base_for
 from .log import ThreadLog
 from .records import AnswerNote, EditRecord, FailureNote, MergeRecord, VoidRecord, cancel_at
 from .status import cancellation_of, outputs
-from .stops import Breakpoints, cancelled_error, last_nodes, triggered
+from .stops import Breakpoints, breakpoint_fields, cancelled_error, last_nodes, triggered
 from .transcripts import TranscriptWrite, transcript_values
 
 
@@ -117,8 +117,8 @@ class Writer:
     """By namespace. Only a run has them."""
     seen_cancels: frozenset[str] | None = None
     """The thread's `cancels` as the run began. Any other is meant for this run."""
-    breakpoints: dict[str, Breakpoints] = field(default_factory=dict)
-    """By namespace, for the graphs that have any."""
+    breakpoints: dict[str, tuple[Breakpoints, Breakpoints]] = field(default_factory=dict)
+    """By namespace, if there are any: the run's, and those that its graph was compiled with."""
     trace: str | None = None
     """The id of the trace that the run belongs to."""
     metadata: Json = None
@@ -228,15 +228,18 @@ def _add_stops(record: Record, new: NewCheckpoint, writer: Writer, history: Hist
     if arrival.branching and not writer.is_run:
         base = history.find(new.ns, arrival.branching.base or "")
         # An update that gives the waiting node's result has taken the run past the breakpoint.
-        if base and "breakpoint" in base.record and not set(upcoming).isdisjoint(triggered(base)):
-            record["breakpoint"] = base.record["breakpoint"]
+        if base and not set(upcoming).isdisjoint(triggered(base)):
+            record |= breakpoint_fields(base)
         cancel = cancellation_of(history, base) if base and history.cancels else None
         return [PendingLine(cancel_at(cancel, new.id))] if cancel else []
     if new.ns in writer.breakpoints:
         last = last_nodes(history, history.find(new.ns, new.parent or ""), arrival.source, arrival.step)
-        node = writer.breakpoints[new.ns].met(upcoming, last)
+        stops, own = writer.breakpoints[new.ns]
+        node = stops.met(upcoming, last)
         if node:
             record["breakpoint"] = node
+        if node and not own.met(upcoming, last):
+            record["breakpoint_given"] = True
     return []
 
 

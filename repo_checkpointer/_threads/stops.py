@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from .._core.errors import ConflictError
+from .._core.json import Record
 from .channels import START
 from .history import Checkpoint, History
 from .routing import UNKNOWN_NODE
@@ -51,6 +52,11 @@ def nodes_before(history: History, checkpoint: Checkpoint) -> list[str] | None:
 def breakpoint_for(history: History, checkpoint: Checkpoint, stops: Breakpoints) -> str | None:
     """Where a graph with these breakpoints would have stopped at a checkpoint."""
     return stops.met(triggered(checkpoint), nodes_before(history, checkpoint))
+
+
+def breakpoint_fields(checkpoint: Checkpoint) -> Record:
+    """What a checkpoint's line says of a breakpoint, for a copy of it."""
+    return {name: value for name, value in checkpoint.record.items() if name in ("breakpoint", "breakpoint_given")}
 
 
 def recorded_breakpoint(history: History, head: Checkpoint, passed: Collection[str] = ()) -> str | None:

@@ -25,13 +25,14 @@ from .._core.errors import (
     reworded,
     summary,
 )
-from .._core.json import Json
+from .._core.json import Json, Record
 from .._langgraph.metadata import decode_metadata, encode_metadata
 from .._ledger.call_log import rank
 from .._threads.history import History
 from .._threads.metadata import layers_of
 from .._threads.records import CancelRecord, cancel_at
 from .._threads.status import cancellation_of
+from .._threads.stops import breakpoint_fields
 from .._threads.thread import open_thread
 from .._usage.log import copy_usage, open_usage
 from .adapters import CheckpointKey, RepoSaverAdapter, SaverAdapter, adapter_for, config_for, parent_of, thread_place
@@ -340,16 +341,15 @@ class _ThreadCopy:
             return
         source, target = self._source.saver._handle(config), self._target.saver._handle(config)
 
-        def own_parts(history: History) -> tuple[str | None, list[Json]]:
+        def own_parts(history: History) -> tuple[Record, list[Json]]:
             checkpoint = history.find(*key)
             before, _, after = layers_of(history, checkpoint) if checkpoint else ([], None, [])
-            return checkpoint.record.get("breakpoint") if checkpoint else None, before + after
+            return breakpoint_fields(checkpoint) if checkpoint else {}, before + after
 
-        stop, layers = source.thread.read(own_parts)
+        fields, layers = source.thread.read(own_parts)
         decoded: Any = (decode_metadata(source.codec, layer, source.where) for layer in layers)
         earlier = [encode_metadata(target.codec, {}, metadata, target.where) for metadata in decoded]
-        fields = {"breakpoint": stop, "earlier_metadata": earlier}
-        target.direct_writer.copied_fields = {name: value for name, value in fields.items() if value}
+        target.direct_writer.copied_fields = fields | ({"earlier_metadata": earlier} if earlier else {})
         try:
             yield
         finally:

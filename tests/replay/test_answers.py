@@ -1,5 +1,6 @@
 """Changes that are easy to overlook are differences, under the right path, and unchanged code has none."""
 
+import asyncio
 import hashlib
 import secrets
 import time
@@ -27,7 +28,7 @@ from tests.replay.kit import ask, chain, differences, first, look_up, refund_too
 from tests.replay.test_agents import REFUND, deep_agent, delegate
 from tests.replay.test_graphs import Order, payer
 from tests.replay.test_recorder import Label, Reversing, recorded
-from tests.support import config
+from tests.support import config, line_graph, log_path
 
 ACCOUNTS = ["11111111-1111-4111-8111-11111111111a", "22222222-2222-4222-8222-22222222222b"]
 
@@ -154,6 +155,16 @@ def test_the_changed_reducer_of_a_delta_channel_shows_at_a_snapshot(saver):
 
     assert differences(saver, adding) == []
     assert first(saver, graph(lambda held, writes: writes[-1])) == ("two", "values.log[0]", 1, 2)
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.parametrize("stops", [{"interrupt_before": ["pay"]}, {"interrupt_after": "*"}], ids=list)
+def test_a_breakpoint_that_only_the_run_was_given_is_no_difference(file_saver, folder, stops, is_async):
+    graph = line_graph(Order, file_saver, ("price", lambda state: {"amount": 5}), ("pay", lambda state: {"paid": [5]}))
+    for given in ({"amount": 0}, None):
+        asyncio.run(graph.ainvoke(given, config(), **stops)) if is_async else graph.invoke(given, config(), **stops)
+    assert '"breakpoint"' in log_path(folder).read_text()
+    assert differences(file_saver, graph) == []
 
 
 def test_a_breakpoint_that_is_gone_is_a_difference(saver):

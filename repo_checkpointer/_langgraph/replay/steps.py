@@ -229,11 +229,11 @@ class StepJudge:
             routers = [task for task in nodes if routing(task.writes) != routing(self._stage.live(task).outputs)]
             names = _named(loop, (task.name for task in routers or nodes))
             self._stage.report(names, [Mismatch(("next",), due_at(recorded), happened)])
-        elif "breakpoint" in recorded.record:
+        elif "breakpoint" in recorded.record and "breakpoint_given" not in recorded.record:
             stops = Breakpoints(loop.interrupt_before, loop.interrupt_after)
             if not stops.met(happened, [task.name for task in nodes]):
                 gone = self._stage.counted([Mismatch(("status",), "it paused", "it went on")])
-                note = 'The graph has no breakpoint here. If the run was given one, pass ignore=["status"].'
+                note = "The graph has no breakpoint here any more."
                 self._stage.report(_named(loop, [recorded.record["breakpoint"]]), gone, note)
 
     def _judge_called(self, loop: Any, nodes: list[Any]) -> None:
