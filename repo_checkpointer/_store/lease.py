@@ -312,7 +312,8 @@ def _state_in(data: bytes | None, *, is_locked: bool) -> LeaseState:
         return LeaseState("alive", who, since)
     # Format 1 did not note the end of a lease, so its notes have no state and prove nothing.
     holder = _AFTERWARDS.get(str(note.get("state")))
-    return LeaseState(holder, None, since, note.get("run")) if holder else LeaseState()
+    run = note.get("run")
+    return LeaseState(holder, None, since, run if type(run) is dict else None) if holder else LeaseState()
 
 
 def held_lease(storage: Storage, thread_id: str) -> Lease | None:

@@ -77,8 +77,8 @@ def summary_if_quick(log: ThreadLog, history: History) -> Record | None:
     """For a saver: the summary of a short thread that has no model's replies to count. A listing does the others."""
     if history.unread or len(history.lines) > _FEW_LINES:
         return None
-    stored = dumps([line.record for line in history.lines])
-    return None if b'"$type":"ai' in stored or b'"secrets":' in stored else summary_of(log, history)
+    stored = (dumps(line.record) for line in reversed(history.lines))
+    return None if any(b'"$type":"ai' in data or b'"secrets":' in data for data in stored) else summary_of(log, history)
 
 
 def _failure(history: History, head: Checkpoint, status: ThreadStatus) -> Failure | None:
