@@ -23,7 +23,7 @@ from .._core.json import BAD_JSON, Json, Record, loads
 from .._core.schema import builtin_schema
 from .._store.attachments import unused_attachments
 from .._store.git import Git
-from .._store.layout import ARTIFACTS, LEDGER, SECRETS, call_lock, lease_lock, ledger_lock, local
+from .._store.layout import ARTIFACTS, LEDGER, SECRETS, THREADS, call_lock, lease_lock, ledger_lock, local
 from .._store.lease import check_lease
 from .._store.lines import CONFLICT_MARKERS, unseal
 from .history import Checkpoint, History, Line, values_of
@@ -362,6 +362,9 @@ def erase(thread: Thread) -> None:
     # What repairs set aside goes first, so that after a kill the thread is still there to be deleted again.
     storage.delete(local(f"removed/{thread.folder}"))
     storage.delete(local(f"removed/local/{thread.folder}"))
+    if not checkpoint_ids:
+        # An earlier deletion may have failed at its sync. A power loss must not bring a log back without its secrets.
+        storage.sync_names(THREADS)
     storage.delete(thread.folder)
     storage.delete(local(thread.folder))
     thread.schedule.settled()

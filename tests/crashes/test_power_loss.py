@@ -37,6 +37,7 @@ def test_the_harness_fails_when_a_sync_is_taken_out(name, sync):
         ("artifact", "kill", "sync .*jsonl"),
         ("call", "kill", "sync .*state.events.jsonl"),
         ("migration", "sync", "sync_folder .*threads/t$"),
+        ("erase", "sync", "sync_folder .*checkpoints/threads$"),
         ("hand edit", "kill", "rename .*state.json"),
         ("call with a key", "kill", "create .*threads/t/pending_calls"),
     ],
