@@ -124,7 +124,9 @@ class TaskSite(PlainSite):
         return {}
 
     def must_finish(self) -> Callable[[], bool] | None:
-        # A refusal ends its task at once, and the calls beside it are then cancelled by a task group or `asyncio.run`.
+        # A question or a refusal ends its task at once. A task group or `asyncio.run` then cancels the calls beside it.
+        if self._order and self._order.follows_a_question:
+            return lambda: True
         return next(filter(None, (budget.watch_run(self.task.config) for budget in self._budgets)), None)
 
     @contextmanager

@@ -55,6 +55,8 @@ class _AskerQueue:
     arrived: set[int] = field(default_factory=set)
     """The positions, in the model's message, of the calls that have come so far."""
     holder: InterruptOrder | None = None
+    has_paused: bool = False
+    """Whether one of them has asked, and so ended the task."""
     asked_by: dict[int, int] = field(default_factory=dict)
     """By a question's number in the task: the position of the call that asked it."""
 
@@ -94,6 +96,10 @@ class InterruptOrder:
                 queue.holder = self
             return queue.holder is self
 
+    @property
+    def follows_a_question(self) -> bool:
+        return self._queue.has_paused
+
     def _may_come(self, positions: set[int]) -> bool:
         """Whether any of these calls is still on its way. One with bad arguments, or that was left out, is not."""
         waited = time.monotonic() - self._since
@@ -121,6 +127,7 @@ class InterruptOrder:
         queue = self._queue
         with _mutex:
             queue.asked_by.update(dict.fromkeys(questions, self._position))
+            queue.has_paused |= is_asking
             queue.waiting.remove(self)
             if queue.holder is self:
                 queue.holder = None

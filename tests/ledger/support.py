@@ -37,8 +37,10 @@ class Effects:
     def add(self, effect):
         fd = os.open(self.path, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
         os.write(fd, json.dumps(effect).encode() + b"\n")
+        end = os.lseek(fd, 0, os.SEEK_CUR)
         os.close(fd)
-        return f"receipt {len(self.all)}"
+        # By its own line, since another call may have added one meanwhile.
+        return f"receipt {len(self.path.read_bytes()[:end].splitlines())}"
 
     @property
     def all(self):

@@ -119,6 +119,27 @@ def test_calls_that_ask_side_by_side_each_get_their_own_answer(file_saver, effec
     assert effects.all == [amount for amount, answer in enumerate(answers, 1) if answer == "yes"]
 
 
+def test_a_call_that_starts_after_the_one_beside_it_has_asked_is_not_left_in_doubt(file_saver):
+    second_has_started = asyncio.Event()
+
+    @file_saver.ledger.once(asks_first=True)
+    @tool
+    async def refund(amount: int) -> str:
+        """Pay money back, if a person agrees."""
+        if amount == 2:
+            second_has_started.set()
+            await asyncio.sleep(0.2)
+        return interrupt(f"Pay {amount}?")
+
+    async def ask_and_close_the_loop():
+        graph = tool_loop(file_saver, [refund], calls_then_answers(*[("refund", {"amount": n}) for n in (1, 2)]))
+        assert question(await graph.ainvoke(ASK, config())) == "Pay 1?"
+        await second_has_started.wait()
+
+    asyncio.run(ask_and_close_the_loop())
+    assert [call.status for call in file_saver.ledger.calls()] == ["suspended"] * 2
+
+
 @pytest.mark.parametrize("unguarded_is", ["first", "second"])
 def test_a_question_is_not_shown_if_an_unguarded_tool_would_get_its_answer(file_saver, effects, unguarded_is):
     asked = threading.Event()
