@@ -127,6 +127,11 @@ def check_number(name: str, number: object, *, least: int) -> None:
         raise UsageError(f"{name} is a whole number from {least} up, not {number!r}.", where=name, fix="Pass one.")
 
 
+def listed(items: object) -> list[object]:
+    """An argument that takes one item in the place of several. A name is not taken letter by letter."""
+    return [items] if isinstance(items, str) or not isinstance(items, Iterable) else list(items)
+
+
 def choices(given: str | Iterable[str] | None, known: Collection[str], noun: str) -> tuple[str, ...]:
     """An argument that is one of some words, or several of them."""
     words = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)

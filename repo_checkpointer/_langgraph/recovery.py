@@ -18,7 +18,7 @@ from langchain_core.runnables import RunnableConfig
 from .._core.errors import LeaseError, RepoCheckpointerError, UsageError
 from .._core.json import Record
 from .._core.process import in_worker
-from .._core.text import check_number, choices, cutoff
+from .._core.text import check_number, choices, cutoff, listed
 from .._operations.listing import DAMAGED, FINISHED, Listing, Row, ThreadFilter, ThreadInfo
 from .._operations.recovery import RESUMABLE, Recovery, Request, at_breakpoint, note_recovery
 from .._store.lease import LeaseState, Takeover
@@ -27,9 +27,9 @@ from .._threads.history import Checkpoint, History
 from .._threads.metadata import Where
 from .._threads.routing import UNKNOWN_NODE
 from .._threads.status import STATUSES, open_subgraphs, status_of
-from .._threads.stops import Breakpoints, breakpoint_for, recorded_breakpoint
+from .._threads.stops import breakpoint_for, recorded_breakpoint
 from .._threads.thread import open_thread
-from .run_config import breakpoints_of, missing_keys, restored_config
+from .run_config import graph_breakpoints, missing_keys, restored_config
 from .task import node_names
 
 _logger = logging.getLogger("repo_checkpointer")
@@ -99,8 +99,7 @@ class Recoverer:
         """The threads to report on, oldest first. Most threads that ask a person are no news."""
         named = self._options.threads
         if named is not None:
-            is_one = isinstance(named, str) or not isinstance(named, Iterable)
-            return list(dict.fromkeys(map(str, [named] if is_one else named)))
+            return list(dict.fromkeys(map(str, listed(named))))
         found = reversed(self._listing.find(self._wanted))
         self._listed = {info.thread_id: info for info in found if info.status != "interrupted" or info.holder == "died"}
         return list(self._listed)
@@ -180,7 +179,7 @@ class Recoverer:
                     return f"Its next node, {node!r}, is not in this graph."
             # The breakpoint may be newer than the run, or the run may be older than the recording of breakpoints.
             if checkpoint.id not in passed:
-                stop = stop or breakpoint_for(history, checkpoint, _breakpoints(graph))
+                stop = stop or breakpoint_for(history, checkpoint, graph_breakpoints(graph))
         return at_breakpoint(stop) if stop else None
 
     def _standing_graphs(self, history: History) -> Iterator[tuple[Any, Checkpoint]]:
@@ -201,7 +200,7 @@ class Recoverer:
             raise _Skipped(lack)
         handle = self._graph.checkpointer._handle({"configurable": {"thread_id": row.info.thread_id}})
         config = restored_config(handle, run, self._graph.config or {}, given or {})
-        stops = _breakpoints(self._graph)
+        stops = graph_breakpoints(self._graph)
         note_recovery(open_thread(self._store, row.info.thread_id), row)
         return {
             "config": config,
@@ -227,10 +226,6 @@ class Recoverer:
         # A server that recovers as it starts may never look at the result.
         _logger.warning("Recovering the thread %r failed. %s", thread_id, reason)
         return Recovery(thread_id, "failed", status, reason, error)
-
-
-def _breakpoints(graph: Any) -> Breakpoints:
-    return breakpoints_of(graph, "interrupt_before_nodes", "interrupt_after_nodes")
 
 
 def _joined(nodes: Iterable[str], more: Iterable[str]) -> list[str] | str:

@@ -20,7 +20,7 @@ from .budget_answers import take_answer, take_plain_answer, withdraw_question, w
 from .compat import graph_of
 from .handle import ThreadHandle
 from .run_answers import Pin, RunAnswers, TaskKey, answers_of, begin_answers, has_begun
-from .run_config import breakpoints_of, describe_run, metadata_for_writes
+from .run_config import describe_run, graph_breakpoints, metadata_for_writes, run_breakpoints
 from .run_facts import trace_id
 from .run_input import RunInput
 from .runs import Run
@@ -82,10 +82,10 @@ def _take_footing(handle: ThreadHandle, run: Run, checkpoint_id: str | None, gra
         # With no input, LangGraph has an error of its own.
         elif handle.checkpoint_id and not handle.ns and getattr(graph_loop, "input", True) is not None:
             log.ask(partial(check_start, checkpoint_id=handle.checkpoint_id))
-    stops = breakpoints_of(graph_loop, "interrupt_before", "interrupt_after")
+    stops = run_breakpoints(graph_loop)
     if any(stops):
         graph = graph_of(graph_loop)
-        own = breakpoints_of(graph, "interrupt_before_nodes", "interrupt_after_nodes") if graph else stops
+        own = graph_breakpoints(graph) if graph else stops
         writer.breakpoints[handle.ns] = stops, own
     if not handle.ns:
         writer.trace = trace_id(handle.settings.store.scanner, graph_loop)

@@ -28,8 +28,17 @@ _MOST_BYTES = 4096
 _MOST_LEVELS = 4
 
 
-def breakpoints_of(owner: object, before: str, after: str) -> Breakpoints:
-    """From these two attributes of a graph, or of its loop. A node's name may be of a subclass, such as an enum's."""
+def run_breakpoints(graph_loop: Any) -> Breakpoints:
+    return _breakpoints_in(graph_loop, "interrupt_before", "interrupt_after")
+
+
+def graph_breakpoints(graph: Any) -> Breakpoints:
+    """Those that it was compiled with."""
+    return _breakpoints_in(graph, "interrupt_before_nodes", "interrupt_after_nodes")
+
+
+def _breakpoints_in(owner: object, before: str, after: str) -> Breakpoints:
+    """A node's name may be of a subclass, such as an enum's."""
     return Breakpoints(*([str.__str__(node) for node in getattr(owner, name, None) or ()] for name in (before, after)))
 
 
@@ -46,7 +55,7 @@ def describe_run(handle: ThreadHandle, graph_loop: Any, checkpoint_id: str | Non
     return run | {
         "async": hasattr(graph_loop, "__aenter__"),
         "durability": getattr(graph_loop, "durability", None),
-        **breakpoints_of(graph_loop, "interrupt_before", "interrupt_after")._asdict(),
+        **run_breakpoints(graph_loop)._asdict(),
     }
 
 

@@ -16,7 +16,7 @@ from .._backends import FileStorage, Storage
 from .._codec import Serializer
 from .._core.errors import UNREADABLE, CorruptionError, LeaseError, MissingError, UsageError
 from .._core.json import BAD_JSON, Record, digest, dumps, dumps_sorted, loads
-from .._core.text import count
+from .._core.text import count, listed
 from .._facts.log import Labels
 from .._facts.values import RECEIPTS
 from .._ledger.call_log import CallLog
@@ -97,9 +97,7 @@ class Lead(NamedTuple):
 
 
 def _listed(items: Any) -> list[Any]:
-    if items is None:
-        return []
-    return [items] if isinstance(items, str) or not isinstance(items, Iterable) else list(items)
+    return [] if items is None else listed(items)
 
 
 class Erasure:

@@ -17,7 +17,7 @@ from .._core.errors import (
     UsageError,
 )
 from .._core.process import cached_property, interruptible
-from .._core.text import cutoff
+from .._core.text import cutoff, listed
 from .._ledger.call_store import CallStore
 from .._store.layout import LEDGER, THREADS, USAGE, ledger_lock, local
 from .._store.store import Store
@@ -309,9 +309,7 @@ class Retention:
                 if thread_id is not None:
                     yield open_thread(store, thread_id)
             return
-        if isinstance(named, str) or not isinstance(named, Iterable):
-            named = [named]
-        thread_ids = list(dict.fromkeys(map(str, named)))
+        thread_ids = list(dict.fromkeys(map(str, listed(named))))
         for thread in map(partial(open_thread, store), self._track(thread_ids)):
             if exists(thread):
                 yield thread

@@ -40,6 +40,7 @@ from ..._threads.metadata import BOOKKEEPING
 from ..._threads.model_calls import ModelCallLog
 from ..._threads.records import WritesRecord, fields_of
 from ..._threads.status import has_triggers, metadata_field, root_id, step_of
+from ..._threads.stops import triggered
 from ..handle import Settings, ThreadHandle
 from ..load import checkpoint_as_given, decode_writes
 from ..metadata import decode_metadata
@@ -64,7 +65,7 @@ def time_of(line: Line) -> datetime:
 
 def due_at(checkpoint: Checkpoint) -> list[str]:
     """The nodes of the step after a checkpoint."""
-    return sorted([*checkpoint.record.get("next", ()), *checkpoint.record.get("sends", ())])
+    return sorted(triggered(checkpoint))
 
 
 def _channels(line: Line) -> set[str]:
