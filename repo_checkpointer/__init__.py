@@ -23,6 +23,7 @@ from ._core.errors import (
     VersionError,
 )
 from ._ledger import ADAPTERS as _ADAPTERS
+from ._ledger import OF_EXTRAS as _OF_EXTRAS
 
 if TYPE_CHECKING:
     from ._core.migrations import Migrations
@@ -83,6 +84,9 @@ _HOMES = {
 }
 
 # The ledger loads a framework's adapter once the program has imported that framework, and never before.
+# The Agents SDK goes by an inner module, since many programs have an `agents` of their own.
+_ADAPTERS["agents.run_internal"] = f"{__name__}.openai_agents._guard:AgentsAdapter"
+_OF_EXTRAS.add("agents.run_internal")
 _ADAPTERS["langchain_core"] = f"{__name__}._langgraph.tools:LangChainAdapter"
 _ADAPTERS["langgraph"] = f"{__name__}._langgraph.call_site:LangGraphAdapter"
 

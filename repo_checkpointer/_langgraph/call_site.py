@@ -268,7 +268,8 @@ class GraphSite(TaskSite):
 class LangGraphAdapter(Adapter):
     """Finds the task that a guarded call runs in, and knows the arguments that LangGraph injects."""
 
-    outside = OutsideGraph
+    def outside(self) -> CallSite:
+        return OutsideGraph()
 
     def serialization(self, serde: Any) -> Serialization | None:
         if not (hasattr(serde, "dumps_typed") or hasattr(serde, "dumps")):
@@ -296,6 +297,10 @@ class LangGraphAdapter(Adapter):
 
     def is_injected_value(self, value: object) -> bool:
         return isinstance(value, (BaseStore, Runtime, ToolRuntime)) or compat.is_config(value)
+
+    def current_run(self) -> object:
+        config = var_child_runnable_config.get() or {}
+        return config["configurable"].get("checkpoint_ns") if compat.is_in_task(config) else None
 
     def call_site(self, policy: Policy, store: Store) -> CallSite | None:
         config = var_child_runnable_config.get() or {}

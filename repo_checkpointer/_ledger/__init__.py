@@ -5,4 +5,6 @@ body runs, and records that in a `CallLog`. What it needs from a framework, it a
 """
 
 ADAPTERS: dict[str, str] = {}
-"""By a framework's top module: its `Adapter`, as `module:class`. The package's own `__init__` fills this in."""
+"""By a framework's module: its `Adapter`, as `module:class`. The package's own `__init__` fills this in."""
+OF_EXTRAS: set[str] = set()
+"""Those of the modules that may not be installed."""

@@ -9,10 +9,10 @@ import pkgutil
 import sys
 from collections.abc import Callable, Collection
 from functools import cache
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from .._store.store import Store
-from . import ADAPTERS
+from . import ADAPTERS, OF_EXTRAS
 from .call_site import CallSite, PlainSite
 from .encoding import Serialization
 from .policy import Policy
@@ -47,9 +47,6 @@ class Adapter:
 
     One instance is made for the process, at the first guard or guarded call after the framework was imported.
     """
-
-    outside: ClassVar[type[PlainSite] | None] = None
-    """The site of a call that no adapter claims, if the framework has something to say even there."""
 
     # When a ledger is made.
 
@@ -88,8 +85,16 @@ class Adapter:
         """Whether an argument is no part of the request, whatever its annotation."""
         return False
 
+    def current_run(self) -> object:
+        """What stands for the part of a run that the code is in, so that an earlier adapter can leave a call to it."""
+        return None
+
     def call_site(self, policy: Policy, store: Store) -> CallSite | None:
         """The place of the running code, if it is inside one of the framework's runs."""
+        return None
+
+    def outside(self) -> CallSite | None:
+        """The site of a call that no adapter claims, if the framework has something to say even there."""
         return None
 
     def readdress(self, result: Any, old_id: str | None, new_id: str) -> None:
@@ -116,9 +121,14 @@ def adapters_for_new_guard() -> list[Adapter]:
     return adapters()
 
 
-def all_adapters() -> list[Adapter]:
-    """Every adapter, for a feature that is of no use without a framework. This imports them."""
-    return [_load(home) for home in ADAPTERS.values()]
+def built_in_adapters() -> list[Adapter]:
+    """Those that need no extra, for a feature that is of no use without a framework. This imports them."""
+    return [_load(home) for module, home in ADAPTERS.items() if module not in OF_EXTRAS]
+
+
+def runs_around() -> list[object]:
+    """What stands for each framework's run that the code is in. If it is as before, none has been entered since."""
+    return list(filter(None, (adapter.current_run() for adapter in adapters())))
 
 
 def catch_up() -> None:
@@ -136,8 +146,7 @@ def current_site(loaded: list[Adapter], policy: Policy, store: Store) -> CallSit
         site = adapter.call_site(policy, store)
         if site is not None:
             return site
-    outside = next((adapter.outside for adapter in loaded if adapter.outside), PlainSite)
-    return outside()
+    return next(filter(None, (adapter.outside() for adapter in loaded)), None) or PlainSite()
 
 
 @cache

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from .._core.errors import RepoCheckpointerError, UsageError
 from .._core.process import free_locks_in, in_worker, in_worker_or_undo, pauses, running_loop, submit
-from .adapter import Adapter, adapters, all_adapters, current_site
+from .adapter import Adapter, adapters, built_in_adapters, current_site
 from .attempt import Ask, Attempt, Replay, RunBody
 from .call_log import CallRecord
 from .call_store import CallStore
@@ -211,7 +211,7 @@ def _replayed(attempt: Attempt, replay: Replay, reshape: Callable[[Any], Any] | 
         for adapter in adapters():
             adapter.readdress(replay.result, replay.tool_call_id, attempt.tool_call_id)
     if replay.was_raised:
-        return _Carried(_first(adapter.error_for(replay.result) for adapter in all_adapters()))
+        return _Carried(_first(adapter.error_for(replay.result) for adapter in built_in_adapters()))
     return reshape(replay.result) if reshape else replay.result
 
 

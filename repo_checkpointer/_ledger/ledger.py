@@ -14,7 +14,7 @@ from .._codec import Serializer
 from .._core.errors import DEFAULT_FOLDER, UsageError
 from .._core.process import Closing, interruptible, running_loop, user_name
 from .._store.store import Store
-from .adapter import Adapter, NamedTools, adapters, adapters_for_new_guard, all_adapters
+from .adapter import Adapter, NamedTools, adapters, adapters_for_new_guard, built_in_adapters
 from .call_site import RUNNING
 from .call_store import CallStore
 from .calls import Call, Outcome
@@ -75,16 +75,8 @@ class Ledger(Closing):
         private: Iterable[str] = (),
         secret_patterns: Iterable[str | re.Pattern[str]] = (),
     ) -> None:
-        if not isinstance(location, str | os.PathLike | Storage):
-            cause = f"location is a folder or a database's URL, not {location!r}."
-            raise UsageError(cause, where="location", fix=f"Leave it out for {DEFAULT_FOLDER}.")
-        encoding = Encoding.from_options(types, private, secret_patterns)._replace(serialization=_serialization(serde))
-        store = Store(location, encoding.scanner)
-        self._set_up(store, encoding.joined, needs_own_store=False)
-        store.detach_with(self)
-        # On an event loop, which must not wait for a disk, the first use checks instead.
-        if not running_loop() and isinstance(store.storage, FileStorage):
-            store.check()
+        encoding = encoding_of(types, private, secret_patterns, serde)
+        self._set_up(open_store(location, encoding, self), encoding.joined, needs_own_store=False)
 
     @classmethod
     def _of_saver(cls, store: Store, encoding_in: Callable[[Encoding | None], Encoding]) -> Self:
@@ -202,7 +194,7 @@ class Ledger(Closing):
             agent = create_deep_agent(model, [send_email], middleware=[guard], checkpointer=saver)
         """
         make_policy = self._policy_maker(key, retry_on, in_doubt, on_cancel, asks_first, timeout, grace)
-        loaded = all_adapters()
+        loaded = built_in_adapters()
         listed = _as_list(tools)
         names = frozenset(_tool_name(tool, loaded) for tool in listed + _as_list(optional))
         if not names:
@@ -354,6 +346,29 @@ class Ledger(Closing):
                 where=tool,
                 fix="Give one of them its own name: once(..., name=...).",
             )
+
+
+def encoding_of(
+    types: type | Iterable[type],
+    private: Iterable[str],
+    secret_patterns: Iterable[str | re.Pattern[str]],
+    serde: Serializer | None,
+) -> Encoding:
+    """What the options of a ledger or of a session come to."""
+    return Encoding.from_options(types, private, secret_patterns)._replace(serialization=_serialization(serde))
+
+
+def open_store(location: str | os.PathLike[str], encoding: Encoding, owner: object) -> Store:
+    """The store of a ledger or of a session. It lets go of its connections when that owner is dropped."""
+    if not isinstance(location, str | os.PathLike | Storage):
+        cause = f"location is a folder or a database's URL, not {location!r}."
+        raise UsageError(cause, where="location", fix=f"Leave it out for {DEFAULT_FOLDER}.")
+    store = Store(location, encoding.scanner)
+    store.detach_with(owner)
+    # On an event loop, which must not wait for a disk, the first use checks instead.
+    if not running_loop() and isinstance(store.storage, FileStorage):
+        store.check()
+    return store
 
 
 def _examine(target: Any) -> tuple[Adapter | None, str]:

@@ -16,7 +16,7 @@ from .._core.limits import ARTIFACT_JSON_BYTES, ARTIFACT_TEXT_BYTES, MAX_LINE_BY
 from .._core.schema import Schema
 from .._core.secrets import Vault, new_secret_id
 from .git import Git
-from .layout import ARTIFACTS, FACTS_LOG, LEDGER, LOG, MODEL_CALLS, SECRETS, THREADS, local
+from .layout import ARTIFACTS, FACTS_LOG, ITEMS, JOURNAL, LEDGER, LOG, MODEL_CALLS, SECRETS, THREADS, local
 from .lines import seal
 from .sharing import SMALLEST_PART_BYTES, PartMover, reference, takes_at_least, with_references
 
@@ -340,7 +340,7 @@ def unused_attachments(
     # All branches share .local/, and git could not bring a secret back.
     if not secrets or git.is_mute:
         return artifacts
-    for file in (LOG, LEDGER, FACTS_LOG, MODEL_CALLS):
+    for file in (LOG, LEDGER, FACTS_LOG, MODEL_CALLS, ITEMS, JOURNAL):
         for data in git.read(f"{folder}/{file}", git.other_work if pruning else git.tips):
             secrets -= {found.decode() for found in _SECRET_ID.findall(data or b"")}
     return artifacts + [f"{place}/{secret}.json" for secret in sorted(secrets)]

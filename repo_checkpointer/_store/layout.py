@@ -24,6 +24,12 @@ USAGE = "usage.jsonl"
 REPLAY = "replay"
 """The folder, in a thread's, of `MODEL_CALLS` and that log's own artifacts."""
 MODEL_CALLS = "model_calls.jsonl"
+SESSION = "session"
+"""The folder, in a thread's, of `ITEMS`: a conversation of the Agents SDK."""
+ITEMS = "items.jsonl"
+RUN = "run"
+"""The folder, in a thread's, of `JOURNAL`: that conversation's latest run."""
+JOURNAL = "journal.jsonl"
 FACTS_LOG = "facts.jsonl"
 FACTS_SNAPSHOT = "facts.json"
 ARTIFACTS = "artifacts"
@@ -43,6 +49,7 @@ This folder holds the runs of LangGraph graphs. `repo_checkpointer` writes it.
 - `threads/<name>/pending_calls.jsonl` and `keys/`: side effects that must not happen twice.
 - `threads/<name>/usage.jsonl`: its model calls, tokens and cost, if it ran with a budget.
 - `threads/<name>/replay/`: its model requests and replies, if it ran with the recorder.
+- `threads/<name>/session/` and `run/`: a conversation of the OpenAI Agents SDK, and its latest run.
 - `facts/<namespace>/facts.json`: what agents remember across threads. You may edit its `"facts"`.
 - `.local/`: secrets, locks and caches. It is never committed. Commit all the rest.
 
