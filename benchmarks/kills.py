@@ -1,6 +1,6 @@
-"""Kill running graphs at random moments, resume them, and count the side effects that repeat or go missing.
+"""Kill running graphs and agents at random moments, resume them, and count the effects that repeat or go missing.
 
-python -m benchmarks.kills --kills 1000 [--back-end files|sqlite|postgres]
+python -m benchmarks.kills --kills 1000 [--saver NAME] [--back-end files|sqlite|postgres]
 
 Each run has a store of its own and a file that stands for the outside world. Its worker is killed with SIGKILL up
 to three times, and then left to finish. A worker settles calls in doubt by looking for their keys in that file.
@@ -35,12 +35,16 @@ from langgraph.func import entrypoint, task
 from langgraph.graph import START, StateGraph
 from langgraph.types import Command, Send, interrupt
 
-from repo_checkpointer import RepoSaver
+from repo_checkpointer import Ledger, RepoSaver
 from tests.backends.children import wait_until
 from tests.ledger.support import ASK, ASYNC, SYNC, Effects, done, tool_loop
 from tests.support import ScriptedModel, config
 
-SAVERS = ("ours", "official-sqlite")
+from . import sdk_shapes
+
+SESSIONS = ("our-session", "official-session")
+"""These run the shapes of the OpenAI Agents SDK, with `RepoSession` and with `SQLiteSession`."""
+SAVERS = ("ours", "official-sqlite", *SESSIONS)
 COLUMNS = ("runs", "kills", "after an effect", "in doubt", "effects", "repeated", "missing", "failed runs")
 KILLS_A_RUN = 3
 TURNS = [[1], [2, 3], [1], [4, 4]]
@@ -140,15 +144,24 @@ async def finish(saver, shape, mode, refund, started):
 def work(name, shape, mode, folder, location, report):
     bank, started = Effects(folder / "bank"), functools.partial(report, "started")
 
+    def guarded_refund(ledger):
+        paid = {payment["key"] for payment in bank.all}
+        for call in ledger.calls():
+            if call.status == "in_doubt":
+                ledger.resolve(call.id, happened=call.id in paid, result="found" if call.id in paid else None)
+                report("in doubt")
+        return ledger.once(refund_function(mode, bank, ledger.current_key))
+
     async def ours():
         saver = RepoSaver(location)
-        paid = {payment["key"] for payment in bank.all}
-        for call in saver.ledger.calls():
-            if call.status == "in_doubt":
-                saver.ledger.resolve(call.id, happened=call.id in paid, result="found" if call.id in paid else None)
-                report("in doubt")
-        refund = saver.ledger.once(refund_function(mode, bank, saver.ledger.current_key))
-        await finish(saver, shape, mode, refund, started)
+        await finish(saver, shape, mode, guarded_refund(saver.ledger), started)
+        report("finished")
+
+    async def session():
+        if name == "our-session":
+            await sdk_shapes.finish_ours(location, shape(guarded_refund(Ledger(location)), TURNS), started)
+        else:
+            await sdk_shapes.finish_official(folder, shape(refund_function(mode, bank, lambda: None), TURNS), started)
         report("finished")
 
     async def official():
@@ -162,7 +175,10 @@ def work(name, shape, mode, folder, location, report):
                 await finish(saver, shape, mode, refund, started)
                 report("finished")
 
-    mode.call(mode.node(ours if name == "ours" else official))
+    if name in SESSIONS:
+        asyncio.run(session())
+    else:
+        mode.call(mode.node(ours if name == "ours" else official))
 
 
 def run_worker(name, shape, mode, folder, location, kill_after=None):
@@ -211,14 +227,19 @@ def trial(name, shape, mode, moments, back_end):
 def campaign(name, kills, seed, back_end):
     """Counts by shape. Only kills that land between a graph's start and its end count towards `kills`."""
     randomness = random.Random(seed)
-    counts = {shape.__name__: Counter() for shape in SHAPES}
+    shapes = sdk_shapes.SHAPES if name in SESSIONS else SHAPES
+    counts = {shape.__name__: Counter() for shape in shapes}
+    with tempfile.TemporaryDirectory() as folder:  # Loads what is imported on first use.
+        for mode, shape in zip((SYNC, ASYNC), shapes, strict=False):
+            work(name, shape, mode, Path(tempfile.mkdtemp(dir=folder)), f"{folder}/{shape.__name__}", lambda _: None)
+    gc.freeze()  # Else each worker copies the pages that its collector walks.
     lengths = {}
     for number in itertools.count():
         if (landed := sum(row["kills"] for row in counts.values())) >= kills:
             return counts
         if sys.stderr.isatty():
             print(f"{name}: {landed} of {kills} kills", end="\r", file=sys.stderr)
-        shape, mode = case = SHAPES[number % len(SHAPES)], (SYNC, ASYNC)[number % 2]
+        shape, mode = case = shapes[number % len(shapes)], (SYNC, ASYNC)[number % 2]
         # Timed anew now and then, since the machine's load changes.
         if case not in lengths or randomness.random() < 0.1:
             lengths[case] = trial(name, shape, mode, [], back_end)[1]
@@ -249,15 +270,10 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--kills", type=int, default=1000, help="for each saver")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--saver", choices=SAVERS, action="append", help="default: both")
+    parser.add_argument("--saver", choices=SAVERS, action="append", help="default: all")
     parser.add_argument("--back-end", choices=("files", "sqlite", "postgres"), default="files", help="of this saver")
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        work(
-            "ours", agent, SYNC, Path(folder), f"{folder}/store", lambda _: None
-        )  # Loads what is imported on first use.
-    gc.freeze()  # Else each worker copies the pages that its collector walks.
     results = {}
     for name in options.saver or SAVERS:
         with opened(options.back_end) as back_end:
@@ -270,7 +286,8 @@ def main() -> int:
                 print(f"  {shape:<16}" + "  ".join(f"{row[column]:>{len(column)}}" for column in COLUMNS), flush=True)
     if options.json:
         print(json.dumps(results, indent=2))
-    return int("ours" in results and any(results["ours"]["all"][column] for column in COLUMNS[-3:]))
+    totals = [rows["all"] for name, rows in results.items() if name.startswith("our")]
+    return int(any(total[column] for total in totals for column in COLUMNS[-3:]))
 
 
 if __name__ == "__main__":

@@ -52,8 +52,12 @@ class RunSite(PlainSite):
         return {} if person is None else {"approved_by": call.encode(person, "approved_by")}
 
     def must_finish(self) -> Callable[[], bool] | None:
+        self._place.run.async_calls.add(self)
         # The SDK cancels the calls beside one that fails, which would leave each of them in doubt.
         return lambda: bool(self._place.run.is_failing)
+
+    def end(self, error: BaseException | None) -> None:
+        self._place.run.async_calls.discard(self)
 
     def skip_advice(self) -> str:
         return "give the run up with `await session.abandon()`"

@@ -6,6 +6,7 @@ are wrapped once for the process. Outside a durable run the wrappers only pass t
 
 from __future__ import annotations
 
+import asyncio
 import copy
 import pkgutil
 from collections.abc import Callable, Iterator
@@ -147,7 +148,14 @@ async def _call_function(original: Callable[..., Any], executor: Any, *, func_to
             return await original(executor, func_tool=_answering(func_tool, output), **kwargs)
         run.check_may_run(call, func_tool.name)
         call.agent = func_tool._agent_instance
-        output = await original(executor, func_tool=func_tool, **kwargs)
+        try:
+            output = await original(executor, func_tool=func_tool, **kwargs)
+        except (Exception, asyncio.CancelledError):
+            # The tool may have ended before a hook failed, or before the call was cancelled.
+            accepted = executor.output_items_by_tool_run.get(id(kwargs["task_state"].tool_run))
+            if accepted:
+                await run.keep_output(call, accepted.output)
+            raise
         if not getattr(call.result, "interruptions", None):
             await run.keep_output(call, output)
         return output

@@ -37,8 +37,6 @@ class Place:
     turns: int = 0
     calls: dict[str, Place] = field(default_factory=dict)
     """Those of its latest reply, by the model's id."""
-    is_asking: bool = False
-    """Whether its model has been asked, and has not replied."""
 
     # For a call.
     call_id: str | None = None

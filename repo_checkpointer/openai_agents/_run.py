@@ -7,6 +7,7 @@ approval is simply reached again.
 
 from __future__ import annotations
 
+import asyncio
 import uuid
 from collections.abc import Awaitable, Callable, Container
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -16,6 +17,7 @@ from openai.types.responses import ResponseFunctionToolCall
 
 from .._core.errors import ConflictError, EncodingError, RepoCheckpointerError, UsageError
 from .._core.json import ABSENT, Json, Record, digest, dumps_sorted
+from .._core.process import pauses
 from .._ledger.adapter import runs_around
 from .._ledger.encoding import Encoding
 from .._ledger.pending import hash_of
@@ -48,6 +50,7 @@ class DurableRun:
         id: The same in every attempt.
         is_failing: Whether a tool has raised an error that ends this attempt.
         call_keys: The ledger's keys of the guarded calls that this attempt has come to.
+        async_calls: The sites of the guarded async calls whose bodies have begun and not ended.
     """
 
     def __init__(
@@ -64,6 +67,7 @@ class DurableRun:
         self.is_over = False
         self.is_failing = False
         self.call_keys: set[str] = set()
+        self.async_calls: set[object] = set()
         self.runs_around = runs_around()
         self._agent = agent
         self._options = options
@@ -75,7 +79,9 @@ class DurableRun:
         self._had_ended = False
         self._steps: dict[str, tuple[int, Record, Any]] = {}
         """By place: what earlier attempts did, each with its number, its line and its value."""
-        self._inner: dict[str, Place] = {}
+        self._inner_runs: set[str] = set()
+        self._unanswered: set[Place] = set()
+        """The conversations whose model has been asked, and has not replied."""
         self._calls: dict[tuple[str, str], list[Place]] = {}
         """By agent and call id, which inner runs may share: how an interruption finds its call."""
         self._asked: set[str] = set()
@@ -90,7 +96,7 @@ class DurableRun:
             run_input = await saved(lambda: self._begin(given))
             try:
                 return await self._run_legs(run_input, leg)
-            except BaseException as error:
+            except (Exception, asyncio.CancelledError) as error:
                 await self._stop(error)
                 ours = own_error(error)
                 if ours is None or ours is error:
@@ -172,9 +178,9 @@ class DurableRun:
 
     async def _stop(self, error: BaseException) -> None:
         """Record that an error has stopped the run. Should that fail, the run counts as cut off."""
-        # The SDK's verdict on a stored reply would be the same in every attempt.
+        # The SDK's verdict on a stored reply would be the same in every attempt, and a guardrail's must stand.
         is_verdict = isinstance(error, agents.AgentsException) and not isinstance(error, agents.UserError)
-        is_final = is_verdict and not any(place.is_asking for place in (self._root, *self._inner.values()))
+        is_final = is_verdict and (not self._unanswered or type(error).__name__.endswith("TripwireTriggered"))
         stored = self.stored
 
         def record() -> None:
@@ -186,7 +192,13 @@ class DurableRun:
                 line = {"kind": "stop", "value": value, "has_open_calls": bool(_open_calls(stored))}
                 stored.append(stored.run_log, line)
 
-        if not self._had_ended and not isinstance(error, GeneratorExit):
+        # The SDK has cancelled them, and does not wait for one that is finishing.
+        for pause in pauses(0.002, 0.05):
+            if not self.async_calls:
+                break
+            await asyncio.sleep(pause)
+        self.is_over = True
+        if not self._had_ended:
             try:
                 await saved(record)
             except RepoCheckpointerError as failure:
@@ -206,14 +218,14 @@ class DurableRun:
         if path not in self._steps:
             self._check_is_new(place, agent.name)
             self._unsaved.append({"kind": "inner", "place": path, "agent": agent.name})
-        self._inner[path] = Place(self, path, place)
-        return self._inner[path]
+        self._inner_runs.add(path)
+        return Place(self, path, place)
 
     def _check_is_new(self, place: Place, agent_name: str) -> None:
         """Refuse what may be an earlier attempt's inner run with other input, if that one has called tools."""
         for path, (_, line, _) in self._steps.items():
             is_here = line["kind"] == "inner" and path.rpartition("/")[0] == place.path
-            if is_here and line["agent"] == agent_name and path not in self._inner:
+            if is_here and line["agent"] == agent_name and path not in self._inner_runs:
                 first_reply = self._steps.get(f"{path}/1")
                 if first_reply and any("call_id" in item for item in first_reply[2]["output"]):
                     cause = f"a run of {agent_name!r} is started with other input than before, when it called tools."
@@ -224,7 +236,7 @@ class DurableRun:
         """The stored reply for a conversation's next turn, which then begins. If there is none, the model is asked."""
         if conversation.next_turn not in self._steps:
             self._go_live()
-            conversation.is_asking = True
+            self._unanswered.add(conversation)
             return None
         _, line, reply = self._steps[conversation.next_turn]
         if line["agent"] != agent_name:
@@ -247,7 +259,7 @@ class DurableRun:
     def _begin_turn(self, conversation: Place, agent_name: str, reply: Record) -> None:
         turn = conversation.next_turn
         conversation.turns += 1
-        conversation.is_asking = False
+        self._unanswered.discard(conversation)
         conversation.calls = {}
         for path, item in _calls_in(turn, reply):
             call_id = item.get("call_id") or item["id"]
@@ -302,6 +314,8 @@ class DurableRun:
     async def _keep(self, line: Record) -> None:
         def write() -> None:
             with self.stored.locked():
+                if self.is_over:
+                    return  # The SDK left this behind, and the journal may be another worker's by now.
                 earlier = self._unsaved.copy()
                 self.stored.append(self.stored.run_log, *earlier, line)
                 del self._unsaved[: len(earlier)]

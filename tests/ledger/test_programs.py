@@ -5,6 +5,8 @@ import runpy
 import subprocess
 import sys
 
+import pytest
+
 from repo_checkpointer import RepoSaver
 
 from ..backends.children import needs_fork
@@ -12,11 +14,12 @@ from ..support import ROOT
 
 
 @needs_fork
-def test_a_short_kill_campaign_repeats_and_misses_nothing():
-    words = [sys.executable, "-m", "benchmarks.kills", "--kills", "20", "--saver", "ours", "--json"]
+@pytest.mark.parametrize("saver", ["ours", "our-session"])
+def test_a_short_kill_campaign_repeats_and_misses_nothing(saver):
+    words = [sys.executable, "-m", "benchmarks.kills", "--kills", "20", "--saver", saver, "--json"]
     ran = subprocess.run(words, cwd=ROOT, capture_output=True, text=True)
     assert ran.returncode == 0, ran.stdout + ran.stderr
-    total = json.loads(ran.stdout)["ours"]["all"]
+    total = json.loads(ran.stdout)[saver]["all"]
     assert total["kills"] >= 20
     assert (total["effects"], total["repeated"], total["missing"]) == (6 * total["runs"], 0, 0)
 
