@@ -90,6 +90,8 @@ class FileStorage(Storage):
             return read_lines(file, after, path, recheck=recheck)
 
     def is_at_end(self, name: str, at: Cursor) -> bool:
+        if not at.mark:
+            return _is_missing(self._prefix + name)
         stamp = self._appender.durable_stamp(name)
         return stamp is not None and is_read_to_end(at, stamp) and self.has_stamp(name, stamp)
 
@@ -375,6 +377,15 @@ def _stamp_at(path: str) -> Stamp | None:
         return stamp_of(os.lstat(path))
     except OSError:
         return None
+
+
+def _is_missing(path: str) -> bool:
+    """False also if the file cannot be reached. A closer look then says why."""
+    try:
+        os.lstat(path)
+    except OSError as error:
+        return isinstance(error, FileNotFoundError)
+    return False
 
 
 def _listed(path: str) -> list[str]:

@@ -18,6 +18,7 @@ from .._store.lines import seal
 from .._store.log import Log
 from .._store.store import Store
 from .logs import Conversation, ItemLog, Journal, RunLog
+from .remembered import RememberedItemLog
 
 RunStatus: TypeAlias = Literal["done", "failed", "waiting", "unfinished"]
 """Where the latest run stands. New input may follow one that is done, or that failed with no call open."""
@@ -54,7 +55,7 @@ class StoredSession:
     ) -> None:
         self.store = store
         self.id = session_id
-        self.item_log = ItemLog.of_session(store, session_id)
+        self.item_log: ItemLog = RememberedItemLog.of_session(store, session_id)
         self.run_log = RunLog.of_session(store, session_id)
         self.codecs: dict[Log[Any], Codec] = {
             log: codec(log.attachments.vault) for log in (self.item_log, self.run_log)

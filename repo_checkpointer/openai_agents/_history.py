@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import agents
 
-from .._core.process import in_worker
+from .._core.process import in_worker, submit
 from .._sessions.session import StoredSession
 
 if TYPE_CHECKING:
@@ -18,7 +19,17 @@ T = TypeVar("T")
 
 async def saved(write: Callable[[], T]) -> T:
     """Do a write off the event loop. A cancellation is put off until it has ended."""
-    return await agents.memory.session.await_session_mutation(in_worker(write))
+    future = submit(write)
+    try:
+        # Not shielded, since that would cost each write two more turns of the loop.
+        return await asyncio.wrap_future(future)
+    except asyncio.CancelledError as cancellation:
+        rest = in_worker(write) if future.cancel() else asyncio.wrap_future(future)
+        try:
+            await agents.memory.session.await_session_mutation(rest)
+        except Exception as failure:
+            raise cancellation from failure
+        raise
 
 
 def newest(limit: int | None, settings: SessionSettings | None) -> int | None:

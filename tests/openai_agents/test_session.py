@@ -144,6 +144,7 @@ async def test_damage_is_an_error_that_names_the_line(folder, damage):
     session = RepoSession("s", folder)
     for text in "abc":
         await session.add_items([said(text * 3)])
+    assert len(await RepoSession("s", folder).get_items()) == 3  # What the process remembers must not hide it.
     lines = items_file(folder).read_bytes().splitlines(keepends=True)
     lines[2] = {"changed": lines[2].replace(b"bbb", b"bab"), "removed": b"", "repeated": lines[1]}[damage]
     items_file(folder).write_bytes(b"".join(lines))
