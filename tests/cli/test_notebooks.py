@@ -8,6 +8,14 @@ from tests.support import ROOT
 EXPECTED = {
     "interrupt_and_resume.ipynb": ["Refund 120 EUR?", '→ "receipt-A-17"'],
     "inspect_and_mend.ipynb": ["KeyError('UK')", "the schema wants", '~ address.country  "UK" → "GB"'],
+    "memory_and_replay.ipynb": [
+        "Booked: aisle seat.",
+        "monday: no difference",
+        "friday: no difference",
+        "Effects of the replays: []",
+        "node model: request.messages[0].content",
+        "node model: next",
+    ],
 }
 
 

@@ -429,6 +429,6 @@ async def test_the_async_methods_never_block_the_loop(location, tmp_path):
 
 def test_the_manuals_example_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    [code] = re.findall(r"(?ms)^```python\n(.*?)^```", (ROOT / "docs/facts.md").read_text())
+    [code] = re.findall(r"(?ms)^## Facts$.*?^```python\n(.*?)^```", (ROOT / "docs/reference/memory.md").read_text())
     exec(code, {})
     assert list(shown(tmp_path / ".checkpoints")) == ["drink"]

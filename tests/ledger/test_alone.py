@@ -214,7 +214,7 @@ def test_an_option_that_cannot_work_is_refused_at_once(folder, options, cause):
 
 
 def test_the_example_in_the_docs_runs_without_a_framework(program, tmp_path):
-    section = (ROOT / "docs/ledger.md").read_text().partition("## The ledger on its own")[2]
+    section = (ROOT / "docs/reference/ledger.md").read_text().partition("## The ledger on its own")[2]
     example = section.partition("```python\n")[2].partition("```")[0]
     code = f"os.chdir({str(tmp_path)!r})\n{example}"
     assert program("unused", code) == "paying 40 for order-17\nre_1\nre_1"

@@ -123,7 +123,7 @@ def test_the_projects_own_ignore_patterns_hide_nothing_of_a_store(repo, folder):
 
 @pytest.fixture
 def hook(repo, monkeypatch):
-    [script] = re.findall(r"```sh\n(#!/bin/sh\n.*?)```", (ROOT / "docs/git.md").read_text(), re.DOTALL)
+    [script] = re.findall(r"```sh\n(#!/bin/sh\n.*?)```", (ROOT / "docs/reference/git.md").read_text(), re.DOTALL)
     (hook := repo / ".git/hooks/pre-commit").parent.mkdir(exist_ok=True)
     hook.write_text(script)
     hook.chmod(0o755)

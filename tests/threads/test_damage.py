@@ -19,7 +19,7 @@ def save_three(folder, extra=0):
 
 
 def sealed(record):
-    """A line as docs/format.md says to make one."""
+    """A line as docs/reference/format.md says to make one."""
     body = json.dumps({k: v for k, v in record.items() if k != "sum"}, separators=(",", ":"))[:-1].encode()
     return body + b',"sum":"%s"}\n' % hashlib.sha256(body).hexdigest()[:16].encode()
 

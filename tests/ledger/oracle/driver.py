@@ -82,7 +82,7 @@ def no_logging():
 
 
 def may_be_stopped(world, path):
-    """Whether docs/ledger.md lets the ledger stop the call at this path, after what has happened so far."""
+    """Whether docs/reference/ledger.md lets the ledger stop the call at this path, after what has happened so far."""
     turn, node = path.split("/")[:2]
     # A stop may come anywhere in the top-level task that left out a call. Only a graph's paths begin with that task.
     task = f"{turn}/{node}/" if "graph" in world.example["program"] else f"{turn}/"
