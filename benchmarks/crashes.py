@@ -1,4 +1,7 @@
-"""The long crash campaign: python -m benchmarks.crashes [--seed N] [--images N] [SCENARIO...]"""
+"""The long crash campaign: python -m benchmarks.crashes [--seed N] [--images N] [SCENARIO...]
+
+`tests/crashes/harness.py` has the method. It takes some minutes, and less with `TMPDIR` on a RAM disk.
+"""
 
 import argparse
 import sys

@@ -1,4 +1,9 @@
-"""The long fuzzing campaign: python -m benchmarks.fuzz [--cases N] [--first-seed N] [TARGET...]"""
+"""The long fuzzing campaign: python -m benchmarks.fuzz [--cases N] [--first-seed N] [TARGET...]
+
+It spoils one file of a sound store at a time, in its raw bytes or in records with valid checksums. Then it reads,
+saves, prunes, verifies, repairs and runs the commands. Each must succeed or raise a `RepoCheckpointerError`, within a
+limit of CPU time.
+"""
 
 import argparse
 import sys

@@ -1,4 +1,4 @@
-"""Whole graphs beside the official savers. Prints the tables of docs/performance.md.
+"""Whole graphs beside the official savers. Prints the tables behind docs/reference/performance.md.
 
 python -m benchmarks.speed [--runs N] [--only graphs,reads,history,threads,postgres,store] [--plot FILE]
 """

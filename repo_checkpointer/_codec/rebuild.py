@@ -3,6 +3,10 @@
 As a rule the stored state is put back exactly, and none of the class's code runs: a validator that turns euros into
 cents must not do so twice. The class is called only for what that state cannot give: a part that could not be stored,
 or whatever has changed in the class since. Even then, each field that is still sound keeps its stored value.
+
+Of a part that cannot be stored, a field with a declared serializer is read by the validators from what `model_dump()`
+gave. An attribute that the class sets up, such as a lock, is set up again. A private or excluded one is too, or else
+starts from its default. A model with an `ImportString` field is never called, since that would import.
 """
 
 from __future__ import annotations

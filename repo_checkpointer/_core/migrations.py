@@ -26,7 +26,16 @@ class Migrations:
         return state
     ```
 
-    For a graph, a step is also given parts of the state, such as one node's write, so any key may be absent.
+    For a graph, a step is also given parts of the state, such as one node's write, so any key may be absent. It
+    sees checkpoints, pending writes, inputs, the arguments of `Send`s, and a `DeltaChannel`'s writes and snapshots. A
+    default that it sets goes only into checkpoints, and into a `Send` that carries the whole state.
+
+    For a document, the version is its `schema_version` field, which is set after the steps. Without that field it is in
+    the event log, and without a log it is 1.
+
+    In the file that `migrate` runs, `migrations` has the steps for threads, and a variable with a document's file name,
+    such as `task_board`, has that document's. `serde` is the saver's own serializer, if it has one. A private channel
+    can be migrated only on the machine that has it. If it is renamed, give `private=` the new name.
     """
 
     def __init__(self) -> None:

@@ -8,6 +8,9 @@ A call is the same as one with its tool and arguments that is
 
 Their receivers may rule that out, or leave it unclear. Any other call is new, unless an earlier attempt acted in a call
 that this one does not make again. Where nobody can tell, the call is stopped until a person decides.
+
+The facts that are compared come from `_threads/lineage.py` (turns and forks), `places.py`, `earlier_calls.py`,
+`other_threads.py`, `nesting.py`, `tool_runs.py`, `requests.py` and `_ledger/receiver.py`. `position.py` joins them.
 """
 
 from __future__ import annotations

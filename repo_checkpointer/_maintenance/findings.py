@@ -36,7 +36,9 @@ class Finding:
     """One thing that `verify` reports. A fault is damage. Anything else is a note, such as what a crash leaves."""
 
     kind: str
-    """What it is about, in one word. docs/git.md lists them."""
+    """What it is about, in one word: `log`, `chain`, `ledger`, `artifact`, `snapshot`, `mismatch`, `edit`, `conflict`,
+    `secret`, `document`, `store`, `version` or `unknown`. What a crash leaves is `torn`, `leftover`, `orphan`, `empty`
+    or `scaffold`."""
     message: str
     is_fault: bool
     thread_id: str | None = None

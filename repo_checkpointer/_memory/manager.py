@@ -43,12 +43,14 @@ class StateManager:
 
     Args:
         path: The file, or with `store` the document's name there.
-        schema: A JSON Schema, as a dict or a path, or `"agent_state"` or `"task_board"`.
+        schema: A JSON Schema, as a dict or a path, or `"agent_state"` or `"task_board"`. For a bare array,
+            `"x-unique-key": "id"` in it makes a field unique among the items.
         store: A store to keep the document in: a folder, `sqlite:///FILE` or `postgresql://...`.
         actor: Whom the event log names for a write that names nobody.
         migrations: Steps that upgrade an older document as it is read.
         transitions: For a `status`, those that may follow it. One that is not listed may become any.
-        protected: Names of fields that this manager may not write, at any depth.
+        protected: Names of fields that this manager may not write, at any depth. An object may still be added or
+            removed while its protected field is absent, `null`, `false` or empty. Items of lists are matched by `id`.
         edit_grace: For how many seconds after a person's edit writes are refused.
         secret_patterns: Regular expressions for secrets, beside the well-known token shapes.
 

@@ -8,6 +8,10 @@ writer takes the same steps:
         write_receipt(call_id, begun(version, new_content))
         write(new_content)
     write_receipt(call_id, DONE)
+
+A call is known by the ids of the model's reply and of the message before it. So a reply from a model cache is the same
+call if that message has the same id again, or none, and a call is a new one if that message is removed before a resume.
+With another store, a new fact can come back if it is deleted after a crash between its write and its receipt.
 """
 
 from __future__ import annotations

@@ -1,4 +1,13 @@
-"""Where things are in a store, telling a store from any other folder, and making or upgrading one."""
+"""Where things are in a store, telling a store from any other folder, and making or upgrading one.
+
+Under `.local/`, beside each folder's secrets and the ledgers' twins:
+
+    threads/<name>/lease.json   who took the last lease, how its run began, and whether it was given up
+    facts/<name>/...            vectors, and in uses.jsonl the reads that count for a TTL or an eviction
+    deleted/                    the last checkpoint ids of deleted threads, to refuse late saves
+    erased.jsonl, erasing/      the same for erased threads, with no names; the ids that an incomplete erasure met
+    locks/, index/, *.cache     disposable
+"""
 
 from __future__ import annotations
 

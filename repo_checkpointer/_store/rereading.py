@@ -3,6 +3,9 @@
 A read takes no lock. So between its look at a log and its look at an artifact or a secret that a line names, a
 rewrite may remove that file. A rewrite always replaces the log first. So the file is lost only if the log is still
 the one that was read, and otherwise the read starts again.
+
+LangGraph asks for a `DeltaChannel` in a second call. If the checkpoint has gone by then, the answer comes from what the
+first call read. Where that is not enough, it is a `ConflictError`.
 """
 
 from __future__ import annotations

@@ -5,7 +5,8 @@
     [1, 2, 3]     {"items": [{"copy": [1, 3]}, {"add": [4]}]}        [2, 3, 4]
     {"a": [1]}    {"set": {"b": 2}, "change": {"a": {"keep": 0}}}    {"a": [], "b": 2}
 
-With `from`, a change starts from another channel's value. docs/format.md defines the language, and `diff` writes it.
+With `from`, a change starts from another channel's value. docs/reference/format.md defines the language.
+`diff` writes it.
 
 A change can take the same part twice, so a few lines of a hostile log can describe more than any memory holds. That
 is why values have a weight, and a limit on it.

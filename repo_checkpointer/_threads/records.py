@@ -1,6 +1,6 @@
 """The kinds of line in a thread's log, with the field names of the file.
 
-`schemas/event.schema.json` is what a line is checked against, and docs/format.md explains each field.
+`schemas/event.schema.json` is what a line is checked against, and describes each field.
 """
 
 from __future__ import annotations

@@ -1,6 +1,9 @@
 """One interface to the source and the target of a copy, whatever saver each is.
 
 It adds what a saver's public methods leave out: the paths and indexes of writes, and listing without loading values.
+
+A SQLite file without the `task_path` column does not say which node made a write, so that is worked out from the task's
+id. Where that disagrees with the source's order of parallel tasks, the order is kept, and `show` cannot name the nodes.
 """
 
 from __future__ import annotations

@@ -1,4 +1,12 @@
-"""Runs a scenario on the simulated disk, and judges what each power loss and each fault leaves."""
+"""Runs a scenario on the simulated disk, and judges what each power loss and each fault leaves.
+
+A scenario is tried in two ways. First the power is cut at each storage operation: the disk keeps, drops, tears or
+zero-fills each unsynced write, and keeps or drops each unsynced new file, rename and removal, from a seed. Then each
+operation meets a full disk, a failed sync or a kill, the same saver or a new one goes on, and the power is cut again.
+
+What can be read must be the last acknowledged state or the next, and `verify` must pass. The program then goes on, and
+must end as if nothing had happened, with each effect done once.
+"""
 
 import math
 import re
