@@ -19,22 +19,25 @@ from .._core.text import safe
 from .context import Context
 from .output import printing_warnings
 
-# The module that has each command, as `<name>_command`.
-_MODULES = {
-    **dict.fromkeys(("threads", "stats", "recover", "cancel"), "threads"),
-    "show": "show",
-    **dict.fromkeys(("log", "diff"), "history"),
-    **dict.fromkeys(("calls", "resolve"), "calls"),
-    **dict.fromkeys(("init", "memory"), "memory"),
-    **dict.fromkeys(("verify", "repair", "merge", "migrate"), "maintenance"),
-    **dict.fromkeys(("prune", "delete", "restore"), "retention"),
-    **dict.fromkeys(("import", "export", "move"), "transfer"),
-    **dict.fromkeys(("replay", "check"), "replay"),
-    "edit": "edit",
-    "erase": "erase",
-    "facts": "facts",
-    "report": "report",
+# By job: the commands in the order of `--help`, and the module that has each, as `<name>_command`.
+_JOBS = {
+    "Inspect": {
+        "threads": "threads",
+        "show": "show",
+        "log": "history",
+        "diff": "history",
+        "report": "report",
+    },
+    "Mend a run": {"edit": "edit", "calls": "calls", "resolve": "calls"},
+    "Operate many runs": dict.fromkeys(("stats", "recover", "cancel"), "threads"),
+    "Test new code": dict.fromkeys(("replay", "check"), "replay"),
+    "Long-term memory": {"facts": "facts", "memory": "memory"},
+    "Keep a store": {"init": "memory", **dict.fromkeys(("verify", "repair", "merge", "migrate"), "maintenance")},
+    "Remove data": {**dict.fromkeys(("prune", "delete", "restore"), "retention"), "erase": "erase"},
+    "Move data": dict.fromkeys(("import", "export", "move"), "transfer"),
 }
+_MODULES = {name: module for commands in _JOBS.values() for name, module in commands.items()}
+_WHOLE = 200  # Room for a command's first sentence, which is folded and not cut.
 
 
 class _Commands(click.Group):
@@ -53,6 +56,16 @@ class _Commands(click.Group):
         module = importlib.import_module(f"{__name__}.{_MODULES[cmd_name]}")
         command: click.Command = getattr(module, f"{cmd_name}_command")
         return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """List the commands under their jobs, with one column for all."""
+        width = max(map(len, _MODULES))
+        for job, names in _JOBS.items():
+            commands = {name: command for name in names if (command := self.get_command(ctx, name))}
+            with formatter.section(job):
+                formatter.write_dl(
+                    [(name.ljust(width), command.get_short_help_str(_WHOLE)) for name, command in commands.items()]
+                )
 
     def resolve_command(
         self, ctx: click.Context, args: list[str]

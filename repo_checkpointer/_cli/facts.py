@@ -9,19 +9,17 @@ from functools import partial
 
 import click
 
-from .._core.errors import (
-    UNREADABLE,
-    UsageError,
-)
+from .._core.errors import UsageError
 from .._core.json import Record, parse_edited
 from .._core.text import block, count, cutoff, inline, safe, suggestion
 from .._facts import pruning
 from .._facts.catalog import Catalog
-from .._facts.log import Fact, Labels, folder_of
+from .._facts.log import Labels, folder_of
 from .._facts.namespace import Change, Namespace
 from .._facts.search import Search, Selection
 from .._facts.snapshot import provenance
 from .._store.git import Git
+from .._views.facts import fact_row, fact_rows
 from .context import Context, parse_age, parse_labels, pass_context
 from .output import dry_run_option, echo, echo_json, echo_json_list, fail_on_faults, json_option, progress
 
@@ -51,15 +49,7 @@ def facts_command() -> None:
 def facts_list(context: Context, prefix: Labels, as_json: bool) -> None:
     """List the facts of every namespace, or of those that start with PREFIX."""
     faults: list[str] = []
-
-    def rows() -> Iterable[Record]:
-        for place in Catalog(context.store).namespaces(prefix):
-            try:
-                yield from map(partial(_row, place), place.read(place.live_facts))
-            except UNREADABLE as error:
-                faults.append(str(error))
-
-    _print_rows(rows(), as_json=as_json)
+    _print_rows(fact_rows(context.store, prefix, faults), as_json=as_json)
     fail_on_faults(faults)
 
 
@@ -75,7 +65,7 @@ def facts_show(context: Context, labels: Labels, key: str, history: bool, as_jso
     facts = place.read(lambda: place.versions(key) if history else list(filter(None, [place.get(key)])))
     if not facts:
         raise _no_such_fact(context, place, labels, key)
-    rows = [_row(place, fact) for fact in facts]
+    rows = [fact_row(place, fact) for fact in facts]
     if as_json:
         echo_json(rows if history else rows[0])
         return
@@ -96,7 +86,7 @@ def facts_search(context: Context, query: str, prefix: Labels, limit: int, as_js
 
     selection = Selection(Catalog(context.store), folder_of(prefix), partial(texts_at, None))
     rows = selection.search(
-        Search(query, limit=limit), lambda hit: _row(hit.namespace, hit.fact) | {"score": hit.score}
+        Search(query, limit=limit), lambda hit: fact_row(hit.namespace, hit.fact) | {"score": hit.score}
     )
     _print_rows(rows, as_json=as_json)
 
@@ -120,7 +110,7 @@ def facts_set(context: Context, labels: Labels, key: str, value: str, ttl: timed
         earlier = place.get(key)
         minutes = ttl / timedelta(minutes=1) if ttl is not None else earlier.ttl if earlier else None
         place.save(labels, [Change(key, stored, minutes, earlier.index if earlier else None, source="command")])
-        row = _row(place, place.facts[key]) if key in place.facts else None
+        row = fact_row(place, place.facts[key]) if key in place.facts else None
     if as_json:
         echo_json(row)
     else:
@@ -183,20 +173,6 @@ def facts_discard_edit(context: Context, labels: Labels) -> None:
         kept = keep_copy(context.store, place.snapshot_name)
         place.rebuild_snapshot()
     echo(safe(f"Wrote {place.where} anew." + (f" The old one is kept: {kept}" if kept else "")))
-
-
-def _row(place: Namespace, fact: Fact) -> Record:
-    return {
-        "namespace": place.labels,
-        "key": fact.key,
-        "value": place.values.shown(fact),
-        "created_at": fact.created_at.isoformat(),
-        "updated_at": fact.at.isoformat(),
-        "thread_id": fact.thread_id,
-        "node": fact.node,
-        "source": fact.source or "program",
-        "ttl": fact.ttl,
-    }
 
 
 def _print_rows(rows: Iterable[Record], *, as_json: bool) -> None:
