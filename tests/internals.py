@@ -35,7 +35,7 @@ HOMES = {
     "seal": "_store.lines:seal",
     "check_documents": "_maintenance.documents:check_documents",
     "patch_between": "_memory.events:patch_between",
-    "draw": "_views.report:draw",
+    "draw": "_views.picture:draw",
     "listing": "_langgraph.listing",
     "call_keys": "_langgraph.call_keys",
     "compat": "_langgraph.compat",

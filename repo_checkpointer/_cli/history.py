@@ -5,12 +5,14 @@ from __future__ import annotations
 import time
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import partial
 
 import click
 
 from .._core.text import clock
 from .._views.events import HEADLINE_WIDTH, ThreadEvent, actor, headline
 from .._views.history import DiffView, StepPointer, diff_view
+from .._views.state import abridged
 from .._views.timeline import Timeline
 from .context import Context, pass_context
 from .output import echo, echo_json, echo_json_list, json_option
@@ -42,10 +44,12 @@ def log_command(
     """List a thread's checkpoints, oldest first.
 
     Each line has the node that ran and what it changed. Questions, answers, errors, forks, hand edits and merges are
-    marked. Times are in UTC. With --follow, --json prints one object a line.
+    marked. A subagent's steps stand under the step that started it. Times are in UTC. With --follow, --json prints
+    one object a line.
     """
     thread = context.thread(thread_id)
-    timeline = Timeline(thread, subgraphs=not no_subgraphs, width=None if as_json else HEADLINE_WIDTH)
+    abridge = None if as_json else partial(abridged, width=HEADLINE_WIDTH)
+    timeline = Timeline(thread, subgraphs=not no_subgraphs, abridge=abridge)
     if as_json and not follow:
         echo_json_list(timeline.stream(last))
         return
@@ -60,6 +64,11 @@ def log_command(
 def _print_json(events: Iterable[ThreadEvent]) -> None:
     for event in events:
         echo_json(event, one_line=True)
+
+
+def _indented_actor(event: ThreadEvent) -> str:
+    """A subgraph's steps are set in, under the step that started it."""
+    return "  " * (event["ns"].count("|") + bool(event["ns"])) + actor(event)
 
 
 class _LogPrinter:
@@ -78,7 +87,7 @@ class _LogPrinter:
         for event in events:
             self._id_width = max(self._id_width, len(event["short_id"]))
             self._step_width = max(self._step_width, len(str(event["step"])))
-            self._actor_width = min(max(self._actor_width, len(actor(event))), _WIDEST_ACTOR)
+            self._actor_width = min(max(self._actor_width, len(_indented_actor(event))), _WIDEST_ACTOR)
         # The latest needs a mark only where it is not the last, as after a merge.
         steps = [event for event in events if event["kind"] == "checkpoint" and not event["ns"]]
         latest = next((event for event in steps[:-1] if event["checkpoint"] == self._timeline.latest), None)
@@ -105,7 +114,7 @@ class _LogPrinter:
             (padded(time_of_day, _TIME_WIDTH), "dim"),
             (padded(short_id, self._id_width + 2), faded or "yellow"),
             (f"{step:>{self._step_width}}  ", "dim" if event["ns"] or faded else "bold"),
-            (padded(actor(event), self._actor_width) + "  ", faded or "cyan"),
+            (padded(_indented_actor(event), self._actor_width) + "  ", faded or "cyan"),
             (mark, _MARK_STYLES.get(event["kind"], "bold magenta")),
             (text, faded),
             cut=True,

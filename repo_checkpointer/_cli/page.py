@@ -9,8 +9,8 @@ from typing import TypeAlias
 from rich.cells import cell_len
 from rich.text import Text
 
-from .._core.text import safe
-from .._views.state import ChangeView, describe, sign
+from .._core.text import clip, count, safe
+from .._views.state import ChangeView, describe, sign, text_diff
 from .output import console, echo
 
 Part: TypeAlias = str | tuple[str, str]
@@ -35,6 +35,7 @@ _GAP = "  "
 _NARROWEST_PARAGRAPH = 20
 _WIDEST_COLUMN = 48  # One very long id must not push every other row off the screen.
 _HANGING_INDENT = 4
+_DIFF_LINES = 40
 
 
 class Page:
@@ -127,11 +128,18 @@ class Page:
         self.paragraph(text, label=[("Note: ", "bold yellow")], indent=indent)
 
     def changes(self, changes: Iterable[ChangeView], width: int | None, *, indent: int = 0) -> None:
-        """Each change with its sign and its path, and its values cut to `width`."""
+        """Each change with its sign and its path, and a file's diff. With a `width`, long ones are cut."""
         for change in changes:
             mark = sign(change)
             label: list[Part] = [(f"{mark} {change['path']}", STYLES[mark]), _GAP]
             self.paragraph(describe(change, width), label=label, indent=indent)
+            lines = text_diff(change) if "file" in change else []
+            for line in lines[: _DIFF_LINES if width else None]:
+                self.line(
+                    (clip(line.expandtabs(4), width), STYLES.get(line[0], "dim")), indent=indent + _HANGING_INDENT
+                )
+            if width and len(lines) > _DIFF_LINES:
+                self.line((f"… {count(len(lines) - _DIFF_LINES, 'more line')}", "dim"), indent=indent + _HANGING_INDENT)
 
 
 def status(name: str) -> Part:

@@ -8,7 +8,7 @@ import click
 
 from .._core.errors import StorageError, UsageError
 from .._core.text import count, size
-from .._views.report import ReportView, render_report, report_view
+from .._views.report import ReportView, report_view
 from .context import Context, pass_context
 from .output import echo, echo_json, fail_on_faults, json_option, progress
 
@@ -24,14 +24,15 @@ from .output import echo, echo_json, fail_on_faults, json_option, progress
     default=50,
     show_default=True,
     metavar="N",
-    help="Show the N newest threads in full. The others are only listed.",
+    help="Show N threads in full: first those that need a person, then the newest. --json takes the newest.",
 )
 @json_option
 @pass_context
 def report_command(context: Context, thread_id: str | None, output: str | None, limit: int, as_json: bool) -> None:
     """Write one self-contained HTML page about a thread, or about all.
 
-    It has the timeline, each step's changes, the conversation and the ledger. --json prints its data instead.
+    It has each thread's steps, conversation, files, answers and calls, and the store's facts. --json prints its data
+    instead.
     """
     if as_json == (output is not None):
         raise click.UsageError("Pass either -o FILE or --json.")
@@ -43,15 +44,21 @@ def report_command(context: Context, thread_id: str | None, output: str | None, 
     if output is None:
         echo_json(view)
     elif output == "-":
-        click.echo(render_report(view).encode(), nl=False)
+        click.echo(_page(view), nl=False)
     else:
         _write_page(view, output)
-    fail_on_faults(row["fault"] for row in view["threads"])
+    fail_on_faults([*(row["fault"] for row in view["threads"]), *view["faults"]])
+
+
+def _page(view: ReportView) -> bytes:
+    from .._views.page import render_report  # It loads Jinja, and `--help` loads this module.
+
+    return render_report(view).encode()
 
 
 def _write_page(view: ReportView, output: str) -> None:
     try:
-        written = Path(output).write_bytes(render_report(view).encode())
+        written = Path(output).write_bytes(_page(view))
     except OSError as error:
         cause = f"{output}: {error.strerror}."
         raise StorageError(cause, where=output, fix="Name a file that can be written.") from error

@@ -14,8 +14,9 @@ from .._threads.routing import UNKNOWN_NODE
 from .._views.calls import by_whom, outcome
 from .._views.checkpoint import CheckpointView, ThreadView, thread_view
 from .._views.messages import MessageView
-from .._views.state import describe, sign
+from .._views.state import describe, other_values, sign
 from .._views.threads import usage_in_words
+from .._views.words import call_text, error_text, question_text
 from .context import Context, pass_context
 from .output import echo_json, json_option
 from .page import STYLES, Page, Part, padded, status
@@ -41,14 +42,19 @@ _ROLE_STYLES = {"human": "bold cyan", "ai": "bold green", "tool": "bold magenta"
 @click.argument("thread_id", metavar="THREAD")
 @click.argument("checkpoint", required=False)
 @click.option("--full", is_flag=True, help="Leave nothing out of long values and conversations.")
+@click.option("--subagents", is_flag=True, help="Add the conversation of each subagent that has finished.")
+@click.option("--replaced", is_flag=True, help="Add the messages that a summary replaced, or that were removed.")
 @json_option
 @pass_context
-def show_command(context: Context, thread_id: str, checkpoint: str | None, full: bool, as_json: bool) -> None:
+def show_command(
+    context: Context, thread_id: str, checkpoint: str | None, full: bool, subagents: bool, replaced: bool, as_json: bool
+) -> None:
     """Show why a thread stopped, its state, and how to go on.
 
-    CHECKPOINT is a step or the start of an id. By default it is the latest.
+    CHECKPOINT is a step or the start of an id. By default it is the latest. A subagent's id gives that subagent.
     """
-    view = thread_view(context.call_store, context.thread(thread_id), checkpoint, context.command)
+    thread = context.thread(thread_id)
+    view = thread_view(context.call_store, thread, checkpoint, context.command, subagents=subagents, replaced=replaced)
     if as_json:
         echo_json(view)
     else:
@@ -65,7 +71,8 @@ class _ThreadPrinter:
 
     def print(self, view: ThreadView) -> None:
         page = self._page
-        page.line((view["thread_id"], "bold"), "  ", status(view["status"] if view["latest"] else "earlier checkpoint"))
+        earlier = f"in {view['label']}" if view["ns"] else "earlier checkpoint"
+        page.line((view["thread_id"], "bold"), "  ", status(view["status"] if view["latest"] else earlier))
         self._position(view, 0)
         self._run(view)
         self._calls(view)
@@ -75,10 +82,12 @@ class _ThreadPrinter:
         self._contents(view, 0)
         for subgraph in view["subgraphs"]:
             page.line()
-            page.line((f"Open subgraph {subgraph['graph']}", "bold"), "  ", status(subgraph["status"]))
+            page.line((f"Open subgraph {subgraph['label']}", "bold"), "  ", status(subgraph["status"]))
             self._position(subgraph, 2)
             self._why_stopped(subgraph, 2)
             self._contents(subgraph, 2)
+        self._subagents(view)
+        self._replaced(view)
         self._metadata(view)
         self._advice(view)
 
@@ -105,6 +114,30 @@ class _ThreadPrinter:
             page.heading("Cancelled", f"by {cancellation['by']}, {clock(cancellation['at'])} UTC")
             if cancellation["reason"]:
                 page.paragraph(self._cut(cancellation["reason"]), indent=2)
+
+    def _subagents(self, view: ThreadView) -> None:
+        page, subagents = self._page, view["subagents"]
+        if subagents and "conversations" not in subagents[0]:
+            page.heading("Finished subagents", "see --subagents, or show one by its id")
+            subagents = self._last(subagents, "subagent", 2)
+        for subagent in subagents:
+            started = f"after step {subagent['step']}"
+            if "conversations" in subagent:
+                page.heading(f"Subagent {subagent['name']}", f"{started}, {subagent['short_id']}")
+                for messages in subagent["conversations"].values():
+                    self._messages(self._last(messages, "message", 2), 2)
+            else:
+                page.line((subagent["short_id"], "yellow"), "  ", (subagent["name"], "cyan"), f"  {started}", indent=2)
+
+    def _replaced(self, view: ThreadView) -> None:
+        if view["replaced"] == []:
+            self._page.heading("Replaced messages", "none in the history that is kept")
+        for part in view["replaced"] or ():
+            what = "Removed" if part["summary"] is None else "Replaced by a summary"
+            self._page.heading(f"{what} at step {part['step']}", count(len(part["messages"]), "message"))
+            self._messages(part["messages"], 2)
+            if part["summary"] is not None:
+                self._page.paragraph((self._cut(part["summary"]), "italic"), label=[("summary  ", "dim")], indent=2)
 
     def _metadata(self, view: ThreadView) -> None:
         if view["metadata"]:
@@ -133,7 +166,7 @@ class _ThreadPrinter:
             asker = f"to {answer['node']}" if answer["node"] else "given"
             page.heading("Answer", f"{asker}{by_whom(answer['approved_by'])}, {clock(answer['answered_at'])} UTC")
             if answer["question"] is not None:
-                page.paragraph(self._cut(prose(answer["question"])), label=[("asked     ", "dim")], indent=2)
+                page.paragraph(self._cut(question_text(answer["question"])), label=[("asked     ", "dim")], indent=2)
             page.paragraph((self._cut(prose(answer["value"])), "green"), label=[("answered  ", "dim")], indent=2)
 
     def _hand_edit(self, view: ThreadView) -> None:
@@ -179,14 +212,14 @@ class _ThreadPrinter:
         error = view["error"]
         if error:
             page.heading("Error", f"in {error['node']}", indent=indent)
-            page.paragraph((self._cut(prose(error["message"])), "red"), indent=indent + 2)
+            page.paragraph((self._cut(error_text(error["message"])), "red"), indent=indent + 2)
             if failure and failure["retryable"] is not None:
                 would = "would" if failure["retryable"] else "would not"
                 page.line((f"LangGraph's default RetryPolicy {would} retry it.", "dim"), indent=indent + 2)
         for question in view["interrupts"]:
             which = f", id {question['id']}" if len(view["interrupts"]) > 1 and "id" in question else ""
             page.heading("Question", f"from {question['node']}{which}", indent=indent)
-            page.paragraph((self._cut(prose(question["value"]), room=4), "yellow"), indent=indent + 2)
+            page.paragraph((self._cut(question_text(question["value"]), room=4), "yellow"), indent=indent + 2)
             if question["predates_edit"]:
                 page.paragraph((PREDATES, "italic"), indent=indent + 2)
 
@@ -194,6 +227,14 @@ class _ThreadPrinter:
         self._step_under_way(view, indent)
         self._values(view, indent)
         self._delta_channels(view, indent)
+        self._files(view, indent)
+        summary = view["summary"]
+        if summary:
+            hidden = f"the first {count(summary['hides'], 'message')}" if summary["hides"] else "earlier messages"
+            self._page.heading("Summary", f"the model gets it in place of {hidden} (see --replaced)", indent=indent)
+            # One that hides nothing has taken their place in the conversation.
+            text = self._cut(summary["text"]) if summary["hides"] else "It is the conversation's first message."
+            self._page.paragraph(text, indent=indent + 2)
         for name, messages in view["conversations"].items():
             which = _FUNCTIONAL.get(name, name)
             self._page.heading("Conversation", f"{which}, {count(len(messages), 'message')}", indent=indent)
@@ -216,8 +257,8 @@ class _ThreadPrinter:
             self._value(result, indent + 2)
 
     def _values(self, view: CheckpointView, indent: int) -> None:
-        """The channels that are no conversation."""
-        values = {name: value for name, value in view["values"].items() if name not in view["conversations"]}
+        """The channels that have no section of their own."""
+        values = other_values(view)
         for name, title in _FUNCTIONAL.items():
             if name in values:
                 self._page.heading(title, indent=indent)
@@ -233,11 +274,20 @@ class _ThreadPrinter:
 
     def _delta_channels(self, view: CheckpointView, indent: int) -> None:
         for name, parts in view["delta_channels"].items():
+            if name in view["values"]:
+                continue
             self._page.heading(f"Delta channel {name}", "its reducer makes the value from these", indent=indent)
             if "seed" in parts:
                 self._value(parts["seed"], indent + 2, ("seed   ", "cyan"))
             for write in self._last(parts["writes"], "write", indent + 2):
                 self._value(write, indent + 2, ("write  ", "cyan"))
+
+    def _files(self, view: CheckpointView, indent: int) -> None:
+        if view["files"]:
+            self._page.heading("Files", count(len(view["files"]), "file"), indent=indent)
+        for path, text in self._last(list(view["files"].items()), "file", indent + 2):
+            self._page.line((path, "cyan"), indent=indent + 2)
+            self._page.paragraph(self._cut(text.removesuffix("\n")), indent=indent + 4)
 
     def _messages(self, messages: list[MessageView], indent: int) -> None:
         width = min(max(len(message["role"]) for message in messages), _WIDEST_ROLE)
@@ -284,5 +334,5 @@ def _paragraphs(message: MessageView) -> list[tuple[str, str]]:
         text = f"{message['name']}: {message['text']}" if "name" in message else message["text"]
         paragraphs.append((text, "red" if message.get("status") == "error" else ""))
     for call in message["tool_calls"]:
-        paragraphs.append((f"→ {signature(call['name'], call['args'])}", "magenta"))
+        paragraphs.append((f"→ {call_text(call['name'], call['args'])}", "magenta"))
     return paragraphs or [("(empty)", "dim")]

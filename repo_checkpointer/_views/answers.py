@@ -10,7 +10,7 @@ from .._threads.answers import Answer, answer_value, question_value, shown_value
 from .._threads.channels import NULL_TASK
 from .._threads.history import Checkpoint, History
 from .._threads.status import dialogue_of, node_of
-from .history import graph_name
+from .history import graph_label
 
 
 class AnswerView(TypedDict):
@@ -29,9 +29,9 @@ def answer_view(history: History, answer: Answer) -> AnswerView:
     question = answer.question
     node = None
     if question:
-        node = _node(question.checkpoint, question.write.path)
+        node = _node(history, question.checkpoint, question.write.path)
     elif answer.write.task != NULL_TASK:
-        node = _node(answer.checkpoint, answer.write.path)
+        node = _node(history, answer.checkpoint, answer.write.path)
     return {
         "node": node,
         "question": shown(question_value(shown_value(history, question.write), question.id)) if question else None,
@@ -48,6 +48,6 @@ def answers_on(history: History, checkpoint: Checkpoint) -> list[AnswerView]:
     return [answer_view(history, answer) for answer in found if answer.write]
 
 
-def _node(checkpoint: Checkpoint, task_path: str) -> str:
+def _node(history: History, checkpoint: Checkpoint, task_path: str) -> str:
     node = node_of(checkpoint, task_path)
-    return f"{graph_name(checkpoint.ns)}/{node}" if checkpoint.ns else node
+    return f"{graph_label(history, checkpoint)}/{node}" if checkpoint.ns else node

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TypedDict, cast
+from typing import NotRequired, TypedDict, cast
 
 from .._core.errors import MissingError, command
 from .._core.json import Json, Record, tag_of
@@ -29,8 +29,10 @@ from .._threads.status import (
 from .._threads.thread import Thread
 from .answers import AnswerView, answers_on
 from .calls import CallView, call_view, done_calls
-from .history import find_checkpoint, graph_name
+from .history import agent_name, callers_of, find_checkpoint, graph_label, graph_name, short_id_length
+from .messages import MessageView
 from .state import EMPTY_STATE, ChangeView, StateView, edit_changes, state_of, state_view, unless_private, written
+from .steps import ReplacedView, replaced_messages
 
 
 class SendView(TypedDict):
@@ -62,6 +64,7 @@ class CheckpointView(StateView):
     parent: str | None
     ns: str
     graph: str
+    label: str
     saved_at: str | None
     source: Json
     next: list[str]
@@ -73,6 +76,15 @@ class CheckpointView(StateView):
     input: Json
     writes: list[WriteView]
     edits: list[EditView]
+
+
+class SubagentView(TypedDict):
+    """A subagent that has finished. `step` is the one that started it, and `short_id` names its last checkpoint."""
+
+    name: str
+    step: int | None
+    short_id: str
+    conversations: NotRequired[dict[str, list[MessageView]]]
 
 
 class Advice(TypedDict):
@@ -104,6 +116,9 @@ class ThreadView(CheckpointView, RunView):
     thread_id: str
     latest: bool
     subgraphs: list[CheckpointView]
+    subagents: list[SubagentView]
+    replaced: list[ReplacedView] | None
+    """`None` unless they were asked for."""
     pending_edit: list[ChangeView] | None
     edit_notes: list[str]
     refused_edit: str | None
@@ -115,12 +130,31 @@ class ThreadView(CheckpointView, RunView):
 
 
 def thread_view(
-    call_store: CallStore, thread: Thread, name: str | None = None, command_line: Callable[..., str] = command
+    call_store: CallStore,
+    thread: Thread,
+    name: str | None = None,
+    command_line: Callable[..., str] = command,
+    *,
+    subagents: bool = False,
+    replaced: bool = False,
 ) -> ThreadView:
-    """The checkpoint that `name` stands for, or the latest. `command_line` writes the commands in its advice."""
+    """The checkpoint that `name` stands for, or the latest. `command_line` writes the commands in its advice.
+
+    `subagents` adds the conversations of those that have finished, and `replaced` the messages that summaries replaced.
+    """
     info = Listing(call_store).one(thread.id).info.as_json()
     run = cast(RunView, {field: info[field] for field in RunView.__annotations__})
-    view = thread.read(lambda history: _view_from_log(thread, history, name, run), whole=True)
+
+    def read(history: History) -> ThreadView:
+        checkpoint = history.latest() if name is None else find_checkpoint(thread, history, name)
+        view = _view_from_log(thread, history, checkpoint, run)
+        if checkpoint:
+            view["subagents"] = _subagents(history, checkpoint, with_conversations=subagents)
+        if replaced:
+            view["replaced"] = replaced_messages(history, checkpoint) if checkpoint else []
+        return view
+
+    view = thread.read(read, whole=True)
     if view["latest"]:
         view["open_calls"] = [call_view(entry) for entry in call_store.entries(thread.id, only_open=True)]
         if view["checkpoint"] and view["status"] != "done":
@@ -131,10 +165,9 @@ def thread_view(
     return view
 
 
-def _view_from_log(thread: Thread, history: History, name: str | None, run: RunView) -> ThreadView:
+def _view_from_log(thread: Thread, history: History, checkpoint: Checkpoint | None, run: RunView) -> ThreadView:
     """A thread's view, as yet without its calls and the advice."""
     head = history.latest()
-    checkpoint = head if name is None else find_checkpoint(thread, history, name)
     is_latest = checkpoint is head
     edit, refusal = hand_edit(thread, history) if is_latest else HandEdit()
     own = _checkpoint_view(history, checkpoint, edit) if checkpoint else _no_checkpoint()
@@ -145,6 +178,8 @@ def _view_from_log(thread: Thread, history: History, name: str | None, run: RunV
         **own,
         "latest": is_latest,
         "subgraphs": [subgraph for subgraph in subgraphs if subgraph["status"] != "done"],
+        "subagents": [],
+        "replaced": None,
         "pending_edit": edit_changes(history, edit) if edit else None,
         "edit_notes": list(edit_warnings(history, edit)) if edit else [],
         "refused_edit": refusal,
@@ -154,6 +189,23 @@ def _view_from_log(thread: Thread, history: History, name: str | None, run: RunV
         **run,
         "how_to_go_on": [],
     }
+
+
+def _subagents(history: History, checkpoint: Checkpoint, *, with_conversations: bool) -> list[SubagentView]:
+    """Those that finished on the way to a checkpoint or on it, oldest first."""
+    branch = {found.id: found for found in (checkpoint, *history.ancestors(checkpoint))}
+    # A subagent with a memory of its own has many runs in one namespace.
+    ends = {(inner.ns, callers_of(history, inner).get(checkpoint.ns)): inner for inner in history.in_order if inner.ns}
+    id_length = short_id_length(history) if ends else 0
+    views = []
+    for (_, caller_id), last in ends.items():
+        if caller_id in branch and agent_name(history, last) and status_of(history, last).status == "done":
+            step = step_of(history, branch[caller_id])
+            view: SubagentView = {"name": graph_label(history, last), "step": step, "short_id": last.id[:id_length]}
+            if with_conversations:
+                view["conversations"] = state_view(state_of(history, last))["conversations"]
+            views.append(view)
+    return views
 
 
 def _checkpoint_view(history: History, checkpoint: Checkpoint, edit: Edit | None = None) -> CheckpointView:
@@ -168,6 +220,7 @@ def _checkpoint_view(history: History, checkpoint: Checkpoint, edit: Edit | None
         "parent": checkpoint.parent,
         "ns": checkpoint.ns,
         "graph": graph_name(checkpoint.ns),
+        "label": graph_label(history, checkpoint),
         "saved_at": checkpoint.record["at"],
         "source": shown(metadata_field(history, checkpoint, "source")),
         "next": [_entrypoint(checkpoint) if node == START else node for node in status.next],
@@ -196,6 +249,7 @@ def _no_checkpoint() -> CheckpointView:
         "input": None,
         "ns": "",
         "graph": "",
+        "label": "",
         "next": [],
         "sends": [],
         "task_results": [],

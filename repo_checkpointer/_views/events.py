@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Literal, NamedTuple, TypeAlias, TypedDict
 
 from .._core.json import Json
@@ -9,14 +10,14 @@ from .._core.text import clip, clock, names, prose
 from .answers import AnswerView
 from .calls import by_whom
 from .history import StepPointer
-from .state import (
-    ChangeView,
-    summarize,
-)
+from .state import ChangeView, summarize
+from .words import error_text, question_text
 
 # Who made a checkpoint that no node made, by the `source` in its metadata.
 _SOURCES = {"input": "(input)", "update": "(update_state)", "fork": "(copy)"}
 HEADLINE_WIDTH = 60
+MIDDLEWARE_HOOK = re.compile(r"(Middleware)?\.(before|after)_(agent|model)\b")
+"""How the name of a middleware's node ends."""
 
 
 class EventBase(TypedDict):
@@ -28,6 +29,8 @@ class EventBase(TypedDict):
     short_id: str
     ns: str
     graph: str
+    label: str
+    """As `graph`, with the names of subagents."""
     on_latest_branch: bool
 
 
@@ -136,7 +139,14 @@ def actor(event: ThreadEvent) -> str:
         name = f"({event['kind']})"
     else:
         name = "(hand edit)"
-    return f"{event['graph']}/{name}" if event["graph"] else name
+    return f"{event['label']}/{name}" if event["label"] else name
+
+
+def is_idle(event: ThreadEvent) -> bool:
+    """Whether it is a step in which only middleware ran, and changed nothing."""
+    if event["kind"] != "checkpoint" or event["changes"] or event["forked_from"]:
+        return False
+    return bool(event["nodes"]) and all(map(MIDDLEWARE_HOOK.search, event["nodes"]))
 
 
 def headline(event: ThreadEvent, width: int = HEADLINE_WIDTH) -> Headline:
@@ -159,7 +169,7 @@ def headline(event: ThreadEvent, width: int = HEADLINE_WIDTH) -> Headline:
     if event["kind"] == "recovery":
         return Headline(f"by {event['by']}", f"resumed the run, which was silent since {clock(event['since'])} UTC")
     if event["kind"] == "interrupt":
-        return Headline("asked", quoted(event["value"]))
+        return Headline("asked", quoted(question_text(event["value"])))
     if event["kind"] == "answer":
         return Headline(f"answered{by_whom(event['approved_by'])}", quoted(event["value"]))
-    return Headline("failed" if event["kind"] == "error" else "refused", quoted(event["message"]))
+    return Headline("failed" if event["kind"] == "error" else "refused", quoted(error_text(event["message"])))

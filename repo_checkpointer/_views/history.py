@@ -9,7 +9,7 @@ from typing import TypedDict
 from .._core.errors import UsageError
 from .._operations.listing import HandEdit, hand_edit
 from .._threads.history import Checkpoint, History
-from .._threads.status import step_of
+from .._threads.status import metadata_field, step_of
 from .._threads.thread import Thread
 from .state import EMPTY_STATE, ChangeView, changes_between, state_of
 
@@ -17,6 +17,7 @@ from .state import EMPTY_STATE, ChangeView, changes_between, state_of
 _SHORTEST_ID = 13
 _STEP_PATTERN = r"-?[0-9]{1,7}"
 _MOST_EXAMPLES = 4
+_AGENT_NAME = "lc_agent_name"
 
 
 # Names.
@@ -35,6 +36,37 @@ def short_id_length(history: History) -> int:
 def graph_name(ns: str) -> str:
     """A subgraph's namespace without its task ids, as in `legal/review`."""
     return "/".join(part.partition(":")[0] for part in ns.split("|"))
+
+
+def callers_of(history: History, checkpoint: Checkpoint) -> dict[str, str]:
+    """By namespace: the id of each checkpoint that a subgraph's runs under."""
+    parents = metadata_field(history, checkpoint, "parents") if checkpoint.ns else None
+    pairs = parents.items() if type(parents) is dict else ()
+    return {ns: found for ns, found in pairs if type(found) is str and checkpoint.ns.startswith(f"{ns}|" if ns else "")}
+
+
+def caller_of(history: History, checkpoint: Checkpoint) -> Checkpoint | None:
+    """The checkpoint whose task started a subgraph, or else the latest of that graph."""
+    callers = callers_of(history, checkpoint)
+    ns = max(callers, key=len, default=None)
+    return None if ns is None else history.find(ns, callers[ns]) or history.latest(ns)
+
+
+def agent_name(history: History, checkpoint: Checkpoint) -> str | None:
+    """The name of the subagent that saved a checkpoint. A plain subgraph only inherits its caller's."""
+    name = metadata_field(history, checkpoint, _AGENT_NAME) if checkpoint.ns else None
+    if type(name) is not str or not name:
+        return None
+    caller = caller_of(history, checkpoint)
+    return None if caller and metadata_field(history, caller, _AGENT_NAME) == name else name
+
+
+def graph_label(history: History, checkpoint: Checkpoint) -> str:
+    """As `graph_name`, but a subagent goes by its name, and not by the node that ran it."""
+    caller = caller_of(history, checkpoint)
+    outer = caller.ns if caller else ""
+    own = agent_name(history, checkpoint) or graph_name(checkpoint.ns.removeprefix(outer).lstrip("|"))
+    return f"{graph_label(history, caller)}/{own}" if caller and outer else own
 
 
 def latest_branch(history: History) -> list[Checkpoint]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from contextlib import suppress
 from functools import reduce
 from operator import getitem
@@ -11,7 +10,7 @@ from typing import NotRequired, TypedDict
 from .._core.json import ABSENT, BAD_JSON, Json, Record, loads, tag_of
 from .._core.tags import plain
 from .._core.text import inline
-from .._threads.channels import REMOVE_ALL, overwrite_path
+from .._threads.channels import overwrite_path
 
 # LangChain's word for each role that we know.
 _ROLES = {"user": "human", "assistant": "ai"} | {
@@ -71,34 +70,18 @@ def conversation(stored: Json, channel: str = "") -> list[MessageView] | None:
         return None
     messages = []
     for item in stored:
-        message = _as_turn(item, channel)
+        message = as_turn(item, channel)
         if message is None:
             return None
         messages.append(message)
-    return None if all(map(_is_text, stored)) else messages
+    return None if all(map(is_text, stored)) else messages
 
 
-def reduce_messages(seed: Json, writes: Sequence[Json], channel: str) -> list[Json] | None:
-    """What LangGraph's message reducers make of a delta channel. `None` if it holds anything but messages."""
-    by_id: dict[object, Json] = {}
-    has_messages = False
-    for write in (seed or [], *writes):
-        replacement = overwritten(write)
-        if replacement is not ABSENT:
-            by_id.clear()
-            write = replacement or []
-        for item in write if type(write) is list else [write]:
-            message = _as_turn(item, channel)
-            if message is None:
-                return None
-            has_messages = has_messages or not _is_text(item)
-            if message["role"] != "remove":
-                by_id[message.get("id") or object()] = item  # One without an id replaces no other.
-            elif message.get("id") == REMOVE_ALL:
-                by_id.clear()
-            else:
-                by_id.pop(message.get("id"), None)
-    return list(by_id.values()) if has_messages else None
+def is_summary(stored: Json) -> bool:
+    """Whether summarization wrote a message, in the place of earlier ones."""
+    message = plain(stored)
+    marks = message.get("additional_kwargs") if type(message) is dict else None
+    return type(marks) is dict and marks.get("lc_source") == "summarization"
 
 
 def overwritten(write: Json) -> Json:
@@ -107,12 +90,12 @@ def overwritten(write: Json) -> Json:
     return reduce(getitem, path, write) if path else ABSENT
 
 
-def _as_turn(stored: Json, channel: str) -> MessageView | None:
+def as_turn(stored: Json, channel: str) -> MessageView | None:
     """Read an item of a list of messages. There, bare text is the human's."""
-    return as_message({"role": "user", "content": stored} if _is_text(stored) else stored, channel)
+    return as_message({"role": "user", "content": stored} if is_text(stored) else stored, channel)
 
 
-def _is_text(stored: Json) -> bool:
+def is_text(stored: Json) -> bool:
     return type(stored) is str or tag_of(stored) == "str"
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Iterator
 from typing import Literal, NamedTuple, NotRequired, TypedDict
 
 from msgspec.structs import replace
@@ -16,18 +18,24 @@ from .._threads.history import Checkpoint, History, Line
 from .._threads.matching import common_start
 from .._threads.snapshot import channels_of
 from .._threads.values import Value
-from .messages import MessageView, as_message, conversation, overwritten, reduce_messages
+from .files import FILES, are_files, diff_lines, file_text
+from .messages import MessageView, as_message, conversation, is_summary, overwritten
+from .reducers import reduced
+
+SUMMARY_EVENT = "_summarization_event"
+"""Where deepagents keeps its summary. The messages stay, and the model is only not shown the first of them."""
 
 _CHANGES_IN_SUMMARY = 3
+_ESCAPE = re.compile(r"\\.")
 
 
 class State(NamedTuple):
     """The channels of a checkpoint, sorted by how much of each can be shown."""
 
     values: dict[str, Json]
-    """As stored, with transcripts and the messages of delta channels among them."""
+    """As stored, with transcripts and the messages and files of delta channels among them."""
     delta_channels: dict[str, Record]
-    """Those whose reducer is unknown, as seed and writes."""
+    """Those that hold no messages, as seed and writes."""
     hidden: dict[str, str]
     """`OPAQUE` or `PRIVATE`, by channel."""
 
@@ -35,24 +43,36 @@ class State(NamedTuple):
 EMPTY_STATE = State({}, {}, {})
 
 
+class SummaryView(TypedDict):
+    """What the model is shown in the place of earlier messages. The first `hides` of the conversation are those."""
+
+    text: str
+    hides: int
+
+
 class StateView(TypedDict):
-    """A state without its tags. A channel that holds messages is in `conversations` as well as in `values`."""
+    """A state without its tags. Messages are in `conversations` as well as in `values`, and files in `files`."""
 
     values: dict[str, Json]
     conversations: dict[str, list[MessageView]]
+    files: dict[str, str]
+    summary: SummaryView | None
     delta_channels: dict[str, Record]
 
 
 class ChangeView(TypedDict):
-    """What became of the value at one path. `message` is there if that value is a message."""
+    """What became of the value at one path. `message` is there if that value is a message, and `file` if a file."""
 
     path: str
     kind: Literal["added", "removed", "changed", "written", "overwritten"]
     old: NotRequired[Json]
     new: NotRequired[Json]
     message: NotRequired[MessageView]
+    file: NotRequired[str]
     described: NotRequired[str]
     """In the place of `old` and `new`, once the change is `abridged`."""
+    diff: NotRequired[list[str]]
+    """Beside that in the report, for a file or a text of many lines."""
 
 
 # States.
@@ -71,12 +91,6 @@ def state_of(
     channels = channels_of(history, replace(checkpoint, state=line))
     hidden = dict.fromkeys(channels.opaque, OPAQUE) | dict.fromkeys(channels.private, PRIVATE)
     state = State(channels.values, {}, hidden)
-    if edit and edit.checkpoint.id == checkpoint.id and not checkpoint.ns:
-        for channel in edit.channels:
-            if channel in edit.values:
-                state.values[channel] = edit.values[channel]
-            else:
-                del state.values[channel]
     for channel, entries in channels.transcripts.items():
         if entries and tag_of(entries[0]) == "opaque":
             state.hidden[channel] = OPAQUE
@@ -84,21 +98,48 @@ def state_of(
             state.values[channel] = entries
     if deltas:
         for channel, parts in channels.delta_channels.items():
-            messages = reduce_messages(parts.get("seed"), parts["writes"], channel)
-            if messages is None:
+            value = reduced(parts, channel)
+            if value is not None:
+                state.values[channel] = value
+            if type(value) is not list:
                 state.delta_channels[channel] = parts
+    if edit and edit.checkpoint.id == checkpoint.id and not checkpoint.ns:
+        for channel in edit.channels:
+            if channel in edit.values:
+                state.values[channel] = edit.values[channel]
             else:
-                state.values[channel] = messages
+                del state.values[channel]
     return state
 
 
 def state_view(state: State) -> StateView:
     conversations = {channel: conversation(value, channel) for channel, value in state.values.items()}
+    files = state.values[FILES] if are_files(state.values.get(FILES), FILES) else {}
     return {
         "values": {channel: shown(value) for channel, value in state.values.items()} | state.hidden,
         "conversations": {channel: messages for channel, messages in conversations.items() if messages},
+        "files": {path: text for path, data in files.items() if (text := file_text(data)) is not None},
+        "summary": summary_in(state),
         "delta_channels": {channel: plain(parts) for channel, parts in state.delta_channels.items()},
     }
+
+
+def summary_in(state: State) -> SummaryView | None:
+    """The summary of deepagents, or that of LangChain's middleware, which removes the messages that it replaces."""
+    event, messages = shown(state.values.get(SUMMARY_EVENT)), state.values.get("messages")
+    stored, hides = None, 0
+    if type(event) is dict and type(event.get("cutoff_index")) is int:
+        stored, hides = event.get("summary_message"), event["cutoff_index"]
+    elif type(messages) is list and messages and is_summary(messages[0]):
+        stored = messages[0]
+    message = as_message(stored)
+    return {"text": message["text"], "hides": hides} if message else None
+
+
+def other_values(view: StateView) -> dict[str, Json]:
+    """The values that are not shown as a conversation, as files or as the summary."""
+    taken = {*view["conversations"], FILES if view["files"] else None, SUMMARY_EVENT if view["summary"] else None}
+    return {name: value for name, value in view["values"].items() if name not in taken}
 
 
 def unless_private(history: History, value: Value) -> Json:
@@ -111,9 +152,9 @@ def unless_private(history: History, value: Value) -> Json:
 
 def changes_between(old: State, new: State) -> list[ChangeView]:
     """How two states differ, by path. Opaque and private channels cannot be compared, and are left out."""
-    old_values = old.values | old.delta_channels
-    new_values = new.values | new.delta_channels
-    changes = []
+    old_values = old.delta_channels | old.values
+    new_values = new.delta_channels | new.values
+    changes: list[ChangeView] = []
     for channel in old_values | new_values:
         if channel in old.hidden or channel in new.hidden:
             continue
@@ -121,14 +162,32 @@ def changes_between(old: State, new: State) -> list[ChangeView]:
         after = new_values.get(channel, ABSENT)
         if before is ABSENT and type(after) is list and after and as_message(after[0], channel):
             before = []  # So that a new conversation is listed message by message.
-        changes += [_change(*difference) for difference in changed_paths(before, after, (channel,))]
+        if all(side is ABSENT or are_files(side, channel) for side in (before, after)):
+            before, after = ({} if side is ABSENT else side for side in (before, after))
+            for path in before | after:
+                changes += file_changes(path, before.get(path, ABSENT), after.get(path, ABSENT))
+        else:
+            changes += changes_at((channel,), before, after)
     return changes
+
+
+def changes_at(path: Path, old: Json, new: Json) -> list[ChangeView]:
+    """How two stored values differ. Either may be `ABSENT`."""
+    return [_change(*difference) for difference in changed_paths(old, new, path)]
+
+
+def file_changes(path: str, old: Json, new: Json) -> Iterator[ChangeView]:
+    """One change if a file's text is another, and else one for each field that differs, such as its time."""
+    if old is new or file_text(old) == file_text(new):
+        yield from changes_at((FILES, path), old, new)
+    else:
+        yield {**_change((FILES, path), old, new), "file": path}
 
 
 def edit_changes(history: History, edit: Edit) -> list[ChangeView]:
     """What an edit that is not logged yet does to its checkpoint."""
-    before = state_of(history, edit.checkpoint, deltas=False)
-    after = state_of(history, edit.checkpoint, edit=edit, deltas=False)
+    before = state_of(history, edit.checkpoint)
+    after = state_of(history, edit.checkpoint, edit=edit)
     return changes_between(before, after)
 
 
@@ -180,6 +239,9 @@ def describe(change: ChangeView, width: int | None = None) -> str:
     """What a change put at its path, on one line."""
     if "described" in change:
         return change["described"]
+    if "file" in change:
+        signs = [line[0] for line in text_diff(change)]
+        return f"+{signs.count('+'):,} -{signs.count('-'):,} lines"
     if "message" in change:
         message = change["message"]
         return f"the message {message.get('id')}" if message["role"] == "remove" else gist(dict(message), width)
@@ -189,12 +251,32 @@ def describe(change: ChangeView, width: int | None = None) -> str:
     return " → ".join(inline(side, width) for side in sides)
 
 
+def text_diff(change: ChangeView) -> list[str]:
+    """The diff of a file, or of a text that has lines. For any other change it is empty."""
+    old, new = change.get("old", ""), change.get("new", "")
+    if "file" in change:
+        return diff_lines(file_text(old) or "", file_text(new) or "")
+    return diff_lines(old, new) if type(old) is type(new) is str and ("\n" in old or "\n" in new) else []
+
+
 def abridged(change: ChangeView, width: int) -> ChangeView:
     """A change with only what is shown of it. A long history would otherwise hold every version of every value."""
-    short: ChangeView = {"path": change["path"], "kind": change["kind"], "described": describe(change, width)}
+    described = describe(change, width)
+    short: ChangeView = {"path": change["path"], "kind": change["kind"], "described": _unescaped(described)}
+    if "file" in change:
+        short["file"] = change["file"]
     if "message" in change:
-        short["message"] = {"role": change["message"]["role"], "text": "", "tool_calls": []}
+        message = change["message"]
+        short["message"] = {"role": message["role"], "text": "", "tool_calls": []}
+        # Only its calls are JSON. A backslash in its text is one.
+        start = len(gist({**message, "tool_calls": []}))
+        short["described"] = described[:start] + _unescaped(described[start:])
     return short
+
+
+def _unescaped(json_text: str) -> str:
+    """JSON on one line, with a sign in the place of each escaped line feed."""
+    return _ESCAPE.sub(lambda match: "↵" if match[0] == "\\n" else match[0], json_text)
 
 
 def summarize(changes: list[ChangeView], width: int) -> str:
@@ -202,7 +284,7 @@ def summarize(changes: list[ChangeView], width: int) -> str:
     parts = []
     for change in changes[:_CHANGES_IN_SUMMARY]:
         needs_no_path = "message" in change and change["path"].partition("[")[0] == "messages"
-        label = sign(change) if needs_no_path else f"{sign(change)} {change['path']}:"
+        label = sign(change) if needs_no_path else f"{sign(change)} {change.get('file', change['path'])}:"
         parts.append(f"{label} {describe(change, width)}")
     if len(changes) > _CHANGES_IN_SUMMARY:
         parts.append(f"(and {len(changes) - _CHANGES_IN_SUMMARY:,} more)")

@@ -4,19 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from .._core.json import Record
-from .._core.text import PREDATES, duration, inline, shown, signature
+from .._core.json import Record, tag_of
+from .._core.text import PREDATES, clip, duration, inline, shown, signature
 from .._maintenance.usage import Usage, dollars
+from .._threads.channels import START
 from .._threads.edit_warnings import edit_warnings
 from .._threads.edits import Edit
 from .._threads.history import History
 from .._threads.status import status_of
 from .calls import CallView
+from .messages import as_message, as_turn
+from .state import state_of, unless_private
 
 ESTIMATE = "~ is counted from the replies in the log, or lacks a call's tokens, so it may be too low."
 """The key to `usage_cells`."""
 
 _QUOTE_WIDTH = 80
+_OPENING_WIDTH = 200
+_USER_KEYS = ("user_id", "user", "langgraph_auth_user_id")
+_NEEDS_PERSON = ("damaged", "in_doubt", "interrupted", "failed")
 _HOLDERS = {"alive": "leased", "died": "its worker died", "cut_off": "cut off"}
 
 
@@ -52,6 +58,43 @@ def remark(thread: Record) -> str:
     if thread["edit"]:
         remarks.append("edited by hand" if thread["edit"] == "pending" else "hand edit refused")
     return ", ".join(remarks)
+
+
+def needs_person(thread: Record) -> bool:
+    """Whether a thread stays as it is until someone acts. It takes a `ThreadInfo` as JSON."""
+    if thread["status"] in _NEEDS_PERSON or thread["edit"] == "refused":
+        return True
+    is_stopped = thread["holder"] in ("died", "cut_off") or thread["breakpoint"] or thread["usage"]["stopped_by"]
+    return thread["status"] == "pending" and thread["holder"] != "alive" and bool(is_stopped)
+
+
+def urgency(thread: Record) -> int:
+    """A key that sorts the threads which need a person first, the gravest of them at the top."""
+    if thread["status"] in _NEEDS_PERSON:
+        return _NEEDS_PERSON.index(thread["status"])
+    return len(_NEEDS_PERSON) + (not needs_person(thread))
+
+
+def user_of(metadata: Record) -> str | None:
+    """Whose a thread is, if its metadata says so under a usual key."""
+    user = next((metadata[key] for key in _USER_KEYS if metadata.get(key) is not None), None)
+    return user if user is None or type(user) is str else inline(user)
+
+
+def opening(history: History) -> str | None:
+    """The start of the first thing that a person said in a thread, or else of its input."""
+    if not history.namespaces.get(""):
+        return None
+    first = history.namespaces[""][0]
+    given = unless_private(history, first.state.values[START]) if START in first.state.values else None
+    inputs = given if type(given) is dict and not tag_of(given) else shown(given)
+    channels = [*state_of(history, first).values.items(), *(inputs.items() if type(inputs) is dict else ())]
+    for channel, value in channels:
+        for item in value if type(value) is list else [value]:
+            message = as_turn(item, channel) if "messages" in channel else as_message(item, channel)
+            if message and message["role"] == "human":
+                return clip(" ".join(message["text"].split()), _OPENING_WIDTH)
+    return inline(shown(given), _OPENING_WIDTH) if given else None
 
 
 def usage_cells(usage: Record) -> list[str]:

@@ -1,35 +1,26 @@
-"""What happened in a thread, as events in the order of its log."""
+"""What happened in a thread, as events in the order of its log, with a subgraph's under the step that started it."""
 
 from __future__ import annotations
 
-from collections import Counter, deque
-from collections.abc import Iterator
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
-from .._core.json import TAG, Json
 from .._core.text import shown
 from .._operations.listing import hand_edit
 from .._threads.answers import Answer, Dialogue, has_dialogue, questions_in, shown_value
-from .._threads.channels import INTERRUPT, NULL_TASK, PULL_PATH, START
+from .._threads.channels import CONTROL_WRITES, INTERRUPT, NULL_TASK, PULL_PATH, START
 from .._threads.history import Checkpoint, History, Line
 from .._threads.records import ThreadRecord, checkpoint_key
 from .._threads.status import error_on, inner_checkpoints, metadata_field, node_of, outputs, root_id, step_of
 from .._threads.thread import Thread
 from .answers import answer_view
 from .events import CheckpointEvent, EventBase, ThreadEvent
-from .history import graph_name, latest_branch, short_id_length, step_pointer
-from .state import (
-    EMPTY_STATE,
-    ChangeView,
-    abridged,
-    changes_between,
-    edit_changes,
-    state_of,
-    unless_private,
-    written,
-)
+from .history import callers_of, graph_label, graph_name, latest_branch, short_id_length, step_pointer
+from .state import ChangeView, changes_between, edit_changes, state_of
+from .steps import StepReader, is_plain_step, own_line
 
 _LINES_AT_ONCE = 8
 
@@ -55,14 +46,17 @@ class _Backlog(NamedTuple):
 class Timeline:
     """Follows a thread. It gives each event once, also if the log is rewritten or checked out anew between reads.
 
-    With a `width`, changes are `abridged` to that.
+    Each change passes through `abridge`, which can drop what will not be shown.
     """
 
-    def __init__(self, thread: Thread, *, subgraphs: bool = True, width: int | None = None) -> None:
+    def __init__(
+        self, thread: Thread, *, subgraphs: bool = True, abridge: Callable[[ChangeView], ChangeView] | None = None
+    ) -> None:
         self._thread = thread
         self._with_subgraphs = subgraphs
-        self._width = width
+        self._abridge = abridge
         self._history: History | None = None
+        self._steps: StepReader
         self._lines_read = 0
         self._backlog: _Backlog | None = None
         self._seen: set[tuple[str | None, ...]] = set()
@@ -116,7 +110,7 @@ class Timeline:
         if not due:
             return _Backlog(history, deque(), answers, 0, set())
         branch = {checkpoint.id for checkpoint in latest_branch(history)}
-        return _Backlog(history, deque(due), answers, short_id_length(history), branch)
+        return _Backlog(history, deque(_nested(history, due)), answers, short_id_length(history), branch)
 
     def _logged(self, backlog: _Backlog, new: _NewLine) -> Iterator[ThreadEvent]:
         """The events of one line."""
@@ -127,13 +121,13 @@ class Timeline:
         for answer in backlog.answers.get(new.line, ()):
             yield {"kind": "answer", **base, **answer_view(history, answer), "at": answer.approval["at"]}
         if self._with_subgraphs or not new.checkpoint.ns:
-            yield from _events(history, new, base)
+            yield from _events(history, new, base, self._steps)
 
     def _abridged(self, event: ThreadEvent) -> ThreadEvent:
-        if self._width and (
+        if self._abridge and (
             event["kind"] == "checkpoint" or event["kind"] == "edit" or event["kind"] == "pending_edit"
         ):
-            event["changes"] = [abridged(change, self._width) for change in event["changes"]]
+            event["changes"] = [self._abridge(change) for change in event["changes"]]
         return event
 
     def _new_lines(self, history: History) -> Iterator[_NewLine]:
@@ -141,6 +135,7 @@ class Timeline:
         if history is not self._history:
             # The log was read anew, so only `_seen` still tells what has been given.
             self._history = history
+            self._steps = StepReader(history)
             self._lines_read = 0
             self._parents = set()
         lines = history.lines[self._lines_read :]
@@ -226,6 +221,30 @@ def _newest(lines: list[_NewLine], last: int) -> list[_NewLine]:
     ]
 
 
+def _nested(history: History, lines: list[_NewLine], depth: int = 0) -> list[_NewLine]:
+    """The lines of one graph, with those of each subgraph together, after the checkpoint that started it.
+
+    Subgraphs run side by side, and can save before their caller has. A question or an edit between keeps its place.
+    """
+    parts = [new.checkpoint.ns.split("|") if new.checkpoint.ns else [] for new in lines]
+    own = {i: new for i, new in enumerate(lines) if len(parts[i]) == depth}
+    arrivals = {new.checkpoint.id: i for i, new in own.items() if new.line.record["kind"] == "checkpoint"}
+    below: defaultdict[int, dict[str, list[_NewLine]]] = defaultdict(dict)
+    last_event = -1
+    for i, new in enumerate(lines):
+        if i not in own:
+            caller = callers_of(history, new.checkpoint).get("|".join(parts[i][:depth]), "")
+            below[max(last_event, arrivals.get(caller, -1))].setdefault(parts[i][depth], []).append(new)
+        elif new.line.record["kind"] != "writes" or not CONTROL_WRITES.isdisjoint(new.line.values):
+            last_event = i
+    ordered = []
+    for i in (-1, *own):
+        ordered += [own[i]] if i in own else []
+        for inner in below.get(i, {}).values():
+            ordered += _nested(history, inner, depth + 1)
+    return ordered
+
+
 # From lines to events.
 
 
@@ -252,16 +271,17 @@ def _event_base(
         "short_id": checkpoint.id[:id_length],
         "ns": checkpoint.ns,
         "graph": graph_name(checkpoint.ns),
+        "label": graph_label(history, checkpoint),
         "on_latest_branch": on_latest_branch,
     }
 
 
-def _events(history: History, new: _NewLine, base: EventBase) -> Iterator[ThreadEvent]:
+def _events(history: History, new: _NewLine, base: EventBase, steps: StepReader) -> Iterator[ThreadEvent]:
     """The events in one line. A task's ordinary writes are none: they show in the next checkpoint's changes."""
     checkpoint, line, is_fork = new
     record = line.record
     if record["kind"] == "checkpoint":
-        yield _checkpoint_event(history, checkpoint, base, is_fork=is_fork)
+        yield _checkpoint_event(history, checkpoint, base, steps.changes(checkpoint), is_fork=is_fork)
     elif record["kind"] == "merge":
         yield {"kind": "merge", **base, "by": record["by"], "kept": record["kept"]}
     elif record["kind"] == "cancel":
@@ -270,8 +290,8 @@ def _events(history: History, new: _NewLine, base: EventBase) -> Iterator[Thread
         yield {"kind": "recovery", **base, "by": record["by"], "since": record["since"]}
     elif record["kind"] == "edit":
         earlier = [other for other in checkpoint.lines if other.graph and other.number < line.number]
-        before = state_of(history, checkpoint, earlier[-1] if earlier else line, deltas=False)
-        after = state_of(history, checkpoint, line, deltas=False)
+        before = state_of(history, checkpoint, earlier[-1] if earlier else line)
+        after = state_of(history, checkpoint, line)
         yield {"kind": "edit", **base, "by": record["by"], "changes": changes_between(before, after)}
     # A line with no questions only withdraws a budget's.
     elif record.get("questions") != []:
@@ -284,19 +304,19 @@ def _events(history: History, new: _NewLine, base: EventBase) -> Iterator[Thread
                 yield {"kind": "interrupt", **base, "node": node, "value": shown(question["value"])}
 
 
-def _checkpoint_event(history: History, checkpoint: Checkpoint, base: EventBase, *, is_fork: bool) -> CheckpointEvent:
+def _checkpoint_event(
+    history: History, checkpoint: Checkpoint, base: EventBase, changes: list[ChangeView], *, is_fork: bool
+) -> CheckpointEvent:
     """A checkpoint as it was saved, before any edit, beside its parent."""
-    line = next(line for line in checkpoint.lines if line.record is checkpoint.record)
     parent = history.find(checkpoint.ns, checkpoint.parent or "")
     source = shown(metadata_field(history, checkpoint, "source"))
-    is_plain = parent is not None and _is_plain_step(history, parent, base["step"], source)
     nodes: dict[str, int] = {}
     if source == "loop":
-        if parent and is_plain:
+        if parent and is_plain_step(history, parent, checkpoint):
             nodes.update(_nodes_that_wrote(parent))
         # Writes are not always kept, but LangGraph notes what each node has seen.
         if parent or not checkpoint.parent:
-            for name in _nodes_that_read(parent, line):
+            for name in _nodes_that_read(parent, own_line(checkpoint)):
                 nodes.setdefault(name, 1)
     return {
         "kind": "checkpoint",
@@ -305,37 +325,8 @@ def _checkpoint_event(history: History, checkpoint: Checkpoint, base: EventBase,
         "source": source,
         "nodes": nodes,
         "forked_from": step_pointer(history, parent) if parent and is_fork else None,
-        "changes": _step_changes(history, parent, checkpoint, line, is_plain=is_plain),
+        "changes": changes,
     }
-
-
-def _is_plain_step(history: History, parent: Checkpoint, step: int | None, source: Json) -> bool:
-    """Whether a checkpoint is one step after its parent, and the parent's writes are all that happened between."""
-    parent_step = step_of(history, parent)
-    if parent_step is None or step != parent_step + 1:
-        return False
-    return bool(source == "loop" or (source == "input" and not outputs(parent)))
-
-
-def _step_changes(
-    history: History, parent: Checkpoint | None, checkpoint: Checkpoint, line: Line, *, is_plain: bool
-) -> list[ChangeView]:
-    """How the state in a checkpoint's `line` differs from its parent's."""
-    # After a plain step, the writes say what became of the delta channels, and replaying them all is slow.
-    before = state_of(history, parent, deltas=not is_plain) if parent else EMPTY_STATE
-    after = state_of(history, checkpoint, line, deltas=not is_plain)
-    changes = changes_between(before, after)
-    if parent and is_plain:
-        for write in outputs(parent):
-            if write.channel in history.delta_channels and write.channel not in after.hidden:
-                changes += written(write.channel, unless_private(history, write.value))
-    # A hidden channel cannot be compared, but its version says whether it was written.
-    old_versions = parent.state.graph.get("channel_versions", {}) if parent else {}
-    new_versions = line.graph.get("channel_versions", {})
-    for channel, mark in after.hidden.items():
-        if old_versions.get(channel) != new_versions.get(channel):
-            changes += written(channel, {TAG: mark.strip("[]")})
-    return changes
 
 
 def _nodes_that_wrote(checkpoint: Checkpoint) -> Counter[str]:

@@ -10,11 +10,13 @@ import sysconfig
 from contextlib import suppress
 from dataclasses import make_dataclass
 
+import click
 import pytest
 
 from repo_checkpointer import RepoSaver
 from tests.cli import stories
 from tests.cli.stories import HOSTILE, data, error, out
+from tests.internals import main
 from tests.support import cli, edit_snapshot, files_in, log_path, put
 
 EXECUTABLE = shutil.which("repo-checkpointer", path=sysconfig.get_path("scripts"))
@@ -137,3 +139,10 @@ def test_a_terminal_gets_colour_and_no_other_escape(hostile, command):
     # Only headings and code are left for the terminal to fold.
     body = [line for line in text.splitlines() if command == "log" or (line[:2] == "  " and "config" not in line)]
     assert len(body) > 3 and max(map(len, body)) <= 60
+
+
+def test_help_has_each_command_once_under_its_job():
+    text = out(None, "--help")
+    assert sorted(re.findall(r"^  ([a-z]+)  ", text, re.M)) == main.list_commands(click.Context(main))
+    assert re.search(r"^Inspect:\n  threads +List the threads", text, re.M)
+    assert re.search(r"^Remove data:\n  prune ", text, re.M)

@@ -117,7 +117,7 @@ def test_a_deep_agents_steps_show_what_they_wrote(file_saver, folder):
     stories.deep(file_saver)
     lines = story(folder, "deep")
     assert "0 __start__ + human: Make a plan." in lines
-    assert any("tools + files:" in line and "+ tool: Updated file /plan.md" in line for line in lines)
+    assert any("tools + /plan.md: +1 -0 lines" in line and "+ tool: Updated file /plan.md" in line for line in lines)
 
 
 def test_a_question_that_reaches_the_log_before_its_checkpoint_comes_after_it(file_saver, folder):

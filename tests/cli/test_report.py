@@ -5,26 +5,30 @@ import shutil
 import subprocess
 from html import unescape
 from html.parser import HTMLParser
+from itertools import pairwise
 
 import pytest
 from langchain_core.messages import HumanMessage
+from rich.cells import cell_len
 
-from repo_checkpointer import RepoSaver
+from repo_checkpointer import RepoSaver, RepoStore
 from tests.cli import stories
 from tests.cli.stories import data, error, out
 from tests.internals import draw
-from tests.support import cli, config, log_path, put
+from tests.support import ROOT, Order, chat_graph, cli, config, line_graph, log_path, put
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 needs_chromium = pytest.mark.skipif(not CHROMIUM, reason="chromium is not on the PATH")
 
-# The report runs no script, so a page around it measures it.
+# The report runs no script but its own, so a page around it measures it.
 PROBE = """<!doctype html><body><iframe src="report.html" width="%d" height="900"></iframe><pre></pre><script>
+const search = %s;
 onload = () => {
   const page = frames[0].document, style = frames[0].getComputedStyle(page.body);
   document.querySelector("pre").textContent = JSON.stringify({
     title: page.title, text: page.body.innerText, ink: style.color, paper: style.backgroundColor,
     tags: [...new Set([...page.querySelectorAll("*")].map(element => element.localName))],
+    scripts: [...page.scripts].map(script => script.text), found: search ? search(page) : null,
     injected: page.querySelectorAll("#injected, [onerror]").length,
     overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
     height: page.documentElement.scrollHeight,
@@ -34,9 +38,9 @@ onload = () => {
 </script>"""
 
 
-def in_browser(location, tmp_path, *, dark=False, width=1200):
+def in_browser(location, tmp_path, *, dark=False, width=1200, search="null"):
     out(location, "report", "-o", tmp_path / "report.html")
-    (probe := tmp_path / "probe.html").write_text(PROBE % width)
+    (probe := tmp_path / "probe.html").write_text(PROBE % (width, search))
     flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking".split()  # noqa: SIM905
     flags += ["--disable-component-update", "--disable-sync", "--allow-file-access-from-files"]
     flags += [f"--user-data-dir={tmp_path / 'profile'}", f"--blink-settings=preferredColorScheme={0 if dark else 1}"]
@@ -77,7 +81,7 @@ def thousand(tmp_path_factory):
 def test_the_page_has_the_threads_the_steps_the_conversation_and_the_ledger(saver, location):
     stories.tell_all(saver)
     saver.ledger.once(lambda to: "sent", name="email", key=lambda to: to)("ada")
-    text = " ".join(unescape(re.sub(r"<[^>]*>", " ", out(location, "report", "-o", "-"))).split())
+    text = words_of(out(location, "report", "-o", "-"))
     for expected in (
         "7 threads:",
         "Question from approve Pay 100?",
@@ -143,13 +147,87 @@ def test_a_thousand_checkpoints_make_a_page_in_step_with_their_content(thousand)
     assert len(picture.dots) + sum(edge.skipped for edge in picture.edges) == 1001
 
 
+def words_of(html):
+    return " ".join(unescape(re.sub(r"<[^>]*>", " ", html)).split())
+
+
+def test_those_that_need_a_person_come_first_and_are_the_ones_shown_in_full(gallery):
+    page = out(gallery, "report", "--limit", "2", "-o", "-")
+    listed = [words_of(cell) for cell in re.findall(r'<td class="name">(.*?)<td', page)]
+    assert listed == ["refund", "nested", "order", "broken", "paused", "fork", "chat"]
+    assert re.findall(r"<h2>(\w+)", page) == ["refund", "nested"]
+    assert "5 need a person" in page
+
+
+def test_the_index_has_the_user_and_the_opening_message_but_no_private_one(folder):
+    with RepoSaver(folder) as saver:
+        for said in ("Where is\nmy parcel?", "Hello?"):
+            chat_graph(saver).invoke({"messages": [said]}, config("chat") | {"metadata": {"user_id": "ann"}})
+        stories.interrupted(saver)
+    with RepoSaver(folder, private=["messages"]) as saver:
+        chat_graph(saver).invoke({"messages": [("user", "confidential")]}, config("private"))
+    rows = {
+        row["thread_id"]: (row["user"], row["opening"]) for row in data(folder, "report", "--limit", "0")["threads"]
+    }
+    assert (rows["chat"], rows["order"]) == (("ann", "Where is my parcel?"), (None, '{"amount": 100}'))
+    page = words_of(out(folder, "report", "--limit", "0", "-o", "-"))
+    assert "chat done ann Where is my parcel?" in page and "confidential" not in page
+
+
+def test_facts_are_listed_and_receipts_only_by_their_namespace(folder):
+    with RepoStore(folder) as store:
+        store.put(("users", "ann"), "drink", {"text": "Tea.\nNo <b>milk"})
+        store.put(("working_memory_receipts", "abc"), "call-1", {"state": "done"}, index=False)
+    page = out(folder, "report", "-o", "-")
+    assert "users.ann drink text: Tea. No <b>milk" in words_of(page) and "call-1" not in page
+    assert [row["key"] for row in data(folder, "facts", "list")] == ["drink"]
+    assert [row["key"] for row in data(folder, "facts", "list", "working_memory_receipts")] == ["call-1"]
+    log = next((folder / "facts/users/ann").glob("*.jsonl"))
+    log.write_bytes(log.read_bytes().replace(b"Tea", b"Tee") * 2)
+    damaged = cli(folder, "report", "-o", "-")
+    assert damaged.exit_code == 1 and log.name in damaged.stdout
+
+
+def test_an_error_and_a_value_have_their_lines_and_text_that_looks_like_a_number_its_quotes(file_saver, folder):
+    stories.failed(file_saver, message="no such customer\nin C:\\new")
+    note = {"amount": "12", "paid": 12, "letter": "Dear Ann,\nthanks"}
+    line_graph(Order, file_saver, ("write", lambda state: {"note": note})).invoke({"amount": 1}, config())
+    page = unescape(out(folder, "report", "-o", "-"))
+    assert "LookupError: no such customer\nin C:\\new" in page
+    assert 'amount: "12"\npaid: 12\nletter:\n  Dear Ann,\n  thanks' in page
+
+
+def test_labels_in_the_picture_leave_room_between_them(file_saver, folder):
+    nodes = [(f"{name}{i}", lambda state: {"amount": 2}) for i in range(4) for name in ("W" * 30, "確認" * 9)]
+    line_graph(Order, file_saver, *nodes).invoke({"amount": 1}, config())
+    for left, right in pairwise(draw(data(folder, "log", "t")).dots):
+        assert (cell_len(left.label) + cell_len(right.label)) / 2 * 6.7 + 10 < right.x - left.x
+
+
+SEARCH = """page => [["", ""], ["REFUND my", ""], ["", "needs"], ["nested", "done"]].map(([text, status]) => {
+  page.querySelector("#filter input").value = text;
+  page.querySelector("#filter select").value = status;
+  page.querySelector("#filter input").dispatchEvent(new Event("input", {bubbles: true}));
+  return [...page.querySelectorAll("td.name")].filter(cell => cell.offsetHeight).map(cell => cell.innerText);
+})"""
+
+
+@needs_chromium
+def test_in_a_narrow_browser_the_index_can_be_filtered(gallery, tmp_path):
+    page = in_browser(gallery, tmp_path, width=400, search=SEARCH)
+    everything, by_text, by_status, by_both = page["found"]
+    assert (len(everything), by_text, by_status, by_both) == (7, ["refund"], everything[:5], [])
+    assert page["overflow"] == 0
+
+
 @needs_chromium
 def test_in_a_browser_hostile_text_stays_text(hostile, tmp_path):
     page = in_browser(hostile, tmp_path, width=400)
     assert page["title"] == "Checkpoints"
     assert '<script>document.title="hacked"</script>' in page["text"] and "{{ 7*7 }}" in page["text"]
     assert "\u202e" not in page["text"]
-    assert not {"script", "img"} & set(page["tags"])
+    assert "img" not in page["tags"]
+    assert page["scripts"] == [(ROOT / "repo_checkpointer/_views/templates/filter.js").read_text(encoding="utf-8")]
     assert (page["injected"], page["fetched"], page["overflow"]) == (0, 0, 0)
     assert brightness(page["ink"]) < 60 and brightness(page["paper"]) > 230
 

@@ -1,0 +1,45 @@
+"""A deep agent's files as text, and how two texts differ."""
+
+from __future__ import annotations
+
+import difflib
+from itertools import islice, pairwise
+
+from .._core.json import Json, tag_of
+from .._core.text import shown, size
+
+FILES = "files"
+"""The channel in which deepagents keeps them, by path."""
+
+# Matching takes about the number of lines times the number of places that differ.
+_MOST_WORK = 4_000_000
+_CONTEXT_LINES = 2
+
+
+def file_text(stored: Json) -> str | None:
+    """The text of a file, or `None` for what is no file. Older releases of deepagents keep a list of lines."""
+    data = shown(stored)
+    content = data.get("content") if type(data) is dict else None
+    if type(content) is list and all(type(line) is str for line in content):
+        return "\n".join(content)
+    if type(content) is not str:
+        return None
+    return f"[{size(len(content) * 3 // 4)}, not text]" if data.get("encoding") == "base64" else content
+
+
+def are_files(stored: Json, channel: str) -> bool:
+    """Whether a value or a write is files by their paths. In a write, `None` deletes one."""
+    if channel != FILES or type(stored) is not dict or tag_of(stored):
+        return False
+    return all(data is None or file_text(data) is not None for data in stored.values())
+
+
+def diff_lines(old: str, new: str) -> list[str]:
+    """The hunks of a unified diff. Texts that differ in too many places are given as wholly replaced."""
+    # A last line feed is worth a line only if it is what changed.
+    if all(text.endswith("\n") for text in (old, new) if text):
+        old, new = old[:-1], new[:-1]
+    before, after = (text.split("\n") if text else [] for text in (old, new))
+    if not (before and after) or len(set(pairwise(before)) - set(pairwise(after))) * len(after) > _MOST_WORK:
+        return [f"-{line}" for line in before] + [f"+{line}" for line in after]
+    return list(islice(difflib.unified_diff(before, after, n=_CONTEXT_LINES, lineterm=""), 2, None))

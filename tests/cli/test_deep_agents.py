@@ -1,0 +1,196 @@
+"""`log`, `show` and the report on agents with middleware, subagents, files and summaries."""
+
+import re
+from html import unescape
+from typing import Annotated, TypedDict
+
+import pytest
+from langchain.agents import create_agent
+from langchain.agents.middleware import SummarizationMiddleware
+from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage
+from langchain_core.tools import tool
+from langgraph.graph.message import REMOVE_ALL_MESSAGES
+from langgraph.types import Command, Overwrite
+
+from repo_checkpointer import RepoSaver
+from tests.cli.stories import HOSTILE, data, out, squeezed
+from tests.support import Order, ScriptedModel, calls_then_answers, config, line_graph
+
+deepagents = pytest.importorskip("deepagents")
+
+PLAN = "".join(f"{n}. Call Ada\n" for n in range(1, 10))
+TURNS = {
+    "write": [("write_file", {"file_path": "/plan.md", "content": PLAN})],
+    "edit": [("edit_file", {"file_path": "/plan.md", "old_string": "5. Call Ada", "new_string": "5. <b>Pay"})],
+    "ask": [("task", {"description": f"Go, {name}", "subagent_type": name}) for name in ("finder", "writer")],
+    "pay": [("pay", {"euros": 40})],
+}
+
+
+@tool
+def pay(euros: int) -> str:
+    """Pay."""
+    return "paid"
+
+
+def subagent(name, *calls, **options):
+    model = calls_then_answers(*calls) if calls else ScriptedModel(script=lambda messages: f"{name} is done")
+    return {"name": name, "description": "d", "system_prompt": "p", "model": model, **options}
+
+
+def deep_agent(saver, *subagents, **options):
+    model = ScriptedModel(script=lambda messages: TURNS.get(messages[-1].text, "ok"))
+    return deepagents.create_deep_agent(
+        model, [pay], subagents=list(subagents), interrupt_on={"pay": True}, checkpointer=saver, **options
+    )
+
+
+def approve(agent):
+    agent.invoke(Command(resume={"decisions": [{"type": "approve"}]}), config(approved_by="maria"))
+
+
+@pytest.fixture(scope="module")
+def deep(tmp_path_factory):
+    with RepoSaver(folder := tmp_path_factory.mktemp("deep") / ".checkpoints") as saver:
+        writer = subagent("writer", ("write_file", {"file_path": "/letter.md", "content": "Dear Ada"}))
+        agent = deep_agent(saver, subagent("finder"), writer, name="main")
+        for turn in TURNS:
+            agent.invoke({"messages": [("user", turn)]}, config())
+        approve(agent)
+    return folder
+
+
+def changes(folder):
+    return [(event["label"], change) for event in data(folder, "log", "t") for change in event.get("changes", ())]
+
+
+def test_the_log_has_each_message_and_each_change_to_a_file_once(deep):
+    logged = [change["message"] for label, change in changes(deep) if "message" in change and not label]
+    assert logged == data(deep, "show", "t")["conversations"]["messages"]
+    assert out(deep, "log", "t").count("ai: finder is done") == 1
+    assert [(label, change["file"], change["kind"]) for label, change in changes(deep) if "file" in change] == [
+        ("", "/plan.md", "added"),
+        ("", "/plan.md", "changed"),
+        ("writer", "/letter.md", "added"),
+        ("", "/letter.md", "added"),
+    ]
+
+
+def test_each_subagents_steps_stand_together_under_the_step_that_started_it(deep):
+    events = data(deep, "log", "t")
+    inner = [i for i, event in enumerate(events) if event["ns"]]
+    assert inner == list(range(inner[0], inner[-1] + 1))
+    assert events[inner[-1] + 1]["nodes"] == {"tools": 2}
+    assert events[inner[-1] + 1]["parent"] == events[inner[0] - 1]["checkpoint"]
+    labels = [events[i]["label"] for i in inner]
+    assert set(labels) == {"finder", "writer"} and labels == sorted(labels, key=labels.index)
+
+
+def test_a_subagents_question_and_answer_keep_their_places(file_saver, folder):
+    agent = deep_agent(file_saver, subagent("finder"), subagent("writer", ("pay", {"euros": 5})))
+    agent.invoke({"messages": [("user", "ask")]}, config())
+    assert "Open subgraph writer" in out(folder, "show", "t")
+    assert [one["name"] for one in data(folder, "show", "t")["subagents"]] == ["finder"]
+    approve(agent)
+    assert re.findall(r"(\S+) +(asked|answered|\+ tool: paid)", out(folder, "log", "t")) == [
+        ("writer/HumanInTheLoopMiddleware.after_model", "asked"),
+        ("tools", "asked"),
+        ("writer/HumanInTheLoopMiddleware.after_model", "answered"),
+        ("writer/tools", "+ tool: paid"),
+    ]
+
+
+def test_a_plain_subgraph_does_not_take_its_callers_name_and_a_name_stays_text(file_saver, folder):
+    @tool
+    def check() -> str:
+        """Run a graph."""
+        return line_graph(Order, None, ("count", lambda state: {"note": "n"})).invoke({"amount": 1})["note"]
+
+    inner = create_agent(calls_then_answers(("check", {})), [check], name=HOSTILE)
+    line_graph(Order, file_saver, ("desk", lambda state: inner.invoke({"messages": ["go"]}) and {})).invoke(
+        {}, config()
+    )
+    assert {event["label"] for event in data(folder, "log", "t")} == {"", HOSTILE, f"{HOSTILE}/tools"}
+    for words in (["log", "t"], ["show", "t", "--subagents"], ["report", "t", "-o", "-"]):
+        assert not {"\x1b", "\u202e"} & set(out(folder, *words))
+    assert "<img" not in out(folder, "report", "t", "-o", "-")
+
+
+def test_show_lists_finished_subagents_and_prints_them_when_asked(deep):
+    listed = {one["name"]: one["short_id"] for one in data(deep, "show", "t")["subagents"]}
+    assert listed.keys() == {"finder", "writer"} and listed["finder"] in out(deep, "show", "t")
+    assert "human Go, finder" not in squeezed(out(deep, "show", "t"))
+    for words in (["--subagents"], [listed["finder"]]):
+        assert "human Go, finder" in squeezed(out(deep, "show", "t", *words))
+    assert data(deep, "show", "t", "1")["subagents"] == []
+
+
+def test_files_are_text_and_their_changes_diffs(deep):
+    assert data(deep, "show", "t")["files"] == {
+        "/plan.md": PLAN.replace("5. Call Ada", "5. <b>Pay"),
+        "/letter.md": "Dear Ada",
+    }
+    assert "/letter.md\nDear Ada" in "\n".join(squeezed(out(deep, "show", "t")))
+    [step] = [e["step"] for e in data(deep, "log", "t") for c in e.get("changes", ()) if c["kind"] == "changed"]
+    assert "4. Call Ada\n-5. Call Ada\n+5. <b>Pay\n6." in "\n".join(squeezed(out(deep, "diff", "t", step - 1, step)))
+    assert '<i class="del">-5. Call Ada</i><i class="add">+5. &lt;b&gt;Pay</i>' in out(deep, "report", "-o", "-")
+
+
+def test_the_report_folds_empty_steps_and_lists_the_answers(deep):
+    page = out(deep, "report", "-o", "-")
+    empty = [event for event in data(deep, "log", "t") if event.get("changes") == []]
+    assert page.count('class="empty"') == len(empty) > 20
+    assert "PatchToolCalls" not in page.partition("<svg")[2].partition("</svg>")[0]
+    answers = " ".join(unescape(re.sub(r"<[^>]*>", " ", page.partition("<h3>Answers")[2])).split())
+    assert "answered by maria" in answers and "pay(euros=40)" in answers
+    assert "\\n" not in page
+
+
+@pytest.mark.parametrize("kind", ["deepagents", "langchain", "langchain in a deep agent"])
+def test_show_prints_the_messages_that_summaries_replaced(file_saver, folder, kind):
+    from deepagents.backends import StateBackend
+    from deepagents.middleware import summarization
+
+    model, limits = (
+        ScriptedModel(script=lambda messages: "In short"),
+        {"trigger": ("messages", 5), "keep": ("messages", 1)},
+    )
+    if kind == "deepagents":
+        middleware = summarization.SummarizationMiddleware(model, backend=StateBackend(), **limits)
+    else:
+        middleware = SummarizationMiddleware(model, **limits)
+    make = create_agent if kind == "langchain" else deepagents.create_deep_agent
+    agent = make(ScriptedModel(script=lambda messages: "ok"), middleware=[middleware], checkpointer=file_saver)
+    for turn in range(6):
+        agent.invoke({"messages": [("user", f"q{turn}")]}, config())
+    parts = data(folder, "show", "t", "--replaced")["replaced"]
+    asked = [[message["text"] for message in part["messages"] if message["text"].startswith("q")] for part in parts]
+    assert asked == [["q0", "q1"], ["q2", "q3"]]
+    assert all("In short" in part["summary"] for part in parts)
+    assert "(see --replaced)" in out(folder, "show", "t")
+    assert "human q0" in squeezed(out(folder, "show", "t", "--replaced").partition("Replaced by a summary")[2])
+
+
+@pytest.mark.parametrize("snapshot_frequency", [1, 2, 1000])
+def test_writes_to_delta_channels_are_logged_as_what_they_changed(file_saver, folder, snapshot_frequency):
+    from deepagents._messages_reducer import _messages_delta_reducer
+    from deepagents.middleware.filesystem import _file_data_delta_reducer
+    from langgraph.channels.delta import DeltaChannel
+
+    class State(TypedDict):
+        messages: Annotated[list, DeltaChannel(_messages_delta_reducer, snapshot_frequency=snapshot_frequency)]
+        files: Annotated[dict, DeltaChannel(_file_data_delta_reducer, snapshot_frequency=snapshot_frequency)]
+
+    one, two, file = HumanMessage("one", id="1"), AIMessage("two", id="2"), {"content": ["a", "b"]}
+    steps = [
+        ({"messages": [one, two], "files": {"/a": file}}, "+ /a: +2 -0 lines + human: one + ai: two"),
+        ({"messages": [two], "files": {"/a": file}}, ""),
+        ({"messages": [AIMessage("2", id="2")]}, '~ messages[1].content: "two" → "2"'),
+        ({"messages": [RemoveMessage(REMOVE_ALL_MESSAGES), one]}, "- ai: 2"),
+        ({"messages": Overwrite([one, two])}, "+ ai: two"),
+        ({"files": {"/a": None}}, "- /a: +0 -2 lines"),
+    ]
+    graph = line_graph(State, file_saver, *((f"n{i}", lambda s, w=w: w) for i, (w, _) in enumerate(steps)))
+    graph.invoke({"messages": []}, config())
+    for line, (_, expected) in zip(squeezed(out(folder, "log", "t"))[-len(steps) :], steps, strict=True):
+        assert sorted(line.split()[4:]) == sorted(expected.split())
