@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import difflib
-from itertools import islice, pairwise
+import re
+from itertools import islice, pairwise, takewhile
+from operator import eq
 
 from .._core.json import Json, tag_of
 from .._core.text import shown, size
@@ -14,6 +16,7 @@ FILES = "files"
 # Matching takes about the number of lines times the number of places that differ.
 _MOST_WORK = 4_000_000
 _CONTEXT_LINES = 2
+_LINE_NUMBER = re.compile(r"(?<=[-+])[0-9]+")
 
 
 def file_text(stored: Json) -> str | None:
@@ -40,6 +43,17 @@ def diff_lines(old: str, new: str) -> list[str]:
     if all(text.endswith("\n") for text in (old, new) if text):
         old, new = old[:-1], new[:-1]
     before, after = (text.split("\n") if text else [] for text in (old, new))
+    # Most edits are in one place, and matching is slow.
+    start = max(_shared(before, after) - _CONTEXT_LINES, 0)
+    before, after = before[start:], after[start:]
+    end = max(_shared(before[::-1], after[::-1]) - 2 * _CONTEXT_LINES, 0)
+    before, after = before[: len(before) - end], after[: len(after) - end]
     if not (before and after) or len(set(pairwise(before)) - set(pairwise(after))) * len(after) > _MOST_WORK:
         return [f"-{line}" for line in before] + [f"+{line}" for line in after]
-    return list(islice(difflib.unified_diff(before, after, n=_CONTEXT_LINES, lineterm=""), 2, None))
+    lines = islice(difflib.unified_diff(before, after, n=_CONTEXT_LINES, lineterm=""), 2, None)
+    return [_LINE_NUMBER.sub(lambda n: str(int(n[0]) + start), line) if line[0] == "@" else line for line in lines]
+
+
+def _shared(one: list[str], other: list[str]) -> int:
+    """How many lines two texts share at their start."""
+    return sum(takewhile(bool, map(eq, one, other)))

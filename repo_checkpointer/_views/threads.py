@@ -83,12 +83,13 @@ def user_of(metadata: Record) -> str | None:
 
 def opening(history: History) -> str | None:
     """The start of the first thing that a person said in a thread, or else of its input."""
-    if not history.namespaces.get(""):
-        return None
-    first = history.namespaces[""][0]
-    given = unless_private(history, first.state.values[START]) if START in first.state.values else None
+    # The first can be empty, as under `durability="exit"`.
+    first = history.namespaces.get("", [])[:2]
+    waiting = first[0].state.values.get(START) if first else None
+    given = unless_private(history, waiting) if waiting else None
     inputs = given if type(given) is dict and not tag_of(given) else shown(given)
-    channels = [*state_of(history, first).values.items(), *(inputs.items() if type(inputs) is dict else ())]
+    states = [state_of(history, checkpoint).values for checkpoint in first]
+    channels = [pair for values in (*states, inputs) if type(values) is dict for pair in values.items()]
     for channel, value in channels:
         for item in value if type(value) is list else [value]:
             message = as_turn(item, channel) if "messages" in channel else as_message(item, channel)

@@ -14,7 +14,7 @@ from langgraph.types import Command, Overwrite
 
 from repo_checkpointer import RepoSaver
 from tests.cli.stories import HOSTILE, data, out, squeezed
-from tests.support import Order, ScriptedModel, calls_then_answers, config, line_graph
+from tests.support import Order, ScriptedModel, calls_then_answers, config, line_graph, put
 
 deepagents = pytest.importorskip("deepagents")
 
@@ -194,3 +194,17 @@ def test_writes_to_delta_channels_are_logged_as_what_they_changed(file_saver, fo
     graph.invoke({"messages": []}, config())
     for line, (_, expected) in zip(squeezed(out(folder, "log", "t"))[-len(steps) :], steps, strict=True):
         assert sorted(line.split()[4:]) == sorted(expected.split())
+
+
+def test_a_thread_that_is_saved_only_at_its_end_has_an_opening_message(file_saver, folder):
+    deep_agent(file_saver).invoke({"messages": [("user", "write")]}, config(), durability="exit")
+    assert data(folder, "report")["threads"][0]["opening"] == "write"
+
+
+def test_one_edit_in_a_long_file_of_like_lines_is_a_short_diff_with_its_line_numbers(file_saver, folder):
+    lines = [str(n % 101) for n in range(60_000)]
+    saved = None
+    for text in (lines, [*lines[:50_000], "new", *lines[50_000:]]):
+        saved = put(file_saver, {"files": {"/a": {"content": "\n".join(text)}}}, parent=saved)
+    diff = ['~ files["/a"] +1 -0 lines', "@@ -49999,4 +49999,5 @@", "3", "4", "+new", "5", "6"]
+    assert squeezed(out(folder, "diff", "t"))[3:] == diff
