@@ -162,7 +162,8 @@ def changes_between(old: State, new: State) -> list[ChangeView]:
         after = new_values.get(channel, ABSENT)
         if before is ABSENT and type(after) is list and after and as_message(after[0], channel):
             before = []  # So that a new conversation is listed message by message.
-        if all(side is ABSENT or are_files(side, channel) for side in (before, after)):
+        sides = [side for side in (before, after) if side is not ABSENT]
+        if all(are_files(side, channel) for side in sides) and any(sides):
             before, after = ({} if side is ABSENT else side for side in (before, after))
             for path in before | after:
                 changes += file_changes(path, before.get(path, ABSENT), after.get(path, ABSENT))

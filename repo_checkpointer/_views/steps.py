@@ -56,6 +56,9 @@ class StepReader:
         for channel in deltas:
             before.values.pop(channel, None)
             after.values.pop(channel, None)
+        for channel in history.delta_channels - before.values.keys():
+            if after.values.get(channel) in ([], {}):
+                del after.values[channel]  # A delta channel starts empty, which no step did.
         changes = changes_between(before, after)
         if parent and is_plain:
             changes += self._delta_changes(parent, line, deltas - after.hidden.keys())
