@@ -46,6 +46,12 @@ def test_a_deep_agent(tmp_path):
     assert "permission denied" in shown and "No matches" in shown
 
 
+def test_the_agents_sdk(tmp_path):
+    turns = '[("refund", {"order": "17", "euros": 40})], "Your 40 EUR are on their way."'
+    follow("docs/guides/agents-sdk.md", tmp_path, {'"gpt-5"': imported("tests.openai_agents.kit", f"model({turns})")})
+    assert calls_in(tmp_path) == [("refund", "done")]
+
+
 def test_a_web_server(tmp_path, folder):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         ours = {
