@@ -168,6 +168,8 @@ class FileStorage(Storage):
     @_reporting
     def write(self, name: str, data: bytes, *, expect: Stamp | None = ANY, sync: bool = True) -> Stamp | None:
         path, status = self._locate(name)
+        if not status and expect not in (ANY, None):
+            return None  # Its folder may have been removed too, and must not come back.
         folder = os.path.dirname(path)
         if not (status and self._folders.is_durable(folder)):
             self._folders.make(parent_of(name))
@@ -323,6 +325,10 @@ class FileStorage(Storage):
     @_reporting
     def is_locked(self, name: str) -> bool:
         return locks.is_locked(self._lock_path(name))
+
+    def has_lock_file(self, name: str) -> bool:
+        """Whether `locked` would make no file."""
+        return self.stamp(_lock_name(name)) is not None
 
     def survey_locks(self) -> Callable[[str], bool]:
         found = {f"{_LOCKS}/{name}" for name in self._names(_LOCKS)}

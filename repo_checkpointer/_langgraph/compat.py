@@ -14,12 +14,13 @@ import inspect
 import sys
 import traceback
 from collections.abc import Callable, Hashable, Mapping
-from contextlib import suppress
+from contextlib import AsyncExitStack, ExitStack, suppress
 from functools import partial, wraps
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from .._core.errors import VersionError
-from .._threads.channels import NULL_TASK, PULL, PUSH, RESUME, RETURN
+from .._core.process import in_worker
+from .._threads.channels import FILES, MESSAGES, NULL_TASK, PULL, PUSH, RESUME, RETURN
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -35,6 +36,11 @@ _SEND_KEY = "__pregel_send"
 _NOTES = "repo_checkpointer"
 _HANDLER = "node_error_handler"
 _EXECUTION_FIELDS = ("checkpoint_id", "checkpoint_ns", "node_attempt")
+_KNOWN_REDUCERS = (
+    ("langgraph.pregel._messages", "_messages_delta_reducer", MESSAGES),
+    ("deepagents._messages_reducer", "_messages_delta_reducer", MESSAGES),
+    ("deepagents.middleware.filesystem", "_file_data_delta_reducer", FILES),
+)
 
 COUNTERS = {"interrupts": "interrupt_counter", "subgraphs": "subgraph_counter", "tasks": "call_counter"}
 """What a task numbers in the order of use, and the scratchpad's field that does so."""
@@ -268,6 +274,26 @@ def on_error(loop: Any, function: Callable[[], None]) -> None:
     loop.stack.push(lambda kind, *_: function() if kind else None)
 
 
+def on_end(loop: Any, is_wanted: Callable[[], bool], work: Callable[[], None]) -> None:
+    """While a loop is starting: have it do work that blocks after its last save, if that is then wanted.
+
+    Ctrl-C, a cancelled task and a stream that is dropped do not wait for it.
+    """
+
+    def is_due(kind: type[BaseException] | None) -> bool:
+        return issubclass(kind or Exception, Exception) and is_wanted()
+
+    async def end(kind: type[BaseException] | None, *_: object) -> None:
+        if is_due(kind):
+            await in_worker(work)
+
+    stack = getattr(loop, "stack", None)
+    if isinstance(stack, AsyncExitStack):
+        stack.push_async_exit(end)
+    elif isinstance(stack, ExitStack):
+        stack.push(lambda kind, *_: work() if is_due(kind) else None)
+
+
 @_private
 def starter_of(loop: Any) -> tuple[object, bool]:
     """The run of a runnable that started a loop's graph, and whether that is a `with_retry()` which tries again."""
@@ -326,11 +352,23 @@ def graph_of(loop: Any) -> Any:
     return getattr(loop, _NOTES, None)
 
 
+def known_reducers(channels: Mapping[str, Any]) -> dict[str, str]:
+    """Those of a graph's delta channels whose reducer `_threads/reducers.py` repeats, each with its kind."""
+    return {
+        name: kind
+        for name, channel in channels.items()
+        if type(channel).__name__ == "DeltaChannel"
+        for module, function, kind in _KNOWN_REDUCERS
+        if getattr(channel, "reducer", None) is getattr(sys.modules.get(module), function, NotImplemented)
+    }
+
+
 class Update(NamedTuple):
-    """A call of `update_state`: the checkpoint that it changes, and the nodes that it was given as `as_node`."""
+    """A call of `update_state`: the checkpoint that it changes, the nodes given as `as_node`, and `known_reducers`."""
 
     checkpoint_id: str | None
     as_nodes: list[str]
+    reducers: dict[str, str]
 
 
 def update_in_progress() -> Update | None:
@@ -340,7 +378,7 @@ def update_in_progress() -> Update | None:
         return None
     saved = found["saved"]
     as_nodes = [update[1] for update in found["updates"] if update[1] is not None]
-    return Update(saved.checkpoint["id"] if saved else None, as_nodes)
+    return Update(saved.checkpoint["id"] if saved else None, as_nodes, known_reducers(found.get("channels", {})))
 
 
 def _locals_of_caller(functions: tuple[str, ...], module: str) -> Mapping[str, Any] | None:

@@ -9,6 +9,7 @@ from .._core.json import ABSENT, Json
 from .._threads.assign import options_for
 from .._threads.edits import Edit
 from .._threads.history import History, value_on
+from .._threads.reducers import is_seed
 from .._threads.status import has_triggers
 from .handle import ThreadHandle
 
@@ -16,7 +17,7 @@ from .handle import ThreadHandle
 def check_edit(handle: ThreadHandle, history: History, edit: Edit) -> None:
     """Refuse an edit that is not in the log yet, if this program could not resume with it."""
     snapshot, checkpoint = handle.thread.snapshot, edit.checkpoint
-    values, graph = handle.upgraded(history, checkpoint, edit.values, edit.graph)
+    values, graph = handle.upgraded(history, checkpoint, edit.stored, edit.graph)
     transcripts = checkpoint.record.get("transcripts", {})
     values = {channel: json for channel, json in values.items() if channel not in transcripts}
     for channel in values.keys() & edit.channels:
@@ -61,7 +62,7 @@ def blame_logged_edit(handle: ThreadHandle, history: History, checkpoint_id: str
 
 def _way_back(handle: ThreadHandle, channel: str, broken: Json, good: Json) -> str:
     command, thread_id = handle.settings.store.command, handle.thread.id
-    options = options_for(channel, broken, good)
+    options = None if is_seed(broken) else options_for(channel, broken, good)
     if options:
         return f"Undo it with: {command('edit', thread_id, *options)}"
     return f"See it with: {command('log', thread_id)}\nMend it with: {command('edit', thread_id)}"

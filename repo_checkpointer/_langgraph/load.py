@@ -22,7 +22,7 @@ from .._core.json import Json, Record, tag_of
 from .._store.attachments import Outdated
 from .._store.log import NeedsFullLog
 from .._store.rereading import read_and_finish, read_steadily, restart_if_behind
-from .._threads.channels import LINEAGE, NULL_TASK, RESUME, SENDS
+from .._threads.channels import LINEAGE, NULL_TASK, REDUCERS, RESUME, SENDS
 from .._threads.edits import Edit
 from .._threads.history import Checkpoint, History, values_of
 from .._threads.lines import NewWrite
@@ -287,7 +287,7 @@ def _gather(handle: ThreadHandle, history: History, checkpoint: Checkpoint | Non
     if valueless_channels(checkpoint):
         _Origins.of(handle.thread).note(history, checkpoint)
     if edit:
-        values, graph = edit.values, edit.graph
+        values, graph = edit.stored, edit.graph
     else:
         values, graph = values_of(history, checkpoint.state), checkpoint.state.graph
     values, graph = handle.upgraded(history, checkpoint, values, graph)
@@ -405,7 +405,7 @@ def decode_writes(handle: ThreadHandle, writes: list[_Write]) -> list[tuple[str,
 def _decode_bookkeeping(handle: ThreadHandle, json: Record) -> dict[str, Any]:
     """The fields of a checkpoint that are LangGraph's own, with versions of the type that it will compare."""
     where = handle.where
-    own = {key: value for key, value in json.items() if key != LINEAGE}
+    own = {key: value for key, value in json.items() if key not in (LINEAGE, REDUCERS)}
     graph = as_dict(handle.codec.decode(own, where, ("graph",)), where, "graph")
     seen = as_dict(graph.get("versions_seen", {}), where, "versions_seen")
     for versions in (graph.get("channel_versions", {}), *seen.values()):

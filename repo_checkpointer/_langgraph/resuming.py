@@ -17,7 +17,7 @@ from .._threads.status import cancellation_of, dialogue_of, inner_checkpoints
 from .._threads.stops import cancelled_error
 from .approvals import withdraw
 from .budget_answers import take_answer, take_plain_answer, withdraw_question, withdrawals_of_question
-from .compat import graph_of
+from .compat import graph_of, known_reducers, on_end
 from .handle import ThreadHandle
 from .run_answers import Pin, RunAnswers, TaskKey, answers_of, begin_answers, has_begun
 from .run_config import describe_run, graph_breakpoints, metadata_for_writes, run_breakpoints
@@ -82,12 +82,16 @@ def _take_footing(handle: ThreadHandle, run: Run, checkpoint_id: str | None, gra
         # With no input, LangGraph has an error of its own.
         elif handle.checkpoint_id and not handle.ns and getattr(graph_loop, "input", True) is not None:
             log.ask(partial(check_start, checkpoint_id=handle.checkpoint_id))
+    if graph_loop:
+        writer.reducers[handle.ns] = known_reducers(getattr(graph_loop, "specs", {}))
     stops = run_breakpoints(graph_loop)
     if any(stops):
         graph = graph_of(graph_loop)
         own = graph_breakpoints(graph) if graph else stops
         writer.breakpoints[handle.ns] = stops, own
     if not handle.ns:
+        # A saver is not told of a breakpoint or the recursion limit, and no timer should write once a run has returned.
+        on_end(graph_loop, handle.thread.is_behind, handle.thread.catch_up)
         writer.trace = trace_id(handle.settings.store.scanner, graph_loop)
         writer.metadata = metadata_for_writes(handle, run, graph_loop, checkpoint_id)
         note_run(log.store.storage, log.thread_id, partial(describe_run, handle, graph_loop, checkpoint_id))

@@ -108,6 +108,7 @@ def encode_checkpoint(
             ),
             size=total.size,
             is_update=update is not None and source != "fork",
+            reducers=update.reducers if update else handle.writer.reducers.get(ns),
         )
     except BaseException as error:
         _report_failure(handle, error)

@@ -9,20 +9,18 @@ from msgspec.structs import replace
 
 from .._core.errors import ConflictError, CorruptionError, MissingError, SchemaError
 from .._core.json import Record, dumps_sorted, parse_edited, pretty, walk
-from .._core.schema import builtin_schema
 from .._store.git import Git
 from .._store.layout import SNAPSHOT
 from .._threads.edits import read_edit
 from .._threads.history import History
-from .._threads.snapshot import channels_of, digests, stated_digests
+from .._threads.snapshot import channels_of, digests, parse_snapshot, stated_digests
 from .._threads.thread import Thread
 from .findings import DISCARD_EDIT, Finding, Remedy, fault, keep_copy, note
 
 
 def edited_snapshot(data: bytes, where: str) -> Record | None:
     """One side's snapshot, or `None` if nobody edited it. Raises `SchemaError` if it is no longer a snapshot."""
-    document: Record = parse_edited(data, where)
-    builtin_schema("snapshot").check(document, where)
+    document = parse_snapshot(data, where)
     return None if digests(document) == stated_digests(document) else document
 
 

@@ -22,6 +22,7 @@ _IGNORE = b"""# Patterns of the enclosing project, such as *.jsonl or build/, mu
 # Nor must a list of allowed files leave these out.
 !/.gitignore
 !/.gitattributes
+!/.ignore
 !/README.md
 """
 

@@ -49,6 +49,11 @@ This folder holds the runs of LangGraph graphs. `repo_checkpointer` writes it.
 Run `repo-checkpointer threads` to look around, and `repo-checkpointer verify` to check it all.
 """
 
+_NO_SEARCH = b"""# Keeps ripgrep, and the agents that search with it, out of this folder. git does not read this file.
+# To search here all the same, use rg --no-ignore, or empty this file.
+*
+"""
+
 
 def thread_folder(thread_id: str) -> str:
     """The folder of a thread's log, snapshot and ledger. It is also the name of the thread's lock."""
@@ -131,7 +136,7 @@ def format_files() -> dict[str, bytes]:
 def scaffold() -> dict[str, bytes]:
     """The files that every store has, `store.json` first."""
     schemas = format_files()
-    return {STORE_FILE: schemas.pop(STORE_FILE), **GIT_RULES, "README.md": _README, **schemas}
+    return {STORE_FILE: schemas.pop(STORE_FILE), **GIT_RULES, ".ignore": _NO_SEARCH, "README.md": _README, **schemas}
 
 
 def make_store(storage: Storage) -> None:

@@ -11,11 +11,11 @@ from __future__ import annotations
 from contextlib import suppress
 
 from .._core.errors import ConflictError, CorruptionError, LeaseError, MissingError, SchemaError, UsageError
-from .._core.json import Path, Record, parse_edited, pretty
-from .._core.schema import builtin_schema
+from .._core.json import Path, Record, pretty
 from .._store.lease import lease_holder
 from .edits import Edit, read_edit
 from .history import History
+from .snapshot import parse_snapshot
 from .thread import Thread
 
 
@@ -37,8 +37,7 @@ class Amendment:
 
     def parse(self, data: bytes, where: str) -> Record:
         """The document in an edited copy of `start`."""
-        document: Record = parse_edited(data, where)
-        builtin_schema("snapshot").check(document, where)
+        document = parse_snapshot(data, where)
         if document["thread_id"] != self._thread.id:
             raise UsageError(
                 f"{where} is a copy of the thread {document['thread_id']!r}, not of {self._thread.id!r}.",

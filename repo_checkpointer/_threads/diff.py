@@ -25,6 +25,7 @@ from .matching import Match, common_start, list_matches, text_matches
 
 # Sizes in bytes.
 _WORTH_A_CHANGE = 48
+_WORTH_A_REFERENCE = 100
 _WORTH_A_SEARCH = 200
 _WORTH_A_DEEP_SEARCH = 4096
 _GOOD_ENOUGH = 1024
@@ -48,8 +49,8 @@ class Earlier(Struct, frozen=True):
 
     base: str | None
     """Its line's sum, or `None` for the new line's own base."""
-    path: tuple[str, ...]
-    """Its channel, and then the keys that lead to it."""
+    path: tuple[str | int, ...]
+    """Its channel, and then the keys and indexes that lead to it."""
     value: Json
 
 
@@ -74,10 +75,12 @@ class Differ:
     """Describes one new value as a change.
 
     `earlier` gives the channels to search. It is called only if something large finds no match in its own place.
+    `parts` are objects that the value is expected to hold unchanged.
     """
 
-    def __init__(self, earlier: Callable[[], Iterable[Earlier]] = tuple) -> None:
+    def __init__(self, earlier: Callable[[], Iterable[Earlier]] = tuple, parts: Iterable[Earlier] = ()) -> None:
         self._earlier = earlier
+        self._parts = {dumps(part.value): part for part in parts if takes_at_least(part.value, _WORTH_A_REFERENCE)}
         self._searches_parts = False
         self._found_sources: list[Earlier] | None = None
         self.has_other_lines = False
@@ -117,6 +120,10 @@ class Differ:
         """As `change`, for a part that `_is_worth_a_change`. `name` is its key."""
         if depth > _MAX_DEPTH:
             return None
+        part = self._parts.get(dumps(new)) if self._parts and depth > 1 and type(new) is dict else None
+        if part:
+            self.has_other_lines = True
+            return _starting_from(part, {})
         if not self._searches_parts:
             return self._compare(old, new, depth) if type(old) is type(new) else None
         best = self._compare(old, new, depth) if type(old) is type(new) else None
@@ -138,7 +145,7 @@ class Differ:
                 best = change
                 best_size = size
                 self.has_other_lines |= source.base is not None
-        if best is None and old is ABSENT and type(new) is not str and self._sources():
+        if best is None and old is ABSENT and type(new) is not str and (self._parts or self._sources()):
             # The whole is new, but its parts may not be.
             return self._compare(type(new)(), new, depth)
         return best
@@ -171,7 +178,7 @@ class Differ:
             return _text_change(old, new, keep)
         if keep and keep == len(new):
             return {"keep": keep}
-        if keep and keep == len(old):
+        if keep and keep == len(old) and not self._parts:
             return {"keep": keep, "add": new[keep:]}
         pieces = self._list_pieces(old, new, keep, depth)
         return {"items": pieces} if any("add" not in piece for piece in pieces) else None

@@ -13,6 +13,7 @@ from .edits import Edit
 from .history import History, value_on
 from .sends import waiting_sends
 
+_SUMMARY = "_summarization_event"
 _KIND_OF_TYPE = {str: "text", int: "a number", float: "a number", bool: "a boolean", list: "a list", dict: "an object"}
 _KIND_OF_TAG = {"str": "text", "int": "a number", "float": "a number"} | dict.fromkeys(MESSAGE_TAGS, "a message")
 
@@ -30,7 +31,7 @@ def edit_warnings(history: History, edit: Edit) -> Iterator[str]:
     head = edit.checkpoint
     unedited = next((line for line in reversed(head.lines) if line.record["kind"] == "checkpoint"), head.state)
     for channel in edit.channels:
-        old = value_on(history, head.state, channel)
+        old = edit.old.get(channel, ABSENT)
         new = edit.values.get(channel, ABSENT)
         if old is ABSENT:
             where = format_path([channel])
@@ -38,7 +39,21 @@ def edit_warnings(history: History, edit: Edit) -> Iterator[str]:
             yield f"{where} is a new channel. The graph ignores it unless its state has that key.{hint}"
         yield from _changed_kinds(old, new, channel)
         yield from _odd_fields([old, value_on(history, unedited, channel)], new, channel)
+    yield from _summarized(edit)
     yield from _unreached_sends(history, edit)
+
+
+def _summarized(edit: Edit) -> Iterator[str]:
+    """A deep agent's model reads a summary in the place of the first messages, which the agent knows by their count."""
+    event = edit.old.get(_SUMMARY)
+    count = event.get("cutoff_index") if type(event) is dict else None
+    old, new = edit.old.get("messages", ABSENT), edit.values.get("messages", ABSENT)
+    is_counted = type(count) is int and type(old) is type(new) is list and _SUMMARY not in edit.channels
+    if is_counted and old[:count] != new[:count]:
+        yield (
+            f"The model reads {_SUMMARY}.summary_message in the place of the first {count} messages, so it does not "
+            f"see this edit of them. If you added or removed any there, change {_SUMMARY}.cutoff_index by as many."
+        )
 
 
 def _changed_kinds(old: Json, new: Json, channel: str) -> Iterator[str]:

@@ -14,11 +14,12 @@ from .._core.json import ABSENT, Json, Path, Record, differences, dumps_sorted, 
 from .._core.process import user_name
 from .._core.secrets import SECRET, Vault, placeholder
 from .._core.tags import is_message, plain
-from .channels import START, is_state
-from .history import Checkpoint, History
+from .channels import MESSAGES, START, is_state
+from .history import Checkpoint, History, values_of
 from .lines import LineBuilder, PendingLine, with_versions, without_usual
 from .log import ThreadLog
 from .records import EditRecord
+from .reducers import as_message, as_seed, edit_faults, reducers_in, unshared
 from .sends import waiting_sends
 from .snapshot import READ_ONLY, SnapshotFile, channels_of, digests, fixed_parts, render, stated_digests
 from .status import has_triggers, node_of, open_subgraphs, outputs, status_of
@@ -29,7 +30,11 @@ class Edit(NamedTuple):
 
     checkpoint: Checkpoint
     values: dict[str, Json]
-    """Every channel, edited or not."""
+    """Every channel, edited or not. Those that the snapshot shows are as it shows them."""
+    old: dict[str, Json]
+    """What the snapshot showed before."""
+    stored: dict[str, Json]
+    """The checkpoint's values. A delta channel that was edited is among them as a seed, which no reducer sees."""
     graph: Record
     digest: str
     """That of the values as they were typed. It names the edit."""
@@ -52,7 +57,7 @@ class Edit(NamedTuple):
             digest=self.digest,
             state_version=state.state_version,
         )
-        return LineBuilder(history, state).state(without_usual(head), self.values, self.graph)
+        return LineBuilder(history, state).state(without_usual(head), self.stored, self.graph)
 
 
 def read_edit(
@@ -99,13 +104,14 @@ class _EditReader:
         current = render(self._history, head, self._log.attachments)
         digest, rest = digests(self._document)
         if rest != stated_digests(self._document).rest:
-            raise self._outside_values(current)
+            self._check_fixed_parts(current)
         self._check_is_of_this_thread()
         if self._document["checkpoint"] == head.id and head.state.edit_digest == digest:
             return None  # It was logged, and a crash came before the file was brought up to date.
 
         old = channels_of(self._history, head).values
-        new = self._typed_values(old)
+        reducers = {name: kind for name, kind in reducers_in(head.state.graph).items() if name in old}
+        new = self._typed_values(old, reducers)
         changes = [
             change
             for channel in old | new
@@ -115,11 +121,17 @@ class _EditReader:
             return None
         self._check_not_stale(current)
 
-        get = self._history.values.get
-        uneditable = {channel: get(value) for channel, value in head.state.values.items() if channel not in old}
-        edit = Edit(head, new | uneditable, with_versions(head.state.graph, old, new), digest, changes)
+        before = values_of(self._history, head.state)
+        uneditable = {channel: json for channel, json in before.items() if channel not in old}
+        stored = {channel: json for channel, json in before.items() if channel in new} | uneditable
+        for channel in new.keys() & {path[0] for path, _, _ in changes}:
+            stored[channel] = as_seed(new[channel]) if channel in reducers else new[channel]
+        stored = {channel: stored[channel] for channel in new | uneditable if channel in stored}
+        graph = with_versions(head.state.graph, before.keys() - stored.keys(), stored.keys() & new.keys())
+        edit = Edit(head, new | uneditable, old, stored, graph, digest, changes)
         if digest != accepted:
             self._check_channels(edit, old, current)
+            self._check_deltas(edit, reducers)
             self._check_messages(edit, new)
             self._check_schema(edit, old, new)
             self._check_not_lost(edit, old)
@@ -142,14 +154,18 @@ class _EditReader:
             return f"Bring the file up to date (your copy is kept), then edit again: {self._discard}"
         return "Make the edit again, on the thread as it is now."
 
-    def _typed_values(self, old: dict[str, Json]) -> dict[str, Json]:
+    def _typed_values(self, old: dict[str, Json], reducers: dict[str, str]) -> dict[str, Json]:
         """The document's values, as the program would have stored them."""
         new = {}
         try:
             typed, _ = self._log.attachments.resolve(self._document["values"])
             for channel, json in _without_editor_noise(typed, old).items():
                 if not same(json, old.get(channel, ABSENT)):
+                    # No reducer will make a message of `{"role": ...}` here.
+                    if reducers.get(channel) == MESSAGES and type(json) is list:
+                        json = [as_message(item) or item for item in json]
                     json = recoded(self._log, json, self._where, ("values", channel), self._way_out)
+                    json = unshared(json) if channel in reducers else json
                 new[channel] = json
         except CorruptionError as error:
             # An attachment is missing or damaged, or it is the edit that names a wrong one.
@@ -186,13 +202,26 @@ class _EditReader:
             if channel not in old and channel in read_only:
                 raise self._invalid((channel,), "is read-only here. Change it with graph.update_state()")
 
+    def _check_deltas(self, edit: Edit, reducers: dict[str, str]) -> None:
+        """An edit of a delta channel must suit its reducer, and reach no other checkpoint."""
+        for channel in filter(reducers.__contains__, edit.channels):
+            for fault in edit_faults(reducers[channel], edit.old[channel], edit.values.get(channel)):
+                raise self._invalid((channel, *fault.path), fault.cause)
+            if any(other.parent == edit.checkpoint.id for other in self._history.newest_first("")):
+                cause = "would change a fork that builds on this checkpoint too. Change it with graph.update_state()"
+                raise self._invalid((channel,), cause)
+
     def _check_messages(self, edit: Edit, new: dict[str, Json]) -> None:
         """Messages are rebuilt without validation, so the ones that were edited get it here."""
         from .._codec.langchain import message_fault  # Late, since it loads LangChain.
 
-        for path, _, _ in edit.changes:
-            message_path, message = _message_on(path, new)
-            fault = message_fault(tag_of(message), plain(message)) if message else None
+        # To take one message out of a long chat moves all the others.
+        lists = (edit.old[channel] for channel in edit.channels if type(edit.old.get(channel)) is list)
+        unchanged = {dumps_sorted(item) for items in lists for item in items}
+        for message_path, message in dict(_message_on(path, new) for path, _, _ in edit.changes).items():
+            if message is None or dumps_sorted(message) in unchanged:
+                continue
+            fault = message_fault(tag_of(message), plain(message))
             if fault:
                 raise self._invalid((*message_path, *fault.path), fault.cause)
 
@@ -233,14 +262,20 @@ class _EditReader:
                 if send.holds_copy(path, before, old):
                     raise self._lost(path, f"{send.name} holds a copy of the old value, or what looks like one")
 
-    def _outside_values(self, current: Record) -> SchemaError:
-        """The error for a change to the fixed parts. It can name the place only if the thread has not moved on."""
+    def _check_fixed_parts(self, current: Record) -> None:
+        """For fixed parts that lack their digest. A tool may only have written a question's 12.0 as 12.
+
+        That can be told, or the place of a true change be named, only if the thread has not moved on.
+        """
         path: Path = ()
         if stated_digests(self._document).rest == stated_digests(current).rest:
-            changes = differences(fixed_parts(current), fixed_parts(self._document))
+            ours = fixed_parts(current)
+            changes = differences(ours, _without_editor_noise(fixed_parts(self._document), ours))
             path = next((changed for changed, _, _ in changes), ())
+            if not path:
+                return
         cause = f'{format_path(path) or "something"} was changed, but only "values" can be edited.'
-        return SchemaError(cause, path, where=self._where, fix=self._way_out)
+        raise SchemaError(cause, path, where=self._where, fix=self._way_out)
 
     def _invalid(self, path: Path, cause: str) -> SchemaError:
         path = ("values", *path)

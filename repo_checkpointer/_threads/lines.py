@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping, Sequence, Set
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -11,11 +12,13 @@ from msgspec import Struct
 from .._core.json import ABSENT, Json, Record, same, tag_of, walk
 from .._core.secrets import new_secret_id
 from .._core.tags import pairs_of
+from .._store.log import NeedsFullLog
 from .changes import sources_of
 from .channels import BRANCH, JOIN, RESUME, SENDS, is_state
 from .diff import Differ, Earlier, bookkeeping_change
-from .history import History, Line
+from .history import Checkpoint, History, Line
 from .records import StateRecord, ThreadRecord, WritesRecord
+from .reducers import is_seed
 from .values import Value
 
 _USUAL: Record = {"ns": "", "parent": "", "path": "", "next": [], "sends": [], "state_version": 1}
@@ -73,7 +76,8 @@ class LineBuilder:
         for channel, json in values.items():
             old = before.get(channel)
             if old is None or not (old.json is json or same(self._history.values.get(old), json)):
-                is_change, stored = self._describe("checkpoint", channel, json)
+                origins = self._origins(head, channel) if is_seed(json) else []
+                is_change, stored = self._describe("checkpoint", channel, json, origins)
                 changes.setdefault("change" if is_change else "set", {})[channel] = stored
         if not before.keys() <= values.keys():
             changes["remove"] = [channel for channel in before if channel not in values]
@@ -109,23 +113,27 @@ class LineBuilder:
             record["uses"] = sorted(self._uses)
         return record
 
-    def _describe(self, kind: str, channel: str, json: Json) -> tuple[bool, Json]:
+    def _describe(self, kind: str, channel: str, json: Json, origins: Sequence[Earlier] = ()) -> tuple[bool, Json]:
         """Whether a value is stored as a change, and what is stored."""
         is_private = bool(self._private_names) and self._is_private(channel, json)
-        change = self._change(kind, channel, json, is_private) if json and type(json) in (list, dict, str) else None
+        has_parts = json and type(json) in (list, dict, str)
+        change = self._change(kind, channel, json, is_private, origins) if has_parts else None
         if not is_private:
             return (False, json) if change is None else (True, change)
         private_id = new_secret_id()
         self._private[private_id] = {"value": json} if change is None else {"change": change}
         return True, {"private": private_id}
 
-    def _change(self, kind: str, channel: str, json: Json, is_private: bool) -> Record | None:
+    def _change(
+        self, kind: str, channel: str, json: Json, is_private: bool, origins: Sequence[Earlier]
+    ) -> Record | None:
         """The change that leads to a value, or `None` if it is best stored whole."""
         old = self._base.values.get(channel) if self._base else None
         # What is in git must not depend on what is not.
         if old and old.private and not is_private:
             return None
-        differ = Differ(partial(self._earlier, kind, channel, is_private))
+        seeds = [origin for origin in origins if is_seed(origin.value)] if origins else ()
+        differ = Differ(partial(self._earlier, kind, channel, is_private, seeds), origins[: len(origins) - len(seeds)])
         change = differ.change(self._history.values.get(old) if old else ABSENT, json, channel)
         if change is None:
             return None
@@ -133,6 +141,26 @@ class LineBuilder:
         if differ.has_other_lines:
             self._uses.update(checksum for checksum, _ in sources_of(change) if checksum)
         return change
+
+    def _origins(self, head: StateRecord, channel: str) -> list[Earlier]:
+        """What a delta channel's new seed was made of: each message or file of its writes, and last its old seed."""
+        history = self._history
+        child = history.find("", head["checkpoint"]) if head["kind"] == "edit" else None
+        if head["kind"] == "checkpoint":
+            child = Checkpoint(head.get("ns", ""), head["id"], record=head)
+        found = []
+        with suppress(NeedsFullLog):  # Only the line's length depends on them.
+            for ancestor, _ in history.delta_ancestors(child, [channel]) if child else ():
+                for line in (*(line for line in ancestor.lines if line.writes), ancestor.state):
+                    if channel not in line.values or line.values[channel].private:
+                        continue
+                    checksum, json = line.record["sum"], history.values.get(line.values[channel])
+                    if is_seed(json):
+                        found.append(Earlier(checksum, (channel,), json))
+                    elif line.writes and type(json) in (list, dict):
+                        items = json.items() if type(json) is dict else enumerate(json)
+                        found += (Earlier(checksum, (channel, key), item) for key, item in items if type(item) is dict)
+        return found
 
     def _is_private(self, channel: str, json: Json) -> bool:
         if channel in self._private_names:
@@ -143,8 +171,9 @@ class LineBuilder:
             return json != [] and not channel.startswith((BRANCH, JOIN))
         return holds_key(json, self._private_names)
 
-    def _earlier(self, kind: str, channel: str, is_private: bool) -> Iterator[Earlier]:
+    def _earlier(self, kind: str, channel: str, is_private: bool, first: Sequence[Earlier]) -> Iterator[Earlier]:
         """The stored values that a new one may take parts from."""
+        yield from first
         history, base = self._history, self._base
         found: list[tuple[str | None, Value]] = [(None, value) for value in base.values.values()] if base else []
         # Writes can run far ahead of their checkpoints, and a delta channel has a value only now and then.

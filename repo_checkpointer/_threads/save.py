@@ -21,13 +21,15 @@ from .._core.json import Json, Record, now
 from .._core.process import user_name
 from .._core.schema import Schema
 from .._core.shared import shared_parts, with_parts
-from .channels import CONTROL_WRITES, ERROR, INTERRUPT, LINEAGE, NULL_TASK, PULL_PATH, RESUME, SENDS
+from .channels import CONTROL_WRITES, ERROR, INTERRUPT, LINEAGE, NULL_TASK, PULL_PATH, REDUCERS, RESUME, SENDS
 from .footing import Footing, check_start, deltas_in, lost_footing
 from .history import History
 from .lineage import Arrival, next_lineage
 from .lines import LineBuilder, NewWrite, PendingLine, base_for
 from .log import ThreadLog
 from .records import AnswerNote, EditRecord, FailureNote, MergeRecord, VoidRecord, cancel_at
+from .reducers import as_seed, reducers_in
+from .snapshot import channels_of
 from .status import cancellation_of, outputs
 from .stops import Breakpoints, breakpoint_fields, cancelled_error, last_nodes, triggered
 from .transcripts import TranscriptWrite, transcript_values
@@ -56,6 +58,8 @@ class NewCheckpoint(Struct, frozen=True, kw_only=True):
     """About how many bytes its values take."""
     is_update: bool = False
     """Whether `update_state` made it from its parent."""
+    reducers: Mapping[str, str] | None = None
+    """The delta channels whose rules we know, or `None` if its graph cannot be seen. It then has its parent's."""
 
 
 class NewWrites(Struct, frozen=True, kw_only=True):
@@ -119,6 +123,8 @@ class Writer:
     """The thread's `cancels` as the run began. Any other is meant for this run."""
     breakpoints: dict[str, tuple[Breakpoints, Breakpoints]] = field(default_factory=dict)
     """By namespace, if there are any: the run's, and those that its graph was compiled with."""
+    reducers: dict[str, Mapping[str, str]] = field(default_factory=dict)
+    """By namespace: what its checkpoints are to have as `reducers`."""
     trace: str | None = None
     """The id of the trace that the run belongs to."""
     metadata: Json = None
@@ -207,9 +213,15 @@ def _checkpoint_lines(new: NewCheckpoint, writer: Writer, log: ThreadLog, histor
         record["trace"] = writer.trace
     lineage = next_lineage(history, new.arrival)
     graph = new.graph | {LINEAGE: lineage} if lineage else new.graph
-    line = LineBuilder(history, base_for(history, new.ns, new.parent), new.private).state(record, values, graph)
-
+    base = base_for(history, new.ns, new.parent)
+    reducers = base.graph.get(REDUCERS) if new.reducers is None and base and new.parent else new.reducers
+    if reducers:
+        graph = graph | {REDUCERS: reducers}
     is_late = not new.ns and (writer.is_overtaken or (history.has_edits and _unseen_edits(new.parent, writer, history)))
+    if is_late and reducers and new.parent:
+        values = _seeds_as_read(history, new.parent, writer) | values
+    line = LineBuilder(history, base, new.private).state(record, values, graph)
+
     edited = history.latest() if is_late else None
     if edited is None:
         return [*inherited, line]
@@ -217,6 +229,18 @@ def _checkpoint_lines(new: NewCheckpoint, writer: Writer, log: ThreadLog, histor
     writer.is_overtaken = True
     merge = MergeRecord(kind="merge", at=now(), by=user_name(), kept="edit", latest=[{"id": edited.id}])
     return [*inherited, line, PendingLine(merge)]
+
+
+def _seeds_as_read(history: History, checkpoint_id: str, writer: Writer) -> dict[str, Json]:
+    """The delta channels that were edited behind a run's back, as it has them. Else its fork would read the edit."""
+    edits = _unseen_edits(checkpoint_id, writer, history)
+    checkpoint = history.find("", checkpoint_id)
+    if not checkpoint or not edits:
+        return {}
+    states = [line for line in checkpoint.lines if line.record["kind"] in ("checkpoint", "edit")]
+    read = channels_of(history, replace(checkpoint, state=states[-len(edits) - 1])).values
+    edited = _edited_channels(edits).intersection(reducers_in(checkpoint.state.graph), read)
+    return {channel: as_seed(read[channel]) for channel in sorted(edited)}
 
 
 def _add_stops(record: Record, new: NewCheckpoint, writer: Writer, history: History) -> list[PendingLine]:
@@ -342,12 +366,15 @@ def _unseen_edits(checkpoint_id: str | None, writer: Writer, history: History) -
     return list(takewhile(lambda edit: edit["digest"] != writer.seen_edit, edits))
 
 
+def _edited_channels(edits: list[EditRecord]) -> set[str]:
+    return {channel for edit in edits for part in edit.get("values", {}).values() for channel in part}
+
+
 def _check_buries_no_edit(writes: Sequence[NewWrite], edits: list[EditRecord], history: History) -> None:
     if not edits:
         return
-    edited = {channel for edit in edits for part in edit.get("values", {}).values() for channel in part}
     # A Send may hold a copy of the old value.
-    buried = _channels(writes) & {SENDS, *edited}
+    buried = _channels(writes) & {SENDS, *_edited_channels(edits)}
     if buried:
         what = "a Send" if buried == {SENDS} else f"a write to {min(buried - {SENDS})!r}"
         raise ConflictError(

@@ -1,12 +1,16 @@
 """When a thread's snapshot is written.
 
 Writing it at every save would cost more than the save. So it is written when the run stops, and otherwise about
-once a second. One that was put off waits in the store's `Backlog` for a later save, or for the store to close.
+once a second. One that was put off waits in the store's `Backlog`: for a later save, the end of its run, or the
+store's closing. If none of those comes within that second, as in a slow node, a timer writes it.
 """
 
 from __future__ import annotations
 
+import threading
 import time
+from collections.abc import Callable
+from contextlib import suppress
 from itertools import takewhile
 
 from .._core.process import new_mutex, on_fork
@@ -18,12 +22,60 @@ from .snapshot import SnapshotFile
 from .status import has_triggers, metadata_field, outputs
 
 SNAPSHOT_EVERY = 1.0
-
+_TICKS = 0.1
+"""The seconds between the timer's looks."""
 
 _mutex = new_mutex()
-_behind: dict[str, dict[str, float]] = {}
-"""By location and thread: since when a snapshot is behind. It outlives the saver, which may serve just one request."""
+_behind: dict[str, dict[str, None]] = {}
+"""By location: the threads whose snapshots are behind. It outlives the saver, which may serve just one request."""
 on_fork(in_child=_behind.clear)
+
+
+class _Timer:
+    """Does jobs when they are due, on one thread that lives only while any wait. It is safe for threads."""
+
+    def __init__(self) -> None:
+        self._jobs: dict[object, tuple[float, Callable[[], None]]] = {}
+        self._thread: threading.Thread | None = None
+        on_fork(in_child=self._jobs.clear)
+
+    def add(self, key: object, seconds: float, job: Callable[[], None]) -> None:
+        """A key that waits already keeps its time."""
+        with _mutex:
+            if key in self._jobs:
+                return
+            self._jobs[key] = time.monotonic() + seconds, job
+            if not (self._thread and self._thread.is_alive()):
+                self._thread = threading.Thread(target=self._work, name="repo-checkpointer-timer", daemon=True)
+                with suppress(RuntimeError):  # No thread can start at the exit, which writes the snapshots itself.
+                    self._thread.start()
+
+    def discard(self, key: object) -> None:
+        with _mutex:
+            self._jobs.pop(key, None)
+
+    def _work(self) -> None:
+        while True:
+            time.sleep(_TICKS)
+            while self._do_one():
+                pass
+            with _mutex:
+                if not self._jobs:
+                    self._thread = None
+                    return
+
+    def _do_one(self) -> bool:
+        with _mutex:
+            now = time.monotonic()
+            key = next((key for key, (due, _) in self._jobs.items() if due <= now), None)
+            if key is None:
+                return False
+            _, job = self._jobs.pop(key)
+        job()
+        return True
+
+
+_timer = _Timer()
 
 
 class Backlog:
@@ -37,13 +89,13 @@ class Backlog:
         with _mutex:
             if thread_id not in _behind.get(self._location, ()):
                 self._store.pin()
-                _behind.setdefault(self._location, {})[thread_id] = time.monotonic()
+                _behind.setdefault(self._location, {})[thread_id] = None
 
     def discard(self, thread_id: str) -> None:
         with _mutex:
-            since = _behind.get(self._location, {})
-            since.pop(thread_id, None)
-            if not since:
+            thread_ids = _behind.get(self._location, {})
+            thread_ids.pop(thread_id, None)
+            if not thread_ids:
                 _behind.pop(self._location, None)
                 self._store.unpin()
 
@@ -51,15 +103,8 @@ class Backlog:
         with _mutex:
             return list(_behind.get(self._location, ()))
 
-    def pop_overdue(self) -> str | None:
-        """A thread that has had time for another save and made none, as at a static breakpoint."""
-        with _mutex:
-            for thread_id, since in _behind.get(self._location, {}).items():
-                if time.monotonic() - since < 2 * SNAPSHOT_EVERY:
-                    return None
-                self.discard(thread_id)
-                return thread_id
-        return None
+    def has(self, thread_id: str) -> bool:
+        return thread_id in _behind.get(self._location, ())
 
 
 class SnapshotSchedule:
@@ -68,6 +113,7 @@ class SnapshotSchedule:
     def __init__(self, log: ThreadLog) -> None:
         self._log = log
         self.backlog = log.store.shared(Backlog)
+        self._key = log.store.storage.location, log.thread_id
         self._written_at = time.monotonic()
         self._run_started = (log.restarts, 0)
         self._checked: dict[tuple[int, str], int] = {}
@@ -99,13 +145,16 @@ class SnapshotSchedule:
         """The snapshot is being written, so its second starts anew."""
         self._written_at = time.monotonic()
 
-    def put_off(self) -> None:
-        """The snapshot is behind the log."""
+    def put_off(self, catch_up: Callable[[], None] | None = None) -> None:
+        """The snapshot is behind the log. If it still is after a second, the timer calls `catch_up`."""
         self.backlog.add(self._log.thread_id)
+        if catch_up:
+            _timer.add(self._key, SNAPSHOT_EVERY, catch_up)
 
     def settled(self) -> None:
         """Nothing is left to do for the snapshot."""
         self.backlog.discard(self._log.thread_id)
+        _timer.discard(self._key)
 
     def _has_stopped(self, history: History, head: Checkpoint) -> bool:
         """Whether no save is likely to follow: the run is done, asks or has failed, or this was `update_state`."""

@@ -14,12 +14,13 @@ A file that no longer has the digests that it states was edited.
 from __future__ import annotations
 
 from contextlib import suppress
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 from .._backends import FileStorage, Stamp
 from .._backends.logfile import shows_changes
 from .._core.errors import ConflictError, SchemaError, StorageError, reworded
-from .._core.json import BAD_JSON, Json, Record, digest, dumps_sorted, loads, parse_edited, pretty, tag_of
+from .._core.json import ABSENT, BAD_JSON, Json, Record, digest, dumps_sorted, loads, parse_edited, pretty, tag_of
 from .._core.process import new_mutex
 from .._core.schema import builtin_schema
 from .._store.attachments import Attachments
@@ -33,6 +34,7 @@ from .growing import GrowingWriter
 from .history import Checkpoint, History
 from .index import Standing, ThreadIndex, index_key
 from .log import ThreadLog
+from .reducers import is_seed, reduced, reducers_in
 from .status import DeltaHistory, delta_histories, status_of, step_of, transcript_in, updated_at, valueless_channels
 from .summary import summary_if_quick
 
@@ -50,6 +52,7 @@ class Channels(NamedTuple):
     """A checkpoint's state, sorted by what a person can do with it."""
 
     values: dict[str, Json]
+    """With the delta channels whose rules we know."""
     delta_channels: dict[str, Record]
     """Each has its `writes`, and the `seed` that they build on if there is one."""
     transcripts: dict[str, list[Json]]
@@ -108,7 +111,7 @@ def render(
         "thread_id": history.thread_id,
         "status": status.status,
         "step": step_of(history, checkpoint),
-        "saved_at": checkpoint.record["at"],
+        "saved_at": _in_utc(checkpoint.record["at"]),
         "next": status.next,
         "interrupts": status.interrupts,
         "error": status.error,
@@ -137,10 +140,37 @@ def fixed_parts(document: Record) -> Record:
     return {key: value for key, value in document.items() if key not in ("values", "digest")}
 
 
+def parse_snapshot(data: bytes, where: str) -> Record:
+    """A snapshot that a person or a tool may have saved. Raises `SchemaError` if it no longer is one."""
+    document: Record = parse_edited(data, where)
+    _check(document, where)
+    return _respelled(document)
+
+
+def _respelled(document: Record) -> Record:
+    """A snapshot with our own spelling of its time and its numbers, if that was all that a JSON tool changed there."""
+    numbers = {key: int(document[key]) for key in ("step", "state_version") if type(document.get(key)) is float}
+    saved_at = _in_utc(document["saved_at"])
+    if not numbers and saved_at == document["saved_at"]:
+        return document
+    ours = document | numbers | {"saved_at": saved_at}
+    return ours if digest(dumps_sorted(fixed_parts(ours))) == stated_digests(document).rest else document
+
+
+def _in_utc(time: str) -> str:
+    """A moment as LangGraph spells it. Any other text stays as it is."""
+    with suppress(ValueError, OverflowError):
+        moment = datetime.fromisoformat(time)
+        if moment.tzinfo:
+            return moment.astimezone(UTC).isoformat()
+    return time
+
+
 def channels_of(history: History, checkpoint: Checkpoint) -> Channels:
     """The user's state at a checkpoint, without LangGraph's routing."""
     channels = Channels(values={}, delta_channels={}, transcripts={}, opaque=[], private=[])
     transcripts = checkpoint.record.get("transcripts", ())
+    seeded = {}
     for channel, value in checkpoint.state.values.items():
         if not is_state(channel):
             continue
@@ -152,22 +182,40 @@ def channels_of(history: History, checkpoint: Checkpoint) -> Channels:
             channels.opaque.append(channel)
         elif channel in transcripts:
             channels.transcripts[channel] = _messages(history, checkpoint, channel)
-        elif tag_of(json) == "delta_snapshot":
-            channels.delta_channels[channel] = {"seed": json.get("value"), "writes": []}
+        elif is_seed(json):
+            seeded[channel] = DeltaHistory(checkpoint, [])
         else:
             channels.values[channel] = json
 
-    deltas = [channel for channel in valueless_channels(checkpoint) if channel in history.delta_channels]
-    for channel, delta in delta_histories(history, checkpoint, deltas).items():
+    known = reducers_in(checkpoint.state.graph)
+    wanted = [name for name in valueless_channels(checkpoint) if name in history.delta_channels or name in known]
+    deltas = {name: DeltaHistory(None, []) for name in known if name not in checkpoint.state.values}
+    deltas |= seeded | delta_histories(history, checkpoint, wanted)
+    # In one order, whichever of them has just taken a seed, so that none moves in the file.
+    for channel, delta in sorted(deltas.items(), key=lambda item: (known.get(item[0], ""), item[0])):
         parts = [delta.seed.state.values[channel]] if delta.seed else []
         parts += [write.value for write in delta.writes]
         if any(value.private for value in parts):
             channels.private.append(channel)
         elif any(tag_of(history.values.get(value)) == "opaque" for value in parts):
             channels.opaque.append(channel)
+        elif (json := _reduced(history, checkpoint, channel, delta)) is not ABSENT:
+            channels.values[channel] = json
         else:
             channels.delta_channels[channel] = _seed_and_writes(history, channel, delta)
     return channels
+
+
+def _reduced(history: History, checkpoint: Checkpoint, channel: str, delta: DeltaHistory) -> Json:
+    """A delta channel's value, or `ABSENT` if only the program can work it out."""
+    version = checkpoint.state.state_version
+    if version != 1 and channel in valueless_channels(checkpoint):
+        # What an older version wrote must first go through the program's migration steps, which may rename it too.
+        for older, _ in history.delta_ancestors(checkpoint, [channel]):
+            if {older.state.state_version, *(write.state_version for write in older.writes.values())} != {version}:
+                return ABSENT
+    seed = delta.seed.state.values[channel] if delta.seed else None
+    return reduced(history, checkpoint, channel, seed, [write.value for write in delta.writes])
 
 
 def _seed_and_writes(history: History, channel: str, delta: DeltaHistory) -> Record:
@@ -176,7 +224,7 @@ def _seed_and_writes(history: History, channel: str, delta: DeltaHistory) -> Rec
         shown["seed"] = _messages(history, delta.seed, channel)
     elif delta.seed:
         json = history.values.get(delta.seed.state.values[channel])
-        shown["seed"] = json.get("value") if tag_of(json) == "delta_snapshot" else json
+        shown["seed"] = json.get("value") if is_seed(json) else json
     shown["writes"] = [history.values.get(write.value) for write in delta.writes]
     return shown
 
@@ -319,11 +367,11 @@ class SnapshotFile:
             document: Record | None = _parse_own_layout(data)
             if document is None:
                 self._check_no_conflict(data)
-                document = parse_edited(data, self.where)
+                return parse_snapshot(data, self.where)
             _check(document, self.where)
         except SchemaError as error:
             raise reworded(error, fix=self.way_out) from None
-        return document
+        return _respelled(document)
 
     def _check_is_merged(self, data: bytes) -> None:
         """Where both sides of a merge changed the file, git leaves ours in place, with no markers."""

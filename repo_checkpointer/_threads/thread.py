@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeVar
 
-from .._backends import ANY, Changed
+from .._backends import ANY, Changed, FileStorage
 from .._core.errors import (
     ConflictError,
     CorruptionError,
@@ -19,7 +19,7 @@ from .._core.errors import (
     StorageError,
     UsageError,
 )
-from .._store.layout import ledger_lock, thread_folder
+from .._store.layout import STORE_FILE, ledger_lock, thread_folder
 from .._store.lease import check_lease, held_lease
 from .._store.rereading import read_steadily
 from .._store.store import InMemory, Store
@@ -88,14 +88,14 @@ class Thread:
         if save.error:
             raise save.error
         if did_the_work:
-            self._do_overdue_work()
+            self._index.add_part_if_due()
 
     def append_async(
         self, record: NewRecord, writer: Writer, check_edit: EditCheck, conclude: Conclude
     ) -> Awaitable[None]:
         """As `append`, with no I/O on the event loop. `conclude` gets the save's error, or `None`, on a worker."""
         save = self._new_save(record, writer, check_edit)
-        return self._queue.save_async(save, self._save_batch, conclude, self._do_overdue_work)
+        return self._queue.save_async(save, self._save_batch, conclude, self._index.add_part_if_due)
 
     def append_note(self, make: Callable[[History], NoteRecord | None]) -> bool:
         """Make the line durable that `make` gives under the lock, if it gives one. No hand edit stands in its way."""
@@ -184,7 +184,7 @@ class Thread:
         if is_due:
             self._write_snapshot_unless_in_use()
         else:
-            self.schedule.put_off()
+            self.schedule.put_off(self.catch_up)
         if self.log.cache_is_due(resting=is_due and writer.is_run):
             self.log.write_cache()
 
@@ -210,23 +210,30 @@ class Thread:
             self.schedule.writing()  # The wait must not count toward the next try.
             self.schedule.put_off()
 
-    def _do_overdue_work(self) -> None:
-        """After a batch, since we run no timer: the index, and the overdue snapshots of up to two other threads."""
-        self._index.add_part_if_due()
-        for _ in range(2):
-            thread_id = self.schedule.backlog.pop_overdue()
-            if thread_id is None:
-                return
-            try:
-                open_thread(self.store, thread_id).flush(closing=False)
-            except RepoCheckpointerError as error:
-                # Another thread's trouble must not fail this save. Its own next save raises it.
-                _logger.warning("The snapshot of %r is behind its log: %s", thread_id, error)
+    def is_behind(self) -> bool:
+        """Whether this process has put the snapshot off. This does no I/O."""
+        return self.schedule.backlog.has(self.id)
+
+    def catch_up(self) -> None:
+        """Write a snapshot that was put off, now that no save has come to do so."""
+        try:
+            with self.log.mutex:
+                if self.is_behind() and self._is_all_there():
+                    self.flush(closing=False)
+        except RepoCheckpointerError as error:
+            # The log has it all, so this must fail no run. The thread's next save raises it.
+            _logger.warning("The snapshot of %r is behind its log: %s", self.id, error)
+
+    def _is_all_there(self) -> bool:
+        """False once somebody has begun to remove the store, where a write would bring files and folders back."""
+        storage = self._storage
+        has_lock = not isinstance(storage, FileStorage) or storage.has_lock_file(self.log.lock_name)
+        return has_lock and bool(storage.stamp(self.snapshot.name) or not self.snapshot.stamp)
 
     def flush(self, *, closing: bool) -> None:
-        """Bring the snapshot up to date, unless it was edited. When `closing`, the cache too."""
+        """Bring the snapshot up to date, unless it was edited or its store is gone. When `closing`, the cache too."""
         self.schedule.settled()
-        if self.store.storage.stamp(self.log.name) is None:
+        if not (self._storage.stamp(self.log.name) and self._storage.stamp(STORE_FILE)):
             return
         with self.locked():
             if self._take_edit(None, None):

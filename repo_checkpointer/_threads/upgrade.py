@@ -26,7 +26,7 @@ from .._core.json import ABSENT, TAG, Json, Record, same, tag_of
 from .._core.migrations import Migrations, Step, route, run_steps
 from .._core.process import cached_property
 from .._core.shared import expanded
-from .channels import DELTA_COUNTERS, NO_WRITES, SENDS, START, TOOL_CALL_WITH_STATE, is_state, overwrite_path
+from .channels import DELTA_COUNTERS, NO_WRITES, REDUCERS, SENDS, START, TOOL_CALL_WITH_STATE, is_state, overwrite_path
 from .history import Checkpoint, History, Line
 from .lines import NewWrite, with_versions
 from .status import metadata_field, valueless_channels
@@ -238,6 +238,9 @@ def _renamed_bookkeeping(graph: Record, renames: Renames) -> Record:
     if not renames:
         return graph
     new = graph | {"channel_versions": rekeyed(graph.get("channel_versions", {}), renames)}
+    if type(graph.get(REDUCERS)) is dict:
+        # Only a run can tell which reducer a new name has.
+        new[REDUCERS] = {channel: kind for channel, kind in graph[REDUCERS].items() if channel not in renames}
     if type(graph.get("versions_seen")) is dict:
         new["versions_seen"] = {node: rekeyed(versions, renames) for node, versions in graph["versions_seen"].items()}
     if type(graph.get("updated_channels")) is list:

@@ -127,8 +127,8 @@ def changes_between(old: State, new: State) -> list[ChangeView]:
 
 def edit_changes(history: History, edit: Edit) -> list[ChangeView]:
     """What an edit that is not logged yet does to its checkpoint."""
-    before = state_of(history, edit.checkpoint, deltas=False)
-    after = state_of(history, edit.checkpoint, edit=edit, deltas=False)
+    before = state_of(history, edit.checkpoint)
+    after = state_of(history, edit.checkpoint, edit=edit)
     return changes_between(before, after)
 
 

@@ -270,8 +270,8 @@ def _events(history: History, new: _NewLine, base: EventBase) -> Iterator[Thread
         yield {"kind": "recovery", **base, "by": record["by"], "since": record["since"]}
     elif record["kind"] == "edit":
         earlier = [other for other in checkpoint.lines if other.graph and other.number < line.number]
-        before = state_of(history, checkpoint, earlier[-1] if earlier else line, deltas=False)
-        after = state_of(history, checkpoint, line, deltas=False)
+        before = state_of(history, checkpoint, earlier[-1] if earlier else line)
+        after = state_of(history, checkpoint, line)
         yield {"kind": "edit", **base, "by": record["by"], "changes": changes_between(before, after)}
     # A line with no questions only withdraws a budget's.
     elif record.get("questions") != []:

@@ -11,7 +11,7 @@ from langgraph.types import interrupt
 from repo_checkpointer import RepoSaver
 from tests.internals import schedule
 
-from ..support import Order, config, line_graph, put, read_snapshot
+from ..support import Order, config, line_graph, put, read_snapshot, wait_until
 
 pytestmark = pytest.mark.skipif(not Path("/proc/self/fd").is_dir(), reason="it lists descriptors as Linux does")
 
@@ -62,14 +62,13 @@ def test_savers_of_runs_that_stopped_do_not_pile_up_connections(location, new_de
     assert new_descriptors() == set()
 
 
-def test_the_snapshot_that_a_dropped_saver_left_behind_is_written_by_a_later_saver(folder, monkeypatch):
-    monkeypatch.setattr(schedule, "SNAPSHOT_EVERY", 1e9)
-    nodes = ("a", lambda state: {"amount": 1}), ("b", lambda state: None)
-    line_graph(Order, RepoSaver(folder), *nodes, interrupt_before=["b"]).invoke({}, config(), durability="sync")
-    assert read_snapshot(folder)["values"] == {}
-    monkeypatch.setattr(schedule, "SNAPSHOT_EVERY", 0)
-    put(RepoSaver(folder), {}, "other")
-    assert read_snapshot(folder)["values"] == {"amount": 1}
+def test_the_snapshot_that_a_dropped_saver_left_behind_is_written_all_the_same(folder, monkeypatch):
+    monkeypatch.setattr(schedule, "SNAPSHOT_EVERY", 0.3)
+    saver = RepoSaver(folder)
+    put(saver, {"amount": 1, "branch:to:b": None}, parent=put(saver, {}))
+    del saver
+    gc.collect()
+    wait_until(lambda: read_snapshot(folder)["values"] == {"amount": 1})
 
 
 def test_a_ledger_outlives_its_saver_with_the_serializer_that_was_assigned_to_it(location):

@@ -1,15 +1,35 @@
+import asyncio
 import json
+import shutil
 import subprocess
 import sys
+from contextlib import nullcontext
+from datetime import datetime, timedelta, timezone
 
 import jsonschema
 import pytest
+from langgraph.errors import GraphRecursionError
 from langgraph.graph import START, StateGraph
 from langgraph.types import Command, Send, interrupt
 
-from tests.internals import open_thread, schedule
+from repo_checkpointer import RepoSaver, SchemaError
+from tests.internals import open_storage, open_thread, schedule
 from tests.saver.test_graphs import Notes, delta_graph
-from tests.support import ROOT, Order, approval_graph, config, line_graph, put, read_snapshot, snapshot_path
+from tests.support import (
+    ROOT,
+    Order,
+    approval_graph,
+    cli,
+    config,
+    files_in,
+    line_graph,
+    log_path,
+    put,
+    read_snapshot,
+    records,
+    snapshot_path,
+    wait_until,
+)
 
 
 def test_the_snapshot_says_where_the_thread_stands_and_points_to_its_schema(file_saver, folder):
@@ -64,14 +84,58 @@ def test_a_long_run_keeps_the_snapshot_moving(file_saver, folder, monkeypatch):
     assert line_graph(Order, file_saver, *nodes).invoke({}, config(), durability="sync")["note"] == {"amount": 1}
 
 
-def test_a_snapshot_left_at_a_breakpoint_is_written_by_a_later_save_of_any_thread(file_saver, folder, monkeypatch):
+@pytest.mark.parametrize("durability", ["sync", "async"])
+def test_the_snapshot_catches_up_during_a_slow_node(saver, location, monkeypatch, durability):
+    monkeypatch.setattr(schedule, "SNAPSHOT_EVERY", 0.2)
+    storage = open_storage(location)
+
+    def shown():
+        document = json.loads(storage.read("threads/t/state.json") or "{}")
+        return document.get("next"), document.get("values")
+
+    quick = [(name, lambda state: {"amount": state["amount"] + 1}) for name in "abcde"]
+    slow = ("slow", lambda state: wait_until(lambda: shown() == (["slow"], {"amount": 5})))
+    line_graph(Order, saver, *quick, slow).invoke({"amount": 0}, config(), durability=durability)
+    storage.close()
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.parametrize("stop", [{"interrupt_before": ["c"]}, {"interrupt_after": ["b"]}, {}])
+def test_the_snapshot_is_current_when_a_run_returns_from_a_breakpoint_or_its_limit(
+    file_saver, folder, monkeypatch, stop, is_async
+):
     monkeypatch.setattr(schedule, "SNAPSHOT_EVERY", 1e9)
-    nodes = ("a", lambda state: {"amount": 1}), ("b", lambda state: None)
-    line_graph(Order, file_saver, *nodes, interrupt_before=["b"]).invoke({}, config(), durability="sync")
-    assert read_snapshot(folder)["values"] == {}
-    monkeypatch.setattr(schedule, "SNAPSHOT_EVERY", 0)
-    put(file_saver, {}, "other")
-    assert read_snapshot(folder)["values"] == {"amount": 1}
+    graph = line_graph(Order, file_saver, *((name, lambda state, name=name: {"note": name}) for name in "abc"), **stop)
+    limited = config() | {"recursion_limit": 10 if stop else 2}
+    with nullcontext() if stop else pytest.raises(GraphRecursionError):
+        asyncio.run(graph.ainvoke({}, limited)) if is_async else graph.invoke({}, limited)
+    assert (read_snapshot(folder)["next"], read_snapshot(folder)["values"]) == (["c"], {"note": "b"})
+
+
+@pytest.mark.parametrize(
+    "gone", ["", ".local", ".local/locks/threads.t", "store.json", "threads/t", "threads/t/state.json"]
+)
+def test_the_timer_writes_nothing_into_a_store_that_is_being_removed(file_saver, folder, monkeypatch, caplog, gone):
+    monkeypatch.setattr(schedule, "SNAPSHOT_EVERY", 1e9)
+    put(file_saver, {"amount": 1, "branch:to:b": None}, parent=put(file_saver, {}))
+    thread = open_thread(file_saver._store, "t")
+    assert thread.is_behind()
+    shutil.rmtree(folder / gone) if (folder / gone).is_dir() else (folder / gone).unlink()
+    before = sorted(folder.parent.rglob("*")), files_in(folder)
+    thread.catch_up()
+    assert (sorted(folder.parent.rglob("*")), files_in(folder)) == before
+    assert not caplog.records
+
+
+def test_the_timer_does_not_bring_back_a_database_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(schedule, "SNAPSHOT_EVERY", 1e9)
+    (tmp_path / "data").mkdir()
+    with RepoSaver(f"sqlite:///{tmp_path}/data/runs.db") as saver:
+        put(saver, {"amount": 1, "branch:to:b": None}, parent=put(saver, {}))
+        shutil.rmtree(tmp_path / "data", ignore_errors=True)  # Windows keeps a file that is open.
+        before = sorted(tmp_path.rglob("*"))
+        open_thread(saver._store, "t").catch_up()
+        assert sorted(tmp_path.rglob("*")) == before
 
 
 def test_a_normal_exit_brings_the_snapshot_up_to_date(folder):
@@ -80,8 +144,9 @@ import gc
 from repo_checkpointer import RepoSaver
 from tests.support import *
 
-nodes = ("first", lambda state: {{"amount": 1}}), ("a", print)
-line_graph(Order, RepoSaver({str(folder)!r}), *nodes, interrupt_before=["a"]).invoke({{}}, config(), durability="sync")
+saver = RepoSaver({str(folder)!r})
+put(saver, {{"amount": 1, "branch:to:a": None}}, parent=put(saver, {{}}))
+del saver
 gc.collect()
 """
     subprocess.run([sys.executable, "-c", program], cwd=ROOT, check=True)
@@ -110,3 +175,45 @@ def test_the_snapshot_stops_asking_as_soon_as_the_run_has_gone_on(file_saver, fo
     [question] = graph.invoke({"amount": 0}, config())["__interrupt__"]
     ways = {"answer": Command(resume=5), "answer by id": Command(resume={question.id: 5}), "new input": {"amount": 5}}
     assert graph.invoke(ways[way], config(), durability="sync")["note"] == "pending"
+
+
+def respell(folder, **fields):
+    snapshot_path(folder).write_text(json.dumps(read_snapshot(folder) | fields))
+
+
+@pytest.mark.parametrize("amount", [100, 5])
+@pytest.mark.parametrize("hours", [0, 2, -8])
+def test_another_spelling_of_the_time_or_the_step_is_no_edit(file_saver, folder, hours, amount):
+    graph = approval_graph(file_saver)
+    graph.invoke({"amount": 100}, config())
+    moment = datetime.fromisoformat(read_snapshot(folder)["saved_at"]).astimezone(timezone(timedelta(hours=hours)))
+    seven_digits = f"{moment:%Y-%m-%dT%H:%M:%S.%f}0{moment.isoformat()[-6:] if hours else 'Z'}"
+    respell(folder, saved_at=seven_digits, step=0.0, values={"amount": amount})
+    assert cli(folder, "verify").exit_code == 0
+    assert graph.invoke(Command(resume="yes"), config())["paid"] == [amount]
+    assert [record["kind"] for record in records(log_path(folder))].count("edit") == (amount != 100)
+
+
+def test_a_respelled_snapshot_that_is_behind_the_log_is_only_behind(file_saver, folder):
+    graph = approval_graph(file_saver)
+    graph.invoke({"amount": 100}, config())
+    old = read_snapshot(folder)
+    graph.invoke(Command(resume="yes"), config())
+    snapshot_path(folder).write_text(json.dumps(old | {"saved_at": old["saved_at"].replace("+00:00", "Z")}))
+    assert graph.get_state(config()).values["paid"] == [100]
+
+
+def test_a_whole_number_in_a_question_may_lose_its_point(file_saver, folder):
+    graph = line_graph(Order, file_saver, ("ask", lambda state: {"note": interrupt({"euros": 12.0})}))
+    graph.invoke({}, config())
+    snapshot_path(folder).write_text(snapshot_path(folder).read_text().replace('"euros": 12.0', '"euros": 12'))
+    assert graph.invoke(Command(resume="yes"), config())["note"] == "yes"
+
+
+@pytest.mark.parametrize("fields", [{"step": 1.0}, {"saved_at": "2020-01-01T00:00:00Z"}, {"saved_at": "noon"}])
+def test_another_time_or_step_is_refused_by_name(file_saver, folder, fields):
+    graph = approval_graph(file_saver)
+    graph.invoke({"amount": 100}, config())
+    respell(folder, **fields)
+    with pytest.raises(SchemaError, match=f"{next(iter(fields))} was changed"):
+        graph.get_state(config())

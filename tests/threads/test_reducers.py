@@ -1,0 +1,245 @@
+"""A deep agent's conversation and files in `state.json`: shown once, and edited exactly."""
+
+import json
+import random
+from typing import Annotated, TypedDict
+
+import pytest
+from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, ToolMessage
+from langgraph.channels.delta import DeltaChannel
+from langgraph.graph.message import REMOVE_ALL_MESSAGES
+from langgraph.types import Command, Overwrite
+
+from repo_checkpointer import ConflictError, RepoSaver, SchemaError
+from tests.support import (
+    ScriptedModel,
+    cli,
+    config,
+    edit_snapshot,
+    git,
+    line_graph,
+    log_path,
+    read_snapshot,
+    snapshot_path,
+)
+
+deepagents = pytest.importorskip("deepagents")
+
+
+def agent_on(saver, seen=None, **options):
+    """It does what "write PATH TEXT" and "read PATH" say. `seen` gets the texts of each request to its model."""
+
+    def script(messages):
+        if seen is not None:
+            seen[:] = [message.text for message in messages[1:]]
+        verb, path, text = [*messages[-1].text.split(" ", 2), "", ""][:3]
+        if isinstance(messages[-1], ToolMessage) or verb not in ("write", "read"):
+            return "ok"
+        return [(f"{verb}_file", {"file_path": path} | ({"content": text} if text else {}))]
+
+    return deepagents.create_deep_agent(ScriptedModel(script=script), checkpointer=saver, **options)
+
+
+def say(agent, text, **options):
+    return agent.invoke({"messages": [{"role": "user", "content": text}]}, config(), **options)
+
+
+def state_with(frequency=4, messages=None):
+    """A deep agent's two channels, which take their seeds sooner."""
+    own = deepagents.graph._messages_delta_reducer
+    files = deepagents.middleware.filesystem._file_data_delta_reducer
+    channels = {
+        "messages": Annotated[list, DeltaChannel(messages or own, snapshot_frequency=frequency)],
+        "files": Annotated[dict, DeltaChannel(files, snapshot_frequency=frequency + 1)],
+    }
+    return TypedDict("State", channels, total=False)
+
+
+def chat(saver, reply=lambda state: {"messages": [AIMessage("ok")]}, **options):
+    return line_graph(state_with(**options), saver, ("reply", reply))
+
+
+def texts(graph, where=None):
+    return [message.text for message in graph.get_state(where or config()).values["messages"]]
+
+
+def test_a_deep_agent_shows_each_message_and_file_once_and_goes_on_with_an_edit(file_saver, folder):
+    seen = []
+    agent = agent_on(file_saver, seen)
+    for text in ("write /a.md one", "write /b.md two", "hello"):
+        say(agent, text)
+    document = read_snapshot(folder)
+    messages, files = document["values"]["messages"], document["values"]["files"]
+    assert "delta_channels" not in document
+    assert [message["content"] for message in messages] == texts(agent)
+    assert files == agent.get_state(config()).values["files"]
+
+    messages[8]["content"] = "hallo"
+    messages = [*messages[8:], {"role": "user", "content": "added"}, *messages[:4]]
+    files = {"/a.md": files["/a.md"] | {"content": "mended"}, "/c.md": {"content": "new", "encoding": "utf-8"}}
+    edit_snapshot(folder, messages=messages, files=files)
+    result = say(agent, "read /a.md")
+    assert seen[:-1] == ["hallo", "ok", "added", "write /a.md one", "", "Updated file /a.md", "ok", "read /a.md", ""]
+    assert "mended" in seen[-1]
+    assert result["files"] == files == read_snapshot(folder)["values"]["files"]
+    assert texts(agent_on(RepoSaver(folder))) == [*seen, "ok"]
+    assert cli(folder, "verify").exit_code == 0
+
+
+def test_the_command_mends_a_call_that_waits_for_approval(saver, location):
+    agent = agent_on(saver, interrupt_on={"write_file": True})
+    say(agent, "write /a.md one")
+    result = cli(location, "edit", "t", "--set", "messages[-1].tool_calls[0].args.content=two")
+    assert '"one" → "two"' in result.output
+    assert "write /a.md" not in result.output
+    assert '"one" → "two"' in cli(location, "log", "t").output
+    state = agent.invoke(Command(resume={"decisions": [{"type": "approve"}]}), config())
+    assert state["files"]["/a.md"]["content"] == "two"
+
+
+@pytest.mark.parametrize("durability", ["sync", "exit"])
+@pytest.mark.parametrize("is_stock", [False, True])
+def test_the_snapshot_agrees_with_the_real_reducers_whatever_is_written_or_edited(
+    file_saver, folder, durability, is_stock
+):
+    class Note(HumanMessage):
+        pass
+
+    pick = random.Random(1).choice
+    long = "A text that stands in several places. " * 200
+
+    def reply(state):
+        some, name = pick("abcde"), pick(["/a", "/b", "/c"])
+        one = [
+            AIMessage(pick("xyz"), id=some),
+            "text",
+            ("ai", "pair"),
+            {"role": "user", "content": "dict"},
+            Note("n"),
+        ]
+        messages = [pick(one), [pick(one), RemoveMessage(pick("abcde"))], [AIMessage(long), AIMessage(long)]] * 3
+        messages += [[RemoveMessage(REMOVE_ALL_MESSAGES), pick(one)], Overwrite([HumanMessage("anew")])]
+        files = [{name: {"content": some}}, {name: None}] * 4 + [Overwrite({name: {"content": ""}})]
+        return {"messages": pick(messages), "files": pick(files)}
+
+    stock = pytest.importorskip("langgraph.graph.message")._messages_delta_reducer
+    graph = chat(file_saver, reply, messages=stock if is_stock else None)
+    for turn in range(40):
+        graph.invoke({"messages": [f"turn {turn}"]}, config(), durability=durability)
+        shown = read_snapshot(folder)["values"]
+        if turn % 7 == 3:
+            shown = {"messages": shown["messages"][:0:-1], "files": {"/z": {"content": str(turn)}}}
+            edit_snapshot(folder, **shown)
+        state = graph.get_state(config()).values
+        fields = [message.get("fields", message) for message in shown["messages"]]
+        assert [(own["content"], own.get("id")) for own in fields] == [(one.text, one.id) for one in state["messages"]]
+        assert list(shown["files"].items()) == list(state["files"].items())
+    assert cli(folder, "verify").output.startswith("No faults")
+
+
+def test_messages_that_a_program_keeps_by_its_own_rules_stay_raw(file_saver, folder):
+    graph = chat(file_saver, messages=lambda old, writes: [*old, *(item for write in writes for item in write)][-1:])
+    graph.invoke({"messages": [HumanMessage("hi")]}, config())
+    document = read_snapshot(folder)
+    assert (list(document["values"]), list(document["delta_channels"])) == (["files"], ["messages"])
+    assert "read-only" in cli(folder, "edit", "t", "--set", "messages=[]").output
+
+
+def test_a_message_in_a_form_that_only_langchain_reads_leaves_the_channel_raw(file_saver, folder):
+    chat(file_saver).invoke({"messages": [("developer", "Be brief.")]}, config())
+    assert list(read_snapshot(folder)["delta_channels"]) == ["messages"]
+
+
+def test_update_state_keeps_the_conversation_readable(file_saver, folder):
+    graph = chat(file_saver)
+    for text in "ab":
+        graph.update_state(config(), {"messages": [text]}, as_node="reply")
+    assert [message["content"] for message in read_snapshot(folder)["values"]["messages"]] == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("options", "error"),
+    [
+        (["--unset", "messages"], "values.messages must stay, and hold messages. To have none, write []"),
+        (["--set", "files=[]"], "values.files must stay"),
+        (["--set", "messages[2]=5"], "values.messages[2] is no message"),
+        (["--set", 'messages[2]={"$type": "remove", "content": ""}'], "values.messages[2] is no message"),
+        (["--set", "messages[0].content=5"], "values.messages[0].content is 5"),
+        (["--set", "messages[1].id=one"], "values.messages[1].id is also that of message 0"),
+        (["--set", 'files["/a"]=text'], 'values.files["/a"] is no file'),
+        (["--set", 'files["/a"]=null'], 'values.files["/a"] is no file'),
+    ],
+)
+def test_an_edit_that_the_agent_could_not_go_on_with_is_refused(file_saver, folder, options, error):
+    chat(file_saver).invoke({"messages": [HumanMessage("hi", id="one")]}, config())
+    before = log_path(folder).read_bytes()
+    assert error in cli(folder, "edit", "t", *options).output
+    assert log_path(folder).read_bytes() == before
+
+
+def test_an_edit_leaves_earlier_checkpoints_alone_and_outlasts_a_prune(file_saver, folder):
+    graph = chat(file_saver, frequency=50)
+    graph.invoke({"messages": ["a"]}, config())
+    earlier = graph.get_state(config()).config
+    graph.invoke({"messages": ["b"]}, config())
+    cli(folder, "edit", "t", "--unset", "messages[0]", "--set", 'files["/a"]={"content": "new"}')
+    assert texts(graph, earlier) == ["a", "ok"]
+    graph.invoke({"messages": ["c"]}, config())
+    file_saver.prune(["t"])
+    assert texts(graph) == ["ok", "b", "ok", "c", "ok"]
+    assert graph.get_state(config()).values["files"] == {"/a": {"content": "new"}}
+    assert cli(folder, "verify").output.startswith("No faults")
+
+
+def test_a_run_that_an_edit_overtakes_keeps_its_own_messages(file_saver, folder):
+    def edit(state):
+        cli(folder, "edit", "t", "--set", "messages[0].content=edited")
+
+    graph = chat(file_saver, edit)
+    with pytest.raises(ConflictError) as caught:
+        graph.invoke({"messages": ["hi"]}, config(), durability="sync")
+    fork = caught.value.cause.removesuffix(".").rpartition(" ")[2]
+    assert (texts(graph), texts(graph, config(checkpoint_id=fork))) == (["edited"], ["hi"])
+    edit_snapshot(folder, files={"/a": {"content": "new"}})
+    with pytest.raises(SchemaError, match="would change a fork"):
+        graph.get_state(config())
+
+
+def test_an_edit_of_what_a_summary_stands_for_gets_a_warning(file_saver, folder):
+    agent = agent_on(file_saver)
+    say(agent, "one")
+    say(agent, "two")
+    event = {"cutoff_index": 2, "summary_message": HumanMessage("So far."), "file_path": None}
+    agent.update_state(config(), {"_summarization_event": event})
+    assert "cutoff_index" in cli(folder, "edit", "t", "--dry-run", "--unset", "messages[0]").output
+    assert "cutoff_index" not in cli(folder, "edit", "t", "--dry-run", "--unset", "messages[2]").output
+
+
+def test_a_turn_that_takes_a_seed_has_a_diff_like_any_other(file_saver, folder):
+    def reply(state):
+        text = random.Random(len(state["messages"])).randbytes(500).hex()
+        return {"messages": [AIMessage(text[::-1])], "files": {f"/{text[:8]}": {"content": text}}}
+
+    graph = chat(file_saver, reply, frequency=10)
+    git(folder.parent, "init")
+    diffs = []
+    for turn in range(24):
+        graph.invoke({"messages": [("user", f"turn {turn}")]}, config())
+        lines = git(folder.parent, "diff", "-U0").stdout.splitlines()
+        diffs.append([line for line in lines if line[0] in "+-"])
+        git(folder.parent, "add", "-A")
+    assert log_path(folder).read_text().count('"delta_snapshot"') == 2  # Later ones build on these.
+    assert len({len(diff) for diff in diffs[1:]}) == 1
+    sizes = [sum(map(len, diff)) for diff in diffs[1:]]
+    assert max(sizes) < 1.5 * min(sizes)
+
+
+def test_a_secret_that_is_typed_into_a_message_leaves_the_tracked_files(file_saver, folder):
+    token = "ghp_" + "a1B2" * 9
+    graph = chat(file_saver)
+    graph.invoke({"messages": ["hi"]}, config())
+    edit_snapshot(folder, messages=[f"Use {token}"])
+    graph.invoke({"messages": ["go"]}, config())
+    assert texts(graph) == [f"Use {token}", "go", "ok"]
+    assert token not in snapshot_path(folder).read_text() + log_path(folder).read_text()
+    assert len(json.loads(snapshot_path(folder).read_bytes())["values"]["messages"]) == 3
