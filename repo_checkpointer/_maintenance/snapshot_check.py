@@ -135,9 +135,8 @@ class SnapshotCheck:
         except CorruptionError:
             return False
         states = (line for line in checkpoint.lines if line.record["kind"] in ("checkpoint", "edit"))
-        return any(
-            dumps_sorted(channels_of(history, replace(checkpoint, state=state)).values) == shown for state in states
-        )
+        channels = (channels_of(history, replace(checkpoint, state=state), with_unwritten=True) for state in states)
+        return any(dumps_sorted(then.values) == shown for then in channels)
 
     def _rebuild(self, current: Record | None, *, keep: bool) -> str | None:
         """Make the file show `current`. With `keep`, set the old one aside, and return where it is."""

@@ -14,14 +14,14 @@ from .._core.json import ABSENT, Json, Path, Record, differences, dumps_sorted, 
 from .._core.process import user_name
 from .._core.secrets import SECRET, Vault, placeholder
 from .._core.tags import is_message, plain
-from .channels import MESSAGES, START, is_state
+from .channels import FILES, MESSAGES, START, is_state
 from .history import Checkpoint, History, values_of
 from .lines import LineBuilder, PendingLine, with_versions, without_usual
 from .log import ThreadLog
 from .records import EditRecord
 from .reducers import as_message, as_seed, edit_faults, reducers_in, unshared
 from .sends import waiting_sends
-from .snapshot import READ_ONLY, SnapshotFile, channels_of, digests, fixed_parts, render, stated_digests
+from .snapshot import READ_ONLY, SnapshotFile, channels_of, digests, fixed_parts, in_utc, render, stated_digests
 from .status import has_triggers, node_of, open_subgraphs, outputs, status_of
 
 
@@ -109,7 +109,7 @@ class _EditReader:
         if self._document["checkpoint"] == head.id and head.state.edit_digest == digest:
             return None  # It was logged, and a crash came before the file was brought up to date.
 
-        old = channels_of(self._history, head).values
+        old = channels_of(self._history, head, with_unwritten=True).values
         reducers = {name: kind for name, kind in reducers_in(head.state.graph).items() if name in old}
         new = self._typed_values(old, reducers)
         changes = [
@@ -160,6 +160,8 @@ class _EditReader:
         try:
             typed, _ = self._log.attachments.resolve(self._document["values"])
             for channel, json in _without_editor_noise(typed, old).items():
+                if reducers.get(channel) == FILES and type(json) is dict:
+                    json = {name: _with_old_times(file, old[channel].get(name)) for name, file in json.items()}
                 if not same(json, old.get(channel, ABSENT)):
                     # No reducer will make a message of `{"role": ...}` here.
                     if reducers.get(channel) == MESSAGES and type(json) is list:
@@ -301,6 +303,14 @@ def _without_editor_noise(new: Json, old: Json) -> Json:
             for i, item in enumerate(new)
         ]
     return old if type(old) is float and type(new) is int and old == new else new
+
+
+def _with_old_times(file: Json, old: Json) -> Json:
+    """A tool that respells `saved_at` does the same to the times of a deep agent's files."""
+    if type(file) is not dict or type(old) is not dict:
+        return file
+    times = [key for key in ("created_at", "modified_at") if type(file.get(key)) is type(old.get(key)) is str]
+    return file | {key: old[key] for key in times if in_utc(file[key]) == in_utc(old[key])}
 
 
 def _message_on(path: Path, values: dict[str, Json]) -> tuple[Path, Record | None]:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from .._core.json import Json, Record, dumps
 
 _FEWEST_ITEMS = 32
-# A snapshot's deepest list of messages is `delta_channels.NAME.seed`. A user's own large object is not searched.
+# A snapshot's deepest list is `delta_channels.NAME.seed`. A user's own large object is not searched.
 _DEPTH = 3
 _MOST_KEYS = 64
 

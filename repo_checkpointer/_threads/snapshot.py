@@ -105,13 +105,13 @@ def render(
 ) -> Record:
     """The snapshot of a checkpoint. Large text that an artifact holds is only referred to."""
     status = status_of(history, checkpoint)
-    channels = channels_of(history, checkpoint)
+    channels = channels_of(history, checkpoint, with_unwritten=True)
     document: Record = {
         "$schema": f"../../{SCHEMAS}/snapshot.schema.json",
         "thread_id": history.thread_id,
         "status": status.status,
         "step": step_of(history, checkpoint),
-        "saved_at": _in_utc(checkpoint.record["at"]),
+        "saved_at": in_utc(checkpoint.record["at"]),
         "next": status.next,
         "interrupts": status.interrupts,
         "error": status.error,
@@ -150,14 +150,14 @@ def parse_snapshot(data: bytes, where: str) -> Record:
 def _respelled(document: Record) -> Record:
     """A snapshot with our own spelling of its time and its numbers, if that was all that a JSON tool changed there."""
     numbers = {key: int(document[key]) for key in ("step", "state_version") if type(document.get(key)) is float}
-    saved_at = _in_utc(document["saved_at"])
+    saved_at = in_utc(document["saved_at"])
     if not numbers and saved_at == document["saved_at"]:
         return document
     ours = document | numbers | {"saved_at": saved_at}
     return ours if digest(dumps_sorted(fixed_parts(ours))) == stated_digests(document).rest else document
 
 
-def _in_utc(time: str) -> str:
+def in_utc(time: str) -> str:
     """A moment as LangGraph spells it. Any other text stays as it is."""
     with suppress(ValueError, OverflowError):
         moment = datetime.fromisoformat(time)
@@ -166,8 +166,11 @@ def _in_utc(time: str) -> str:
     return time
 
 
-def channels_of(history: History, checkpoint: Checkpoint) -> Channels:
-    """The user's state at a checkpoint, without LangGraph's routing."""
+def channels_of(history: History, checkpoint: Checkpoint, *, with_unwritten: bool = False) -> Channels:
+    """The user's state at a checkpoint, without LangGraph's routing.
+
+    A snapshot is `with_unwritten`: it has the messages and the files even before there are any, to be added to.
+    """
     channels = Channels(values={}, delta_channels={}, transcripts={}, opaque=[], private=[])
     transcripts = checkpoint.record.get("transcripts", ())
     seeded = {}
@@ -189,7 +192,7 @@ def channels_of(history: History, checkpoint: Checkpoint) -> Channels:
 
     known = reducers_in(checkpoint.state.graph)
     wanted = [name for name in valueless_channels(checkpoint) if name in history.delta_channels or name in known]
-    deltas = {name: DeltaHistory(None, []) for name in known if name not in checkpoint.state.values}
+    deltas = {name: DeltaHistory(None, []) for name in known if with_unwritten and name not in checkpoint.state.values}
     deltas |= seeded | delta_histories(history, checkpoint, wanted)
     # In one order, whichever of them has just taken a seed, so that none moves in the file.
     for channel, delta in sorted(deltas.items(), key=lambda item: (known.get(item[0], ""), item[0])):

@@ -2,6 +2,8 @@
 
 import json
 import random
+import runpy
+import shutil
 from typing import Annotated, TypedDict
 
 import pytest
@@ -12,11 +14,13 @@ from langgraph.types import Command, Overwrite
 
 from repo_checkpointer import ConflictError, RepoSaver, SchemaError
 from tests.support import (
+    ROOT,
     ScriptedModel,
     cli,
     config,
     edit_snapshot,
     git,
+    latest_values,
     line_graph,
     log_path,
     read_snapshot,
@@ -83,6 +87,13 @@ def test_a_deep_agent_shows_each_message_and_file_once_and_goes_on_with_an_edit(
     assert "mended" in seen[-1]
     assert result["files"] == files == read_snapshot(folder)["values"]["files"]
     assert texts(agent_on(RepoSaver(folder))) == [*seen, "ok"]
+    assert cli(folder, "verify").exit_code == 0
+
+
+def test_another_spelling_of_a_files_times_is_no_edit(file_saver, folder):
+    say(agent_on(file_saver), "write /a.md one")
+    snapshot_path(folder).write_text(snapshot_path(folder).read_text().replace('+00:00"', 'Z"'))
+    assert json.loads(cli(folder, "show", "t", "--json").output)["pending_edit"] is None
     assert cli(folder, "verify").exit_code == 0
 
 
@@ -243,3 +254,61 @@ def test_a_secret_that_is_typed_into_a_message_leaves_the_tracked_files(file_sav
     assert texts(graph) == [f"Use {token}", "go", "ok"]
     assert token not in snapshot_path(folder).read_text() + log_path(folder).read_text()
     assert len(json.loads(snapshot_path(folder).read_bytes())["values"]["messages"]) == 3
+
+
+def test_an_edit_that_was_committed_on_one_branch_outlasts_a_merge(file_saver, folder):
+    repo, graph = folder.parent, chat(file_saver, frequency=50)
+
+    def commit():
+        git(repo, "add", "-A")
+        git(repo, "commit", "-m", "A step")
+
+    git(repo, "init")
+    graph.invoke({"messages": ["a"]}, config())
+    commit()
+    git(repo, "checkout", "-b", "other")
+    graph.invoke({"messages": ["b"]}, config())
+    commit()
+    git(repo, "checkout", "main")
+    edit_snapshot(folder, messages=["edited"])
+    graph.invoke({"messages": ["c"]}, config())
+    edit_snapshot(folder, files={"/a": {"content": "new"}})
+    commit()
+    git(repo, "merge", "other", check=False)
+    assert cli(folder, "merge", "t", "--keep", "ours").exit_code == 0
+    assert texts(graph) == ["edited", "c", "ok"]
+    assert graph.get_state(config()).values["files"] == {"/a": {"content": "new"}}
+    histories = ([one.text for one in state.values["messages"]] for state in graph.get_state_history(config()))
+    assert ["a", "ok", "b", "ok"] in histories
+
+
+def test_writes_of_an_older_state_version_stay_raw_until_they_are_migrated(file_saver, folder, tmp_path):
+    chat(file_saver, frequency=50).invoke({"messages": [HumanMessage("a")]}, config())
+    steps = tmp_path / "steps.py"
+    steps.write_text("""
+from repo_checkpointer import Migrations
+
+migrations = Migrations()
+
+@migrations.up(2)
+def mark(state):
+    return {name: [one | {"content": "old"} for one in messages] for name, messages in state.items()}
+""")
+    program = runpy.run_path(str(steps))
+    graph = chat(RepoSaver(folder, migrations=program["migrations"]), frequency=50)
+    graph.invoke({"messages": [HumanMessage("b")]}, config())
+    assert "messages" in read_snapshot(folder)["delta_channels"]
+    result = cli(folder, "migrate", "--file", steps)
+    assert result.exit_code == 0, result.output
+    shown = [message["content"] for message in read_snapshot(folder)["values"]["messages"]]
+    assert shown == texts(graph) == ["old", "old", "b", "ok"]
+
+
+def test_a_snapshot_of_format_1_still_takes_the_edit_that_it_holds(folder):
+    shutil.copytree(ROOT / "tests/formats/format_1", folder)
+    assert "delta_channels" in read_snapshot(folder, "delta")
+    edit_snapshot(folder, "delta", note="typed before the upgrade")
+    with RepoSaver(folder) as saver:
+        assert latest_values(saver, "delta")["note"] == "typed before the upgrade"
+    assert "Saved" in cli(folder, "edit", "delta", "--set", "amount=1").output
+    assert read_snapshot(folder, "delta")["values"] == {"note": "typed before the upgrade", "amount": 1}
