@@ -99,8 +99,9 @@ def check_store(storage: Storage, marker: bytes | None) -> bool:
         # Another process may have made the store meanwhile. It writes this file first.
         marker = storage.read(STORE_FILE)
         if marker is None:
+            telling = sorted(others, key=lambda name: (name.startswith("."), name))[:3]
             raise UsageError(
-                f"{storage.location} holds other files ({', '.join(sorted(others)[:3])}) and no {STORE_FILE}, "
+                f"{storage.location} holds other files ({', '.join(telling)}) and no {STORE_FILE}, "
                 "so it is not a store.",
                 where=storage.location,
                 fix="Name an empty or a new folder, such as .checkpoints.",
