@@ -57,6 +57,8 @@ class Store:
         self.scanner = scanner or Scanner()
         self.on_close: list[Callable[[], Iterable[Callable[[], None]]]] = []
         """Each gives the jobs that `close` has to do for one kind. A job that fails does not stop the others."""
+        self.was_dropped = False
+        """Whether an owner from `detach_with` has gone, so that nobody may let go of its connections again."""
         self._prepared_marker: Stamp | None = None
         """The stamp of `store.json` when the store was last made ready for writes."""
         self._sound_marker: bytes | None = None
@@ -311,6 +313,7 @@ def _reopen(location: Location | Storage, scanner: Scanner, kinds: Iterable[Call
 def _detach(store_ref: Callable[[], Store | None]) -> None:
     store = store_ref()
     if store and store._storage:
+        store.was_dropped = True
         store._storage.detach()
 
 

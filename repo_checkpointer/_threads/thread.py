@@ -223,6 +223,8 @@ class Thread:
         except RepoCheckpointerError as error:
             # The log has it all, so this must fail no run. The thread's next save raises it.
             _logger.warning("The snapshot of %r is behind its log: %s", self.id, error)
+        if self.store.was_dropped:
+            self._storage.detach()
 
     def _is_all_there(self) -> bool:
         """False once somebody has begun to remove the store, where a write would bring files and folders back."""

@@ -9,7 +9,7 @@ import pytest
 from langgraph.types import interrupt
 
 from repo_checkpointer import RepoSaver
-from tests.internals import schedule
+from tests.internals import open_thread, schedule
 
 from ..support import Order, config, line_graph, put, read_snapshot, wait_until
 
@@ -69,6 +69,18 @@ def test_the_snapshot_that_a_dropped_saver_left_behind_is_written_all_the_same(f
     del saver
     gc.collect()
     wait_until(lambda: read_snapshot(folder)["values"] == {"amount": 1})
+
+
+def test_the_timer_takes_no_connection_for_good_for_a_dropped_saver(location, new_descriptors, monkeypatch):
+    monkeypatch.setattr(schedule, "SNAPSHOT_EVERY", 0.3)
+    saver = RepoSaver(location)
+    put(saver, {"amount": 1, "branch:to:b": None}, parent=put(saver, {}))
+    thread = open_thread(saver._store, "t")
+    del saver
+    wait_until(lambda: not thread.is_behind())
+    with thread.log.mutex:  # The timer has it while it writes.
+        pass
+    wait_until(lambda: not new_descriptors())
 
 
 def test_a_ledger_outlives_its_saver_with_the_serializer_that_was_assigned_to_it(location):
