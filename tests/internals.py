@@ -62,6 +62,7 @@ HOMES = {
     "read_cache": "_store.cache:read_cache",
     "write_cache": "_store.cache:write_cache",
     "FORMAT": "_store.layout:FORMAT",
+    "thread_folder": "_store.layout:thread_folder",
     "attachments": "_store.attachments",
     "log": "_store.log",
     "store_lines": "_store.lines",
@@ -86,6 +87,7 @@ HOMES = {
     "Schema": "_core.schema:Schema",
     "builtin_schema": "_core.schema:builtin_schema",
     "fact_namespace": "_facts.namespace",
+    "StoredSession": "_sessions.session:StoredSession",
     "Timeline": "_views.timeline:Timeline",
 }
 

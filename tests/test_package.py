@@ -10,6 +10,7 @@ import jsonschema
 import pytest
 
 import repo_checkpointer
+from repo_checkpointer import openai_agents
 from tests.internals import walk
 from tests.support import ROOT, git
 
@@ -23,6 +24,12 @@ builder = StateGraph(MessagesState).add_node("model", lambda state: {"messages":
 graph = builder.add_edge(START, "model").compile(checkpointer=repo_checkpointer.RepoSaver())
 graph.invoke({"messages": []}, {"configurable": {"thread_id": "installed"}})
 print(repo_checkpointer.__file__)
+"""
+SESSION_PROGRAM = """
+import asyncio
+from repo_checkpointer.openai_agents import RepoSession
+
+asyncio.run(RepoSession("ann").add_items([{"role": "user", "content": "Hello."}]))
 """
 
 
@@ -54,6 +61,9 @@ def test_it_runs_when_installed_outside_the_checkout(tmp_path, source):
     there = {"cwd": work, "env": os.environ | {"PYTHONPATH": str(site)}}
     assert run(sys.executable, "-c", PROGRAM, **there).startswith(str(site))
     assert "installed" in run(site / "bin/repo-checkpointer", "threads", **there)
+    if source == "wheel":
+        run(sys.executable, "-c", SESSION_PROGRAM, **there)
+        assert "Hello." in run(site / "bin/repo-checkpointer", "show", "ann", **there)
     run(site / "bin/repo-checkpointer", "report", "-o", "report.html", **there)
     assert (site / "repo_checkpointer/py.typed").exists()
     assert sorted(path.name for path in (site / "repo_checkpointer/schemas").iterdir()) == [p.name for p in SCHEMAS]
@@ -111,3 +121,8 @@ def test_the_public_names_are_the_promised_ones():
     assert all(
         issubclass(getattr(repo_checkpointer, f"{e}Error"), repo_checkpointer.RepoCheckpointerError) for e in errors
     )
+
+
+def test_the_public_names_for_the_agents_sdk_are_the_promised_ones():
+    assert set(openai_agents.__all__) == {"Approval", "RepoSession"}
+    assert all(getattr(openai_agents, name).__doc__ for name in openai_agents.__all__)

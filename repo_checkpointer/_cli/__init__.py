@@ -22,6 +22,7 @@ from .output import printing_warnings
 # The module that has each command, as `<name>_command`.
 _MODULES = {
     **dict.fromkeys(("threads", "stats", "recover", "cancel"), "threads"),
+    "sessions": "sessions",
     "show": "show",
     **dict.fromkeys(("log", "diff"), "history"),
     **dict.fromkeys(("calls", "resolve"), "calls"),

@@ -73,7 +73,10 @@ def erase_command(
 def _print_result(result: ErasureResult, *, dry_run: bool) -> None:
     did = "would erase" if dry_run else "erased"
     for thread_id, number in result.threads.items():
-        echo(f"{did} thread {safe(thread_id)}: {count(number, 'checkpoint')}")
+        if thread_id in result.sessions:
+            echo(f"{did} session {safe(thread_id)}: {count(result.sessions[thread_id], 'item')}")
+        if number or thread_id not in result.sessions:
+            echo(f"{did} thread {safe(thread_id)}: {count(number, 'checkpoint')}")
     for namespace, number in result.namespaces.items():
         echo(f"{did} namespace {safe(namespace)}: {count(number, 'fact')}")
     for thread_id, reason in result.spared.items():

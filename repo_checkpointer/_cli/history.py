@@ -15,6 +15,7 @@ from .._views.timeline import Timeline
 from .context import Context, pass_context
 from .output import echo, echo_json, echo_json_list, json_option
 from .page import Page, Part, padded
+from .sessions import log_session
 
 _POLL_SECONDS = 0.2
 _TIME_WIDTH = 10
@@ -45,6 +46,8 @@ def log_command(
     marked. Times are in UTC. With --follow, --json prints one object a line.
     """
     thread = context.thread(thread_id)
+    if context.store.is_session(thread.id):
+        return log_session(context, thread.id, follow=follow, last=last, as_json=as_json)
     timeline = Timeline(thread, subgraphs=not no_subgraphs, width=None if as_json else HEADLINE_WIDTH)
     if as_json and not follow:
         echo_json_list(timeline.stream(last))

@@ -219,6 +219,8 @@ def _print_merge(context: Context, merged: Merged, only_thread: str | None) -> N
         calls = context.command("calls") if only_thread is None else context.command("calls", only_thread)
         rest = count(len(repeats) - _MOST_REPEATS, "more effect")
         repeats[_MOST_REPEATS:] = [f"Both sides share {rest}. List the calls with: {calls}"]
+    for note in merged.notes:
+        echo(safe(note))
     for warning in repeats + merged.warnings:
         echo(f"warning: {safe(warning)}", err=True)
     if merged.files:

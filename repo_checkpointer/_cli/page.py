@@ -23,6 +23,8 @@ STYLES = {
     "running": "blue",
     "interrupted": "yellow",
     "suspended": "yellow",
+    "waiting": "yellow",
+    "unfinished": "blue",
     "failed": "red",
     "cancelled": "dim",
     "in_doubt": "bold magenta",

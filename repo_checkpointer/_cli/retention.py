@@ -63,7 +63,7 @@ def prune_command(context: Context, /, threads: tuple[str, ...], as_json: bool, 
 @_removal_options
 @pass_context
 def delete_command(context: Context, /, threads: tuple[str, ...], as_json: bool, **options: Any) -> None:
-    """Delete whole threads, by name, age or status.
+    """Delete whole threads and sessions, by name, age or status.
 
     Their calls, artifacts and secrets go too, and their business keys stay. Threads that wait for a person, have
     steps left, are leased or have a call in doubt are spared. One that has failed has steps left too, but goes if you
@@ -123,17 +123,22 @@ def _print_result(result: RetentionResult, verb: str, *, dry_run: bool, named: b
     """A line for each thread, and then the total."""
     did = f"would {verb}" if dry_run else f"{verb}d"
     for thread_id, number in result.checkpoints.items():
-        echo(f"{did} {safe(thread_id)}: {count(number, 'checkpoint')}")
+        if thread_id in result.sessions:
+            echo(f"{did} {safe(thread_id)}: a session of {count(result.sessions[thread_id], 'item')}")
+        if number or thread_id not in result.sessions:
+            echo(f"{did} {safe(thread_id)}: {count(number, 'checkpoint')}")
     for thread_id, reason in result.spared.items():
         echo(f"spared {safe(thread_id)}: {safe(reason)}")
     for thread_id, error in result.failed.items():
         echo(f"could not {verb} {safe(thread_id)}: " + error.replace("\n", "\n  "), err=True)
     if result.failed and named and verb == "delete":
         echo("To delete a thread that cannot be read, name it with --force and no other option.", err=True)
-    if result.checkpoints:
-        total = count(sum(result.checkpoints.values()), "checkpoint")
-        echo(f"{did.capitalize()} {total} in {count(len(result.checkpoints), 'thread')}.")
-    else:
+    threads = [number for thread_id, number in result.checkpoints.items() if number or thread_id not in result.sessions]
+    if threads:
+        echo(f"{did.capitalize()} {count(sum(threads), 'checkpoint')} in {count(len(threads), 'thread')}.")
+    if result.sessions:
+        echo(f"{did.capitalize()} {count(len(result.sessions), 'session')}.")
+    if not result.checkpoints:
         echo(f"Nothing was {verb}d.")
     if result.archive:
         echo(f"The archive is {result.archive}.")

@@ -19,6 +19,7 @@ from .._views.threads import usage_in_words
 from .context import Context, pass_context
 from .output import echo_json, json_option
 from .page import STYLES, Page, Part, padded, status
+from .sessions import show_session
 
 T = TypeVar("T")
 
@@ -48,7 +49,10 @@ def show_command(context: Context, thread_id: str, checkpoint: str | None, full:
 
     CHECKPOINT is a step or the start of an id. By default it is the latest.
     """
-    view = thread_view(context.call_store, context.thread(thread_id), checkpoint, context.command)
+    thread = context.thread(thread_id)
+    if context.store.is_session(thread.id):
+        return show_session(context, thread.id, checkpoint, full=full, as_json=as_json)
+    view = thread_view(context.call_store, thread, checkpoint, context.command)
     if as_json:
         echo_json(view)
     else:

@@ -9,14 +9,19 @@ from typing import TYPE_CHECKING
 import click
 
 from .._backends import open_storage
+from .._core.errors import UsageError
+from .._core.json import Record
 from .._core.text import count
-from .._store.layout import FACTS
+from .._maintenance.session_state import has_session
+from .._store.layout import FACTS, thread_folder
+from .._store.store import Store
 from .._transfer.stores import copy_store
 from .context import Context, pass_context
 from .output import echo, echo_json, json_option, progress
 
 if TYPE_CHECKING:
     from .._transfer.facts import FactsCopied
+    from .._transfer.official import Database
     from .._transfer.threads import CopyResult
 
 thread_option = click.option(
@@ -24,15 +29,38 @@ thread_option = click.option(
 )
 
 
-def copy_and_report(thread_ids: Sequence[str], copy: Callable[[str], CopyResult], verb: str, *, as_json: bool) -> None:
+def copy_and_report(
+    thread_ids: Sequence[str],
+    copy: Callable[[str], CopyResult],
+    verb: str,
+    *,
+    as_json: bool,
+    listed_first: Sequence[Record] = (),
+) -> None:
     """Copy each thread and say how it went. Exits with 1 if one could not be copied."""
     results = [copy(thread_id) for thread_id in progress(thread_ids, f"{verb}ing", len(thread_ids))]
     if as_json:
-        echo_json([_as_json(result) for result in results])
+        echo_json([*listed_first, *map(_as_json, results)])
     else:
         _print_results(results, verb)
     if any(result.error for result in results):
         raise SystemExit(1)
+
+
+def _import_sessions(database: Database, store: Store, named: Sequence[str], *, as_json: bool) -> list[Record]:
+    """Copy a source's sessions, or the named ones, and say how it went. Returns their entries for the JSON."""
+    from .._transfer.sessions import import_session, sessions_in
+
+    found = [source for source in sessions_in(database.connection) if not named or source.new_id in named]
+    lacking = set(named).difference(source.new_id for source in found)
+    if lacking and not database.has_threads:
+        where = f"session {min(lacking)!r}"
+        raise UsageError(f"The source has no {where}, so nothing was copied.", where=where, fix="Check the id.")
+    copies = [import_session(database.connection, store, one) for one in progress(found, "Importing", len(found))]
+    results = [result for result, _ in copies]
+    if not as_json:
+        _print_results(results, "Import", "session", count(sum(items for _, items in copies), "item"))
+    return [_as_json(result) | {"items": items} for result, items in copies]
 
 
 def _report_facts(result: FactsCopied, verb: str, *, as_json: bool) -> None:
@@ -55,18 +83,18 @@ def _as_json(result: CopyResult) -> dict[str, object]:
     }
 
 
-def _print_results(results: Sequence[CopyResult], verb: str) -> None:
-    """Each thread's notes and error, and then the totals."""
+def _print_results(results: Sequence[CopyResult], verb: str, noun: str = "thread", added: str = "") -> None:
+    """Each thread's notes and error, and then the totals. `added` stands in the place of the count of checkpoints."""
     for result in results:
         for note in result.notes:
-            echo(f"Thread {result.thread_id!r}: {note}", err=True)
+            echo(f"{noun.capitalize()} {result.thread_id!r}: {note}", err=True)
         if result.error:
             echo(str(result.error), err=True)
     copied = [result for result in results if result.is_changed and not result.error]
     failed = sum(1 for result in results if result.error)
     unchanged = len(results) - len(copied) - failed
-    added = sum(result.checkpoints for result in copied)
-    totals = f"{verb}ed {count(len(copied), 'thread')} ({count(added, 'checkpoint')})."
+    added = added or count(sum(result.checkpoints for result in copied), "checkpoint")
+    totals = f"{verb}ed {count(len(copied), noun)} ({added})."
     if unchanged:
         totals += f" {unchanged:,} already there."
     if failed:
@@ -95,7 +123,7 @@ def import_command(
     state_version: int,
     as_json: bool,
 ) -> None:
-    """Copy threads and facts in from an official saver or store.
+    """Copy threads, facts and sessions in from an official saver, store or SQLiteSession.
 
     SOURCE is a SQLite file, or a database as postgresql://... It is only read, and your classes are not needed. With
     --thread, no facts are copied. Run it again after a kill, or to pick up what the source has added.
@@ -116,14 +144,18 @@ def import_command(
         if has_facts:
             facts = import_facts(database, store)
             _report_facts(facts, "Import", as_json=as_json)
-        if database.has_threads or not has_facts:
+        sessions = _import_sessions(database, store, thread_ids, as_json=as_json) if database.has_sessions else []
+        if database.has_threads or not (has_facts or database.has_sessions):
             source_adapter = adapter_for(official_saver(database), is_source=True)
             target_adapter = RepoSaverAdapter(ours)
-            names = threads_to_copy(source_adapter, target_adapter, thread_ids or None)
-            copy_and_report(names, partial(copy_one, source_adapter, target_adapter), "Import", as_json=as_json)
+            copied = {session["thread_id"] for session in sessions}
+            left = [name for name in thread_ids if name not in copied or source_adapter.keys(name)]
+            names = threads_to_copy(source_adapter, target_adapter, left if thread_ids else None)
+            copy = partial(copy_one, source_adapter, target_adapter)
+            copy_and_report(names, copy, "Import", as_json=as_json, listed_first=sessions)
         elif as_json:
-            echo_json([])
-    if facts.errors:
+            echo_json(sessions)
+    if facts.errors or any(session["error"] for session in sessions):
         raise SystemExit(1)
 
 
@@ -143,7 +175,16 @@ def export_command(context: Context, target: str, thread_ids: tuple[str, ...], a
     from .._transfer.facts import FactsCopied, export_facts
     from .._transfer.official import export_thread, official_saver, open_database
 
-    names = list(dict.fromkeys(context.thread(name).id for name in thread_ids)) or list(context.store.thread_ids())
+    store = context.store
+    names = [*dict.fromkeys(context.thread(name).id for name in thread_ids)] or [*store.thread_ids(with_sessions=True)]
+    sessions = [name for name in names if has_session(store, thread_folder(name))]
+    if sessions:
+        cause = f"An official saver cannot hold a session, so it gets none of {count(len(sessions), 'session')}."
+        fix = f"Copy the whole store with: {context.command('move', 'TARGET')}"
+        if any(map(store.is_session, names if thread_ids else ())):
+            raise UsageError(cause, where="--thread", fix=fix)
+        echo(f"{cause} {fix}", err=True)
+        names = [name for name in names if not store.is_session(name)]
     facts = FactsCopied()
     with open_database(target, is_source=False) as database:
         theirs = official_saver(database)

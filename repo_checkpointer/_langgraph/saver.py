@@ -23,6 +23,7 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from .._backends import FileStorage
+from .._codec import Serializer
 from .._core.errors import UsageError
 from .._core.migrations import Migrations, check_migrations
 from .._core.process import Closing, in_worker, interruptible, running_loop, working_folder
@@ -31,6 +32,7 @@ from .._core.tags import plain
 from .._ledger.adapter import catch_up
 from .._ledger.encoding import Encoding
 from .._ledger.ledger import Ledger
+from .._maintenance.removal import delete_thread
 from .._maintenance.retention import Retention
 from .._store.lease import Lease
 from .._store.store import Store
@@ -114,7 +116,7 @@ class RepoSaver(Closing, BaseCheckpointSaver[Any]):
         # Given our attributes and not `self`, which would be a cycle and keep a dropped saver's connections open.
         self.ledger = Ledger._of_saver(store, partial(_ledger_encoding, vars(self)))
         store.detach_with(self)
-        self.retention = Retention(store, serde=serialization_of(self.serde).serde)
+        self.retention = Retention(store, serde=partial(_own_serde, vars(self)))
         # A standalone ledger may have guarded this graph's tools before LangChain was imported.
         catch_up()
         # On an event loop, which must not wait for a disk, the first use checks instead.
@@ -280,7 +282,7 @@ class RepoSaver(Closing, BaseCheckpointSaver[Any]):
     @interruptible
     def delete_thread(self, thread_id: str) -> None:
         """Delete a thread with its calls, artifacts and secrets. Its business keys stay."""
-        rewrite.delete_thread(open_thread(self._store, str(thread_id)))
+        delete_thread(open_thread(self._store, str(thread_id)))
 
     @interruptible
     def delete_for_runs(self, run_ids: Sequence[str]) -> None:
@@ -326,7 +328,7 @@ class RepoSaver(Closing, BaseCheckpointSaver[Any]):
             if strategy == "keep_latest":
                 rewrite.keep_only(thread, lambda history: rewrite.newest(history, 1))
             else:
-                rewrite.delete_thread(thread)
+                delete_thread(thread)
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         await self._opened()
@@ -431,6 +433,10 @@ def _ledger_encoding(saver: Mapping[str, Any], run: Encoding | None) -> Encoding
     if run is None:
         return settings.encoding_with(saver["serde"])
     return settings.encoding._replace(serialization=run.serialization)
+
+
+def _own_serde(saver: Mapping[str, Any]) -> Serializer | None:
+    return serialization_of(saver["serde"]).serde
 
 
 def _schema_loader(source: SchemaSource | None, scanner: Scanner) -> Callable[[], StateSchema | None]:

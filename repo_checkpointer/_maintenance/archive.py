@@ -20,6 +20,7 @@ from .._threads.history import History
 from .._threads.rewrite import model_calls_of
 from .._threads.thread import Thread
 from .conflicts import lines_of, without_blanks
+from .merge_sessions import SessionCopy
 from .values import TagChecker
 
 MANIFEST = "archive.json"
@@ -68,6 +69,8 @@ class ArchiveWriter:
         model_calls = model_calls_of(thread)
         recorded = model_calls.sound_lines()
         logs[model_calls.name] = list(recorded)
+        session = SessionCopy.stored(thread.store, thread.id)
+        logs |= {log.name: lines for log, lines in session.lines.items()}
         if not any(logs.values()):
             return
         _check_restorable(thread, history, without_blanks(logs[ledger] + logs[local(ledger)]))
@@ -77,17 +80,18 @@ class ArchiveWriter:
 
         artifacts, secrets = f"{thread.folder}/{ARTIFACTS}", local(f"{thread.folder}/{SECRETS}")
         attachments = [name for folder in (artifacts, local(artifacts), secrets) for name, _ in storage.walk(folder)]
-        recorded_artifacts, recorded_secrets = model_calls.files_of(recorded.values())
-        for name in recorded_artifacts:
-            model_calls.attachments.read_artifact(name.rpartition("/")[2])  # `restore` would refuse a changed one.
-        attachments += recorded_artifacts + recorded_secrets
+        for log, records in ((model_calls, list(recorded.values())), *session.records.items()):
+            own_artifacts, own_secrets = log.attachments.files_of(records)
+            for name in own_artifacts:
+                log.attachments.read_artifact(name.rpartition("/")[2])  # `restore` would refuse a changed one.
+            attachments += own_artifacts + own_secrets
         checkpoints = (line.record for line in history.lines if line.record["kind"] == "checkpoint")
         schemas = {user_schema_name(record["schema"]) for record in checkpoints if "schema" in record}
         for name in attachments + sorted(schemas - self._schemas):
             data = storage.read(name)
             if data is not None:
                 self.write(name, data)
-                self.has_secrets |= name.startswith(secrets) or name in recorded_secrets
+                self.has_secrets |= name.split("/")[-2] == SECRETS
         self._schemas |= schemas
         self.thread_ids.append(thread.id)
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import partial
 
 from .._core.json import BAD_JSON, Record, digest, loads
 from .._core.text import count
-from .._store.attachments import changed_artifact, unused_attachments
+from .._store.attachments import Attachments, changed_artifact, unused_attachments
 from .._store.git import Git
 from .._store.layout import ARTIFACTS, SECRETS, local
 from .._store.store import Store
@@ -133,6 +133,16 @@ def find_artifact(store: Store, git: Git, folder: str, name: str) -> bytes | Non
         yield git.last_added(path)
 
     return next((data for data in copies() if is_artifact(name, data)), None)
+
+
+def fetch_artifacts(store: Store, git: Git, attachments: Attachments, records: Collection[Record]) -> list[str]:
+    """For a merge: bring back what git has deleted with one side, and the other needs. Returns the full names."""
+    missing = [path for path in attachments.files_of(records)[0] if store.storage.stamp(path) is None]
+    for path in missing:
+        name = path.rpartition("/")[2]
+        data = find_artifact(store, git, attachments.folder, name)
+        store.storage.write(path, attachments.read_artifact(name) if data is None else data)  # It says what is missing.
+    return missing
 
 
 def _set_aside(store: Store, folder: str) -> dict[str, str]:

@@ -33,6 +33,8 @@ class Merged:
     """The checkpoint where the side that was not kept ended."""
     added: int = 0
     """How many checkpoints only that side had."""
+    notes: list[str] = field(default_factory=list)
+    """What became of that which has no checkpoints, in words."""
     warnings: list[str] = field(default_factory=list)
     repeats: dict[tuple[str, str], str] = field(default_factory=dict)
     """A warning for each effect that both sides had, by our attempt. A key's file and a ledger can both hold it."""

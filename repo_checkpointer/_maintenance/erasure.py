@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
+from functools import partial
 from itertools import chain
 from typing import Any, Literal, NamedTuple, Self
 
@@ -26,7 +27,7 @@ from .._store.lease import lease_holder
 from .._store.store import Store
 from .._threads import rewrite
 from .._threads.history import History
-from .._threads.metadata import ThreadMetadata, Where, mark_of
+from .._threads.metadata import Metadata, ThreadMetadata, Where, mark_of
 from .._threads.owners import DELETED, Owners, earlier_owners, owners_name
 from .._threads.thread import Thread, open_thread
 from .calls import standing
@@ -36,6 +37,7 @@ from .erasure_log import ErasureResult, write_record
 from .findings import Track
 from .log_check import LogCopy
 from .removal import Spared, unless_forced
+from .session_state import SessionState, has_session, session_of
 from .threads import identify
 
 _LOCK = "erasure"
@@ -214,7 +216,12 @@ class Erasure:
         wanted = self._request.where.wanted
         owners = earlier_owners(thread) if self._was_deleted(thread.id) else {}
         if self._holds_values(thread.folder):
-            for key, marks in thread.read(lambda history: self._owners(thread, history), whole=True).items():
+            session = self._session(thread)
+            found = [self._owners(thread, session.metadata(self._serde))] if session else []
+            found += thread.read(partial(self._owners_in, thread), whole=True)
+            if not found:
+                raise self._nobodys(thread.folder)
+            for key, marks in chain.from_iterable(part.items() for part in found):
                 owners[key] = owners.get(key, set()) | marks
         if not all(map(owners.get, wanted)):
             self._unlabelled.add(thread.id)
@@ -226,15 +233,19 @@ class Erasure:
                 raise Spared(f"It has also run with another {key}. If all of it is to go, erase it by its id.")
         return True
 
-    def _owners(self, thread: Thread, history: History) -> Owners:
+    def _session(self, thread: Thread) -> SessionState | None:
+        session = session_of(self._store, thread.id)
+        return session if session and session.conversation.header else None
+
+    def _owners_in(self, thread: Thread, history: History) -> list[Owners]:
+        return [self._owners(thread, ThreadMetadata(thread.log, history, self._serde))] if history.latest() else []
+
+    def _owners(self, thread: Thread, metadata: Metadata) -> Owners:
         where = self._request.where
-        if not history.latest():
-            raise self._nobodys(thread.folder)
-        metadata = ThreadMetadata(thread.log, history, self._serde)
-        is_unsure = not metadata.matches(where, ever=True) and thread.log.attachments.vault.missing
+        is_unsure = not metadata.matches(where, ever=True) and metadata.lacks_secret
         if is_unsure and where.matches_shown(metadata.shown()) is None:
             cause = "a secret in its metadata is not on this machine, so it cannot be matched."
-            raise MissingError(cause, where=thread.log.where, fix=_NAME_IT)
+            raise MissingError(cause, where=self._storage.describe(thread.folder), fix=_NAME_IT)
         return {key: metadata.marks(key) for key in where.wanted}
 
     def _was_deleted(self, thread_id: str) -> bool:
@@ -246,7 +257,8 @@ class Erasure:
         return MissingError(cause, where=self._storage.describe(folder), fix=_NAME_IT)
 
     def _has_log(self, thread_id: str) -> bool:
-        return self._storage.stamp(open_thread(self._store, thread_id).log.name) is not None
+        thread = open_thread(self._store, thread_id)
+        return self._storage.stamp(thread.log.name) is not None or has_session(self._store, thread.folder)
 
     def _has_traces(self, thread_id: str, keys: KeyFiles) -> bool:
         """Whether a thread is there, or has left anything that names it."""
@@ -268,9 +280,10 @@ class Erasure:
             calls = {call_id: record for call_id, record in calls.items() if record.get("thread_id") == thread.id}
             self._spare_if_busy(thread, calls.values())
             is_found = self._has_traces(thread.id, keys)
-            checkpoints = 0
+            checkpoints, session = 0, None
             with suppress(*UNREADABLE):  # A damaged thread that was named goes all the same.
                 checkpoints = thread.read(lambda history: len(history.in_order), whole=True)
+                session = self._session(thread)
             if not self._dry_run:
                 for call_id in sorted(key_ids):
                     keys.erase(call_id, thread.id, own_calls.get(call_id))
@@ -280,6 +293,8 @@ class Erasure:
         self._erased_keys |= key_ids.intersection(calls)
         if is_found:
             self._result.threads[thread.id] = checkpoints
+        if session:
+            self._result.sessions[thread.id] = len(session.conversation.items)
 
     def _own_calls(self, thread: Thread) -> dict[str, Record]:
         """The calls in a thread's ledger, by id."""

@@ -39,6 +39,8 @@ class ErasureResult:
     """Where copies may be that no erasure of this store removes."""
     record: str | None = None
     """The name of its record in the store. Keep it with the user's request."""
+    sessions: dict[str, int] = field(default_factory=dict)
+    """By each of `threads` that was a sound session: how many items it had."""
 
 
 class ErasureLog(Log[list[Record]]):

@@ -7,14 +7,16 @@ To add a kind of log, write its schema and its `Log` subclass, and add one line 
 
 from __future__ import annotations
 
+from .._threads.model_calls import ModelCallLog
 from .base import Kind
 from .documents import DocumentKind
 from .erasure_log import ERASURES, ErasureLog
 from .facts import FactKind
 from .keys import BusinessKeyKind
 from .logs import LogKind
-from .model_calls import ModelCallKind
+from .sessions import SessionKind
 from .store_files import StoreFileKind
+from .subfolders import SubfolderKind
 from .threads import ThreadKind
 from .usage_logs import UsageKind
 
@@ -23,7 +25,8 @@ KINDS: list[Kind] = [
     DocumentKind(),
     ThreadKind(),
     UsageKind(),
-    ModelCallKind(),
+    SubfolderKind({ModelCallLog.file: ModelCallLog}),
+    SessionKind(),
     BusinessKeyKind(),
     FactKind(),
     LogKind(ERASURES, ErasureLog),

@@ -137,10 +137,10 @@ class FolderCheck:
         self._unread: set[str] = set()
         """The logs that could not be read to the end, and so may need anything."""
 
-    def check_log(self, log: Log[Any]) -> Iterator[Finding]:
-        """Its lines, then its artifacts and secrets, then its contents."""
+    def check_log(self, log: Log[Any], check: LogCheck | None = None) -> Iterator[Finding]:
+        """Its lines, then its artifacts and secrets, then its contents. `check` has read the log already."""
         self._unread.add(log.name)
-        check = self._kind.check_class(log, self._inspection)
+        check = check or self._kind.check_class(log, self._inspection)
         if check.is_sound:
             self._unread.remove(log.name)
         yield from check.lines()

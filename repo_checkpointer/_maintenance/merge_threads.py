@@ -13,7 +13,7 @@ from .._threads.edits import read_edit
 from .._threads.records import fields_of
 from .._threads.rewrite import LogBuilder, finish_install
 from .._threads.thread import Thread
-from .attachments import find_artifact
+from .attachments import fetch_artifacts
 from .conflicts import Keep, Merged, Sides, from_git, from_markers, has_markers, lines_of
 from .findings import keep_copy
 from .keys import BusinessKeyKind
@@ -57,7 +57,8 @@ class ThreadMerge:
         with self._storage.locked(call_log.lock_name):
             ledger = LedgerMerge(call_log, self._git, is_merging=self._is_merging)
             records = [fields_of(line.record) for log in logs.values() for line in log.history.lines]
-            self._fetch_artifacts([*ledger.calls.values(), *records])
+            records += ledger.calls.values()
+            self._merged.files += fetch_artifacts(self._store, self._git, thread.log.attachments, records)
             if is_snapshot_open or has_markers(self._working) or (all(sides) and sides.ours != sides.theirs):
                 self._take_edits(logs, keep, is_snapshot_open=is_snapshot_open)
                 lines = self._merge_logs(logs[keep], logs[_other(keep)], keep)
@@ -80,20 +81,6 @@ class ThreadMerge:
                 return sides, True
         # A conflict that git stash pop left in the snapshot alone names no commit to compare with.
         return marked, committed is None
-
-    def _fetch_artifacts(self, records: list[Record]) -> None:
-        """Bring back the artifacts that git has deleted because one side pruned, and that the other side needs."""
-        attachments = self._thread.log.attachments
-        for name in sorted({name for record in records for name in record.get("artifacts", ())}):
-            path = attachments.artifact(name)
-            if self._storage.stamp(path) is not None:
-                continue
-            data = find_artifact(self._store, self._git, self._thread.folder, name)
-            if data is None:
-                attachments.read_artifact(name)  # It says what is missing.
-            else:
-                self._storage.write(path, data)
-                self._merged.files.append(path)
 
     def _take_edits(self, logs: dict[str, LogBuilder], keep: Keep, *, is_snapshot_open: bool) -> None:
         """Log each hand edit that was committed before any run logged it, on its own side."""

@@ -12,8 +12,10 @@ from .._core.text import moment
 from .._ledger.call_store import CallStore
 from .._store.lease import lease_holder
 from .._threads.history import Checkpoint, History
+from .._threads.owners import keep_owners
 from .._threads.rewrite import (
     erase,
+    exists,
     finish_install,
     install,
     lines_of_only,
@@ -24,6 +26,7 @@ from .._threads.rewrite import (
 from .._threads.routing import is_end_presumed
 from .._threads.status import metadata_field, status_of
 from .._threads.thread import Thread
+from .session_state import SessionState, session_of
 
 
 class Spared(Exception):
@@ -32,6 +35,19 @@ class Spared(Exception):
 
 def unless_forced(reason: str) -> Spared:
     return Spared(f"{reason} To go ahead anyway, use --force (in code, force=True).")
+
+
+def delete_thread(thread: Thread) -> None:
+    """Delete a thread or a session with its calls, artifacts and secrets. It may be damaged."""
+    if exists(thread):
+        with locked_for_deleting(thread):
+            delete_held(thread)
+
+
+def delete_held(thread: Thread) -> None:
+    """`delete_thread`, inside `locked_for_deleting`."""
+    keep_owners(thread, lambda: SessionState(thread.store, thread.id).metadata())
+    erase(thread)
 
 
 @dataclass
@@ -44,6 +60,8 @@ class Removal(ABC):
     statuses: Collection[str]
     """If there are any, only threads with one of them are touched."""
     force: bool
+    sessions: dict[str, tuple[str, int]] = field(default_factory=dict, kw_only=True)
+    """By session that fits the filters: its status, and how many items it has."""
 
     def judge(self, thread: Thread, history: History) -> int | None:
         """How many checkpoints are to go, or `None` if there is nothing to do. Only under the locks is that final.
@@ -54,8 +72,11 @@ class Removal(ABC):
         head = history.latest()
         state = status_of(history, head) if head else None
         calls = {entry.status: entry.record for entry in self.call_store.entries(thread.id, only_open=True)}
+        session = self.session(thread)
         if "in_doubt" in calls:
             status = "in_doubt"
+        elif session and (not state or state.status == "done"):
+            status = session.thread_status
         elif state:
             status = state.status
         else:
@@ -63,7 +84,7 @@ class Removal(ABC):
             status = "pending" if history.lines else "done"
         if self.statuses and status not in self.statuses:
             return None
-        count = self._count(thread, history)
+        count = self._count(thread, history, session)
         if count is None:
             return None
         self.spare_if_busy(thread)
@@ -78,6 +99,10 @@ class Removal(ABC):
             raise unless_forced(f"Its call {call['id'][:12]} of {call['tool']} is in doubt.")
         if state and state.interrupts:
             raise unless_forced("It waits for a person's answer.")
+        if session and session.status == "waiting":
+            raise unless_forced("Its run waits for approval.")
+        if session and session.status == "unfinished":
+            raise unless_forced("Its run has not ended, and can be resumed.")
         if status == "pending":
             raise unless_forced("It has steps left: it may be running, or stand at a breakpoint.")
         if is_edited:
@@ -90,6 +115,10 @@ class Removal(ABC):
         with thread.locked(whole=True):
             yield thread.log.history
 
+    def session(self, thread: Thread) -> SessionState | None:
+        """The session that would go with a thread."""
+        return None
+
     def spare_if_busy(self, thread: Thread) -> None:
         """Raise `Spared` if the thread is leased. Whoever takes the lease after this waits for the thread's lock."""
         holder = lease_holder(thread.store.storage, thread.id)
@@ -97,7 +126,7 @@ class Removal(ABC):
             raise Spared(f"It is leased by {holder}.")
 
     @abstractmethod
-    def _count(self, thread: Thread, history: History) -> int | None:
+    def _count(self, thread: Thread, history: History, session: SessionState | None) -> int | None:
         """What `judge` returns for a thread that is not spared."""
 
     @abstractmethod
@@ -121,16 +150,22 @@ class Deletion(Removal):
             thread.log.refresh(whole=True)
             yield thread.log.history
 
-    def _count(self, thread: Thread, history: History) -> int | None:
+    def session(self, thread: Thread) -> SessionState | None:
+        return session_of(thread.store, thread.id)
+
+    def _count(self, thread: Thread, history: History, session: SessionState | None) -> int | None:
         if self.cutoff:
             times = [line.record["at"] for line in history.lines if line.record["kind"] != "thread"]
             times += (entry.record["at"] for entry in self.call_store.entries(thread.id))
+            times += [session.updated_at] if session and session.updated_at else []
             if not times or not all(map(self._is_old, times)):
                 return None
+        if session:
+            self.sessions[thread.id] = session.status, len(session.conversation.items)
         return len(history.in_order)
 
     def apply(self, thread: Thread, history: History) -> None:
-        erase(thread)
+        delete_held(thread)
 
 
 @dataclass
@@ -142,12 +177,13 @@ class CautiousDeletion(Deletion):
     def judge(self, thread: Thread, history: History) -> int | None:
         count = super().judge(thread, history)
         head = history.latest()
-        if count is None or head is None or self.force:
+        if count is None or self.force:
             return count
-        status = status_of(history, head).status
-        if status == "failed" and not (self.is_by_name or self.statuses):
+        status = status_of(history, head).status if head else None
+        session_status, _ = self.sessions.get(thread.id, (None, 0))
+        if "failed" in (status, session_status) and not (self.is_by_name or self.statuses):
             raise Spared("It has failed, and can be resumed. To delete it, name it or ask for the status failed.")
-        if status == "done" and is_end_presumed(head.state.graph) and not self.is_by_name:
+        if head and status == "done" and is_end_presumed(head.state.graph) and not self.is_by_name:
             raise Spared(
                 "The old LangGraph that ran it did not record that it ended: it only went as far as any thread did. "
                 "To delete it, name it or use --force (in code, force=True)."
@@ -163,7 +199,7 @@ class Pruning(Removal):
     for_deltas: dict[str, int] = field(default_factory=dict)
     """By thread: how many checkpoints stay only because a delta channel needs them."""
 
-    def _count(self, thread: Thread, history: History) -> int | None:
+    def _count(self, thread: Thread, history: History, session: SessionState | None) -> int | None:
         wanted = self._wanted(history)
         kept = with_delta_ancestors(history, wanted)
         self.for_deltas[thread.id] = len(kept) - len(wanted)

@@ -19,6 +19,8 @@ from .attachments import is_artifact, is_json
 from .calls import key_file, restore_key, standing
 from .log_check import LogCopy, RecordsByLine
 from .log_merger import LogMerger
+from .merge_sessions import SessionCopy
+from .session_state import SessionState
 from .values import TagChecker
 
 
@@ -39,13 +41,15 @@ class Restoration:
         self._usage = open_usage(thread.store, thread.id)
         self._model_calls = model_calls_of(thread)
         self._usage_lines = archive.lines(self._usage.name)
-        if not log_lines and not any(ledgers.values()) and not self._usage_lines:
+        items, run = map(archive.lines, SessionState.log_names(thread.id))
+        if not (log_lines or any(ledgers.values()) or self._usage_lines or items or run):
             raise archive.damaged(f"it names the thread {thread.id!r}, and has none of its files.")
         try:
             self._log = LogBuilder.of(thread, log_lines, thread.log.name)
             self._calls = {name: self._parse_calls(name, lines) for name, lines in ledgers.items()}
             name = self._model_calls.name
             self._recorded = self._model_calls.checked(archive.lines(name), name)
+            self.session = SessionCopy(thread.store, thread.id, items, run, "archived")
             list(self._usage.parse(self._usage_lines, where=self._usage.name))
         except (ConflictError, CorruptionError) as error:
             raise self._blame_archive(error) from None
@@ -76,6 +80,7 @@ class Restoration:
                 self._add_calls()
                 self._usage.add_lines(self._usage_lines)
                 self._model_calls.add_lines(self._recorded)
+                self.session.restore()
             before = len(history.in_order)
             after = self._add_checkpoints(is_newer=is_newer)
             # Where the thread has its own line for a checkpoint, the archive's files for it are not needed.
@@ -104,10 +109,12 @@ class Restoration:
             yield attachments.artifact(artifact), self._read_artifact(attachments.artifact(artifact))
         for artifact in _named(twin, "artifacts"):
             yield local(attachments.artifact(artifact)), self._read_artifact(attachments.artifact(artifact))
-        recorded_artifacts, recorded_secrets = self._model_calls.files_of(self._recorded.values())
-        for name in recorded_artifacts:
-            yield name, self._read_artifact(name)
-        for name in (*map(attachments.secret, _named(tracked + twin, "secrets")), *recorded_secrets):
+        secrets = list(map(attachments.secret, _named(tracked + twin, "secrets")))
+        for log, records in ((self._model_calls, list(self._recorded.values())), *self.session.records.items()):
+            own_artifacts, own_secrets = log.attachments.files_of(records)
+            yield from ((name, self._read_artifact(name)) for name in own_artifacts)
+            secrets += own_secrets
+        for name in secrets:
             data = self._archive.read(name)
             if data is not None:
                 if not is_json(data):

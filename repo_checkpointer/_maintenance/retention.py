@@ -22,14 +22,15 @@ from .._ledger.call_store import CallStore
 from .._store.layout import LEDGER, THREADS, USAGE, ledger_lock, local
 from .._store.store import Store
 from .._threads.history import History
-from .._threads.rewrite import erase, exists, locked_for_deleting
+from .._threads.rewrite import exists, locked_for_deleting
 from .._threads.status import STATUSES
 from .._threads.thread import Thread, open_thread
 from .archive import ArchiveReader, check_target, writing
 from .erasure_log import ErasureResult
 from .findings import Track
-from .removal import CautiousDeletion, Deletion, Pruning, Removal, Spared
+from .removal import CautiousDeletion, Deletion, Pruning, Removal, Spared, delete_held
 from .restore import Restoration
+from .session_state import SessionState
 from .values import TagChecker
 
 
@@ -47,6 +48,8 @@ class RetentionResult:
     """The archive, if one was written."""
     archive_has_secrets: bool = False
     """Whether it holds secrets or private channels, and so must stay out of git."""
+    sessions: dict[str, int] = field(default_factory=dict)
+    """By each of `checkpoints` that is a session: how many items went, or the archive has."""
 
 
 class Retention:
@@ -57,7 +60,7 @@ class Retention:
     Args:
         track: Wraps each pass over the threads, to show progress.
         kept: Hears how many of a pruned thread's checkpoints stay only for a delta channel.
-        serde: The saver's own serializer, without which `erase` cannot read the metadata that went through it.
+        serde: Gives the saver's own serializer, without which `erase` cannot read metadata that went through it.
     """
 
     def __init__(
@@ -65,7 +68,7 @@ class Retention:
         store: Store,
         track: Track = iter,
         kept: Callable[[str, int], None] | None = None,
-        serde: Serializer | None = None,
+        serde: Callable[[], Serializer | None] = lambda: None,
     ) -> None:
         self._serde = serde
         self._store = store
@@ -145,7 +148,9 @@ class Retention:
         if threads is None and job.cutoff is None and not job.statuses:
             fix = "Pass threads=[...], older_than=timedelta(...), or status=."
             raise UsageError("Say which threads to delete.", where="delete", fix=fix)
-        return self._remove(job, threads, archive, dry_run)
+        result = self._remove(job, threads, archive, dry_run)
+        result.sessions = {name: items for name, (_, items) in job.sessions.items() if name in result.checkpoints}
+        return result
 
     @interruptible
     def restore(self, archive: str | os.PathLike[str], *, dry_run: bool = False) -> RetentionResult:
@@ -175,6 +180,8 @@ class Retention:
                 restoration = Restoration(reader, open_thread(self._store, thread_id))
                 with _noting(result, thread_id):
                     result.checkpoints[thread_id] = restoration.count() if dry_run else restoration.apply(tags)
+                    if restoration.session.conversation.header:
+                        result.sessions[thread_id] = len(restoration.session.conversation.items)
         return result
 
     @interruptible
@@ -210,7 +217,7 @@ class Retention:
         from .erasure import Erasure, Request
 
         request = Request.checked(where, namespaces, threads)
-        return Erasure(self._store, request, self._serde, self._track, force=force, dry_run=dry_run).run()
+        return Erasure(self._store, request, self._serde(), self._track, force=force, dry_run=dry_run).run()
 
     async def aerase(
         self,
@@ -296,7 +303,7 @@ class Retention:
         if not dry_run:
             with locked_for_deleting(thread):
                 job.spare_if_busy(thread)
-                erase(thread)
+                delete_held(thread)
 
     def _threads(self, named: Iterable[object] | None, result: RetentionResult) -> Iterator[Thread]:
         """The threads that were named and exist, or else all. The others are noted in `result`."""
@@ -338,7 +345,7 @@ def _held(thread: Thread) -> Iterator[History]:
 def _stamps(thread: Thread) -> object:
     """Something that changes with each save and each call of a thread."""
     ledger = f"{thread.folder}/{LEDGER}"
-    names = (thread.log.name, ledger, local(ledger), f"{thread.folder}/{USAGE}")
+    names = (thread.log.name, ledger, local(ledger), f"{thread.folder}/{USAGE}", *SessionState.log_names(thread.id))
     return [thread.store.storage.stamp(name) for name in names]
 
 

@@ -56,7 +56,7 @@ class ThreadKind(Kind):
             ThreadMerge(thread, merged).run(keep)
 
     def activity(self, store: Store) -> str | None:
-        for thread_id in {*store.thread_ids(), *store.storage.children(local(THREADS))}:
+        for thread_id in {*store.thread_ids(with_sessions=True), *store.storage.children(local(THREADS))}:
             holder = lease_holder(store.storage, thread_id)
             if holder:
                 return f"the thread {thread_id!r} is leased by {holder}"

@@ -15,8 +15,9 @@ from .._core.errors import ConflictError, CorruptionError, MissingError, RepoChe
 from .._core.json import Json, Record
 from .._core.text import moment, seconds_since
 from .._ledger.call_store import CallStore
+from .._maintenance.session_state import SessionState
 from .._maintenance.usage import Usage, usage_of
-from .._store.layout import LEDGER, LOG, SNAPSHOT, THREADS, lease_lock, local, safe_name
+from .._store.layout import ITEMS, LEDGER, LOG, SESSION, SNAPSHOT, THREADS, lease_lock, local, safe_name
 from .._store.lease import Holder, LeaseState, lease_state
 from .._threads.edits import Edit
 from .._threads.history import History
@@ -58,6 +59,8 @@ class ThreadInfo:
         metadata: The last value of each key that a run's config gave. A secret is `[secret]`.
         recoveries: For each time that `recover` resumed it: how many seconds it had been silent.
         usage: What its model calls have used.
+        is_session: Whether it is a conversation of the Agents SDK. That has no checkpoints, and is `interrupted`
+            while it waits for approval.
     """
 
     thread_id: str
@@ -81,6 +84,7 @@ class ThreadInfo:
     metadata: dict[str, Json] = field(default_factory=dict)
     recoveries: list[float] = field(default_factory=list)
     usage: Usage = _NO_USAGE
+    is_session: bool = False
 
     def as_json(self) -> Record:
         """What `threads --json` prints of it."""
@@ -230,6 +234,10 @@ class Listing:
         info = row.info
         sizes = dict(storage.walk(thread.folder))
         info.size = sum(sizes.values())
+        if not info.checkpoint and f"{thread.folder}/{SESSION}/{ITEMS}" in sizes:
+            session = SessionState(self._store, thread.id)
+            info.status, info.updated_at = session.thread_status, session.updated_at
+            row.summary = session.summary(None)
         ledger = f"{thread.folder}/{LEDGER}"
         has_open_calls = False
         # Opening a ledger that is not there is a quarter of the work for a short thread.
@@ -261,12 +269,14 @@ class Listing:
             row.summary = self._summary_of(info.thread_id, None)
         summary = row.summary
         # What the serializer opens is kept out of the index, since it may have been encrypted.
-        if self._serde and "is_metadata_hidden" in summary:
+        if self._serde and "is_metadata_hidden" in summary and "is_session" in summary:
+            summary = SessionState(self._store, info.thread_id).summary(self._serde)
+        elif self._serde and "is_metadata_hidden" in summary:
             summary = self._summary_of(info.thread_id, self._serde)
         info.failure = Failure(**summary["failure"]) if "failure" in summary else None
         info.cancellation = Cancellation(**summary["cancellation"]) if "cancellation" in summary else None
         info.waiting_since, info.trace_id = summary.get("waiting_since"), summary.get("trace_id")
-        info.breakpoint = summary.get("breakpoint")
+        info.breakpoint, info.is_session = summary.get("breakpoint"), "is_session" in summary
         info.metadata, info.recoveries = summary.get("metadata", {}), summary.get("recoveries", [])
         info.usage = Usage.from_json(summary["usage"]) if "usage" in summary else _NO_USAGE
 
@@ -287,6 +297,8 @@ class Listing:
         is_match = None if is_hidden else where.matches_shown(row.info.metadata)
         if is_match is not None:
             return is_match
+        if row.info.is_session:
+            return SessionState(self._store, row.info.thread_id).metadata(self._serde).matches(where)
         thread = open_thread(self._store, row.info.thread_id)
         return thread.read(lambda history: ThreadMetadata(thread.log, history, self._serde).matches(where), whole=True)
 

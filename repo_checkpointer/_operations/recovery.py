@@ -60,6 +60,8 @@ class Request(NamedTuple):
             return "It has a call in doubt. Settle that, then recover again."
         if info.status in FINISHED:
             return f"It is {info.status}."
+        if info.is_session:
+            return "It is a session of the Agents SDK. Go on with it by `await session.run(agent)`."
         if info.waiting_since:
             return "It waits for a person's answer."
         if info.checkpoint is None:
@@ -110,6 +112,10 @@ def cancel_run(thread: Thread, by: str, reason: str | None) -> bool:
         if type(text) is not str or len(text) > _LONGEST_NOTE:
             cause = f"{name} takes a text of up to {_LONGEST_NOTE:,} characters."
             raise UsageError(cause, where=name, fix="Pass such a text.")
+    if thread.store.is_session(thread.id):
+        cause = f"{thread.id!r} is a session of the Agents SDK, whose open calls must each get an output."
+        fix = "Stop any worker that runs it, and give the run up with `await session.abandon()`."
+        raise UsageError(cause, where=f"session {thread.id!r}", fix=fix)
     if thread.read(lambda history: history.latest()) is None:
         where = f"thread {thread.id!r}"
         fix = 'Check its id. A first run under durability="exit" has none until it ends, so end its worker instead.'

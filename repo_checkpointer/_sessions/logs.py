@@ -5,9 +5,10 @@ Each has a folder of its own inside the thread's, for its artifacts, and both ar
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Self, TypeVar
+from typing import Literal, Self, TypeAlias, TypeVar, get_args
 
 from .._core.errors import ConflictError, CorruptionError
 from .._core.json import Json, Record
@@ -18,6 +19,12 @@ from .._store.store import Store
 
 State = TypeVar("State")
 
+RunStatus: TypeAlias = Literal["done", "failed", "waiting", "unfinished"]
+"""Where the latest run stands. New input may follow one that is done, or that failed with no call open."""
+RUN_STATUSES: tuple[RunStatus, ...] = get_args(RunStatus)
+
+_PLACE = re.compile(r"(?P<outer>(?:.*/)?)(?P<turn>[0-9]{1,9})(?P<call>\.[0-9]+)?")
+
 
 @dataclass
 class Conversation:
@@ -25,9 +32,11 @@ class Conversation:
 
     header: Record | None = None
     """The latest line that names the session."""
+    headers: list[Record] = field(default_factory=list)
+    """All such lines, and so each value that its metadata has had."""
     items: list[Json] = field(default_factory=list)
     decisions: dict[str, Record] = field(default_factory=dict)
-    """By the id of the approval."""
+    """By the id of the approval. Only a merge makes two for one, and it puts the one that counts last."""
     updated_at: str | None = None
 
 
@@ -41,6 +50,21 @@ class Journal:
     approvals: dict[str, Record] = field(default_factory=dict)
     """By id: the calls that have asked for approval, decided or not."""
     last: Record | None = None
+
+
+def waiting(conversation: Conversation, journal: Journal) -> list[Record]:
+    """The lines of the calls that nobody has approved or rejected yet."""
+    return [line for approval_id, line in journal.approvals.items() if approval_id not in conversation.decisions]
+
+
+def run_status(conversation: Conversation, journal: Journal) -> RunStatus:
+    """An unfinished run is still going if the session is leased, and else was cut off."""
+    last = journal.last
+    if last is None or last["kind"] == "done":
+        return "done"
+    if waiting(conversation, journal):
+        return "waiting"
+    return "failed" if last["kind"] == "stop" and not last["has_open_calls"] else "unfinished"
 
 
 class _SessionLog(Log[State]):
@@ -79,6 +103,7 @@ class ItemLog(_SessionLog[Conversation]):
         kind, length = record["kind"], len(state.items)
         if kind == "session":
             state.header = record
+            state.headers.append(record)
         elif state.header is None:
             raise self._out_of_order("no line before it names the session", position)
         elif kind == "items":
@@ -90,8 +115,8 @@ class ItemLog(_SessionLog[Conversation]):
                 raise self._out_of_order(f"it cuts {length} items down to {record['keep']}", position)
             del state.items[record["keep"] :]
         else:
-            state.decisions.setdefault(record["id"], record)
-        state.updated_at = record["at"]
+            state.decisions[record["id"]] = record
+        state.updated_at = max(state.updated_at or "", record["at"])
 
     def map_values(self, record: Record, convert: Callable[[Json], Json]) -> Record:
         """Each item is a value of its own, so that they can be counted without their artifacts."""
@@ -120,4 +145,13 @@ class RunLog(_SessionLog[Journal]):
             state.approvals[record["id"]] = record
         elif "place" in record and state.steps.setdefault(record["place"], record) is not record:
             raise self._out_of_order(f"an earlier line has the place {record['place']} too", position)
+        elif "place" in record and (before := _step_before(record["place"])) and before not in state.steps:
+            raise self._out_of_order(f"no earlier line has the reply {before}", position)
         state.last = record
+
+
+def _step_before(place: str) -> str | None:
+    """The reply that led to a turn or to a call. Were it lost, a resume would ask the model for another."""
+    found = _PLACE.fullmatch(place)
+    turn = int(found["turn"]) - (not found["call"]) if found else 0
+    return f"{found['outer']}{turn}" if found and turn > 0 else None

@@ -63,6 +63,11 @@ class Attachments:
         """A secret's full name in the store."""
         return local(f"{self.folder}/{SECRETS}/{secret_id}.json")
 
+    def files_of(self, records: Collection[Record]) -> tuple[list[str], list[str]]:
+        """The full names of the artifacts, and of the secrets, that some lines refer to."""
+        artifacts, secrets = (sorted({n for r in records for n in r.get(key, ())}) for key in ("artifacts", "secrets"))
+        return list(map(self.artifact, artifacts)), list(map(self.secret, secrets))
+
     def place(self, line: int) -> str:
         """A line of the log, for a message."""
         return f"{self.where}, line {line}"

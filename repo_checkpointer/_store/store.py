@@ -21,8 +21,10 @@ from .._core.process import at_exit, new_mutex, on_fork, reset_after_fork, runni
 from .._core.schema import Schema
 from .._core.secrets import Scanner
 from .layout import (
+    ITEMS,
     LEDGER,
     LOG,
+    SESSION,
     STORE_FILE,
     THREADS,
     check_store,
@@ -32,6 +34,7 @@ from .layout import (
     thread_folder,
     user_schema_name,
 )
+from .lines import CONFLICT_MARKERS
 
 T = TypeVar("T")
 
@@ -172,21 +175,32 @@ class Store:
         """The names of the folders in `threads/`, sorted."""
         return [name for name in self.storage.children(THREADS) if not name.startswith(".")]
 
-    def thread_ids(self) -> Iterator[str]:
+    def thread_ids(self, *, with_sessions: bool = False) -> Iterator[str]:
         """The threads that have a log or a ledger, in the order of their folders."""
         self.check()
         for name in self.folder_names():
             thread_id = self.thread_id_in(f"{THREADS}/{name}")
-            if thread_id is not None:
+            if thread_id is not None and (with_sessions or not self.is_session(thread_id)):
                 yield thread_id
 
+    def is_session(self, thread_id: str) -> bool:
+        """Whether an id is that of a conversation of the Agents SDK, and of no graph's thread."""
+        folder = thread_folder(thread_id)
+        return bool(self.storage.stamp(f"{folder}/{SESSION}/{ITEMS}") and not self.storage.stamp(f"{folder}/{LOG}"))
+
     def thread_id_in(self, folder: str) -> str | None:
-        """The true id of the thread in a folder, or `None` if nothing was saved there."""
-        line = self.storage.first_line(f"{folder}/{LOG}") or self.storage.first_line(f"{folder}/{LEDGER}")
-        if not line:
+        """The true id of the thread or the session in a folder, or `None` if nothing was saved there."""
+        for file, key in ((LOG, "thread_id"), (f"{SESSION}/{ITEMS}", "session_id"), (LEDGER, "thread_id")):  # noqa: B007
+            line = self.storage.first_line(f"{folder}/{file}")
+            if line:
+                break
+        else:
             return None
         try:
-            thread_id = loads(line)["thread_id"]
+            if line.startswith(CONFLICT_MARKERS[0]):  # Two branches have each made it.
+                lines = self.storage.read_log(f"{folder}/{file}").lines
+                line = next((line for line in lines if not line.startswith(CONFLICT_MARKERS)), b"")
+            thread_id = loads(line)[key]
         except (KeyError, TypeError, *BAD_JSON):
             thread_id = None
         if type(thread_id) is str and thread_folder(thread_id) == folder:
@@ -197,7 +211,7 @@ class Store:
             return name
         raise CorruptionError(
             "it does not name this folder's thread.",
-            where=f"{self.storage.describe(f'{folder}/{LOG}')}, line 1",
+            where=f"{self.storage.describe(f'{folder}/{file}')}, line 1",
             fix="Restore the file from git, or give the folder its name back.",
         )
 

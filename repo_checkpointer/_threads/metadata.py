@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from .._core.errors import MissingError, UsageError
 from .._core.json import Json, Record, digest, tag_of
 from .._core.process import cached_property
 from .._core.secrets import HIDDEN
 from .._core.tags import inside, plain
+from .._store.log import Log
 from .channels import DELTA_COUNTERS
 from .history import Checkpoint, History
 from .log import ThreadLog
@@ -27,29 +28,34 @@ CREDENTIALS = "$credentials"
 """The key for the part that stays out of git. Each of its values is in a `SecretStr`, whatever its type."""
 
 
-class ThreadMetadata:
-    """Reads the metadata of a thread's root checkpoints. Give it the whole history.
-
-    A run that resumes a thread often leaves out what the first one said, so a key keeps its last value.
+class Metadata:
+    """Each value that the metadata of a thread or of a session has had. A key keeps its last one.
 
     Args:
+        layers: What was stored of it each time, oldest first.
         serde: The user's serializer, if it is at hand.
     """
 
-    def __init__(self, log: ThreadLog, history: History, serde: Serializer | None = None) -> None:
+    _left_out: tuple[str, ...] = ()
+
+    def __init__(self, log: Log[Any], thread_id: str, layers: Iterable[Json], serde: Serializer | None) -> None:
         self._where = log.where
         self._log = log
+        self._thread_id = thread_id
         self._serde = serde
         self._ever: dict[str, list[Json]] = {}
         """By key: each stored value that it has had, oldest first."""
         self.is_hidden = False
         """Whether a part was stored by a serializer that is not at hand."""
-        for checkpoint in history.namespaces.get("", ()):
-            before, own, after = layers_of(history, checkpoint)
-            for key, value in chain.from_iterable(map(self._entries, [*before, own, *after])):
-                values = self._ever.setdefault(key, [])
-                if not values or values[-1] != value:
-                    values.append(value)
+        for key, value in chain.from_iterable(map(self._entries, layers)):
+            values = self._ever.setdefault(key, [])
+            if not values or values[-1] != value:
+                values.append(value)
+
+    @property
+    def lacks_secret(self) -> bool:
+        """Whether a secret that was asked for is not on this machine."""
+        return bool(self._log.attachments.vault.missing)
 
     def shown(self) -> Record:
         """The latest value of each key as ordinary JSON, with `[secret]` for secrets."""
@@ -58,7 +64,7 @@ class ThreadMetadata:
     def marks(self, key: str) -> set[str]:
         """What stands for each value that a key has had."""
         texts = map(self._text_of, self._ever.get(key, ()))
-        return {mark_of(self._log.thread_id, text) for text in texts if text}
+        return {mark_of(self._thread_id, text) for text in texts if text}
 
     def matches(self, where: Where, *, ever: bool = False) -> bool:
         """Whether each key of the filter has that value now or, with `ever`, has had it.
@@ -94,7 +100,7 @@ class ThreadMetadata:
                     self.is_hidden = True
             elif key == CREDENTIALS:
                 yield from _items(value)
-            elif key not in BOOKKEEPING:
+            elif key not in self._left_out:
                 yield key, value
 
     def _text_of(self, stored: Json) -> str | None:
@@ -105,6 +111,20 @@ class ThreadMetadata:
             if tag_of(value) == "opaque":
                 value = self._codec.decode(value, self._where, ("metadata",))
         return _as_text(value)
+
+
+class ThreadMetadata(Metadata):
+    """That of a thread's root checkpoints. Give it the whole history.
+
+    A run that resumes a thread often leaves out what the first one said.
+    """
+
+    _left_out = BOOKKEEPING
+
+    def __init__(self, log: ThreadLog, history: History, serde: Serializer | None = None) -> None:
+        found = (layers_of(history, checkpoint) for checkpoint in history.namespaces.get("", ()))
+        layers = (layer for before, own, after in found for layer in (*before, own, *after))
+        super().__init__(log, log.thread_id, layers, serde)
 
 
 class Where:

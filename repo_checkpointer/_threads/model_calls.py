@@ -5,7 +5,7 @@ Each request of a conversation repeats the one before, so it is stored as a chan
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from itertools import chain
 
 from .._core.errors import CorruptionError
@@ -23,6 +23,7 @@ class ModelCallLog(Log[dict[str, Record]]):
     """Folds to the lines by their id, oldest first."""
 
     schema = builtin_schema("model_call")
+    file = f"{REPLAY}/{MODEL_CALLS}"
     time_fields = ("at",)
     value_fields = ("request", "change", "reply", "error")
 
@@ -32,7 +33,7 @@ class ModelCallLog(Log[dict[str, Record]]):
 
     @classmethod
     def of_thread(cls, store: Store, thread_id: str) -> ModelCallLog:
-        return cls(store, f"{thread_folder(thread_id)}/{REPLAY}/{MODEL_CALLS}")
+        return cls(store, f"{thread_folder(thread_id)}/{cls.file}")
 
     def start(self) -> dict[str, Record]:
         return {}
@@ -80,12 +81,6 @@ class ModelCallLog(Log[dict[str, Record]]):
         self.fold_lines(self.start(), lines, where=where)
         return {lines[number - 1].strip(): record for number, record in self.parse(lines, where=where)}
 
-    def files_of(self, records: Iterable[Record]) -> tuple[list[str], list[str]]:
-        """The full names of the artifacts, and of the secrets, that some of its lines refer to."""
-        records = list(records)
-        artifacts, secrets = (sorted({n for r in records for n in r.get(key, ())}) for key in ("artifacts", "secrets"))
-        return list(map(self.attachments.artifact, artifacts)), list(map(self.attachments.secret, secrets))
-
     def add_lines(self, lines: Collection[bytes]) -> None:
         """Put in those of another copy's lines that it lacks. Their files must be here already."""
         own = self.sound_lines()
@@ -95,7 +90,8 @@ class ModelCallLog(Log[dict[str, Record]]):
     def copy_to(self, target: ModelCallLog) -> None:
         """No line names its thread, and a thread's copy has the same tasks."""
         lines = self.sound_lines()
-        for old, new in zip(*(chain(*log.files_of(lines.values())) for log in (self, target)), strict=True):
+        files = (chain(*log.attachments.files_of(lines.values())) for log in (self, target))
+        for old, new in zip(*files, strict=True):
             data = self._storage.read(old)
             if data is not None:
                 target._storage.write(new, data)

@@ -5,6 +5,7 @@ Business keys outlive their thread with its user's values in them. So deleting s
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeAlias
 
@@ -12,7 +13,7 @@ from .._core.errors import UNREADABLE, StorageError
 from .._core.json import BAD_JSON, dumps, loads
 from .._core.secrets import HIDDEN
 from .._store.layout import LEDGER, local, safe_name
-from .metadata import ThreadMetadata
+from .metadata import Metadata, ThreadMetadata
 from .thread import Thread
 
 DELETED = local("deleted")
@@ -34,13 +35,16 @@ def earlier_owners(thread: Thread) -> Owners:
         return {}
 
 
-def keep_owners(thread: Thread) -> None:
-    """Under the locks, before a deletion. Neither damage nor a full disk may keep that from going ahead."""
+def keep_owners(thread: Thread, read: Callable[[], Metadata] | None = None) -> None:
+    """Under the locks, before a deletion. Neither damage nor a full disk may keep that from going ahead.
+
+    `read` gives other metadata than the thread's own, such as its session's.
+    """
     storage = thread.store.storage
     with suppress(StorageError, *UNREADABLE):
         if b'"business_key":' not in (storage.read(f"{thread.folder}/{LEDGER}") or b""):
             return
-        metadata = thread.read(lambda history: ThreadMetadata(thread.log, history), whole=True)
+        metadata = read() if read else thread.read(lambda history: ThreadMetadata(thread.log, history), whole=True)
         owners = earlier_owners(thread)
         for key, value in metadata.shown().items():
             if HIDDEN not in str(value):

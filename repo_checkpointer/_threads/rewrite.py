@@ -18,7 +18,7 @@ from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from .._backends.disk import is_disk_full
-from .._core.errors import ConflictError, CorruptionError, StorageError, reworded
+from .._core.errors import ConflictError, CorruptionError, StorageError, UsageError, reworded
 from .._core.json import BAD_JSON, Json, Record, loads
 from .._core.schema import builtin_schema
 from .._store.attachments import unused_attachments
@@ -283,6 +283,12 @@ def copy_thread(source: Thread, target: Thread, copy_calls: Callable[[], None]) 
     The target's log is written last, so a kill leaves no thread that lacks its calls or artifacts.
     """
     storage = source.store.storage
+    for thread in (source, target):
+        # A copy of a run that waits could be approved twice, and a session's ledger must not get a graph's calls.
+        if source.store.is_session(thread.id):
+            cause = f"{thread.id!r} is a session of the Agents SDK, and no graph's thread. Nothing was copied."
+            fix = "Copy a conversation with: await new_session.add_items(await session.get_items())"
+            raise UsageError(cause, where=f"session {thread.id!r}", fix=fix)
     if source is target or storage.stamp(source.log.name) is None:
         return
     # Always in one order, so that two copies in opposite directions cannot deadlock.
@@ -330,13 +336,6 @@ def exists(thread: Thread) -> bool:
     return thread.store.check() and bool(storage.children(thread.folder) or storage.children(local(thread.folder)))
 
 
-def delete_thread(thread: Thread) -> None:
-    """Delete a thread with its calls, artifacts and secrets. It may be damaged."""
-    if exists(thread):
-        with locked_for_deleting(thread):
-            erase(thread)
-
-
 @contextmanager
 def locked_for_deleting(thread: Thread) -> Iterator[None]:
     """Hold a thread's lock and its ledger's, and afterwards leave nothing of them. The log is not read.
@@ -352,7 +351,7 @@ def locked_for_deleting(thread: Thread) -> Iterator[None]:
 
 
 def erase(thread: Thread) -> None:
-    """`delete_thread` for a caller who holds the thread's lock and its ledger's."""
+    """Inside `locked_for_deleting`: delete a thread with its calls, artifacts and secrets. It may be damaged."""
     storage = thread.store.storage
     checkpoint_ids = _last_ids(storage.read_log(thread.log.name).lines)
     is_marked = _mark_deleted(thread, checkpoint_ids)

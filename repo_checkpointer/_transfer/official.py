@@ -31,6 +31,7 @@ from .._store.store import Store
 from .._threads.thread import open_thread
 from .adapters import RepoSaverAdapter, SaverAdapter
 from .serializer import StandinSerializer
+from .sessions import session_tables
 from .threads import CopyResult, copy_one
 
 Saver = BaseCheckpointSaver[Any]
@@ -87,6 +88,10 @@ class Database(NamedTuple):
     @property
     def has_facts(self) -> bool:
         return {"store", "store_migrations"} <= set(self.tables)
+
+    @property
+    def has_sessions(self) -> bool:
+        return self.is_sqlite and bool(session_tables(self.connection))
 
 
 @contextmanager
@@ -158,19 +163,26 @@ def _before_namespaces(where: str) -> VersionError:
     )
 
 
-@contextmanager
-def _sqlite(path: str, is_source: bool, ours: str | None) -> Iterator[Database]:
-    """A target that is missing is made."""
+def _check_sqlite_extra() -> None:
     try:
         import langgraph.checkpoint.sqlite  # noqa: F401
     except ImportError as error:
         raise _needs_extra("sqlite", error) from error
+
+
+@contextmanager
+def _sqlite(path: str, is_source: bool, ours: str | None) -> Iterator[Database]:
+    """A target that is missing is made."""
+    if not is_source:
+        _check_sqlite_extra()
     if os.path.isdir(path):
         raise UsageError(
             f"{path} is a folder, not SqliteSaver's file.", where=path, fix=f"To copy a store, use: {command('move')}"
         )
     if is_source and not os.path.exists(path):
-        raise UsageError(f"There is no file {path}.", where=path, fix="Name the file that SqliteSaver wrote.")
+        raise UsageError(
+            f"There is no file {path}.", where=path, fix="Name the file that SqliteSaver or SQLiteSession wrote."
+        )
     try:
         if not os.path.exists(path):
             Path(path).touch(0o600)  # Secrets are in clear there.
@@ -179,7 +191,10 @@ def _sqlite(path: str, is_source: bool, ours: str | None) -> Iterator[Database]:
             tables = {row[0] for row in connection.execute("SELECT name FROM sqlite_master")}
             if "thread_ts" in {row[1] for row in connection.execute("PRAGMA table_info(checkpoints)")}:
                 raise _before_namespaces(path)
-            yield Database(connection, path, True, is_source, tables)
+            database = Database(connection, path, True, is_source, tables)
+            if database.has_threads or database.has_facts or not database.has_sessions:
+                _check_sqlite_extra()
+            yield database
     except StorageError:
         raise
     except (sqlite3.Error, OSError) as error:

@@ -11,7 +11,7 @@ from unittest.mock import patch
 
 from repo_checkpointer import RepoSaver, RepoStore, StorageError
 from tests.crashes.disk import FAULTS, Killed, QuickDisk, SimulatedDisk
-from tests.crashes.scenarios import SCENARIOS, manager_of
+from tests.crashes.scenarios import SCENARIOS, manager_of, session_in
 from tests.internals import FileStorage, Store, open_thread, repair, schedule, verify
 from tests.internals import store as stores
 from tests.support import config
@@ -132,12 +132,22 @@ def view_of(saver, *, settled=False):
         assert manager.load(version=len(manager.history())) == view["document"]
     if store.storage.children("facts") and (facts := RepoStore(store.storage).search(())):
         view["facts"] = [(item.key, item.value) for item in facts]
+    if store.storage.children("threads/s"):
+        session = session_in(store)
+        with session.reading():
+            run = [(line["kind"], session.decode(session.run_log, line["value"])) for line in _lines_of(session)]
+            view |= {name: part for name, part in (("session", session.decode_items(0)), ("run", run)) if part}
     # Calls come first in a copy and go last in a deletion, so that no thread is ever without them.
     calls = [call for call in saver.ledger.calls() if settled or call.business_key or call.thread_id in view]
     statuses = {"running": "in_doubt"}
     return view | {
         "calls": {(c.thread_id, c.args.get("order")): (statuses.get(c.status, c.status), c.result) for c in calls}
     }
+
+
+def _lines_of(session):
+    state = session.run_log.state
+    return filter(None, [state.start, *state.steps.values(), state.last])
 
 
 def _without_ids(found):

@@ -11,7 +11,18 @@ from langgraph.checkpoint.base import empty_checkpoint
 from pydantic import SecretStr
 
 from repo_checkpointer import Migrations, MissingError, RepoStore, StateManager
-from tests.internals import FileStorage, LineBuilder, NewWrite, loads, migrate_thread, open_thread, pretty
+from tests.internals import (
+    Classes,
+    Codec,
+    FileStorage,
+    LineBuilder,
+    NewWrite,
+    StoredSession,
+    loads,
+    migrate_thread,
+    open_thread,
+    pretty,
+)
 from tests.support import Order, config, line_graph
 
 TOKEN = "ghp_" + "a1B2" * 9
@@ -270,6 +281,42 @@ def half_erased(before, after):
         yield after | {"facts": before["facts"]}
 
 
+def session_in(store):
+    return StoredSession(store, "s", lambda vault: Codec(vault, store.scanner, Classes()), {"user_id": "ann"})
+
+
+def in_session(change, is_done):
+    """A step on a session. `is_done` is asked of its items and its journal."""
+
+    def step(world):
+        session = session_in(world.saver._store)
+        if is_done(session.items(), session.run_log.read(lambda journal: journal)):
+            return False
+        change(session)
+
+    return step
+
+
+def add_items(*texts):
+    items = [{"role": "user", "content": text} for text in texts]
+    return in_session(lambda session: session.add(items), lambda stored, _: items[-1] in stored)
+
+
+def journal(kind, value, **fields):
+    def change(session):
+        with session.locked():
+            log = session.run_log
+            session.append(log, {"kind": kind, "value": session.encode(log, value), **fields})
+
+    return in_session(change, lambda _, state: state.last and state.last["kind"] == kind)
+
+
+def without_run(before, after):
+    """A run that has ended goes before the conversation goes on."""
+    if "run" in before:
+        yield {key: value for key, value in before.items() if key != "run"}
+
+
 def as_old_program(world):
     world.restart(migrations=None)
 
@@ -331,6 +378,27 @@ SCENARIOS = {
     "pruned facts": Scenario(
         [prune_facts, delete_fact("b"), prune_facts],
         (put_fact("a", LARGE + TOKEN), put_fact("b", "x"), delete_fact("a")),
+    ),
+    "session": Scenario(
+        [
+            add_items("one", "two"),
+            add_items(LARGE, f"Use {TOKEN}."),
+            in_session(lambda session: session.pop(), lambda items, _: len(items) == 3),
+        ],
+        (FIRST,),
+    ),
+    "session's run": Scenario(
+        [
+            journal("start", "Refund it.", agent="Desk", id="0" * 32, after=0, has_context=False),
+            journal("reply", LARGE + TOKEN, agent="Desk", place="1"),
+            journal("done", None),
+            add_items("next"),
+        ],
+        (FIRST,),
+        between=without_run,
+    ),
+    "cleared session": Scenario(
+        [in_session(lambda session: session.clear(), lambda items, _: not items)], (add_items(LARGE, TOKEN),)
     ),
     "migration": Scenario(
         [migrate, save(3, done=False, remark="three")], (as_old_program, *RICH, restart), {"migrations": MIGRATIONS}

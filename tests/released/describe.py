@@ -33,7 +33,7 @@ ANY_VALUE = {"arg", "input", "new", "old", "seed", "value"}
 # Of these too, the content is not ours to promise.
 USER_DATA = ANY_VALUE | {"args", "business_key", "result", "task_results", "values"}
 # The keys of these objects are names of threads, nodes or channels.
-KEYED_BY_NAME = {"checkpoints", "conversations", "delta_channels", "failed", "nodes", "spared"}
+KEYED_BY_NAME = {"checkpoints", "conversations", "delta_channels", "failed", "nodes", "sessions", "spared"}
 
 
 def is_ours(cls):

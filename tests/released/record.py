@@ -4,6 +4,7 @@ Each release commits a new file in records/, beside the old ones, which never ch
 that is still to come may be removed and written again.
 """
 
+import asyncio
 import json
 import os
 import sys
@@ -16,7 +17,9 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.checkpoint.memory import InMemorySaver
 
 import repo_checkpointer
+from repo_checkpointer import openai_agents
 from tests.cli import stories
+from tests.openai_agents import desk
 from tests.released import describe, scenes
 
 RECORDS = Path(__file__).with_name("records")
@@ -55,6 +58,8 @@ WAYS = (
     "MemoryBlocks('memory').write('persona', 'Brief.')",
     "MemoryBlocks('memory').get('persona')",
     "WorkingMemory()",
+    "session",
+    "asyncio.run(session.approvals())[0]",
 )
 
 
@@ -63,7 +68,8 @@ def exports():
 
 
 def names():
-    return {name: describe.describe_export(exported) for name, exported in exports().items()}
+    of_agents = {f"openai_agents.{name}": getattr(openai_agents, name) for name in openai_agents.__all__}
+    return {name: describe.describe_export(exported) for name, exported in (exports() | of_agents).items()}
 
 
 def objects():
@@ -75,6 +81,8 @@ def objects():
         scope["manager"] = repo_checkpointer.StateManager("agent_state.json", "agent_state")
         scope["facts"] = repo_checkpointer.RepoStore("store")
         scope["facts"].put(("users", "ann"), "drink", {"text": "tea"})
+        desk.ask_for_refund("sessions", "ann")
+        scope |= {"asyncio": asyncio, "session": openai_agents.RepoSession("ann", "sessions")}
         return {way: describe.describe_object(eval(way, scope)) for way in WAYS}
 
 

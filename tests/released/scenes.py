@@ -23,6 +23,7 @@ from langgraph.types import Overwrite, Send, interrupt
 
 from repo_checkpointer import RepoSaver, RepoStore, StateManager
 from tests.cli import stories
+from tests.openai_agents import desk
 from tests.support import ROOT, Order, config, edit_snapshot, git, line_graph, log_path, put, snapshot_path
 
 PROGRAM = "repo-checkpointer"
@@ -54,9 +55,10 @@ class Terminal:
         assert result.exit_code == status, f"{' '.join(words)} exited with {result.exit_code}:\n{result.output}"
         return result.stdout
 
-    def json(self, command, *args, status=0):
+    def json(self, command, *args, status=0, of=""):
+        """`of` keeps apart what a command prints for another kind of thing than a thread."""
         document = json.loads(self.run(command, *args, "--json", status=status))
-        self.printed[f"{PROGRAM} {command}"].append(document)
+        self.printed[f"{PROGRAM} {command} {of}".strip()].append(document)
         return document
 
 
@@ -291,11 +293,28 @@ def erasing(terminal):
     terminal.json("calls")
 
 
+def sessions(terminal):
+    store = terminal.store
+    desk.refund(store, "done", metadata={"user_id": "ann"})
+    desk.ask_for_refund(store, "waiting")
+    desk.refund_in_doubt(store, "doubted")
+    for row in terminal.json("sessions"):
+        for command in ("show", "log"):
+            terminal.json(command, row["session_id"], of="of a session")
+    terminal.json("threads", of="with a session")
+    desk.sqlite_session(store.with_name("old.db"), "old", "Hello.")
+    terminal.json("import", store.with_name("old.db"), of="of a session")
+    terminal.json("delete", "old", of="of a session")
+    terminal.json("erase", "done", of="of a session")
+    desk.damage(store, "waiting", desk.ITEMS, 2)
+    terminal.json("sessions", status=1)
+
+
 def json_outputs(folder):
     """Plays each scene in a project of its own. Returns all that each command printed."""
     printed = defaultdict(list)
     scenes = (inspecting, operating, replaying, copying, removing_and_mending, merging, documents, facts, erasing)
-    for scene in scenes:
+    for scene in (*scenes, sessions):
         project = folder / scene.__name__
         project.mkdir()
         scene(Terminal(project / ".checkpoints", printed))

@@ -61,7 +61,7 @@ def threads_where(saver: Mapping[str, Any], where: Mapping[str, object] | None) 
     if not wanted.wanted:
         return list(store.thread_ids())
     listing = Listing(CallStore(store), serialization_of(saver["serde"]).serde)
-    return sorted(info.thread_id for info in listing.find(ThreadFilter(where=wanted)))
+    return sorted(info.thread_id for info in listing.find(ThreadFilter(where=wanted)) if not info.is_session)
 
 
 def findings(saver: Mapping[str, Any], graph: Any, thread_ids: Iterable[str]) -> Iterator[Finding]:
