@@ -173,7 +173,7 @@ def _check_sqlite_extra() -> None:
 @contextmanager
 def _sqlite(path: str, is_source: bool, ours: str | None) -> Iterator[Database]:
     """A target that is missing is made."""
-    if not is_source:
+    if not (is_source and os.path.exists(path)):  # Else it may hold only sessions, which need no extra.
         _check_sqlite_extra()
     if os.path.isdir(path):
         raise UsageError(

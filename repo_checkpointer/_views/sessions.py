@@ -119,6 +119,8 @@ def session_events(session: SessionState) -> Iterator[tuple[str, SessionEvent]]:
         own: list[tuple[str, str, SessionEvent]] = []
         at = ""
         for number, line in log.parse(log.store.storage.read_log(log.name).lines):
+            if "place" in line:
+                continue  # A run's replies and outputs become items.
             at = max(at, line["at"])  # A merge puts older lines after newer ones, and their order counts.
             values = {field: value_in(log, line, field) for field in log.value_fields}
             for index, (kind, role, text) in enumerate(_told(line | values)):
@@ -131,7 +133,7 @@ def session_events(session: SessionState) -> Iterator[tuple[str, SessionEvent]]:
 
 
 def _told(line: Record) -> Iterator[tuple[str, str, str]]:
-    """The kind, role and text of a line's events. A run's replies and outputs become items, so they are left out."""
+    """The kind, role and text of a line's events."""
     kind = line["kind"]
     if kind == "items":
         yield from (("item", item["role"], item["text"]) for item in map(_item, line["items"]))

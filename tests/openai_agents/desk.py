@@ -54,8 +54,9 @@ def ask_for_refund(location, session_id, text="Refund order 17.", **options):
 
 
 def refund_in_doubt(location, session_id):
+    again = [function_call("refund", {"order": "17"}, call_id="c2")]
     with suppress(InDoubtError):
-        run(location, session_id, "Refund order 17.", REFUND, REFUND, fails=True)
+        run(location, session_id, "Refund order 17.", REFUND, again, fails=True)
 
 
 def stop_after_refund(location, session_id, **options):

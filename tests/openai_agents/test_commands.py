@@ -166,7 +166,8 @@ def test_import_copies_each_session_exactly_and_can_be_run_again(location, sourc
     assert said(location, "bob") == ["one", "two"] and said(location, "Ann Lee")[-1] == "gone on"
 
 
-def test_import_reads_what_is_still_in_the_write_ahead_log(folder, source):
+def test_import_reads_the_write_ahead_log_and_needs_no_extra(folder, source, monkeypatch):
+    monkeypatch.setitem(sys.modules, "langgraph.checkpoint.sqlite", None)
     with closing(SQLiteSession("ann", source)) as session:
         asyncio.run(session.add_items(user("one")))
         assert source.with_name("sessions.db-wal").stat().st_size

@@ -7,7 +7,16 @@ from datetime import timedelta
 import pytest
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 
-from repo_checkpointer import ConflictError, CorruptionError, LeaseError, Ledger, RepoSaver, UsageError, copy_store
+from repo_checkpointer import (
+    ConflictError,
+    CorruptionError,
+    LeaseError,
+    Ledger,
+    MissingError,
+    RepoSaver,
+    UsageError,
+    copy_store,
+)
 from tests.internals import open_storage
 from tests.maintenance import support
 from tests.maintenance.conftest import repo  # noqa: F401
@@ -226,6 +235,17 @@ def test_a_refund_that_the_other_side_paid_is_not_paid_again(repo, folder):  # n
     assert paid == ["17"]
 
 
+@pytest.mark.parametrize("how", ["rebase", "committed markers"])
+def test_a_conflict_is_resolved_outside_a_merge_too(repo, folder, how):  # noqa: F811
+    say(folder, "ann", "base")
+    on_two_branches(repo, lambda: desk.ask_for_refund(folder, "ann"), lambda: say(folder, "ann", "other"))
+    git(repo, "rebase" if how == "rebase" else "merge", "other", check=False)
+    if how != "rebase":
+        commit(repo)
+    cli(folder, "merge", "ann", "--keep", "theirs" if how == "rebase" else "ours")
+    assert said(folder, "ann") == ["base", "Refund order 17."] and waits(folder, "ann") == ["refund"]
+
+
 def test_both_ledgers_are_joined_with_a_warning(repo, folder):  # noqa: F811
     say(folder, "ann", "base")
     output = merged(repo, folder, lambda: desk.refund(folder, "ann"), lambda: desk.refund(folder, "ann"), "ours")
@@ -234,7 +254,7 @@ def test_both_ledgers_are_joined_with_a_warning(repo, folder):  # noqa: F811
 
 def test_a_side_that_popped_or_deleted_loses_nothing(repo, folder):  # noqa: F811
     say(folder, "ann", "base")
-    say(folder, "bob", RICH)
+    say(folder, "bob", LARGE)
     before = items(folder, "ann")
 
     def ours():
@@ -251,7 +271,7 @@ def test_a_side_that_popped_or_deleted_loses_nothing(repo, folder):  # noqa: F81
     cli(folder, "merge", "ann", "--keep", "ours")
     assert "deleted the session" in cli(folder, "merge", "bob", "--keep", "ours").output
     assert items(folder, "ann")[:2] == before and said(folder, "ann") == ["base", "ours"]
-    assert said(folder, "bob") == [RICH, "theirs"] and not faults(folder)
+    assert said(folder, "bob") == [LARGE, "theirs"] and not faults(folder)
 
 
 def test_merging_a_branch_again_and_again_repeats_no_batch_of_the_other_side(repo, folder):  # noqa: F811
@@ -357,7 +377,8 @@ def test_erase_finds_a_session_by_its_metadata_and_leaves_only_the_bare_key(save
     assert result.complete and result.sessions == {"of-annika": 4} and result.business_keys == 1
     left = everything_in(location)
     assert b"annika" not in left and TOKEN.encode() not in left and said(location, "bob") == ["hello"]
-    desk.refund(location, "other", paid=paid, key=by_order)
+    with pytest.raises(MissingError, match="erased"):
+        desk.refund(location, "other", paid=paid, key=by_order)
     assert paid == ["17"]
 
 
