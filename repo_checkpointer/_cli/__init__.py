@@ -23,6 +23,7 @@ from .output import printing_warnings
 _JOBS = {
     "Inspect": {
         "threads": "threads",
+        "sessions": "sessions",
         "show": "show",
         "log": "history",
         "diff": "history",

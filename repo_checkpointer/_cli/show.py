@@ -20,6 +20,7 @@ from .._views.words import call_text, error_text, question_text
 from .context import Context, pass_context
 from .output import echo_json, json_option
 from .page import STYLES, Page, Part, padded, status
+from .sessions import show_session
 
 T = TypeVar("T")
 
@@ -54,6 +55,8 @@ def show_command(
     CHECKPOINT is a step or the start of an id. By default it is the latest. A subagent's id gives that subagent.
     """
     thread = context.thread(thread_id)
+    if context.store.is_session(thread.id):
+        return show_session(context, thread.id, checkpoint, full=full, as_json=as_json)
     view = thread_view(context.call_store, thread, checkpoint, context.command, subagents=subagents, replaced=replaced)
     if as_json:
         echo_json(view)
