@@ -121,15 +121,16 @@ class Storage(ABC):
     def first_line(self, name: str) -> bytes | None:
         """The first line of a log that is not blank or torn."""
 
-    @abstractmethod
     def append(self, name: str, line: bytes, at: Cursor) -> Cursor:
-        """Add a line. The caller holds the log's lock, and read up to `at` under it, else `ConflictError`."""
+        """Add one line, as `append_all` does."""
+        return self.append_all(name, [line], at)
 
+    @abstractmethod
     def append_all(self, name: str, lines: Sequence[bytes], at: Cursor) -> Cursor:
-        """Add lines, with one sync where the back end can. After a failure, the first few may be there."""
-        for line in lines:
-            at = self.append(name, line, at)
-        return at
+        """Add lines with one sync. After a failure, the first few may be there.
+
+        The caller holds the log's lock, and read up to `at` under it, else `ConflictError`.
+        """
 
     def sync_log(self, name: str) -> None:  # noqa: B027
         """Make durable what can be read of a log: its last writer may have died before its sync."""

@@ -112,9 +112,6 @@ class FileStorage(Storage):
                 return text
         return None
 
-    def append(self, name: str, line: bytes, at: Cursor) -> Cursor:
-        return self.append_all(name, (line,), at)
-
     @_reporting
     def append_all(self, name: str, lines: Sequence[bytes], at: Cursor) -> Cursor:
         if not lines:

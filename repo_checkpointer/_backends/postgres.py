@@ -193,7 +193,7 @@ class PostgresStorage(TableStorage):
             statement += _HAS_MARK.format(i=i)
         with self._borrowed() as connection, self._reporting(name, connection):
             try:
-                changed = connection.cursor.execute(_spelled(statement, self._schema), values).rowcount
+                changed = _PostgresStatements(connection, self._schema).change(statement, values)
             except (errors.UniqueViolation, *_NO_TABLE):
                 changed = 0
         if not changed:

@@ -113,9 +113,6 @@ class TableStorage(Storage):
                 return bytes(line.strip())
         return None
 
-    def append(self, name: str, line: bytes, at: Cursor) -> Cursor:
-        return self.append_all(name, [line], at)
-
     def append_all(self, name: str, lines: Sequence[bytes], at: Cursor) -> Cursor:
         def add(database: Statements) -> Cursor:
             end = at

@@ -48,6 +48,7 @@ class SqliteStorage(TableStorage):
 
     def __init__(self, path: str) -> None:
         self._path = path
+        self._lock_folder = f"{path}-locks"
         self.location = sqlite_url(path)
         self._attached: _Database | None = None
         self._file: os.stat_result | None = None
@@ -80,12 +81,12 @@ class SqliteStorage(TableStorage):
 
     def survey_locks(self) -> Callable[[str], bool]:
         with self._reporting("locks"):
-            found = locks.names_in(f"{self._path}-locks")
+            found = locks.names_in(self._lock_folder)
         return lambda name: name.replace("/", ".") in found
 
     def clear_locks(self, names: Iterable[str] | None = None) -> None:
         with self._reporting("locks"):
-            locks.clear(f"{self._path}-locks", None if names is None else map(self._lock_path, names))
+            locks.clear(self._lock_folder, None if names is None else map(self._lock_path, names))
 
     def scrub(self) -> None:
         # `secure_delete` misses the copies that a row leaves behind when it moves to another page.
@@ -181,10 +182,10 @@ class SqliteStorage(TableStorage):
             raise StorageError(cause, where=self.describe(name), fix=fix) from error
 
     def _lock_path(self, name: str) -> str:
-        return os.path.join(f"{self._path}-locks", check_name(name, self.location).replace("/", "."))
+        return os.path.join(self._lock_folder, check_name(name, self.location).replace("/", "."))
 
     def _make_lock_folder(self) -> None:
-        _make_folder(f"{self._path}-locks")
+        _make_folder(self._lock_folder)
 
 
 class _Database:
