@@ -34,7 +34,7 @@ class Catalog:
         """By folder: its stamps, its labels, and whether it had a fact with no TTL then."""
         store.on_close.append(lambda: [namespace.catch_up for namespace in self._open.all()])
 
-    def stamps(self, folder: str = FACTS) -> dict[str, list[Stamp] | None]:
+    def stamps(self, folder: str) -> dict[str, list[Stamp] | None]:
         """The namespaces at and below a folder, each with its files' stamps, or `None` if those were not looked at."""
         storage = self.store.storage
         children = storage.children(folder)

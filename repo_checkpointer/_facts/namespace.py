@@ -27,6 +27,7 @@ from .._core.json import Json, Record, dumps
 from .._core.limits import MAX_FACTS, MAX_VALUE_BYTES
 from .._store.attachments import Outdated
 from .._store.layout import FACTS_SNAPSHOT
+from .._store.rereading import reread
 from .._store.store import Store
 from . import snapshot
 from .lifetimes import Lifetimes
@@ -97,20 +98,23 @@ class Namespace:
     def read(self, question: Callable[[], T]) -> T:
         """Ask about the facts as they are now. This takes no lock in the store."""
         failed_at = None
+
+        def attempt() -> T:
+            nonlocal failed_at
+            try:
+                self.refresh()
+                with self.watching():
+                    return question()
+            except (ConflictError, CorruptionError):
+                # A prune half way through looks like damage, so only what is found twice counts.
+                stamps = self._storage.stamp(self.snapshot_name), self._storage.stamp(self.log.name)
+                if stamps == failed_at:
+                    raise
+                failed_at = stamps
+                raise Outdated from None
+
         with self.log.mutex:
-            while True:
-                try:
-                    self.refresh()
-                    with self.watching():
-                        return question()
-                except Outdated:
-                    continue
-                except (ConflictError, CorruptionError):
-                    # A prune half way through looks like damage, so only what is found twice counts.
-                    stamps = self._storage.stamp(self.snapshot_name), self._storage.stamp(self.log.name)
-                    if stamps == failed_at:
-                        raise
-                    failed_at = stamps
+            return reread(attempt)
 
     def load(self) -> None:
         """Bring the facts up to date, for `held`."""

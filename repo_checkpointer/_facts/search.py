@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from .._core.json import Json, walk
 from .._core.process import new_mutex
 from .._store.attachments import Outdated
+from .._store.rereading import reread
 from .filters import Test
 from .keywords import KeywordIndex
 from .log import Fact, Labels, Paths
@@ -77,7 +78,7 @@ class Selection:
             if vector is not None and self._index:
                 with suppress(Outdated):
                     page = self._page(search, build, vector, self._index)
-            hits, results = page or self._rereading(partial(self._page, search, build, vector))
+            hits, results = page or reread(partial(self._page, search, build, vector))
         by_namespace: dict[Namespace, list[Fact]] = defaultdict(list)
         for hit in hits:
             by_namespace[hit.namespace].append(hit.fact)
@@ -90,20 +91,13 @@ class Selection:
         """What must be embedded, and given to `learn`, before a search can see every fact."""
         with self._mutex:
             self._model = model
-            vectors = self._rereading(self._updated_index).vectors
+            vectors = reread(self._updated_index).vectors
             return vectors.missing() if vectors else []
 
     def learn(self, texts: Sequence[str], matrix: Matrix) -> None:
         with self._mutex:
             if self._index and self._index.vectors:
                 self._index.vectors.learn(texts, matrix)
-
-    def _rereading(self, work: Callable[[], T]) -> T:
-        """Do work on the facts as they are now, and again if a prune takes away what it was reading."""
-        while True:
-            self._refresh()
-            with suppress(Outdated):
-                return work()
 
     def _page(
         self, search: Search, build: Callable[[Hit], T], vector: Matrix | None, index: _Index | None = None
@@ -128,6 +122,7 @@ class Selection:
         self._stamps = stamps
 
     def _in_order(self, search: Search) -> list[Hit]:
+        self._refresh()
         hits: list[Hit] = []
         to_skip = search.offset
         for namespace in self._namespaces.values():
@@ -166,6 +161,7 @@ class Selection:
         return hits[search.offset : end]
 
     def _updated_index(self) -> _Index:
+        self._refresh()
         index, self._index = self._index, None  # One that fails half way is of no use.
         if index is None or len(index.is_live) > 2 * len(index.rows) + _SPARE_ROWS:
             index = _Index(self._texts)

@@ -39,7 +39,7 @@ _WATCHED: ContextVar[tuple[Attachments, Callable[[], bool]] | None] = ContextVar
 
 
 class Outdated(BaseException):
-    """A file is gone, but so is the line that named it. `rereading` catches this, and reads again.
+    """A file is gone, but so is the line that named it. `reread` catches this, and reads again.
 
     It is no `Exception`, because it must pass each handler that would word it as damage or as a refused edit.
     """

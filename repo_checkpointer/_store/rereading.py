@@ -23,6 +23,15 @@ T = TypeVar("T")
 U = TypeVar("U")
 
 
+def reread(attempt: Callable[[], T]) -> T:
+    """Try a read until it does not raise `Outdated`. Each new round takes another rewrite, so this ends."""
+    while True:
+        try:
+            return attempt()
+        except Outdated:
+            continue
+
+
 def read_steadily(log: Log[State], question: Callable[[State], T], *, whole: bool = False) -> T:
     """As `Log.read`, but the answer comes from one version of the log. The question may be asked more than once."""
     return read_and_finish(log, question, lambda answer: answer, whole=whole)
@@ -32,12 +41,7 @@ def read_and_finish(
     log: Log[State], question: Callable[[State], T], finish: Callable[[T], U], *, whole: bool = False
 ) -> U:
     """As `read_steadily`, and then `finish` the answer outside the log's mutex. That may read secrets too."""
-    # Each new round takes another rewrite, so this ends.
-    while True:
-        try:
-            return _read_once(log, question, finish, whole)
-        except Outdated:
-            continue
+    return reread(lambda: _read_once(log, question, finish, whole))
 
 
 def ask_steadily(log: Log[State], question: Callable[[State], T]) -> T:
