@@ -34,7 +34,8 @@ dumps = msgspec.json.Encoder().encode
 dumps_sorted = msgspec.json.Encoder(order="sorted").encode
 loads = msgspec.json.Decoder().decode
 
-_TAG_KEY = dumps(TAG)
+TAG_KEY = dumps(TAG)
+"""JSON without these bytes has no tag."""
 _MEND = "Mend it, then try again."
 # A string, with the colon that makes it a key; a brace; or a bare word or number.
 _TOKEN = re.compile(r'(?P<string>"(?:[^"\\]|\\.)*")(?P<colon>\s*:)?|[{}]|[-+.\w]+')
@@ -144,7 +145,7 @@ def parse_edited(data: bytes, where: str) -> Json:
         slip = _Slip(0, "it is nested too deeply, or holds a number that is too long")
     else:
         return value
-    line = text.count("\n", 0, slip.position) + 1
+    line = line_at(text, slip.position)
     column = slip.position - text.rfind("\n", 0, slip.position)
     raise SchemaError(f"{slip.cause}.", where=f"{where}, line {line}, column {column}", fix=_MEND)
 
@@ -176,7 +177,16 @@ def decode_text(data: bytes, where: str) -> str:
             where=f"{where}, line {line}",
             fix="Then try again.",
         ) from None
+    return with_line_feeds(text)
+
+
+def with_line_feeds(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def line_at(text: str, index: int) -> int:
+    """The number of the line that holds a character."""
+    return text.count("\n", 0, index) + 1
 
 
 def _finite(text: str) -> float:
@@ -256,4 +266,4 @@ def untagged_copy(value: Any) -> Json:
     except (TypeError, ValueError, RecursionError):
         return None
     copy = loads(data)
-    return copy if copy == value and _TAG_KEY not in data else None
+    return copy if copy == value and TAG_KEY not in data else None

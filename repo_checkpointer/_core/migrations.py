@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .errors import UsageError, VersionError
-from .json import Json, dumps, loads
+from .json import Json, copy_of
 
 Step = Callable[[Any], Any]
 
@@ -125,10 +125,10 @@ def run_steps(steps: list[Step], state: Json, where: str) -> Json:
     for step in steps:
         name = getattr(step, "__name__", repr(step))
         try:
-            state = step(loads(dumps(state)))
+            state = step(copy_of(state))
             if state is None:
                 raise TypeError("it returned nothing")
-            if loads(dumps(state)) != state:
+            if copy_of(state) != state:
                 raise TypeError("it returned something that is not JSON")
         except Exception as error:
             raise VersionError(

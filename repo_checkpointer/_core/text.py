@@ -8,6 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from datetime import UTC, datetime, timedelta
+from typing import Any
 
 from .errors import UsageError
 from .json import Json, Record, tag_of
@@ -134,11 +135,11 @@ def listed(items: object) -> list[object]:
 
 def choices(given: str | Iterable[str] | None, known: Collection[str], noun: str) -> tuple[str, ...]:
     """An argument that is one of some words, or several of them."""
-    words = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
-    for word in words if given is not None else ():
+    words: list[Any] = [] if given is None else listed(given)
+    for word in words:
         if word not in known:
             raise UsageError(f"{word!r} is not a {noun} here.", where=noun, fix=f"Pass one of: {', '.join(known)}.")
-    return tuple(word for word in words if word)
+    return tuple(words)
 
 
 def age(text: str | None) -> str:

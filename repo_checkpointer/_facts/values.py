@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from .._codec import Classes, Codec
 from .._core.errors import MissingError, SchemaError, UsageError
-from .._core.json import TAG, Json, Path, brief, dumps, format_path, loads, tag_of
+from .._core.json import TAG_KEY, Json, Path, brief, format_path, loads, tag_of
 from .._core.limits import MAX_LABELS, MAX_NAME_LENGTH
 from .._core.process import cached_property
 from .._core.schema import Schema
@@ -20,8 +20,6 @@ from .log import Fact, FactLog, Labels
 
 RECEIPTS = "working_memory_receipts"
 """The first label of the namespaces where memory tools note the calls that have acted, apart from the facts."""
-
-_TAG_KEY = dumps(TAG)
 
 
 class Rule(NamedTuple):
@@ -79,7 +77,7 @@ class Values:
     def decode(self, fact: Fact) -> Any:
         """A copy of a version's value that is the caller's own."""
         assert fact.data
-        if _TAG_KEY not in fact.data:
+        if TAG_KEY not in fact.data:
             return loads(fact.data)
         return self.decode_json(loads(fact.data), fact.key, self._log.where)
 
@@ -94,14 +92,14 @@ class Values:
     def shown(self, fact: Fact) -> Json:
         """A value as ordinary JSON with its secrets hidden, for people, the index and the embedder."""
         stored = loads(fact.data or b"null")
-        if _TAG_KEY not in (fact.data or b""):
+        if TAG_KEY not in (fact.data or b""):
             return stored
         whole = self._log.attachments.resolve(stored)[0]
         return shown(self.codec.decode_opaque(whole, self._log.where) if self.codec.serde else whole)
 
     def check_has_serializer(self, earlier: Fact | None) -> None:
         """Refuse to put a value in clear beside one that a serializer stored, which may have encrypted it."""
-        if self.codec.serde or not (earlier and earlier.data and _TAG_KEY in earlier.data):
+        if self.codec.serde or not (earlier and earlier.data and TAG_KEY in earlier.data):
             return
         if tag_of(loads(earlier.data)) == "opaque":
             raise MissingError(

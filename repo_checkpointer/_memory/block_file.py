@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 import yaml
 
 from .._core.errors import ConflictError, EncodingError, SchemaError, UsageError
-from .._core.json import brief, decode_text
+from .._core.json import brief, decode_text, line_at, with_line_feeds
 
 NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 """What JSON can carry, but neither a text file nor PostgreSQL."""
@@ -123,15 +123,6 @@ def check_text(**arguments: object) -> None:
 def tidy(text: str) -> str:
     """Text without what editors differ in: line endings, a byte order mark, and white space around it."""
     return _LEADING_BLANK_LINES.sub("", with_line_feeds(text).lstrip("\ufeff")).rstrip()
-
-
-def with_line_feeds(text: str) -> str:
-    return text.replace("\r\n", "\n").replace("\r", "\n")
-
-
-def line_at(text: str, index: int) -> int:
-    """The number of the line that holds a character."""
-    return text.count("\n", 0, index) + 1
 
 
 def _fields(lines: list[str], first_number: int, where: str) -> dict[str, str]:

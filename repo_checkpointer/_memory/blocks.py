@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 from .._backends import Stamp
 from .._core.errors import ConflictError, SchemaError, UsageError, reworded
-from .._core.json import Record, brief, parse_edited, pretty
+from .._core.json import Record, brief, line_at, parse_edited, pretty, with_line_feeds
 from .._core.process import interruptible
 from .._core.secrets import Scanner
-from .block_file import BlockFile, check_text, line_at, tidy, with_line_feeds
+from .block_file import BlockFile, check_text, tidy
 from .block_folder import LETTA_CONFIG, SETTINGS, BlockFolder, Layout
 from .document import UNTOUCHED
 from .location import UserFolderStorage
