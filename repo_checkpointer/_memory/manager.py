@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-import asyncio
 import math
 import os
 import re
-import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
 
 from .._backends import Storage
 from .._core.errors import ConflictError, SchemaError, UsageError
 from .._core.json import Json, copy_of, pretty
 from .._core.migrations import Migrations, check_migrations, refuse_newer
-from .._core.process import interruptible, new_mutex
+from .._core.process import interruptible
 from .._core.secrets import Scanner
 from .._store.store import Store
 from .catalog import schema_copy
@@ -25,6 +22,7 @@ from .checks import BUILT_IN, DocumentSchema, Rules, SchemaSource, converted
 from .document import UNTOUCHED, Document, DocumentView, own_version
 from .events import Event
 from .location import DocumentLocation
+from .seen import SeenVersions
 from .values import NO_DOCUMENT, clean, clean_text, digest_of
 
 _MEND_AND_RETRY = f"{UNTOUCHED} Mend that, then retry."
@@ -92,7 +90,7 @@ class StateManager:
         self._built_in_name = str(schema) if schema in BUILT_IN else None
         self._schema_version = max(self._migrations.version, self._schema.version or 1)
         self._rules = Rules(transitions, protected)
-        self._seen = _SeenVersions()
+        self._seen = SeenVersions()
 
     def __repr__(self) -> str:
         return f"StateManager({self._where!r})"
@@ -274,12 +272,12 @@ class StateManager:
 
     # Checking what the caller gives.
 
-    def _attribution(self, actor: str | None, reason: str) -> _Attribution:
+    def _attribution(self, actor: str | None, reason: str) -> tuple[str, str]:
         """A write's actor and reason, once they are found fit for the log."""
         scanner = self._document.scanner
-        return _Attribution(
-            actor=clean_text("actor", actor or self._actor, scanner, self._where, _MEND_AND_RETRY),
-            reason=clean_text("reason", reason, scanner, self._where, _MEND_AND_RETRY),
+        return (
+            clean_text("actor", actor or self._actor, scanner, self._where, _MEND_AND_RETRY),
+            clean_text("reason", reason, scanner, self._where, _MEND_AND_RETRY),
         )
 
     def _apply(self, change: Mapping[str, Any] | Callable[[Any], Any], state: Json) -> object:
@@ -359,13 +357,13 @@ class StateManager:
                 fix="Call load() and make the change again, or use update(), which does both under a lock.",
             )
 
-    def _write(self, view: DocumentView, old: Json, new: Json, attribution: _Attribution) -> str:
+    def _write(self, view: DocumentView, old: Json, new: Json, attribution: tuple[str, str]) -> str:
         """Make `new` the next version, if the rules allow it and it is a change. Returns its digest."""
         self._rules.check(old, new, self._where)
         digest = digest_of(new)
         if digest != view.digest or view.schema_version != self._schema_version:
             self._keep_schema()
-            self._document.write(view, new, self._schema_version, "change", attribution.actor, attribution.reason)
+            self._document.write(view, new, self._schema_version, "change", *attribution)
         return digest
 
     def _keep_schema(self) -> None:
@@ -408,51 +406,3 @@ def peek(manager: StateManager) -> tuple[Json, Event] | None:
     if view.state is None:
         raise manager._document.missing(view)
     return manager._checked_file(view), Event.of(records[-1])
-
-
-class _Attribution(NamedTuple):
-    """Who makes a write, and why."""
-
-    actor: str
-    reason: str
-
-
-class _SeenVersion(NamedTuple):
-    """A version's digest, and the very object that a caller has for it."""
-
-    digest: str
-    state: object
-
-
-class _SeenVersions:
-    """The version that each thread or task last saw, so that those which share a manager cannot undo each other."""
-
-    def __init__(self) -> None:
-        self._mutex = new_mutex()
-        self._by_caller: WeakKeyDictionary[object, _SeenVersion] = WeakKeyDictionary()
-        self.latest: str | None = None
-        """The digest of the last version that any caller saw."""
-
-    def note(self, digest: str, state: object) -> None:
-        """Record that the current caller has seen a version."""
-        with self._mutex:
-            self._by_caller[_caller()] = _SeenVersion(digest, state)
-            self.latest = digest
-
-    def base_of(self, state: object) -> str | None:
-        """The digest of the version that `state` was made from, or `None` if none has been seen."""
-        with self._mutex:
-            own = self._by_caller.get(_caller())
-            # A pool may load on one thread and commit on another, so the object says more than the caller does.
-            for seen in (own, *self._by_caller.values()):
-                if seen and seen.state is state:
-                    return seen.digest
-            return own.digest if own else self.latest
-
-
-def _caller() -> object:
-    """The asyncio task that is running, or else the thread."""
-    try:
-        return asyncio.current_task() or threading.current_thread()
-    except RuntimeError:
-        return threading.current_thread()
