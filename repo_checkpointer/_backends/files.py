@@ -377,7 +377,7 @@ def _stamp_at(path: str) -> Stamp | None:
 
 
 def _is_missing(path: str) -> bool:
-    """False also if the file cannot be reached. A closer look then says why."""
+    """Whether a file is known not to exist. For one that cannot be reached, a closer look says why."""
     try:
         os.lstat(path)
     except OSError as error:

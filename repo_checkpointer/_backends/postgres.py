@@ -61,7 +61,7 @@ SELECT classid::bigint << 32 | objid::bigint FROM pg_locks WHERE locktype = 'adv
 AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"""
 
 
-class _Section(threading.local):
+class _ThreadState(threading.local):
     """The connection that this thread has borrowed. It holds the thread's locks from `locked`."""
 
     connection: Connection | None = None
@@ -90,7 +90,7 @@ class PostgresStorage(TableStorage):
         reset_after_fork(self, PostgresStorage._hold_nothing)
 
     def _hold_nothing(self) -> None:
-        self._section = _Section()
+        self._section = _ThreadState()
         self._long_locks: dict[int, None] = {}
 
     @property

@@ -216,7 +216,7 @@ class AdvisoryLock(Lock):
         self._held = held
 
     def take(self) -> bool:
-        """False if this process or another holds the lock."""
+        """Take the lock. False if this process or another holds it."""
         key = self._key
         with self._pool.lock_mutex:
             if key in self._held:

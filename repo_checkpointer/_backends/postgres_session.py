@@ -102,7 +102,7 @@ class Connection:
         return bool(poll.poll(seconds * 1000))
 
     def _session(self, seconds: float | None) -> int | None:
-        """The number of the session that serves this connection now. After `None`, too late, it is of no more use."""
+        """The number of the session that serves this connection, or `None` if that took too long. Then discard it."""
         if seconds is None:
             return int(self.raw.execute(_WHICH_SESSION, prepare=False).fetchall()[0][0])
         pgconn = self.raw.pgconn

@@ -50,16 +50,16 @@ class SqliteStorage(TableStorage):
         self._path = path
         self._lock_folder = f"{path}-locks"
         self.location = sqlite_url(path)
-        self._attached: _Database | None = None
+        self._attached: _SqliteFile | None = None
         self._file: os.stat_result | None = None
         """The file that has been in use since the last `close`."""
 
     @property
-    def _database(self) -> _Database:
+    def _database(self) -> _SqliteFile:
         database = self._attached
         if database is None:
             with _all_mutex:
-                database = self._attached = _all.setdefault(self._path, _Database(self._path))
+                database = self._attached = _all.setdefault(self._path, _SqliteFile(self._path))
         return database
 
     def sync_log(self, name: str) -> None:
@@ -136,7 +136,7 @@ class SqliteStorage(TableStorage):
             self._notice_other_saver(tables)
             return connection.write(work, several)
 
-    def _current(self, database: _Database, *, create: bool) -> _SqliteConnection | None:
+    def _current(self, database: _SqliteFile, *, create: bool) -> _SqliteConnection | None:
         """A connection to the file that is there now, unless that has taken the place of the one in use."""
         status = database.look()
         if status and self._file and not os.path.samestat(status, self._file):
@@ -157,7 +157,7 @@ class SqliteStorage(TableStorage):
         return database.connection
 
     @contextmanager
-    def _reporting(self, name: str, database: _Database | None = None) -> Iterator[None]:
+    def _reporting(self, name: str, database: _SqliteFile | None = None) -> Iterator[None]:
         """Turn the errors of SQLite and of the system into ours. The next use of `database` connects anew."""
         try:
             yield
@@ -188,7 +188,7 @@ class SqliteStorage(TableStorage):
         _make_folder(self._lock_folder)
 
 
-class _Database:
+class _SqliteFile:
     """A process's connection to the file at one path. Use it under `mutex`."""
 
     def __init__(self, path: str) -> None:
@@ -296,7 +296,7 @@ class _WriteAheadLog:
 
 
 def _empty_wal(database: Statements) -> bool:
-    """One short try: it keeps all writers out while it waits for a reader, and fails at once beside another's try."""
+    """Try to empty the write-ahead log. The try is short, since it keeps writers out while it waits for a reader."""
     database.rows(f"PRAGMA busy_timeout = {_CHECKPOINT_SECONDS * 1000:.0f}", {})
     try:
         [(is_busy, _, _)] = database.rows("PRAGMA wal_checkpoint(TRUNCATE)", {})
@@ -338,7 +338,7 @@ def _make_folder(path: str) -> None:
         Disk().sync_folder(parent)
 
 
-_all: weakref.WeakValueDictionary[str, _Database] = weakref.WeakValueDictionary()
+_all: weakref.WeakValueDictionary[str, _SqliteFile] = weakref.WeakValueDictionary()
 _all_mutex = new_mutex()
 _closing_mutex = new_mutex()
 """Held while a connection closes, which the collector can make one do on any thread."""

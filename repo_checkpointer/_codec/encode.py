@@ -19,9 +19,9 @@ from .base import CodecFault, MessageKind, PastLimitFault, is_made_up
 from .builtins import Verbatim, array_parts, path_system
 from .cache import NO_RUN, SMALL_INT, CachedItem, EncodeCache, fingerprint, is_small
 from .classes import UnloadedObject, remember
-from .links import Link, with_links
+from .links import HolderLink, with_links
 from .registry import CODEC_BY_CLASS, MESSAGE_BY_CLASS, REFUSALS, STOCK_CLASSES
-from .repeats import MIN_PART_BYTES, Part, Repeats, Total
+from .repeats import MIN_PART_BYTES, EncodedPart, Repeats, Total
 from .shapes import shape_of
 from .trial import check_comes_back
 
@@ -124,7 +124,7 @@ class Encoder:
 
         # A link means something else in another place.
         if repeats.size - size_before >= MIN_PART_BYTES and cls is not Verbatim and link_count == self._link_count:
-            repeats.parts[id(value)] = Part(value, json, repeats.size - size_before, self._deepest - level)
+            repeats.parts[id(value)] = EncodedPart(value, json, repeats.size - size_before, self._deepest - level)
         if deepest_before > self._deepest:
             self._deepest = deepest_before
         return json
@@ -151,7 +151,7 @@ class Encoder:
             json = self._scan(text)
             self._cache.add_long_text(text, json, repeats.size - repeats.repeated)
         if is_part:
-            repeats.parts[text] = Part(text, json, size, 0)
+            repeats.parts[text] = EncodedPart(text, json, size, 0)
         return json
 
     def _scan(self, text: str) -> Json:
@@ -306,7 +306,7 @@ class Encoder:
         if cls is Verbatim:
             self._repeats.grow(len(value.text))
             return value.text
-        if cls is Link:
+        if cls is HolderLink:
             self._link_count += 1
             return {TAG: "link", "up": value.up}
         if cls is _NamedSecret:

@@ -16,7 +16,7 @@ from .shapes import REQUIRED, Shape
 _set = object.__setattr__
 
 
-class State(NamedTuple):
+class StoredState(NamedTuple):
     """What was stored of an instance. The names are those of the tag's keys."""
 
     fields: dict[str, Any]
@@ -25,7 +25,7 @@ class State(NamedTuple):
     attributes: dict[str, Any]
 
 
-def build_exactly(shape: Shape, state: State) -> Any:
+def build_exactly(shape: Shape, state: StoredState) -> Any:
     """An instance with this state, and with defaults for the fields that it lacks."""
     cls = shape.cls
     if shape.extra == "forbid":

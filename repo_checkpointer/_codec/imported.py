@@ -110,7 +110,7 @@ def _unflatten(annotation: Any, value: Any) -> Any:
     if origin is typing.Annotated:
         return _unflatten(args[0], value)
     if origin in (typing.Union, types.UnionType):
-        options = [arg for arg in args if _fits(arg, value)]
+        options = [arg for arg in args if _could_be(arg, value)]
         return _unflatten(options[0], value) if options else value
     if not isinstance(origin, type):
         return value
@@ -143,21 +143,21 @@ def _item_hints(args: tuple[Any, ...], length: int) -> tuple[Any, ...]:
     return (args[0] if args else Any,) * length
 
 
-def _fits(annotation: Any, value: Any) -> bool:
+def _could_be(annotation: Any, value: Any) -> bool:
     """Whether a flat dict or list could have been of this member of a union."""
     origin = typing.get_origin(annotation) or annotation
     if origin is typing.Annotated:
-        return _fits(typing.get_args(annotation)[0], value)
+        return _could_be(typing.get_args(annotation)[0], value)
     if not isinstance(origin, type):
         return False
     if type(value) is dict and issubclass(origin, BaseModel):
-        return _fits_model(origin, value)
+        return _could_be_model(origin, value)
     if type(value) is dict:
         return issubclass(origin, Mapping) or dataclasses.is_dataclass(origin)
     return type(value) is list and (issubclass(origin, tuple) or issubclass(list, origin))
 
 
-def _fits_model(cls: type[BaseModel], value: dict[str, Any]) -> bool:
+def _could_be_model(cls: type[BaseModel], value: dict[str, Any]) -> bool:
     """Whether a dict has just the fields of a model, with the right value in each that is a `Literal`."""
     declared = cls.model_fields
     if declared.keys() != value.keys() - cls.model_computed_fields.keys():

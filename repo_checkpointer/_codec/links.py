@@ -14,14 +14,14 @@ from .shapes import REQUIRED, shape_of
 _GROUPS = ("private", "attributes")
 
 
-class Link(NamedTuple):
+class HolderLink(NamedTuple):
     """Stands in an attribute's place until the object that it leads to has been built."""
 
     up: int
 
 
 def with_links(tag: str, cls: Any, parts: dict[str, Any], holders: list[int]) -> dict[str, Any]:
-    """An object's parts with a `Link` for each attribute that is among `holders`: ids, of which its own is last."""
+    """An object's parts with a link for each attribute that is among `holders`: ids, of which its own is last."""
     fields = parts["fields"] if tag in ("model", "dataclass") else {}
     if parts.keys().isdisjoint(_GROUPS) and set(holders).isdisjoint(map(id, fields.values())):
         return parts  # Nearly always.
@@ -33,7 +33,7 @@ def with_links(tag: str, cls: Any, parts: dict[str, Any], holders: list[int]) ->
     for group in _GROUPS:
         for name, item in parts.get(group, {}).items():
             if id(item) in holders:
-                parts[group][name] = Link(holders[::-1].index(id(item)))
+                parts[group][name] = HolderLink(holders[::-1].index(id(item)))
     return parts
 
 
@@ -47,16 +47,16 @@ class OpenLinks:
         """An object's parts are about to be decoded."""
         self._waiting.append([])
 
-    def link(self, up: int) -> Link:
+    def link(self, up: int) -> HolderLink:
         if up not in range(len(self._waiting)):
             raise ValueError("no object is that far up")
-        return Link(up)
+        return HolderLink(up)
 
     def end(self, instance: Any, parts: dict[str, Any]) -> None:
         """That object is built from its `parts`, so the links to it can be set. For a stand-in it is `None`."""
         for group in _GROUPS if instance is not None else ():
             for name, item in parts.get(group, {}).items():
-                if type(item) is Link:
+                if type(item) is HolderLink:
                     self._waiting[-1 - item.up].append((instance, group, name))
         for holder, group, name in self._waiting.pop():
             (set_private if group == "private" else set_attributes)(holder, {name: instance})

@@ -162,7 +162,7 @@ def _attributes(value: Any) -> dict[str, Any]:
 
 
 def _is_state(cls: type, name: str) -> bool:
-    """False for an attribute that Python keeps for itself, or that a `cached_property` can work out again."""
+    """Whether to store an attribute: not one of Python's own, nor one that a `cached_property` works out again."""
     return not name.startswith("__") and not isinstance(getattr(cls, name, None), cached_property)
 
 

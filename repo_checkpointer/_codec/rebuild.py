@@ -21,7 +21,7 @@ from pydantic import BaseModel, PydanticUserError, ValidationError
 
 from .._core.json import ABSENT
 from .base import MissingFault, name_of
-from .exact import State, build_exactly, check_no_extras, set_attributes, set_private
+from .exact import StoredState, build_exactly, check_no_extras, set_attributes, set_private
 from .objects import RECORD_TAGS, is_struct, new_subclass_instance, tag_for
 from .registry import STOCK_CLASSES
 from .shapes import Shape, fits, imports_text, shape_of
@@ -42,7 +42,7 @@ def rebuild(tag: str, cls: Any, parts: dict[str, Any], may_convert: Callable[[],
         is_as_stored = parts.get("rules") == shape.rules and parts["fields"].keys() == shape.fields.keys()
         runs_code = shape.has_hooks or shape.whole_validators
         if is_as_stored and tag == kind and parts.keys() <= _PLAIN_PARTS and not runs_code:  # Nearly always.
-            return build_exactly(shape, State(parts["fields"], parts.get("unset", ()), {}, {}))
+            return build_exactly(shape, StoredState(parts["fields"], parts.get("unset", ()), {}, {}))
         return _Record(shape, tag, parts).build(may_convert)
     if kind != tag:
         raise MissingFault(f"was stored as a {tag}, which {name_of(cls)} is not", "Migrate the value.")
@@ -68,7 +68,7 @@ class _Record:
         self._is_all_dumped = dumped is True
         names = _current_names(shape, fields)
         self._dumped = {names.get(name, name) for name in (fields if dumped is True else dumped)}
-        self._state = State(
+        self._state = StoredState(
             fields={names.get(name, name): value for name, value in fields.items()} if names else fields,
             unset=[names.get(name, name) for name in parts.get("unset", ())],
             private=parts.get("private", {}),
@@ -138,7 +138,7 @@ class _Record:
                 del stored[name]
 
     def _has_sign_of_change(self) -> bool:
-        """False if a wrong type may as well come from an assignment, which nothing validates."""
+        """Whether the class seems to have changed. If not, a wrong type may come from an unvalidated assignment."""
         return self._rules is not None or self._is_other_kind or self._state.fields.keys() != self._shape.fields.keys()
 
     def _needs_class(self) -> bool:
@@ -196,7 +196,7 @@ class _Record:
         kept = {name: value for name, value in state.fields.items() if name not in theirs}
         if shape.kind == "namedtuple":
             own = getattr(instance, "__dict__", {})
-            return build_exactly(shape, State(instance._asdict() | kept, (), {}, own | state.attributes))
+            return build_exactly(shape, StoredState(instance._asdict() | kept, (), {}, own | state.attributes))
         if shape.kind == "model" or not self._is_other_kind:
             kept |= state.attributes
         extra = getattr(instance, "__pydantic_extra__", None) or {}

@@ -33,7 +33,7 @@ class Total(Struct):
     size: int = 0
 
 
-class Part(Struct, frozen=True):
+class EncodedPart(Struct, frozen=True):
     """A part that was encoded. It holds the value, so that no other takes its `id`."""
 
     value: Any
@@ -55,7 +55,7 @@ class Repeats:
     def __init__(self, total: Total, *, may_share: bool) -> None:
         self.size = 0
         self.repeated = 0
-        self.parts: dict[Hashable, Part] = {}
+        self.parts: dict[Hashable, EncodedPart] = {}
         self._met_again: dict[Hashable, None] = {}
         self._total = total
         self._room = MAX_TOTAL_BYTES - total.size

@@ -71,7 +71,7 @@ def shape_of(cls: Any, kind: str) -> Shape:
 
 @lru_cache(_CLASSES_KEPT)
 def _shape(cls: Any, kind: str, _names: tuple[str, ...]) -> Shape:
-    """The names of the fields are part of the cache's key, since a program may change a class in place."""
+    """Work out a shape. The fields' names are in the cache's key, since a program may change a class in place."""
     extra = "allow" if kind == "object" else "forbid"
     whole: list[str] = []
     validates = kind == "model" or pydantic.dataclasses.is_pydantic_dataclass(cls)

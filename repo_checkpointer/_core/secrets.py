@@ -130,7 +130,7 @@ def _shapes_in(text: str, by_character: dict[str, list[SecretShape]]) -> list[Se
 
 
 def has_format_1_marker(text: str) -> bool:
-    """False if no part of a text can be a secret by format 1's own shapes."""
+    """Whether some part of a text may be a secret by format 1's own shapes."""
     return bool(_shapes_in(text, _FORMAT_1_BY_CHARACTER))
 
 

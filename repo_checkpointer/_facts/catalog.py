@@ -49,7 +49,7 @@ class Catalog:
         return found
 
     def namespaces(self, prefix: Labels = ()) -> Iterator[Namespace]:
-        """Those that have files, also if all their facts are deleted. None has been read."""
+        """The namespaces that have files, also if all their facts are deleted. None has been read."""
         self.store.check()
         return map(self.open, self.stamps(folder_of(prefix)))
 
@@ -71,6 +71,7 @@ class Catalog:
         return namespace.read(lambda: any(map(namespace.get, namespace.facts)))
 
     def _look(self, folder: str, stamps: Any) -> tuple[Labels, bool]:
+        """A namespace's labels, and whether it has a fact with no TTL. It is read only if its stamps have changed."""
         with self._mutex:
             known = self._lasting.get(folder)
         if known and stamps and known[0] == stamps:

@@ -70,7 +70,7 @@ class UseLog(Log[Uses]):
 
 
 class Lifetimes:
-    """Decides for the facts of one namespace. Use it with the mutex of their log."""
+    """Decides which facts of one namespace expire or are evicted. Use it with the mutex of their log."""
 
     def __init__(self, store: Store, folder: str, max_items: int | None) -> None:
         self._store = store
@@ -92,7 +92,7 @@ class Lifetimes:
         return fact.at.timestamp() + 60 * fact.ttl <= now and self._deadline(fact) <= now
 
     def note_use(self, facts: Sequence[Fact], known: Collection[str], *, refresh: bool) -> None:
-        """These facts were handed out, which may keep them from eviction and from expiry."""
+        """Note that these facts were handed out, which may keep them from eviction and from expiry."""
         keys = [fact.key for fact in facts if self._max_items or (refresh and fact.ttl is not None)]
         if keys:
             self.log.add(keys, time.time(), refresh=refresh)

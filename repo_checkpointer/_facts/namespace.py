@@ -32,7 +32,7 @@ from .._store.store import Store
 from . import snapshot
 from .lifetimes import Lifetimes
 from .log import Fact, FactLog, Labels, Paths
-from .values import Options, Values
+from .values import FactValues, Options
 
 T = TypeVar("T")
 
@@ -49,7 +49,7 @@ class Change(Struct, frozen=True):
 
     key: str
     value: Json = None
-    """Encoded by `Values.encode`."""
+    """Encoded by `FactValues.encode`."""
     ttl: float | None = None
     index: Paths = None
     thread_id: str | None = None
@@ -71,7 +71,7 @@ class Namespace:
         self.store = store
         self.folder = folder
         self.log = FactLog(store, folder)
-        self.values = Values(self.log, options)
+        self.values = FactValues(self.log, options)
         self.lifetimes = Lifetimes(store, folder, options.max_items)
         self.snapshot_name = f"{folder}/{FACTS_SNAPSHOT}"
         self.where = store.storage.describe(self.snapshot_name)
@@ -172,7 +172,7 @@ class Namespace:
         self.labels, self.facts, self.edits = self.log.state.labels, self.log.state.facts, []
         self._log_stamp = self.log.stamp
 
-    def _show_edit(self, edit: snapshot.Edit) -> None:
+    def _show_edit(self, edit: snapshot.FactEdit) -> None:
         """Lay an edit over the log's facts. The next write takes it into the log."""
         self.labels = edit.labels
         self.edits = self.changes_of(edit, self.facts)
@@ -184,7 +184,7 @@ class Namespace:
                 facts[change.key] = self._version(change, facts.get(change.key), dumps(change.value))
         self.facts = facts
 
-    def changes_of(self, edit: snapshot.Edit, facts: dict[str, Fact]) -> list[Change]:
+    def changes_of(self, edit: snapshot.FactEdit, facts: dict[str, Fact]) -> list[Change]:
         """An edit of these facts as checked changes. An edited fact keeps its TTL and its index."""
         at = edit.at
         changes = []
@@ -213,7 +213,7 @@ class Namespace:
         return [fact for fact in self.facts.values() if fact.ttl is None or not self.lifetimes.is_expired(fact)]
 
     def note_use(self, facts: Sequence[Fact], *, refresh: bool) -> None:
-        """Inside `read`: these facts were handed out."""
+        """Inside `read`: note that these facts were handed out."""
         self.lifetimes.note_use(facts, self.facts, refresh=refresh)
 
     def versions(self, key: str) -> list[Fact]:
@@ -305,7 +305,7 @@ class Namespace:
         return Fact(change.key, data, at, created_at, *source, change.ttl, change.index)
 
     def _check_limits(self, count: int, size: int) -> None:
-        """A namespace that a merge has taken past a limit may still shrink from this count and size."""
+        """Refuse to grow past a limit from this count and size. What a merge has taken past one may still shrink."""
         state = self.log.state
         if len(state.facts) > max(count, MAX_FACTS) or state.size > max(size, MAX_VALUE_BYTES):
             raise EncodingError(
@@ -352,7 +352,7 @@ class Namespace:
                     self.write_snapshot()
 
     def _try_snapshot(self, write: Callable[[], None]) -> None:
-        """The log has the facts, so their save has succeeded whatever becomes of the snapshot."""
+        """Write the snapshot, or warn. The log has the facts, so their save has succeeded either way."""
         try:
             write()
         except RepoCheckpointerError as error:

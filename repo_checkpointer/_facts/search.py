@@ -35,12 +35,16 @@ _SPARE_ROWS = 1024
 
 
 class Hit(NamedTuple):
+    """A fact that a search found. It has a score if there was a query."""
+
     namespace: Namespace
     fact: Fact
     score: float | None = None
 
 
 class Search(NamedTuple):
+    """What one search asks for. `test` is its compiled filter."""
+
     query: str | None = None
     test: Test | None = None
     limit: int = 10

@@ -25,7 +25,7 @@ _ENDING_BYTES = 100
 _SOURCES = {"edit": "by hand", "command": "by a command", "import": "by an import"}
 
 
-class Edit(NamedTuple):
+class FactEdit(NamedTuple):
     """What a person has changed in a snapshot, and the log lacks."""
 
     labels: Labels
@@ -93,7 +93,7 @@ def edit_advice(log: FactLog, mend: str = "Mend the file") -> str:
     return f"{mend}, or write it anew with: {log.store.command('facts', 'discard-edit', '.'.join(log.state.labels))}"
 
 
-def find_edit(document: Record, log: FactLog, records: Sequence[Record], where: str, at: datetime) -> Edit:
+def find_edit(document: Record, log: FactLog, records: Sequence[Record], where: str, at: datetime) -> FactEdit:
     """What was changed by hand in a parsed snapshot that was saved `at` a time, given all the lines of its log.
 
     Raises:
@@ -110,7 +110,7 @@ def find_edit(document: Record, log: FactLog, records: Sequence[Record], where: 
         if _differing(shown, now):
             cause = f'its "log" does not name the lines that {log.where} has now, so an edit cannot be told.'
             raise ConflictError(cause, where=where, fix=edit_advice(log, "Restore it and its log from git"))
-        return Edit(labels, {}, at)
+        return FactEdit(labels, {}, at)
 
     # The log may have this edit already: from this very file, or from an editor that has not reloaded it since.
     edits = [record for record in records[count:] if record.get("source") == "edit"]
@@ -129,7 +129,7 @@ def find_edit(document: Record, log: FactLog, records: Sequence[Record], where: 
                 fix=edit_advice(log, "Undo that edit in the file"),
             )
         values[key] = value
-    return Edit(labels, values, at)
+    return FactEdit(labels, values, at)
 
 
 def holds(fact: Fact | None, value: Json) -> bool:
@@ -141,7 +141,7 @@ def holds(fact: Fact | None, value: Json) -> bool:
 
 
 def is_same(a: Json, b: Json) -> bool:
-    """A tool that saves JSON may sort its keys, and write 1.0 as 1. Neither is an edit."""
+    """Whether two values are equal but for what a tool that saves JSON may do: sort keys, and write 1.0 as 1."""
     if type(a) is type(b) is dict:
         return a.keys() == b.keys() and all(map(is_same, a.values(), map(b.get, a)))
     if type(a) is type(b) is list:

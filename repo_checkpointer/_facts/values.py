@@ -42,7 +42,7 @@ class Options(NamedTuple):
     """How often a write deletes its namespace's expired facts. By default only a prune does, or the need for room."""
 
     def for_folder(self, folder: str) -> Options:
-        """A receipt that was refused would stop its call, and one that was evicted would let it act again."""
+        """The options for one namespace. Receipts get no schema or limit, which would stop a call or repeat it."""
         return Options(self.codec, lambda: ()) if folder.startswith(f"{FACTS}/{RECEIPTS}/") else self
 
 
@@ -51,7 +51,7 @@ def starts_with(labels: Sequence[str], prefix: Sequence[str]) -> bool:
     return len(labels) >= len(prefix) and all(want in ("*", label) for want, label in zip(prefix, labels, strict=False))
 
 
-class Values:
+class FactValues:
     """Encodes, checks and decodes the values of one namespace."""
 
     def __init__(self, log: FactLog, options: Options) -> None:

@@ -174,7 +174,7 @@ class VectorIndex:
         self._files[folder] = found
 
     def _parse(self, data: bytes) -> tuple[list[bytes], Matrix] | None:
-        """`None` for a file of another model, and for one that a crash has garbled: these are not synced."""
+        """A file's hashes and vectors, or `None` if it is another model's or a crash has garbled it."""
         body = data[4:]
         if not body or data[:4] != zlib.crc32(body).to_bytes(4):
             return None

@@ -27,7 +27,7 @@ from .._store.store import Store
 from .._threads.channels import BUDGET_QUESTION
 from .._threads.history import History
 from .._threads.thread import Thread, open_thread
-from .._usage.limits import Refusal, check_limits, refusal_of
+from .._usage.limits import LimitRefusal, check_limits, refusal_of
 from .._usage.log import UsageLog, is_cached, open_usage, reply_fields, reply_key
 from .._usage.prices import PriceList, Prices
 from . import compat
@@ -157,7 +157,7 @@ class Budget(BaseCallbackHandler):
             save_answers()
         self._refuse("The model was not called", config, payer, refusal)
 
-    def _admit(self, payer: _Payer, call: Record | None) -> Refusal | None:
+    def _admit(self, payer: _Payer, call: Record | None) -> LimitRefusal | None:
         """Check the limits and record a model call's `started` under one lock, so that no two calls take one place."""
         # A guarded call that has started is let finish, since stopping it half way would leave it in doubt.
         limits = {} if RUNNING.get() else self._limits
@@ -240,7 +240,7 @@ class Budget(BaseCallbackHandler):
             )
         return _Payer(open_thread(self._store, str(thread_id)))
 
-    def _refuse(self, what: str, config: RunnableConfig, payer: _Payer, refusal: Refusal) -> NoReturn:
+    def _refuse(self, what: str, config: RunnableConfig, payer: _Payer, refusal: LimitRefusal) -> NoReturn:
         _stopped.update(_loops_around(config)[-1:])
         where = f"thread {payer.thread.id!r}"
         cause = f"{what}: the {where} {refusal.cause}"

@@ -131,10 +131,10 @@ class Sides:
         values = {
             key: value for key, value in facts.items() if not snapshot.is_same(here.record(key).get("value"), value)
         }
-        self._add_edit(here, snapshot.Edit(tuple(document["namespace"]), values, self._namespace.edited_at()))
+        self._add_edit(here, snapshot.FactEdit(tuple(document["namespace"]), values, self._namespace.edited_at()))
         return Side({}, {key: here.latest[key] for key in facts})
 
-    def _add_edit(self, side: Side, edit: snapshot.Edit) -> None:
+    def _add_edit(self, side: Side, edit: snapshot.FactEdit) -> None:
         # The edit is checked against the schemas that this side's log names.
         self._log.state = state = self._log.state_of(side.lines.values())
         for change in self._namespace.changes_of(edit, state.facts):

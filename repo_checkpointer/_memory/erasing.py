@@ -44,7 +44,7 @@ def _copies(location: DocumentLocation) -> list[str]:
 
 
 def _own_files(location: DocumentLocation) -> list[str]:
-    """The log is the last: without it, what a kill leaves would pass for a sound document."""
+    """A document's tracked files, the log last. Without it, what a kill leaves would pass for a sound document."""
     storage = location.storage
     names = [location.name]
     if location.is_in_store:
@@ -55,7 +55,7 @@ def _own_files(location: DocumentLocation) -> list[str]:
 
 
 def _remove_leftovers(location: DocumentLocation) -> None:
-    """A temp file does not say whose it is. All go, once the folder's writers have finished theirs."""
+    """Remove all the temp files in a document's folder, once its writers are done. None says whose it is."""
     storage, folder = location.storage, location.name.rpartition("/")[0]
     leftovers = storage.leftovers(folder)
     for child in storage.children(folder) if leftovers else ():

@@ -58,7 +58,7 @@ class LeaseState(NamedTuple):
     """How its last run was started, if it began one."""
 
 
-class _Taken(NamedTuple):
+class _TakenLock(NamedTuple):
     """A lease's lock, and what its holder needs to give it up."""
 
     lock: Lock
@@ -96,7 +96,7 @@ class Lease:
         self._timeout = timeout
         self._is_for_runs = is_for_runs
         """False for a copy into the thread, whose end or death says nothing of a run."""
-        self._taken: _Taken | None = None
+        self._taken: _TakenLock | None = None
 
     @property
     def _key(self) -> tuple[str, str]:
@@ -162,7 +162,7 @@ class Lease:
                 return
             yield pause
 
-    def _try_to_take(self) -> _Taken | None:
+    def _try_to_take(self) -> _TakenLock | None:
         """Take the lease's lock if it is free, and make a durable note of who has it."""
         storage, name = self._store.storage, _note_name(self._thread_id)
         self._store.prepare()
@@ -178,12 +178,12 @@ class Lease:
                 before = _state_in(earlier, is_locked=False)
                 if before.holder == "died":
                     note["run"] = before.run  # Until a run of its own begins.
-                return _Taken(lock, note, storage.write(name, dumps(note)), earlier, self._log_stamp())
+                return _TakenLock(lock, note, storage.write(name, dumps(note)), earlier, self._log_stamp())
         except BaseException:
             lock.release()
             raise
 
-    def _give_up(self, taken: _Taken, raised: type[BaseException] | None) -> None:
+    def _give_up(self, taken: _TakenLock, raised: type[BaseException] | None) -> None:
         """Note how the block ended, and free the lock. A lease that was lost or is handed over stays "held"."""
         storage, name = self._store.storage, _note_name(self._thread_id)
         try:
@@ -203,7 +203,7 @@ class Lease:
         finally:
             taken.lock.release()
 
-    def _leaves_no_mark(self, taken: _Taken, raised: type[BaseException] | None) -> bool:
+    def _leaves_no_mark(self, taken: _TakenLock, raised: type[BaseException] | None) -> bool:
         """Whether the earlier note is to stand, though the thread was saved to."""
         return False
 
@@ -220,13 +220,13 @@ class Lease:
     def _log_stamp(self) -> Stamp | None:
         return self._store.storage.stamp(f"{thread_folder(self._thread_id)}/{LOG}")
 
-    def _hold(self, taken: _Taken) -> Self:
+    def _hold(self, taken: _TakenLock) -> Self:
         _HELD.set({**_HELD.get(), self._key: self})
         _HELD_ANYWHERE[self._key] = self
         self._taken = taken
         return self
 
-    def _let_go(self) -> _Taken:
+    def _let_go(self) -> _TakenLock:
         """Stop counting the lease as held. The caller gives it up."""
         taken = self._taken
         assert taken
@@ -265,7 +265,7 @@ class Takeover(Lease):
         assert self._taken
         return _state_in(self._taken.earlier_note, is_locked=False)
 
-    def _leaves_no_mark(self, taken: _Taken, raised: type[BaseException] | None) -> bool:
+    def _leaves_no_mark(self, taken: _TakenLock, raised: type[BaseException] | None) -> bool:
         """A run is still dead if its recovery could not start, or was stopped from outside, as by a shutdown."""
         was_dead = _state_in(taken.earlier_note, is_locked=False).holder == "died"
         return bool(was_dead and raised and (not taken.has_run or not issubclass(raised, Exception)))
@@ -291,7 +291,7 @@ def lease_state(storage: Storage, thread_id: str) -> LeaseState:
 
 
 def note_run(storage: Storage, thread_id: str, facts: Callable[[], Record]) -> None:
-    """A run starts: its lease notes how. If it has none, the note of an earlier one would say the wrong thing of it."""
+    """Note in its lease how a run starts. For a run with no lease, remove the note of an earlier one."""
     name, lease = _note_name(thread_id), _HELD_ANYWHERE.get((storage.location, thread_id))
     if lease and lease._taken:
         lease._note_run(facts())

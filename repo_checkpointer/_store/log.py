@@ -211,12 +211,12 @@ class Log(ABC, Generic[State]):
 
     @property
     def is_current(self) -> bool:
-        """False after a failure, until the next refresh."""
+        """Whether the state matches what was read and written. After a failure it does not, until a refresh."""
         return self._cursors is not None
 
     @property
     def stamp(self) -> Stamp | None:
-        """That of the tracked log, as far as it was read or written."""
+        """The stamp of the tracked log, as far as it was read or written."""
         return self._storage.stamp_at(self._cursors[TRACKED]) if self._cursors else None
 
     def parse(self, lines: Iterable[bytes], first: int = 1, where: str | None = None) -> Iterator[tuple[int, Record]]:
@@ -340,7 +340,7 @@ class Log(ABC, Generic[State]):
         return has_grown and any(cursor.lines >= self.cache_from_lines for cursor in self._cursors)
 
     def count_beside(self, size: int) -> None:
-        """So many bytes were written beside the log. The cache may cost an eighth as much."""
+        """Count bytes that were written beside the log towards the next cache, at an eighth of their weight."""
         self._bytes_since_cache += size // 8
 
     def write_cache(self) -> None:

@@ -100,7 +100,7 @@ def with_references(value: Json, name_of: Callable[[bytes, str], str | None]) ->
 
 
 @dataclass(slots=True, eq=False)
-class _Part:
+class _SurveyedPart:
     """A text, a list or an object of some size. Equal ones have one of these between them."""
 
     size: int
@@ -118,8 +118,8 @@ class PartMover:
 
     def __init__(self, put: Callable[[bytes, str], str]) -> None:
         self._put = put
-        self._by_id: dict[int, _Part] = {}
-        self._by_content: dict[Hashable, _Part] = {}
+        self._by_id: dict[int, _SurveyedPart] = {}
+        self._by_content: dict[Hashable, _SurveyedPart] = {}
 
     def survey(self, value: Json) -> Json:
         """Count the repeats in a value, and return it. Give it all of a save's values before the first `move`."""
@@ -137,7 +137,7 @@ class PartMover:
             part.stored = self._moved(value, part)
         return part.stored
 
-    def _moved(self, value: Json, part: _Part) -> Json:
+    def _moved(self, value: Json, part: _SurveyedPart) -> Json:
         if type(value) is str or _is_bytes(value):
             size = len(_text_of(value))
             is_worth_a_file = size >= ARTIFACT_TEXT_BYTES or _repeats_much(size, part.uses)
@@ -155,7 +155,7 @@ class PartMover:
         return reference(self._put(data, "json")) if _repeats_much(len(data), part.uses) else moved
 
     def _measure(self, value: Json) -> int:
-        """About how many bytes a value takes written out. One that is not small gets its `_Part`."""
+        """About how many bytes a value takes written out. One that is not small gets its `_SurveyedPart`."""
         kind = type(value)
         if kind not in (str, list, dict):
             return 4
@@ -163,7 +163,7 @@ class PartMover:
             return self._by_id[id(value)].size
         if kind is str:
             if len(value) >= SMALLEST_PART_BYTES:
-                self._by_id[id(value)] = self._by_content.setdefault(value, _Part(len(value)))
+                self._by_id[id(value)] = self._by_content.setdefault(value, _SurveyedPart(len(value)))
             return len(value) + 3
         keys = tuple(value) if kind is dict else None
         items = value.values() if kind is dict else value
@@ -172,13 +172,13 @@ class PartMover:
             self._by_id[id(value)] = self._part_for(keys, items, size)
         return size
 
-    def _part_for(self, keys: tuple[str, ...] | None, items: Iterable[Json], size: int) -> _Part:
+    def _part_for(self, keys: tuple[str, ...] | None, items: Iterable[Json], size: int) -> _SurveyedPart:
         """The part for a list or an object whose items have been measured."""
         inner = tuple(map(self._by_id.get, map(id, items)))
         small_items = dumps([item for item, part in zip(items, inner, strict=True) if part is None])
         content = (keys, inner, small_items)
         if content not in self._by_content:
-            self._by_content[content] = _Part(size)
+            self._by_content[content] = _SurveyedPart(size)
             for part in filter(None, inner):
                 part.uses += 1
         return self._by_content[content]

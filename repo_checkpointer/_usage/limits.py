@@ -17,7 +17,7 @@ Limits: TypeAlias = dict[str, float]
 _IS_WHOLE = {"calls": True, "tokens": True, "cost": False, "seconds": False}
 
 
-class Refusal(NamedTuple):
+class LimitRefusal(NamedTuple):
     """Why a call may not start."""
 
     limit: str
@@ -46,7 +46,7 @@ def check_limits(given: Mapping[object, object]) -> Limits:
 
 def refusal_of(
     limits: Limits, prices: Prices, tally: Tally, began: float | None, call: Record | None
-) -> Refusal | None:
+) -> LimitRefusal | None:
     """What keeps a call from starting, if anything does.
 
     Args:
@@ -61,11 +61,11 @@ def refusal_of(
     for name, limit in limits.items():
         if used[name] >= limit:
             cause = f"has reached its limit of {name}={_figure(limit)}, with {_figure(used[name])} used."
-            return Refusal(name, limit, used[name], cause)
+            return LimitRefusal(name, limit, used[name], cause)
     return _unknown_cost(limits, prices, tally, call) or _unknown_tokens(limits, tally, call)
 
 
-def _unknown_cost(limits: Limits, prices: Prices, tally: Tally, call: Record | None) -> Refusal | None:
+def _unknown_cost(limits: Limits, prices: Prices, tally: Tally, call: Record | None) -> LimitRefusal | None:
     if "cost" not in limits:
         return None
     unpriced = next(iter(tally.unpriced.values()), None)
@@ -78,14 +78,14 @@ def _unknown_cost(limits: Limits, prices: Prices, tally: Tally, call: Record | N
     # The same model has another price, or none, where someone else serves it.
     served = f" of the provider {unpriced['provider']!r}" if "provider" in unpriced else ""
     cause = f"cannot be held to cost={_figure(limits['cost'])}, since the model {model!r}{served} has no price."
-    return Refusal("cost", limits["cost"], None, cause, price_advice(model))
+    return LimitRefusal("cost", limits["cost"], None, cause, price_advice(model))
 
 
-def _unknown_tokens(limits: Limits, tally: Tally, call: Record | None) -> Refusal | None:
+def _unknown_tokens(limits: Limits, tally: Tally, call: Record | None) -> LimitRefusal | None:
     name = next((name for name in ("tokens", "cost") if name in limits), None)
     if name is None or call is None or requested_model(call) not in tally.silent_models:
         return None
-    return Refusal(
+    return LimitRefusal(
         name,
         limits[name],
         None,

@@ -85,7 +85,7 @@ class Tally:
 
 
 def _rank(record: Record) -> tuple[bool, bool]:
-    """Of two lines about one call, the one that knows more counts."""
+    """How much a line knows of its call. Of two lines about one call, the higher counts."""
     return record["kind"] != "started", "cost" in record
 
 
@@ -128,7 +128,7 @@ def open_usage(store: Store, thread_id: str) -> UsageLog:
 
 
 def copy_usage(source: UsageLog, target: UsageLog) -> None:
-    """A copy of a thread has the same replies, so it starts with the same count."""
+    """Give a thread's copy the usage of the original, since it has the same replies."""
     lines = source.sound_lines()
     if lines:
         with target.locked(refresh=False):

@@ -74,7 +74,7 @@ def price_advice(model: str) -> str:
 
 
 def why_unpriced() -> str:
-    """The same in a few words, for a report."""
+    """Why a call has no cost, in a few words for a report."""
     return "no price for the model" if _has_table() else 'no prices: install the extra "prices"'
 
 
@@ -83,7 +83,7 @@ def _example(model: str) -> str:
 
 
 def _own_cost(rates: Mapping[str, float], tokens: Mapping[str, int]) -> float:
-    """Cached tokens are part of the input, and cost as much unless they have a price of their own."""
+    """A call's cost at a user's rates. Cached tokens count as input, unless they have a price of their own."""
     apart = [name for name in _CACHED if name in rates and name in tokens]
     plain_input = max(0, tokens["input"] - sum(tokens[name] for name in apart))
     rest = sum(tokens[name] * rates[name] for name in ("output", *apart))
@@ -97,7 +97,7 @@ def _has_table() -> bool:
 
 @cache
 def _is_listed_provider(name: str) -> bool:
-    """Or one that runs models on the user's machine, which are not priced as their makers' are."""
+    """Whether the table has a provider, or it runs models locally, where their makers' prices do not apply."""
     from genai_prices.data_snapshot import find_provider_by_id, get_snapshot
 
     return name in _LOCAL_PROVIDERS or bool(name and find_provider_by_id(get_snapshot().providers, name))
