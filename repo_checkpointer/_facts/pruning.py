@@ -10,7 +10,7 @@ from .._core.errors import RepoCheckpointerError
 from .._core.json import Record, dumps, now
 from .._store.attachments import unused_attachments
 from .._store.git import Git
-from .._store.layout import FACTS_LOG, FACTS_SNAPSHOT, VECTORS, local
+from .._store.layout import VECTORS, local
 from .log import Fact
 from .namespace import Namespace
 
@@ -62,10 +62,9 @@ def _unsaved(namespace: Namespace) -> list[Record]:
 def _remove_traces(namespace: Namespace, *, has_lost_key: bool) -> None:
     """Remove what `.local/` holds of old versions."""
     storage, uses = namespace.store.storage, namespace.lifetimes.log
-    set_aside = local(f"removed/{namespace.folder}")
-    for name in storage.children(set_aside):
-        if name.rpartition(".")[0] in (FACTS_LOG, FACTS_SNAPSHOT):
-            storage.delete(f"{set_aside}/{name}")
+    for name in (namespace.log.name, namespace.snapshot_name):
+        for copy in namespace.store.copies_of(name):
+            storage.delete(copy)
     if has_lost_key:
         # A vector gives much of its text away, and only the program knows which texts the other facts have.
         storage.delete(local(f"{namespace.folder}/{VECTORS}"))

@@ -389,6 +389,14 @@ def test_pruning_keeps_what_was_asked_for_and_the_order(store, location):
     assert cli(location, "verify").output == "No faults.\n"
 
 
+def test_pruning_removes_what_a_crash_left_of_a_forgotten_fact(file_store, folder):
+    file_store.put(ANN, "k", {"text": "gout"})
+    log_of(folder).write_bytes(log_of(folder).read_bytes() + b'{"key":"k","value":{"text":"gout')
+    file_store.delete(ANN, "k")
+    assert file_store.prune() == 2
+    assert [name for name, data in files_in(folder).items() if b"gout" in data] == []
+
+
 def test_a_fact_with_a_long_past_is_read_from_a_cache_that_minds_the_log(file_store, folder):
     file_store.batch([PutOp(ANN, "k", {"n": number}, ttl=5) for number in range(600)])
     assert (folder / ".local/facts/users/ann/facts.cache").exists()
