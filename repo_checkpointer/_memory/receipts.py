@@ -19,11 +19,28 @@ from __future__ import annotations
 from typing import Final
 
 from .._core.errors import ConflictError
-from .._core.json import Json, Record
+from .._core.json import Json, Record, parse_edited
+from .._core.schema import Schema
 from .values import digest_of
 
 DONE: Final[Record] = {"done": True}
 LOOK_AGAIN = "Look at what is there now, and make a new call only if the change is still needed."
+_SCHEMA = Schema(
+    {
+        "type": "object",
+        "required": ["done"],
+        "properties": {"done": {"type": "boolean"}},
+        "if": {"properties": {"done": {"const": False}}},
+        "then": {"required": ["before", "after"]},
+    }
+)
+
+
+def parse_receipt(data: bytes, where: str) -> Record:
+    """The receipt in a tracked file. A damaged one is refused, since it does not say that its call never acted."""
+    receipt: Record = parse_edited(data, where)
+    _SCHEMA.check(receipt, where, "Restore the file from git.")
+    return receipt
 
 
 def begun(version: Json, new_content: Json) -> Record:

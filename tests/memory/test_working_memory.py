@@ -471,6 +471,19 @@ def test_an_edit_that_was_cut_short_after_its_write_is_not_repeated(blocks, monk
     assert blocks.read("human") == text
 
 
+@pytest.mark.parametrize("damaged", ["{}", "null", '{"done": false}', '"done"'])
+def test_a_damaged_receipt_is_named_and_its_edit_is_not_repeated(blocks, damaged):
+    @wrap_tool_call
+    def again(request, handler):
+        handler(request)
+        [receipt] = Path("memory/.receipts").iterdir()
+        receipt.write_text(damaged)
+        return handler(request)
+
+    assert re.search(r"\.receipts.*from git", Agent(WorkingMemory(blocks=blocks), again).turn(CALLS[2])[0])
+    assert blocks.read("human") == "Ann Lee"
+
+
 @pytest.mark.parametrize("saver", [lambda: None, InMemorySaver])
 def test_a_new_call_acts_even_if_the_model_gives_it_an_old_id(memory, blocks, saver):
     call = {"name": "edit_block", "args": {"label": "human", "old": "", "new": "+"}, "id": "call_0"}
