@@ -56,7 +56,7 @@ def expanded(value: Json, where: str) -> Json:
         size += ITEM_BYTES + (len(item) if type(item) is str else 0)
         if size > MAX_TOTAL_BYTES:
             raise PastLimitError(
-                f"a value repeats its parts so often that, written out for a migration step, it is past "
+                f"a value repeats its parts so often that, written out for a schema or a migration, it is past "
                 f"the limit of {MAX_TOTAL_BYTES >> 20} MB.",
                 where=where,
                 fix="Keep the repeated part in a channel of its own, and refer to it by a key.",
