@@ -11,11 +11,12 @@ from langchain_core.runnables import ensure_config
 from langgraph.runtime import Runtime, get_runtime
 from langgraph.store.base import BaseStore
 
-from .._core.errors import UsageError
+from .._core.errors import UsageError, reworded
 from .._facts.values import RECEIPTS
 from .._memory.blocks import MemoryBlocks
 from . import compat
 from .memory_facts import NamespaceFacts, RunMode
+from .store_options import check_labels
 
 BlocksSource: TypeAlias = MemoryBlocks | str | os.PathLike[str]
 BlocksOption: TypeAlias = BlocksSource | Callable[[Runtime[Any]], BlocksSource]
@@ -100,13 +101,11 @@ def _checked(namespace: object) -> tuple[str, ...]:
     if not isinstance(namespace, tuple | list) or not namespace:
         cause = f"namespace is a tuple of labels, not {namespace!r}."
         raise UsageError(cause, where="namespace", fix="Give one such as ('memories', '{user_id}').")
-    for label in namespace:
-        if not isinstance(label, str) or not label or "." in label or "\0" in label:
-            raise UsageError(
-                f"namespace has the label {label!r}, but a store wants text that is not empty and has no dot.",
-                where="namespace",
-                fix="Use the user's id as text. In an email address, escape % as %25 and then . as %2E.",
-            )
+    try:
+        check_labels(namespace)
+    except UsageError as error:
+        fix = "Use the user's id as text, with no dot. In an email address, escape % as %25 and then . as %2E."
+        raise reworded(error, fix=fix) from None
     if namespace[0] in ("langgraph", RECEIPTS):
         raise UsageError(
             f"namespace begins with {namespace[0]!r}, which is taken.", where="namespace", fix="Rename it."
