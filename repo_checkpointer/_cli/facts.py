@@ -16,7 +16,7 @@ from .._facts import pruning
 from .._facts.catalog import Catalog
 from .._facts.log import Labels, folder_of
 from .._facts.namespace import Change, Namespace
-from .._facts.search import Search, Selection
+from .._facts.search import FactSearch, Selection
 from .._facts.snapshot import provenance
 from .._store.git import Git
 from .._views.facts import fact_row, fact_rows
@@ -86,7 +86,7 @@ def facts_search(context: Context, query: str, prefix: Labels, limit: int, as_js
 
     selection = Selection(Catalog(context.store), folder_of(prefix), partial(texts_at, None))
     rows = selection.search(
-        Search(query, limit=limit), lambda hit: fact_row(hit.namespace, hit.fact) | {"score": hit.score}
+        FactSearch(query, limit=limit), lambda hit: fact_row(hit.namespace, hit.fact) | {"score": hit.score}
     )
     _print_rows(rows, as_json=as_json)
 

@@ -42,7 +42,7 @@ class Hit(NamedTuple):
     score: float | None = None
 
 
-class Search(NamedTuple):
+class FactSearch(NamedTuple):
     """What one search asks for. `test` is its compiled filter."""
 
     query: str | None = None
@@ -68,7 +68,7 @@ class Selection:
         self._index: _Index | None = None
         self._model: Model | None = None
 
-    def search(self, search: Search, build: Callable[[Hit], T], vector: Matrix | None = None) -> list[T]:
+    def search(self, search: FactSearch, build: Callable[[Hit], T], vector: Matrix | None = None) -> list[T]:
         """A page of facts, each made into a result by `build`.
 
         Without a query they come by namespace, and then in the order in which they were made.
@@ -104,7 +104,7 @@ class Selection:
                 self._index.vectors.learn(texts, matrix)
 
     def _page(
-        self, search: Search, build: Callable[[Hit], T], vector: Matrix | None, index: _Index | None = None
+        self, search: FactSearch, build: Callable[[Hit], T], vector: Matrix | None, index: _Index | None = None
     ) -> tuple[list[Hit], list[T]]:
         hits = self._ranked(search, index or self._updated_index(), vector) if search.query else self._in_order(search)
         results = []
@@ -125,7 +125,7 @@ class Selection:
             self._namespaces = dict(sorted(namespaces.items(), key=lambda pair: pair[1].labels))
         self._stamps = stamps
 
-    def _in_order(self, search: Search) -> list[Hit]:
+    def _in_order(self, search: FactSearch) -> list[Hit]:
         self._refresh()
         hits: list[Hit] = []
         to_skip = search.offset
@@ -141,7 +141,7 @@ class Selection:
             to_skip = max(0, to_skip - len(first))
         return hits
 
-    def _ranked(self, search: Search, index: _Index, vector: Matrix | None) -> list[Hit]:
+    def _ranked(self, search: FactSearch, index: _Index, vector: Matrix | None) -> list[Hit]:
         assert search.query
         scores = index.keywords.scores(search.query)
         if vector is not None and index.vectors:

@@ -40,7 +40,7 @@ from .._facts.catalog import Catalog
 from .._facts.filters import compile_filter
 from .._facts.log import Fact, Labels, folder_of
 from .._facts.namespace import Change, Namespace
-from .._facts.search import Hit, Search, Selection
+from .._facts.search import FactSearch, Hit, Selection
 from .._facts.values import Options, starts_with
 from .._ledger.encoding import Encoding
 from .._store.git import Git
@@ -314,7 +314,7 @@ class RepoStore(Closing, BaseStore):
             return [self._get(step)]
         if isinstance(step, SearchOp):
             test = compile_filter(step.filter) if step.filter else None
-            search = Search(step.query, test, step.limit, step.offset, step.refresh_ttl)
+            search = FactSearch(step.query, test, step.limit, step.offset, step.refresh_ttl)
             return [self._selection(step).search(search, _found_item, vector)]
         if isinstance(step, ListNamespacesOp):
             return [self._list_namespaces(step)]
