@@ -112,9 +112,6 @@ class FileStorage(Storage):
                 return text
         return None
 
-    def append(self, name: str, line: bytes, at: Cursor) -> Cursor:
-        return self.append_all(name, (line,), at)
-
     @_reporting
     def append_all(self, name: str, lines: Sequence[bytes], at: Cursor) -> Cursor:
         if not lines:
@@ -386,7 +383,7 @@ def _stamp_at(path: str) -> Stamp | None:
 
 
 def _is_missing(path: str) -> bool:
-    """False also if the file cannot be reached. A closer look then says why."""
+    """Whether a file is known not to exist. For one that cannot be reached, a closer look says why."""
     try:
         os.lstat(path)
     except OSError as error:
