@@ -15,7 +15,7 @@ from .._core.json import Json, Record, brief
 from .._core.process import in_worker
 from .._core.secrets import Scanner
 from .._facts.values import RECEIPTS
-from .._memory.receipts import DONE, LOOK_AGAIN, begun, has_acted
+from .._memory.receipts import DONE, LOOK_AGAIN, begun, checked_receipt, has_acted
 from .._memory.values import clean_text, digest_of
 from .memory_view import CONTENT, ViewEntry, fact_entry, text_of
 from .store import RepoStore
@@ -122,7 +122,7 @@ class NamespaceFacts:
         Returns its key. If `given_key` is empty, the fact is a new one.
         """
         stored = await self.mode.call(self.store, "get", self._receipts, call_id)
-        receipt = stored.value if stored else None
+        receipt = checked_receipt(stored.value, f"the fact {call_id} in {'.'.join(self._receipts)}") if stored else None
         if receipt and receipt["done"]:
             return str(receipt["key"])
         # A new fact's key is made from its text, so that a fact told twice is kept once.

@@ -12,14 +12,14 @@ from typing import NamedTuple
 
 from .._backends import Stamp
 from .._core.errors import ConflictError, SchemaError, UsageError, reworded
-from .._core.json import Record, brief, line_at, pretty, with_line_feeds
+from .._core.json import Record, brief, line_at, parse_edited, pretty, with_line_feeds
 from .._core.process import interruptible
 from .._core.secrets import Scanner
 from .block_file import BlockFile, check_text, tidy
 from .block_folder import LETTA_CONFIG, SETTINGS, BlockFolder, Layout
 from .document import UNTOUCHED
 from .location import UserFolderStorage
-from .receipts import DONE, begun, has_acted, parse_receipt
+from .receipts import DONE, begun, checked_receipt, has_acted
 
 _DEFAULT_LIMIT = 20_000
 _LOCK = "blocks"
@@ -327,7 +327,8 @@ def edit_once(blocks: MemoryBlocks, label: str, change: Callable[[Block], str], 
     receipt_name = f"{_RECEIPTS}/{call_id}.json"
     with storage.locked(_LOCK):
         data = storage.read(receipt_name)
-        receipt = None if data is None else parse_receipt(data, storage.describe(receipt_name))
+        place = storage.describe(receipt_name)
+        receipt = None if data is None else checked_receipt(parse_edited(data, place), place)
         if receipt == DONE:
             return
         folder = BlockFolder(storage)

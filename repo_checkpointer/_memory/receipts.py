@@ -19,7 +19,7 @@ from __future__ import annotations
 from typing import Final
 
 from .._core.errors import ConflictError
-from .._core.json import Json, Record, parse_edited
+from .._core.json import Json, Record
 from .._core.schema import Schema
 from .values import digest_of
 
@@ -36,9 +36,8 @@ _SCHEMA = Schema(
 )
 
 
-def parse_receipt(data: bytes, where: str) -> Record:
-    """The receipt in a tracked file. A damaged one is refused, since it does not say that its call never acted."""
-    receipt: Record = parse_edited(data, where)
+def checked_receipt(receipt: Record, where: str) -> Record:
+    """A damaged receipt is refused, since it does not say that its call never acted."""
     _SCHEMA.check(receipt, where, "Restore the file from git.")
     return receipt
 

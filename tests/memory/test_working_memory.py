@@ -471,6 +471,19 @@ def test_an_edit_that_was_cut_short_after_its_write_is_not_repeated(blocks, monk
     assert blocks.read("human") == text
 
 
+def test_a_fact_whose_receipt_was_emptied_is_not_written_again(memory, store):
+    @wrap_tool_call
+    def again(request, handler):
+        handler(request)
+        [receipt] = store.search(("working_memory_receipts",))
+        store.put(receipt.namespace, receipt.key, {})
+        store.delete(ANN, receipt.value["key"])
+        return handler(request)
+
+    assert re.search(r"working_memory_receipts.*from git", Agent(memory, again).turn(CALLS[0])[0])
+    assert list(facts(store)) == ["city"]
+
+
 @pytest.mark.parametrize("damaged", ["{}", "null", '{"done": false}', '"done"'])
 def test_a_damaged_receipt_is_named_and_its_edit_is_not_repeated(blocks, damaged):
     @wrap_tool_call
