@@ -72,9 +72,9 @@ class StoredSession:
     def decode(self, log: Log[Any], stored: Json, *path: str | int) -> Any:
         return self.codecs[log].decode(log.attachments.resolve(stored)[0], log.where, path)
 
-    def decode_items(self, start: int) -> list[Any]:
-        """Inside `reading` or `locked`: new copies of the items from an index on."""
-        stored = self.item_log.state.items[start:]
+    def decode_items(self, start: int, end: int | None = None) -> list[Any]:
+        """Inside `reading` or `locked`: new copies of the items from an index on, or up to another."""
+        stored = self.item_log.state.items[start:end]
         data = dumps(stored)
         items: list[Any] = loads(data)
         if _TAG_KEY in data:
@@ -117,10 +117,10 @@ class StoredSession:
             cause = "the conversation is shorter than its run left it, as when git has restored only one of the two."
             fix = "Restore the session's whole folder from one commit, or give the run up with abandon()."
             raise ConflictError(cause, where=self.item_log.where, fix=fix)
-        present = self.decode_items(start)
+        present = self.decode_items(start, start + len(items))
         pairs = enumerate(zip(present, items, strict=False))
         same = next((index for index, (old, new) in pairs if old != new), min(len(present), len(items)))
-        if same < len(items) or (is_end and same < len(present)):
+        if same < len(items) or (is_end and start + same < len(self.item_log.state.items)):
             self._write_items(start + same, self._encode_items(items[same:]))
 
     def clear(self) -> None:

@@ -16,6 +16,9 @@ from .._core.json import Record
 from .._core.process import user_name
 from .._sessions.session import StoredSession, waiting
 
+ID_ATTRIBUTE = "_repo_checkpointer_id"
+"""On one of a result's `interruptions`: the id of its `Approval`. Some providers use a call id again."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Approval:
@@ -56,7 +59,7 @@ def decide(stored: StoredSession, *, named: Any, approved: bool, by: str | None,
     for option, text in (("by=", by), ("message=", message)):
         if not isinstance(text, str | None):
             raise UsageError(f"{option} is text, not {text!r}.", where=option, fix="Nothing was decided.")
-    name = named.id if isinstance(named, Approval) else getattr(named, "call_id", named)
+    name = named.id if isinstance(named, Approval) else getattr(named, ID_ATTRIBUTE, getattr(named, "call_id", named))
     with stored.reading():
         _undecided(stored, name)  # Before the lock, so that a typo makes no store.
     with stored.locked():
@@ -73,16 +76,18 @@ def _undecided(stored: StoredSession, name: object) -> Approval:
     conversation, where = stored.item_log.state, f"session {stored.id!r}"
     asked = (_approval(stored, line) for line in waiting(conversation, stored.run_log.state))
     found = [approval for approval in asked if name in (approval.id, approval.call_id)]
-    if len(found) == 1:
+    lines = conversation.decisions.values()
+    decisions = [line | stored.decode(stored.item_log, line["decision"], "decision") for line in lines]
+    earlier = [decision for decision in decisions if name in (decision["id"], decision["call_id"])]
+    if len(found) == 1 and not earlier:
         return found[0]
-    for line in () if found else reversed(conversation.decisions.values()):
-        decision = stored.decode(stored.item_log, line["decision"], "decision")
-        if name in (line["id"], decision["call_id"]):
-            verdict = "approved" if line["approved"] else "rejected"
-            cause = f"the call of {decision['tool']} was {verdict} by {decision['by']} at {line['at']}."
-            raise ConflictError(cause, where=where, fix="A call is decided once. Nothing was changed.")
-    cause = f"{len(found) or 'no'} waiting calls have the id {name!r}."
-    raise UsageError(cause, where=where, fix="Pass one of `await session.approvals()`.")
+    if earlier and not found:
+        last = earlier[-1]
+        verdict = "approved" if last["approved"] else "rejected"
+        cause = f"the call of {last['tool']} was {verdict} by {last['by']} at {last['at']}."
+        raise ConflictError(cause, where=where, fix="A call is decided once. Nothing was changed.")
+    cause = f"{len(found) + len(earlier)} calls have the call id" if found else "no waiting calls have the id"
+    raise UsageError(f"{cause} {name!r}.", where=where, fix="Pass one of `await session.approvals()`, or its id.")
 
 
 def _approval(stored: StoredSession, line: Record) -> Approval:

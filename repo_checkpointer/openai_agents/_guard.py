@@ -20,6 +20,7 @@ from .._ledger.pending import PendingCall, key_hash, quoted
 from .._ledger.policy import Policy
 from .._store.store import Store
 from . import _hooks
+from ._abandon import ABANDON
 from ._places import Place, current_place, is_later
 
 
@@ -48,7 +49,7 @@ class RunSite(PlainSite):
         return PlaceIdentity(call, self._place)
 
     def approval(self, call: PendingCall) -> CallRecord:
-        person = self._place.run.approver(self._place)
+        person = self._place.run.decisions.approver(self._place)
         return {} if person is None else {"approved_by": call.encode(person, "approved_by")}
 
     def must_finish(self) -> Callable[[], bool] | None:
@@ -60,7 +61,7 @@ class RunSite(PlainSite):
         self._place.run.async_calls.discard(self)
 
     def skip_advice(self) -> str:
-        return "give the run up with `await session.abandon()`"
+        return ABANDON
 
 
 class PlaceIdentity:
@@ -114,8 +115,7 @@ class PlaceIdentity:
         raise ConflictError(
             f"{tool}({quoted(fields['args'])}) did not run: an earlier attempt called {tool}({before}) from there.",
             where=tool,
-            fix="Build its arguments so that they are the same in each attempt, or give the run up with "
-            "`await session.abandon()`.",
+            fix=f"Build its arguments so that they are the same in each attempt, or {ABANDON}.",
         )
 
     def start(self, before: CallRecord) -> CallRecord:

@@ -1,4 +1,4 @@
-"""`History`: the session that the SDK's runner is given in a durable run."""
+"""The sessions that the SDK's runner is given in a durable run, which a resume must not fill twice."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ import agents
 
 from .._core.process import in_worker, submit
 from .._sessions.session import StoredSession
+from ._places import Place
 
 if TYPE_CHECKING:
     from agents import SessionSettings
@@ -61,7 +62,7 @@ class History:
 
         def read() -> list[Any]:
             with self._stored.reading():
-                return self._stored.decode_items(start)[: self.length - start]
+                return self._stored.decode_items(start, self.length)
 
         return await in_worker(read)
 
@@ -81,3 +82,46 @@ class History:
             if not self.is_fixed:
                 self._stored.put(start, items, is_end=start < self.length)
             self.length = start + len(items)
+
+
+class InnerHistory:
+    """As `History`, for a session of any kind that an inner run has, as with `agent.as_tool(session=...)`.
+
+    The journal counts the items that the run has given it, and all else goes to the session.
+    """
+
+    def __init__(self, session: Any, conversation: Place) -> None:
+        self._session = session
+        self._conversation = conversation
+        self._given = 0
+        kept = conversation.run.values_below(conversation.path, "output")
+        self._kept: int = max((count for path, count in kept.items() if "/kept-" in path), default=0)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._session, name)
+
+    async def get_items(self, limit: int | None = None, *, wrapper: Any = None) -> list[Any]:
+        ahead = self._kept - self._given
+        if ahead <= 0:
+            return list(await self._call("get_items", wrapper, limit))
+        wanted = newest(limit, getattr(self._session, "session_settings", None))
+        return list(await self._call("get_items", wrapper, None if wanted is None else wanted + ahead))[:-ahead]
+
+    async def add_items(self, items: list[Any], *, wrapper: Any = None) -> None:
+        new = items[max(self._kept - self._given, 0) :]
+        if new:
+            await self._call("add_items", wrapper, new)
+            self._kept = self._given + len(items)
+            run = self._conversation.run
+            await run.keep_output(Place(run, self._conversation.below(f"kept-{self._kept}")), self._kept)
+        self._given += len(items)
+
+    async def pop_item(self, *, wrapper: Any = None) -> Any:
+        return await self._call("pop_item", wrapper)
+
+    async def clear_session(self, *, wrapper: Any = None) -> None:
+        await self._call("clear_session", wrapper)
+
+    def _call(self, method: str, wrapper: Any, *args: Any) -> Any:
+        wrapper = agents.memory.session._get_session_wrapper(self._session, wrapper)
+        return getattr(self._session, method)(*args, **({"wrapper": wrapper} if wrapper else {}))

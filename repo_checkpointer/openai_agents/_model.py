@@ -14,6 +14,8 @@ from ._places import Place
 
 _USAGE = ("requests", "input_tokens", "output_tokens", "total_tokens", "input_tokens_details", "output_tokens_details")
 _DECISIONS = ("end_turn", "checkpoint_reason")
+_ON_STREAMED = {"response_id": "id", "request_id": "_request_id", "raw_usage": "_agents_sdk_raw_usage"}
+"""The attributes of a streamed response from which the runner takes these facts."""
 
 
 class DurableModel:
@@ -38,7 +40,7 @@ class DurableModel:
         if reply is not None:
             return _response(reply)
         response: agents.ModelResponse = await self._model.get_response(*args, **kwargs)
-        facts = {name: getattr(response, name) for name in ("response_id", "request_id", "raw_usage", *_DECISIONS)}
+        facts = {name: getattr(response, name) for name in (*_ON_STREAMED, *_DECISIONS)}
         await run.keep_reply(self._conversation, self._agent_name, _reply(response._ordered_output(), response, facts))
         return response
 
@@ -61,19 +63,20 @@ class DurableModel:
                 if (isinstance(event, ResponseCompletedEvent) or is_pause) and not getattr(marks, "rejected", False):
                     # Some providers leave the output out of their last event.
                     output = event.response.output or [finished[index] for index in sorted(finished)]
-                    reply = _reply(output, event.response, {"response_id": event.response.id, **facts})
+                    facts |= {name: getattr(event.response, key, None) for name, key in _ON_STREAMED.items()}
+                    reply = _reply(output, event.response, facts)
                     await run.keep_reply(self._conversation, self._agent_name, reply)
                 yield event
 
 
 def _reply(output: Any, response: Any, facts: Record) -> Record:
     """A reply as JSON, in the words of the Responses API."""
-    usage = {name: _plain(getattr(response.usage, name)) for name in _USAGE if hasattr(response.usage, name)}
+    usage = {name: plain(getattr(response.usage, name)) for name in _USAGE if hasattr(response.usage, name)}
     known = {name: fact for name, fact in facts.items() if fact is not None}
-    return {"output": list(map(_plain, output)), **known, "usage": {"requests": 1, **usage}}
+    return {"output": list(map(plain, output)), **known, "usage": {"requests": 1, **usage}}
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     if not hasattr(value, "model_dump"):
         return value
     return value.model_dump(mode="json", exclude_unset=True, by_alias=True, warnings=False)
@@ -92,5 +95,8 @@ def _response(reply: Record) -> agents.ModelResponse:
 
 
 def _last_event(reply: Record) -> ResponseCompletedEvent:
-    event = ResponseCompletedEvent.construct(type="response.completed", response=_parsed(reply), sequence_number=0)
+    response = _parsed(reply)
+    for name, key in _ON_STREAMED.items():
+        object.__setattr__(response, key, reply.get(name))
+    event = ResponseCompletedEvent.construct(type="response.completed", response=response, sequence_number=0)
     return agents.Model.with_turn_decision(event, **{name: reply.get(name) for name in _DECISIONS})

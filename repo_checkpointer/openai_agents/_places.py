@@ -5,6 +5,7 @@ Path       What is there
 2.1        the first call in that reply
 2.1/3.2    a call in the third turn of the agent that is the tool of 2.1
 2.1/x-1/3  a turn of a run that the tool 2.1 started itself. `x` is a hash of its agent and its input.
+2.1/kept-4 that the inner agent's own session has been given four items
 """
 
 from __future__ import annotations
@@ -37,6 +38,8 @@ class Place:
     turns: int = 0
     calls: dict[str, Place] = field(default_factory=dict)
     """Those of its latest reply, by the model's id."""
+    session: Any = None
+    """The `InnerHistory` of an inner run that has a session."""
 
     # For a call.
     call_id: str | None = None
@@ -73,3 +76,9 @@ def is_later(path: str, other: str) -> bool:
             turn, other_turn = mine.partition(".")[0], theirs.partition(".")[0]
             return turn.isdigit() and other_turn.isdigit() and int(turn) > int(other_turn)
     return False
+
+
+def calls_in(turn: str, reply: Record) -> list[tuple[str, Record]]:
+    """The calls in a reply, each with its place. That goes by position, since a model may make up new ids."""
+    calls = [item for item in reply["output"] if item.get("call_id") or item.get("type") == "mcp_approval_request"]
+    return [(f"{turn}.{number}", call) for number, call in enumerate(calls, 1)]

@@ -17,9 +17,10 @@ from .._ledger.ledger import encoding_of, open_store
 from .._sessions.session import StoredSession
 from .._store.lease import Lease
 from . import _approvals, _hooks
+from ._abandon import give_up
 from ._approvals import Approval
+from ._driver import Driver, Leg
 from ._history import newest, saved
-from ._run import DurableRun, Leg, give_up
 from ._stream import StreamedRun
 
 if TYPE_CHECKING:
@@ -215,8 +216,8 @@ class RepoSession(Closing):
         _hooks.install()
         _check_run(agent, given, options)
         async with self._lease():
-            run = DurableRun(self._store.shared(self._open), self._encoding, agent, options, self.session_settings)
-            return await run.drive(given, leg)
+            driver = Driver(self._store.shared(self._open), self._encoding, agent, options, self.session_settings)
+            return await driver.drive(given, leg)
 
 
 def _check_run(agent: object, given: object, options: dict[str, Any]) -> None:

@@ -9,10 +9,14 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import agents
 
-from ._run import Leg, Stopped
+from ._driver import Leg
 
 if TYPE_CHECKING:
     from agents import RunResultStreaming, StreamEvent
+
+
+class Stopped(Exception):
+    """The caller has cancelled a streamed run. It can be resumed."""
 
 
 class StreamedRun:

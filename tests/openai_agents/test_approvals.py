@@ -5,7 +5,8 @@ import subprocess
 import sys
 
 import pytest
-from agents import function_tool
+from agents import Agent, function_tool
+from agents.testing import ScriptedModel, assistant_message, function_call
 
 from repo_checkpointer import ConflictError, Ledger, UsageError
 from repo_checkpointer.openai_agents import RepoSession
@@ -133,3 +134,20 @@ def test_the_example_pays_once_across_two_processes(tmp_path):
     assert run.returncode == 0, run.stderr
     assert "approved by ann" in run.stdout
     assert (tmp_path / "bank.txt").read_text() == "order-17 40\n"
+
+
+async def test_an_old_approval_does_not_pass_for_a_later_call_with_its_call_id(run, session, refund, paid):
+    def asking_for(amount):
+        turns = [[function_call("refund", {"amount": amount}, call_id="call_0")], [assistant_message("Done")]]
+        return Agent(name="Support", model=ScriptedModel(turns), tools=[refund])
+
+    first = asking_for(50)
+    [old] = (await run(first, "Pay.")).interruptions
+    await session.approve(old, by="ann")
+    await run(first)
+    [new] = (await run(asking_for(5000), "Pay more.")).interruptions
+    with pytest.raises(ConflictError, match="approved by ann"):
+        await session.approve(old)
+    with pytest.raises(UsageError, match="2 calls have the call id 'call_0'"):
+        await session.approve("call_0")
+    await session.reject(new)
