@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import inspect
 from collections import deque
 from collections.abc import Callable, Iterable, MutableMapping
 from contextlib import suppress
@@ -32,13 +33,13 @@ class ContextChanges:
     def put_back(self, step: float = float("inf")) -> None:
         """Apply the recorded changes up to a step, or all."""
         context = self._context
-        is_mapping = isinstance(context, MutableMapping)
+        has_items = isinstance(context, MutableMapping | list)
         # Past a frozen class's guard, since a tool may have changed such a field in place.
-        assign, remove = (type(context).__setitem__, type(context).__delitem__) if is_mapping else _ON_OBJECTS
+        assign, remove = (type(context).__setitem__, type(context).__delitem__) if has_items else _ON_OBJECTS
         while self._recorded and self._recorded[0][0] <= step:
             _, change = self._recorded.popleft()
             for name, value in change["set"].items():
-                assign(context, name, value)
+                assign(context, slice(None) if isinstance(context, list) else name, value)
                 self._seen[name] = self._encode(value)
             for name in self._fields().keys() & change.get("removed", ()):
                 remove(context, name)
@@ -57,9 +58,14 @@ class ContextChanges:
         context = self._context
         if isinstance(context, MutableMapping):
             return dict(context)
-        if dataclasses.is_dataclass(context):
-            return {field.name: getattr(context, field.name, None) for field in dataclasses.fields(context)}
-        return dict(getattr(context, "__dict__", {}))
+        if isinstance(context, list):
+            return {"items": list(context)}
+        if isinstance(context, BaseModel):
+            return dict(vars(context))
+        members = (item for base in type(context).__mro__ for item in vars(base).items())
+        slots = [name for name, member in members if inspect.ismemberdescriptor(member) and name != "__dict__"]
+        fields = {name: getattr(context, name) for name in slots if hasattr(context, name)}
+        return fields | dict(getattr(context, "__dict__", {}))
 
     def _as_json(self) -> dict[Any, Json]:
         found = {}

@@ -19,9 +19,9 @@ from .._core.process import pauses
 from .._ledger.encoding import Encoding
 from .._sessions.session import StoredSession, run_status
 from ._abandon import ABANDON, give_up, open_calls
+from ._calls import own_error
 from ._history import History, saved
-from ._hooks import own_error
-from ._places import PLACE
+from ._places import entered
 from ._run import DurableRun
 
 if TYPE_CHECKING:
@@ -50,11 +50,11 @@ class Driver:
 
     async def drive(self, given: Any, leg: Leg) -> Any:
         """Run to the end, or until only undecided calls are left. Returns the last leg's result."""
-        token = PLACE.set(self._run.launch)
         try:
             run_input = await saved(lambda: self._begin(given))
             try:
-                return await self._run_legs(run_input, leg)
+                with entered(self._run.launch):
+                    return await self._run_legs(run_input, leg)
             except (Exception, asyncio.CancelledError) as error:
                 await self._stop(error)
                 ours = own_error(error)
@@ -63,7 +63,6 @@ class Driver:
             raise ours
         finally:
             self._run.is_over = True
-            PLACE.reset(token)
 
     def _begin(self, given: Any) -> Any:
         """Start a run, or take up the stored one. Returns its input."""

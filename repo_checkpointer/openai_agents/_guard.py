@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import inspect
 import json
 import time
 from collections.abc import Callable
@@ -143,12 +144,15 @@ class AgentsAdapter(Adapter):
             raise UsageError(cause, where=name, fix="Guard that agent's own tools.")
 
     def tool_name(self, target: object) -> str | None:
-        return target.qualified_name if isinstance(target, agents.FunctionTool) else None
+        if not isinstance(target, agents.FunctionTool):
+            return None
+        _hooks.check_release()
+        return target.qualified_name
 
     def guard_tool(self, tool: Any, guard: GuardFunction) -> Any:
         _hooks.let_errors_through()
         guarded = copy.copy(tool)
-        if hasattr(tool, "__wrapped__"):
+        if inspect.isroutine(getattr(tool, "__wrapped__", None)):
             # Made anew around the guarded function, so that arguments are checked before the call is recorded.
             function = guard(tool.__wrapped__, hidden=(), reshape=None)
             output_type = getattr(tool._output_type_adapter, "_type", None)

@@ -6,25 +6,20 @@ are wrapped once for the process. Outside a durable run the wrappers only pass t
 
 from __future__ import annotations
 
-import asyncio
-import copy
-import inspect
 import pkgutil
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import replace
+import re
+from collections.abc import Callable
 from functools import partial, wraps
-from importlib.metadata import version
 from typing import Any
 
 import agents
 
-from .._core.errors import RepoCheckpointerError, SchemaError, VersionError
-from .._core.json import ABSENT
+from .._core.errors import VersionError
 from .._core.process import new_mutex
+from . import _calls
 from ._history import InnerHistory
 from ._model import DurableModel
-from ._places import PLACE, Place, calls_in, current_place
+from ._places import Place, current_place, entered
 
 _ACTIONS = {
     "ComputerAction": "computer_tool",
@@ -34,10 +29,17 @@ _ACTIONS = {
     "ApplyPatchAction": "apply_patch_tool",
 }
 """The classes that run the built-in tools, each with the attribute of its calls that holds the tool."""
-_OUTPUT_FIELDS = ("output", "raw_item", "custom_data")
 
 _mutex = new_mutex()
 _wrapped: set[str] = set()
+
+
+def check_release() -> None:
+    """Raise `VersionError` for an SDK that is too old. This package is still imported with one, for other guards."""
+    release = tuple(map(int, re.findall(r"\d+", agents.__version__)[:2]))
+    if (0, 0) < release < (0, 30):  # A copy that was not installed has the version 0.0.0.
+        cause = f"it is {agents.__version__}, and sessions and guarded tools need 0.30 or later."
+        raise VersionError(cause, where="openai-agents", fix="Run: pip install --upgrade openai-agents")
 
 
 def install() -> None:
@@ -46,25 +48,20 @@ def install() -> None:
     _wrap("agents.run:AgentRunner.run", _run)
     _wrap("agents.run:AgentRunner.run_streamed", _run_streamed)
     _wrap("agents.run_internal.run_loop:get_model", _get_model)
-    _wrap("agents.run_internal.tool_execution:_FunctionToolBatchExecutor._execute_single_tool_body", _call_function)
+    executor = "agents.run_internal.tool_execution:_FunctionToolBatchExecutor"
+    _wrap(f"{executor}._execute_single_tool_body", _calls.call_function)
     for action, attribute in _ACTIONS.items():
-        _wrap(f"agents.run_internal.tool_actions:{action}.execute", partial(_call_built_in, attribute))
-    _wrap("agents.run_internal.tool_actions:run_tool_start_hooks", _start_built_in)
-    _wrap("agents.run_internal.turn_resolution:execute_handoffs", _hand_off)
-    _wrap("agents.run_internal.tool_planning:execute_mcp_approval_requests", _ask_for_hosted_calls)
+        _wrap(f"agents.run_internal.tool_actions:{action}.execute", partial(_calls.call_built_in, attribute))
+    _wrap("agents.run_internal.tool_actions:run_tool_start_hooks", _calls.start_built_in)
+    _wrap("agents.run_internal.turn_resolution:execute_handoffs", _calls.hand_off)
+    _wrap("agents.run_internal.tool_planning:execute_mcp_approval_requests", _calls.ask_for_hosted_calls)
 
 
 def let_errors_through() -> None:
     """Keep the SDK from turning our errors into text for the model, in any run."""
+    check_release()
     _wrap("agents.tool:maybe_invoke_function_tool_failure_error_function", _error_as_text)
     _wrap("agents.run_internal.tool_actions:format_shell_error", _built_in_error_as_text)
-
-
-def own_error(error: BaseException) -> RepoCheckpointerError | None:
-    """The error of ours that this is, or that the SDK has wrapped in it on the way out of a tool."""
-    while isinstance(error, agents.UserError) and error.__cause__:
-        error = error.__cause__
-    return error if isinstance(error, RepoCheckpointerError) else None
 
 
 def _wrap(name: str, hook: Callable[..., Any]) -> None:
@@ -78,7 +75,7 @@ def _wrap(name: str, hook: Callable[..., Any]) -> None:
             owner = pkgutil.resolve_name(f"{module}:{owner_name}")
             original = getattr(owner, attribute)
         except (AttributeError, ImportError):
-            cause = f"openai-agents {version('openai-agents')} has no {name}, so a run cannot be made durable."
+            cause = f"openai-agents {agents.__version__} has no {name}, so a run cannot be made durable."
             fix = "Upgrade repo-checkpointer, or install openai-agents 0.30."
             raise VersionError(cause, where="openai-agents", fix=fix) from None
 
@@ -90,34 +87,18 @@ def _wrap(name: str, hook: Callable[..., Any]) -> None:
         _wrapped.add(name)
 
 
-def _stops_the_run(error: BaseException) -> bool:
-    """A value that breaks a schema is the model's to mend."""
-    ours = own_error(error)
-    return ours is not None and type(ours) is not SchemaError
-
-
 async def _error_as_text(original: Callable[..., Any], *, error: BaseException, **kwargs: Any) -> Any:
     """`None` has the SDK raise the error."""
-    return None if _stops_the_run(error) else await original(error=error, **kwargs)
+    return None if _calls.stops_the_run(error) else await original(error=error, **kwargs)
 
 
 def _built_in_error_as_text(original: Callable[..., Any], error: Any) -> Any:
-    if _stops_the_run(error):
+    if _calls.stops_the_run(error):
         raise error
     return original(error)
 
 
 # Runs and models.
-
-
-@contextmanager
-def _at(place: Place) -> Iterator[None]:
-    token = PLACE.set(place)
-    try:
-        yield
-    finally:
-        with suppress(ValueError):  # A coroutine that was dropped is closed in another context.
-            PLACE.reset(token)
 
 
 def _conversation(place: Place, agent: Any, run_input: Any, options: dict[str, Any]) -> Place:
@@ -134,7 +115,7 @@ async def _run(original: Callable[..., Any], runner: Any, starting_agent: Any, i
     if place is None:
         return await original(runner, starting_agent, input, **options)
     conversation = _conversation(place, starting_agent, input, options)
-    with _at(conversation):
+    with entered(conversation):
         conversation.result = await original(runner, starting_agent, input, **options)
     return conversation.result
 
@@ -144,7 +125,7 @@ def _run_streamed(original: Callable[..., Any], runner: Any, starting_agent: Any
     if place is None:
         return original(runner, starting_agent, input, **options)
     conversation = _conversation(place, starting_agent, input, options)
-    with _at(conversation):
+    with entered(conversation):
         conversation.result = original(runner, starting_agent, input, **options)
     return conversation.result
 
@@ -152,179 +133,3 @@ def _run_streamed(original: Callable[..., Any], runner: Any, starting_agent: Any
 def _get_model(original: Callable[..., Any], agent: Any, *args: Any, **kwargs: Any) -> Any:
     model, place = original(agent, *args, **kwargs), current_place()
     return model if place is None else DurableModel(model, agent.name, place)
-
-
-# Tools.
-
-
-@contextmanager
-def _calling(call: Place) -> Iterator[None]:
-    call.was_entered = True
-    try:
-        with _at(call):
-            yield
-    except Exception:
-        call.run.is_failing = True
-        raise
-
-
-async def _call_function(original: Callable[..., Any], executor: Any, *, func_tool: Any, **kwargs: Any) -> Any:
-    """A function tool, with its guardrails and hooks. The SDK has asked for any approval by now."""
-    conversation = current_place()
-    if conversation is None:
-        return await original(executor, func_tool=func_tool, **kwargs)
-    run = conversation.run
-    call = run.call_in(conversation, kwargs["tool_call"].call_id)
-    with _calling(call):
-        output = run.recall_output(call)
-        if output is not ABSENT:
-            _count_usage(run, call.path, kwargs["tool_context"].usage)
-            return await original(executor, func_tool=_answering(func_tool, output), **kwargs)
-        run.decisions.check_may_run(call, func_tool.name)
-        call.agent = func_tool._agent_instance
-        try:
-            output = await original(executor, func_tool=func_tool, **kwargs)
-        except (Exception, asyncio.CancelledError):
-            # The tool may have ended before a hook failed, or before the call was cancelled.
-            accepted = executor.output_items_by_tool_run.get(id(kwargs["task_state"].tool_run))
-            if accepted:
-                await run.keep_output(call, accepted.output)
-            raise
-        if not getattr(call.result, "interruptions", None):
-            await run.keep_output(call, output)
-        return output
-
-
-def _count_usage(run: Any, path: str, usage: agents.Usage) -> None:
-    """Add what a call's agent has used, if it is one. A resume skips that agent once it has ended."""
-    for turn, reply in run.values_below(path, "reply").items():
-        usage.add(agents.usage.deserialize_usage(reply["usage"]))
-        for call_path, _ in calls_in(turn, reply):
-            _count_usage(run, call_path, usage)
-
-
-def _answering(tool: Any, output: Any) -> Any:
-    """A copy of a tool that gives a stored output. Its guardrails have passed that, and may judge otherwise now."""
-
-    async def answer(*_: Any) -> Any:
-        return output
-
-    stand_in = copy.copy(tool)
-    stand_in.on_invoke_tool = answer
-    stand_in.tool_input_guardrails = stand_in.tool_output_guardrails = None
-    if isinstance(output, str):  # It may be an error's text.
-        stand_in.output_json_schema = stand_in._output_type_adapter = None
-    return stand_in
-
-
-async def _call_built_in(attribute: str, original: Callable[..., Any], **kwargs: Any) -> Any:
-    """A shell, a patch, a computer or a custom tool. These ask for approval themselves."""
-    conversation = current_place()
-    if conversation is None:
-        return await original(**kwargs)
-    run, tool_run = conversation.run, kwargs.get("call") or kwargs["action"]
-    request, commit = tool_run.tool_call, kwargs.get("tool_output_committer") or (lambda item: None)
-    field = request.get if isinstance(request, dict) else partial(getattr, request)
-    call = run.call_in(conversation, field("call_id", None) or field("id"))
-    if run.has_step(call.path) and run.decisions.was_asked(call) and not call.was_entered:
-        call.was_entered = True  # It asks as it did before, so that the outputs come in the same order.
-        return agents.ToolApprovalItem(kwargs["agent"], request, tool_name=getattr(tool_run, attribute).name)
-    output = run.recall_output(call)
-    if output is not ABSENT:
-        item = agents.ToolCallOutputItem(agent=kwargs["agent"], **output)
-        commit(item)
-        return item
-    items = []
-
-    def accept(item: Any) -> None:
-        items.append(item)
-        commit(item)
-
-    with _calling(call):
-        try:
-            items.append(await original(**kwargs | {"tool_output_committer": accept}))
-        finally:
-            # Also if the tool has ended before a hook failed, or before the call was cancelled.
-            if items and isinstance(items[-1], agents.ToolCallOutputItem):
-                await run.keep_output(call, {name: getattr(items[-1], name) for name in _OUTPUT_FIELDS})
-    return items[-1]
-
-
-async def _start_built_in(original: Callable[..., Any], *args: Any) -> Any:
-    """The SDK has let the call through by now. The last argument is its tool."""
-    call = current_place()
-    if call:
-        call.run.decisions.check_may_run(call, args[-1].name)
-    return await original(*args)
-
-
-# Callbacks that answer a model's call, as a tool does.
-
-
-async def _recalled(call: Place, work: Callable[[], Awaitable[Any]]) -> Any:
-    """The stored output of a call, or else what the work gives, which is then stored."""
-    output = call.run.recall_output(call)
-    if output is ABSENT:
-        with _calling(call):
-            output = await work()
-        await call.run.keep_output(call, output)
-    return output
-
-
-async def _hand_off(original: Callable[..., Any], *, run_handoffs: list[Any], **kwargs: Any) -> Any:
-    """The SDK follows the first. Its `on_handoff` is called once, but a `Handoff` made by hand must name its agent."""
-    conversation, first = current_place(), run_handoffs[0]
-    handoff = first.handoff
-    target = handoff._agent_ref and handoff._agent_ref()
-    if conversation is None or target is None:
-        return await original(run_handoffs=run_handoffs, **kwargs)
-    call = conversation.run.call_in(conversation, first.tool_call.call_id)
-
-    async def transfer(context: Any, arguments: str) -> Any:
-        nonlocal target
-        try:
-            target = await handoff.on_invoke_handoff(context, arguments)
-        except Exception as error:
-            if handoff.failure_error_function is None or _stops_the_run(error):
-                raise
-            return await _awaited(handoff.failure_error_function(context, error))
-        return {"assistant": target.name}
-
-    async def invoke(context: Any, arguments: str) -> Any:
-        output = await _recalled(call, partial(transfer, context, arguments))
-        if isinstance(output, str):
-            raise _HandoffFailed(output)
-        return target if output["assistant"] == target.name else await handoff.on_invoke_handoff(context, arguments)
-
-    def as_text(context: Any, error: Exception) -> str:
-        if not isinstance(error, _HandoffFailed):
-            raise error
-        return str(error)
-
-    stand_in = copy.copy(handoff)
-    stand_in.on_invoke_handoff = invoke
-    stand_in.failure_error_function = handoff.failure_error_function and as_text
-    return await original(run_handoffs=[replace(first, handoff=stand_in), *run_handoffs[1:]], **kwargs)
-
-
-class _HandoffFailed(Exception):
-    """It carries the text that the model is told."""
-
-
-async def _ask_for_hosted_calls(original: Callable[..., Any], *, approval_requests: list[Any], **kwargs: Any) -> Any:
-    """`on_approval_request` of a hosted MCP tool may ask a person, whose first answer stands."""
-    conversation = current_place()
-    if conversation is None:
-        return await original(approval_requests=approval_requests, **kwargs)
-
-    def asking_once(request: Any) -> Any:
-        call, tool = conversation.run.call_in(conversation, request.request_item.id), copy.copy(request.mcp_tool)
-        ask = tool.on_approval_request
-        tool.on_approval_request = lambda question: _recalled(call, lambda: _awaited(ask(question)))
-        return replace(request, mcp_tool=tool)
-
-    return await original(approval_requests=list(map(asking_once, approval_requests)), **kwargs)
-
-
-async def _awaited(result: Any) -> Any:
-    return await result if inspect.isawaitable(result) else result

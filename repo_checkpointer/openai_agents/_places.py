@@ -11,6 +11,8 @@ Path       What is there
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -61,6 +63,17 @@ class Place:
     def around(self) -> list[Place]:
         """This place, and then each one that it is in."""
         return [self, *(self.outer.around() if self.outer else ())]
+
+
+@contextmanager
+def entered(place: Place) -> Iterator[None]:
+    """Have the running code stand at a place."""
+    token = PLACE.set(place)
+    try:
+        yield
+    finally:
+        with suppress(ValueError):  # A coroutine that was dropped is closed in another context.
+            PLACE.reset(token)
 
 
 def current_place() -> Place | None:

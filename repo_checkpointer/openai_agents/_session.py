@@ -48,6 +48,7 @@ class RepoSession(Closing):
 
     Raises:
         UsageError: An option cannot work, or the location is no store.
+        VersionError: The SDK is older than 0.30.
 
     Example:
         session = RepoSession("order-17")
@@ -70,6 +71,7 @@ class RepoSession(Closing):
         serde: Serializer | None = None,
         secret_patterns: Iterable[str | re.Pattern[str]] = (),
     ) -> None:
+        _hooks.check_release()
         if not isinstance(session_id, str) or session_id.encode(errors="replace").decode() != session_id:
             cause = f"session_id is text of whole characters, not {session_id!a}."
             raise UsageError(cause, where="session_id", fix="Pass one such as 'order-17'.")
@@ -134,7 +136,7 @@ class RepoSession(Closing):
         """`Runner.run` on this session, made safe to kill. One worker runs a session at a time.
 
         Each reply of a model is durable before its tools start, and each output of a tool once it has ended. A resume
-        goes through the run again and takes those from the journal, so only hooks and the agents' guardrails repeat.
+        goes through the run again and takes those from the journal. Hooks, filters and the agents' guardrails repeat.
         A tool that was running at the kill is called again: guard it with `Ledger.once` if it has an effect.
 
         Args:
@@ -151,6 +153,7 @@ class RepoSession(Closing):
             ConflictError: There is new input, and the latest run was cut off or waits.
             InDoubtError: Nobody knows whether a guarded call happened. Settle it, and resume.
             LeaseError: Another worker still ran the session after `timeout` seconds.
+            MissingError: The run holds a secret or a class that this machine lacks.
             UsageError: There is no run to go on with, or an option cannot be made durable.
         """
         result: RunResult = await self._drive(agent, input, runner_options, agents.Runner.run)

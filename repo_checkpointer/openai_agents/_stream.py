@@ -28,6 +28,8 @@ class StreamedRun:
     def __init__(self, drive: Callable[[Leg], Coroutine[Any, Any, Any]]) -> None:
         self._result: RunResultStreaming | None = None
         self._events: asyncio.Queue[StreamEvent | None] = asyncio.Queue()
+        self._may_go_on = asyncio.Event()
+        """Clear while a reader has events to take, so that one who cancels on seeing an event is in time."""
         self._is_read = False
         self._cancel_mode: Literal["immediate", "after_turn"] | None = None
         self._task = asyncio.create_task(self._run(drive))
@@ -46,6 +48,7 @@ class StreamedRun:
     def cancel(self, mode: Literal["immediate", "after_turn"] = "immediate") -> None:
         """Stop the run, at once or after this turn. Read the stream to its end. A resume goes on from there."""
         self._cancel_mode = mode
+        self._may_go_on.set()
         if self._result:
             self._result.cancel(mode)
 
@@ -54,20 +57,17 @@ class StreamedRun:
         self._is_read = True
         try:
             while not (self._task.done() and self._events.empty()):
+                if self._events.empty():
+                    self._may_go_on.set()
                 event = await self._events.get()
-                try:
-                    if event is not None:
-                        yield event
-                finally:
-                    self._events.task_done()
+                if event is not None:
+                    yield event
         except asyncio.CancelledError:
             self.cancel()
             raise
         finally:
             self._is_read = False
-            while not self._events.empty():
-                self._events.get_nowait()
-                self._events.task_done()
+            self._may_go_on.set()
         await self._task
 
     async def _run(self, drive: Callable[[Leg], Coroutine[Any, Any, Any]]) -> None:
@@ -80,8 +80,9 @@ class StreamedRun:
             result.cancel(self._cancel_mode)
         async for event in result.stream_events():
             self._events.put_nowait(event)
-            if self._is_read:
-                await self._events.join()  # So that a reader who cancels on seeing an event is in time.
+            if self._is_read and not self._cancel_mode:
+                self._may_go_on.clear()
+                await self._may_go_on.wait()
         if self._cancel_mode and result.final_output is None and not result.interruptions:
             raise Stopped("The run was cancelled.")
         return result

@@ -3,16 +3,17 @@
 import asyncio
 import json
 import shutil
+import subprocess
 import sys
 
 import pytest
 from agents import FunctionTool, RunContextWrapper, Runner, UserError, function_tool
 from agents.mcp import MCPServerStdio, MCPUtil
 
-from repo_checkpointer import ConflictError, InDoubtError, Ledger, RepoSaver, UsageError
+from repo_checkpointer import ConflictError, InDoubtError, Ledger, RepoSaver, UsageError, VersionError
 from repo_checkpointer.openai_agents import RepoSession
 
-from ..support import Order, config, line_graph
+from ..support import ROOT, Order, config, line_graph
 from .kit import agent, outputs, pays
 from .test_runs import Outage, fails_once
 from .test_session import Scrambler, stored_text
@@ -275,3 +276,29 @@ async def test_a_run_in_a_graph_and_a_graph_in_that_run_each_know_their_own_call
     first, second = ledger.calls()
     assert (first.thread_id, second.args) == ("s", {"amount": 2})
     assert second.thread_id != "s"
+
+
+class Refunder:
+    async def __call__(self, amount: int) -> str:
+        return f"paid {amount}"
+
+
+async def test_a_tool_made_from_a_callable_object_can_be_guarded(session, ledger):
+    refund = ledger.once(function_tool(Refunder(), name_override="refund"))
+    assert (await session.run(agent([refund], pays(5), told), "Pay.")).final_output == "['paid 5']"
+    assert [call.args for call in ledger.calls()] == [{"amount": 5}]
+
+
+def test_an_older_sdk_is_refused_by_name_and_other_guards_still_work(folder, ledger, monkeypatch):
+    monkeypatch.setattr("agents.__version__", "0.10.0")
+    for use in (lambda: RepoSession("s", folder), lambda: ledger.once(function_tool(Refunder(), name_override="a"))):
+        with pytest.raises(VersionError, match=r"0\.10\.0.*0\.30"):
+            use()
+    assert ledger.once(lambda amount: amount, key=lambda amount: amount, name="pay")(5) == 5
+
+
+def test_a_programs_own_module_named_agents_is_named_in_the_error(tmp_path):
+    (tmp_path / "agents.py").touch()
+    program = f"import sys; sys.path.insert(0, {str(tmp_path)!r}); import repo_checkpointer.openai_agents"
+    run = subprocess.run([sys.executable, "-c", program], cwd=ROOT, capture_output=True, text=True)
+    assert f"`agents` is {tmp_path / 'agents.py'}" in run.stderr

@@ -4,6 +4,7 @@ import asyncio
 from copy import deepcopy
 from dataclasses import dataclass, field
 from decimal import Decimal
+from itertools import product
 
 import agents
 import openai
@@ -215,17 +216,20 @@ def outcome(result):
     return result.final_output, result.to_input_list(), result.context_wrapper.context, usage, replies
 
 
-ON_BOTH_APIS = [plain, approvals, nested_history]
-PROGRAMS = [
-    *ON_BOTH_APIS,
-    *(filtered_handoff, handoff_with_an_effect, stops_at_a_tool, handoff_that_fails, handled_error, own_history),
-    *(rich_outputs, inner_agent, inner_agent_with_a_session, tool_that_turns_itself_off),
-    *(built_in, built_in_with_approvals, hosted_mcp, hosted_mcp_that_asks_a_person),
-]
+IN_EVERY_WAY = [plain, nested_history]
+ALSO_STREAMED = [approvals, inner_agent_with_a_session, built_in_with_approvals, handoff_with_an_effect]
+OTHERS = [filtered_handoff, handoff_that_fails, stops_at_a_tool, handled_error, own_history, rich_outputs, inner_agent]
+OTHERS += [tool_that_turns_itself_off, built_in, hosted_mcp, hosted_mcp_that_asks_a_person]
 
 
 @pytest.mark.parametrize(
-    ("make", "api"), [*((make, "responses") for make in PROGRAMS), *((make, "chat") for make in ON_BOTH_APIS)]
+    ("make", "api", "run"),
+    [
+        *product(IN_EVERY_WAY, ["responses", "chat"], ["run", "run_streamed"]),
+        *product(ALSO_STREAMED, ["responses"], ["run", "run_streamed"]),
+        *product(OTHERS, ["responses"], ["run"]),
+    ],
+    indirect=["run"],
 )
 async def test_requests_effects_items_and_result_are_the_runners(request, run, session, make, api):
     is_streamed, official = request.node.callspec.params["run"] == "run_streamed", SQLiteSession("s")

@@ -30,6 +30,7 @@ from openai.types.responses import ResponseFunctionShellToolCall
 from pydantic import BaseModel
 
 from repo_checkpointer import ConflictError, InDoubtError, LeaseError, Ledger, UsageError
+from repo_checkpointer._sessions.session import StoredSession
 from repo_checkpointer.openai_agents import RepoSession
 
 from ..ledger.support import Effects
@@ -453,3 +454,43 @@ async def test_an_option_that_a_resume_could_not_honour_is_refused(run, folder, 
     with pytest.raises(UsageError, match=r"session=|conversation_id=|input_queue"):
         await run(agent([], "Done"), "Hello.", **options)
     assert not folder.exists()
+
+
+async def test_a_stream_that_is_cancelled_and_read_no_further_frees_the_session(folder):
+    session, support = RepoSession("s", folder, timeout=5), agent([], "Done")
+    result = session.run_streamed(support, "Hello.")
+    events = result.stream_events()
+    await anext(events)
+    result.cancel()
+    assert (await session.run(support)).final_output == "Done"
+
+
+class Slotted:
+    __slots__ = ("paid",)
+
+    def __init__(self):
+        self.paid = []
+
+
+@pytest.mark.parametrize("new", [list, Slotted])
+async def test_a_context_that_is_a_list_or_has_slots_is_put_back(session, new):
+    @function_tool
+    def refund(wrapper: RunContextWrapper, amount: int) -> str:
+        getattr(wrapper.context, "paid", wrapper.context).append(amount)
+        return "ok"
+
+    support, context = agent([refund], pays(1), pays(2), fails_once("Done")), new()
+    with pytest.raises(Outage):
+        await session.run(support, "Pay.", context=new())
+    await session.run(support, context=context)
+    assert getattr(context, "paid", context) == [1, 2]
+
+
+async def test_a_resume_decodes_each_item_a_few_times_however_long_the_run(session, refund, monkeypatch):
+    decode, decoded = StoredSession.decode_items, []
+    support = agent([refund], *[pays(1)] * 20, fails_once("Done"))
+    with pytest.raises(Outage):
+        await session.run(support, "Pay.", max_turns=None)
+    monkeypatch.setattr(StoredSession, "decode_items", lambda *args: decoded.extend(got := decode(*args)) or got)
+    await session.run(support, max_turns=None)
+    assert len(decoded) < 100
