@@ -100,6 +100,11 @@ class InnerHistory:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._session, name)
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """The runner treats some classes of session in their own way."""
+        return type(self._session)
+
     async def get_items(self, limit: int | None = None, *, wrapper: Any = None) -> list[Any]:
         ahead = self._kept - self._given
         if ahead <= 0:
