@@ -301,21 +301,23 @@ class CallStore:
     def _thread_ids(self, prefix: str) -> list[str]:
         """The threads that may have calls whose id starts so.
 
-        One that a checkout took away still has them under `.local/`.
+        One whose files a checkout took away, or a kill kept from being written, still has them under `.local/`.
         """
         store = self.store
-        tracked = store.folder_names()
+        tracked = dict.fromkeys(store.folder_names())
         only_local = sorted(set(store.storage.children(local(THREADS))).difference(tracked))
         found = []
-        for name in tracked:
-            if self._may_list(f"{THREADS}/{name}", prefix):
-                found.append(store.thread_id_in(f"{THREADS}/{name}"))
-        for name in only_local:
-            where = local(f"{THREADS}/{name}/{LEDGER}")
-            line = store.storage.first_line(where) if self._may_list(f"{THREADS}/{name}", prefix) else None
+        for name in (*tracked, *only_local):
+            folder = f"{THREADS}/{name}"
+            if not self._may_list(folder, prefix):
+                continue
+            thread_id = store.thread_id_in(folder) if name in tracked else None
+            where = local(f"{folder}/{LEDGER}")
+            line = store.storage.first_line(where) if thread_id is None else None
             if line:
                 [(_, record)] = CallLog(store, where, None).parse([line])
-                found.append(record["thread_id"])
+                thread_id = record["thread_id"]
+            found.append(thread_id)
         return [thread_id for thread_id in dict.fromkeys(found) if thread_id is not None]
 
     def _may_list(self, folder: str, prefix: str) -> bool:

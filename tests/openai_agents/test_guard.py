@@ -11,6 +11,7 @@ from agents import FunctionTool, RunContextWrapper, Runner, UserError, function_
 from agents.mcp import MCPServerStdio, MCPUtil
 
 from repo_checkpointer import ConflictError, InDoubtError, Ledger, RepoSaver, UsageError, VersionError
+from repo_checkpointer._store.layout import LEDGER
 from repo_checkpointer.openai_agents import RepoSession
 
 from ..support import ROOT, Order, config, line_graph
@@ -302,3 +303,20 @@ def test_a_programs_own_module_named_agents_is_named_in_the_error(tmp_path):
     program = f"import sys; sys.path.insert(0, {str(tmp_path)!r}); import repo_checkpointer.openai_agents"
     run = subprocess.run([sys.executable, "-c", program], cwd=ROOT, capture_output=True, text=True)
     assert f"`agents` is {tmp_path / 'agents.py'}" in run.stderr
+
+
+async def test_a_doubt_that_only_the_local_copy_of_the_ledger_has_is_listed_and_settled(session, folder, ledger):
+    """A kill between the two writes of a session's first call leaves this, and so does a checkout."""
+
+    @ledger.once
+    @function_tool(failure_error_function=None)
+    def refund(amount: int) -> str:
+        raise TimeoutError
+
+    support = agent([refund], pays(5), told)
+    with pytest.raises(UserError):
+        await session.run(support, "Pay.")
+    (folder / "threads/s" / LEDGER).unlink()
+    [call] = Ledger(folder).calls()
+    Ledger(folder).resolve(call.id, happened=True, result="found")
+    assert (await session.run(support)).final_output == "['found']"
