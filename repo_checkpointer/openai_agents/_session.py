@@ -17,9 +17,10 @@ from .._ledger.ledger import encoding_of, open_store
 from .._sessions.session import StoredSession
 from .._store.lease import Lease
 from . import _approvals, _hooks
+from ._abandon import give_up
 from ._approvals import Approval
+from ._driver import Driver, Leg
 from ._history import newest, saved
-from ._run import DurableRun, Leg, give_up
 from ._stream import StreamedRun
 
 if TYPE_CHECKING:
@@ -47,6 +48,7 @@ class RepoSession(Closing):
 
     Raises:
         UsageError: An option cannot work, or the location is no store.
+        VersionError: The SDK is older than 0.30.
 
     Example:
         session = RepoSession("order-17")
@@ -69,6 +71,7 @@ class RepoSession(Closing):
         serde: Serializer | None = None,
         secret_patterns: Iterable[str | re.Pattern[str]] = (),
     ) -> None:
+        _hooks.check_release()
         if not isinstance(session_id, str) or session_id.encode(errors="replace").decode() != session_id:
             cause = f"session_id is text of whole characters, not {session_id!a}."
             raise UsageError(cause, where="session_id", fix="Pass one such as 'order-17'.")
@@ -133,7 +136,7 @@ class RepoSession(Closing):
         """`Runner.run` on this session, made safe to kill. One worker runs a session at a time.
 
         Each reply of a model is durable before its tools start, and each output of a tool once it has ended. A resume
-        goes through the run again and takes those from the journal, so only hooks and the agents' guardrails repeat.
+        goes through the run again and takes those from the journal. Hooks, filters and the agents' guardrails repeat.
         A tool that was running at the kill is called again: guard it with `Ledger.once` if it has an effect.
 
         Args:
@@ -150,6 +153,7 @@ class RepoSession(Closing):
             ConflictError: There is new input, and the latest run was cut off or waits.
             InDoubtError: Nobody knows whether a guarded call happened. Settle it, and resume.
             LeaseError: Another worker still ran the session after `timeout` seconds.
+            MissingError: The run holds a secret or a class that this machine lacks.
             UsageError: There is no run to go on with, or an option cannot be made durable.
         """
         result: RunResult = await self._drive(agent, input, runner_options, agents.Runner.run)
@@ -215,8 +219,8 @@ class RepoSession(Closing):
         _hooks.install()
         _check_run(agent, given, options)
         async with self._lease():
-            run = DurableRun(self._store.shared(self._open), self._encoding, agent, options, self.session_settings)
-            return await run.drive(given, leg)
+            driver = Driver(self._store.shared(self._open), self._encoding, agent, options, self.session_settings)
+            return await driver.drive(given, leg)
 
 
 def _check_run(agent: object, given: object, options: dict[str, Any]) -> None:
