@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import sys
 from collections import Counter
-from collections.abc import Mapping
 from contextlib import redirect_stdout
-from dataclasses import asdict, replace
-from typing import Any
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -15,10 +14,12 @@ from .._core.errors import UNREADABLE, UsageError
 from .._core.json import Record
 from .._core.text import count
 from .._store.layout import LOG, thread_folder
-from .._store.store import Store
 from .context import Context, pass_context, where_option
 from .graphs import graph_option, load_graph, load_object
 from .output import echo, echo_json, json_option, progress
+
+if TYPE_CHECKING:
+    from .._langgraph.saver import RepoSaver
 
 
 @click.command()
@@ -49,8 +50,6 @@ def replay_command(
     Models, tools and guarded calls are answered from the record, and the store is not changed. A node's own I/O still
     runs. The exit status is 1 if a thread differs or cannot be replayed.
     """
-    from .._langgraph.threads import Threads
-
     if bool(everything or where) == bool(threads):
         raise click.UsageError("Either name the threads, or give --all or --where.")
     rows: list[Record] = []
@@ -67,7 +66,7 @@ def replay_command(
         thread_ids = [context.thread(name).id for name in dict.fromkeys(threads)] or _recorded(saver, where)
         for thread_id in progress(thread_ids, "Replaying"):
             try:
-                result = Threads(saver).replay(graph, thread_id, **options)
+                result = saver.threads.replay(graph, thread_id, **options)
             except UNREADABLE as error:
                 rows.append({"thread_id": thread_id, "differences": [], "steps": 0, "refusal": str(error)})
                 reports.append(f"Error: {error}")
@@ -91,11 +90,11 @@ def _summary(rows: list[Record]) -> str:
     return f"{text} {refused:,} could not be replayed." if refused else text
 
 
-def _recorded(saver: Mapping[str, Any], where: dict[str, str]) -> list[str]:
+def _recorded(saver: RepoSaver, where: dict[str, str]) -> list[str]:
     """The threads that fit `where`, but for those that have only a ledger."""
     from .._langgraph.replay.check import threads_where
 
-    store = saver["_settings"].store
+    store = saver._store
     found = [name for name in threads_where(saver, where) if store.storage.stamp(f"{thread_folder(name)}/{LOG}")]
     if not found:
         fix = f"See which have that metadata with: {store.command('threads', '--json')}" if where else ""
@@ -130,14 +129,13 @@ def check_command(context: Context, graph_name: str, where: dict[str, str], as_j
         raise click.exceptions.Exit(1)
 
 
-def _saver_for(context: Context, graph: Any) -> Mapping[str, Any]:
-    """The attributes of a saver with the options of the graph's own. Its store is that one's, unless one is named."""
+def _saver_for(context: Context, graph: Any) -> RepoSaver:
+    """A saver with the options of the graph's own. Its store is that one's, unless one is named."""
+    from .._langgraph.replay.api import with_storage
     from .._langgraph.saver import RepoSaver
 
     if not isinstance(graph.checkpointer, RepoSaver):
-        return vars(RepoSaver(context.store.storage))  # type: ignore[arg-type]
-    own = vars(graph.checkpointer)
+        return RepoSaver(context.store.storage)  # type: ignore[arg-type]
     if not context.given:
-        context.use(own["_store"])
-    store = Store(context.store.storage, own["_store"].scanner)
-    return own | {"_settings": replace(own["_settings"], store=store)}
+        context.use(graph.checkpointer._store)
+    return with_storage(graph.checkpointer, context.store.storage)

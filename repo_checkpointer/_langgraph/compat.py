@@ -78,6 +78,13 @@ def text_version(number: int) -> str:
     return f"{number:032}.0"
 
 
+def next_version(current: Any) -> Any:
+    # A thread that ran under LangGraph's server has text versions, and a thread must keep to one type.
+    if isinstance(current, str):
+        return text_version(int(current.partition(".")[0]) + 1)
+    return 1 if current is None else current + 1
+
+
 @_private
 def task_id(checkpoint: Mapping[str, Any], ns: str, step: int, node: str, *cause: str) -> str:
     """The id that LangGraph gives a node's task. `cause` is PULL and its triggers, or PUSH and its Send's place."""

@@ -39,7 +39,7 @@ from .._threads.history import Checkpoint as Stored
 from .._threads.history import History
 from .._threads.status import metadata_field
 from .._threads.thread import open_thread
-from .compat import starting_loop, text_version
+from .compat import next_version, starting_loop
 from .handle import Settings, ThreadHandle, serialization_of
 from .listing import list_all
 from .load import Query, delta_history, get_checkpoint, get_transcript, list_checkpoints
@@ -139,7 +139,7 @@ class RepoSaver(Closing, BaseCheckpointSaver[Any]):
         """Lists, recovers, cancels and replays threads, and counts what they have used."""
         from .threads import Threads
 
-        return Threads(vars(self))
+        return Threads(self)
 
     def lease(self, thread_id: object, *, timeout: float | None = 30.0) -> Lease:
         """Have a thread to oneself for a `with` or an `async with` block. A lease ends with its holder's process.
@@ -199,10 +199,7 @@ class RepoSaver(Closing, BaseCheckpointSaver[Any]):
 
     def get_next_version(self, current: Any, channel: None = None) -> Any:
         """The version that follows a channel's current one."""
-        # A thread that ran under LangGraph's server has text versions, and a thread must keep to one type.
-        if isinstance(current, str):
-            return text_version(int(current.partition(".")[0]) + 1)
-        return 1 if current is None else current + 1
+        return next_version(current)
 
     @interruptible
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:

@@ -21,7 +21,7 @@ from .._threads.metadata import Where
 from .._threads.rewrite import exists
 from .._threads.status import STATUSES
 from .._threads.thread import open_thread
-from .handle import Settings, serialization_of
+from .handle import serialization_of
 from .recovery import Recoverer, RecoverOptions
 
 if TYPE_CHECKING:
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from langchain_core.runnables import RunnableConfig
 
     from .replay.results import Finding, ReplayResult
+    from .saver import RepoSaver
 
 _logger = logging.getLogger("repo_checkpointer")
 
@@ -39,10 +40,9 @@ class Threads:
     Each `a...` method is the async form of the one without that letter.
     """
 
-    def __init__(self, saver: Mapping[str, Any]) -> None:
+    def __init__(self, saver: RepoSaver) -> None:
         self._saver = saver
-        self._settings: Settings = saver["_settings"]
-        self._store = self._settings.store
+        self._store = saver._store
 
     # Finding.
 
@@ -123,7 +123,7 @@ class Threads:
         return await in_worker(lambda: self.stats(**options))
 
     def _listing(self) -> Listing:
-        return Listing(self._store.shared(_calls_for_listing), serialization_of(self._saver["serde"]).serde)
+        return Listing(self._store.shared(_calls_for_listing), serialization_of(self._saver.serde).serde)
 
     # Recovering and cancelling.
 

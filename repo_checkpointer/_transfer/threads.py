@@ -235,7 +235,7 @@ class _ThreadCopy:
         from .._langgraph.replay.recorder import copy_recording  # It loads LangChain's models and tools.
 
         try:
-            self.is_changed |= copy_recording(vars(source.saver), vars(target.saver), self._id)
+            self.is_changed |= copy_recording(source.saver, target.saver, self._id)
         except UNREADABLE as error:
             return [f"not all of its recorded model calls were copied: {error.cause}"]
         return []

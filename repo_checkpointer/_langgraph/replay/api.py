@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import copy
 from collections.abc import Iterable, Mapping
 from contextlib import closing
 from dataclasses import replace
@@ -18,6 +19,7 @@ from ..._core.errors import UsageError
 from ..._core.process import in_worker, running_loop
 from ..._store.layout import ARTIFACTS, SECRETS, local, thread_folder
 from ..._store.store import Store
+from ..saver import RepoSaver
 from .compare import Ignored
 from .hooks import REPLAY
 from .player import NeedsAsync, Player
@@ -31,12 +33,20 @@ def check_graph(graph: object) -> None:
         raise UsageError(cause, where="graph", fix="Pass what builder.compile() or create_agent() returned.")
 
 
+def with_storage(saver: RepoSaver, storage: Storage) -> RepoSaver:
+    """A saver with the same options that shares no memory with this one, so that no live run is disturbed."""
+    twin = copy.copy(saver)
+    twin._store = Store(storage, saver._store.scanner)
+    twin._settings = replace(saver._settings, store=twin._store)
+    return twin
+
+
 class Replay:
-    """The arguments of one call of `replay` or `areplay`. `saver` has a saver's attributes."""
+    """The arguments of one call of `replay` or `areplay`."""
 
     def __init__(
         self,
-        saver: Mapping[str, Any],
+        saver: RepoSaver,
         graph: Any,
         thread_id: object,
         config: RunnableConfig | None,
@@ -63,10 +73,8 @@ class Replay:
         self._options = {"context": context, "durability": "async"}
 
     def _read(self) -> Recording:
-        settings = self._saver["_settings"]
-        storage: Any = _AsItWas(settings.store.storage, thread_folder(self._thread_id))
-        settings = replace(settings, store=Store(storage, settings.store.scanner))
-        recording = Recording(settings, self._saver["serde"], self._thread_id)
+        storage: Any = _AsItWas(self._saver._store.storage, thread_folder(self._thread_id))
+        recording = Recording(with_storage(self._saver, storage), self._thread_id)
         storage.read_attachments()  # After the logs, so that all which they name is there.
         return recording
 

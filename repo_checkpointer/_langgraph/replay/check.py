@@ -16,15 +16,17 @@ from ..._core.json import format_path
 from ..._core.text import suggestion
 from ..._ledger.call_log import NOT_HAPPENED, checkpoints_of
 from ..._ledger.call_store import CallStore
-from ..._operations.listing import FINISHED, Listing, ThreadFilter
+from ..._operations.listing import FINISHED, ThreadFilter
 from ..._threads.channels import JOIN, PULL_PATH, SENDS, START, is_state
 from ..._threads.history import Checkpoint, History
 from ..._threads.lineage import step_id
 from ..._threads.metadata import Where
 from ..._threads.routing import UNKNOWN_NODE
 from ..._threads.status import open_subgraphs, outputs, status_of, valueless_channels
-from ..handle import ThreadHandle, serialization_of
+from ..._threads.stops import triggered
+from ..handle import ThreadHandle
 from ..load import delta_history, get_checkpoint
+from ..saver import RepoSaver
 from ..task import node_names
 from .api import check_graph
 from .parts import Parts
@@ -55,21 +57,20 @@ class _Problem(NamedTuple):
     is_certain: bool = True
 
 
-def threads_where(saver: Mapping[str, Any], where: Mapping[str, object] | None) -> list[str]:
+def threads_where(saver: RepoSaver, where: Mapping[str, object] | None) -> list[str]:
     """The ids of the threads with this metadata, and of those that are too damaged to tell."""
-    store, wanted = saver["_settings"].store, Where(where)
+    wanted = Where(where)
     if not wanted.wanted:
-        return list(store.thread_ids())
-    listing = Listing(CallStore(store), serialization_of(saver["serde"]).serde)
-    return sorted(info.thread_id for info in listing.find(ThreadFilter(where=wanted)))
+        return list(saver._store.thread_ids())
+    return sorted(info.thread_id for info in saver.threads._listing().find(ThreadFilter(where=wanted)))
 
 
-def findings(saver: Mapping[str, Any], graph: Any, thread_ids: Iterable[str]) -> Iterator[Finding]:
-    """The first problem of each of these threads, a certain one first. `saver` has a saver's attributes."""
+def findings(saver: RepoSaver, graph: Any, thread_ids: Iterable[str]) -> Iterator[Finding]:
+    """The first problem of each of these threads, a certain one first."""
     check_graph(graph)
-    checker = _Checker(graph, CallStore(saver["_settings"].store))
+    checker = _Checker(graph, CallStore(saver._store))
     for thread_id in thread_ids:
-        handle = ThreadHandle(saver["_settings"], saver["serde"], {"configurable": {"thread_id": thread_id}})
+        handle = saver._handle({"configurable": {"thread_id": thread_id}})
         try:
             problem = max(checker.problems(handle), key=lambda found: found.is_certain, default=None)
         except UNREADABLE as error:
@@ -92,7 +93,7 @@ def _doubted(problem: _Problem) -> _Problem:
 
 def _waiting(history: History) -> _Waiting | None:
     head = history.latest()
-    if head is None or status_of(history, head).status in FINISHED:
+    if head is None or not _is_unfinished(history):
         return None
     checkpoints = [head, *open_subgraphs(history, head)]
     levels = [_Level(one.ns, one.id, _nodes_at(one), valueless_channels(one)) for one in checkpoints]
@@ -106,7 +107,7 @@ def _nodes_at(checkpoint: Checkpoint) -> list[str]:
     """The nodes of a checkpoint's step. Only the paths of its writes name an entrypoint."""
     paths = (write.path.partition(PULL_PATH)[2] for write in checkpoint.writes.values())
     wrote = (path.partition(", ")[0] for path in paths if path)
-    nodes = dict.fromkeys([*checkpoint.record.get("next", ()), *checkpoint.record.get("sends", ()), *wrote])
+    nodes = dict.fromkeys([*triggered(checkpoint), *wrote])
     return [node for node in nodes if node not in (START, UNKNOWN_NODE)]
 
 

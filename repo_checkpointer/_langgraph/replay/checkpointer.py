@@ -130,9 +130,7 @@ class ReplaySaver(BaseCheckpointSaver[Any]):
         return self._recording.handle.at(where.get("checkpoint_ns", ""), where.get("checkpoint_id"))
 
     def get_next_version(self, current: Any, channel: None = None) -> Any:
-        if isinstance(current, str):
-            return compat.text_version(int(current.partition(".")[0]) + 1)
-        return (current or 0) + 1
+        return compat.next_version(current)
 
     def put(self, config: RunnableConfig, *_: Any, **__: Any) -> RunnableConfig:
         return config

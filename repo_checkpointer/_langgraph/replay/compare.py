@@ -18,11 +18,12 @@ from ..._codec import Codec
 from ..._core.errors import UsageError
 from ..._core.json import ABSENT, Json, Path, format_path, same, tag_of
 from ..._core.tags import MESSAGE_TAGS, PAIR_TAGS, inside, is_message, plain
+from ..._core.text import listed
 
-_UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+UUID_PATTERN = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 _TIME = r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d:?\d\d)?)?"
 _STAMP = r"20\d{6}[T_-]?\d{6}"  # As in report_20260131_235959.pdf.
-_ID_OR_TIME = re.compile(rf"(?<![0-9a-f])({_UUID}|{_TIME}|{_STAMP}|[0-9a-f]{{8,}})(?![0-9a-f])", re.IGNORECASE)
+_ID_OR_TIME = re.compile(rf"(?<![0-9a-f])({UUID_PATTERN}|{_TIME}|{_STAMP}|[0-9a-f]{{8,}})(?![0-9a-f])", re.IGNORECASE)
 _EPOCH_DIGITS = 10
 _IN_MEMORY_VIEW = re.compile(r'<(block|document)( \w+="[^"]*")[^<>]*>\n[^<]*</\1>')
 _STEP = r'(?:\.[\w$-]+|\[\d+\]|\["(?:[^"\\]|\\.)*"\])'
@@ -88,8 +89,7 @@ class Ignored:
     """The paths that `ignore=` names, each with all that is below it. `*` stands for any one key or index."""
 
     def __init__(self, paths: Iterable[str]) -> None:
-        listed = [paths] if isinstance(paths, str) or not isinstance(paths, Iterable) else list(paths)
-        self._patterns = list(map(_pattern, listed))
+        self._patterns = list(map(_pattern, listed(paths)))
 
     def __contains__(self, path: Path) -> bool:
         text = f".{format_path(path)}"
@@ -117,7 +117,7 @@ class Comparer:
         steady_ids: The `new_ids` of an earlier replay. One that comes again follows from the code, and is not new.
     """
 
-    def __init__(self, steady_ids: Collection[str] = ()) -> None:
+    def __init__(self, steady_ids: Collection[str]) -> None:
         self.new_ids: set[str] = set()
         """The ids that were taken for new."""
         self._steady_ids = steady_ids

@@ -83,7 +83,7 @@ class GuardedCalls:
             record = stored.record
             return record["tool"] == tool and record["id"] not in task.taken.used
 
-        own = [s for s in filter(is_free, self._of_step(task)) if self._takers.get(s.record["id"], task.id) == task.id]
+        own = [s for s in filter(is_free, self.of_step(task)) if self._takers.get(s.record["id"], task.id) == task.id]
         if len(own) > 1:
             own.sort(key=partial(self._doubt, call, call_id, task))
         if call.key_id:
@@ -119,7 +119,7 @@ class GuardedCalls:
         keys = comparable(recorded.business_key), comparable(call.arguments.key)
         return self._stage.mismatches(task, *keys, (*path, "business_key"))
 
-    def _of_step(self, task: LiveTask) -> list[StoredCall]:
+    def of_step(self, task: LiveTask) -> list[StoredCall]:
         root_task = task.ns.partition("|")[0].rpartition(":")[2]
         calls = self._by_checkpoint.get(task.checkpoint_id, ())
         return [stored for stored in calls if stored.record.get("task", root_task) == root_task]
@@ -147,7 +147,7 @@ class GuardedCalls:
 
     def has_result(self, task: LiveTask, call_id: str | None) -> bool:
         """Whether a task's step has a call that is done for this request of a model."""
-        return any(stored.status == "done" and self._call_id(stored) == call_id for stored in self._of_step(task))
+        return any(stored.status == "done" and self._call_id(stored) == call_id for stored in self.of_step(task))
 
     def covers(self, task: LiveTask, line: Record, name: str = "at") -> bool:
         """Whether something began inside a call that was answered, and so does not happen now."""
@@ -155,7 +155,7 @@ class GuardedCalls:
         own = (tool for tool in tools if task.id in tool["task"] and tool["id"] not in task.taken.left_to_guards)
         if any(_is_inside(line, name, tool) for tool in own):
             return True
-        answered = (stored.record for stored in self._of_step(task) if stored.record["id"] in self._takers)
+        answered = (stored.record for stored in self.of_step(task) if stored.record["id"] in self._takers)
         began = time_in(line, name)
         return any(time_in(call, "started_at") <= began <= time_in(call) for call in answered)
 
@@ -169,7 +169,7 @@ class GuardedCalls:
             record, began = stored.record, time_in(stored.record, "started_at")
             if stored.status != "done" or record["id"] in self._takers:
                 continue
-            makers = [task for task in tasks if any(stored is own for own in self._of_step(task))]
+            makers = [task for task in tasks if any(stored is own for own in self.of_step(task))]
             if not makers or any(task.id not in run_whole for task in makers):
                 continue
             in_time = [task for task in makers if task.recorded.spans(began, CLOCK_STEP)]

@@ -52,7 +52,7 @@ class Replaying(Protocol):
 
     def model(self, messages: list[BaseMessage], parameters: dict[str, Any], metadata: dict[str, Any]) -> AIMessage: ...
 
-    def subagents(self, tool: BaseTool, given: Any, call_id: str | None, config: RunnableConfig) -> list[Subagent]: ...
+    def subagents(self, tool: BaseTool, call_id: str | None, config: RunnableConfig) -> list[Subagent]: ...
 
     def tool(self, tool: BaseTool, given: Any, call_id: str | None, config: RunnableConfig) -> Any:
         """The tool's result, or `ABSENT` if the tool itself is to run."""
@@ -245,18 +245,18 @@ def _unless_model(replay: Replaying, original: Any, runnable: Any, /, *args: Any
 
 
 def _tool(replay: Replaying, original: Any, tool: BaseTool, /, *args: Any, **kwargs: Any) -> Any:
-    call = _tool_call(args, kwargs)
-    for subagent in replay.subagents(tool, *call):
+    given, call_id, config = _tool_call(args, kwargs)
+    for subagent in replay.subagents(tool, call_id, config):
         subagent.graph.invoke(subagent.input, subagent.config)
-    result = replay.tool(tool, *call)
+    result = replay.tool(tool, given, call_id, config)
     return original(tool, *args, **kwargs) if result is ABSENT else result
 
 
 async def _tool_async(replay: Replaying, original: Any, tool: BaseTool, /, *args: Any, **kwargs: Any) -> Any:
-    call = _tool_call(args, kwargs)
-    for subagent in replay.subagents(tool, *call):
+    given, call_id, config = _tool_call(args, kwargs)
+    for subagent in replay.subagents(tool, call_id, config):
         await subagent.graph.ainvoke(subagent.input, subagent.config)
-    result = replay.tool(tool, *call)
+    result = replay.tool(tool, given, call_id, config)
     return await original(tool, *args, **kwargs) if result is ABSENT else result
 
 

@@ -50,8 +50,7 @@ class Player:
         self._new_ids = new_ids
         self._recording = recording
         self._config = config
-        self._stage = Stage(recording, ignored)
-        self._stage.comparer = Comparer(new_ids)
+        self._stage = Stage(recording, ignored, Comparer(new_ids))
         self.scratch = scratch.Scratch(recording.thread_id)
         self._stand_ins = StandIns(self._stage, self.scratch)
         self._judge = StepJudge(self._stage, self._stand_ins, self._go_on)
@@ -200,7 +199,7 @@ class Player:
         # In a subgraph, the ledger does not say which of a step's tasks made a call.
         has_made_all = is_last and not task.taken.skipped_code and not (task.outer and task.has_siblings)
         guarded_calls = self._stand_ins.guarded_calls
-        for stored in guarded_calls._of_step(task) if asked else ():
+        for stored in guarded_calls.of_step(task) if asked else ():
             record = stored.record
             # One that asks from inside, or that was tried again, has no one place.
             if stored.status != "done" or "used" in record or record.get("attempt", 1) > 1:

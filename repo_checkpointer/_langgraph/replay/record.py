@@ -9,20 +9,18 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from itertools import pairwise, takewhile
 from typing import Any
 
-import msgspec
 from langgraph.checkpoint.base import CheckpointTuple
-from langgraph.checkpoint.serde.base import SerializerProtocol
+from msgspec.structs import replace
 
 from ..._core.errors import MissingError, UsageError, reworded
 from ..._core.json import ABSENT, Json, Record, same
 from ..._core.text import suggestion
 from ..._ledger.call_store import CallStore
-from ..._store.store import Store
 from ..._threads.answers import question_ids
 from ..._threads.channels import (
     BUDGET_QUESTION,
@@ -41,9 +39,9 @@ from ..._threads.model_calls import ModelCallLog
 from ..._threads.records import WritesRecord, fields_of
 from ..._threads.status import has_triggers, metadata_field, root_id, step_of
 from ..._threads.stops import triggered
-from ..handle import Settings, ThreadHandle
 from ..load import checkpoint_as_given, decode_writes
 from ..metadata import decode_metadata
+from ..saver import RepoSaver
 from ..task import node_names
 from .compare import comparable
 
@@ -143,20 +141,22 @@ class Step:
         with_memory = node_names(task_ns)
         return [chain for ns, chain in self.inner.items() if ns.startswith(task_ns) or ns == with_memory]
 
+    def started_by(self, task_ns: str) -> list[list[Checkpoint]]:
+        """Of those, the ones that it started itself, and not through another subgraph."""
+        return [chain for chain in self.inner_of(task_ns) if ":" not in chain[0].ns.removeprefix(task_ns)]
+
 
 class Recording:
-    """A thread as it was when this was made. It shares no memory with the saver, so no live run is disturbed.
+    """A thread as it was when this was made.
 
     Raises:
         UsageError: There is no such thread.
         MissingError: Steps or private values are not here.
     """
 
-    def __init__(self, settings: Settings, serde: SerializerProtocol, thread_id: str) -> None:
-        store = self.store = Store(settings.store.storage, settings.store.scanner)
-        handle = ThreadHandle(replace(settings, store=store), serde, {"configurable": {"thread_id": thread_id}})
-        self.handle = handle
-        self.serde = serde
+    def __init__(self, saver: RepoSaver, thread_id: str) -> None:
+        store = self.store = saver._store
+        handle = self.handle = saver._handle({"configurable": {"thread_id": thread_id}})
         self.thread_id = thread_id
         self.mutex = handle.thread.log.mutex
         self.history = handle.thread.read(lambda history: history, whole=True)
@@ -168,6 +168,7 @@ class Recording:
         self.call_store = CallStore(store)
         self.calls = self.call_store.entries(thread_id)
         self.model_log = ModelCallLog.of_thread(store, thread_id)
+        self.model_codec = saver._settings.codec(saver.serde, self.model_log.attachments)
         self.model_calls = self.model_log.read(lambda calls: calls)
         self.steps = list(self._steps())
 
@@ -220,7 +221,7 @@ class Recording:
     def load(self, checkpoint: Checkpoint) -> CheckpointTuple:
         """A checkpoint without its writes."""
         with self.mutex:
-            return checkpoint_as_given(self.handle, self.history, msgspec.structs.replace(checkpoint, writes={}))
+            return checkpoint_as_given(self.handle, self.history, replace(checkpoint, writes={}))
 
     def options(self, checkpoint: Checkpoint) -> dict[str, Any]:
         """What the log kept of the config of the run that saved a checkpoint."""
@@ -298,12 +299,13 @@ class Recording:
         bounds = [0, *(saved_on(end) if end else past_all for end in ends)]
         changes = [line for line in root.lines if _is_change(line)]
         changes += [checkpoint.state for checkpoint in inner if self.source(checkpoint) in ("update", "fork")]
-        own = sorted((line for line in changes if bounds[index] < line.number < bounds[index + 1]), key=_number)
+        changes.sort(key=lambda line: line.number)
+        own = [line for line in changes if bounds[index] < line.number < bounds[index + 1]]
         for change, following in pairwise([None, *own, None]):
             since = change.number if change else 0
             until = following.number if following else past_all
             edits = [line for line in root.lines if line.record["kind"] == "edit" and line.number <= since]
-            start = msgspec.structs.replace(root, state=edits[-1]) if edits else _as_saved(root)
+            start = replace(root, state=edits[-1]) if edits else _as_saved(root)
             limit = until if index + 1 == len(ends) else min(until, bounds[index + 1])
             seen = [checkpoint for checkpoint in inner if saved_on(checkpoint) < limit]
             tasks = _tasks(self.history, [root, *seen], change, until, index)
@@ -398,7 +400,7 @@ def _is_change(line: Line) -> bool:
 def _as_saved(checkpoint: Checkpoint) -> Checkpoint:
     """A checkpoint without its hand edits."""
     saved = next(line for line in reversed(checkpoint.lines) if line.record["kind"] == "checkpoint")
-    return msgspec.structs.replace(checkpoint, state=saved)
+    return replace(checkpoint, state=saved)
 
 
 def saved_on(checkpoint: Checkpoint) -> int:
@@ -408,7 +410,3 @@ def saved_on(checkpoint: Checkpoint) -> int:
 def _resumed_at(checkpoint: Checkpoint) -> Json:
     """LangGraph notes the channels' versions here each time that it resumes a run."""
     return checkpoint.state.graph.get("versions_seen", {}).get(INTERRUPT)
-
-
-def _number(line: Line) -> int:
-    return line.number

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import logging
-import os
 from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
+from secrets import token_hex
 from typing import Any, cast
 from uuid import UUID
 
@@ -35,6 +35,7 @@ from .. import compat
 from ..barrier import barrier_of
 from ..handle import Settings
 from ..runs import Namespace, progress_of
+from ..saver import RepoSaver
 from ..task import node_names
 from .compare import comparable
 from .hooks import REPLAY, task_namespace
@@ -87,23 +88,23 @@ def _append(log: ModelCallLog, settings: Settings, codec: Codec, record: Record,
     log.append(record)
 
 
-def copy_recording(source: Mapping[str, Any], target: Mapping[str, Any], thread_id: str) -> bool:
+def copy_recording(source: RepoSaver, target: RepoSaver, thread_id: str) -> bool:
     """Give one saver the calls that another has recorded of a thread. Returns whether it lacked any.
 
     Each is stored anew, since the target may encrypt, or keep out of git, what the source does not.
     """
-    old, new = (ModelCallLog.of_thread(saver["_settings"].store, thread_id) for saver in (source, target))
+    old, new = (ModelCallLog.of_thread(saver._store, thread_id) for saver in (source, target))
     lines = old.read(lambda lines: list(lines.values()))
     if not lines:
         return False
-    old_codec = source["_settings"].codec(source["serde"], old.attachments)
-    new_codec = target["_settings"].codec(target["serde"], new.attachments)
+    old_codec = source._settings.codec(source.serde, old.attachments)
+    new_codec = target._settings.codec(target.serde, new.attachments)
     with new.locked():
         lacking = [line for line in lines if line["id"] not in new.state]
         for line in lacking:
             values = {name: field_of(old, old_codec, line, name) for name in old.value_fields if name in line}
             record = {name: line[name] for name in _PLAIN_FIELDS if name in line}
-            _append(new, target["_settings"], new_codec, record, values)
+            _append(new, target._settings, new_codec, record, values)
     return bool(lacking)
 
 
@@ -130,9 +131,9 @@ class Recorder(BaseCallbackHandler):
 
     ignore_chain = ignore_retriever = ignore_retry = ignore_custom_event = True
 
-    def __init__(self, saver: Mapping[str, Any]) -> None:
+    def __init__(self, saver: RepoSaver) -> None:
         self._saver = saver
-        self._settings: Settings = saver["_settings"]
+        self._settings = saver._settings
         self._threads = InMemory(partial(_ThreadCalls, self._settings))
         self._open: LRUCache[UUID, _OpenCall] = LRUCache(_MOST_OPEN_CALLS)
         self._mutex = new_mutex()
@@ -166,14 +167,14 @@ class Recorder(BaseCallbackHandler):
         if REPLAY.get() or not task or not self._saves_here(config["configurable"]):
             return
         thread = self._threads.get(str(config["configurable"]["thread_id"]))
-        codec = self._settings.codec(self._saver["serde"], thread.log.attachments, thread.cache)
+        codec = self._settings.codec(self._saver.serde, thread.log.attachments, thread.cache)
         notes = compat.notes_of(config["configurable"])
         record = {
             "kind": kind,
-            "id": _new_id(),
+            "id": token_hex(8),
             "at": datetime.now(UTC).isoformat(),
             "task": task,
-            "attempt": notes.setdefault(Recorder, _new_id()),
+            "attempt": notes.setdefault(Recorder, token_hex(8)),
         }
         call = _OpenCall(thread, codec, config["configurable"], record, comparable(codec, request, thread.log.where))
         with self._mutex:
@@ -270,7 +271,3 @@ def _likely_bases(record: Record, lines: dict[str, Record]) -> list[Record]:
             if len(of_node) > 3:
                 break
     return list({line["id"]: line for line in of_node + of_graph}.values())
-
-
-def _new_id() -> str:
-    return os.urandom(8).hex()

@@ -25,9 +25,9 @@ class Stage:
 
     step: Step
 
-    def __init__(self, recording: Recording, ignored: Ignored) -> None:
+    def __init__(self, recording: Recording, ignored: Ignored, comparer: Comparer) -> None:
         self.recording = recording
-        self.comparer = Comparer()
+        self.comparer = comparer
         self.differences: list[Difference] = []
         self.refusal: Exception | None = None
         """Why the thread cannot be replayed, if that came to light on the way."""

@@ -31,7 +31,7 @@ from ..._threads.status import has_triggers
 from .. import compat
 from ..tools import functions_of
 from . import hooks
-from .compare import Mismatch
+from .compare import UUID_PATTERN, Mismatch
 from .guarded import GuardedCalls
 from .parts import Parts
 from .record import CLOCK_STEP, Writes, due_at, time_in, time_of
@@ -42,7 +42,7 @@ from .tasks import LiveTask, messages_in
 
 _USE_RECORDER = "If a node keeps only part of what it is given, record with callbacks=[saver.threads.recorder()]."
 _SUMMARY = re.compile(r"<summary>\n(.*)\n</summary>\Z|\AHere is a summary of the conversation to date:\n\n(.*)", re.S)
-_BARE_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_BARE_UUID = re.compile(UUID_PATTERN)
 _TASK_ID = re.compile(r":([^:|]+)")
 _AGENT_NODE = "model"
 
@@ -55,8 +55,7 @@ class StandIns:
         self.guarded_calls = GuardedCalls(stage)
         self._stage = stage
         recording = self._recording = stage.recording
-        log = recording.model_log
-        self._field = partial(field_of, log, recording.handle.settings.codec(recording.serde, log.attachments))
+        self._field = partial(field_of, recording.model_log, recording.model_codec)
         self._requests: dict[str, Json] = {}
         self._lines_by_task: dict[str, list[Record]] = {}
         for line in recording.model_calls.values():
@@ -150,9 +149,7 @@ class StandIns:
 
     # Tools.
 
-    def subagents(
-        self, tool: BaseTool, given: Any, call_id: str | None, config: RunnableConfig
-    ) -> list[hooks.Subagent]:
+    def subagents(self, tool: BaseTool, call_id: str | None, config: RunnableConfig) -> list[hooks.Subagent]:
         """The graphs that a `ToolNode`'s call started. They are replayed without the tool, which may also act."""
         with self._stage.answering(config) as task:
             chains = [chain for chain in self._started_by(task, call_id) if chain[0].ns not in task.taken.used]
@@ -219,7 +216,7 @@ class StandIns:
         """
         if call_id is None or hooks.NODE_CALL.get() != call_id:
             return []
-        direct = (chain for chain in self._stage.step.inner_of(task.ns) if ":" not in chain[0].ns.removeprefix(task.ns))
+        direct = self._stage.step.started_by(task.ns)
         own = [c for c in direct if self._recording.options(c[0]).get(compat.TOOL_CALL_ID_KEY, call_id) == call_id]
         if any(has_triggers(chain[-1]) for chain in own) and _answers_to(call_id, task.outputs):
             return []

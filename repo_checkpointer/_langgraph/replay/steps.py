@@ -154,7 +154,7 @@ class StepJudge:
 
     def _judge_subgraphs(self, task: LiveTask, *, may_retry: bool) -> None:
         """Each graph that a task ran itself, and not through a call that was answered, must have been started."""
-        own = [chain[0] for chain in self._stage.step.inner_of(task.ns) if ":" not in chain[0].ns.removeprefix(task.ns)]
+        own = [chain[0] for chain in self._stage.step.started_by(task.ns)]
         # A retry starts its graphs anew, and the record does not tell those from further ones.
         for first in own[:1] if may_retry else own:
             is_left_out = self.saver.following(first.ns) is first
