@@ -28,6 +28,7 @@ from .._core.migrations import Migrations, check_migrations
 from .._core.process import Closing, in_worker, interruptible, running_loop, working_folder
 from .._core.secrets import Scanner
 from .._core.tags import plain
+from .._core.text import listed
 from .._ledger.adapter import catch_up
 from .._ledger.encoding import Encoding
 from .._ledger.ledger import Ledger
@@ -282,12 +283,13 @@ class RepoSaver(Closing, BaseCheckpointSaver[Any]):
     @interruptible
     def delete_for_runs(self, run_ids: Sequence[str]) -> None:
         """Delete the checkpoints that these runs made, but for those that a delta channel still needs."""
-        doomed = {str(run_id) for run_id in _listed(run_ids)}
+        doomed = set(_ids("run_ids", run_ids))
         if not doomed:
             return
 
         def spared(history: History) -> builtins.list[Stored]:
-            return [c for c in history.in_order if str(plain(metadata_field(history, c, "run_id"))) not in doomed]
+            runs = ((one, plain(metadata_field(history, one, "run_id"))) for one in history.in_order)
+            return [checkpoint for checkpoint, run_id in runs if run_id is None or str(run_id) not in doomed]
 
         for thread_id in self._store.thread_ids():
             thread = open_thread(self._store, thread_id)
@@ -318,8 +320,8 @@ class RepoSaver(Closing, BaseCheckpointSaver[Any]):
         if strategy not in ("keep_latest", "delete", "delete_all"):
             cause = f'The strategy for prune is "keep_latest" or "delete", not {strategy!r}.'
             raise UsageError(cause, where="strategy", fix="Pass one of those.")
-        for thread_id in _listed(thread_ids):
-            thread = open_thread(self._store, str(thread_id))
+        for thread_id in _ids("thread_ids", thread_ids):
+            thread = open_thread(self._store, thread_id)
             if strategy == "keep_latest":
                 rewrite.keep_only(thread, lambda history: rewrite.newest(history, 1))
             else:
@@ -438,6 +440,9 @@ def _schema_loader(source: SchemaSource | None, scanner: Scanner) -> Callable[[]
     return lambda: schema
 
 
-def _listed(names: Iterable[str]) -> Iterable[str]:
-    """One name where a list was meant is not taken letter by letter."""
-    return [names] if isinstance(names, str) else names
+def _ids(name: str, given: object) -> list[str]:
+    """An argument with the ids of what is to be deleted. One will do in the place of a list."""
+    ids = listed(given)
+    if None in ids:
+        raise UsageError(f"{name} has None for an id, so nothing was deleted.", where=name, fix="Leave that out.")
+    return list(map(str, ids))

@@ -14,7 +14,7 @@ from langgraph.func import entrypoint, task
 from langgraph.graph import START, StateGraph
 from langgraph.types import Command, Send, interrupt
 
-from repo_checkpointer import RepoSaver
+from repo_checkpointer import RepoSaver, UsageError
 from tests.backends.children import CONTEXT
 from tests.support import Order, approval_graph, calls_then_answers, chat_graph, config, line_graph, read_snapshot
 
@@ -119,6 +119,19 @@ def test_pruning_copying_and_deleting_runs_keep_a_delta_channel(saver, frequency
     assert [graph.get_state(config(name)).values["notes"] for name in ("t", "copy")] == [expected] * 2
     assert len(list(saver.list(config()))) < before or frequency == 1000
     assert graph.invoke({"notes": []}, config())["notes"] == [*expected, 10]
+
+
+def test_a_missing_id_deletes_nothing(saver):
+    delta_graph(saver, 1).invoke({"notes": ["in"]}, config("None"))  # This run has no id.
+    before = list(saver.list(None))
+    saver.delete_for_runs(["None"])
+    assert list(saver.list(None)) == before
+    for given in ([None], None):
+        with pytest.raises(UsageError, match="run_ids has None"):
+            saver.delete_for_runs(given)
+        with pytest.raises(UsageError, match="thread_ids has None"):
+            saver.prune(given, strategy="delete")
+    assert list(saver.list(None)) == before
 
 
 def test_a_transcript_survives_a_fork_a_prune_and_a_new_saver(saver, location):
