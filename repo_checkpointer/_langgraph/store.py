@@ -135,7 +135,7 @@ class RepoStore(Closing, BaseStore):
         self._default_ttl = check_ttl((ttl or {}).get("default_ttl"))
         self.index_config = index
         wanted = check_options("index=", index, INDEX_KEYS)
-        fields = check_paths("fields", wanted.get("fields") or wanted.get("text_fields")) or None
+        self._fields = check_paths("fields", wanted.get("fields") or wanted.get("text_fields")) or None
         self._embedder = (
             None if wanted.get("embed") is None else Embedder(wanted, encoding.scanner, serialization.serde)
         )
@@ -144,13 +144,17 @@ class RepoStore(Closing, BaseStore):
         sweep_minutes = check_ttl((ttl or {}).get("sweep_interval_minutes"))
         options = Options(encoding.codec, rule_loader(schemas, encoding.scanner), max_items, sweep_minutes)
 
-        self._store = Store(location, encoding.scanner)
+        self._keep_in(Store(location, encoding.scanner), options)
         self._store.detach_with(self)
-        self._catalog = Catalog(self._store, options)
-        self._selections = InMemory(partial(Selection, self._catalog, texts=partial(texts_at, fields)))
         # On an event loop, which must not wait for a disk, the first use checks instead.
         if not running_loop() and isinstance(self._store.storage, FileStorage):
             self._store.check()
+
+    def _keep_in(self, store: Store, options: Options) -> None:
+        """Set where the facts are. A replay does so again, for its scratch copy."""
+        self._store = store
+        self._catalog = Catalog(store, options)
+        self._selections = InMemory(partial(Selection, self._catalog, texts=partial(texts_at, self._fields)))
 
     def __repr__(self) -> str:
         return f"RepoStore({str(self._store)!r})"

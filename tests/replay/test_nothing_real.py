@@ -111,6 +111,20 @@ def test_facts_are_as_each_step_saw_them(location, temp):
     assert list(temp.iterdir()) == []
 
 
+@pytest.mark.parametrize("fields", ["name", ["name"]])
+def test_a_search_looks_at_the_same_fields(saver, folder, fields):
+    store = RepoStore(folder, index={"fields": fields})
+    store.put(("users",), "1", {"name": "Ann", "friend": "Bob"})
+    store.put(("users",), "2", {"name": "Bob", "friend": "Ann"})
+
+    def find(state):
+        return {"log": [item.key for item in get_store().search(("users",), query="Ann")]}
+
+    graph = chain(Order, saver, {"store": store}, find=find)
+    assert graph.invoke({}, config())["log"] == ["1"]
+    assert differences(saver, graph) == []
+
+
 def test_another_kind_of_store_is_read_and_never_written(saver):
     store = InMemoryStore()
     store.put(("prices",), "tea", {"cents": 3})

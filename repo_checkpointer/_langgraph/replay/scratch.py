@@ -27,20 +27,17 @@ from msgspec.structs import replace
 
 from ..._backends import Storage
 from ..._core.process import in_worker, new_mutex
-from ..._facts.catalog import Catalog
 from ..._facts.log import Fact, Labels
 from ..._facts.namespace import Change, Namespace
-from ..._facts.search import Selection
 from ..._memory.blocks import MemoryBlocks
 from ..._memory.document import Document
 from ..._memory.location import SIDE_FOLDER, DocumentLocation, UserFolderStorage
 from ..._memory.manager import StateManager
 from ..._store.lease import Lease
 from ..._store.log import Log
-from ..._store.store import InMemory, Store
+from ..._store.store import Store
 from ..._threads.thread import Thread
 from ..budget import Budget
-from ..embedder import texts_at
 from ..store import RepoStore
 from .checkpointer import ReplaySaver
 from .hooks import REPLAY, Replaying, by_way_of, hook, hook_family, outside
@@ -127,11 +124,7 @@ class Scratch:
         """A store with the same options, but for the embedder: that is a model too. A query ranks by keywords."""
         twin = copy.copy(real)
         twin._embedder = None
-        twin._store = Store(self._new_folder(), real._store.scanner)
-        twin._catalog = Catalog(twin._store, real._catalog.options)
-        index: Any = real.index_config or {}
-        fields = index.get("fields") or index.get("text_fields") or None
-        twin._selections = InMemory(partial(Selection, twin._catalog, texts=partial(texts_at, fields)))
+        twin._keep_in(Store(self._new_folder(), real._store.scanner), real._catalog.options)
         return twin
 
     def _copy_as_it_was(
