@@ -123,7 +123,7 @@ def cutoff(older_than: timedelta | None, name: str = "older_than=") -> datetime 
 
 def check_number(name: str, number: object, *, least: int) -> None:
     """Refuse an argument that is no whole number, or is too low."""
-    if type(number) is not int or number < least:
+    if not isinstance(number, int) or isinstance(number, bool) or number < least:
         raise UsageError(f"{name} is a whole number from {least} up, not {number!r}.", where=name, fix="Pass one.")
 
 

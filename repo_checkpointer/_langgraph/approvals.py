@@ -110,7 +110,7 @@ def _pins(level: Level) -> Iterator[Pin]:
 
 # LangGraph's private names. Without one of them answers are saved as late as with any saver, and nothing else breaks.
 
-_MISSING_NAME = (AttributeError, ImportError, LookupError, VersionError)
+_MISSING_NAME = (AttributeError, LookupError, VersionError)
 
 
 def levels_around(configs: Sequence[RunnableConfig]) -> Iterator[Level]:
@@ -119,7 +119,7 @@ def levels_around(configs: Sequence[RunnableConfig]) -> Iterator[Level]:
         try:
             loop = compat.loop_of(config["configurable"])
             own = loop.config["configurable"]
-            task_id = config["configurable"].get("__pregel_task_id")
+            task_id = config["configurable"].get(compat.TASK_ID_KEY)
         except _MISSING_NAME:
             continue
         run = run_of(own)
@@ -143,15 +143,13 @@ def _taken(loop: Any, own_task: str | None) -> list[tuple[str, str, list[Any]]]:
     """The id, the path and the answers of each task of a loop's step that has any."""
     found = []
     try:
-        from langgraph.pregel._algo import task_path_str
-
         for task in list(loop.tasks.values()):
             lists = [list(value) for channel, value in list(task.writes) if channel == RESUME]
             if task.id == own_task:
                 # A body that asks first takes its answer only after the call has started.
                 lists.append(compat.answers_given(task.config["configurable"]))
             if any(lists):
-                found.append((task.id, task_path_str(task.path), max(lists, key=len)))
+                found.append((task.id, compat.path_of_task(task), max(lists, key=len)))
     except _MISSING_NAME:
         return []
     return found

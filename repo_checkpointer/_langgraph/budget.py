@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping
-from contextvars import ContextVar
-from typing import Any, NamedTuple, NoReturn, cast
+from typing import Any, NamedTuple, NoReturn
 from uuid import UUID
 from weakref import WeakKeyDictionary, WeakSet
 
@@ -13,7 +12,6 @@ from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.outputs import LLMResult
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
-from langchain_core.tracers.context import register_configure_hook
 from langgraph.errors import GraphBubbleUp, GraphInterrupt
 from langgraph.types import Interrupt
 
@@ -35,7 +33,8 @@ from .approvals import levels_around, pin_answers
 from .budget_answers import ANSWER_KEY
 from .nesting import caller_of
 from .run_answers import answers_of
-from .runs import Namespace, Run, run_of
+from .runs import Namespace, Run, run_of, run_of_loop
+from .tool_runs import CallbackHook
 
 
 class BudgetError(RepoCheckpointerError, GraphBubbleUp):
@@ -253,27 +252,7 @@ class Budget(BaseCallbackHandler):
         raise error from None
 
 
-class _Heir:
-    """Hands one of a task's budgets to a call whose own `callbacks` have taken the place of the task's.
-
-    LangChain asks each hook for one handler whenever it sets up a call's callbacks, and adds that if it is missing.
-    """
-
-    def __init__(self, place: int) -> None:
-        self._place = place
-        self._next: _Heir | None = None
-        register_configure_hook(cast("ContextVar[Any]", self), inheritable=True)
-
-    def get(self) -> Budget | None:
-        callbacks = (var_child_runnable_config.get() or {}).get("callbacks")
-        handlers: Any = getattr(callbacks, "handlers", callbacks) or ()
-        budgets = [handler for handler in handlers if isinstance(handler, Budget)][self._place :]
-        if len(budgets) > 1 and self._next is None:
-            self._next = _Heir(self._place + 1)
-        return budgets[0] if budgets else None
-
-
-_Heir(0)
+CallbackHook(Budget)
 
 
 def _loops_around(config: RunnableConfig) -> list[Any]:
@@ -286,8 +265,7 @@ def _loops_around(config: RunnableConfig) -> list[Any]:
             config = enclosing
         else:
             loops.append(loop)
-            run = run_of(compat.configurable_of(loop))
-            config = (caller_of(run) if run else None) or {}
+            config = caller_of(run_of_loop(loop)) or {}
     return loops
 
 

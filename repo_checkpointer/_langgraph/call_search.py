@@ -93,7 +93,7 @@ class GraphIdentity(CallIdentity):
             if found is None:
                 return None
             self._id = found["id"]
-            self._retries.take(found)
+            self._retries.take(self._id)
         record = self._log.get(self._id)
         elsewhere = record.get("see_thread") if record else self._retries.moves.get(self._id)
         if elsewhere is not None:
@@ -101,7 +101,7 @@ class GraphIdentity(CallIdentity):
         if record and "same_as" in record and self._has_no_result(record):
             # A person has said that the stopped call is that other one.
             self._id = record["same_as"]
-            self._retries.take({"id": self._id})
+            self._retries.take(self._id)
             return self.find()
         return self._visited(record) if record else None
 
@@ -134,7 +134,7 @@ class GraphIdentity(CallIdentity):
     def start(self, before: CallRecord) -> CallRecord:
         keys = [] if before else [self._free_key()]
         self._id = before.get("id") or key_hash(self._position.thread_id, keys[0])
-        self._retries.take({"id": self._id})
+        self._retries.take(self._id)
         fields: CallRecord = {"id": self._id, "scope": self._position.scope}
         fields |= self._facts(before) | self._likeness_facts()
         fields["keys"] = keys + fields["keys"]

@@ -39,9 +39,10 @@ from .call_search import GraphIdentity
 from .handle import serialization_of
 from .position import CallPosition
 from .questions import InterruptOrder, consume
-from .runs import Namespace, progress_of, run_of
+from .runs import Namespace, progress_of, run_of, run_of_loop
 from .saver import RepoSaver
 from .task import GraphTask, OuterCall, node_names
+from .tool_runs import handlers_in
 
 _NO_CHECKPOINTER = "it is outside a graph with a checkpointer"
 
@@ -77,9 +78,7 @@ class TaskSite(PlainSite):
         """By counter: the numbers that the body has drawn from the task."""
         self._writes: list[Any] = []
         """What the body has written to the graph's state, as deepagents' `write_file` does."""
-        callbacks = task.config.get("callbacks")
-        handlers: Any = getattr(callbacks, "handlers", callbacks) or ()
-        self._budgets = [handler for handler in handlers if hasattr(handler, "admit_guarded_call")]
+        self._budgets = [handler for handler in handlers_in(task.config) if hasattr(handler, "admit_guarded_call")]
         self._unasked = self._budgets.copy()
         """The run's budgets that have yet to let this call start."""
 
@@ -206,7 +205,7 @@ class GraphSite(TaskSite):
     def begin(self) -> None:
         super().begin()
         for frame in self._position.frames:
-            run = run_of(compat.configurable_of(frame.task.loop))
+            run = run_of_loop(frame.task.loop)
             if run:
                 run.calling_tasks.add(frame.task.id)
 

@@ -26,6 +26,7 @@ T = TypeVar("T")
 
 CHECKPOINTER_KEY = "__pregel_checkpointer"
 RUNTIME_KEY = "__pregel_runtime"
+TASK_ID_KEY = "__pregel_task_id"
 TASK_KEY = "langgraph_checkpoint_ns"
 TOOL_CALL_ID_KEY = "lc_tool_call_id"
 _CALL_KEY = "__pregel_call"
@@ -259,6 +260,14 @@ def input_of(loop: Any, task_id: str) -> Any:
 
 
 @_private
+def path_of_task(task: Any) -> str:
+    """The `task_path` with which one of a loop's tasks saves its writes."""
+    from langgraph.pregel._algo import task_path_str
+
+    return task_path_str(task.path)
+
+
+@_private
 def unfinished_tasks(loop: Any) -> list[str]:
     return [task.id for task in list(loop.tasks.values()) if all(channel == RESUME for channel, _ in list(task.writes))]
 
@@ -370,14 +379,12 @@ def returned_tasks(configurable: Mapping[str, Any]) -> list[str]:
 @_private
 def save_result(configurable: Mapping[str, Any], task_id: str) -> None:
     """Save now what a `@task` has returned. LangGraph's own save of it then changes nothing."""
-    from langgraph.pregel._algo import task_path_str
-
     loop = loop_of(configurable)
     writes = [(channel, value) for writer, channel, value in list(loop.checkpoint_pending_writes) if writer == task_id]
     if writes and task_id in loop.tasks:
         here = {"checkpoint_ns": configurable_of(loop).get("checkpoint_ns", ""), "checkpoint_id": loop.checkpoint["id"]}
         config = {**loop.checkpoint_config, "configurable": {**loop.checkpoint_config["configurable"], **here}}
-        loop.checkpointer.put_writes(config, writes, task_id, task_path_str(loop.tasks[task_id].path))
+        loop.checkpointer.put_writes(config, writes, task_id, path_of_task(loop.tasks[task_id]))
 
 
 def is_task_function(target: object) -> bool:

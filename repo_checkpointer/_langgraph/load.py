@@ -121,9 +121,7 @@ def get_checkpoint(
             handle.thread.run_started()
         # Guarded calls will count on this checkpoint, whose writer may have died before its sync.
         handle.settings.store.storage.sync_log(handle.thread.log.name)
-        progress = run.namespaces[handle.namespace]
-        progress.saved(found.record["id"])
-        progress.wrote((task, channel) for task, channel, _ in decoded.pending_writes or ())
+        run.namespaces[handle.namespace].loaded(found.record["id"], decoded.pending_writes)
     return decoded
 
 
@@ -185,9 +183,7 @@ def list_checkpoints(
         if found is None:
             continue
         if run:
-            progress = run.namespaces[handle.namespace]
-            progress.saved(checkpoint_id)
-            progress.wrote((task, channel) for task, channel, _ in found.pending_writes or ())
+            run.namespaces[handle.namespace].loaded(checkpoint_id, found.pending_writes)
         yield found
 
 

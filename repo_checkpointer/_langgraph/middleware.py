@@ -7,7 +7,6 @@ swaps in the guarded tools wherever it finds such a note.
 
 from __future__ import annotations
 
-import difflib
 import functools
 import inspect
 from collections.abc import Awaitable, Callable, Iterable, Iterator
@@ -24,6 +23,7 @@ from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.pregel import Pregel
 
 from .._core.errors import UsageError, VersionError
+from .._core.text import suggestion
 from .._ledger.adapter import NamedTools
 from .._ledger.guard import is_guarded
 from . import compat
@@ -88,8 +88,7 @@ class LedgerMiddleware(AgentMiddleware[Any, Any]):
         unseen = self._unseen = self._unseen - known
         if unseen:
             name = min(unseen)
-            close = difflib.get_close_matches(name, known, n=1)
-            hint = f"Did you mean {close[0]!r}?" if close else f"Their tools are: {', '.join(sorted(known))}."
+            hint = suggestion(name, known).strip() or f"Their tools are: {', '.join(sorted(known))}."
             raise UsageError(
                 f"ledger.middleware is to guard {name!r}, but neither the agent nor its subagents have such a tool.",
                 where="ledger.middleware",

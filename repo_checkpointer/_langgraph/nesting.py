@@ -118,6 +118,6 @@ def note_new_input(run: Run, namespace: Namespace) -> None:
         child.resumes = None
 
 
-def caller_of(run: Run) -> RunnableConfig | None:
+def caller_of(run: Run | None) -> RunnableConfig | None:
     """For a root graph that a task has started: that task's config."""
-    return _callers.get(run)
+    return _callers.get(run) if run else None

@@ -17,8 +17,9 @@ from .._ledger.pending import key_hash
 from .._ledger.plain_values import leaves
 from .._store.layout import LOG, thread_folder
 from . import compat
+from .call_keys import place_key
 from .earlier_calls import EarlierCalls, made_inside
-from .places import Place, key_of_call
+from .places import Place
 from .position import CallPosition
 
 _INPUT_DEPTH = 5
@@ -119,7 +120,7 @@ def _with_inner_calls(log: CallLog, call_id: str) -> list[CallRecord]:
         record = log.get(call_id)
         records = [record] if record else []
         for outer in records:
-            records += [inner for inner in log.in_scope(key_of_call(outer["id"])) if "visits" in inner]
+            records += [inner for inner in log.in_scope(place_key(outer["id"])) if "visits" in inner]
     return records
 
 

@@ -30,7 +30,7 @@ from .barrier import Barrier, barrier_of
 from .call_keys import place_key
 from .nesting import CHILDREN, ChildGraph, Restarts, caller_of, run_id
 from .requests import last_said
-from .runs import run_of
+from .runs import run_of_loop
 from .task import GraphTask, OuterCall
 from .tool_runs import ToolRun, parent_run_id
 
@@ -145,8 +145,7 @@ def frames_around(task: GraphTask, barrier: Barrier, location: str) -> list[Fram
     while True:
         caller = task.caller()
         if caller is None:
-            run = run_of(compat.configurable_of(task.loop))
-            config = caller_of(run) if run else None
+            config = caller_of(run_of_loop(task.loop))
             outer = barrier_of(config["configurable"], location) if config else None
             if not config or not outer or not outer.saves_in_time:
                 return frames[::-1]
@@ -185,7 +184,7 @@ class Place:
     @cached_property
     def key(self) -> str:
         if self.outer_id:
-            return key_of_call(self.outer_id)
+            return place_key(self.outer_id)
         ns = self.frames[0].step.ns
         return place_key(ns) if self.request is None else place_key(ns, self.request)
 
@@ -386,11 +385,6 @@ def places_around(frames: list[Frame], outer: OuterCall | None) -> list[Place]:
             is_first = is_first and (run is None or run.is_first)
             places.append(Place(frames[position:], notes, is_first, request=request.name, earlier_runs=runs))
     return places
-
-
-def key_of_call(call_id: str) -> str:
-    """The key of the place that a guarded call is to the calls inside it."""
-    return place_key(call_id)
 
 
 def outer_position(frames: list[Frame], outer: OuterCall | None) -> int | None:

@@ -19,7 +19,7 @@ from .barrier import Barrier
 from .call_keys import inner_scope, path_of, scope_of, unsaved_scope
 from .places import Frame, Place, frames_around, outer_position, places_around
 from .requests import spoke_after, was_answered
-from .runs import Namespace, progress_of, run_of
+from .runs import Namespace, progress_of, run_of_loop
 from .task import GraphTask, OuterCall, node_names, task_of
 
 
@@ -54,7 +54,7 @@ class CallPosition:
         """With no lock held: raise if a run around the call was cancelled."""
         # Of each thread, the outermost frame: a subgraph that saves nothing has no run of its own.
         for thread_id, frame in {frame.barrier.thread_id: frame for frame in reversed(self.frames)}.items():
-            run = run_of(compat.configurable_of(frame.task.loop))
+            run = run_of_loop(frame.task.loop)
             if run:
                 writer = run.writer(Namespace(self._store.storage.location, thread_id))
                 open_thread(self._store, thread_id).read(writer.check_not_cancelled)

@@ -50,12 +50,11 @@ class RecoverOptions:
     dry_run: bool = False
 
 
-class _Skipped(Exception):
-    """A thread is left as it is. The message says why."""
+class _NotResumed(Exception):
+    """Ends the work on a thread that is left as it is: for a reason, or else because this is a dry run."""
 
-
-class _WouldResume(Exception):
-    """Ends the work on a thread in a dry run."""
+    def __init__(self, row: Row, reason: str | None) -> None:
+        self.result = Recovery(row.info.thread_id, "skipped" if reason else "would_resume", row.info.status, reason)
 
 
 class Recoverer:
@@ -143,10 +142,8 @@ class Recoverer:
         # What a function would give is known only once it is called, which a dry run does not do.
         if not callable(self._options.config):
             obstacle = obstacle or self._lack(row, self._options.config)
-        if obstacle:
-            raise _Skipped(obstacle)
-        if self._options.dry_run:
-            raise _WouldResume
+        if obstacle or self._options.dry_run:
+            raise _NotResumed(row, obstacle)
         return row
 
     def _unwanted(self, row: Row) -> str | None:
@@ -197,7 +194,7 @@ class Recoverer:
         run = row.lease.run or {}
         lack = self._lack(row, given)
         if lack:
-            raise _Skipped(lack)
+            raise _NotResumed(row, lack)
         handle = self._graph.checkpointer._handle({"configurable": {"thread_id": row.info.thread_id}})
         config = restored_config(handle, run, self._graph.config or {}, given or {})
         stops = graph_breakpoints(self._graph)
@@ -210,16 +207,14 @@ class Recoverer:
         }
 
     def _report(self, thread_id: str, error: Exception | None) -> Recovery:
+        if isinstance(error, _NotResumed):
+            return error.result
         try:
             status = self._listing.one(thread_id).info.status
         except RepoCheckpointerError as damage:
             return Recovery(thread_id, "failed", DAMAGED, str(damage), error or damage)
         if error is None:
             return Recovery(thread_id, "resumed", status)
-        if isinstance(error, _WouldResume):
-            return Recovery(thread_id, "would_resume", status)
-        if isinstance(error, _Skipped):
-            return Recovery(thread_id, "skipped", status, str(error))
         if isinstance(error, LeaseError) and error.where == f"thread {thread_id!r}":
             return Recovery(thread_id, "skipped", status, "Another worker has its lease.")
         reason = self._store.scanner.hide(f"{type(error).__name__}: {error}")

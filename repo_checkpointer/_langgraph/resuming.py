@@ -17,7 +17,7 @@ from .._threads.status import cancellation_of, dialogue_of, inner_checkpoints
 from .._threads.stops import cancelled_error
 from .approvals import withdraw
 from .budget_answers import take_answer, take_plain_answer, withdraw_question, withdrawals_of_question
-from .compat import graph_of
+from .compat import TASK_ID_KEY, graph_of
 from .handle import ThreadHandle
 from .run_answers import Pin, RunAnswers, TaskKey, answers_of, begin_answers, has_begun
 from .run_config import describe_run, graph_breakpoints, metadata_for_writes, run_breakpoints
@@ -25,8 +25,6 @@ from .run_facts import trace_id
 from .run_input import RunInput
 from .runs import Run
 from .second_answers import AnswerCheck, answers_in
-
-_TASK_ID_KEY = "__pregel_task_id"
 
 
 class Start(NamedTuple):
@@ -41,7 +39,7 @@ class Start(NamedTuple):
 def start_run(handle: ThreadHandle, run: Run, checkpoint_id: str | None, graph_loop: Any) -> Start:
     """A run has read its checkpoint. Raises `ConflictError` if it is cancelled, or its answer comes too late."""
     _take_footing(handle, run, checkpoint_id, graph_loop)
-    if handle.ns or _TASK_ID_KEY in handle.configurable:
+    if handle.ns or TASK_ID_KEY in handle.configurable:
         # A subgraph joins the answers of its root graph, and stands where that stands.
         root = answers_of(run, handle.namespace)
         if root and handle.ns:
@@ -70,7 +68,7 @@ def start_run(handle: ThreadHandle, run: Run, checkpoint_id: str | None, graph_l
 def _take_footing(handle: ThreadHandle, run: Run, checkpoint_id: str | None, graph_loop: Any) -> None:
     """Note what the run builds on. What it or its tasks read later is only looked at."""
     writer, log = run.writer(handle.namespace), handle.thread.log
-    if handle.ns in writer.footings or (not handle.ns and _TASK_ID_KEY in handle.configurable and not graph_loop):
+    if handle.ns in writer.footings or (not handle.ns and TASK_ID_KEY in handle.configurable and not graph_loop):
         return
     with log.mutex:
         if writer.seen_cancels is None:

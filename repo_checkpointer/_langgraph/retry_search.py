@@ -114,9 +114,8 @@ class RetrySearch:
             return "this clone lacks the key that tells receivers apart"
         return f"with another {', '.join(compared[1])}" if compared[1] else "by a release that recorded no receiver"
 
-    def take(self, record: CallRecord) -> None:
+    def take(self, call_id: str) -> None:
         """This call is that one, so no other call of this attempt is."""
-        call_id = record["id"]
         self._taken.add(call_id)
         for place, earlier in self._earlier_calls():
             if call_id in earlier.threads:

@@ -89,8 +89,7 @@ def metadata_for_writes(handle: ThreadHandle, run: Run, graph_loop: Any, checkpo
     configurable = dict(handle.configurable)
     while caller:
         configurable = {**caller["configurable"], **configurable}
-        outer = run_of(caller["configurable"])
-        caller = caller_of(outer) if outer else None
+        caller = caller_of(run_of(caller["configurable"]))
     config: Any = {"metadata": handle.metadata, "configurable": configurable}
     stored = encode_metadata(handle.codec, config, {}, handle.where)
     with handle.thread.log.mutex:

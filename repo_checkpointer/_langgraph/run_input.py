@@ -6,7 +6,7 @@ Without one of those private names, a run starts as it does behind a wrapper tha
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -14,6 +14,7 @@ from langgraph.channels import LastValue
 from langgraph.types import Command
 
 from .._threads.channels import RESUME
+from .._threads.stops import Breakpoints
 
 _STRICT_RESUME_KEY = "__pregel_strict_resume"
 _HEX_DIGITS = frozenset("0123456789abcdef")
@@ -54,12 +55,10 @@ class RunInput:
         """Any other run with new input begins its turn when it saves that input."""
         return self.is_new and getattr(self._loop, "durability", None) == "exit"
 
-    def may_be_at_breakpoint(self, last_nodes: Iterable[str] | None, next_nodes: Iterable[str]) -> bool:
+    def may_be_at_breakpoint(self, last_nodes: Iterable[str] | None, next_nodes: Collection[str]) -> bool:
         """Whether the run stops between these nodes. `last_nodes` is `None` if nothing tells which ran last."""
-        before, after = (getattr(self._loop, name, "*") or () for name in ("interrupt_before", "interrupt_after"))
-        if "*" in (before, after) or (after and last_nodes is None):
-            return True
-        return not (set(before).isdisjoint(next_nodes) and set(after).isdisjoint(last_nodes or ()))
+        stops = Breakpoints(*(getattr(self._loop, name, "*") or () for name in ("interrupt_before", "interrupt_after")))
+        return "*" in stops or stops.met(next_nodes, last_nodes) is not None
 
     def updates(self) -> list[tuple[str, Any]]:
         """What a `Command` writes with its `update` and its `goto`, by channel."""

@@ -19,7 +19,7 @@ from .._core.process import new_mutex
 from .._ledger.encoding import Encoding
 from .._threads.channels import RETURN
 from .._threads.save import Writer
-from .compat import run_token
+from .compat import configurable_of, run_token
 
 
 class Namespace(NamedTuple):
@@ -83,9 +83,10 @@ class NamespaceProgress:
             if self._listeners:
                 self._wake_listeners()
 
-    def wrote(self, writes: Iterable[tuple[str, str]]) -> None:
-        """These writes, by task and channel, are durable."""
-        for task_id, channel in writes:
+    def loaded(self, checkpoint_id: str, writes: Iterable[tuple[str, str, Any]] | None) -> None:
+        """This checkpoint was read from the log, with these pending writes. So they are durable."""
+        self.saved(checkpoint_id)
+        for task_id, channel, _ in writes or ():
             if channel == RETURN:
                 self.saved(task_id)
 
@@ -162,6 +163,10 @@ def run_of(configurable: Mapping[str, Any]) -> Run | None:
     """The run that a config belongs to, once that has read through us."""
     token = run_token(configurable)
     return None if token is None else _runs.get(token)
+
+
+def run_of_loop(graph_loop: Any) -> Run | None:
+    return run_of(configurable_of(graph_loop))
 
 
 def progress_of(namespace: Namespace) -> NamespaceProgress | None:

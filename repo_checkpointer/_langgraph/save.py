@@ -162,11 +162,16 @@ def encode_writes(handle: ThreadHandle, writes: Sequence[tuple[str, Any]], task_
             writes = [write for write in writes if write[0] in CONTROL_WRITES]
             channels &= CONTROL_WRITES
         total = Total()
-        sends = _encode_sends(handle, writes, total) if SENDS in channels and not codec.serde else {}
+        sends = None
+        if SENDS in channels and not codec.serde:
+            # As one value, so that they may share parts. Opaque ones cannot.
+            together = [value for channel, value in writes if channel == SENDS]
+            sends = iter(codec.encode(together, handle.where, ("writes", SENDS), total))
         encoded = []
         for i, (channel, value) in enumerate(writes):
             stored = answers_as_given(handle, value) if channel == RESUME else value
-            json = sends[i] if i in sends else codec.encode(stored, handle.where, ("writes", channel), total)
+            path = ("writes", channel)
+            json = next(sends) if sends and channel == SENDS else codec.encode(stored, handle.where, path, total)
             encoded.append(NewWrite(WRITES_IDX_MAP.get(channel, i), channel, json))
         if private and codec.serde:
             private = _with_opaque_private(handle, writes)
@@ -187,13 +192,6 @@ def encode_writes(handle: ThreadHandle, writes: Sequence[tuple[str, Any]], task_
         failure=failure_note(dict(writes)[ERROR]) if ERROR in channels else None,
     )
     return record if channels.isdisjoint(CONTROL_WRITES) else with_answer_notes(handle, record, writes)
-
-
-def _encode_sends(handle: ThreadHandle, writes: list[tuple[str, Any]], total: Total) -> dict[int, Json]:
-    """By index: a task's Sends, encoded as one value so that they may share parts. Opaque ones cannot."""
-    sends = {i: value for i, (channel, value) in enumerate(writes) if channel == SENDS}
-    encoded = handle.codec.encode(list(sends.values()), handle.where, ("writes", SENDS), total)
-    return dict(zip(sends, encoded, strict=True))
 
 
 def _has_half_output(handle: ThreadHandle, channels: set[str], task_id: str) -> bool:

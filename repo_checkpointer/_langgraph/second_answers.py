@@ -27,6 +27,7 @@ from .._threads.history import Checkpoint, History, Write
 from .._threads.lineage import lineage_of, step_id
 from .._threads.records import Approval
 from .._threads.status import dialogue_of, has_triggers, metadata_field, node_of, outputs, root_id
+from .._threads.stops import triggered
 from .asked_again import AskedAgain, is_asked_by_retry
 from .handle import ThreadHandle
 from .run_answers import Pin, RunAnswers, SecondAnswer, TaskKey
@@ -157,8 +158,8 @@ class AnswerCheck:
     def _may_be_at_breakpoint(self, began: Checkpoint) -> bool:
         """`began` is the checkpoint with which the step began."""
         parent = next(self._history.ancestors(began), None)
-        last_nodes = _due_nodes(parent) if parent and not _has_goto(parent) else None
-        return bool(self._given and self._given.may_be_at_breakpoint(last_nodes, _due_nodes(self._root)))
+        last_nodes = triggered(parent) if parent and not _has_goto(parent) else None
+        return bool(self._given and self._given.may_be_at_breakpoint(last_nodes, triggered(self._root)))
 
     def _step_of(self, approval: Approval) -> Dialogue | None:
         """The earlier step in which an answer was given."""
@@ -357,10 +358,6 @@ def _last_answer(dialogue: Dialogue, question_id: str | None) -> Answer | None:
         if question_id is None or (answer.question and answer.question.id == question_id):
             return answer
     return None
-
-
-def _due_nodes(checkpoint: Checkpoint) -> list[str]:
-    return [*checkpoint.record.get("next", ()), *checkpoint.record.get("sends", ())]
 
 
 def _has_goto(checkpoint: Checkpoint) -> bool:

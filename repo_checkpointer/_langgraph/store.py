@@ -34,7 +34,7 @@ from langgraph.store.base import (
 from .._backends import FileStorage
 from .._core.errors import UsageError, raise_first
 from .._core.process import Closing, in_worker, interruptible, running_loop
-from .._core.text import cutoff
+from .._core.text import check_number, cutoff
 from .._facts import pruning
 from .._facts.catalog import Catalog
 from .._facts.filters import compile_filter
@@ -52,7 +52,6 @@ from .store_options import (
     TTL_KEYS,
     NamespaceError,
     Schemas,
-    check_count,
     check_labels,
     check_options,
     check_paths,
@@ -140,7 +139,7 @@ class RepoStore(Closing, BaseStore):
             None if wanted.get("embed") is None else Embedder(wanted, encoding.scanner, serialization.serde)
         )
         if max_items is not None:
-            check_count("max_items=", max_items, 1)
+            check_number("max_items=", max_items, least=1)
         sweep_minutes = check_ttl((ttl or {}).get("sweep_interval_minutes"))
         options = Options(encoding.codec, rule_loader(schemas, encoding.scanner), max_items, sweep_minutes)
 
@@ -249,7 +248,7 @@ class RepoStore(Closing, BaseStore):
             RepoCheckpointerError: A namespace cannot be read. The others have been pruned.
         """
         _refuse_inside_update()
-        check_count("keep=", keep, 1)
+        check_number("keep=", keep, least=1)
         before = cutoff(older_than)
         git = Git(self._store.storage)
         removed, errors = pruning.prune_all(self._catalog.namespaces(check_labels(prefix)), git, keep, before)
@@ -363,15 +362,15 @@ def _checked(op: Op) -> Op:
         return GetOp(check_labels(op.namespace), str(op.key), op.refresh_ttl)
     if not isinstance(op, SearchOp | ListNamespacesOp):
         raise UsageError(f"{op!r} is no operation of a store.", where="batch", fix="Pass GetOp, PutOp or the like.")
-    check_count("limit=", op.limit, 0)
-    check_count("offset=", op.offset, 0)
+    check_number("limit=", op.limit, least=0)
+    check_number("offset=", op.offset, least=0)
     if isinstance(op, SearchOp):
         if not isinstance(op.filter, Mapping | None) or not isinstance(op.query, str | None):
             raise UsageError("filter= takes a dict, and query= text.", where="search()", fix="Pass those, or None.")
         query = op.query if op.query and op.query.strip() else None
         return op._replace(namespace_prefix=check_labels(op.namespace_prefix), query=query)
     if op.max_depth is not None:
-        check_count("max_depth=", op.max_depth, 0)
+        check_number("max_depth=", op.max_depth, least=0)
     for kind, path in op.match_conditions or ():
         check_labels(path)
         if kind not in ("prefix", "suffix"):

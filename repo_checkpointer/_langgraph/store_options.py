@@ -61,12 +61,6 @@ def check_options(name: str, given: Mapping[str, Any] | None, known: Collection[
     return dict(given or {})
 
 
-def check_count(name: str, number: Any, least: int) -> int:
-    if not isinstance(number, int) or isinstance(number, bool) or number < least:
-        raise UsageError(f"{name} is a whole number from {least} up, not {number!r}.", where=name, fix="Pass one.")
-    return number
-
-
 def check_ttl(minutes: Any) -> float | None:
     if minutes is None:
         return None

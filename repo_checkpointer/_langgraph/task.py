@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Hashable
-from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -33,20 +32,17 @@ class OuterCall(NamedTuple):
     """What the calls that its body makes share."""
 
 
-@dataclass
-class _Served:
-    """The runs of a tool that one attempt at a task has made for some identical requests with one id."""
+def _position_for(run: ToolRun | None, candidates: list[int], served: dict[ToolRun | None, int]) -> int:
+    """Which of some identical requests with one id a tool's run serves. `served` has those of the earlier runs.
 
-    positions: dict[ToolRun | None, int] = field(default_factory=dict)
-
-    def position_for(self, run: ToolRun | None, candidates: list[int]) -> int:
-        """Each run serves the next request. Any further run is a retry: of one that failed, or else of the last."""
-        if run not in self.positions:
-            unserved = (position for position in candidates if position not in self.positions.values())
-            last_runs = {position: earlier for earlier, position in self.positions.items()}
-            failed = (position for position, earlier in last_runs.items() if earlier and earlier.has_failed)
-            self.positions[run] = next(unserved, next(failed, candidates[-1]))
-        return self.positions[run]
+    Each run serves the next request. Any further run is a retry: of one that failed, or else of the last.
+    """
+    if run not in served:
+        unserved = (position for position in candidates if position not in served.values())
+        last_runs = {position: earlier for earlier, position in served.items()}
+        failed = (position for position, earlier in last_runs.items() if earlier and earlier.has_failed)
+        served[run] = next(unserved, next(failed, candidates[-1]))
+    return served[run]
 
 
 class GraphTask:
@@ -91,8 +87,8 @@ class GraphTask:
                 channels = compat.channel_values(self.configurable)
                 request = find_request(channels, call_id, run, compat.input_of(self.loop, self.id))
                 if request and len(request.positions) > 1:
-                    served: _Served = self.notes.setdefault(("served", *request.positions), _Served())
-                    request.position = served.position_for(run, request.positions)
+                    served = self.notes.setdefault(("served", *request.positions), {})
+                    request.position = _position_for(run, request.positions, served)
                 self.notes[key] = request
             found: Request | None = self.notes[key]
         return found

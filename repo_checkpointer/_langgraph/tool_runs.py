@@ -1,19 +1,21 @@
 """Which run of a model's tool, and which caller of a `@task`, some code is inside. Only LangChain's callbacks tell.
 
-The first guard adds `FOLLOWER` to every run in the process.
+The first guard adds `FOLLOWER` to every run in the process. `CallbackHook` passes our other callbacks on.
 """
 
 from __future__ import annotations
 
 import itertools
+from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 from uuid import UUID
 from weakref import WeakValueDictionary
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
+from langchain_core.tracers.context import register_configure_hook
 
 from . import compat
 
@@ -87,6 +89,33 @@ def caller_of_task(thread_id: object, task_ns: str) -> RunnableConfig | None:
 def parent_run_id(config: RunnableConfig) -> UUID | None:
     """The run of a runnable that the code with this config is inside."""
     return getattr(config.get("callbacks"), "parent_run_id", None)
+
+
+def handlers_in(config: RunnableConfig) -> list[Any]:
+    """A config's callbacks, which it has as a list or in a manager."""
+    callbacks: Any = config.get("callbacks")
+    return getattr(callbacks, "handlers", callbacks) or []
+
+
+class CallbackHook:
+    """Hands a task's callbacks of one class to a call that lacks them: `generate()`, or one with its own `callbacks`.
+
+    LangChain asks each hook for one handler whenever it sets up a call's callbacks, and adds that if it is missing. So
+    a hook stands for the handler at one `position`, and registers the next hook once there are more.
+    """
+
+    def __init__(self, kind: type[BaseCallbackHandler], position: int = 0) -> None:
+        self._kind = kind
+        self._position = position
+        self._next: CallbackHook | None = None
+        register_configure_hook(cast("ContextVar[Any]", self), inheritable=True)
+
+    def get(self) -> BaseCallbackHandler | None:
+        handlers = handlers_in(var_child_runnable_config.get() or {})
+        found = [handler for handler in handlers if isinstance(handler, self._kind)][self._position :]
+        if len(found) > 1 and self._next is None:
+            self._next = CallbackHook(self._kind, self._position + 1)
+        return found[0] if found else None
 
 
 class _Follower(BaseCallbackHandler):

@@ -10,6 +10,7 @@ from langchain_core.messages import HumanMessage, SystemMessage, convert_to_mess
 from langgraph.store.base import BaseStore
 
 from .._core.errors import UsageError
+from .._core.text import listed
 from .._memory.block_file import NOT_TEXT
 from .._memory.blocks import all_blocks
 from .._memory.manager import StateManager
@@ -157,7 +158,7 @@ def _query(turn: object) -> str:
 
 
 def _managers(documents: StateManager | Iterable[StateManager]) -> list[StateManager]:
-    managers = list(documents) if isinstance(documents, Iterable) else [documents]
+    managers: list[Any] = listed(documents)
     if not all(isinstance(manager, StateManager) for manager in managers):
         fix = "Pass a list such as [StateManager('agent_state.json', 'agent_state')]."
         raise UsageError("documents takes StateManagers.", where="documents", fix=fix)

@@ -388,10 +388,3 @@ def answers_before(loop: Any, task_id: str) -> int:
     """How many answers a task had when its loop began."""
     pending = loop.checkpoint_pending_writes
     return next((len(value) for task, channel, value in list(pending) if (task, channel) == (task_id, RESUME)), 0)
-
-
-@_private
-def path_of_task(loop: Any, task_id: str) -> str:
-    from langgraph.pregel._algo import task_path_str
-
-    return task_path_str(loop.tasks[task_id].path)

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Mapping, Sequence
-from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
 from secrets import token_hex
-from typing import Any, cast
+from typing import Any
 from uuid import UUID
 
 from cachetools import LRUCache
@@ -18,7 +17,6 @@ from langchain_core.messages import BaseMessage
 from langchain_core.outputs import LLMResult
 from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.tools import BaseTool
-from langchain_core.tracers.context import register_configure_hook
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.errors import GraphBubbleUp
 
@@ -37,6 +35,7 @@ from ..handle import Settings
 from ..runs import Namespace, progress_of
 from ..saver import RepoSaver
 from ..task import node_names
+from ..tool_runs import CallbackHook
 from .compare import comparable
 from .hooks import REPLAY, task_namespace
 
@@ -223,16 +222,7 @@ class Recorder(BaseCallbackHandler):
             call.thread.requests[record["id"]] = call.request
 
 
-class _RecorderOfTask:
-    """Hands a task's recorder to a call that lacks the task's callbacks: `generate()`, or one that has its own."""
-
-    def get(self) -> Recorder | None:
-        callbacks = (var_child_runnable_config.get() or {}).get("callbacks")
-        handlers: Any = getattr(callbacks, "handlers", callbacks) or ()
-        return next((handler for handler in handlers if isinstance(handler, Recorder)), None)
-
-
-register_configure_hook(cast("ContextVar[Any]", _RecorderOfTask()), inheritable=True)
+CallbackHook(Recorder)
 
 
 def _is_in_unsaved_graph() -> bool:

@@ -15,6 +15,7 @@ from ..._codec.base import is_made_up
 from ..._core.json import ABSENT, Json, Path, Record
 from ..._core.process import cached_property
 from ..._threads.channels import BRANCH, END, JOIN, PREVIOUS, RETURN, SENDS, is_state
+from ..compat import path_of_task
 from ..handle import ThreadHandle
 from ..task import node_names
 from . import hooks
@@ -99,7 +100,7 @@ class LiveTask:
         self.taken = Taken()
         is_running = loop is not None and self.id in loop.tasks
         self.checkpoint_id: str = loop.checkpoint["id"] if is_running else ""
-        self.path = hooks.path_of_task(loop, self.id) if is_running else ""
+        self.path = path_of_task(loop.tasks[self.id]) if is_running else ""
         self.answers_given = hooks.answers_before(loop, self.id) if is_running else 0
         self.is_open: bool = recorded.end is None and (outer.is_open if outer else not has_end)
         """Whether the record stops inside it. One that handed over to a parent graph has its end in that one's task."""
