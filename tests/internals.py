@@ -39,7 +39,7 @@ HOMES = {
     "listing": "_langgraph.listing",
     "call_keys": "_langgraph.call_keys",
     "compat": "_langgraph.compat",
-    "Namespace": "_langgraph.runs:Namespace",
+    "Namespace": "_langgraph.runs:GraphNamespace",
     "progress_of": "_langgraph.runs:progress_of",
     "Usage": "_maintenance.usage:Usage",
     "prices": "_usage.prices",

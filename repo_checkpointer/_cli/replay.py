@@ -92,7 +92,7 @@ def _summary(rows: list[Record]) -> str:
 
 def _recorded(saver: RepoSaver, where: dict[str, str]) -> list[str]:
     """The threads that fit `where`, but for those that have only a ledger."""
-    from .._langgraph.replay.check import threads_where
+    from .._langgraph.threads import threads_where
 
     store = saver._store
     found = [name for name in threads_where(saver, where) if store.storage.stamp(f"{thread_folder(name)}/{LOG}")]
@@ -112,7 +112,8 @@ def check_command(context: Context, graph_name: str, where: dict[str, str], as_j
 
     No node runs. The exit status is 1 if there is any.
     """
-    from .._langgraph.replay.check import findings, threads_where
+    from .._langgraph.replay.check import findings
+    from .._langgraph.threads import threads_where
 
     with redirect_stdout(sys.stderr):
         graph = load_graph(graph_name)

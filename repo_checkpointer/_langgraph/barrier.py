@@ -14,7 +14,7 @@ from .._core.errors import StorageError
 from .._core.process import in_worker, pauses, running_loop
 from .._ledger.attempt import blocks_the_loop
 from . import compat
-from .runs import Namespace, NamespaceProgress, progress_of, run_of
+from .runs import GraphNamespace, NamespaceProgress, progress_of, run_of
 from .task import node_names
 
 _SECONDS_BETWEEN_LOOKS = 0.05
@@ -24,7 +24,7 @@ _LONGEST_PAUSE = 0.02
 _PAUSE_FACTOR = 1.5
 
 
-class _Save(NamedTuple):
+class _AwaitedSave(NamedTuple):
     """The save of a checkpoint, or of a `@task`'s result."""
 
     progress: NamespaceProgress
@@ -43,7 +43,7 @@ class Barrier(NamedTuple):
     """The outermost namespace under `checkpointer=False`. Its ids are new after each crash."""
     progress: NamespaceProgress
     """That of the innermost namespace in `checkpoints`."""
-    saves: list[_Save]
+    saves: list[_AwaitedSave]
     saves_in_time: bool
     """False under `durability="exit"`, where there is nothing to wait for."""
 
@@ -99,7 +99,7 @@ def barrier_of(configurable: Mapping[str, Any], location: str) -> Barrier | None
         return None
     thread_id = str(configurable.get("thread_id"))
     task_ns = configurable["checkpoint_ns"]
-    saves: list[_Save] = []
+    saves: list[_AwaitedSave] = []
     checkpoints: dict[str, str] = {}
     unsaved = None
     innermost = None
@@ -109,9 +109,9 @@ def barrier_of(configurable: Mapping[str, Any], location: str) -> Barrier | None
         if checkpoint_id in seen:
             continue
         seen.add(checkpoint_id)
-        progress = progress_of(Namespace(location, thread_id, ns))
+        progress = progress_of(GraphNamespace(location, thread_id, ns))
         if progress:
-            saves.append(_Save(progress, checkpoint_id))
+            saves.append(_AwaitedSave(progress, checkpoint_id))
             if unsaved is None:
                 checkpoints[ns] = checkpoint_id
                 innermost = progress
@@ -126,7 +126,7 @@ def barrier_of(configurable: Mapping[str, Any], location: str) -> Barrier | None
         for task_id in compat.returned_tasks(configurable):
             if task_id not in innermost.durable:
                 do_now = partial(compat.save_result, configurable, task_id) if can_save else None
-                saves.append(_Save(innermost, task_id, do_now))
+                saves.append(_AwaitedSave(innermost, task_id, do_now))
     return Barrier(thread_id, checkpoints, unsaved, innermost, saves, compat.saves_in_time(configurable))
 
 

@@ -33,7 +33,7 @@ from .approvals import levels_around, pin_answers
 from .budget_answers import ANSWER_KEY
 from .nesting import caller_of
 from .run_answers import answers_of
-from .runs import Namespace, Run, run_of, run_of_loop
+from .runs import GraphNamespace, Run, run_of, run_of_loop
 from .tool_runs import CallbackHook
 
 
@@ -69,7 +69,7 @@ class _Payer(NamedTuple):
 
     @property
     def has_saved(self) -> bool:
-        namespace = Namespace(self.thread.store.storage.location, self.thread.id)
+        namespace = GraphNamespace(self.thread.store.storage.location, self.thread.id)
         return bool(self.run and self.run.writer(namespace).last_checkpoint)
 
     def is_deleted(self) -> bool:
@@ -221,7 +221,7 @@ class Budget(BaseCallbackHandler):
         # A subagent on a thread of its own spends its caller's budget, or it could spend without end.
         for depth, loop in enumerate(_loops_around(config)):
             root = compat.configurable_of(loop)
-            run, namespace = run_of(root), Namespace(self._store.storage.location, str(root.get("thread_id")))
+            run, namespace = run_of(root), GraphNamespace(self._store.storage.location, str(root.get("thread_id")))
             if run and namespace in run.namespaces:
                 answers = answers_of(run, namespace)
                 can_ask = depth == 0 and answers is not None and answers.sees_input

@@ -28,7 +28,7 @@ from .._ledger.call_store import SHORT_ID
 from .._ledger.pending import PendingCall, key_hash, quoted
 from .._ledger.receiver import Likeness, Receiver
 from .call_keys import ArgumentHashes, message_keys, task_keys
-from .earlier_calls import Raised, Tally, visits_to
+from .earlier_calls import CallCounter, Raised, visits_to
 from .other_threads import move_call, read_other_threads
 from .position import CallPosition
 from .retry_search import NotYet, RetrySearch, Unclear
@@ -56,10 +56,10 @@ class GraphIdentity(CallIdentity):
         self._receiver = Receiver(call, position.task.state_texts)
         self._hashes = ArgumentHashes(call, position.task)
         with _mutex:
-            self._tally: Tally = position.places[-1].notes.setdefault(
-                (Tally, self._tool, self._hashes.own[-1]), Tally()
+            self._counter: CallCounter = position.places[-1].notes.setdefault(
+                (CallCounter, self._tool, self._hashes.own[-1]), CallCounter()
             )
-            self._number, self._raised = self._tally.take(self._receiver)
+            self._number, self._raised = self._counter.take(self._receiver)
         self._retries = RetrySearch(call, position, self._receiver, self._hashes, self._number)
         self._id: str | None = None
         self._unclear: Unclear | None = None
@@ -164,7 +164,7 @@ class GraphIdentity(CallIdentity):
         call_id = self._id or (self._raised.call_id if self._raised else None)
         raised = Raised(self._number, call_id, self._receiver, self._receiver.changed_parts())
         with _mutex:
-            self._tally.give_back(raised)
+            self._counter.give_back(raised)
 
     # The search.
 
@@ -315,7 +315,7 @@ class GraphIdentity(CallIdentity):
         refused = known
         if self._receiver.digests():
             with _mutex:
-                others = self._tally.unrecorded(_MOST_REFUSED)
+                others = self._counter.unrecorded(_MOST_REFUSED)
             refused = known + [other.digests() for other in others if other.digests() not in known]
         return {"refused": refused[-_MOST_REFUSED:]} if refused else {}
 

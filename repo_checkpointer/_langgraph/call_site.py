@@ -39,7 +39,7 @@ from .call_search import GraphIdentity
 from .handle import serialization_of
 from .position import CallPosition
 from .questions import InterruptOrder, consume
-from .runs import Namespace, progress_of, run_of, run_of_loop
+from .runs import GraphNamespace, progress_of, run_of, run_of_loop
 from .saver import RepoSaver
 from .task import GraphTask, OuterCall, node_names
 from .tool_runs import handlers_in
@@ -221,7 +221,7 @@ class GraphSite(TaskSite):
     def identify(self, call: PendingCall) -> CallIdentity:
         if not self._barrier.saves_in_time:
             raise needs_key(self._policy.tool, 'durability="exit" saves nothing in time')
-        root = progress_of(Namespace(self._store.storage.location, self._barrier.thread_id))
+        root = progress_of(GraphNamespace(self._store.storage.location, self._barrier.thread_id))
         if root:
             # Held until this run ends, so that the log does not forget which placeholders of secrets it gave out.
             root.notes[root.runs, call.home] = None
@@ -256,7 +256,7 @@ class GraphSite(TaskSite):
             return storage.stamp(f"{thread_folder(thread_id)}/{LOG}") is None
         # Such a run has no log yet if it is the thread's first, so only the checkpoint that it read can tell.
         run = run_of(self.task.configurable)
-        last = run and run.writer(Namespace(storage.location, thread_id)).last_checkpoint
+        last = run and run.writer(GraphNamespace(storage.location, thread_id)).last_checkpoint
         log = open_thread(self._store, thread_id).log
         return bool(last and storage.stamp(log.name) is None and log.erased_among([last]))
 

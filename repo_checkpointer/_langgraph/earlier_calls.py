@@ -106,7 +106,7 @@ class Raised(NamedTuple):
 
 
 @dataclass
-class Tally:
+class CallCounter:
     """Numbers the calls that one attempt at a place makes with one tool and the same arguments."""
 
     _count: int = 0

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.serde.base import SerializerProtocol
@@ -25,7 +25,7 @@ from .._threads.save import Writer
 from .._threads.thread import open_thread
 from .._threads.upgrade import Upgrade
 from .compat import allowlist, is_stock_serde
-from .runs import Namespace, run_of
+from .runs import GraphNamespace, run_of
 from .state_schema import StateSchema
 
 
@@ -38,7 +38,7 @@ def serialization_of(serde: SerializerProtocol) -> Serialization:
 class _PerThread:
     """What a saver keeps of a thread from one call to the next."""
 
-    root: Namespace
+    root: GraphNamespace
     cache: EncodeCache = field(default_factory=EncodeCache)
     codec: tuple[SerializerProtocol, Codec] | None = None
     """The last codec, with the serializer that it was made for."""
@@ -97,10 +97,10 @@ class ThreadHandle:
             raise UsageError("The config names no thread.", where="config", fix=fix)
         thread = self.thread = open_thread(settings.store, str(thread_id))
         kept: _PerThread = thread.kept_by.get(settings) or thread.kept_by.setdefault(
-            settings, _PerThread(Namespace(settings.store.storage.location, thread.id))
+            settings, _PerThread(GraphNamespace(settings.store.storage.location, thread.id))
         )
         self.ns: str = configurable.get("checkpoint_ns") or ""
-        self.namespace = Namespace(kept.root.location, thread.id, self.ns) if self.ns else kept.root
+        self.namespace = GraphNamespace(kept.root.location, thread.id, self.ns) if self.ns else kept.root
         self.checkpoint_id: str | None = configurable.get("checkpoint_id") or None
         self.where = thread.log.where
         self.run = run_of(configurable)
@@ -164,3 +164,13 @@ class ThreadHandle:
         seen = {name: json for name, json in values.items() if is_state(name) and tag_of(json) != "delta_snapshot"}
         unseen = graph.get("channel_versions", {}).keys() - seen.keys()
         return schema.faults(seen, self.decode, done=done, unseen=unseen)
+
+
+class Saver(Protocol):
+    """A `RepoSaver`, for the modules that it imports itself."""
+
+    serde: SerializerProtocol
+    _store: Store
+    _settings: Settings
+
+    def _handle(self, config: RunnableConfig) -> ThreadHandle: ...

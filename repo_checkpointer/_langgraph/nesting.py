@@ -20,7 +20,7 @@ from .._ledger.call_site import RUNNING, CallSite
 from .._ledger.pending import key_hash
 from .._threads.channels import LINEAGE
 from . import compat
-from .runs import Namespace, Run, run_of
+from .runs import GraphNamespace, Run, run_of
 from .tool_runs import ToolRun, serving
 
 CHILDREN = "children"
@@ -77,7 +77,7 @@ class Restarts:
             self.replaced.update(run for run, other in list(self._failed.get(starter, {}).items()) if other is given)
 
 
-_children: WeakKeyDictionary[Run, dict[Namespace, ChildGraph]] = WeakKeyDictionary()
+_children: WeakKeyDictionary[Run, dict[GraphNamespace, ChildGraph]] = WeakKeyDictionary()
 _callers: WeakKeyDictionary[Run, RunnableConfig] = WeakKeyDictionary()
 
 
@@ -86,7 +86,7 @@ def run_id(ns: str, turn: str) -> str:
     return key_hash("run", ns, turn)[:16]
 
 
-def note_start(run: Run, namespace: Namespace, bookkeeping: Record | None, graph_loop: Any) -> None:
+def note_start(run: Run, namespace: GraphNamespace, bookkeeping: Record | None, graph_loop: Any) -> None:
     """A run has read the checkpoint that has this bookkeeping, or found none."""
     caller = var_child_runnable_config.get()
     notes = compat.notes_if_in_task(caller)
@@ -111,7 +111,7 @@ def note_start(run: Run, namespace: Namespace, bookkeeping: Record | None, graph
     _children.setdefault(run, {})[namespace] = child
 
 
-def note_new_input(run: Run, namespace: Namespace) -> None:
+def note_new_input(run: Run, namespace: GraphNamespace) -> None:
     """The run has taken an input, so it does not go on with the checkpoint that it read."""
     child = _children.get(run, {}).get(namespace)
     if child:

@@ -40,7 +40,7 @@ _unsaved_runs: WeakKeyDictionary[Any, str] = WeakKeyDictionary()
 """By LangGraph's loop: a name for the run of a subgraph that saves nothing."""
 
 
-class Step(NamedTuple):
+class TaskStep(NamedTuple):
     """Where a task stands in its graph's history."""
 
     ns: str
@@ -65,23 +65,23 @@ class Frame:
         return self.task.checkpoint_id in self.barrier.checkpoints.values()
 
     @property
-    def step(self) -> Step:
+    def step(self) -> TaskStep:
         """Known once `locate` has run."""
-        step: Step = self.task.notes[Step]
+        step: TaskStep = self.task.notes[TaskStep]
         return step
 
     def locate(self, store: Store) -> None:
         """Look up the task's step, once for each attempt. Its checkpoint must have been saved."""
         task = self.task
-        if Step in task.notes:
+        if TaskStep in task.notes:
             return
         if task.is_called:
-            task.notes[Step] = Step(task.ns, task.checkpoint_id, task.id, "", {})
+            task.notes[TaskStep] = TaskStep(task.ns, task.checkpoint_id, task.id, "", {})
             return
         said = last_said(compat.channel_values(task.configurable))
         if not self.is_saved:
             run = _unsaved_runs.setdefault(task.loop, os.urandom(8).hex())
-            task.notes[Step] = Step(task.ns, task.checkpoint_id, run, said, {})
+            task.notes[TaskStep] = TaskStep(task.ns, task.checkpoint_id, run, said, {})
             return
 
         def find(history: History) -> tuple[str, Lineage]:
@@ -90,7 +90,7 @@ class Frame:
 
         step, lineage = open_thread(store, self.barrier.thread_id).read(find)
         ns = _first_ns(task, lineage)
-        task.notes[Step] = Step(ns, step, run_id(task.graph_ns, lineage.get("turn", "")), said, lineage)
+        task.notes[TaskStep] = TaskStep(ns, step, run_id(task.graph_ns, lineage.get("turn", "")), said, lineage)
 
     def changed_sends(self) -> list[str]:
         """For a `Send` that an update brought or changed: the keys of the others that it changed or dropped."""

@@ -19,7 +19,7 @@ from .barrier import Barrier
 from .call_keys import inner_scope, path_of, scope_of, unsaved_scope
 from .places import Frame, Place, frames_around, outer_position, places_around
 from .requests import spoke_after, was_answered
-from .runs import Namespace, progress_of, run_of_loop
+from .runs import GraphNamespace, progress_of, run_of_loop
 from .task import GraphTask, OuterCall, node_names, task_of
 
 
@@ -56,7 +56,7 @@ class CallPosition:
         for thread_id, frame in {frame.barrier.thread_id: frame for frame in reversed(self.frames)}.items():
             run = run_of_loop(frame.task.loop)
             if run:
-                writer = run.writer(Namespace(self._store.storage.location, thread_id))
+                writer = run.writer(GraphNamespace(self._store.storage.location, thread_id))
                 open_thread(self._store, thread_id).read(writer.check_not_cancelled)
 
     @cached_property
@@ -80,7 +80,7 @@ class CallPosition:
     def changed(self) -> dict[str, str]:
         """What a person has done to the steps around the call since they began."""
         root = self.frames[0]
-        progress = progress_of(Namespace(self._store.storage.location, root.barrier.thread_id))
+        progress = progress_of(GraphNamespace(self._store.storage.location, root.barrier.thread_id))
         edits = [progress.seen_edit if progress else None, compat.count_caller_writes(root.task.loop)]
         update = max(frame.step.lineage.get("update", "") for frame in self.frames)  # Ids follow time.
         changed = {"update": update} if update else {}

@@ -19,7 +19,7 @@ from .tool_runs import ToolRun
 
 
 @dataclass(eq=False)
-class Request:
+class ToolRequest:
     """One call in the newest message of the model in some channel."""
 
     channel: str
@@ -62,7 +62,7 @@ class Request:
 
 def find_request(
     channels: Iterable[tuple[str, Any]], call_id: str, run: ToolRun | None, task_input: Any
-) -> Request | None:
+) -> ToolRequest | None:
     """The request with an id. Of several channels that have one, the one that fits the running tool counts."""
     found = [
         request
@@ -135,7 +135,7 @@ def _message_contents(value: Any) -> Iterator[Any]:
 
 def _request_in(
     channel: str, conversation: Sequence[Any], call_id: str, run: ToolRun | None, task_input: Any
-) -> Iterator[Request]:
+) -> Iterator[ToolRequest]:
     answers = 0
     newest_first = reversed(conversation)
     for message in newest_first:
@@ -151,7 +151,7 @@ def _request_in(
     if not with_id or not positions or (len(positions) > 1 and run is None):
         return
     best = min(_misfit(calls[position], run) for position in positions)
-    request = Request(
+    request = ToolRequest(
         channel=channel,
         message_id=message.id,
         repeats=sum(getattr(older, "id", None) == message.id for older in newest_first),

@@ -19,7 +19,7 @@ from .._threads.channels import ERROR, INTERRUPT, NULL_TASK, RESUME
 from .._threads.records import AnswerNote, Approval
 from .._threads.save import NewWrites, Writer
 from .handle import ThreadHandle
-from .runs import Namespace, Run
+from .runs import GraphNamespace, Run
 
 APPROVED_BY = "approved_by"
 _ID_BYTES = 8
@@ -118,8 +118,8 @@ class RunAnswers:
             self.durable[key] = max(self.durable.get(key, 0), record.answer.get("count", 1))
 
 
-_by_run: WeakKeyDictionary[Run, dict[Namespace, RunAnswers]] = WeakKeyDictionary()
-_newest: WeakValueDictionary[Namespace, RunAnswers] = WeakValueDictionary()
+_by_run: WeakKeyDictionary[Run, dict[GraphNamespace, RunAnswers]] = WeakKeyDictionary()
+_newest: WeakValueDictionary[GraphNamespace, RunAnswers] = WeakValueDictionary()
 
 
 def begin_answers(handle: ThreadHandle, run: Run) -> RunAnswers:
@@ -140,11 +140,11 @@ def begin_answers(handle: ThreadHandle, run: Run) -> RunAnswers:
     return answers
 
 
-def has_begun(run: Run, root: Namespace) -> bool:
+def has_begun(run: Run, root: GraphNamespace) -> bool:
     return root in _by_run.get(run, ())
 
 
-def answers_of(run: Run | None, namespace: Namespace) -> RunAnswers | None:
+def answers_of(run: Run | None, namespace: GraphNamespace) -> RunAnswers | None:
     """A subgraph may look like a run of its own. It goes by the newest run of its root graph."""
     if run is None:
         return None

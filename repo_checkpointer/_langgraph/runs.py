@@ -22,7 +22,7 @@ from .._threads.save import Writer
 from .compat import configurable_of, run_token
 
 
-class Namespace(NamedTuple):
+class GraphNamespace(NamedTuple):
     """Where one graph or subgraph saves. The root graph's `ns` is empty."""
 
     location: str
@@ -30,8 +30,8 @@ class Namespace(NamedTuple):
     ns: str = ""
 
     @property
-    def root(self) -> Namespace:
-        return Namespace(self.location, self.thread_id) if self.ns else self
+    def root(self) -> GraphNamespace:
+        return GraphNamespace(self.location, self.thread_id) if self.ns else self
 
 
 class NamespaceProgress:
@@ -112,16 +112,16 @@ class Run:
     """One call of `invoke` or `stream`. It alone knows which hand edit its saves may build on."""
 
     def __init__(self) -> None:
-        self.namespaces: dict[Namespace, NamespaceProgress] = {}
+        self.namespaces: dict[GraphNamespace, NamespaceProgress] = {}
         """Those that it has read."""
         self.threads: set[object] = set()
         """Held, so that a store does not forget which placeholders of secrets it gave this run."""
         self.calling_tasks: set[str] = set()
         """The ids of its tasks that have come to a guarded call."""
-        self._writers: dict[Namespace, Writer] = {}
-        self._has_read: set[Namespace] = set()
+        self._writers: dict[GraphNamespace, Writer] = {}
+        self._has_read: set[GraphNamespace] = set()
 
-    def writer(self, namespace: Namespace) -> Writer:
+    def writer(self, namespace: GraphNamespace) -> Writer:
         """What this run's saves carry to a namespace's thread."""
         root = namespace.root
         writer = self._writers.get(root) or self._writers.setdefault(root, Writer(is_run=True))
@@ -131,32 +131,32 @@ class Run:
             writer.seen_edit = progress.seen_edit if progress else ANY
         return writer
 
-    def read_root(self, root: Namespace, checkpoint_id: str | None, edit: str | None) -> None:
+    def read_root(self, root: GraphNamespace, checkpoint_id: str | None, edit: str | None) -> None:
         """The run has read a root checkpoint, or found none. `edit` is the digest of the hand edit in its values."""
         self._has_read.add(root)
         writer = self.writer(root)
         writer.seen_edit = self.namespaces[root].seen_edit = edit
         writer.last_checkpoint = writer.last_checkpoint or checkpoint_id
 
-    def saved_checkpoint(self, namespace: Namespace, checkpoint_id: str) -> None:
+    def saved_checkpoint(self, namespace: GraphNamespace, checkpoint_id: str) -> None:
         if namespace in self.namespaces:
             if not namespace.ns:
                 self._writers[namespace].last_checkpoint = checkpoint_id
             self.namespaces[namespace].saved(checkpoint_id)
 
-    def saved_result(self, namespace: Namespace, task_id: str) -> None:
+    def saved_result(self, namespace: GraphNamespace, task_id: str) -> None:
         """What a `@task` returned is durable."""
         if namespace in self.namespaces:
             self.namespaces[namespace].saved(task_id)
 
-    def save_failed(self, namespace: Namespace, error: BaseException) -> None:
+    def save_failed(self, namespace: GraphNamespace, error: BaseException) -> None:
         if namespace in self.namespaces:
             self.namespaces[namespace].failed(error)
 
 
 _mutex = new_mutex()
 _runs: WeakKeyDictionary[Any, Run] = WeakKeyDictionary()
-_progress: WeakValueDictionary[Namespace, NamespaceProgress] = WeakValueDictionary()
+_progress: WeakValueDictionary[GraphNamespace, NamespaceProgress] = WeakValueDictionary()
 
 
 def run_of(configurable: Mapping[str, Any]) -> Run | None:
@@ -169,13 +169,16 @@ def run_of_loop(graph_loop: Any) -> Run | None:
     return run_of(configurable_of(graph_loop))
 
 
-def progress_of(namespace: Namespace) -> NamespaceProgress | None:
+def progress_of(namespace: GraphNamespace) -> NamespaceProgress | None:
     """`None` unless a run that is still alive has read this namespace."""
     return _progress.get(namespace)
 
 
 def open_namespace(
-    configurable: Mapping[str, Any], namespace: Namespace, encoding: Encoding, loop: asyncio.AbstractEventLoop | None
+    configurable: Mapping[str, Any],
+    namespace: GraphNamespace,
+    encoding: Encoding,
+    loop: asyncio.AbstractEventLoop | None,
 ) -> Run | None:
     """Note that a config's run reads a namespace. Returns that run, or `None` if the caller is no run.
 

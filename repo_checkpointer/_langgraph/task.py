@@ -13,7 +13,7 @@ from .._core.process import cached_property, new_mutex
 from .._ledger.plain_values import leaves
 from .._threads.channels import is_state
 from . import compat
-from .requests import Request, find_request
+from .requests import ToolRequest, find_request
 from .tool_runs import ToolRun, caller_of_task, serving
 
 _STATE_DEPTH = 5
@@ -76,7 +76,7 @@ class GraphTask:
         self.serving = serving(config)
 
     @cached_property
-    def request(self) -> Request | None:
+    def request(self) -> ToolRequest | None:
         """The model's call that the code serves, if the state has it."""
         call_id, run, _ = self.serving
         if call_id is None:
@@ -90,7 +90,7 @@ class GraphTask:
                     served = self.notes.setdefault(("served", *request.positions), {})
                     request.position = _position_for(run, request.positions, served)
                 self.notes[key] = request
-            found: Request | None = self.notes[key]
+            found: ToolRequest | None = self.notes[key]
         return found
 
     def state_texts(self) -> set[str]:

@@ -21,7 +21,7 @@ from .._threads.metadata import Where
 from .._threads.rewrite import exists
 from .._threads.status import STATUSES
 from .._threads.thread import open_thread
-from .handle import serialization_of
+from .handle import Saver, serialization_of
 from .recovery import Recoverer, RecoverOptions
 
 if TYPE_CHECKING:
@@ -29,7 +29,6 @@ if TYPE_CHECKING:
     from langchain_core.runnables import RunnableConfig
 
     from .replay.results import Finding, ReplayResult
-    from .saver import RepoSaver
 
 _logger = logging.getLogger("repo_checkpointer")
 
@@ -40,7 +39,7 @@ class Threads:
     Each `a...` method is the async form of the one without that letter.
     """
 
-    def __init__(self, saver: RepoSaver) -> None:
+    def __init__(self, saver: Saver) -> None:
         self._saver = saver
         self._store = saver._store
 
@@ -267,9 +266,9 @@ class Threads:
             UsageError: There is no such thread, or an argument cannot be used.
             MissingError: The thread was pruned, or needs a class or a private value that is not here.
         """
-        from .replay.api import Replay
+        from .replay.api import ReplayCall
 
-        return Replay(self._saver, graph, thread_id, config, context, ignore).run()
+        return ReplayCall(self._saver, graph, thread_id, config, context, ignore).run()
 
     async def areplay(
         self,
@@ -280,9 +279,9 @@ class Threads:
         context: Any = None,
         ignore: Iterable[str] = (),
     ) -> ReplayResult:
-        from .replay.api import Replay
+        from .replay.api import ReplayCall
 
-        return await Replay(self._saver, graph, thread_id, config, context, ignore).run_async()
+        return await ReplayCall(self._saver, graph, thread_id, config, context, ignore).run_async()
 
     def recorder(self) -> BaseCallbackHandler:
         """Make a callback that records each model request and reply in the thread's folder, for `replay`.
@@ -318,12 +317,20 @@ class Threads:
         Raises:
             UsageError: `graph` is no compiled graph, or `where` cannot work.
         """
-        from .replay.check import findings, threads_where
+        from .replay.check import findings
 
         return list(findings(self._saver, graph, threads_where(self._saver, where)))
 
     async def acheck(self, graph: Any, *, where: Mapping[str, object] | None = None) -> builtins.list[Finding]:
         return await in_worker(lambda: self.check(graph, where=where))
+
+
+def threads_where(saver: Saver, where: Mapping[str, object] | None) -> list[str]:
+    """The ids of the threads with this metadata, and of those that are too damaged to tell."""
+    wanted = Where(where)
+    if not wanted.wanted:
+        return list(saver._store.thread_ids())
+    return sorted(info.thread_id for info in Threads(saver)._listing().find(ThreadFilter(where=wanted)))
 
 
 def _calls_for_listing(store: Store) -> CallStore:

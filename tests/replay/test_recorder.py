@@ -310,6 +310,14 @@ def test_it_records_a_call_that_lacks_the_callbacks_of_its_task(saver):
     assert first(saver, graph("Three")) == ("node", "request.messages[0].content", "Two", "Three")
 
 
+def test_the_recorder_of_another_store_does_not_take_its_place_in_such_a_call(saver, tmp_path):
+    graph = chain(Order, saver, node=lambda state: {"log": [obeying().invoke("Hi", {"callbacks": []}).text]})
+    recorders = [RepoSaver(tmp_path / "other").threads.recorder(), saver.threads.recorder()]
+    graph.invoke({}, config() | {"callbacks": recorders})
+
+    assert differences(saver, graph) == []
+
+
 def test_blocks_and_documents_that_have_changed_since_are_no_changed_prompt(saver, tmp_path):
     blocks, plan = MemoryBlocks(tmp_path / "memory"), StateManager(tmp_path / "plan.json", {})
     blocks.write("persona", "You book.", description="Who you are")

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.pregel import Pregel
@@ -19,12 +19,14 @@ from ..._core.errors import UsageError
 from ..._core.process import in_worker, running_loop
 from ..._store.layout import ARTIFACTS, SECRETS, local, thread_folder
 from ..._store.store import Store
-from ..saver import RepoSaver
+from ..handle import Saver
 from .compare import Ignored
 from .hooks import REPLAY
 from .player import NeedsAsync, Player
 from .record import Recording
 from .results import ReplayResult
+
+S = TypeVar("S", bound=Saver)
 
 
 def check_graph(graph: object) -> None:
@@ -33,7 +35,7 @@ def check_graph(graph: object) -> None:
         raise UsageError(cause, where="graph", fix="Pass what builder.compile() or create_agent() returned.")
 
 
-def with_storage(saver: RepoSaver, storage: Storage) -> RepoSaver:
+def with_storage(saver: S, storage: Storage) -> S:
     """A saver with the same options that shares no memory with this one, so that no live run is disturbed."""
     twin = copy.copy(saver)
     twin._store = Store(storage, saver._store.scanner)
@@ -41,12 +43,12 @@ def with_storage(saver: RepoSaver, storage: Storage) -> RepoSaver:
     return twin
 
 
-class Replay:
+class ReplayCall:
     """The arguments of one call of `replay` or `areplay`."""
 
     def __init__(
         self,
-        saver: RepoSaver,
+        saver: Saver,
         graph: Any,
         thread_id: object,
         config: RunnableConfig | None,

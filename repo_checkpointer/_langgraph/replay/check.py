@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from functools import cache
 from itertools import chain
 from typing import Any, NamedTuple
@@ -16,17 +16,15 @@ from ..._core.json import format_path
 from ..._core.text import suggestion
 from ..._ledger.call_log import NOT_HAPPENED, checkpoints_of
 from ..._ledger.call_store import CallStore
-from ..._operations.listing import FINISHED, ThreadFilter
+from ..._operations.listing import FINISHED
 from ..._threads.channels import JOIN, PULL_PATH, SENDS, START, is_state
 from ..._threads.history import Checkpoint, History
 from ..._threads.lineage import step_id
-from ..._threads.metadata import Where
 from ..._threads.routing import UNKNOWN_NODE
 from ..._threads.status import open_subgraphs, outputs, status_of, valueless_channels
 from ..._threads.stops import triggered
-from ..handle import ThreadHandle
+from ..handle import Saver, ThreadHandle
 from ..load import delta_history, get_checkpoint
-from ..saver import RepoSaver
 from ..task import node_names
 from .api import check_graph
 from .parts import Parts
@@ -34,7 +32,7 @@ from .results import Finding
 from .tasks import is_kept_as_writes, messages_in, schema_faults
 
 
-class _Level(NamedTuple):
+class _WaitingGraph(NamedTuple):
     """Where the root graph, or a subgraph that has not finished, waits."""
 
     ns: str
@@ -43,8 +41,8 @@ class _Level(NamedTuple):
     deltas: list[str]
 
 
-class _Waiting(NamedTuple):
-    levels: list[_Level]
+class _OpenStep(NamedTuple):
+    levels: list[_WaitingGraph]
     checkpoints: set[str]
     """The root checkpoints at which its step has been tried."""
     finished_tasks: set[str]
@@ -57,15 +55,7 @@ class _Problem(NamedTuple):
     is_certain: bool = True
 
 
-def threads_where(saver: RepoSaver, where: Mapping[str, object] | None) -> list[str]:
-    """The ids of the threads with this metadata, and of those that are too damaged to tell."""
-    wanted = Where(where)
-    if not wanted.wanted:
-        return list(saver._store.thread_ids())
-    return sorted(info.thread_id for info in saver.threads._listing().find(ThreadFilter(where=wanted)))
-
-
-def findings(saver: RepoSaver, graph: Any, thread_ids: Iterable[str]) -> Iterator[Finding]:
+def findings(saver: Saver, graph: Any, thread_ids: Iterable[str]) -> Iterator[Finding]:
     """The first problem of each of these threads, a certain one first."""
     check_graph(graph)
     checker = _Checker(graph, CallStore(saver._store))
@@ -91,16 +81,16 @@ def _doubted(problem: _Problem) -> _Problem:
     return problem._replace(cause=f"Unless its subgraph is made at run time: {problem.cause}", is_certain=False)
 
 
-def _waiting(history: History) -> _Waiting | None:
+def _waiting(history: History) -> _OpenStep | None:
     head = history.latest()
     if head is None or not _is_unfinished(history):
         return None
     checkpoints = [head, *open_subgraphs(history, head)]
-    levels = [_Level(one.ns, one.id, _nodes_at(one), valueless_channels(one)) for one in checkpoints]
+    levels = [_WaitingGraph(one.ns, one.id, _nodes_at(one), valueless_channels(one)) for one in checkpoints]
     # A subgraph that has ended may still be listed, since its task goes on.
     levels = [level for level in levels if level.nodes or not level.ns]
     tried = {other.id for other in history.namespaces[""] if step_id(other) == step_id(head)}
-    return _Waiting(levels, tried, {write.task for write in outputs(head)})
+    return _OpenStep(levels, tried, {write.task for write in outputs(head)})
 
 
 def _nodes_at(checkpoint: Checkpoint) -> list[str]:
@@ -163,7 +153,7 @@ class _Checker:
         return known or others, bool(known)
 
     def _gone_nodes(
-        self, handle: ThreadHandle, level: _Level, found: CheckpointTuple, graphs: list[Any]
+        self, handle: ThreadHandle, level: _WaitingGraph, found: CheckpointTuple, graphs: list[Any]
     ) -> Iterator[_Problem]:
         known = {node for graph in graphs for node in graph.nodes}
         inside = f" of the subgraph {node_names(level.ns)!r}" if level.ns else ""
@@ -187,7 +177,7 @@ class _Checker:
                 )
 
     def _refused_state(
-        self, handle: ThreadHandle, level: _Level, found: CheckpointTuple, graphs: list[Any]
+        self, handle: ThreadHandle, level: _WaitingGraph, found: CheckpointTuple, graphs: list[Any]
     ) -> Iterator[_Problem]:
         values = found.checkpoint["channel_values"]
         edit = handle.settings.store.command("edit", handle.thread.id)
@@ -216,7 +206,7 @@ class _Checker:
             except Exception as error:
                 yield _Problem("schema", f"The state of the node {name!r} cannot be made: {error!r}.", fix)
 
-    def _renamed_guards(self, handle: ThreadHandle, waiting: _Waiting) -> Iterator[_Problem]:
+    def _renamed_guards(self, handle: ThreadHandle, waiting: _OpenStep) -> Iterator[_Problem]:
         """A call that the resume has to recognise, or that blocks its tool, is known by its name."""
         for record, status, _ in self._call_store.entries(handle.thread.id):
             is_in_step = checkpoints_of(record).get("") in waiting.checkpoints

@@ -19,7 +19,7 @@ from ..._threads.records import fields_of
 from .. import compat
 from ..load import delta_history, get_transcript
 from . import hooks
-from .record import Recording, Step, is_half_output, saved_on
+from .record import RecordedStep, Recording, is_half_output, saved_on
 from .tasks import is_kept_as_writes
 
 
@@ -43,7 +43,7 @@ class ReplaySaver(BaseCheckpointSaver[Any]):
 
     # For the player.
 
-    def enter(self, step: Step) -> None:
+    def enter(self, step: RecordedStep) -> None:
         """Stand at the start of a step, with all that was done in it before a person's change."""
         recording = self._recording
         self._has_loaded = False

@@ -18,11 +18,11 @@ from ..._threads.channels import ERROR, INTERRUPT, RESUME
 from ..._threads.history import Checkpoint
 from . import hooks, scratch
 from .compare import Comparer, Ignored, Mismatch
-from .record import Recording, Step, due_at, time_in, time_of
+from .record import RecordedStep, Recording, due_at, time_in, time_of
 from .results import ReplayResult
 from .stage import Stage
 from .stand_ins import StandIns
-from .steps import Outcome, Question, StepJudge
+from .steps import Invocation, LiveQuestion, StepJudge
 
 # LangGraph and LangChain say this only in words.
 _NEEDS_ASYNC = (
@@ -58,7 +58,7 @@ class Player:
         self.graph = graph.copy({"checkpointer": self._saver})
 
         self._first_parts = {step.checkpoint.id: step for step in reversed(recording.steps)}
-        self._played: set[Step] = set()
+        self._played: set[RecordedStep] = set()
         self._steps_ended = 0
         self._is_run_over = False
 
@@ -89,7 +89,7 @@ class Player:
             configured = first.checkpoint if is_input else first.child or first.checkpoint
             while not self._is_run_over:
                 stage.begin_call()
-                self._judge.outcome = Outcome()
+                self._judge.invocation = Invocation()
                 yield self._config_like(configured)
                 with self._recording.mutex:
                     self._is_run_over = not self._after_pause()
@@ -114,7 +114,7 @@ class Player:
             return None
         return ReplayResult(self._recording.thread_id, list(self._stage.differences), self._steps_ended)
 
-    def _enter(self, step: Step) -> None:
+    def _enter(self, step: RecordedStep) -> None:
         self._stage.step = step
         self._stage.comparer.enter(step.spans())
         self._played.add(step)
@@ -144,22 +144,23 @@ class Player:
 
     def _after_pause(self) -> bool:
         """Give the recorded answers to what was asked. Returns whether the graph is to be resumed."""
-        stage, outcome = self._stage, self._judge.outcome
+        stage, invocation = self._stage, self._judge.invocation
         if self._is_run_over:
             return False
-        answered = list(map(self._answer, outcome.asked.values()))
+        answered = list(map(self._answer, invocation.asked.values()))
         if any(answered) or stage.differences:
             return True
         step = stage.step
         paused = [Mismatch(("status",), "it went on", "it paused")]
-        if outcome.has_moved and not outcome.asked and (step.is_resumed or not step.child or not stage.counted(paused)):
+        is_stop_allowed = step.is_resumed or not step.child or not stage.counted(paused)
+        if invocation.has_moved and not invocation.asked and is_stop_allowed:
             return True  # It is at a breakpoint. The recorded run may have been too, or that is ignored.
         if step.child:
-            waiting = [question.task.node for question in outcome.asked.values()] or due_at(step.checkpoint)
+            waiting = [question.task.node for question in invocation.asked.values()] or due_at(step.checkpoint)
             stage.report(", ".join(waiting), paused)
         return False
 
-    def _answer(self, question: Question) -> bool:
+    def _answer(self, question: LiveQuestion) -> bool:
         """Compare a question, and hand its task the next answer. Returns whether there is one."""
         stage, recording = self._stage, self._recording
         task, interrupt, number = question
@@ -189,7 +190,7 @@ class Player:
             stage.answered.update(found.id for found in same_id or asked[:1] if has_answer == bool(same_id))
         return has_answer or is_from_unsaved
 
-    def _judge_calls_before(self, question: Question) -> None:
+    def _judge_calls_before(self, question: LiveQuestion) -> None:
         """A guarded call that waited for an approval must still wait. One that came before the question still must."""
         stage, recording = self._stage, self._recording
         task, _, number = question
@@ -213,7 +214,7 @@ class Player:
 
     def _raised(self, error: Exception) -> None:
         """An error is a difference, unless it is about the replay, or the record ends with one in that task too."""
-        stage, failed = self._stage, self._judge.outcome.failed
+        stage, failed = self._stage, self._judge.invocation.failed
         if any(text in str(error) for text in _NEEDS_ASYNC):
             fix = "Use `await saver.threads.areplay(...)`."
             stage.refusal = NeedsAsync("The graph has a part that is only async.", where="graph", fix=fix)

@@ -39,9 +39,9 @@ from ..._threads.model_calls import ModelCallLog
 from ..._threads.records import WritesRecord, fields_of
 from ..._threads.status import has_triggers, metadata_field, root_id, step_of
 from ..._threads.stops import triggered
+from ..handle import Saver
 from ..load import checkpoint_as_given, decode_writes
 from ..metadata import decode_metadata
-from ..saver import RepoSaver
 from ..task import node_names
 from .compare import comparable
 
@@ -106,7 +106,7 @@ class RecordedTask:
 
 
 @dataclass(eq=False, kw_only=True)
-class Step:
+class RecordedStep:
     """One step of the root graph, or one part of it."""
 
     checkpoint: Checkpoint
@@ -154,7 +154,7 @@ class Recording:
         MissingError: Steps or private values are not here.
     """
 
-    def __init__(self, saver: RepoSaver, thread_id: str) -> None:
+    def __init__(self, saver: Saver, thread_id: str) -> None:
         store = self.store = saver._store
         handle = self.handle = saver._handle({"configurable": {"thread_id": thread_id}})
         self.thread_id = thread_id
@@ -232,10 +232,10 @@ class Recording:
     def source(self, checkpoint: Checkpoint) -> Json:
         return metadata_field(self.history, checkpoint, "source")
 
-    def number(self, step: Step) -> int:
+    def number(self, step: RecordedStep) -> int:
         return (step_of(self.history, step.checkpoint) or 0) + 1
 
-    def has_passed(self, step: Step, checkpoint_id: str) -> bool:
+    def has_passed(self, step: RecordedStep, checkpoint_id: str) -> bool:
         """Whether the step from a root checkpoint was run to its end on the way to this one."""
         line = [step.checkpoint, *self.history.ancestors(step.checkpoint)]
         return any(parent.id == checkpoint_id and self.source(child) == "loop" for child, parent in pairwise(line))
@@ -272,7 +272,7 @@ class Recording:
 
     # The steps.
 
-    def _steps(self) -> Iterator[Step]:
+    def _steps(self) -> Iterator[RecordedStep]:
         history = self.history
         children: dict[str | None, list[Checkpoint]] = defaultdict(list)
         inner: dict[str | None, list[Checkpoint]] = defaultdict(list)
@@ -292,7 +292,7 @@ class Recording:
 
     def _parts(
         self, root: Checkpoint, inner: list[Checkpoint], ends: list[Checkpoint | None], index: int, turn: int
-    ) -> Iterator[Step]:
+    ) -> Iterator[RecordedStep]:
         """The parts of the step from `root` to one of its `ends`."""
         child = ends[index]
         past_all = self.history.lines[-1].number + 1
@@ -314,7 +314,7 @@ class Recording:
             last_lines = [task.lines[-1] for task in tasks.values() if task.lines] + ([end.state] if end else [])
             is_resumed = bool(end and _resumed_at(end) != _resumed_at(start))
             has_questions = any(task.last_with(INTERRUPT) for task in tasks.values())
-            yield Step(
+            yield RecordedStep(
                 checkpoint=start,
                 child=end,
                 turn=turn,

@@ -31,9 +31,8 @@ from ..._threads.diff import Differ
 from ..._threads.model_calls import ModelCallLog
 from .. import compat
 from ..barrier import barrier_of
-from ..handle import Settings
-from ..runs import Namespace, progress_of
-from ..saver import RepoSaver
+from ..handle import Saver, Settings
+from ..runs import GraphNamespace, progress_of
 from ..task import node_names
 from ..tool_runs import CallbackHook
 from .compare import comparable
@@ -87,7 +86,7 @@ def _append(log: ModelCallLog, settings: Settings, codec: Codec, record: Record,
     log.append(record)
 
 
-def copy_recording(source: RepoSaver, target: RepoSaver, thread_id: str) -> bool:
+def copy_recording(source: Saver, target: Saver, thread_id: str) -> bool:
     """Give one saver the calls that another has recorded of a thread. Returns whether it lacked any.
 
     Each is stored anew, since the target may encrypt, or keep out of git, what the source does not.
@@ -130,7 +129,7 @@ class Recorder(BaseCallbackHandler):
 
     ignore_chain = ignore_retriever = ignore_retry = ignore_custom_event = True
 
-    def __init__(self, saver: RepoSaver) -> None:
+    def __init__(self, saver: Saver) -> None:
         self._saver = saver
         self._settings = saver._settings
         self._threads = InMemory(partial(_ThreadCalls, self._settings))
@@ -204,7 +203,7 @@ class Recorder(BaseCallbackHandler):
         ended_at = datetime.now(UTC).isoformat()
         storage, log = self._settings.store.storage, call.thread.log
         thread_id = str(call.configurable["thread_id"])
-        progress = progress_of(Namespace(storage.location, thread_id))
+        progress = progress_of(GraphNamespace(storage.location, thread_id))
         # A quick model may be done before its thread's first checkpoint is saved.
         had_log = not progress or progress.failure or call.configurable["checkpoint_map"][""] in progress.durable
         with log.locked():

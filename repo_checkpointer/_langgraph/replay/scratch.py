@@ -41,7 +41,7 @@ from ..budget import Budget
 from ..store import RepoStore
 from .checkpointer import ReplaySaver
 from .hooks import REPLAY, Replaying, by_way_of, hook, hook_family, outside
-from .record import Step
+from .record import RecordedStep
 
 _PAGE = 1000
 _IS_COPYING = ContextVar("is_copying", default=False)
@@ -54,14 +54,14 @@ class _Copy(InMemoryStore):
 class Scratch:
     """The copies of one replay, in a temporary folder that is made on first use and that `close` removes."""
 
-    _step: Step
+    _step: RecordedStep
 
     def __init__(self, thread_id: str) -> None:
         self._thread_id = thread_id
         self._folder: str | None = None
         self._numbers = count()
         self._mutex = new_mutex()
-        self._facts_step: Step | None = None
+        self._facts_step: RecordedStep | None = None
         self._facts: dict[BaseStore, tuple[BaseStore, list[tuple[Labels, bool]]]] = {}
         """By real store: its copy, and the namespaces in that, each with whether those below it are too."""
         self._copies: dict[object, Any] = {}
@@ -69,7 +69,7 @@ class Scratch:
         self.savers: list[object] = []
         """Those that nodes have made in memory, for their own use."""
 
-    def enter(self, step: Step) -> None:
+    def enter(self, step: RecordedStep) -> None:
         """From now on, show the facts as they were in this step."""
         self._step = step
 

@@ -15,7 +15,7 @@ from ..._threads.channels import ERROR
 from .. import compat
 from . import hooks
 from .compare import Comparer, Ignored, Mismatch
-from .record import RecordedTask, Recording, Step
+from .record import RecordedStep, RecordedTask, Recording
 from .results import Difference
 from .tasks import LiveTask, Taken
 
@@ -23,7 +23,7 @@ from .tasks import LiveTask, Taken
 class Stage:
     """What the parts of one replay share. Tasks run side by side, so use it under the recording's mutex."""
 
-    step: Step
+    step: RecordedStep
 
     def __init__(self, recording: Recording, ignored: Ignored, comparer: Comparer) -> None:
         self.recording = recording

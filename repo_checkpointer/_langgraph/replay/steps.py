@@ -32,7 +32,7 @@ from .stand_ins import StandIns
 from .tasks import LiveTask, by_channel, is_compared, is_kept_as_writes, path_of, routing, schema_faults
 
 
-class Question(NamedTuple):
+class LiveQuestion(NamedTuple):
     task: LiveTask
     interrupt: Any
     number: int
@@ -40,10 +40,10 @@ class Question(NamedTuple):
 
 
 @dataclass
-class Outcome:
+class Invocation:
     """What one call of the graph came to."""
 
-    asked: dict[str, Question] = field(default_factory=dict)
+    asked: dict[str, LiveQuestion] = field(default_factory=dict)
     has_moved: bool = False
     """Some graph reached a new checkpoint."""
     failed: LiveTask | None = None
@@ -54,7 +54,7 @@ class StepJudge:
     """`go_on` is called when the root graph has ended a step, and says whether the recorded run went on."""
 
     def __init__(self, stage: Stage, stand_ins: StandIns, go_on: Callable[[], bool]) -> None:
-        self.outcome = Outcome()
+        self.invocation = Invocation()
         self.saver = ReplaySaver(stage.recording, self)
         self.has_started = False
         self._stage = stage
@@ -114,7 +114,7 @@ class StepJudge:
                     self._note_questions(live, by_name)
                 elif ERROR in by_name:
                     if isinstance(by_name[ERROR], Exception) and not live.recorded.has_failed:
-                        self.outcome.failed = self.outcome.failed or live
+                        self.invocation.failed = self.invocation.failed or live
                 elif not live.taken.has_ended and not stage.differences:
                     self._judge_task(live, task)
             except EncodingError as error:
@@ -124,11 +124,11 @@ class StepJudge:
             self.saver.keep(loop, task.id, writes)
 
     def _note_questions(self, task: LiveTask, writes: dict[str, Any]) -> None:
-        asked = self.outcome.asked
+        asked = self.invocation.asked
         for found in writes[INTERRUPT]:
             # Each task around the one that asks repeats its question.
             if found.id not in asked or len(task.ns) > len(asked[found.id].task.ns):
-                asked[found.id] = Question(task, found, max(len(writes.get(RESUME, ())), task.answers_given))
+                asked[found.id] = LiveQuestion(task, found, max(len(writes.get(RESUME, ())), task.answers_given))
 
     def _judge_task(self, live: LiveTask, task: Any) -> None:
         stage, recorded, recording = self._stage, live.recorded, self._recording
@@ -210,7 +210,7 @@ class StepJudge:
 
             hooks.rename_checkpoint(loop, recorded.id)
             self.saver.move(loop, recorded)
-            self.outcome.has_moved = True
+            self.invocation.has_moved = True
             if not ns and not self._go_on():
                 raise GraphInterrupt()
 
