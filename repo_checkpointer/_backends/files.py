@@ -112,9 +112,6 @@ class FileStorage(Storage):
                 return text
         return None
 
-    def append(self, name: str, line: bytes, at: Cursor) -> Cursor:
-        return self.append_all(name, (line,), at)
-
     @_reporting
     def append_all(self, name: str, lines: Sequence[bytes], at: Cursor) -> Cursor:
         if not lines:
@@ -170,6 +167,8 @@ class FileStorage(Storage):
     @_reporting
     def write(self, name: str, data: bytes, *, expect: Stamp | None = ANY, sync: bool = True) -> Stamp | None:
         path, status = self._locate(name)
+        if not status and expect not in (ANY, None):
+            return None  # Its folder may have been removed too, and must not come back.
         folder = os.path.dirname(path)
         if not (status and self._folders.is_durable(folder)):
             self._folders.make(parent_of(name))
@@ -326,6 +325,10 @@ class FileStorage(Storage):
     def is_locked(self, name: str) -> bool:
         return locks.is_locked(self._lock_path(name))
 
+    def has_lock_file(self, name: str) -> bool:
+        """Whether `locked` would make no file."""
+        return self.stamp(_lock_name(name)) is not None
+
     def survey_locks(self) -> Callable[[str], bool]:
         found = {f"{_LOCKS}/{name}" for name in self._names(_LOCKS)}
         return lambda name: _lock_name(name) in found
@@ -380,7 +383,7 @@ def _stamp_at(path: str) -> Stamp | None:
 
 
 def _is_missing(path: str) -> bool:
-    """False also if the file cannot be reached. A closer look then says why."""
+    """Whether a file is known not to exist. For one that cannot be reached, a closer look says why."""
     try:
         os.lstat(path)
     except OSError as error:

@@ -48,17 +48,18 @@ class SqliteStorage(TableStorage):
 
     def __init__(self, path: str) -> None:
         self._path = path
+        self._lock_folder = f"{path}-locks"
         self.location = sqlite_url(path)
-        self._attached: _Database | None = None
+        self._attached: _SqliteFile | None = None
         self._file: os.stat_result | None = None
         """The file that has been in use since the last `close`."""
 
     @property
-    def _database(self) -> _Database:
+    def _database(self) -> _SqliteFile:
         database = self._attached
         if database is None:
             with _all_mutex:
-                database = self._attached = _all.setdefault(self._path, _Database(self._path))
+                database = self._attached = _all.setdefault(self._path, _SqliteFile(self._path))
         return database
 
     def sync_log(self, name: str) -> None:
@@ -80,12 +81,12 @@ class SqliteStorage(TableStorage):
 
     def survey_locks(self) -> Callable[[str], bool]:
         with self._reporting("locks"):
-            found = locks.names_in(f"{self._path}-locks")
+            found = locks.names_in(self._lock_folder)
         return lambda name: name.replace("/", ".") in found
 
     def clear_locks(self, names: Iterable[str] | None = None) -> None:
         with self._reporting("locks"):
-            locks.clear(f"{self._path}-locks", None if names is None else map(self._lock_path, names))
+            locks.clear(self._lock_folder, None if names is None else map(self._lock_path, names))
 
     def scrub(self) -> None:
         # `secure_delete` misses the copies that a row leaves behind when it moves to another page.
@@ -135,7 +136,7 @@ class SqliteStorage(TableStorage):
             self._notice_other_saver(tables)
             return connection.write(work, several)
 
-    def _current(self, database: _Database, *, create: bool) -> _SqliteConnection | None:
+    def _current(self, database: _SqliteFile, *, create: bool) -> _SqliteConnection | None:
         """A connection to the file that is there now, unless that has taken the place of the one in use."""
         status = database.look()
         if status and self._file and not os.path.samestat(status, self._file):
@@ -156,7 +157,7 @@ class SqliteStorage(TableStorage):
         return database.connection
 
     @contextmanager
-    def _reporting(self, name: str, database: _Database | None = None) -> Iterator[None]:
+    def _reporting(self, name: str, database: _SqliteFile | None = None) -> Iterator[None]:
         """Turn the errors of SQLite and of the system into ours. The next use of `database` connects anew."""
         try:
             yield
@@ -181,13 +182,13 @@ class SqliteStorage(TableStorage):
             raise StorageError(cause, where=self.describe(name), fix=fix) from error
 
     def _lock_path(self, name: str) -> str:
-        return os.path.join(f"{self._path}-locks", check_name(name, self.location).replace("/", "."))
+        return os.path.join(self._lock_folder, check_name(name, self.location).replace("/", "."))
 
     def _make_lock_folder(self) -> None:
-        _make_folder(f"{self._path}-locks")
+        _make_folder(self._lock_folder)
 
 
-class _Database:
+class _SqliteFile:
     """A process's connection to the file at one path. Use it under `mutex`."""
 
     def __init__(self, path: str) -> None:
@@ -295,7 +296,7 @@ class _WriteAheadLog:
 
 
 def _empty_wal(database: Statements) -> bool:
-    """One short try: it keeps all writers out while it waits for a reader, and fails at once beside another's try."""
+    """Try to empty the write-ahead log. The try is short, since it keeps writers out while it waits for a reader."""
     database.rows(f"PRAGMA busy_timeout = {_CHECKPOINT_SECONDS * 1000:.0f}", {})
     try:
         [(is_busy, _, _)] = database.rows("PRAGMA wal_checkpoint(TRUNCATE)", {})
@@ -337,7 +338,7 @@ def _make_folder(path: str) -> None:
         Disk().sync_folder(parent)
 
 
-_all: weakref.WeakValueDictionary[str, _Database] = weakref.WeakValueDictionary()
+_all: weakref.WeakValueDictionary[str, _SqliteFile] = weakref.WeakValueDictionary()
 _all_mutex = new_mutex()
 _closing_mutex = new_mutex()
 """Held while a connection closes, which the collector can make one do on any thread."""

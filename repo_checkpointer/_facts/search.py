@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from .._core.json import Json, walk
 from .._core.process import new_mutex
 from .._store.attachments import Outdated
+from .._store.rereading import reread
 from .filters import Test
 from .keywords import KeywordIndex
 from .log import Fact, Labels, Paths
@@ -34,12 +35,16 @@ _SPARE_ROWS = 1024
 
 
 class Hit(NamedTuple):
+    """A fact that a search found. It has a score if there was a query."""
+
     namespace: Namespace
     fact: Fact
     score: float | None = None
 
 
-class Search(NamedTuple):
+class FactSearch(NamedTuple):
+    """What one search asks for. `test` is its compiled filter."""
+
     query: str | None = None
     test: Test | None = None
     limit: int = 10
@@ -63,7 +68,7 @@ class Selection:
         self._index: _Index | None = None
         self._model: Model | None = None
 
-    def search(self, search: Search, build: Callable[[Hit], T], vector: Matrix | None = None) -> list[T]:
+    def search(self, search: FactSearch, build: Callable[[Hit], T], vector: Matrix | None = None) -> list[T]:
         """A page of facts, each made into a result by `build`.
 
         Without a query they come by namespace, and then in the order in which they were made.
@@ -77,7 +82,7 @@ class Selection:
             if vector is not None and self._index:
                 with suppress(Outdated):
                     page = self._page(search, build, vector, self._index)
-            hits, results = page or self._rereading(partial(self._page, search, build, vector))
+            hits, results = page or reread(partial(self._page, search, build, vector))
         by_namespace: dict[Namespace, list[Fact]] = defaultdict(list)
         for hit in hits:
             by_namespace[hit.namespace].append(hit.fact)
@@ -90,7 +95,7 @@ class Selection:
         """What must be embedded, and given to `learn`, before a search can see every fact."""
         with self._mutex:
             self._model = model
-            vectors = self._rereading(self._updated_index).vectors
+            vectors = reread(self._updated_index).vectors
             return vectors.missing() if vectors else []
 
     def learn(self, texts: Sequence[str], matrix: Matrix) -> None:
@@ -98,15 +103,8 @@ class Selection:
             if self._index and self._index.vectors:
                 self._index.vectors.learn(texts, matrix)
 
-    def _rereading(self, work: Callable[[], T]) -> T:
-        """Do work on the facts as they are now, and again if a prune takes away what it was reading."""
-        while True:
-            self._refresh()
-            with suppress(Outdated):
-                return work()
-
     def _page(
-        self, search: Search, build: Callable[[Hit], T], vector: Matrix | None, index: _Index | None = None
+        self, search: FactSearch, build: Callable[[Hit], T], vector: Matrix | None, index: _Index | None = None
     ) -> tuple[list[Hit], list[T]]:
         hits = self._ranked(search, index or self._updated_index(), vector) if search.query else self._in_order(search)
         results = []
@@ -127,7 +125,8 @@ class Selection:
             self._namespaces = dict(sorted(namespaces.items(), key=lambda pair: pair[1].labels))
         self._stamps = stamps
 
-    def _in_order(self, search: Search) -> list[Hit]:
+    def _in_order(self, search: FactSearch) -> list[Hit]:
+        self._refresh()
         hits: list[Hit] = []
         to_skip = search.offset
         for namespace in self._namespaces.values():
@@ -142,7 +141,7 @@ class Selection:
             to_skip = max(0, to_skip - len(first))
         return hits
 
-    def _ranked(self, search: Search, index: _Index, vector: Matrix | None) -> list[Hit]:
+    def _ranked(self, search: FactSearch, index: _Index, vector: Matrix | None) -> list[Hit]:
         assert search.query
         scores = index.keywords.scores(search.query)
         if vector is not None and index.vectors:
@@ -166,6 +165,7 @@ class Selection:
         return hits[search.offset : end]
 
     def _updated_index(self) -> _Index:
+        self._refresh()
         index, self._index = self._index, None  # One that fails half way is of no use.
         if index is None or len(index.is_live) > 2 * len(index.rows) + _SPARE_ROWS:
             index = _Index(self._texts)

@@ -330,7 +330,8 @@ def threads_where(saver: Saver, where: Mapping[str, object] | None) -> list[str]
     wanted = Where(where)
     if not wanted.wanted:
         return list(saver._store.thread_ids())
-    return sorted(info.thread_id for info in Threads(saver)._listing().find(ThreadFilter(where=wanted)))
+    found = Threads(saver)._listing().find(ThreadFilter(where=wanted))
+    return sorted(info.thread_id for info in found if not info.is_session)
 
 
 def _calls_for_listing(store: Store) -> CallStore:

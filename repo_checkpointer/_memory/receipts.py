@@ -20,10 +20,26 @@ from typing import Final
 
 from .._core.errors import ConflictError
 from .._core.json import Json, Record
+from .._core.schema import Schema
 from .values import digest_of
 
 DONE: Final[Record] = {"done": True}
 LOOK_AGAIN = "Look at what is there now, and make a new call only if the change is still needed."
+_SCHEMA = Schema(
+    {
+        "type": "object",
+        "required": ["done"],
+        "properties": {"done": {"type": "boolean"}},
+        "if": {"properties": {"done": {"const": False}}},
+        "then": {"required": ["before", "after"]},
+    }
+)
+
+
+def checked_receipt(receipt: Record, where: str) -> Record:
+    """A damaged receipt is refused, since it does not say that its call never acted."""
+    _SCHEMA.check(receipt, where, "Restore the file from git.")
+    return receipt
 
 
 def begun(version: Json, new_content: Json) -> Record:

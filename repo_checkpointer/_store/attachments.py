@@ -39,7 +39,7 @@ _WATCHED: ContextVar[tuple[Attachments, Callable[[], bool]] | None] = ContextVar
 
 
 class Outdated(BaseException):
-    """A file is gone, but so is the line that named it. `rereading` catches this, and reads again.
+    """A file is gone, but so is the line that named it. `reread` catches this, and reads again.
 
     It is no `Exception`, because it must pass each handler that would word it as damage or as a refused edit.
     """
@@ -62,6 +62,11 @@ class Attachments:
     def secret(self, secret_id: str) -> str:
         """A secret's full name in the store."""
         return local(f"{self.folder}/{SECRETS}/{secret_id}.json")
+
+    def files_of(self, records: Collection[Record]) -> tuple[list[str], list[str]]:
+        """The full names of the artifacts, and of the secrets, that some lines refer to."""
+        artifacts, secrets = (sorted({n for r in records for n in r.get(key, ())}) for key in ("artifacts", "secrets"))
+        return list(map(self.artifact, artifacts)), list(map(self.secret, secrets))
 
     def place(self, line: int) -> str:
         """A line of the log, for a message."""
