@@ -332,10 +332,12 @@ def count_caller_writes(loop: Any) -> int:
 
 def tool_calls_in_flight(execution: Any, event_loop: asyncio.AbstractEventLoop | None) -> list[Any]:
     """The calls that a task's `ToolNode` is working on. Nothing else shows one that a middleware still holds."""
-    frames = (
-        [getattr(task.get_coro(), "cr_frame", None) for task in asyncio.all_tasks(event_loop)] if event_loop else []
-    )
-    frames += [frame for top in sys._current_frames().values() for frame, _ in traceback.walk_stack(top)]
+    frames: list[Any] = [frame for top in sys._current_frames().values() for frame, _ in traceback.walk_stack(top)]
+    coroutines: list[Any] = [task.get_coro() for task in asyncio.all_tasks(event_loop)] if event_loop else []
+    for coroutine in coroutines:  # It grows, since a wrapper such as a replay's hook may await the one that we want.
+        if inspect.iscoroutine(coroutine):
+            frames.append(coroutine.cr_frame)
+            coroutines.append(coroutine.cr_await)
     running = [frame.f_locals for frame in frames if frame and frame.f_code.co_name in ("_run_one", "_arun_one")]
     return [own.get("call") for own in running if getattr(own.get("tool_runtime"), "execution_info", None) == execution]
 

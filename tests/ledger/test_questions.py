@@ -205,6 +205,10 @@ def test_a_call_that_asks_does_not_wait_for_a_sibling_that_will_not_come(file_sa
     tools = ToolNode([refund], **{"awrap_tool_call" if mode.is_async else "wrap_tool_call": hold_back})
     ask_model = ("model", lambda state: {"messages": [model.invoke(state["messages"])]})
     graph = line_graph(MessagesState, file_saver, ask_model, ("tools", last_call_only if "node" in absent else tools))
+    # A replay leaves its hooks on `ToolNode`, and the calls must be seen through them.
+    other = line_graph(MessagesState, file_saver, ("node", lambda state: None))
+    other.invoke(ASK, config("other"))
+    assert file_saver.threads.replay(other, "other").differences == []
     started = time.monotonic()
     assert question(mode.invoke(graph, ASK)) == ("Pay 5?" if absent == "nested" else "Pay 6?")
     assert time.monotonic() - started < 30
