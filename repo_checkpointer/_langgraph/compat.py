@@ -27,6 +27,7 @@ T = TypeVar("T")
 
 CHECKPOINTER_KEY = "__pregel_checkpointer"
 RUNTIME_KEY = "__pregel_runtime"
+TASK_ID_KEY = "__pregel_task_id"
 TASK_KEY = "langgraph_checkpoint_ns"
 TOOL_CALL_ID_KEY = "lc_tool_call_id"
 _CALL_KEY = "__pregel_call"
@@ -82,6 +83,13 @@ def is_under_server() -> bool:
 def text_version(number: int) -> str:
     """A channel's version in the form that the official savers use."""
     return f"{number:032}.0"
+
+
+def next_version(current: Any) -> Any:
+    # A thread that ran under LangGraph's server has text versions, and a thread must keep to one type.
+    if isinstance(current, str):
+        return text_version(int(current.partition(".")[0]) + 1)
+    return 1 if current is None else current + 1
 
 
 @_private
@@ -258,6 +266,14 @@ def input_of(loop: Any, task_id: str) -> Any:
 
 
 @_private
+def path_of_task(task: Any) -> str:
+    """The `task_path` with which one of a loop's tasks saves its writes."""
+    from langgraph.pregel._algo import task_path_str
+
+    return task_path_str(task.path)
+
+
+@_private
 def unfinished_tasks(loop: Any) -> list[str]:
     return [task.id for task in list(loop.tasks.values()) if all(channel == RESUME for channel, _ in list(task.writes))]
 
@@ -316,10 +332,12 @@ def count_caller_writes(loop: Any) -> int:
 
 def tool_calls_in_flight(execution: Any, event_loop: asyncio.AbstractEventLoop | None) -> list[Any]:
     """The calls that a task's `ToolNode` is working on. Nothing else shows one that a middleware still holds."""
-    frames = (
-        [getattr(task.get_coro(), "cr_frame", None) for task in asyncio.all_tasks(event_loop)] if event_loop else []
-    )
-    frames += [frame for top in sys._current_frames().values() for frame, _ in traceback.walk_stack(top)]
+    frames: list[Any] = [frame for top in sys._current_frames().values() for frame, _ in traceback.walk_stack(top)]
+    coroutines: list[Any] = [task.get_coro() for task in asyncio.all_tasks(event_loop)] if event_loop else []
+    for coroutine in coroutines:  # It grows, since a wrapper such as a replay's hook may await the one that we want.
+        if inspect.iscoroutine(coroutine):
+            frames.append(coroutine.cr_frame)
+            coroutines.append(coroutine.cr_await)
     running = [frame.f_locals for frame in frames if frame and frame.f_code.co_name in ("_run_one", "_arun_one")]
     return [own.get("call") for own in running if getattr(own.get("tool_runtime"), "execution_info", None) == execution]
 
@@ -401,14 +419,12 @@ def returned_tasks(configurable: Mapping[str, Any]) -> list[str]:
 @_private
 def save_result(configurable: Mapping[str, Any], task_id: str) -> None:
     """Save now what a `@task` has returned. LangGraph's own save of it then changes nothing."""
-    from langgraph.pregel._algo import task_path_str
-
     loop = loop_of(configurable)
     writes = [(channel, value) for writer, channel, value in list(loop.checkpoint_pending_writes) if writer == task_id]
     if writes and task_id in loop.tasks:
         here = {"checkpoint_ns": configurable_of(loop).get("checkpoint_ns", ""), "checkpoint_id": loop.checkpoint["id"]}
         config = {**loop.checkpoint_config, "configurable": {**loop.checkpoint_config["configurable"], **here}}
-        loop.checkpointer.put_writes(config, writes, task_id, task_path_str(loop.tasks[task_id].path))
+        loop.checkpointer.put_writes(config, writes, task_id, path_of_task(loop.tasks[task_id]))
 
 
 def is_task_function(target: object) -> bool:

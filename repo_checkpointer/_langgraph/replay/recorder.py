@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import logging
-import os
 from collections.abc import Mapping, Sequence
-from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
-from typing import Any, cast
+from secrets import token_hex
+from typing import Any
 from uuid import UUID
 
 from cachetools import LRUCache
@@ -18,7 +17,6 @@ from langchain_core.messages import BaseMessage
 from langchain_core.outputs import LLMResult
 from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.tools import BaseTool
-from langchain_core.tracers.context import register_configure_hook
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.errors import GraphBubbleUp
 
@@ -33,9 +31,10 @@ from ..._threads.diff import Differ
 from ..._threads.model_calls import ModelCallLog
 from .. import compat
 from ..barrier import barrier_of
-from ..handle import Settings
-from ..runs import Namespace, progress_of
+from ..handle import Saver, Settings
+from ..runs import GraphNamespace, progress_of
 from ..task import node_names
+from ..tool_runs import CallbackHook
 from .compare import comparable
 from .hooks import REPLAY, task_namespace
 
@@ -87,23 +86,23 @@ def _append(log: ModelCallLog, settings: Settings, codec: Codec, record: Record,
     log.append(record)
 
 
-def copy_recording(source: Mapping[str, Any], target: Mapping[str, Any], thread_id: str) -> bool:
+def copy_recording(source: Saver, target: Saver, thread_id: str) -> bool:
     """Give one saver the calls that another has recorded of a thread. Returns whether it lacked any.
 
     Each is stored anew, since the target may encrypt, or keep out of git, what the source does not.
     """
-    old, new = (ModelCallLog.of_thread(saver["_settings"].store, thread_id) for saver in (source, target))
+    old, new = (ModelCallLog.of_thread(saver._store, thread_id) for saver in (source, target))
     lines = old.read(lambda lines: list(lines.values()))
     if not lines:
         return False
-    old_codec = source["_settings"].codec(source["serde"], old.attachments)
-    new_codec = target["_settings"].codec(target["serde"], new.attachments)
+    old_codec = source._settings.codec(source.serde, old.attachments)
+    new_codec = target._settings.codec(target.serde, new.attachments)
     with new.locked():
         lacking = [line for line in lines if line["id"] not in new.state]
         for line in lacking:
             values = {name: field_of(old, old_codec, line, name) for name in old.value_fields if name in line}
             record = {name: line[name] for name in _PLAIN_FIELDS if name in line}
-            _append(new, target["_settings"], new_codec, record, values)
+            _append(new, target._settings, new_codec, record, values)
     return bool(lacking)
 
 
@@ -130,9 +129,9 @@ class Recorder(BaseCallbackHandler):
 
     ignore_chain = ignore_retriever = ignore_retry = ignore_custom_event = True
 
-    def __init__(self, saver: Mapping[str, Any]) -> None:
+    def __init__(self, saver: Saver) -> None:
         self._saver = saver
-        self._settings: Settings = saver["_settings"]
+        self._settings = saver._settings
         self._threads = InMemory(partial(_ThreadCalls, self._settings))
         self._open: LRUCache[UUID, _OpenCall] = LRUCache(_MOST_OPEN_CALLS)
         self._mutex = new_mutex()
@@ -166,14 +165,14 @@ class Recorder(BaseCallbackHandler):
         if REPLAY.get() or not task or not self._saves_here(config["configurable"]):
             return
         thread = self._threads.get(str(config["configurable"]["thread_id"]))
-        codec = self._settings.codec(self._saver["serde"], thread.log.attachments, thread.cache)
+        codec = self._settings.codec(self._saver.serde, thread.log.attachments, thread.cache)
         notes = compat.notes_of(config["configurable"])
         record = {
             "kind": kind,
-            "id": _new_id(),
+            "id": token_hex(8),
             "at": datetime.now(UTC).isoformat(),
             "task": task,
-            "attempt": notes.setdefault(Recorder, _new_id()),
+            "attempt": notes.setdefault(Recorder, token_hex(8)),
         }
         call = _OpenCall(thread, codec, config["configurable"], record, comparable(codec, request, thread.log.where))
         with self._mutex:
@@ -204,7 +203,7 @@ class Recorder(BaseCallbackHandler):
         ended_at = datetime.now(UTC).isoformat()
         storage, log = self._settings.store.storage, call.thread.log
         thread_id = str(call.configurable["thread_id"])
-        progress = progress_of(Namespace(storage.location, thread_id))
+        progress = progress_of(GraphNamespace(storage.location, thread_id))
         # A quick model may be done before its thread's first checkpoint is saved.
         had_log = not progress or progress.failure or call.configurable["checkpoint_map"][""] in progress.durable
         with log.locked():
@@ -222,16 +221,7 @@ class Recorder(BaseCallbackHandler):
             call.thread.requests[record["id"]] = call.request
 
 
-class _RecorderOfTask:
-    """Hands a task's recorder to a call that lacks the task's callbacks: `generate()`, or one that has its own."""
-
-    def get(self) -> Recorder | None:
-        callbacks = (var_child_runnable_config.get() or {}).get("callbacks")
-        handlers: Any = getattr(callbacks, "handlers", callbacks) or ()
-        return next((handler for handler in handlers if isinstance(handler, Recorder)), None)
-
-
-register_configure_hook(cast("ContextVar[Any]", _RecorderOfTask()), inheritable=True)
+CallbackHook(Recorder)
 
 
 def _is_in_unsaved_graph() -> bool:
@@ -270,7 +260,3 @@ def _likely_bases(record: Record, lines: dict[str, Record]) -> list[Record]:
             if len(of_node) > 3:
                 break
     return list({line["id"]: line for line in of_node + of_graph}.values())
-
-
-def _new_id() -> str:
-    return os.urandom(8).hex()

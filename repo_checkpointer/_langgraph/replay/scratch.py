@@ -27,24 +27,21 @@ from msgspec.structs import replace
 
 from ..._backends import Storage
 from ..._core.process import in_worker, new_mutex
-from ..._facts.catalog import Catalog
 from ..._facts.log import Fact, Labels
 from ..._facts.namespace import Change, Namespace
-from ..._facts.search import Selection
 from ..._memory.blocks import MemoryBlocks
 from ..._memory.document import Document
 from ..._memory.location import SIDE_FOLDER, DocumentLocation, UserFolderStorage
 from ..._memory.manager import StateManager
 from ..._store.lease import Lease
 from ..._store.log import Log
-from ..._store.store import InMemory, Store
+from ..._store.store import Store
 from ..._threads.thread import Thread
 from ..budget import Budget
-from ..embedder import texts_at
 from ..store import RepoStore
 from .checkpointer import ReplaySaver
 from .hooks import REPLAY, Replaying, by_way_of, hook, hook_family, outside
-from .record import Step
+from .record import RecordedStep
 
 _PAGE = 1000
 _IS_COPYING = ContextVar("is_copying", default=False)
@@ -57,14 +54,14 @@ class _Copy(InMemoryStore):
 class Scratch:
     """The copies of one replay, in a temporary folder that is made on first use and that `close` removes."""
 
-    _step: Step
+    _step: RecordedStep
 
     def __init__(self, thread_id: str) -> None:
         self._thread_id = thread_id
         self._folder: str | None = None
         self._numbers = count()
         self._mutex = new_mutex()
-        self._facts_step: Step | None = None
+        self._facts_step: RecordedStep | None = None
         self._facts: dict[BaseStore, tuple[BaseStore, list[tuple[Labels, bool]]]] = {}
         """By real store: its copy, and the namespaces in that, each with whether those below it are too."""
         self._copies: dict[object, Any] = {}
@@ -72,7 +69,7 @@ class Scratch:
         self.savers: list[object] = []
         """Those that nodes have made in memory, for their own use."""
 
-    def enter(self, step: Step) -> None:
+    def enter(self, step: RecordedStep) -> None:
         """From now on, show the facts as they were in this step."""
         self._step = step
 
@@ -127,11 +124,7 @@ class Scratch:
         """A store with the same options, but for the embedder: that is a model too. A query ranks by keywords."""
         twin = copy.copy(real)
         twin._embedder = None
-        twin._store = Store(self._new_folder(), real._store.scanner)
-        twin._catalog = Catalog(twin._store, real._catalog.options)
-        index: Any = real.index_config or {}
-        fields = index.get("fields") or index.get("text_fields") or None
-        twin._selections = InMemory(partial(Selection, twin._catalog, texts=partial(texts_at, fields)))
+        twin._keep_in(Store(self._new_folder(), real._store.scanner), real._catalog.options)
         return twin
 
     def _copy_as_it_was(
