@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Literal, TypeAlias, get_args
+from typing import Any
 
 from .._codec import Codec
 from .._core.errors import ConflictError
-from .._core.json import TAG, Json, Record, dumps, loads, now
+from .._core.json import TAG_KEY, Json, Record, dumps, loads, now
 from .._core.secrets import Vault
 from .._store.attachments import unused_attachments
 from .._store.git import Git
@@ -17,29 +17,8 @@ from .._store.lease import check_lease, held_lease, lease_holder
 from .._store.lines import seal
 from .._store.log import Log
 from .._store.store import Store
-from .logs import Conversation, ItemLog, Journal, RunLog
+from .logs import Conversation, ItemLog, RunLog, run_status
 from .remembered import RememberedItemLog
-
-RunStatus: TypeAlias = Literal["done", "failed", "waiting", "unfinished"]
-"""Where the latest run stands. New input may follow one that is done, or that failed with no call open."""
-RUN_STATUSES: tuple[RunStatus, ...] = get_args(RunStatus)
-
-_TAG_KEY = dumps(TAG)
-
-
-def waiting(conversation: Conversation, journal: Journal) -> list[Record]:
-    """The lines of the calls that nobody has approved or rejected yet."""
-    return [line for approval_id, line in journal.approvals.items() if approval_id not in conversation.decisions]
-
-
-def run_status(conversation: Conversation, journal: Journal) -> RunStatus:
-    """An unfinished run is still going if the session is leased, and else was cut off."""
-    last = journal.last
-    if last is None or last["kind"] == "done":
-        return "done"
-    if waiting(conversation, journal):
-        return "waiting"
-    return "failed" if last["kind"] == "stop" and not last["has_open_calls"] else "unfinished"
 
 
 class StoredSession:
@@ -77,9 +56,9 @@ class StoredSession:
         stored = self.item_log.state.items[start:end]
         data = dumps(stored)
         items: list[Any] = loads(data)
-        if _TAG_KEY in data:
+        if TAG_KEY in data:
             for index, item in enumerate(stored):
-                if _TAG_KEY in dumps(item):
+                if TAG_KEY in dumps(item):
                     items[index] = self.decode(self.item_log, item, "items", start + index)
         return items
 
@@ -134,7 +113,7 @@ class StoredSession:
                 cause = f"The session {self.id!r} is being run by {holder}, so it was not cleared."
                 raise ConflictError(cause, where=f"session {self.id!r}", fix="Clear it once that run has ended.")
             self.drop_run()
-            kept = [log.state.header.copy()] if log.state.header else []
+            kept = [header.copy() for header in log.state.headers]  # `erase` goes by each of its owners.
             for header in kept:
                 del header["sum"]
             log.replace([seal(header, log.schema, log.where) for header in kept])

@@ -11,7 +11,8 @@ from openai.types.responses import ResponseFunctionToolCall
 
 from .._core.errors import MissingError
 from .._core.json import Record
-from .._sessions.session import StoredSession, run_status
+from .._sessions.logs import run_status
+from .._sessions.session import StoredSession
 from ._places import calls_in
 
 ABANDON = "give the run up with `await session.abandon()`"

@@ -14,7 +14,8 @@ from typing import Any
 from .._core.errors import ConflictError, UsageError
 from .._core.json import Record
 from .._core.process import user_name
-from .._sessions.session import StoredSession, waiting
+from .._sessions.logs import waiting
+from .._sessions.session import StoredSession
 
 ID_ATTRIBUTE = "_repo_checkpointer_id"
 """On one of a result's `interruptions`: the id of its `Approval`. Some providers use a call id again."""

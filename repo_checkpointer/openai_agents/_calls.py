@@ -18,7 +18,7 @@ import agents
 
 from .._core.errors import RepoCheckpointerError, SchemaError
 from .._core.json import ABSENT
-from ._places import Place, calls_in, current_place, entered
+from ._places import RunPlace, calls_in, current_place, entered
 
 _OUTPUT_FIELDS = ("output", "raw_item", "custom_data")
 
@@ -37,7 +37,7 @@ def stops_the_run(error: BaseException) -> bool:
 
 
 @contextmanager
-def _calling(call: Place) -> Iterator[None]:
+def _calling(call: RunPlace) -> Iterator[None]:
     call.was_entered = True
     try:
         with entered(call):
@@ -140,7 +140,7 @@ async def start_built_in(original: Callable[..., Any], *args: Any) -> Any:
 # Callbacks that answer a model's call, as a tool does.
 
 
-async def _recalled(call: Place, work: Callable[[], Awaitable[Any]]) -> Any:
+async def _recalled(call: RunPlace, work: Callable[[], Awaitable[Any]]) -> Any:
     """The stored output of a call, or else what the work gives, which is then stored."""
     output = call.run.recall_output(call)
     if output is ABSENT:

@@ -11,7 +11,7 @@ from ._abandon import ABANDON
 from ._approvals import ID_ATTRIBUTE, question
 from ._history import saved
 from ._model import plain
-from ._places import Place
+from ._places import RunPlace
 
 _WHAT_IS_ASKED = ("arguments", "action", "operation", "input")
 
@@ -21,7 +21,7 @@ class Decisions:
 
     def __init__(self, run: Any) -> None:
         self._run = run
-        self._calls: dict[tuple[str, str], list[Place]] = {}
+        self._calls: dict[tuple[str, str], list[RunPlace]] = {}
         """By agent and call id, which inner runs may share: how an interruption finds its call."""
         self._asked: set[str] = set()
         self._decided: dict[str, Record] = {}
@@ -36,19 +36,19 @@ class Decisions:
             if line:
                 self._decided[name] = stored.decode(stored.item_log, line["decision"]) | {"approved": line["approved"]}
 
-    def add_call(self, agent_name: str, call: Place) -> None:
+    def add_call(self, agent_name: str, call: RunPlace) -> None:
         assert call.call_id
         self._calls.setdefault((agent_name, call.call_id), []).append(call)
 
-    def was_asked(self, call: Place) -> bool:
+    def was_asked(self, call: RunPlace) -> bool:
         return bool(self._asked) and self._id_at(call) in self._asked
 
-    def approver(self, place: Place) -> str | None:
+    def approver(self, place: RunPlace) -> str | None:
         """Who approved the call at a place, or the nearest one around it that needed approval."""
         decisions = (self._decided.get(self._id_at(around), {}) for around in place.around())
         return next((decision["by"] for decision in decisions if "by" in decision), None)
 
-    def check_may_run(self, call: Place, tool: str) -> None:
+    def check_may_run(self, call: RunPlace, tool: str) -> None:
         """Refuse a call that an earlier attempt held back, and that the SDK now lets through."""
         assert call.outer
         was_held_back = self.was_asked(call) or self._run.has_step(call.outer.next_turn)
@@ -97,6 +97,6 @@ class Decisions:
             self._decided.setdefault(name, {"approved": True})
         return name
 
-    def _id_at(self, call: Place) -> str:
+    def _id_at(self, call: RunPlace) -> str:
         """It covers the request as it is stored, so that no decision passes for another call's."""
         return digest(dumps_sorted([self._run.id, call.path, hash_of(self._run.comparable(call.request))]), 12)

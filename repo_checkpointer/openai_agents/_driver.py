@@ -17,10 +17,11 @@ from .._core.errors import RepoCheckpointerError, UsageError
 from .._core.json import Record
 from .._core.process import pauses
 from .._ledger.encoding import Encoding
-from .._sessions.session import StoredSession, run_status
+from .._sessions.logs import run_status
+from .._sessions.session import StoredSession
 from ._abandon import ABANDON, give_up, open_calls
 from ._calls import own_error
-from ._history import History, saved
+from ._history import RunHistory, saved
 from ._places import entered
 from ._run import DurableRun
 
@@ -45,7 +46,7 @@ class Driver:
         self._stored = stored
         self._agent = agent
         self._options = options
-        self._history = History(stored, settings)
+        self._history = RunHistory(stored, settings)
         self._run = DurableRun(stored, encoding)
 
     async def drive(self, given: Any, leg: Leg) -> Any:
@@ -76,6 +77,7 @@ class Driver:
             elif given is None:
                 raise UsageError("it has no run to go on with.", where=self._run.where, fix="Pass the user's input.")
             else:
+                _refuse_envelopes(stored)
                 start = {"kind": "start", "agent": self._agent.name, "value": stored.encode(log, given, "input")}
                 start |= {"id": uuid.uuid4().hex, "after": len(conversation.items), "has_context": context is not None}
                 stored.make_way()
@@ -150,3 +152,11 @@ class Driver:
         with stored.locked():
             value = stored.encode(stored.run_log, repr(own_error(error) or error), "error")
             stored.append(stored.run_log, {"kind": "stop", "value": value, "has_open_calls": bool(open_calls(stored))})
+
+
+def _refuse_envelopes(stored: StoredSession) -> None:
+    """A durable run reads the session without its wrapper, and would add to it in clear."""
+    if any(isinstance(item, dict) and "__enc__" in item for item in stored.decode_items(0, 1)):
+        cause = "its items were written through the SDK's EncryptedSession, which a durable run would go around."
+        fix = "Run it with Runner.run and that wrapper, or copy its items to a RepoSession that has a serde=."
+        raise UsageError(cause, where=f"session {stored.id!r}", fix=fix)

@@ -22,7 +22,7 @@ from .._ledger.policy import Policy
 from .._store.store import Store
 from . import _hooks
 from ._abandon import ABANDON
-from ._places import Place, current_place, is_later
+from ._places import RunPlace, current_place, is_later
 
 
 class OutsideRun(PlainSite):
@@ -37,7 +37,7 @@ class OutsideRun(PlainSite):
 class RunSite(PlainSite):
     """A tool or a hook of a durable run. The reply that led here is durable, so there is nothing to wait for."""
 
-    def __init__(self, place: Place) -> None:
+    def __init__(self, place: RunPlace) -> None:
         self._place = place
         self.thread_id = place.run.stored.id
         self.tool_call_id = place.call_id
@@ -68,7 +68,7 @@ class RunSite(PlainSite):
 class PlaceIdentity:
     """A call is the n-th with its arguments at its place, or else a later turn's retry of one whose end is unknown."""
 
-    def __init__(self, call: PendingCall, place: Place) -> None:
+    def __init__(self, call: PendingCall, place: RunPlace) -> None:
         self._call = call
         self._place = place
         self._taken: set[str] = place.run.call_keys

@@ -10,7 +10,7 @@ import agents
 
 from .._core.process import in_worker, submit
 from .._sessions.session import StoredSession
-from ._places import Place
+from ._places import RunPlace
 
 if TYPE_CHECKING:
     from agents import SessionSettings
@@ -39,7 +39,7 @@ def newest(limit: int | None, settings: SessionSettings | None) -> int | None:
     return None if wanted is None or wanted < 0 else wanted
 
 
-class History:
+class RunHistory:
     """Shows the conversation as far as this attempt at the run has come.
 
     A resume adds the items of the earlier attempts again. Those are found in their places, and not stored twice.
@@ -85,12 +85,12 @@ class History:
 
 
 class InnerHistory:
-    """As `History`, for a session of any kind that an inner run has, as with `agent.as_tool(session=...)`.
+    """As `RunHistory`, for a session of any kind that an inner run has, as with `agent.as_tool(session=...)`.
 
     The journal counts the items that the run has given it, and all else goes to the session.
     """
 
-    def __init__(self, session: Any, conversation: Place) -> None:
+    def __init__(self, session: Any, conversation: RunPlace) -> None:
         self._session = session
         self._conversation = conversation
         self._given = 0
@@ -118,7 +118,7 @@ class InnerHistory:
             await self._call("add_items", wrapper, new)
             self._kept = self._given + len(items)
             run = self._conversation.run
-            await run.keep_output(Place(run, self._conversation.below(f"kept-{self._kept}")), self._kept)
+            await run.keep_output(RunPlace(run, self._conversation.below(f"kept-{self._kept}")), self._kept)
         self._given += len(items)
 
     async def pop_item(self, *, wrapper: Any = None) -> Any:

@@ -19,7 +19,7 @@ from .._core.process import new_mutex
 from . import _calls
 from ._history import InnerHistory
 from ._model import DurableModel
-from ._places import Place, current_place, entered
+from ._places import RunPlace, current_place, entered
 
 _ACTIONS = {
     "ComputerAction": "computer_tool",
@@ -101,9 +101,9 @@ def _built_in_error_as_text(original: Callable[..., Any], error: Any) -> Any:
 # Runs and models.
 
 
-def _conversation(place: Place, agent: Any, run_input: Any, options: dict[str, Any]) -> Place:
+def _conversation(place: RunPlace, agent: Any, run_input: Any, options: dict[str, Any]) -> RunPlace:
     """The place of a run that is starting. If it is an inner one, this puts a stand-in for its session in `options`."""
-    conversation: Place = place.run.conversation_for(place, agent, run_input)
+    conversation: RunPlace = place.run.conversation_for(place, agent, run_input)
     if conversation.path and options.get("session") is not None:
         conversation.session = conversation.session or InnerHistory(options["session"], conversation)
         options["session"] = conversation.session

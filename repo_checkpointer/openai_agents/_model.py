@@ -10,7 +10,7 @@ import agents
 from openai.types.responses import Response, ResponseCompletedEvent, ResponseIncompleteEvent
 
 from .._core.json import Record
-from ._places import Place
+from ._places import RunPlace
 
 _USAGE = ("requests", "input_tokens", "output_tokens", "total_tokens", "input_tokens_details", "output_tokens_details")
 _DECISIONS = ("end_turn", "checkpoint_reason")
@@ -21,7 +21,7 @@ _ON_STREAMED = {"response_id": "id", "request_id": "_request_id", "raw_usage": "
 class DurableModel:
     """All else that the runner asks of it goes to the model."""
 
-    def __init__(self, model: Any, agent_name: str, conversation: Place) -> None:
+    def __init__(self, model: Any, agent_name: str, conversation: RunPlace) -> None:
         self._model = model
         self._agent_name = agent_name
         self._conversation = conversation

@@ -1,4 +1,4 @@
-"""`Place`: where code stands in a durable run. A resume finds each reply, output and guarded call by its place.
+"""`RunPlace`: where code stands in a durable run. A resume finds each reply, output and guarded call by its place.
 
 Path       What is there
 2          the second reply of the run's model, whichever agent has the conversation by then
@@ -22,23 +22,23 @@ from .._core.json import Record
 if TYPE_CHECKING:
     from agents import Agent, RunResultBase
 
-PLACE: ContextVar[Place | None] = ContextVar("place_in_run", default=None)
+PLACE: ContextVar[RunPlace | None] = ContextVar("place_in_run", default=None)
 
 
 @dataclass(eq=False)
-class Place:
+class RunPlace:
     """A conversation with a model, or one call that a reply asks for."""
 
     run: Any
     """The `DurableRun`, which imports this module."""
     path: str
-    outer: Place | None = None
+    outer: RunPlace | None = None
     inner_runs: Counter[str] = field(default_factory=Counter)
     """By hash: how many runs the code here has started."""
 
     # For a conversation.
     turns: int = 0
-    calls: dict[str, Place] = field(default_factory=dict)
+    calls: dict[str, RunPlace] = field(default_factory=dict)
     """Those of its latest reply, by the model's id."""
     session: Any = None
     """The `InnerHistory` of an inner run that has a session."""
@@ -60,13 +60,13 @@ class Place:
     def next_turn(self) -> str:
         return self.below(str(self.turns + 1))
 
-    def around(self) -> list[Place]:
+    def around(self) -> list[RunPlace]:
         """This place, and then each one that it is in."""
         return [self, *(self.outer.around() if self.outer else ())]
 
 
 @contextmanager
-def entered(place: Place) -> Iterator[None]:
+def entered(place: RunPlace) -> Iterator[None]:
     """Have the running code stand at a place."""
     token = PLACE.set(place)
     try:
@@ -76,7 +76,7 @@ def entered(place: Place) -> Iterator[None]:
             PLACE.reset(token)
 
 
-def current_place() -> Place | None:
+def current_place() -> RunPlace | None:
     """The place of the running code. A task that a tool left behind has none once the run is over."""
     place = PLACE.get()
     return None if place is None or place.run.is_over else place

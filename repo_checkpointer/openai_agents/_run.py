@@ -17,13 +17,13 @@ from ._abandon import ABANDON
 from ._context import ContextChanges
 from ._decisions import Decisions
 from ._history import saved
-from ._places import Place, calls_in
+from ._places import RunPlace, calls_in
 
 if TYPE_CHECKING:
     from agents import Agent
 
 
-class _Step(NamedTuple):
+class _JournalStep(NamedTuple):
     """A line of the journal that has a place, and its decoded value."""
 
     number: int
@@ -51,16 +51,16 @@ class DurableRun:
         self.encoding = encoding
         self.where = f"session {stored.id!r}"
         self.id = ""
-        self.launch = Place(self, "")
-        self.root = Place(self, "")
+        self.launch = RunPlace(self, "")
+        self.root = RunPlace(self, "")
         self.decisions = Decisions(self)
         self.had_ended = self.has_gone_live = self.is_failing = self.is_over = False
-        self.unanswered: set[Place] = set()
+        self.unanswered: set[RunPlace] = set()
         self.call_keys: set[str] = set()
         self.async_calls: set[object] = set()
         self.runs_around = runs_around()
         self._context = ContextChanges(None, self.comparable, ())
-        self._steps: dict[str, _Step] = {}
+        self._steps: dict[str, _JournalStep] = {}
         """By place: what earlier attempts did."""
         self._below: dict[str, list[str]] = defaultdict(list)
         """By place: those of the steps directly below it."""
@@ -74,7 +74,7 @@ class DurableRun:
         assert log.state.start
         self.id, changes = log.state.start["id"], []
         for number, (path, line) in enumerate(log.state.steps.items()):
-            self._steps[path] = _Step(number, line, stored.decode(log, line.get("value"), line["kind"]))
+            self._steps[path] = _JournalStep(number, line, stored.decode(log, line.get("value"), line["kind"]))
             self._below[path.rpartition("/")[0]].append(path)
             if "context" in line:
                 changes.append((number, stored.decode(log, line["context"], "context")))
@@ -100,7 +100,7 @@ class DurableRun:
 
     # Conversations and replies.
 
-    def conversation_for(self, place: Place, agent: Agent[Any], run_input: Any) -> Place:
+    def conversation_for(self, place: RunPlace, agent: Agent[Any], run_input: Any) -> RunPlace:
         """The place of a run that the code at a place is starting."""
         if place.agent is agent:
             place.agent = None  # Any further run from there, such as a guardrail's, is one of its own.
@@ -113,9 +113,9 @@ class DurableRun:
             self._check_is_new(place, agent.name)
             self._unsaved.append({"kind": "inner", "place": path, "agent": agent.name})
         self._inner_runs.add(path)
-        return Place(self, path, place)
+        return RunPlace(self, path, place)
 
-    def _check_is_new(self, place: Place, agent_name: str) -> None:
+    def _check_is_new(self, place: RunPlace, agent_name: str) -> None:
         """Refuse what may be an earlier attempt's inner run with other input, if that one has called tools."""
         for path in self.values_below(place.path, "inner").keys() - self._inner_runs:
             first = self._steps.get(f"{path}/1")
@@ -124,7 +124,7 @@ class DurableRun:
                 fix = f"Build that input so that it is the same in each attempt, or {ABANDON}."
                 raise ConflictError(cause, where=self.where, fix=fix)
 
-    def recall_reply(self, conversation: Place, agent_name: str) -> Record | None:
+    def recall_reply(self, conversation: RunPlace, agent_name: str) -> Record | None:
         """The stored reply for a conversation's next turn, which then begins. If there is none, the model is asked."""
         if conversation.next_turn not in self._steps:
             self._go_live()
@@ -137,18 +137,18 @@ class DurableRun:
         self._begin_turn(conversation, agent_name, reply)
         return dict(reply)
 
-    async def keep_reply(self, conversation: Place, agent_name: str, reply: Record) -> None:
+    async def keep_reply(self, conversation: RunPlace, agent_name: str, reply: Record) -> None:
         line = {"kind": "reply", "place": conversation.next_turn, "agent": agent_name}
         line["value"] = self.stored.encode(self.stored.run_log, reply, "reply")
         try:
             await self._keep(line)
         except BaseException as error:
             if not isinstance(error, Exception):  # It was stored, and after a timeout the SDK may ask again.
-                self._steps[conversation.next_turn] = _Step(len(self._steps), line, reply)
+                self._steps[conversation.next_turn] = _JournalStep(len(self._steps), line, reply)
             raise
         self._begin_turn(conversation, agent_name, reply)
 
-    def _begin_turn(self, conversation: Place, agent_name: str, reply: Record) -> None:
+    def _begin_turn(self, conversation: RunPlace, agent_name: str, reply: Record) -> None:
         turn = conversation.next_turn
         conversation.turns += 1
         self.unanswered.discard(conversation)
@@ -156,18 +156,18 @@ class DurableRun:
         for path, item in calls_in(turn, reply):
             call_id = item.get("call_id") or item["id"]
             if call_id not in conversation.calls:
-                conversation.calls[call_id] = Place(self, path, conversation, call_id=call_id, request=item)
+                conversation.calls[call_id] = RunPlace(self, path, conversation, call_id=call_id, request=item)
                 self.decisions.add_call(agent_name, conversation.calls[call_id])
 
     # Calls and outputs.
 
-    def call_in(self, conversation: Place, call_id: str) -> Place:
+    def call_in(self, conversation: RunPlace, call_id: str) -> RunPlace:
         if call_id not in conversation.calls:
             cause = f"the call {call_id} did not run, since it is in no reply that was stored."
             raise ConflictError(cause, where=self.where, fix="Leave a model's reply as it is in hooks.")
         return conversation.calls[call_id]
 
-    def recall_output(self, call: Place) -> Any:
+    def recall_output(self, call: RunPlace) -> Any:
         """The stored output of a call, or `ABSENT` if its tool is to run."""
         if call.path not in self._steps:
             self._go_live()
@@ -176,7 +176,7 @@ class DurableRun:
         self._context.put_back(number)
         return output
 
-    async def keep_output(self, call: Place, output: Any) -> None:
+    async def keep_output(self, call: RunPlace, output: Any) -> None:
         stored, log = self.stored, self.stored.run_log
         self.unanswered.discard(call)  # If its agent has met an outage, the model is told of that.
         try:

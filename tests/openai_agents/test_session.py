@@ -94,6 +94,7 @@ async def test_pop_and_clear(location):
 async def test_clearing_leaves_nothing_of_the_items_or_the_run(folder):
     session = RepoSession("s", folder, metadata={"user_id": "ann"})
     await session.run(agent([], "Noted."), f"My diary, {TOKEN}. " + "Dear diary. " * 9000)
+    await RepoSession("s", folder, metadata={"user_id": "bob"}).add_items([said("Mine now.")])
     await session.clear_session()
     assert not any(text in stored_text(folder) for text in ("diary", "Noted", TOKEN))
     assert "ann" in items_file(folder).read_text()
@@ -200,6 +201,9 @@ async def test_it_works_under_the_sdks_encrypted_session(folder):
     await Runner.run(agent([], "Get well."), "my illness", session=session)
     assert "illness" not in stored_text(folder)
     assert (await session.get_items())[0] == said("my illness")
+    with pytest.raises(UsageError, match="EncryptedSession"):
+        await RepoSession("s", folder).run(agent([], "Get well."), "my illness")
+    assert "illness" not in stored_text(folder)
 
 
 async def test_metadata_is_recorded_once_until_it_changes(folder):
