@@ -17,6 +17,12 @@ pytestmark = pytest.mark.skipif(not Path("/proc/self/fd").is_dir(), reason="it l
 
 
 @pytest.fixture
+def location(location, request):
+    """All savers of one PostgreSQL database share a pool, which a saver that another test left alive would keep."""
+    return request.getfixturevalue("postgres_url") if location.startswith("postgres") else location
+
+
+@pytest.fixture
 def new_descriptors(location):
     """Those of connections. The cycle collector runs only when the test says so."""
 
