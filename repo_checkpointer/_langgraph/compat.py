@@ -14,12 +14,13 @@ import inspect
 import sys
 import traceback
 from collections.abc import Callable, Hashable, Mapping
+from concurrent import futures
 from contextlib import AsyncExitStack, ExitStack, suppress
 from functools import partial, wraps
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from .._core.errors import VersionError
-from .._core.process import in_worker
+from .._core.process import in_worker, submit
 from .._threads.channels import FILES, MESSAGES, NULL_TASK, PULL, PUSH, RESUME, RETURN
 
 P = ParamSpec("P")
@@ -36,6 +37,7 @@ _SEND_KEY = "__pregel_send"
 _NOTES = "repo_checkpointer"
 _HANDLER = "node_error_handler"
 _EXECUTION_FIELDS = ("checkpoint_id", "checkpoint_ns", "node_attempt")
+_SECONDS_WHEN_CUT_SHORT = 1.0
 _KNOWN_REDUCERS = (
     ("langgraph.pregel._messages", "_messages_delta_reducer", MESSAGES),
     ("deepagents._messages_reducer", "_messages_delta_reducer", MESSAGES),
@@ -277,21 +279,30 @@ def on_error(loop: Any, function: Callable[[], None]) -> None:
 def on_end(loop: Any, is_wanted: Callable[[], bool], work: Callable[[], None]) -> None:
     """While a loop is starting: have it do work that blocks after its last save, if that is then wanted.
 
-    Ctrl-C, a cancelled task and a stream that is dropped do not wait for it.
+    After Ctrl-C, a cancel or a dropped stream it waits only briefly, since the work may need a lock that is held. The
+    collector can even drop a stream on a thread that is in the middle of a save.
     """
 
-    def is_due(kind: type[BaseException] | None) -> bool:
-        return issubclass(kind or Exception, Exception) and is_wanted()
+    def patience(kind: type[BaseException] | None) -> float | None:
+        return None if issubclass(kind or Exception, Exception) else _SECONDS_WHEN_CUT_SHORT
 
-    async def end(kind: type[BaseException] | None, *_: object) -> None:
-        if is_due(kind):
-            await in_worker(work)
+    def end(kind: type[BaseException] | None, *_: object) -> None:
+        if is_wanted() and patience(kind):
+            with suppress(RuntimeError):  # No worker starts at the exit.
+                futures.wait([submit(work)], patience(kind))
+        elif is_wanted():
+            work()
+
+    async def end_async(kind: type[BaseException] | None, *_: object) -> None:
+        if is_wanted():
+            for done in (await asyncio.wait([in_worker(work)], timeout=patience(kind)))[0]:
+                done.result()
 
     stack = getattr(loop, "stack", None)
     if isinstance(stack, AsyncExitStack):
-        stack.push_async_exit(end)
+        stack.push_async_exit(end_async)
     elif isinstance(stack, ExitStack):
-        stack.push(lambda kind, *_: work() if is_due(kind) else None)
+        stack.push(end)
 
 
 @_private

@@ -32,7 +32,7 @@ on_fork(in_child=_behind.clear)
 
 
 class _Timer:
-    """Does jobs when they are due, on one thread that lives only while any wait. It is safe for threads."""
+    """Starts jobs when they are due, from a thread that lives only while any wait. It is safe for threads."""
 
     def __init__(self) -> None:
         self._jobs: dict[object, tuple[float, Callable[[], None]]] = {}
@@ -71,7 +71,11 @@ class _Timer:
             if key is None:
                 return False
             _, job = self._jobs.pop(key)
-        job()
+        # A job may wait long for a lock or a server, or fail. The others go on all the same.
+        worker = threading.Thread(target=job, name="repo-checkpointer-snapshot", daemon=True)
+        with suppress(RuntimeError):
+            worker.start()
+            worker.join(_TICKS)
         return True
 
 

@@ -65,6 +65,7 @@ class Thread:
         self._index = store.shared(ThreadIndex)
         self._queue = SaveQueue(self.log.mutex)
         self._careful_batches = 0
+        self._is_catching_up = False
         self._has_reported_refusal = False
         self._warned_of_edit = ""
 
@@ -211,15 +212,19 @@ class Thread:
             self.schedule.put_off()
 
     def is_behind(self) -> bool:
-        """Whether this process has put the snapshot off. This does no I/O."""
-        return self.schedule.backlog.has(self.id)
+        """Whether this process has put the snapshot off, or is only now writing it. This does no I/O."""
+        return self.schedule.backlog.has(self.id) or self._is_catching_up
 
     def catch_up(self) -> None:
         """Write a snapshot that was put off, now that no save has come to do so."""
         try:
             with self.log.mutex:
-                if self.is_behind() and self._is_all_there():
-                    self.flush(closing=False)
+                if self.schedule.backlog.has(self.id) and self._is_all_there():
+                    try:
+                        self._is_catching_up = True
+                        self.flush(closing=False)
+                    finally:
+                        self._is_catching_up = False
         except RepoCheckpointerError as error:
             # The log has it all, so this must fail no run. The thread's next save raises it.
             _logger.warning("The snapshot of %r is behind its log: %s", self.id, error)

@@ -3,7 +3,9 @@ import json
 import shutil
 import subprocess
 import sys
-from contextlib import nullcontext
+import threading
+import time
+from contextlib import aclosing, closing, nullcontext
 from datetime import datetime, timedelta, timezone
 
 import jsonschema
@@ -110,6 +112,76 @@ def test_the_snapshot_is_current_when_a_run_returns_from_a_breakpoint_or_its_lim
     with nullcontext() if stop else pytest.raises(GraphRecursionError):
         asyncio.run(graph.ainvoke({}, limited)) if is_async else graph.invoke({}, limited)
     assert (read_snapshot(folder)["next"], read_snapshot(folder)["values"]) == (["c"], {"note": "b"})
+
+
+@pytest.mark.parametrize("ending", ["Ctrl-C", "cancel", "closed stream", "closed async stream"])
+def test_a_run_that_is_cut_short_leaves_the_timer_nothing_to_write(file_saver, folder, monkeypatch, ending):
+    monkeypatch.setattr(schedule, "SNAPSHOT_EVERY", 1e9)
+
+    def press(state):
+        raise KeyboardInterrupt
+
+    async def hang(state):
+        runs[0].cancel()
+        await asyncio.sleep(60)
+
+    async def run_async():
+        if ending == "cancel":
+            runs.append(asyncio.create_task(graph.ainvoke({}, config(), durability="sync")))
+            await asyncio.wait(runs)
+            return
+        async with aclosing(graph.astream({}, config(), durability="sync")) as stream:
+            await anext(stream), await anext(stream)
+
+    runs = []
+    last = {"Ctrl-C": press, "cancel": hang}.get(ending, lambda state: None)
+    graph = line_graph(Order, file_saver, ("a", lambda state: {"amount": 1}), ("b", last), ("c", last))
+    if ending == "Ctrl-C":
+        with pytest.raises(KeyboardInterrupt):
+            graph.invoke({}, config(), durability="sync")
+    elif ending == "closed stream":
+        with closing(graph.stream({}, config(), durability="sync")) as stream:
+            next(stream), next(stream)
+    else:
+        asyncio.run(run_async())
+    assert read_snapshot(folder)["values"] == {"amount": 1}
+    assert not open_thread(file_saver._store, "t").is_behind()
+
+
+def test_a_run_does_not_return_while_the_timer_writes(file_saver, folder, monkeypatch):
+    monkeypatch.setattr(schedule, "SNAPSHOT_EVERY", 0.5)
+    snapshot, is_writing = open_thread(file_saver._store, "t").snapshot, threading.Event()
+
+    def slowly(document, replace=snapshot.replace):
+        if document["next"] == ["b"]:
+            is_writing.set()
+            time.sleep(0.2)
+        return replace(document)
+
+    monkeypatch.setattr(snapshot, "replace", slowly)
+    graph = line_graph(Order, file_saver, ("a", lambda state: {"amount": 1}), ("b", lambda state: None))
+    put(file_saver, {})
+    with closing(graph.stream({}, config(), stream_mode="tasks", durability="sync")) as stream:
+        next(task for task in stream if task["name"] == "b")
+        assert is_writing.wait(10)
+    assert read_snapshot(folder)["next"] == ["b"]
+
+
+def test_a_thread_that_another_process_has_locked_holds_up_no_other_snapshot(file_saver, folder, monkeypatch):
+    monkeypatch.setattr(schedule, "SNAPSHOT_EVERY", 0.3)
+    put(file_saver, {"amount": 1, "branch:to:b": None}, parent=put(file_saver, {}))
+    with open_storage(folder).locked("threads/t"):
+        put(file_saver, {"amount": 1, "branch:to:b": None}, "u", parent=put(file_saver, {}, "u"))
+        wait_until(lambda: read_snapshot(folder, "u")["values"] == {"amount": 1}, 3)
+    wait_until(lambda: read_snapshot(folder)["values"] == {"amount": 1})
+
+
+def test_the_timer_leaves_a_hand_edit_in_the_file(file_saver, folder, monkeypatch):
+    monkeypatch.setattr(schedule, "SNAPSHOT_EVERY", 1e9)
+    put(file_saver, {"amount": 1, "branch:to:b": None}, parent=put(file_saver, {}))
+    respell(folder, values={"amount": 5})
+    open_thread(file_saver._store, "t").catch_up()
+    assert read_snapshot(folder)["values"] == {"amount": 5}
 
 
 @pytest.mark.parametrize(
