@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from contextlib import suppress
 from typing import NamedTuple
+from uuid import NAMESPACE_OID, uuid5
 
 from .._core.errors import ConflictError, CorruptionError, SchemaError, reworded
 from .._core.json import ABSENT, Json, Path, Record, differences, dumps_sorted, format_path, now, same, tag_of, walk
@@ -111,7 +112,7 @@ class _EditReader:
 
         old = channels_of(self._history, head, with_unwritten=True).values
         reducers = {name: kind for name, kind in reducers_in(head.state.graph).items() if name in old}
-        new = self._typed_values(old, reducers)
+        new = self._typed_values(old, reducers, f"{head.id} {digest}")
         changes = [
             change
             for channel in old | new
@@ -154,7 +155,7 @@ class _EditReader:
             return f"Bring the file up to date (your copy is kept), then edit again: {self._discard}"
         return "Make the edit again, on the thread as it is now."
 
-    def _typed_values(self, old: dict[str, Json], reducers: dict[str, str]) -> dict[str, Json]:
+    def _typed_values(self, old: dict[str, Json], reducers: dict[str, str], name_of_edit: str) -> dict[str, Json]:
         """The document's values, as the program would have stored them."""
         new = {}
         try:
@@ -163,9 +164,8 @@ class _EditReader:
                 if reducers.get(channel) == FILES and type(json) is dict:
                     json = {name: _with_old_times(file, old[channel].get(name)) for name, file in json.items()}
                 if not same(json, old.get(channel, ABSENT)):
-                    # No reducer will make a message of `{"role": ...}` here.
                     if reducers.get(channel) == MESSAGES and type(json) is list:
-                        json = [as_message(item) or item for item in json]
+                        json = [_typed_message(item, f"{name_of_edit} {channel} {i}") for i, item in enumerate(json)]
                     json = recoded(self._log, json, self._where, ("values", channel), self._way_out)
                     json = unshared(json) if channel in reducers else json
                 new[channel] = json
@@ -263,6 +263,10 @@ class _EditReader:
             for path, before, _ in edit.changes:
                 if send.holds_copy(path, before, old):
                     raise self._lost(path, f"{send.name} holds a copy of the old value, or what looks like one")
+            # A message that was moved or removed is one change as a whole, which no Send has a copy of.
+            for channel in edit.channels:
+                if send.is_left_behind(old.get(channel), edit.values.get(channel)):
+                    raise self._lost((channel,), f"{send.name} holds a copy of a tool call, and would still make it")
 
     def _check_fixed_parts(self, current: Record) -> None:
         """For fixed parts that lack their digest. A tool may only have written a question's 12.0 as 12.
@@ -303,6 +307,17 @@ def _without_editor_noise(new: Json, old: Json) -> Json:
             for i, item in enumerate(new)
         ]
     return old if type(old) is float and type(new) is int and old == new else new
+
+
+def _typed_message(item: Json, place: str) -> Json:
+    """Do for an item of a delta channel what LangGraph does for a write: make a message of it, and give that an id.
+
+    The id comes from its `place`, since the run that starts from an edit and the line that logs it must agree.
+    """
+    message = as_message(item)
+    if message is None or (message is item and (not is_message(item) or "id" in item)):
+        return item
+    return message if message.get("id") else message | {"id": str(uuid5(NAMESPACE_OID, place))}
 
 
 def _with_old_times(file: Json, old: Json) -> Json:

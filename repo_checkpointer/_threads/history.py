@@ -139,8 +139,8 @@ class History:
         """By namespace and transcript id: its furthest head, and where it forked."""
         self.last_large: dict[tuple[str, str], Line] = {}
         """By kind and channel: the newest line that may be a good base for a large value."""
-        self.reduced: dict[str, tuple[list[Any], Json]] = {}
-        """By delta channel: what its value was last worked out from, and that value."""
+        self.reduced: dict[str, tuple[list[Any], dict[object, Json]]] = {}
+        """By delta channel: what its items were last worked out from, and those items."""
 
     # Questions.
 

@@ -4,21 +4,24 @@ A delta channel is stored as a seed and the writes since, and only its reducer c
 under `REDUCERS`, in each checkpoint's bookkeeping, which channels have one of the reducers that are repeated here. A
 channel's name or content proves nothing, since a program may keep its messages by rules of its own.
 
+Where nothing was noted, the views guess. They bring their own reading of a write to the same `apply_write`.
+
 These rules only show a value. An edit is stored as a new seed, which LangGraph takes as it is.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import reduce
 from operator import getitem
+from typing import TypeAlias
 
 from .._core.errors import PastLimitError
 from .._core.json import ABSENT, TAG, Json, Record, dumps, tag_of
 from .._core.schema import SchemaFault
 from .._core.shared import SHARED, expanded
 from .._core.tags import is_message, plain
-from .channels import FILES, MESSAGES, REDUCERS, REMOVE_ALL, overwrite_path
+from .channels import FILES, MESSAGES, OVERWRITE, REDUCERS, REMOVE_ALL, overwrite_path
 from .history import Checkpoint, History
 from .values import Value
 
@@ -26,9 +29,10 @@ _SEED = "delta_snapshot"
 _TAG_OF_ROLE = {"human": "human", "user": "human", "ai": "ai", "assistant": "ai", "system": "system"}
 _SHARED_MARK = dumps({TAG: SHARED})[1:-1]
 
-
-class _UnknownForm(Exception):
-    """A seed or a write has a form that only the real reducer can judge."""
+Items: TypeAlias = dict[object, Json]
+"""A channel's messages by their ids, or its files by their paths, in order."""
+Updates: TypeAlias = list[tuple[object, Json]]
+"""Each key of a write with its new item, or with `ABSENT` to remove it."""
 
 
 def reducers_in(graph: Record) -> dict[str, str]:
@@ -53,25 +57,73 @@ def reduced(history: History, checkpoint: Checkpoint, channel: str, seed: Value 
         return ABSENT
     parts = [kind, seed, *writes]
     # Going on from the last result keeps its items the same objects, which `GrowingWriter` need not write again.
-    done, value = history.reduced.get(channel, ([], ABSENT))
+    done, items = history.reduced.pop(channel, ([], {}))
+    read = _message_updates if kind == MESSAGES else file_updates
     try:
         if not done or parts[: len(done)] != done:
             json = unshared(history.values.get(seed)) if seed else None
-            done, value = parts[:2], _start(kind, json.get("value") if json and is_seed(json) else json)
-        batch: list[Json] = []
+            done, items = parts[:2], {}
+            if apply_write(items, {OVERWRITE: json.get("value") if json and is_seed(json) else json}, read) is None:
+                return ABSENT
         for write in writes[len(done) - 2 :]:
-            json = unshared(history.values.get(write))
-            path = overwrite_path(json)
-            if path:
-                batch, value = [], _start(kind, reduce(getitem, path, json))
-            else:
-                batch.append(json)
-        if batch:
-            value = _add_messages(value, batch) if kind == MESSAGES else _add_files(value, batch)
-    except (_UnknownForm, PastLimitError):
+            if apply_write(items, unshared(history.values.get(write)), read) is None:
+                return ABSENT
+    except PastLimitError:
         return ABSENT
-    history.reduced[channel] = parts, value
-    return value
+    history.reduced[channel] = parts, items
+    return list(items.values()) if kind == MESSAGES else items.copy()
+
+
+def apply_write(items: Items, write: Json, read: Callable[[Json], Updates | None]) -> Items | None:
+    """Take in one write. Returns what each key that it touched held before, or `None` if `read` cannot make it out."""
+    whole = overwritten(write)
+    updates = [] if whole is None else read(write if whole is ABSENT else whole)
+    if updates is None:
+        return None
+    if whole is not ABSENT:
+        # No reducer sees this value, so it keeps a repeated id. A later write reaches the last one that has it.
+        last = {key: i for i, (key, _) in enumerate(updates)}
+        kept = [(key if last[key] == i else object(), item) for i, (key, item) in enumerate(updates)]
+        updates = [(REMOVE_ALL, ABSENT), *kept]
+    earlier: Items = {}
+    for key, item in updates:
+        if key == REMOVE_ALL and item is ABSENT:
+            earlier = items | earlier
+            items.clear()
+            continue
+        earlier.setdefault(key, items.get(key, ABSENT))
+        if item is ABSENT:
+            items.pop(key, None)
+        else:
+            items[key] = item
+    return earlier
+
+
+def overwritten(write: Json) -> Json:
+    """The value inside an `Overwrite`, or `ABSENT`."""
+    path = overwrite_path(write)
+    return reduce(getitem, path, write) if path else ABSENT
+
+
+def file_updates(write: Json) -> Updates | None:
+    """A file replaces the one at its path, and `None` deletes that."""
+    if type(write) is not dict or tag_of(write):
+        return None
+    return [(path, ABSENT if file is None else file) for path, file in write.items()]
+
+
+def _message_updates(write: Json) -> Updates | None:
+    """A message replaces the one with its id, or else is added. A `RemoveMessage` drops one, or all."""
+    updates: Updates = []
+    for message in map(as_message, write if type(write) is list else [write]):
+        own = _fields(message).get("id") if message else ABSENT
+        if own is None:
+            updates.append((object(), message))
+        elif type(own) is str:
+            updates.append((own, ABSENT if tag_of(message) == "remove" else message))
+        else:
+            return None
+    return updates
 
 
 def unshared(json: Json) -> Json:
@@ -81,18 +133,21 @@ def unshared(json: Json) -> Json:
 
 def as_message(json: Json) -> Record | None:
     """The message that LangChain makes of text, of a role with its text, or of a simple dict. Else `None`."""
-    if is_message(json) or (tag_of(json) == "model" and type(json.get("fields")) is dict):
+    if is_message(json) or (
+        tag_of(json) == "model" and type(json.get("fields")) is dict and "content" in json["fields"]
+    ):
         message: Record = json  # A model is of a subclass. The reducers take no other.
         return message
     pair = json.get("items") if tag_of(json) == "tuple" else json
-    if _is_text(json):
+    if is_text(json):
         json = {"role": "human", "content": json}
     elif type(pair) is list and len(pair) == 2:
         json = {"role": pair[0], "content": pair[1]}
     if type(json) is not dict or json.keys() - {"id"} not in ({"role", "content"}, {"type", "content"}):
         return None
     tag = _TAG_OF_ROLE.get(str(json.get("role", json.get("type"))))
-    return {TAG: tag, "content": json["content"] or "", "id": json.get("id")} if tag else None
+    content = "" if json["content"] is None else json["content"]
+    return {TAG: tag, "content": content, "id": json.get("id")} if tag and (content or content == "") else None
 
 
 def edit_faults(kind: str, old: Json, new: Json) -> Iterator[SchemaFault]:
@@ -124,62 +179,9 @@ def _message_faults(old: list[Json], new: list[Json]) -> Iterator[SchemaFault]:
             yield SchemaFault((i, "id"), cause, "uniqueItems")
 
 
-def _start(kind: str, json: Json) -> Json:
-    """A seed, or the value of an `Overwrite`."""
-    if json is None:
-        return [] if kind == MESSAGES else {}
-    if kind == FILES:
-        return _untagged(json, dict)
-    return [_message(item) for item in _untagged(json, list)]
-
-
-def _add_messages(messages: list[Json], writes: list[Json]) -> list[Json]:
-    """A message replaces the one with its id, or else is added. A `RemoveMessage` drops one, or all."""
-    result = messages.copy()
-    places = {_fields(message).get("id"): i for i, message in enumerate(result)}
-    for write in writes:
-        for message in map(_message, write if type(write) is list else [write]):
-            own = _fields(message).get("id")
-            if message[TAG] != "remove" and own is not None and own in places:
-                result[places[own]] = message
-            elif message[TAG] != "remove" or own is None:
-                places[own] = len(result)
-                result.append(message)
-            elif own == REMOVE_ALL:
-                result, places = [], {}
-            elif own in places:
-                result[places.pop(own)] = None
-    return list(filter(None, result))
-
-
-def _add_files(files: Record, writes: list[Json]) -> Record:
-    """A file replaces the one at its path, and `None` deletes that."""
-    result = files.copy()
-    for write in writes:
-        for name, file in _untagged(write, dict).items():
-            if file is None:
-                result.pop(name, None)
-            else:
-                result[name] = file
-    return result
-
-
-def _message(json: Json) -> Record:
-    message = as_message(json)
-    if message is None or type(_fields(message).get("id")) not in (str, type(None)):
-        raise _UnknownForm
-    return message
-
-
 def _fields(message: Record) -> Record:
     return message["fields"] if message[TAG] == "model" else message
 
 
-def _untagged(json: Json, wanted: type) -> Json:
-    if type(json) is not wanted or tag_of(json):
-        raise _UnknownForm
-    return json
-
-
-def _is_text(json: Json) -> bool:
+def is_text(json: Json) -> bool:
     return type(json) is str or tag_of(json) == "str"

@@ -40,6 +40,23 @@ class WaitingSend(NamedTuple):
             return self._holds_container(path[:-1], old)
         return self._holds(path[-1], before) or (not self.is_tool_call and self._quotes(before))
 
+    def is_left_behind(self, old: Json, new: Json) -> bool:
+        """Whether an edit of a channel changed or removed the list of tool calls that its own came from."""
+        if not self.is_tool_call:
+            return False
+        ids = [call.get("id") for call in self.arg]
+
+        def lists_in(value: Json) -> list[Json]:
+            lists = (item.get("tool_calls") for item in walk(value) if type(item) is dict)
+            return [
+                calls
+                for calls in lists
+                if type(calls) is list and any(type(call) is dict and call.get("id") in ids for call in calls)
+            ]
+
+        after = lists_in(new)
+        return any(calls not in after for calls in lists_in(old))
+
     def _holds_container(self, path: Path, old: dict[str, Json]) -> bool:
         """Whether it holds the list or the object that an edit added to."""
         if not path:

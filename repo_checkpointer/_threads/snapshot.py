@@ -170,6 +170,7 @@ def channels_of(history: History, checkpoint: Checkpoint, *, with_unwritten: boo
     """The user's state at a checkpoint, without LangGraph's routing.
 
     A snapshot is `with_unwritten`: it has the messages and the files even before there are any, to be added to.
+    Any other has files in `delta_channels` too, where programs that read `show --json` expect them.
     """
     channels = Channels(values={}, delta_channels={}, transcripts={}, opaque=[], private=[])
     transcripts = checkpoint.record.get("transcripts", ())
@@ -202,10 +203,12 @@ def channels_of(history: History, checkpoint: Checkpoint, *, with_unwritten: boo
             channels.private.append(channel)
         elif any(tag_of(history.values.get(value)) == "opaque" for value in parts):
             channels.opaque.append(channel)
-        elif (json := _reduced(history, checkpoint, channel, delta)) is not ABSENT:
-            channels.values[channel] = json
         else:
-            channels.delta_channels[channel] = _seed_and_writes(history, channel, delta)
+            json = _reduced(history, checkpoint, channel, delta)
+            if json is not ABSENT:
+                channels.values[channel] = json
+            if json is ABSENT or (type(json) is dict and not with_unwritten):
+                channels.delta_channels[channel] = _seed_and_writes(history, channel, delta)
     return channels
 
 

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from functools import reduce
-from operator import getitem
 from typing import NotRequired, TypedDict
 
-from .._core.json import ABSENT, BAD_JSON, Json, Record, loads, tag_of
+from .._core.json import BAD_JSON, Json, Record, loads, tag_of
 from .._core.tags import plain
 from .._core.text import inline
-from .._threads.channels import overwrite_path
+from .._threads.reducers import is_text
 
 # LangChain's word for each role that we know.
 _ROLES = {"user": "human", "assistant": "ai"} | {
@@ -84,19 +82,9 @@ def is_summary(stored: Json) -> bool:
     return type(marks) is dict and marks.get("lc_source") == "summarization"
 
 
-def overwritten(write: Json) -> Json:
-    """The value inside an `Overwrite`, or `ABSENT`."""
-    path = overwrite_path(write)
-    return reduce(getitem, path, write) if path else ABSENT
-
-
 def as_turn(stored: Json, channel: str) -> MessageView | None:
     """Read an item of a list of messages. There, bare text is the human's."""
     return as_message({"role": "user", "content": stored} if is_text(stored) else stored, channel)
-
-
-def is_text(stored: Json) -> bool:
-    return type(stored) is str or tag_of(stored) == "str"
 
 
 def _role(value: Record) -> str | None:

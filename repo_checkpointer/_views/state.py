@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from functools import partial
 from typing import Literal, NamedTuple, NotRequired, TypedDict
 
 from msgspec.structs import replace
@@ -16,11 +17,11 @@ from .._threads.answers import PRIVATE_VALUE
 from .._threads.edits import Edit
 from .._threads.history import Checkpoint, History, Line
 from .._threads.matching import common_start
+from .._threads.reducers import Items, Updates, apply_write, file_updates, is_text, overwritten
 from .._threads.snapshot import channels_of
 from .._threads.values import Value
 from .files import FILES, are_files, diff_lines, file_text
-from .messages import MessageView, as_message, conversation, is_summary, overwritten
-from .reducers import reduced
+from .messages import MessageView, as_message, as_turn, conversation, is_summary
 
 SUMMARY_EVENT = "_summarization_event"
 """Where deepagents keeps its summary. The messages stay, and the model is only not shown the first of them."""
@@ -98,7 +99,7 @@ def state_of(
             state.values[channel] = entries
     if deltas:
         for channel, parts in channels.delta_channels.items():
-            value = reduced(parts, channel)
+            value = state.values[channel] if channel in state.values else _guessed_value(parts, channel)
             if value is not None:
                 state.values[channel] = value
             if type(value) is not list:
@@ -110,6 +111,36 @@ def state_of(
             else:
                 del state.values[channel]
     return state
+
+
+def _guessed_value(parts: Record, channel: str) -> Json:
+    """The value of a delta channel whose reducer is not known. `None` unless it looks like messages or files."""
+    items: Items = {}
+    writes = [parts["seed"], *parts["writes"]] if parts.get("seed") else parts["writes"]
+    if any(take_write(items, write, channel) is None for write in writes):
+        return None
+    if channel == FILES:
+        return items
+    # Bare text is the human's only beside other messages.
+    has_messages = any(not is_text(item) for write in writes for item in (write if type(write) is list else [write]))
+    return list(items.values()) if has_messages else None
+
+
+def take_write(items: Items, write: Json, channel: str) -> Items | None:
+    """As `apply_write`, for whatever looks like messages or files."""
+    return apply_write(items, write, partial(_guessed_updates, channel))
+
+
+def _guessed_updates(channel: str, write: Json) -> Updates | None:
+    if channel == FILES:
+        return file_updates(write) if are_files(write, channel) else None
+    updates: Updates = []
+    for item in write if type(write) is list else [write]:
+        message = as_turn(item, channel)
+        if message is None:
+            return None
+        updates.append((message.get("id") or object(), ABSENT if message["role"] == "remove" else item))
+    return updates
 
 
 def state_view(state: State) -> StateView:

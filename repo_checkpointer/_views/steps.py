@@ -11,11 +11,11 @@ from .._core.json import ABSENT, TAG, Json, tag_of
 from .._core.text import gist, shown
 from .._threads.channels import START
 from .._threads.history import Checkpoint, History, Line
+from .._threads.reducers import Items
 from .._threads.status import metadata_field, outputs, step_of
 from .files import FILES
 from .history import caller_of
 from .messages import MessageView, as_turn, conversation, is_summary
-from .reducers import Items, apply_write
 from .state import (
     EMPTY_STATE,
     SUMMARY_EVENT,
@@ -25,6 +25,7 @@ from .state import (
     file_changes,
     state_of,
     summary_in,
+    take_write,
     unless_private,
     written,
 )
@@ -91,7 +92,7 @@ class StepReader:
             if channel not in held:
                 held[channel] = self._items_at(parent, channel)
             items, stored = held[channel], unless_private(self._history, write.value)
-            earlier = None if items is None else apply_write(items, stored, channel)
+            earlier = None if items is None else take_write(items, stored, channel)
             if items is None or earlier is None:
                 held[channel] = None
                 changes += written(channel, stored)
@@ -108,7 +109,7 @@ class StepReader:
             return None
         items: Items = {}
         value = state.values.get(channel)
-        return None if value and apply_write(items, value, channel) is None else items
+        return None if value and take_write(items, value, channel) is None else items
 
     def _without_inherited_files(self, start: Checkpoint, changes: list[ChangeView]) -> list[ChangeView]:
         """A subagent is handed its caller's files, which is no change to them."""

@@ -173,6 +173,7 @@ def test_a_deep_agent_shows_its_conversation_and_its_files(file_saver, folder):
     view = data(folder, "show", "deep")
     assert [role for role, _ in talk(view)] == ["human", "ai", "tool", "ai"]
     assert view["values"]["files"]["/plan.md"]["content"] == "1. Call Ada"
+    assert view["delta_channels"]["files"]["writes"][0]["/plan.md"]["content"] == "1. Call Ada"
     assert 'ai → write_file(file_path="/plan.md", content="1. Call Ada")' in squeezed(out(folder, "show", "deep"))
 
 

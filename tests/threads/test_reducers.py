@@ -108,6 +108,38 @@ def test_the_command_mends_a_call_that_waits_for_approval(saver, location):
     assert state["files"]["/a.md"]["content"] == "two"
 
 
+def test_a_call_that_the_tool_node_has_a_copy_of_cannot_be_edited_away(file_saver, folder):
+    agent = agent_on(file_saver)
+    say(agent, "hi")
+    say(agent, "write /a.md one", interrupt_before=["tools"])
+    one_more = 'messages[-1].tool_calls[1]={"name": "ls", "args": {}, "id": "new", "type": "tool_call"}'
+    for options in (
+        ["--unset", "messages[-1]"],
+        ["--set", "messages=[]"],
+        ["--unset", "messages[-1].tool_calls"],
+        ["--unset", "messages[0]", "--set", "messages[-1].tool_calls[0].args.content=two"],
+        ["--unset", "messages[0]", "--set", one_more],
+    ):
+        assert "would be lost, because the pending Send to 'tools'" in cli(folder, "edit", "t", *options).output
+    assert "Saved" in cli(folder, "edit", "t", "--unset", "messages[0]").output
+    assert agent.invoke(None, config())["files"]["/a.md"]["content"] == "one"
+
+
+@pytest.mark.parametrize("added", [{"role": "user", "content": "added"}, {"$type": "human", "content": "added"}])
+def test_a_message_that_was_added_without_an_id_has_one_that_lasts(file_saver, folder, added):
+    def reply(state):
+        return {"messages": [RemoveMessage(one.id) for one in state["messages"][:1] if one.text == "added"]}
+
+    graph = chat(file_saver, reply, frequency=50)
+    graph.invoke({"messages": ["a"]}, config())
+    edit_snapshot(folder, messages=[added, added])
+    first, second = graph.get_state(config()).values["messages"]
+    result = graph.invoke({"messages": ["b"]}, config())["messages"]
+    assert result == graph.get_state(config()).values["messages"]
+    assert [one.text for one in result] == ["added", "b"]
+    assert first.id != second.id == result[0].id
+
+
 @pytest.mark.parametrize("durability", ["sync", "exit"])
 @pytest.mark.parametrize("is_stock", [False, True])
 def test_the_snapshot_agrees_with_the_real_reducers_whatever_is_written_or_edited(
@@ -175,6 +207,8 @@ def test_update_state_keeps_the_conversation_readable(file_saver, folder):
         (["--set", "files=[]"], "values.files must stay"),
         (["--set", "messages[2]=5"], "values.messages[2] is no message"),
         (["--set", 'messages[2]={"$type": "remove", "content": ""}'], "values.messages[2] is no message"),
+        (["--set", 'messages[2]={"role": "user", "content": 0}'], "values.messages[2] is no message"),
+        (["--set", 'messages[2]={"$type": "model", "class": "a:B", "fields": {}}'], "values.messages[2] is no message"),
         (["--set", "messages[0].content=5"], "values.messages[0].content is 5"),
         (["--set", "messages[1].id=one"], "values.messages[1].id is also that of message 0"),
         (["--set", 'files["/a"]=text'], 'values.files["/a"] is no file'),
