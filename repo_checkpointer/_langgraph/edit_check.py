@@ -9,7 +9,7 @@ from .._core.json import ABSENT, Json
 from .._threads.assign import options_for
 from .._threads.edits import Edit
 from .._threads.history import History, value_on
-from .._threads.reducers import is_seed
+from .._threads.reducers import is_seed, unseeded
 from .._threads.status import has_triggers
 from .handle import ThreadHandle
 
@@ -22,7 +22,7 @@ def check_edit(handle: ThreadHandle, history: History, edit: Edit) -> None:
     values = {channel: json for channel, json in values.items() if channel not in transcripts}
     for channel in values.keys() & edit.channels:
         try:
-            handle.codec.decode(values[channel], snapshot.where, ("values", channel))
+            handle.codec.decode(unseeded(values[channel]), snapshot.where, ("values", channel))
         except (MissingError, SchemaError) as error:
             # A class that this program lacked before the edit is the program's trouble.
             old = value_on(history, checkpoint.state, channel)
@@ -46,7 +46,7 @@ def blame_logged_edit(handle: ThreadHandle, history: History, checkpoint_id: str
     for channel in head.state.values:
         broken = value_on(history, head.state, channel)
         try:
-            handle.decode(channel, broken)
+            handle.decode(channel, unseeded(broken))
         except (MissingError, SchemaError) as error:
             for line, earlier in pairwise(states):
                 good = value_on(history, earlier, channel)

@@ -50,6 +50,11 @@ def is_seed(json: Json) -> bool:
     return bool(tag_of(json) == _SEED)
 
 
+def unseeded(json: Json) -> Json:
+    """The value inside a seed. Any other stays as it is."""
+    return json.get("value") if is_seed(json) else json
+
+
 def reduced(history: History, checkpoint: Checkpoint, channel: str, seed: Value | None, writes: list[Value]) -> Json:
     """What a delta channel's seed and writes come to, or `ABSENT` if its reducer alone can tell. Never change it."""
     kind = reducers_in(checkpoint.state.graph).get(channel)
@@ -63,7 +68,7 @@ def reduced(history: History, checkpoint: Checkpoint, channel: str, seed: Value 
         if not done or parts[: len(done)] != done:
             json = unshared(history.values.get(seed)) if seed else None
             done, items = parts[:2], {}
-            if apply_write(items, {OVERWRITE: json.get("value") if json and is_seed(json) else json}, read) is None:
+            if apply_write(items, {OVERWRITE: unseeded(json)}, read) is None:
                 return ABSENT
         for write in writes[len(done) - 2 :]:
             if apply_write(items, unshared(history.values.get(write)), read) is None:
@@ -81,7 +86,10 @@ def apply_write(items: Items, write: Json, read: Callable[[Json], Updates | None
     if updates is None:
         return None
     if whole is not ABSENT:
-        # No reducer sees this value, so it keeps a repeated id. A later write reaches the last one that has it.
+        # No reducer sees this value, so it is not made a list, and a removal in it stays as an item.
+        if tag_of(whole) or is_text(whole) or any(item is ABSENT for _, item in updates):
+            return None
+        # It keeps a repeated id too. A later write reaches the last one that has it.
         last = {key: i for i, (key, _) in enumerate(updates)}
         kept = [(key if last[key] == i else object(), item) for i, (key, item) in enumerate(updates)]
         updates = [(REMOVE_ALL, ABSENT), *kept]

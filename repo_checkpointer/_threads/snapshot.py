@@ -34,7 +34,7 @@ from .growing import GrowingWriter
 from .history import Checkpoint, History
 from .index import Standing, ThreadIndex, index_key
 from .log import ThreadLog
-from .reducers import is_seed, reduced, reducers_in
+from .reducers import is_seed, reduced, reducers_in, unseeded
 from .status import DeltaHistory, delta_histories, status_of, step_of, transcript_in, updated_at, valueless_channels
 from .summary import summary_if_quick
 
@@ -229,8 +229,7 @@ def _seed_and_writes(history: History, channel: str, delta: DeltaHistory) -> Rec
     if delta.seed and channel in delta.seed.record.get("transcripts", ()):
         shown["seed"] = _messages(history, delta.seed, channel)
     elif delta.seed:
-        json = history.values.get(delta.seed.state.values[channel])
-        shown["seed"] = json.get("value") if is_seed(json) else json
+        shown["seed"] = unseeded(history.values.get(delta.seed.state.values[channel]))
     shown["writes"] = [history.values.get(write.value) for write in delta.writes]
     return shown
 

@@ -193,6 +193,25 @@ def test_a_message_in_a_form_that_only_langchain_reads_leaves_the_channel_raw(fi
     assert list(read_snapshot(folder)["delta_channels"]) == ["messages"]
 
 
+@pytest.mark.parametrize("write", [{"messages": Overwrite([RemoveMessage("a")])}, {"files": Overwrite({"/a": None})}])
+def test_an_overwrite_that_holds_a_removal_leaves_the_channel_raw(file_saver, folder, write):
+    chat(file_saver, lambda state: write).invoke({"messages": ["hi"]}, config())
+    assert list(read_snapshot(folder)["delta_channels"]) == list(write)
+
+
+@pytest.mark.parametrize("is_logged", [False, True])
+def test_a_message_of_an_unknown_class_is_named_by_its_path_in_the_file(file_saver, folder, is_logged):
+    graph = chat(file_saver)
+    graph.invoke({"messages": ["hi"]}, config())
+    messages = [{"$type": "model", "class": "a:B", "fields": {"content": "x"}}]
+    if is_logged:
+        cli(folder, "edit", "t", "--set", f"messages={json.dumps(messages)}")
+    else:
+        edit_snapshot(folder, messages=messages)
+    with pytest.raises(SchemaError, match=r"values\.messages\[0\] is a a:B"):
+        graph.get_state(config())
+
+
 def test_update_state_keeps_the_conversation_readable(file_saver, folder):
     graph = chat(file_saver)
     for text in "ab":
