@@ -16,7 +16,7 @@ from .._core.errors import EncodingError
 from .._core.json import now
 from .._ledger.policy import GUARDED_STORES
 from .._threads.channels import ERROR, INTERRUPT, NULL_TASK, RESUME
-from .._threads.records import AnswerNote, Approval
+from .._threads.records import AnswerNote, ApprovalRecord
 from .._threads.save import NewWrites, Writer
 from .handle import ThreadHandle
 from .runs import GraphNamespace, Run
@@ -59,11 +59,11 @@ class RunAnswers:
 
     handle: ThreadHandle
     writer: Writer
-    own: Approval
+    own: ApprovalRecord
     """This run, as the giver of an answer."""
-    giver: Approval
+    giver: ApprovalRecord
     """Whose answer a task takes now: this run's, unless it resumes with one that an earlier run left."""
-    last: Approval | None = None
+    last: ApprovalRecord | None = None
     """The last answer in the turn."""
     sees_input: bool = False
     """A wrapper around the saver may hide it."""
@@ -124,7 +124,7 @@ _newest: WeakValueDictionary[GraphNamespace, RunAnswers] = WeakValueDictionary()
 
 def begin_answers(handle: ThreadHandle, run: Run) -> RunAnswers:
     """A run starts on the thread of `handle`."""
-    own = Approval(id=token_hex(_ID_BYTES), at=now())
+    own = ApprovalRecord(id=token_hex(_ID_BYTES), at=now())
     name = handle.configurable.get(APPROVED_BY)
     if name is None:
         name = handle.metadata.get(APPROVED_BY)

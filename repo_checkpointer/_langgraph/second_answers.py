@@ -25,7 +25,7 @@ from .._threads.answers import Answer, Dialogue, Question, answer_value, has_dia
 from .._threads.channels import NULL_TASK, RESUME, is_state
 from .._threads.history import Checkpoint, History, Write
 from .._threads.lineage import lineage_of, step_id
-from .._threads.records import Approval
+from .._threads.records import ApprovalRecord
 from .._threads.status import dialogue_of, has_triggers, metadata_field, node_of, outputs, root_id
 from .._threads.stops import triggered
 from .asked_again import AskedAgain, is_asked_by_retry
@@ -161,7 +161,7 @@ class AnswerCheck:
         last_nodes = triggered(parent) if parent and not _has_goto(parent) else None
         return bool(self._given and self._given.may_be_at_breakpoint(last_nodes, triggered(self._root)))
 
-    def _step_of(self, approval: Approval) -> Dialogue | None:
+    def _step_of(self, approval: ApprovalRecord) -> Dialogue | None:
         """The earlier step in which an answer was given."""
         for ancestor in filter(has_dialogue, self._history.ancestors(self._root)):
             _require_lines_since(self._history, ancestor.id)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from .._core.json import TAG, Json, Record, same, tag_of
 from .channels import BUDGET_QUESTION, CONTROL_WRITES, INTERRUPT, LINEAGE, NULL_TASK, RESUME
 from .history import Checkpoint, History, Line, Write
-from .records import Approval, WritesRecord
+from .records import ApprovalRecord, WritesRecord
 
 PRIVATE_VALUE = {TAG: "private"}
 """Is shown in the place of a value that is kept out of git."""
@@ -31,7 +31,7 @@ class Question(NamedTuple):
 class Answer:
     """One answer, from its arrival on."""
 
-    approval: Approval
+    approval: ApprovalRecord
     question: Question | None
     """`None` if it was sent ahead of its question, as to a fork."""
     checkpoint: Checkpoint
@@ -176,7 +176,7 @@ class Dialogue:
                 self._void(self.plain)
             self.plain = None
             return
-        approval = note.get("approval") or Approval(id=record["sum"], at=record["at"])
+        approval = note.get("approval") or ApprovalRecord(id=record["sum"], at=record["at"])
         known = [answer for answer in self.answers if answer.approval["id"] == approval["id"]]
         # Format 1 does not mark an answer that landed after its run's next question, but its time may tell.
         is_late = "late" in note if note else record["at"] <= self._last_asked_at and bool(self.answers)
@@ -226,7 +226,7 @@ class Dialogue:
             answer.line = line
 
     def _take(
-        self, checkpoint: Checkpoint, line: Line, task: str, approval: Approval | None, unsigned: Approval
+        self, checkpoint: Checkpoint, line: Line, task: str, approval: ApprovalRecord | None, unsigned: ApprovalRecord
     ) -> Answer:
         """The answer that a task has newly taken: the plain one, or else one that came by id."""
         asked = self._asked.get((checkpoint, task), ())
@@ -278,9 +278,9 @@ class Dialogue:
         answer.is_void = True
 
 
-def _unsigned(record: WritesRecord, index: int) -> Approval:
+def _unsigned(record: WritesRecord, index: int) -> ApprovalRecord:
     """All that is known of an answer that format 1 or an import saved."""
-    return Approval(id=f"{record['sum']}-{index}", at=record["at"])
+    return ApprovalRecord(id=f"{record['sum']}-{index}", at=record["at"])
 
 
 def has_dialogue(checkpoint: Checkpoint) -> bool:

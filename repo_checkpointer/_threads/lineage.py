@@ -17,7 +17,7 @@ from .._core.json import Json, Record
 from .answers import Dialogue, has_dialogue, question_ids
 from .channels import INTERRUPT, LINEAGE, SENDS
 from .history import Checkpoint, History, value_on
-from .records import Approval
+from .records import ApprovalRecord
 from .send_pairs import pair_sends
 from .status import dialogue_of, has_triggers, metadata_field, step_of
 
@@ -35,7 +35,7 @@ class Lineage(TypedDict, total=False):
 
     turn: str
     given: list[str]
-    approval: Approval
+    approval: ApprovalRecord
     answered: list[str]
 
     # Until the next step has run.
@@ -75,7 +75,7 @@ class Arrival(Struct, frozen=True, kw_only=True):
     """Its `Send`s, encoded."""
     branching: Branching | None
     is_from_run: bool = False
-    approval: Approval | None = None
+    approval: ApprovalRecord | None = None
     """For a run's checkpoint: the last answer in its turn. The line with that answer may be still to come."""
 
 
@@ -128,7 +128,7 @@ def next_lineage(history: History, new: Arrival) -> Lineage:
     return lasting
 
 
-def last_approval(dialogue: Dialogue) -> Approval | None:
+def last_approval(dialogue: Dialogue) -> ApprovalRecord | None:
     """The last answer in the turn that a root checkpoint is in. A turn is over once nothing is left to run."""
     if not has_triggers(dialogue.root):
         return None

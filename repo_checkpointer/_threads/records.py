@@ -66,7 +66,7 @@ class CheckpointRecord(_WithValues):
     graph: NotRequired[Record]
 
 
-class Approval(TypedDict):
+class ApprovalRecord(TypedDict):
     """One run's act of answering: when it was, and the run's `approved_by`, encoded."""
 
     id: str
@@ -77,7 +77,7 @@ class Approval(TypedDict):
 class AnswerNote(TypedDict, total=False):
     """What a line with answers says beside them, since their value may be opaque or private."""
 
-    approval: Approval
+    approval: ApprovalRecord
     count: int
     pinned: Literal[True]
     late: Literal[True]
