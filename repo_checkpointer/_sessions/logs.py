@@ -5,7 +5,6 @@ Each has a folder of its own inside the thread's, for its artifacts, and both ar
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal, Self, TypeAlias, TypeVar, get_args
@@ -22,8 +21,6 @@ State = TypeVar("State")
 RunStatus: TypeAlias = Literal["done", "failed", "waiting", "unfinished"]
 """Where the latest run stands. New input may follow one that is done, or that failed with no call open."""
 RUN_STATUSES: tuple[RunStatus, ...] = get_args(RunStatus)
-
-_PLACE = re.compile(r"(?P<outer>(?:.*/)?)(?P<turn>[0-9]{1,9})(?P<call>\.[0-9]+)?")
 
 
 @dataclass
@@ -50,6 +47,10 @@ class Journal:
     approvals: dict[str, Record] = field(default_factory=dict)
     """By id: the calls that have asked for approval, decided or not."""
     last: Record | None = None
+
+    @property
+    def length(self) -> int:
+        return self.last["number"] if self.last else 0
 
 
 def waiting(conversation: Conversation, journal: Journal) -> list[Record]:
@@ -139,19 +140,12 @@ class RunLog(_SessionLog[Journal]):
         kind = record["kind"]
         if (kind == "start") != (state.start is None):
             raise self._out_of_order("a run starts on the first line, and on no other", position)
+        if record["number"] != state.length + 1:
+            raise self._out_of_order(f"it has the number {record['number']}, after {state.length}", position)
         if kind == "start":
             state.start = record
         elif kind == "approval":
             state.approvals[record["id"]] = record
         elif "place" in record and state.steps.setdefault(record["place"], record) is not record:
             raise self._out_of_order(f"an earlier line has the place {record['place']} too", position)
-        elif "place" in record and (before := _step_before(record["place"])) and before not in state.steps:
-            raise self._out_of_order(f"no earlier line has the reply {before}", position)
         state.last = record
-
-
-def _step_before(place: str) -> str | None:
-    """The reply that led to a turn or to a call. Were it lost, a resume would ask the model for another."""
-    found = _PLACE.fullmatch(place)
-    turn = int(found["turn"]) - (not found["call"]) if found else 0
-    return f"{found['outer']}{turn}" if found and turn > 0 else None

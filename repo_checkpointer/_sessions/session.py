@@ -148,6 +148,8 @@ class StoredSession:
 
     def append(self, log: Log[Any], *lines: Record) -> None:
         """Inside `locked`: make lines durable with one sync. The session is first named, if it has not been."""
+        if log is self.run_log:
+            lines = tuple(line | {"number": number} for number, line in enumerate(lines, log.state.length + 1))
         packed = [log.pack(line | {"at": now()}) for line in lines]
         header = self._new_header()
         if header:

@@ -117,7 +117,7 @@ def test_a_bad_line_that_held_no_items_costs_none(folder, number, how):
     assert items(folder, "ann") == before
 
 
-@pytest.mark.parametrize(("number", "how"), [(1, ()), (2, ()), (3, ()), (2, (lose,))])
+@pytest.mark.parametrize(("number", "how"), [(1, ()), (2, ()), (3, ()), (2, (lose,)), (3, (lose,))])
 def test_a_run_that_lost_a_line_is_given_up_and_all_are_told_of_its_effects(location, number, how):
     paid = []
     desk.stop_after_refund(location, "ann", paid=paid)
