@@ -58,7 +58,9 @@ async def call_function(original: Callable[..., Any], executor: Any, *, func_too
         output = run.recall_output(call)
         if output is not ABSENT:
             _count_usage(run, call.path, kwargs["tool_context"].usage)
-            return await original(executor, func_tool=_answering(func_tool, output), **kwargs)
+            output = await original(executor, func_tool=_answering(func_tool, output), **kwargs)
+            run.context.undo_hooks()
+            return output
         run.decisions.check_may_run(call, func_tool.name)
         call.agent = func_tool._agent_instance
         try:
@@ -154,7 +156,7 @@ async def hand_off(original: Callable[..., Any], *, run_handoffs: list[Any], **k
     """The SDK follows the first. Its `on_handoff` runs once. One made by hand is asked anew for its agent."""
     conversation, first = current_place(), run_handoffs[0]
     handoff = first.handoff
-    target = handoff._agent_ref and handoff._agent_ref()
+    target: Any = conversation and handoff._agent_ref and handoff._agent_ref()
     if conversation is None or target is None:
         return await original(run_handoffs=run_handoffs, **kwargs)
     call = conversation.run.call_in(conversation, first.tool_call.call_id)

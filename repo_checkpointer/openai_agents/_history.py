@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import agents
 
+from .._core.json import Record
 from .._core.process import in_worker, submit
+from .._ledger.pending import hash_of
 from .._sessions.session import StoredSession
 from ._places import RunPlace
 
@@ -94,8 +96,12 @@ class InnerHistory:
         self._session = session
         self._conversation = conversation
         self._given = 0
-        kept = conversation.run.values_below(conversation.path, "output")
-        self._kept: int = max((count for path, count in kept.items() if "/kept-" in path), default=0)
+        steps = conversation.run.values_below(conversation.path, "output")
+        self._kept: int = max((count for path, count in steps.items() if "/kept-" in path), default=0)
+        self._noted = set(steps)
+        giving = [batch for path, batch in steps.items() if "/giving-" in path and batch["end"] > self._kept]
+        self._in_doubt: Record | None = giving[-1] if giving else None
+        """The batch that an earlier attempt began to add, if it did not hear how that ended."""
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._session, name)
@@ -106,6 +112,7 @@ class InnerHistory:
         return type(self._session)
 
     async def get_items(self, limit: int | None = None, *, wrapper: Any = None) -> list[Any]:
+        await self._settle(wrapper)
         ahead = self._kept - self._given
         if ahead <= 0:
             return list(await self._call("get_items", wrapper, limit))
@@ -113,19 +120,38 @@ class InnerHistory:
         return list(await self._call("get_items", wrapper, None if wanted is None else wanted + ahead))[:-ahead]
 
     async def add_items(self, items: list[Any], *, wrapper: Any = None) -> None:
-        new = items[max(self._kept - self._given, 0) :]
+        await self._settle(wrapper)
+        new, end = items[max(self._kept - self._given, 0) :], self._given + len(items)
         if new:
+            await self._note(f"giving-{end}", {"end": end, "hash": self._hash(new)})
             await self._call("add_items", wrapper, new)
-            self._kept = self._given + len(items)
-            run = self._conversation.run
-            await run.keep_output(RunPlace(run, self._conversation.below(f"kept-{self._kept}")), self._kept)
-        self._given += len(items)
+            await self._mark_kept(end)
+        self._given = end
 
     async def pop_item(self, *, wrapper: Any = None) -> Any:
         return await self._call("pop_item", wrapper)
 
     async def clear_session(self, *, wrapper: Any = None) -> None:
         await self._call("clear_session", wrapper)
+
+    async def _settle(self, wrapper: Any) -> None:
+        """The batch in doubt was added if the session ends with it."""
+        batch, self._in_doubt = self._in_doubt, None
+        if batch and self._hash(await self._call("get_items", wrapper, batch["end"] - self._kept)) == batch["hash"]:
+            await self._mark_kept(batch["end"])
+
+    async def _mark_kept(self, count: int) -> None:
+        self._kept = count
+        await self._note(f"kept-{count}", count)
+
+    async def _note(self, name: str, value: Any) -> None:
+        run, path = self._conversation.run, self._conversation.below(name)
+        if path not in self._noted:
+            self._noted.add(path)
+            await run.keep_output(RunPlace(run, path), value)
+
+    def _hash(self, items: list[Any]) -> str:
+        return hash_of(self._conversation.run.comparable(list(items)))
 
     def _call(self, method: str, wrapper: Any, *args: Any) -> Any:
         wrapper = agents.memory.session._get_session_wrapper(self._session, wrapper)

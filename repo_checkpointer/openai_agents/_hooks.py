@@ -6,6 +6,7 @@ are wrapped once for the process. Outside a durable run the wrappers only pass t
 
 from __future__ import annotations
 
+import inspect
 import pkgutil
 import re
 from collections.abc import Callable
@@ -83,7 +84,12 @@ def _wrap(name: str, hook: Callable[..., Any]) -> None:
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             return hook(original, *args, **kwargs)
 
-        setattr(owner, attribute, wrapper)
+        @wraps(original)
+        async def async_wrapper(*args: Any, **kwargs: Any) -> Any:
+            return await hook(original, *args, **kwargs)
+
+        # Mocks and tracers go by whether a function is async.
+        setattr(owner, attribute, async_wrapper if inspect.iscoroutinefunction(original) else wrapper)
         _wrapped.add(name)
 
 

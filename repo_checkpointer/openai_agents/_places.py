@@ -5,7 +5,7 @@ Path       What is there
 2.1        the first call in that reply
 2.1/3.2    a call in the third turn of the agent that is the tool of 2.1
 2.1/x-1/3  a turn of a run that the tool 2.1 started itself. `x` is a hash of its agent and its input.
-2.1/kept-4 that the inner agent's own session has been given four items
+2.1/kept-4 that the inner agent's own session has been given four items. `giving-4` is written before it is given them.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING, Any
 from .._core.json import Record
 
 if TYPE_CHECKING:
-    from agents import Agent, RunResultBase
+    from agents import Agent, RunResult, RunResultStreaming
 
 PLACE: ContextVar[RunPlace | None] = ContextVar("place_in_run", default=None)
 
@@ -50,7 +50,7 @@ class RunPlace:
     was_entered: bool = False
     agent: Agent[Any] | None = None
     """The agent that is this call's tool, if one is. Its conversation goes on here after each approval."""
-    result: RunResultBase | None = None
+    result: RunResult | RunResultStreaming | None = None
     """That agent's latest."""
 
     def below(self, name: str) -> str:

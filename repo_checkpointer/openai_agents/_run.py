@@ -20,7 +20,7 @@ from ._history import saved
 from ._places import RunPlace, calls_in
 
 if TYPE_CHECKING:
-    from agents import Agent
+    from agents import Agent, RunState
 
 
 class _JournalStep(NamedTuple):
@@ -39,6 +39,7 @@ class DurableRun:
         launch: The place from which the driver starts the runner.
         root: The session's own conversation.
         had_ended: Whether an earlier attempt came to the end, so that this one only gives the result again.
+        context: Follows what tools change in the run's context.
         has_gone_live: Whether this attempt has come past all that the earlier ones stored.
         is_failing: Whether a tool has raised an error that ends this attempt.
         unanswered: The conversations whose model has been asked, and has not replied.
@@ -59,12 +60,12 @@ class DurableRun:
         self.call_keys: set[str] = set()
         self.async_calls: set[object] = set()
         self.runs_around = runs_around()
-        self._context = ContextChanges(None, self.comparable, ())
+        self.context = ContextChanges(None, self.comparable, ())
         self._steps: dict[str, _JournalStep] = {}
         """By place: what earlier attempts did."""
         self._below: dict[str, list[str]] = defaultdict(list)
         """By place: those of the steps directly below it."""
-        self._inner_runs: set[str] = set()
+        self._inner_runs: dict[str, RunPlace] = {}
         self._unsaved: list[Record] = []
         """The starts of inner runs, which go out with the next line."""
 
@@ -84,7 +85,7 @@ class DurableRun:
             cause = "its run holds a secret that is not on this machine, and a tool might get a placeholder for it."
             raise MissingError(cause, where=self.where, fix=f"Resume it on the machine that started it, or {ABANDON}.")
         self.decisions.read()
-        self._context = ContextChanges(context, self.comparable, changes)
+        self.context = ContextChanges(context, self.comparable, changes)
 
     def has_step(self, path: str) -> bool:
         """Whether an earlier attempt has stored what belongs at a place."""
@@ -106,18 +107,29 @@ class DurableRun:
             place.agent = None  # Any further run from there, such as a guardrail's, is one of its own.
             return self.root if place is self.launch else place
         is_input = isinstance(run_input, str | list)
+        paused = None if is_input else self._paused_run(place, run_input)
+        if paused:
+            return paused
         name = digest(repr((agent.name, run_input if is_input else None)).encode(), 8)
         place.inner_runs[name] += 1
         path = place.below(f"{name}-{place.inner_runs[name]}")
         if path not in self._steps:
             self._check_is_new(place, agent.name)
             self._unsaved.append({"kind": "inner", "place": path, "agent": agent.name})
-        self._inner_runs.add(path)
-        return RunPlace(self, path, place)
+        self._inner_runs[path] = RunPlace(self, path, place)
+        return self._inner_runs[path]
+
+    def _paused_run(self, place: RunPlace, state: RunState[Any]) -> RunPlace | None:
+        """The run that a state goes on with, if the code at a place has itself decided on that one's approvals."""
+        asking = {item.call_id for item in state.get_interruptions()}
+        for inner in reversed(self._inner_runs.values()):
+            if inner.outer is place and inner.result and asking & {item.call_id for item in inner.result.interruptions}:
+                return inner
+        return None
 
     def _check_is_new(self, place: RunPlace, agent_name: str) -> None:
         """Refuse what may be an earlier attempt's inner run with other input, if that one has called tools."""
-        for path in self.values_below(place.path, "inner").keys() - self._inner_runs:
+        for path in self.values_below(place.path, "inner").keys() - self._inner_runs.keys():
             first = self._steps.get(f"{path}/1")
             if self._steps[path].line["agent"] == agent_name and first and calls_in("1", first.value):
                 cause = f"a run of {agent_name!r} is started with other input than before, when it called tools."
@@ -173,7 +185,7 @@ class DurableRun:
             self._go_live()
             return ABSENT
         number, _, output = self._steps[call.path]
-        self._context.put_back(number)
+        self.context.put_back(number)
         return output
 
     async def keep_output(self, call: RunPlace, output: Any) -> None:
@@ -184,7 +196,7 @@ class DurableRun:
         except EncodingError:
             value = stored.encode(log, str(output), "output")  # This is all that the model sees of it.
         line = {"kind": "output", "place": call.path, "value": value}
-        changes = self._context.take()
+        changes = self.context.take()
         if changes:
             line["context"] = stored.encode(log, changes, "context")
         await self._keep(line)
@@ -196,7 +208,7 @@ class DurableRun:
             raise ConflictError(cause, where=self.where, fix="Read it with get_items(), or pass new input.")
         if self.root.next_turn not in self._steps:  # Else this is beside the run, as a guardrail's model is.
             self.has_gone_live = True
-            self._context.put_back()
+            self.context.catch_up()
 
     async def _keep(self, line: Record) -> None:
         def write() -> None:

@@ -156,6 +156,7 @@ class RepoSession(Closing):
             MissingError: The run holds a secret or a class that this machine lacks.
             UsageError: There is no run to go on with, or an option cannot be made durable.
         """
+        _check_run(agent, input, runner_options)
         result: RunResult = await self._drive(agent, input, runner_options, agents.Runner.run)
         return result
 
@@ -170,7 +171,8 @@ class RepoSession(Closing):
                 show(event)
             print(result.final_output)
         """
-        return StreamedRun(partial(self._drive, agent, input, runner_options))
+        _check_run(agent, input, runner_options)
+        return StreamedRun(partial(self._drive, agent, input, runner_options), agent, input, runner_options)
 
     async def abandon(self) -> None:
         """Give up a run that was cut off or waits, so that new input can follow.
@@ -217,7 +219,6 @@ class RepoSession(Closing):
 
     async def _drive(self, agent: Agent[Any], given: Any, options: dict[str, Any], leg: Leg) -> Any:
         _hooks.install()
-        _check_run(agent, given, options)
         async with self._lease():
             driver = Driver(self._store.shared(self._open), self._encoding, agent, options, self.session_settings)
             return await driver.drive(given, leg)

@@ -12,7 +12,7 @@ import agents
 from ._driver import Leg
 
 if TYPE_CHECKING:
-    from agents import RunResultStreaming, StreamEvent
+    from agents import Agent, RunResultStreaming, StreamEvent
 
 
 class Stopped(Exception):
@@ -25,8 +25,28 @@ class StreamedRun:
     A run that goes past a decided approval takes several of the SDK's streams. Their events come as one.
     """
 
-    def __init__(self, drive: Callable[[Leg], Coroutine[Any, Any, Any]]) -> None:
-        self._result: RunResultStreaming | None = None
+    def __init__(
+        self, drive: Callable[[Leg], Coroutine[Any, Any, Any]], agent: Agent[Any], given: Any, options: dict[str, Any]
+    ) -> None:
+        context = options.get("context")
+        wrapper = context if isinstance(context, agents.RunContextWrapper) else agents.RunContextWrapper(context)
+        self._result = agents.RunResultStreaming(
+            input=given or "",
+            current_agent=agent,
+            current_turn=0,
+            max_turns=options.get("max_turns", agents.run.DEFAULT_MAX_TURNS),
+            context_wrapper=wrapper,
+            final_output=None,
+            new_items=[],
+            raw_responses=[],
+            input_guardrail_results=[],
+            output_guardrail_results=[],
+            tool_input_guardrail_results=[],
+            tool_output_guardrail_results=[],
+            trace=None,
+            _current_agent_output_schema=None,
+        )
+        """The SDK's latest. This first one stands in until the session is free and the runner has started."""
         self._events: asyncio.Queue[StreamEvent | None] = asyncio.Queue()
         self._may_go_on = asyncio.Event()
         """Clear while a reader has events to take, so that one who cancels on seeing an event is in time."""
@@ -36,8 +56,8 @@ class StreamedRun:
         self._task.add_done_callback(lambda _: self._events.put_nowait(None))
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or self._result is None:
-            raise AttributeError(f"This run has no {name} yet. Read its stream_events() first.")
+        if name.startswith("_"):
+            raise AttributeError(name)
         return getattr(self._result, name)
 
     @property
@@ -49,8 +69,7 @@ class StreamedRun:
         """Stop the run, at once or after this turn. Read the stream to its end. A resume goes on from there."""
         self._cancel_mode = mode
         self._may_go_on.set()
-        if self._result:
-            self._result.cancel(mode)
+        self._result.cancel(mode)
 
     async def stream_events(self) -> AsyncIterator[StreamEvent]:
         """The SDK's events. At their end this raises what `RepoSession.run` would."""

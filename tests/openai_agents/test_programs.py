@@ -11,6 +11,7 @@ import openai
 import pytest
 from agents import Agent, RunContextWrapper, Runner, SQLiteSession, function_tool
 from agents.extensions.handoff_filters import remove_all_tools
+from agents.tool_context import ToolContext
 from pydantic import BaseModel
 
 from .kit import pays
@@ -120,6 +121,35 @@ def inner_agent_with_a_session(effects):
     return Program(boss, [asks, pays(1), ["Paid"], asks, ["Paid before"], ["Done"]])
 
 
+def tool_that_decides_for_its_own_run(effects):
+    clerk = Agent("Clerk", tools=[refunding(effects, needs_approval=True)])
+
+    @function_tool(failure_error_function=None)
+    async def delegate(context: ToolContext) -> str:
+        result = await Runner.run(clerk, "Pay.", run_config=context.run_config)
+        while result.interruptions:
+            state = result.to_state()
+            for item in result.interruptions:
+                (state.approve if is_fine(item) else state.reject)(item)
+            result = await Runner.run(clerk, state, run_config=context.run_config)
+        return result.final_output
+
+    return Program(Agent("Boss", tools=[delegate]), [[("delegate", {})], pays(1, 13), pays(2), ["Paid"], ["Done"]])
+
+
+def hooks_that_count(effects):
+    class Counting(agents.RunHooks):
+        async def on_tool_start(self, wrapper, *_):
+            wrapper.context["calls"] += 1
+
+        async def on_tool_end(self, wrapper, agent, tool, output):
+            wrapper.context["outputs"].append(output)
+
+    program = plain(effects)
+    program.options = {"hooks": Counting(), "context": {"calls": 0, "outputs": []}}
+    return program
+
+
 def tool_that_turns_itself_off(effects):
     @function_tool(is_enabled=lambda wrapper, _: not wrapper.context["paid"])
     def refund(wrapper: RunContextWrapper, amount: int) -> str:
@@ -220,6 +250,7 @@ IN_EVERY_WAY = [plain, nested_history]
 ALSO_STREAMED = [approvals, inner_agent_with_a_session, built_in_with_approvals, handoff_with_an_effect]
 OTHERS = [filtered_handoff, handoff_that_fails, stops_at_a_tool, handled_error, own_history, rich_outputs, inner_agent]
 OTHERS += [tool_that_turns_itself_off, built_in, hosted_mcp, hosted_mcp_that_asks_a_person]
+OTHERS += [tool_that_decides_for_its_own_run, hooks_that_count]
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import signal
 from dataclasses import dataclass, field
+from unittest.mock import patch
 
 import pytest
 from agents import (
@@ -494,3 +495,41 @@ async def test_a_resume_decodes_each_item_a_few_times_however_long_the_run(sessi
     monkeypatch.setattr(StoredSession, "decode_items", lambda *args: decoded.extend(got := decode(*args)) or got)
     await session.run(support, max_turns=None)
     assert len(decoded) < 100
+
+
+async def test_a_stream_has_its_attributes_before_it_is_read(session):
+    support = agent([], "Done")
+    result = session.run_streamed(support, "Hello.", max_turns=3)
+    assert result.current_agent is result.last_agent is support
+    assert (result.input, result.current_turn, result.max_turns, result.final_output) == ("Hello.", 0, 3, None)
+    assert result.new_items == result.interruptions == result.raw_responses == []
+    [_ async for _ in result.stream_events()]
+    assert (result.current_turn, result.final_output) == (1, "Done")
+
+
+@pytest.mark.parametrize("is_written", [False, True])
+@pytest.mark.parametrize("failing_write", [1, 2, 3])
+async def test_an_inner_session_gets_a_batch_once_however_its_write_ended(run, refund, failing_write, is_written):
+    class Failing(SQLiteSession):
+        writes = 0
+
+        async def add_items(self, items):
+            self.writes += 1
+            if is_written or self.writes != failing_write:
+                await super().add_items(items)
+            if self.writes == failing_write:
+                raise Outage
+
+    own, clerk = Failing("clerk"), agent([refund], pays(1), lambda items: str(shape(items)), name="Clerk")
+    tool = clerk.as_tool("clerk", "Pays.", failure_error_function=None, session=own)
+    boss = agent([tool], [("clerk", {"input": "Pay."})], lambda items: outputs(items)[0])
+    with pytest.raises(UserError):
+        await run(boss, "Pay.")
+    assert (await run(boss)).final_output == "['user', 'function_call', 'function_call_output']"
+    assert shape(await own.get_items()) == ["user", "function_call", "function_call_output", "message"]
+
+
+async def test_the_sdks_async_functions_are_still_mocked_as_such(session):
+    await session.run(agent([], "Done"), "Hello.")
+    with patch("agents.run.AgentRunner.run", return_value="mocked"):
+        assert await Runner.run(agent([]), "Hello.") == "mocked"
