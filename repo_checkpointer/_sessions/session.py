@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from .._codec import Codec
+from .._codec import Codec, Total
 from .._core.errors import ConflictError
 from .._core.json import TAG_KEY, Json, Record, dumps, loads, now
 from .._core.secrets import Vault
@@ -19,6 +19,9 @@ from .._store.log import Log
 from .._store.store import Store
 from .logs import Conversation, ItemLog, RunLog, run_status
 from .remembered import RememberedItemLog
+
+_MODEST_BYTES = 1 << 20
+"""A smaller batch is measured by writing it out, which is quicker than a walk through it."""
 
 
 class StoredSession:
@@ -70,10 +73,11 @@ class StoredSession:
             return self.decode_items(0 if limit is None else max(len(self.item_log.state.items) - limit, 0))
 
     def add(self, items: Sequence[Any]) -> None:
-        stored = self._encode_items(items)
+        total = Total()
+        stored = self._encode_items(items, total)
         with self.locked() as conversation:
             self.make_way()
-            self._write_items(len(conversation.items), stored)
+            self._write_items(len(conversation.items), stored, is_modest=total.size < _MODEST_BYTES)
 
     def pop(self) -> Any:
         """Remove the newest item and return it, or `None` if there is none."""
@@ -119,17 +123,18 @@ class StoredSession:
             log.replace([seal(header, log.schema, log.where) for header in kept])
             self._remove_unused(log, kept)
 
-    def _encode_items(self, items: Sequence[Any]) -> list[Json]:
-        return [self.encode(self.item_log, item, "items", index) for index, item in enumerate(items)]
+    def _encode_items(self, items: Sequence[Any], total: Total | None = None) -> list[Json]:
+        encode, where = self.codecs[self.item_log].encode, self.item_log.where
+        return [encode(item, where, ("items", index), total) for index, item in enumerate(items)]
 
-    def _write_items(self, start: int, stored: list[Json]) -> None:
+    def _write_items(self, start: int, stored: list[Json], *, is_modest: bool = False) -> None:
         """Inside `locked`: put items in the place of all from an index on."""
         lines: list[Record] = []
         if start < len(self.item_log.state.items):
             lines.append({"kind": "pop", "keep": start})
         if stored:
             lines.append({"kind": "items", "items": stored, "after": start})
-        self.append(self.item_log, *lines)
+        self.append(self.item_log, *lines, is_modest=is_modest)
 
     # Both logs.
 
@@ -146,11 +151,11 @@ class StoredSession:
             check_lease(self.store.storage, self.id)
             yield self.item_log.state
 
-    def append(self, log: Log[Any], *lines: Record) -> None:
+    def append(self, log: Log[Any], *lines: Record, is_modest: bool = False) -> None:
         """Inside `locked`: make lines durable with one sync. The session is first named, if it has not been."""
         if log is self.run_log:
             lines = tuple(line | {"number": number} for number, line in enumerate(lines, log.state.length + 1))
-        packed = [log.pack(line | {"at": now()}) for line in lines]
+        packed = [log.pack(line | {"at": now()}, is_modest=is_modest) for line in lines]
         header = self._new_header()
         if header:
             self.item_log.stage(*self.item_log.pack(header))

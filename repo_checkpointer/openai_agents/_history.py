@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import agents
 
 from .._core.json import Record
-from .._core.process import in_worker, submit
+from .._core.process import hand_to_loops, in_worker, submit
 from .._ledger.pending import hash_of
 from .._sessions.session import StoredSession
 from ._places import RunPlace
@@ -22,17 +22,19 @@ T = TypeVar("T")
 
 async def saved(write: Callable[[], T]) -> T:
     """Do a write off the event loop. A cancellation is put off until it has ended."""
+    # A bare future, since `wrap_future` and `shield` would each cost every write more turns of the loop.
+    has_ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
     future = submit(write)
+    future.add_done_callback(lambda _: hand_to_loops([(has_ended, None)]))
     try:
-        # Not shielded, since that would cost each write two more turns of the loop.
-        return await asyncio.wrap_future(future)
+        await has_ended
     except asyncio.CancelledError as cancellation:
-        rest = in_worker(write) if future.cancel() else asyncio.wrap_future(future)
         try:
-            await agents.memory.session.await_session_mutation(rest)
+            await agents.memory.session.await_session_mutation(asyncio.wrap_future(future))
         except Exception as failure:
             raise cancellation from failure
         raise
+    return future.result()
 
 
 def newest(limit: int | None, settings: SessionSettings | None) -> int | None:
