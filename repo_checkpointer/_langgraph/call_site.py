@@ -24,7 +24,7 @@ from .._core.errors import UsageError
 from .._core.json import ABSENT
 from .._ledger.adapter import Adapter, NamedTools
 from .._ledger.call_log import CallRecord, Consumed, conceal_answers, reveal, reveal_answers
-from .._ledger.call_site import RUNNING, CallIdentity, CallSite, NeedsUnlock, PlainSite, needs_key
+from .._ledger.call_site import RUNNING, CallIdentity, CallSite, NeedsUnlock, needs_key
 from .._ledger.encoding import Serialization
 from .._ledger.pending import PendingCall
 from .._ledger.policy import Policy
@@ -47,7 +47,7 @@ from .tool_runs import handlers_in
 _NO_CHECKPOINTER = "it is outside a graph with a checkpointer"
 
 
-class OutsideGraph(PlainSite):
+class OutsideGraph(CallSite):
     """No graph's task is in sight, in a program that has LangGraph."""
 
     def identify(self, call: PendingCall) -> CallIdentity:
@@ -61,7 +61,7 @@ class OutsideGraph(PlainSite):
         return isinstance(error, GraphInterrupt)
 
 
-class TaskSite(PlainSite):
+class TaskSite(CallSite):
     """A task of any graph. It keeps the task's questions, subgraphs and `@task`s in step when a call is replayed."""
 
     def __init__(self, task: GraphTask, policy: Policy, outer: OuterCall | None) -> None:

@@ -1,6 +1,6 @@
 """`Adapter`: what the ledger asks of a framework, and how it finds the adapters of those that a program uses.
 
-To add one, subclass `Adapter` and `PlainSite`, and name the adapter in the table in the package's `__init__`.
+To add one, subclass `Adapter` and `CallSite`, and name the adapter in the table in the package's `__init__`.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Protocol
 
 from .._store.store import Store
 from . import ADAPTERS, OF_EXTRAS
-from .call_site import CallSite, PlainSite
+from .call_site import CallSite
 from .encoding import Serialization
 from .policy import Policy
 
@@ -146,7 +146,7 @@ def current_site(loaded: list[Adapter], policy: Policy, store: Store) -> CallSit
         site = adapter.call_site(policy, store)
         if site is not None:
             return site
-    return next(filter(None, (adapter.outside() for adapter in loaded)), None) or PlainSite()
+    return next(filter(None, (adapter.outside() for adapter in loaded)), None) or CallSite()
 
 
 @cache

@@ -1,7 +1,7 @@
 """`CallSite`: what an attempt needs to know of the place that it is called from.
 
-A framework's `Adapter` makes one for each entry into a guarded function. It starts from `PlainSite`, which stands for
-no framework at all, and overrides what it knows better.
+A framework's `Adapter` makes one for each entry into a guarded function. It overrides what it knows better than the
+defaults, which stand for an ordinary program: no thread, nothing to wait for, and only a business key to tell a call.
 """
 
 from __future__ import annotations
@@ -49,26 +49,28 @@ class NeedsUnlock(Exception):
         self.work = work
 
 
-class CallSite(Protocol):
+class CallSite:
     """The place of one attempt. Its methods are listed in the order in which they are used.
 
     Only `wait` and `wait_async` may wait for others, since the rest can run on the threads that do the saves.
     """
 
-    thread_id: str | None
+    thread_id: str | None = None
     """The thread of the ledger's own store that makes the call. Its log lists the call, and its lease covers it."""
-    tool_call_id: str | None
+    tool_call_id: str | None = None
     """The model's id for the request that is being served."""
-    conversation: str | None
+    conversation: str | None = None
     """The channel that holds that request. If it is private, so is the call."""
-    encoding: Encoding | None
+    encoding: Encoding | None = None
     """The options with which the run stores its own values."""
 
     def describe(self) -> CallRecord:
         """The fields that record this place."""
+        return {}
 
     def identify(self, call: PendingCall) -> CallIdentity:
         """For a call with no business key. Raises `needs_key(...)` if nothing here tells a retry from a new call."""
+        raise needs_key(call.policy.tool, "it has no business key")
 
     def begin(self) -> None:
         """The attempt begins, and `end` is sure to follow."""
@@ -76,90 +78,46 @@ class CallSite(Protocol):
     def wait(self) -> None:
         """Wait until the decision to make the call is durable, or raise if it will not be."""
 
-    async def wait_async(self) -> None: ...
+    async def wait_async(self) -> None:
+        """As `wait`, on an event loop."""
 
     def take_turn(self) -> bool:
         """Whether the call may go now. If calls beside it are due first, it is asked again after a pause."""
+        return True
 
     def is_thread_gone(self) -> bool:
         """Whether its thread was deleted during the run, so that a new line would bring it back."""
+        return False
 
     def prepare_replay(self, call: PendingCall, record: CallRecord) -> Callable[[], None]:
         """For a call that is done: a step that takes from the run what the body took. The caller's thread runs it."""
+        return lambda: None
 
     def approval(self, call: PendingCall) -> CallRecord:
         """Just before a call starts: the fields that say who let it. It may raise `NeedsUnlock`, to save the answer."""
+        return {}
 
     def must_finish(self) -> Callable[[], bool] | None:
         """For an async body: a function that tells whether its cancellation is to be put off now. `None` for never."""
+        return None
 
     def running(self) -> AbstractContextManager[Callable[[Any], Any]]:
         """Around the body, to note what it takes from the run. Each argument goes through the function it gives."""
+        return nullcontext(lambda argument: argument)
 
     def is_pause(self, error: BaseException) -> bool:
         """Whether the body raised this to ask a question, and did not fail."""
+        return False
 
     def consumed(self, call: PendingCall, record: CallRecord) -> CallRecord:
         """The fields to add to `record` for what the body took, which `prepare_replay` will read."""
+        return {}
 
     def end(self, error: BaseException | None) -> None:
         """The attempt is over, and its caller gets `error`."""
 
     def skip_advice(self) -> str:
         """How a person moves the thread past this call, as a clause for a message."""
-
-
-class PlainSite(CallSite):
-    """A place in an ordinary program. It has no thread and nothing to wait for, so only a business key tells a call."""
-
-    thread_id: str | None = None
-    tool_call_id: str | None = None
-    conversation: str | None = None
-    encoding: Encoding | None = None
-
-    def describe(self) -> CallRecord:
-        return {}
-
-    def identify(self, call: PendingCall) -> CallIdentity:
-        raise needs_key(call.policy.tool, "it has no business key")
-
-    def begin(self) -> None:
-        pass
-
-    def wait(self) -> None:
-        pass
-
-    async def wait_async(self) -> None:
-        pass
-
-    def take_turn(self) -> bool:
-        return True
-
-    def must_finish(self) -> Callable[[], bool] | None:
-        return None
-
-    def is_thread_gone(self) -> bool:
-        return False
-
-    def prepare_replay(self, call: PendingCall, record: CallRecord) -> Callable[[], None]:
-        return lambda: None
-
-    def approval(self, call: PendingCall) -> CallRecord:
-        return {}
-
-    def running(self) -> AbstractContextManager[Callable[[Any], Any]]:
-        return nullcontext(lambda argument: argument)
-
-    def is_pause(self, error: BaseException) -> bool:
-        return False
-
-    def consumed(self, call: PendingCall, record: CallRecord) -> CallRecord:
-        return {}
-
-    def end(self, error: BaseException | None) -> None:
-        pass
-
-    def skip_advice(self) -> str:
         return "leave the call out"
 
 

@@ -16,7 +16,7 @@ import agents
 from .._core.errors import ConflictError, UsageError, VersionError
 from .._ledger.adapter import Adapter, GuardFunction, runs_around
 from .._ledger.call_log import NOT_HAPPENED, CallRecord
-from .._ledger.call_site import RUNNING, CallIdentity, CallSite, PlainSite, needs_key
+from .._ledger.call_site import RUNNING, CallIdentity, CallSite, needs_key
 from .._ledger.pending import PendingCall, key_hash, quoted
 from .._ledger.policy import Policy
 from .._store.store import Store
@@ -25,7 +25,7 @@ from ._abandon import ABANDON
 from ._places import RunPlace, current_place, is_later
 
 
-class OutsideRun(PlainSite):
+class OutsideRun(CallSite):
     """A run of the SDK that is not durable, or that saves to another store than the ledger's."""
 
     def identify(self, call: PendingCall) -> CallIdentity:
@@ -34,7 +34,7 @@ class OutsideRun(PlainSite):
         raise needs_key(call.policy.tool, "it is outside a durable run on the ledger's store", advice)
 
 
-class RunSite(PlainSite):
+class RunSite(CallSite):
     """A tool or a hook of a durable run. The reply that led here is durable, so there is nothing to wait for."""
 
     def __init__(self, place: RunPlace) -> None:
