@@ -4,15 +4,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Iterable, Sequence
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 from rich.cells import cell_len
 from rich.text import Text
 
-from .._core.text import clip, count, safe
+from .._core.json import Json
+from .._core.text import age, clip, count, safe
+from .._ledger.call_store import SHORT_ID
+from .._views.calls import CallView, outcome
 from .._views.state import ChangeView, describe, sign, text_diff
+from .._views.words import call_text
 from .output import console, echo
 
+T = TypeVar("T")
 Part: TypeAlias = str | tuple[str, str]
 """Text, or text and its style."""
 
@@ -38,12 +43,28 @@ _NARROWEST_PARAGRAPH = 20
 _WIDEST_COLUMN = 48  # One very long id must not push every other row off the screen.
 _HANGING_INDENT = 4
 _DIFF_LINES = 40
+_WIDEST_ROLE = 12
+_ROLE_STYLES = {
+    **dict.fromkeys(("human", "user"), "bold cyan"),
+    **dict.fromkeys(("ai", "assistant"), "bold green"),
+    **dict.fromkeys(("tool", "call", "output"), "bold magenta"),
+}
+# What is kept without `--full`: of a list, and of a text.
+_MOST_ITEMS = 20
+_MOST_LINES = 12
+_MOST_CHARACTERS = 800
+_SMALLEST_CUT = 40  # Less is not worth the line that says so.
+INLINE_WIDTH = 120
 
 
 class Page:
-    """Standard output, as lines, paragraphs and tables. Every piece of text passes through `safe` here."""
+    """Standard output, as lines, paragraphs and tables. Every piece of text passes through `safe` here.
 
-    def __init__(self) -> None:
+    On a page that is `full`, `last` and `cut` leave nothing out.
+    """
+
+    def __init__(self, *, full: bool = False) -> None:
+        self._full = full
         self._console = console()
         self.width = self._console.width if self._console.file.isatty() else None
         """The terminal's, and `None` in a pipe."""
@@ -126,6 +147,32 @@ class Page:
             self.line(*aligned)
             self.paragraph(last, indent=_HANGING_INDENT)
 
+    def last(self, items: list[T], noun: str, indent: int) -> list[T]:
+        """The items to print. If those are not all, this prints how many are left out."""
+        if self._full or len(items) <= _MOST_ITEMS:
+            return items
+        left_out = count(len(items) - _MOST_ITEMS, f"earlier {noun}")
+        self.line((f"… {left_out} (see --full)", "dim"), indent=indent)
+        return items[-_MOST_ITEMS:]
+
+    def cut(self, body: str, *, room: int = 1) -> str:
+        """The start of a long text, and how much is left out. `room` multiplies the limits."""
+        lines = body[: _MOST_CHARACTERS * room].split("\n")
+        kept = "\n".join(lines[: _MOST_LINES * room])
+        left_out = len(body) - len(kept)
+        if self._full or left_out < _SMALLEST_CUT:
+            return body
+        return f"{kept}\n… {count(left_out, 'more character')} (see --full)"
+
+    def open_calls(self, calls: list[CallView], told: Json = None) -> None:
+        """The calls that are running or in doubt. An error is left out if it is the one that is `told` elsewhere."""
+        for call in calls:
+            title = "Call in doubt" if call["status"] == "in_doubt" else "Call running"
+            self.heading(title, f"{call['id'][:SHORT_ID]}, started {age(call['started_at'])} ago")
+            self.paragraph((self.cut(call_text(call["tool"], call["args"])), STYLES[call["status"]]), indent=2)
+            if outcome(call) and (told is None or told != call["error"] or call["approved_by"] is not None):
+                self.paragraph(self.cut(outcome(call)), indent=2)
+
     def note(self, text: str, *, indent: int = 0) -> None:
         self.paragraph(text, label=[("Note: ", "bold yellow")], indent=indent)
 
@@ -147,6 +194,11 @@ class Page:
 def status(name: str) -> Part:
     """A status in its colour."""
     return name, STYLES.get(name, "")
+
+
+def role(name: str, width: int = _WIDEST_ROLE) -> list[Part]:
+    """The label of a message, in its role's colour."""
+    return [(padded(name, min(width, _WIDEST_ROLE)), _ROLE_STYLES.get(name, "bold")), _GAP]
 
 
 def padded(text: str, width: int) -> str:

@@ -7,8 +7,9 @@ from pathlib import Path
 import click
 
 from .._core.errors import StorageError, UsageError
-from .._core.text import count, size
+from .._core.text import size
 from .._views.report import ReportView, report_view
+from .._views.threads import tally
 from .context import Context, pass_context
 from .output import echo, echo_json, fail_on_faults, json_option, progress
 
@@ -29,7 +30,7 @@ from .output import echo, echo_json, fail_on_faults, json_option, progress
 @json_option
 @pass_context
 def report_command(context: Context, thread_id: str | None, output: str | None, limit: int, as_json: bool) -> None:
-    """Write one self-contained HTML page about a thread, or about all.
+    """Write one self-contained HTML page about a thread or a session, or about all.
 
     It has each thread's steps, conversation, files, answers and calls, and the store's facts. --json prints its data
     instead.
@@ -62,4 +63,4 @@ def _write_page(view: ReportView, output: str) -> None:
     except OSError as error:
         cause = f"{output}: {error.strerror}."
         raise StorageError(cause, where=output, fix="Name a file that can be written.") from error
-    echo(f"Wrote {output} ({count(len(view['threads']), 'thread')}, {size(written)}).")
+    echo(f"Wrote {output} ({tally(view['threads'])}, {size(written)}).")

@@ -9,22 +9,25 @@ from functools import partial
 import click
 
 from .._core.errors import UsageError
-from .._core.text import age, clip, clock, count, inline, prose, signature
-from .._ledger.call_store import SHORT_ID
+from .._core.text import age, clip, clock, count, inline, signature
 from .._maintenance.session_state import SessionState
 from .._threads.metadata import Where
-from .._views.sessions import STATUSES, SessionRow, SessionView, session_events, session_rows, session_view
+from .._views.calls import by_whom
+from .._views.sessions import (
+    STATUSES,
+    SessionRow,
+    SessionView,
+    run_in_words,
+    session_events,
+    session_rows,
+    session_view,
+)
+from .._views.words import call_text, outline
 from .context import Context, pass_context, where_option
 from .output import echo, echo_json, fail_on_faults, json_option, progress
-from .page import Page, Part, padded, status
+from .page import INLINE_WIDTH, Page, Part, role, status
 
 _POLL_SECONDS = 0.2
-# What is kept without `--full`: of the conversation, of a text, and of a value inside a line.
-_MOST_ITEMS = 20
-_MOST_CHARACTERS = 800
-_INLINE_WIDTH = 120
-_ROLE_WIDTH = 11
-_ROLE_STYLES = {"user": "bold cyan", "assistant": "bold green", "call": "bold magenta", "output": "bold magenta"}
 
 
 @click.command()
@@ -52,7 +55,7 @@ def sessions_command(context: Context, statuses: tuple[str, ...], where: dict[st
 
 def _cells(row: SessionRow) -> list[Part]:
     figures = ["", ""] if row["fault"] else [f"{row['items']:,}", age(row["updated_at"])]
-    waits = ", ".join(signature(call["tool"], call["args"], _INLINE_WIDTH) for call in row["waiting"])
+    waits = ", ".join(signature(call["tool"], call["args"], INLINE_WIDTH) for call in row["waiting"])
     return [row["session_id"], status(row["status"]), *figures, waits]
 
 
@@ -64,49 +67,40 @@ def show_session(context: Context, session_id: str, checkpoint: str | None, *, f
     view = session_view(context.call_store, session_id, context.command)
     if as_json:
         echo_json(view)
-        return
-    page, items = Page(), view["conversation"]
+    else:
+        _print_session(Page(full=full), view)
 
-    def cut(text: str) -> str:
-        return text if full or len(text) <= _MOST_CHARACTERS else f"{clip(text, _MOST_CHARACTERS)} (see --full)"
 
-    page.line((session_id, "bold"), "  ", status(view["status"]))
+def _print_session(page: Page, view: SessionView) -> None:
+    items, run = view["conversation"], view["run"]
+    page.line((view["session_id"], "bold"), "  ", status(view["status"]))
     page.line((f"session, {count(len(items), 'item')}, {clock(view['updated_at'])} UTC", "dim"))
     if view["leased_by"]:
         page.line((f"leased by {view['leased_by']}", "dim"))
     if view["metadata"]:
-        page.line(("metadata: ", "dim"), cut(inline(view["metadata"])))
+        page.paragraph(page.cut(inline(view["metadata"])), label=[("metadata: ", "dim")])
     if items:
         page.heading("Conversation")
-    if not full and len(items) > _MOST_ITEMS:
-        page.line((f"… {count(len(items) - _MOST_ITEMS, 'earlier item')} (see --full)", "dim"), indent=2)
-    for item in items if full else items[-_MOST_ITEMS:]:
-        page.paragraph(cut(item["text"]), label=_role(item["role"]), indent=2)
-    for title, aside, paragraphs in _sections(view):
-        page.heading(title, aside)
-        for text in paragraphs:
-            page.paragraph(cut(text), indent=2)
+    for item in page.last(items, "item", 2):
+        page.paragraph(page.cut(item["text"]), label=role(item["role"]), indent=2)
+    if view["decisions"]:
+        page.heading("Decisions")
+    for decision in page.last(view["decisions"], "decision", 2):
+        verdict = f"{'approved' if decision['approved'] else 'rejected'}{by_whom(decision['by'])}"
+        reason = f"\n{outline(decision['message'])}" if decision["message"] else ""
+        page.paragraph(page.cut(decision["call"] + reason), label=[(verdict, "bold"), "  "], indent=2)
+    if run and view["status"] != "done":
+        page.heading("Run", f"of {run['agent']}, started {age(run['started_at'])} ago")
+        for text in run_in_words(run):
+            page.paragraph(page.cut(text), indent=2)
+    page.open_calls(view["open_calls"])
+    for asked in view["waiting"]:
+        page.heading("Waits for approval", f"{asked['id']}, asked by {asked['agent']} {age(asked['asked_at'])} ago")
+        page.paragraph(page.cut(call_text(asked["tool"], asked["args"]), room=4), indent=2)
     if view["advice"]:
-        page.heading("To go on")
+        page.heading("How to go on")
     for line in view["advice"]:
         page.line((line, "cyan"), indent=2)
-
-
-def _sections(view: SessionView) -> list[tuple[str, str, list[str]]]:
-    """Why the session stands: each section's title, its remark and its paragraphs."""
-    sections, run = [], view["run"]
-    if run and view["status"] != "done":
-        error = [] if run["error"] is None else [f"stopped by {prose(run['error'])}"]
-        paragraphs = [f"input: {prose(run['input'])}", *run["unsaved"], *error]
-        sections.append(("Run", f"of {run['agent']}, started {age(run['started_at'])} ago", paragraphs))
-    for call in view["open_calls"]:
-        title = "Call in doubt" if call["status"] == "in_doubt" else "Call running"
-        aside = f"{call['id'][:SHORT_ID]}, started {age(call['started_at'])} ago"
-        sections.append((title, aside, [signature(call["tool"], call["args"])]))
-    for asked in view["waiting"]:
-        aside = f"{asked['id']}, asked by {asked['agent']} {age(asked['asked_at'])} ago"
-        sections.append(("Waits for approval", aside, [signature(asked["tool"], asked["args"])]))
-    return sections
 
 
 def log_session(context: Context, session_id: str, *, follow: bool, last: int | None, as_json: bool) -> None:
@@ -127,13 +121,9 @@ def log_session(context: Context, session_id: str, *, follow: bool, last: int | 
                 if as_json:
                     echo_json(event, one_line=True)
                 else:
-                    text = clip(" ".join(event["text"].split()), _INLINE_WIDTH)
-                    page.line((clock(event["at"]), "dim"), "  ", *_role(event["role"]), text, cut=True)
+                    text = clip(" ".join(event["text"].split()), INLINE_WIDTH)
+                    page.line((clock(event["at"]), "dim"), "  ", *role(event["role"]), text, cut=True)
             if not follow:
                 return
             while stamps == [*map(storage.stamp, names)]:
                 time.sleep(_POLL_SECONDS)
-
-
-def _role(role: str) -> list[Part]:
-    return [(padded(role, _ROLE_WIDTH), _ROLE_STYLES.get(role, "bold")), "  "]

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import TypeVar
-
 import click
 
 from .._core.json import Json, Record
@@ -19,24 +17,13 @@ from .._views.threads import usage_in_words
 from .._views.words import call_text, error_text, question_text
 from .context import Context, pass_context
 from .output import echo_json, json_option
-from .page import STYLES, Page, Part, padded, status
+from .page import INLINE_WIDTH, Page, Part, padded, role, status
 from .sessions import show_session
-
-T = TypeVar("T")
-
-# What `show` keeps without `--full`: of a list, of a text, and of a value inside a line.
-_MOST_ITEMS = 20
-_MOST_LINES = 12
-_MOST_CHARACTERS = 800
-_INLINE_WIDTH = 120
-_SMALLEST_CUT = 40  # Less is not worth the line that says so.
 
 _BLOCK_WIDTH = 60
 _WIDEST_CHANNEL = 24
-_WIDEST_ROLE = 12
 # The titles of the channels that the functional API keeps its values in.
 _FUNCTIONAL = {END: "Last result", PREVIOUS: "Kept for the next run"}
-_ROLE_STYLES = {"human": "bold cyan", "ai": "bold green", "tool": "bold magenta"}
 
 
 @click.command()
@@ -68,9 +55,8 @@ class _ThreadPrinter:
     """Prints what `show` found, section by section. A section with nothing in it is left out."""
 
     def __init__(self, *, full: bool) -> None:
-        self._page = Page()
-        self._full = full
-        self._width = None if full else _INLINE_WIDTH
+        self._page = Page(full=full)
+        self._width = None if full else INLINE_WIDTH
 
     def print(self, view: ThreadView) -> None:
         page = self._page
@@ -116,19 +102,19 @@ class _ThreadPrinter:
         if cancellation:
             page.heading("Cancelled", f"by {cancellation['by']}, {clock(cancellation['at'])} UTC")
             if cancellation["reason"]:
-                page.paragraph(self._cut(cancellation["reason"]), indent=2)
+                page.paragraph(page.cut(cancellation["reason"]), indent=2)
 
     def _subagents(self, view: ThreadView) -> None:
         page, subagents = self._page, view["subagents"]
         if subagents and "conversations" not in subagents[0]:
             page.heading("Finished subagents", "see --subagents, or show one by its id")
-            subagents = self._last(subagents, "subagent", 2)
+            subagents = page.last(subagents, "subagent", 2)
         for subagent in subagents:
             started = f"after step {subagent['step']}"
             if "conversations" in subagent:
                 page.heading(f"Subagent {subagent['name']}", f"{started}, {subagent['short_id']}")
                 for messages in subagent["conversations"].values():
-                    self._messages(self._last(messages, "message", 2), 2)
+                    self._messages(page.last(messages, "message", 2), 2)
             else:
                 page.line((subagent["short_id"], "yellow"), "  ", (subagent["name"], "cyan"), f"  {started}", indent=2)
 
@@ -140,7 +126,9 @@ class _ThreadPrinter:
             self._page.heading(f"{what} at step {part['step']}", count(len(part["messages"]), "message"))
             self._messages(part["messages"], 2)
             if part["summary"] is not None:
-                self._page.paragraph((self._cut(part["summary"]), "italic"), label=[("summary  ", "dim")], indent=2)
+                self._page.paragraph(
+                    (self._page.cut(part["summary"]), "italic"), label=[("summary  ", "dim")], indent=2
+                )
 
     def _metadata(self, view: ThreadView) -> None:
         if view["metadata"]:
@@ -149,28 +137,21 @@ class _ThreadPrinter:
 
     def _calls(self, view: ThreadView) -> None:
         page = self._page
-        error_message = view["error"]["message"] if view["error"] else None
-        for call in view["open_calls"]:
-            title = "Call in doubt" if call["status"] == "in_doubt" else "Call running"
-            page.heading(title, f"{call['id'][:SHORT_ID]}, started {age(call['started_at'])} ago")
-            page.paragraph((self._cut(signature(call["tool"], call["args"])), STYLES[call["status"]]), indent=2)
-            ending = outcome(call)
-            if ending and ending != error_message:
-                page.paragraph(self._cut(ending), indent=2)
+        page.open_calls(view["open_calls"], view["error"]["message"] if view["error"] else None)
         if view["done_calls"]:
             page.heading("Calls done in this step", "a resume gets their results, and does not repeat them")
-        for call in self._last(view["done_calls"], "call", 2):
+        for call in page.last(view["done_calls"], "call", 2):
             made = f"{signature(call['tool'], call['args'], self._width)} {outcome(call, self._width)}"
             page.paragraph(made, label=[(call["id"][:SHORT_ID], "dim"), "  "], indent=2)
 
     def _answers(self, view: ThreadView) -> None:
         page = self._page
-        for answer in self._last(view["answers"], "answer", 0):
+        for answer in page.last(view["answers"], "answer", 0):
             asker = f"to {answer['node']}" if answer["node"] else "given"
             page.heading("Answer", f"{asker}{by_whom(answer['approved_by'])}, {clock(answer['answered_at'])} UTC")
             if answer["question"] is not None:
-                page.paragraph(self._cut(question_text(answer["question"])), label=[("asked     ", "dim")], indent=2)
-            page.paragraph((self._cut(prose(answer["value"])), "green"), label=[("answered  ", "dim")], indent=2)
+                page.paragraph(page.cut(question_text(answer["question"])), label=[("asked     ", "dim")], indent=2)
+            page.paragraph((page.cut(prose(answer["value"])), "green"), label=[("answered  ", "dim")], indent=2)
 
     def _hand_edit(self, view: ThreadView) -> None:
         page = self._page
@@ -215,14 +196,14 @@ class _ThreadPrinter:
         error = view["error"]
         if error:
             page.heading("Error", f"in {error['node']}", indent=indent)
-            page.paragraph((self._cut(error_text(error["message"])), "red"), indent=indent + 2)
+            page.paragraph((page.cut(error_text(error["message"])), "red"), indent=indent + 2)
             if failure and failure["retryable"] is not None:
                 would = "would" if failure["retryable"] else "would not"
                 page.line((f"LangGraph's default RetryPolicy {would} retry it.", "dim"), indent=indent + 2)
         for question in view["interrupts"]:
             which = f", id {question['id']}" if len(view["interrupts"]) > 1 and "id" in question else ""
             page.heading("Question", f"from {question['node']}{which}", indent=indent)
-            page.paragraph((self._cut(question_text(question["value"]), room=4), "yellow"), indent=indent + 2)
+            page.paragraph((page.cut(question_text(question["value"]), room=4), "yellow"), indent=indent + 2)
             if question["predates_edit"]:
                 page.paragraph((PREDATES, "italic"), indent=indent + 2)
 
@@ -236,12 +217,12 @@ class _ThreadPrinter:
             hidden = f"the first {count(summary['hides'], 'message')}" if summary["hides"] else "earlier messages"
             self._page.heading("Summary", f"the model gets it in place of {hidden} (see --replaced)", indent=indent)
             # One that hides nothing has taken their place in the conversation.
-            text = self._cut(summary["text"]) if summary["hides"] else "It is the conversation's first message."
+            text = self._page.cut(summary["text"]) if summary["hides"] else "It is the conversation's first message."
             self._page.paragraph(text, indent=indent + 2)
         for name, messages in view["conversations"].items():
             which = _FUNCTIONAL.get(name, name)
             self._page.heading("Conversation", f"{which}, {count(len(messages), 'message')}", indent=indent)
-            self._messages(self._last(messages, "message", indent + 2), indent + 2)
+            self._messages(self._page.last(messages, "message", indent + 2), indent + 2)
         self._writes(view, indent)
 
     def _step_under_way(self, view: CheckpointView, indent: int) -> None:
@@ -252,11 +233,11 @@ class _ThreadPrinter:
             self._value(view["input"], indent + 2)
         if view["sends"]:
             page.heading("Pending Sends", "each node gets this argument in place of the values", indent=indent)
-        for send in self._last(view["sends"], "Send", indent + 2):
+        for send in page.last(view["sends"], "Send", indent + 2):
             self._value(send["arg"], indent + 2, (send["node"], "cyan"), "  ")
         if view["task_results"]:
             page.heading("Finished tasks", "what each @task returned; a resume does not run it again", indent=indent)
-        for result in self._last(view["task_results"], "task", indent + 2):
+        for result in page.last(view["task_results"], "task", indent + 2):
             self._value(result, indent + 2)
 
     def _values(self, view: CheckpointView, indent: int) -> None:
@@ -282,52 +263,33 @@ class _ThreadPrinter:
             self._page.heading(f"Delta channel {name}", "its reducer makes the value from these", indent=indent)
             if "seed" in parts:
                 self._value(parts["seed"], indent + 2, ("seed   ", "cyan"))
-            for write in self._last(parts["writes"], "write", indent + 2):
+            for write in self._page.last(parts["writes"], "write", indent + 2):
                 self._value(write, indent + 2, ("write  ", "cyan"))
 
     def _files(self, view: CheckpointView, indent: int) -> None:
         if view["files"]:
             self._page.heading("Files", count(len(view["files"]), "file"), indent=indent)
-        for path, text in self._last(list(view["files"].items()), "file", indent + 2):
+        for path, text in self._page.last(list(view["files"].items()), "file", indent + 2):
             self._page.line((path, "cyan"), indent=indent + 2)
-            self._page.paragraph(self._cut(text.removesuffix("\n")), indent=indent + 4)
+            self._page.paragraph(self._page.cut(text.removesuffix("\n")), indent=indent + 4)
 
     def _messages(self, messages: list[MessageView], indent: int) -> None:
-        width = min(max(len(message["role"]) for message in messages), _WIDEST_ROLE)
+        width = max(len(message["role"]) for message in messages)
         for message in messages:
-            label: list[Part] = [(padded(message["role"], width), _ROLE_STYLES.get(message["role"], "bold")), "  "]
+            label = role(message["role"], width)
             for body, style in _paragraphs(message):
-                self._page.paragraph((self._cut(body), style), label=label, indent=indent)
-                label = [" " * (width + 2)]
+                self._page.paragraph((self._page.cut(body), style), label=label, indent=indent)
+                label = role("", width)
 
     def _writes(self, view: CheckpointView, indent: int) -> None:
         if view["writes"]:
             self._page.heading("Already written", "by the tasks that have finished on this checkpoint", indent=indent)
-        for write in self._last(view["writes"], "write", indent + 2):
+        for write in self._page.last(view["writes"], "write", indent + 2):
             label: list[Part] = [(f"{write['node']}  ", "cyan"), f"{sign(write)} {write['path']}  "]
             self._page.paragraph(describe(write, self._width), label=label, indent=indent + 2)
 
-    # Shortening.
-
     def _value(self, value: Json, indent: int, *label: Part) -> None:
-        self._page.paragraph(self._cut(block(value, _BLOCK_WIDTH)), label=label, indent=indent)
-
-    def _last(self, items: list[T], noun: str, indent: int) -> list[T]:
-        """The items to print. If those are not all, this prints how many are left out."""
-        if self._full or len(items) <= _MOST_ITEMS:
-            return items
-        left_out = count(len(items) - _MOST_ITEMS, f"earlier {noun}")
-        self._page.line((f"… {left_out} (see --full)", "dim"), indent=indent)
-        return items[-_MOST_ITEMS:]
-
-    def _cut(self, body: str, *, room: int = 1) -> str:
-        """The start of a long text, and how much is left out. `room` multiplies the limits."""
-        lines = body[: _MOST_CHARACTERS * room].split("\n")
-        kept = "\n".join(lines[: _MOST_LINES * room])
-        left_out = len(body) - len(kept)
-        if self._full or left_out < _SMALLEST_CUT:
-            return body
-        return f"{kept}\n… {count(left_out, 'more character')} (see --full)"
+        self._page.paragraph(self._page.cut(block(value, _BLOCK_WIDTH)), label=label, indent=indent)
 
 
 def _paragraphs(message: MessageView) -> list[tuple[str, str]]:

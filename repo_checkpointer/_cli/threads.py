@@ -88,7 +88,7 @@ def _print_rows(rows: list[Record]) -> None:
         figures += usage_cells(row["usage"]) if has_usage else []
         # A pipe gets one line for each thread and no other, so there the row says what its ~ means.
         source = "usage counted from replies" if row["usage"]["from_replies"] and not page.width else ""
-        aside = ", ".join(filter(None, ("session" if row["is_session"] else "", remark(row), source)))
+        aside = ", ".join(filter(None, (remark(row), source)))
         upcoming = " ".join(filter(None, (names(row["next"]), aside and f"({aside})")))
         return [row["thread_id"], status(row["status"]), *figures, upcoming]
 

@@ -94,7 +94,7 @@ class Advice(TypedDict):
     code: list[str]
 
 
-class RunView(TypedDict):
+class ThreadRunView(TypedDict):
     """The fields of `ThreadInfo` that no checkpoint has. They are about the thread as it is now."""
 
     leased_by: str | None
@@ -110,7 +110,7 @@ class RunView(TypedDict):
     usage: Record
 
 
-class ThreadView(CheckpointView, RunView):
+class ThreadView(CheckpointView, ThreadRunView):
     """What `show` prints: a checkpoint and, if it is the latest, all else that bears on a resume."""
 
     thread_id: str
@@ -143,7 +143,7 @@ def thread_view(
     `subagents` adds the conversations of those that have finished, and `replaced` the messages that summaries replaced.
     """
     info = Listing(call_store).one(thread.id).info.as_json()
-    run = cast(RunView, {field: info[field] for field in RunView.__annotations__})
+    run = cast(ThreadRunView, {field: info[field] for field in ThreadRunView.__annotations__})
 
     def read(history: History) -> ThreadView:
         checkpoint = history.latest() if name is None else find_checkpoint(thread, history, name)
@@ -165,7 +165,7 @@ def thread_view(
     return view
 
 
-def _view_from_log(thread: Thread, history: History, checkpoint: Checkpoint | None, run: RunView) -> ThreadView:
+def _view_from_log(thread: Thread, history: History, checkpoint: Checkpoint | None, run: ThreadRunView) -> ThreadView:
     """A thread's view, as yet without its calls and the advice."""
     head = history.latest()
     is_latest = checkpoint is head

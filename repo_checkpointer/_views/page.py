@@ -18,8 +18,9 @@ from .calls import by_whom, outcome
 from .events import ThreadEvent, actor, headline, is_idle
 from .picture import draw
 from .report import ReportView
+from .sessions import run_in_words
 from .state import other_values, sign
-from .threads import ESTIMATE, remark, usage_cells, usage_in_words
+from .threads import ESTIMATE, remark, tally, usage_cells, usage_in_words
 from .words import call_text, error_text, outline, question_text
 
 
@@ -34,16 +35,23 @@ def render_report(view: ReportView) -> str:
         finalize=_printable,
     )
     filters: list[Callable[..., object]] = [clip, clock, count, inline, names, size, sign, actor, headline, by_whom]
-    filters += [outcome, remark, usage_cells, usage_in_words, other_values, draw, blocks]
-    filters += [outline, call_text, error_text, question_text]
+    filters += [outcome, remark, tally, usage_cells, usage_in_words, other_values, draw, blocks]
+    filters += [outline, call_text, error_text, question_text, run_in_words]
     environment.filters.update({function.__name__: function for function in filters})
     environment.tests["empty_step"] = _is_empty_step
+    details = {thread["thread_id"]: thread for thread in view["details"]}
+    sessions = {session["session_id"]: session for session in view["sessions"]}
+    in_full = [
+        row["thread_id"] for row in view["threads"] if row["thread_id"] in details or row["thread_id"] in sessions
+    ]
     return environment.get_template("page.html").render(
         view,
         style=_inlined("style.css"),
         script=_inlined("filter.js"),
         statuses=Counter(row["status"] for row in view["threads"]),
-        anchors={detail["thread_id"]: f"t{i}" for i, detail in enumerate(view["details"])},
+        details=details,
+        sessions=sessions,
+        anchors={name: f"t{i}" for i, name in enumerate(in_full)},
         short_id=SHORT_ID,
         predates=PREDATES,
         estimate=ESTIMATE,

@@ -5,16 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias, TypedDict
 
-from .._core.errors import RepoCheckpointerError
+from .._core.errors import RepoCheckpointerError, command
 from .._core.json import Record, now
 from .._core.text import clip, count
 from .._ledger.call_store import CallStore
+from .._maintenance.session_state import SessionState, session_of
 from .._operations.listing import DAMAGED, Listing, ThreadFilter, damaged
 from .._store.layout import FACTS
-from .._threads.thread import Thread, open_thread
+from .._store.store import Store
+from .._threads.thread import open_thread
 from .calls import CallView, call_view
 from .checkpoint import ThreadView, thread_view
 from .events import ThreadEvent
+from .sessions import SessionView, first_words, session_view
 from .state import ChangeView, abridged, text_diff
 from .threads import needs_person, opening, urgency, user_of
 from .timeline import Timeline
@@ -24,6 +27,7 @@ Progress: TypeAlias = Callable[[list[Any], str], Iterable[Any]]
 
 _CHANGE_WIDTH = 160
 _DIFF_LINES = 60
+_OPENING_WIDTH = 200
 
 
 class ThreadDetails(ThreadView):
@@ -33,12 +37,22 @@ class ThreadDetails(ThreadView):
     calls: list[CallView]
 
 
+class SessionDetails(SessionView):
+    """A session that the report shows in full."""
+
+    calls: list[CallView]
+
+
 class ReportView(TypedDict):
-    """All that a page is made from. `other_calls` belong to none of its threads. `faults` are those of facts."""
+    """All that a page is made from. `threads` has a row for each session too.
+
+    `other_calls` belong to none of those rows. `faults` are those of facts.
+    """
 
     made_at: str
     threads: list[Record]
     details: list[ThreadDetails]
+    sessions: list[SessionDetails]
     other_calls: list[CallView]
     facts: list[Record]
     faults: list[str]
@@ -62,24 +76,22 @@ def report_view(
     rows: list[Record] = [info.as_json() | {"opening": None} for info in found]
     for row in progress([row for row in rows if row["status"] != DAMAGED], "Reading openings"):
         try:
-            row["opening"] = open_thread(call_store.store, row["thread_id"]).read(opening, whole=True)
+            row["opening"] = _opening(call_store.store, row)
         except RepoCheckpointerError as error:
             row.update(damaged(row["thread_id"], error).as_json())
     if for_page:
         rows.sort(key=urgency)
     readable = [row for row in rows if row["status"] != DAMAGED]
-    details = []
+    view = ReportView(made_at=now(), threads=rows, details=[], sessions=[], other_calls=[], facts=[], faults=[])
     for row in progress(readable[:limit], "Reading histories"):
-        thread = open_thread(call_store.store, row["thread_id"])
         try:
-            details.append(_details(call_store, thread, for_page=for_page))
+            _add_details(view, call_store, row, for_page=for_page)
         except RepoCheckpointerError as error:
-            row.update(damaged(thread.id, error).as_json())
+            row.update(damaged(row["thread_id"], error).as_json())
     if for_page:
         rows.sort(key=urgency)  # Again, since a history may have shown damage.
     for row in rows:
         row.update(user=user_of(row["metadata"]), needs_person=needs_person(row))
-    view = ReportView(made_at=now(), threads=rows, details=details, other_calls=[], facts=[], faults=[])
     if thread_id is None:
         view["other_calls"] = _calls_without_thread(call_store, rows)
     if thread_id is None and call_store.store.storage.children(FACTS):
@@ -89,10 +101,23 @@ def report_view(
     return view
 
 
-def _details(call_store: CallStore, thread: Thread, *, for_page: bool) -> ThreadDetails:
-    view = thread_view(call_store, thread)
+def _opening(store: Store, row: Record) -> str | None:
+    if row["is_session"]:
+        text = first_words(SessionState(store, row["thread_id"]))
+    else:
+        text = open_thread(store, row["thread_id"]).read(opening, whole=True)
+    return text and clip(" ".join(text.split()), _OPENING_WIDTH)
+
+
+def _add_details(view: ReportView, call_store: CallStore, row: Record, *, for_page: bool) -> None:
+    """One id can be both a thread's and a session's. They then share a row and a ledger."""
+    thread = open_thread(call_store.store, row["thread_id"])
     calls = [call_view(entry) for entry in call_store.entries(thread.id)]
-    return {**view, "events": Timeline(thread, abridge=_for_page if for_page else None).news(), "calls": calls}
+    if not row["is_session"]:
+        events = Timeline(thread, abridge=_for_page if for_page else None).news()
+        view["details"].append({**thread_view(call_store, thread), "events": events, "calls": calls})
+    if session_of(thread.store, thread.id):
+        view["sessions"].append({**session_view(call_store, thread.id, command), "calls": calls})
 
 
 def _for_page(change: ChangeView) -> ChangeView:

@@ -1,14 +1,15 @@
-"""Sessions of the Agents SDK, as `sessions`, `show` and `log` give them. It is all read from JSON, without the SDK."""
+"""Sessions of the Agents SDK, as the commands and the report give them. All is read from JSON, without the SDK."""
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from typing import TypedDict
 
 from .._core.errors import UNREADABLE, CorruptionError, StorageError
 from .._core.json import BAD_JSON, Json, Record, loads
-from .._core.text import inline, shown, signature
+from .._core.text import inline, shown
 from .._ledger.call_store import SHORT_ID, CallStore
 from .._maintenance.session_state import SessionState, has_session, value_in
 from .._operations.listing import DAMAGED
@@ -17,6 +18,7 @@ from .._store.layout import THREADS
 from .._store.lease import lease_holder
 from .._threads.metadata import Where
 from .calls import CallView, call_view
+from .words import call_text, error_text, outline
 
 STATUSES = (*RUN_STATUSES, "running", "in_doubt", DAMAGED)
 _RUN_EVENTS = {"start": "run started", "resume": "run resumed", "stop": "run stopped", "done": "run ended"}
@@ -30,6 +32,17 @@ class ApprovalView(TypedDict):
     tool: str
     args: Json
     asked_at: str
+
+
+class DecisionView(TypedDict):
+    """What a person said to a call. `call` is in words, and only the tool's name if the conversation lacks the call."""
+
+    id: str
+    call: str
+    approved: bool
+    by: Json
+    message: Json
+    decided_at: str
 
 
 class SessionRow(TypedDict):
@@ -53,7 +66,7 @@ class ItemView(TypedDict):
     value: Json
 
 
-class RunView(TypedDict):
+class SessionRunView(TypedDict):
     """The latest run. `unsaved` has the calls of its last reply that the conversation has no output for."""
 
     agent: str
@@ -65,7 +78,8 @@ class RunView(TypedDict):
 
 class SessionView(SessionRow):
     conversation: list[ItemView]
-    run: RunView | None
+    run: SessionRunView | None
+    decisions: list[DecisionView]
     open_calls: list[CallView]
     advice: list[str]
     """The way on: each is a command, or a line of Python."""
@@ -107,9 +121,22 @@ def session_view(call_store: CallStore, session_id: str, command: Callable[..., 
     """One session in full. `command` gives a command line that finds the store."""
     session = SessionState(call_store.store, session_id)
     row, calls = _row(call_store, session)
-    conversation = [_item(session.item_log.attachments.resolve(item)[0]) for item in session.conversation.items]
-    run, advice = _run(session, conversation), list(_advice(row, calls, command))
-    return {**row, "conversation": conversation, "run": run, "open_calls": calls, "advice": advice}
+    conversation = list(_items(session))
+    return {
+        **row,
+        "conversation": conversation,
+        "run": _run(session, conversation),
+        "decisions": _decisions(session, conversation),
+        "open_calls": calls,
+        "advice": list(_advice(row, calls, command)),
+    }
+
+
+def first_words(session: SessionState) -> str | None:
+    """The first thing that a person said. A run that was cut off early has it only as its input."""
+    said = next((item["text"] for item in _items(session) if item["role"] == "user"), None)
+    start = session.journal.start
+    return _input_text(value_in(session.run_log, start, "value")) if said is None and start else said
 
 
 def session_events(session: SessionState) -> Iterator[tuple[str, SessionEvent]]:
@@ -147,9 +174,9 @@ def _told(line: Record) -> Iterator[tuple[str, str, str]]:
         yield kind, "approved" if line["approved"] else "rejected", "  ".join(str(word) for word in words if word)
     elif kind == "approval":
         asked = _approval(line, line["value"])
-        yield kind, "asks", f"{line['id']}  {signature(asked['tool'], asked['args'])}"
+        yield kind, "asks", f"{line['id']}  {call_text(asked['tool'], asked['args'])}"
     elif kind in _RUN_EVENTS:
-        yield "run", _RUN_EVENTS[kind], _text(shown(line["value"])) if kind == "stop" else line.get("agent", "")
+        yield "run", _RUN_EVENTS[kind], error_text(shown(line["value"])) if kind == "stop" else line.get("agent", "")
 
 
 def _bare_row(session_id: str, status: str) -> SessionRow:
@@ -183,7 +210,7 @@ def _approval(line: Record, stored: Json) -> ApprovalView:
     return {"id": line["id"], "agent": line["agent"], "tool": tool, "args": args, "asked_at": line["at"]}
 
 
-def _run(session: SessionState, conversation: list[ItemView]) -> RunView | None:
+def _run(session: SessionState, conversation: list[ItemView]) -> SessionRunView | None:
     journal = session.journal
     if not (journal.start and journal.last):
         return None
@@ -200,9 +227,8 @@ def _run(session: SessionState, conversation: list[ItemView]) -> RunView | None:
     for number, call in enumerate(calls, 1):
         output = journal.steps.get(f"{turn}.{number}")
         if call.get("call_id") not in answered:
-            unsaved.append(
-                f"{_words(call)[1]}  {f'gave {inline(shown(value(output)))}' if output else 'no output yet'}"
-            )
+            ending = f"gave {outline(shown(value(output)))}" if output else "no output yet"
+            unsaved.append(f"{_words(call)[1]}  {ending}")
     return {
         "agent": journal.start["agent"],
         "input": shown(value(journal.start)),
@@ -210,6 +236,41 @@ def _run(session: SessionState, conversation: list[ItemView]) -> RunView | None:
         "error": shown(value(journal.last)) if journal.last["kind"] == "stop" else None,
         "unsaved": unsaved,
     }
+
+
+def run_in_words(run: SessionRunView) -> list[str]:
+    """A run's input, its open calls and its error, each as a paragraph."""
+    error = [] if run["error"] is None else [f"stopped by {error_text(run['error'])}"]
+    return [f"input: {_input_text(run['input'])}", *run["unsaved"], *error]
+
+
+def _input_text(stored: Json) -> str:
+    """A run's input is text, or a list of items."""
+    return "\n".join(_item(item)["text"] for item in (stored if type(stored) is list else [stored]))
+
+
+def _decisions(session: SessionState, conversation: list[ItemView]) -> list[DecisionView]:
+    calls = defaultdict(set)
+    for item in conversation:
+        if item["role"] == "call" and type(item["value"]) is dict:
+            calls[str(item["value"].get("call_id"))].add(item["text"])
+    views: list[DecisionView] = []
+    for line in session.conversation.decisions.values():
+        stored = value_in(session.item_log, line, "decision")
+        decision = _fields(stored)
+        # A model may use an id again, and then the id does not tell which call was meant.
+        found = calls[decision["call_id"]] if decision else set()
+        views.append(
+            {
+                "id": line["id"],
+                "call": min(found) if len(found) == 1 else str(decision.get("tool", shown(stored))),
+                "approved": line["approved"],
+                "by": decision.get("by"),
+                "message": decision.get("message"),
+                "decided_at": line["at"],
+            }
+        )
+    return views
 
 
 def _advice(row: SessionRow, calls: list[CallView], command: Callable[..., str]) -> Iterator[str]:
@@ -220,6 +281,10 @@ def _advice(row: SessionRow, calls: list[CallView], command: Callable[..., str])
         yield f"await session.approve({approval['id']!r}, by=NAME)  # or reject"
     if row["status"] != "done" and not row["leased_by"]:
         yield "await session.run(agent)  # or give it up: await session.abandon()"
+
+
+def _items(session: SessionState) -> Iterator[ItemView]:
+    return (_item(session.item_log.attachments.resolve(item)[0]) for item in session.conversation.items)
 
 
 def _item(stored: Json) -> ItemView:
@@ -237,7 +302,7 @@ def _words(item: Record) -> tuple[str, str]:
         args = item["arguments"]
         with suppress(TypeError, *BAD_JSON):
             args = loads(args)
-        return "call", signature(str(item["name"]), args)
+        return "call", call_text(str(item["name"]), args)
     if kind.endswith("_output") and "output" in item:
         return "output", _text(item["output"])
     if kind == "reasoning":

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from .._core.json import Record, tag_of
-from .._core.text import PREDATES, clip, duration, inline, shown, signature
+from .._core.text import PREDATES, count, duration, inline, shown, signature
 from .._maintenance.usage import Usage, dollars
 from .._threads.channels import START
 from .._threads.edit_warnings import edit_warnings
@@ -20,7 +20,6 @@ ESTIMATE = "~ is counted from the replies in the log, or lacks a call's tokens, 
 """The key to `usage_cells`."""
 
 _QUOTE_WIDTH = 80
-_OPENING_WIDTH = 200
 _USER_KEYS = ("user_id", "user", "langgraph_auth_user_id")
 _NEEDS_PERSON = ("damaged", "in_doubt", "interrupted", "failed")
 _HOLDERS = {"alive": "leased", "died": "its worker died", "cut_off": "cut off"}
@@ -42,7 +41,7 @@ def edit_notes(history: History, edit: Edit, done_calls: list[CallView]) -> Iter
 
 def remark(thread: Record) -> str:
     """What else a person should know of a thread, in a few words. It takes a `ThreadInfo` as JSON."""
-    remarks = []
+    remarks = ["session"] if thread["is_session"] else []
     holder, failure = thread["holder"], thread["failure"]
     is_unexplained = thread["status"] == "pending" and not (thread["usage"]["stopped_by"] or thread["breakpoint"])
     if holder in ("alive", "died") or (holder == "cut_off" and is_unexplained):
@@ -64,8 +63,11 @@ def needs_person(thread: Record) -> bool:
     """Whether a thread stays as it is until someone acts. It takes a `ThreadInfo` as JSON."""
     if thread["status"] in _NEEDS_PERSON or thread["edit"] == "refused":
         return True
-    is_stopped = thread["holder"] in ("died", "cut_off") or thread["breakpoint"] or thread["usage"]["stopped_by"]
-    return thread["status"] == "pending" and thread["holder"] != "alive" and bool(is_stopped)
+    if thread["status"] != "pending" or thread["holder"] == "alive":
+        return False
+    # A session runs only under a lease. A thread may be running without one.
+    is_stopped = thread["is_session"] or thread["holder"] in ("died", "cut_off")
+    return bool(is_stopped or thread["breakpoint"] or thread["usage"]["stopped_by"])
 
 
 def urgency(thread: Record) -> int:
@@ -75,6 +77,13 @@ def urgency(thread: Record) -> int:
     return len(_NEEDS_PERSON) + (not needs_person(thread))
 
 
+def tally(rows: list[Record]) -> str:
+    """How many rows there are, as in `3 threads and 1 session`."""
+    sessions = sum(row["is_session"] for row in rows)
+    threads = [count(len(rows) - sessions, "thread")] if len(rows) > sessions or not rows else []
+    return " and ".join(threads + ([count(sessions, "session")] if sessions else []))
+
+
 def user_of(metadata: Record) -> str | None:
     """Whose a thread is, if its metadata says so under a usual key."""
     user = next((metadata[key] for key in _USER_KEYS if metadata.get(key) is not None), None)
@@ -82,7 +91,7 @@ def user_of(metadata: Record) -> str | None:
 
 
 def opening(history: History) -> str | None:
-    """The start of the first thing that a person said in a thread, or else of its input."""
+    """The first thing that a person said in a thread, or else its input."""
     # The first can be empty, as under `durability="exit"`.
     first = history.namespaces.get("", [])[:2]
     waiting = first[0].state.values.get(START) if first else None
@@ -94,8 +103,8 @@ def opening(history: History) -> str | None:
         for item in value if type(value) is list else [value]:
             message = as_turn(item, channel) if "messages" in channel else as_message(item, channel)
             if message and message["role"] == "human":
-                return clip(" ".join(message["text"].split()), _OPENING_WIDTH)
-    return inline(shown(given), _OPENING_WIDTH) if given else None
+                return message["text"]
+    return inline(shown(given)) if given else None
 
 
 def usage_cells(usage: Record) -> list[str]:

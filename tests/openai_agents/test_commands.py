@@ -2,17 +2,21 @@
 
 import asyncio
 import json
+import re
 import sqlite3
 import subprocess
 import sys
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
 from agents import SQLiteSession
 from agents.extensions.memory import AdvancedSQLiteSession
+from agents.testing import function_call
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.checkpoint.sqlite import SqliteSaver
 
+from tests.cli.stories import HOSTILE, out, squeezed
+from tests.cli.test_report import SEARCH, in_browser, needs_chromium, words_of
 from tests.maintenance import support
 from tests.maintenance.support import LARGE, TOKEN, findings
 from tests.openai_agents import desk
@@ -81,10 +85,73 @@ def test_show_says_why_a_run_stopped_and_how_to_settle_its_call(folder):
     assert printed(folder, "show", "ann")["status"] != "in_doubt"
 
 
+def test_an_error_is_shown_with_its_lines(folder):
+    with suppress(ConnectionError):
+        desk.run(folder, "ann", "Hello", ConnectionError("It is down.\nTry later."))
+    assert "stopped by ConnectionError: It is down.\nTry later." in "\n".join(squeezed(out(folder, "show", "ann")))
+    assert "ConnectionError: It is down. Try later." in out(folder, "log", "ann")
+    assert "ConnectionError: It is down.\nTry later." in out(folder, "report", "-o", "-")
+
+
+def test_the_report_of_a_session_has_its_conversation_decisions_run_and_ledger(location):
+    desk.ask_for_refund(location, "ann")
+    desk.decide(location, "ann", "approve")
+    desk.run(location, "ann", None, "Done.", asks=True)
+    for call_id in ("c2", "c3"):
+        desk.run(location, "ann", "More.", [function_call("refund", {"order": call_id}, call_id=call_id)], asks=True)
+        if call_id == "c2":
+            desk.use(location, "ann", lambda session: session.reject("c2", by="eve", message="Too late."))
+            desk.run(location, "ann", None, "Sorry.", asks=True)
+    page = out(location, "report", "ann", "-o", "-")
+    text = re.sub(r" [-0-9]{10} [:0-9]{8}", "", words_of(page))
+    [waits] = printed(location, "show", "ann")["waiting"]
+    for expected in (
+        f'Waits for approval {waits["id"]} · asked by Desk · refund(order="c3") Run of Desk started input: More.',
+        f"How to go on await session.approve('{waits['id']}'",
+        'Conversation user Refund order 17. call refund(order="17") output refunded 17 assistant Done.',
+        'Decisions approved by bob refund(order="17") rejected by eve refund(order="c2") Too late. Ledger refund done',
+    ):
+        assert expected in text
+    assert 'id="filter"' not in page and "No checkpoint yet" not in page
+    assert 'rejected by eve refund(order="c2")' in squeezed(out(location, "show", "ann"))
+
+
+def test_the_report_lists_each_session_once_and_first_those_that_need_a_person(folder):
+    desk.refund_in_doubt(folder, "doubted")
+    desk.ask_for_refund(folder, "approved")
+    desk.decide(folder, "approved", "approve")
+    desk.ask_for_refund(folder, "waiting", metadata={"user_id": "ann"})
+    say(folder, "both", "Hello.")
+    support.say(folder, "a graph's thread", thread="both")
+    say(folder, "over", "Hello.")
+    page = out(folder, "report", "-o", "-")
+    order = ["doubted", "waiting", "approved", "over", "both"]
+    assert [words_of(cell) for cell in re.findall(r'<td class="name">(.*?)<td', page)] == order
+    assert re.findall(r"<h2>(\w+)", page) == [*order, "both"]
+    assert "1 thread and 4 sessions" in page and "3 need a person" in page
+    assert "waiting interrupted session ann Refund order 17." in words_of(page)
+    assert [one["session_id"] for one in printed(folder, "report", "--limit", "1")["sessions"]] == ["over"]
+    desk.damage(folder, "waiting", desk.ITEMS, 2)
+    damaged = cli(folder, "report", "-o", "-")
+    assert damaged.exit_code == 1 and "items.jsonl, line 2" in damaged.stdout and "<h2>over" in damaged.stdout
+
+
+@needs_chromium
+def test_in_a_browser_sessions_are_filtered_and_their_text_stays_text(folder, tmp_path):
+    desk.ask_for_refund(folder, "waiting", "Refund my order.")
+    desk.ask_for_refund(folder, "rejected", HOSTILE, metadata={"user_id": HOSTILE})
+    desk.use(folder, "rejected", lambda session: session.reject("c1", by=HOSTILE, message=HOSTILE))
+    say(folder, "over", "Hello.")
+    page = in_browser(folder, tmp_path, width=400, search=SEARCH)
+    assert page["found"] == [["waiting", "rejected", "over"], ["waiting"], ["waiting", "rejected"], []]
+    assert (page["title"], page["injected"], page["overflow"]) == ("Checkpoints", 0, 0)
+    assert "\u202e" not in page["text"]
+
+
 def test_an_encrypted_session_is_shown_without_its_content(folder):
     serde = EncryptedSerializer.from_pycryptodome_aes(key=b"k" * 16)
     desk.ask_for_refund(folder, "ann", serde=serde, metadata={"user_id": "ann"})
-    for words in (["sessions"], ["show", "ann"], ["log", "ann"]):
+    for words in (["sessions"], ["show", "ann"], ["log", "ann"], ["report", "-o", "-"]):
         text = cli(folder, *words).stdout
         assert "[opaque]" in text and "efund" not in text
     assert "serializer" in cli(folder, "sessions", "--where", "user_id=ann").stderr
@@ -96,6 +163,7 @@ def test_items_of_any_shape_are_shown(folder):
     desk.use(folder, "ann", lambda session: session.add_items(odd))
     assert [item["value"] for item in printed(folder, "show", "ann")["conversation"]] == odd
     assert "[input_image]" in cli(folder, "log", "ann").stdout
+    assert "[input_image]" in out(folder, "report", "-o", "-")
 
 
 def test_log_has_the_items_the_decisions_and_what_was_popped(location):

@@ -302,6 +302,10 @@ def sessions(terminal):
         for command in ("show", "log"):
             terminal.json(command, row["session_id"], of="of a session")
     terminal.json("threads", of="with a session")
+    desk.ask_for_refund(store, "approved")
+    desk.decide(store, "approved", "approve")
+    terminal.json("show", "approved", of="of a session")
+    terminal.json("report", of="with a session")
     desk.sqlite_session(store.with_name("old.db"), "old", "Hello.")
     terminal.json("import", store.with_name("old.db"), of="of a session")
     terminal.json("delete", "old", of="of a session")
