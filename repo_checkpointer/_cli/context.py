@@ -76,6 +76,14 @@ class Context:
         where = f"thread {thread_id!r}"
         raise UsageError(f"There is no {where}.", where=where, fix=self._suggestion(thread_id, known))
 
+    def graph_thread(self, thread_id: str) -> Thread:
+        """As `thread`, for a command that works on checkpoints."""
+        thread = self.thread(thread_id)
+        if self.store.is_session(thread.id):
+            fix = f"See its history with: {self.command('log', thread.id)}"
+            raise UsageError(f"{thread.id!r} is a session, which has no checkpoints.", where=repr(thread.id), fix=fix)
+        return thread
+
     def command(self, *words: str) -> str:
         """A command line that finds this store when it is pasted into the same shell.
 

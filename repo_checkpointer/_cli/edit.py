@@ -46,7 +46,7 @@ def edit_command(
     Without --set, --unset or --file, this opens $VISUAL or $EDITOR. The edit is checked before anything changes,
     and the log keeps the old values. A PATH looks like amount, or order.items[0].name.
     """
-    session = _EditSession(context, context.thread(thread_id), dry_run=dry_run)
+    session = _EditSession(context, context.graph_thread(thread_id), dry_run=dry_run)
     if sets or unsets or file:
         session.from_options(sets, unsets, file)
     else:

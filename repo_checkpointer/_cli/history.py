@@ -136,7 +136,7 @@ def diff_command(context: Context, thread_id: str, a: str | None, b: str | None,
 
     A and B are each a step or the start of an id. B is by default the latest, and A the one that it follows.
     """
-    view = diff_view(context.thread(thread_id), a, b)
+    view = diff_view(context.graph_thread(thread_id), a, b)
     if as_json:
         echo_json(view)
     else:

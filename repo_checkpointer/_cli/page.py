@@ -171,7 +171,7 @@ class Page:
             self.heading(title, f"{call['id'][:SHORT_ID]}, started {age(call['started_at'])} ago")
             self.paragraph((self.cut(call_text(call["tool"], call["args"])), STYLES[call["status"]]), indent=2)
             if outcome(call) and (told is None or told != call["error"] or call["approved_by"] is not None):
-                self.paragraph(self.cut(outcome(call)), indent=2)
+                self.paragraph(self.cut(outcome(call, lines=True)), indent=2)
 
     def note(self, text: str, *, indent: int = 0) -> None:
         self.paragraph(text, label=[("Note: ", "bold yellow")], indent=indent)

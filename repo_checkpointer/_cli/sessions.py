@@ -8,7 +8,6 @@ from functools import partial
 
 import click
 
-from .._core.errors import UsageError
 from .._core.text import age, clip, clock, count, inline, signature
 from .._maintenance.session_state import SessionState
 from .._threads.metadata import Where
@@ -59,11 +58,8 @@ def _cells(row: SessionRow) -> list[Part]:
     return [row["session_id"], status(row["status"]), *figures, waits]
 
 
-def show_session(context: Context, session_id: str, checkpoint: str | None, *, full: bool, as_json: bool) -> None:
+def show_session(context: Context, session_id: str, *, full: bool, as_json: bool) -> None:
     """`show` for a session."""
-    if checkpoint is not None:
-        fix = f"Leave that out, or see its history with: {context.command('log', session_id)}"
-        raise UsageError(f"{session_id!r} is a session, which has no checkpoints.", where="CHECKPOINT", fix=fix)
     view = session_view(context.call_store, session_id, context.command)
     if as_json:
         echo_json(view)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import click
 
 from .._core.json import Json, Record
-from .._core.text import PREDATES, age, block, clock, count, duration, names, prose, signature
+from .._core.text import OPAQUE, PREDATES, PRIVATE, age, block, clock, count, duration, names, signature
 from .._ledger.call_store import SHORT_ID
 from .._threads.channels import END, PREVIOUS
 from .._threads.routing import UNKNOWN_NODE
@@ -14,7 +14,7 @@ from .._views.checkpoint import CheckpointView, ThreadView, thread_view
 from .._views.messages import MessageView
 from .._views.state import describe, other_values, sign
 from .._views.threads import usage_in_words
-from .._views.words import call_text, error_text, question_text
+from .._views.words import answer_text, call_text, error_text, question_text, tool_calls_text
 from .context import Context, pass_context
 from .output import echo_json, json_option
 from .page import INLINE_WIDTH, Page, Part, padded, role, status
@@ -41,9 +41,9 @@ def show_command(
 
     CHECKPOINT is a step or the start of an id. By default it is the latest. A subagent's id gives that subagent.
     """
-    thread = context.thread(thread_id)
+    thread = context.thread(thread_id) if checkpoint is None else context.graph_thread(thread_id)
     if context.store.is_session(thread.id):
-        return show_session(context, thread.id, checkpoint, full=full, as_json=as_json)
+        return show_session(context, thread.id, full=full, as_json=as_json)
     view = thread_view(context.call_store, thread, checkpoint, context.command, subagents=subagents, replaced=replaced)
     if as_json:
         echo_json(view)
@@ -113,22 +113,25 @@ class _ThreadPrinter:
             started = f"after step {subagent['step']}"
             if "conversations" in subagent:
                 page.heading(f"Subagent {subagent['name']}", f"{started}, {subagent['short_id']}")
+                if not subagent["conversations"]:
+                    page.line(("no conversation can be shown", "dim"), indent=2)
                 for messages in subagent["conversations"].values():
                     self._messages(page.last(messages, "message", 2), 2)
             else:
                 page.line((subagent["short_id"], "yellow"), "  ", (subagent["name"], "cyan"), f"  {started}", indent=2)
 
     def _replaced(self, view: ThreadView) -> None:
-        if view["replaced"] == []:
-            self._page.heading("Replaced messages", "none in the history that is kept")
+        page, messages = self._page, view["values"].get("messages")
+        if view["replaced"] == [] and messages in (OPAQUE, PRIVATE):
+            page.heading("Replaced messages", f"they cannot be shown, since the messages are {messages}")
+        elif view["replaced"] == []:
+            page.heading("Replaced messages", "none in the history that is kept")
         for part in view["replaced"] or ():
             what = "Removed" if part["summary"] is None else "Replaced by a summary"
-            self._page.heading(f"{what} at step {part['step']}", count(len(part["messages"]), "message"))
+            page.heading(f"{what} at step {part['step']}", count(len(part["messages"]), "message"))
             self._messages(part["messages"], 2)
             if part["summary"] is not None:
-                self._page.paragraph(
-                    (self._page.cut(part["summary"]), "italic"), label=[("summary  ", "dim")], indent=2
-                )
+                page.paragraph((page.cut(part["summary"]), "italic"), label=[("summary  ", "dim")], indent=2)
 
     def _metadata(self, view: ThreadView) -> None:
         if view["metadata"]:
@@ -151,7 +154,7 @@ class _ThreadPrinter:
             page.heading("Answer", f"{asker}{by_whom(answer['approved_by'])}, {clock(answer['answered_at'])} UTC")
             if answer["question"] is not None:
                 page.paragraph(page.cut(question_text(answer["question"])), label=[("asked     ", "dim")], indent=2)
-            page.paragraph((page.cut(prose(answer["value"])), "green"), label=[("answered  ", "dim")], indent=2)
+            page.paragraph((page.cut(answer_text(answer["value"])), "green"), label=[("answered  ", "dim")], indent=2)
 
     def _hand_edit(self, view: ThreadView) -> None:
         page = self._page
@@ -234,7 +237,8 @@ class _ThreadPrinter:
         if view["sends"]:
             page.heading("Pending Sends", "each node gets this argument in place of the values", indent=indent)
         for send in page.last(view["sends"], "Send", indent + 2):
-            self._value(send["arg"], indent + 2, (send["node"], "cyan"), "  ")
+            text = tool_calls_text(send["arg"]) or block(send["arg"], _BLOCK_WIDTH)
+            page.paragraph(page.cut(text), label=[(send["node"], "cyan"), "  "], indent=indent + 2)
         if view["task_results"]:
             page.heading("Finished tasks", "what each @task returned; a resume does not run it again", indent=indent)
         for result in page.last(view["task_results"], "task", indent + 2):

@@ -8,6 +8,7 @@ from .._core.json import Json
 from .._core.text import clip, inline
 from .._ledger.call_log import call_field, checkpoints_of
 from .._ledger.call_store import CallStore, StoredCall
+from .words import error_text
 
 
 class CallView(TypedDict):
@@ -55,8 +56,8 @@ def done_calls(call_store: CallStore, thread_id: str, checkpoint_id: str) -> lis
     return [call_view(entry) for entry in done if checkpoints_of(entry.record).get("") == checkpoint_id]
 
 
-def outcome(call: CallView, width: int | None = None) -> str:
-    """How a call ended, on one line. It is empty while there is nothing to tell."""
+def outcome(call: CallView, width: int | None = None, *, lines: bool = False) -> str:
+    """How a call ended: on one line, unless an error may have its `lines`. Empty while there is nothing to tell."""
     status, error = call["status"], call["error"]
     if call["erased_at"]:
         text = "erased"
@@ -65,7 +66,7 @@ def outcome(call: CallView, width: int | None = None) -> str:
     elif status == "failed" and call["settled_by"]:
         text = "did not happen"
     elif type(error) is str:
-        text = error[:width]
+        text = clip(error_text(error) if lines else error, width)
     elif error is not None:
         text = inline(error, width)
     elif status == "in_doubt":

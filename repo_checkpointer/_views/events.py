@@ -6,12 +6,12 @@ import re
 from typing import Literal, NamedTuple, TypeAlias, TypedDict
 
 from .._core.json import Json
-from .._core.text import clip, clock, names, prose
+from .._core.text import clip, clock, names
 from .answers import AnswerView
 from .calls import by_whom
 from .history import StepPointer
 from .state import ChangeView, summarize
-from .words import error_text, question_text
+from .words import answer_text, error_text, question_text
 
 # Who made a checkpoint that no node made, by the `source` in its metadata.
 _SOURCES = {"input": "(input)", "update": "(update_state)", "fork": "(copy)"}
@@ -132,7 +132,9 @@ def actor(event: ThreadEvent) -> str:
     if event["kind"] == "answer":
         return event["node"] or "(resume)"
     if event["kind"] == "checkpoint":
-        name = names(event["nodes"]) or _SOURCES.get(str(event["source"]), "(step)")
+        # A run that is saved only at its end is one checkpoint, in which middleware would crowd out the rest.
+        own = {node: times for node, times in event["nodes"].items() if not MIDDLEWARE_HOOK.search(node)}
+        name = names(own or event["nodes"]) or _SOURCES.get(str(event["source"]), "(step)")
     elif event["kind"] == "interrupt" or event["kind"] == "error":
         name = event["node"]
     elif event["kind"] in ("merge", "cancel", "recovery"):
@@ -152,8 +154,8 @@ def is_idle(event: ThreadEvent) -> bool:
 def headline(event: ThreadEvent, width: int = HEADLINE_WIDTH) -> Headline:
     """`width` is for each changed value. A question or an error gets four times as much."""
 
-    def quoted(value: Json) -> str:
-        return clip(" ".join(prose(value).split()), 4 * width)
+    def quoted(text: str) -> str:
+        return clip(" ".join(text.split()), 4 * width)
 
     if event["kind"] == "checkpoint":
         fork = event["forked_from"]
@@ -171,5 +173,5 @@ def headline(event: ThreadEvent, width: int = HEADLINE_WIDTH) -> Headline:
     if event["kind"] == "interrupt":
         return Headline("asked", quoted(question_text(event["value"])))
     if event["kind"] == "answer":
-        return Headline(f"answered{by_whom(event['approved_by'])}", quoted(event["value"]))
+        return Headline(f"answered{by_whom(event['approved_by'])}", quoted(answer_text(event["value"])))
     return Headline("failed" if event["kind"] == "error" else "refused", quoted(error_text(event["message"])))

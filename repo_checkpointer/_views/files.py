@@ -39,7 +39,10 @@ def are_files(stored: Json, channel: str) -> bool:
 
 def diff_lines(old: str, new: str) -> list[str]:
     """The hunks of a unified diff. Texts that differ in too many places are given as wholly replaced."""
-    # A last line feed is worth a line only if it is what changed.
+    # Carriage returns are worth showing only if they are what changed.
+    if all(text.count("\n") == text.count("\r\n") for text in (old, new)):
+        old, new = old.replace("\r\n", "\n"), new.replace("\r\n", "\n")
+    # So is a last line feed.
     if all(text.endswith("\n") for text in (old, new) if text):
         old, new = old[:-1], new[:-1]
     before, after = (text.split("\n") if text else [] for text in (old, new))

@@ -21,7 +21,7 @@ from .report import ReportView
 from .sessions import run_in_words
 from .state import other_values, sign
 from .threads import ESTIMATE, remark, tally, usage_cells, usage_in_words
-from .words import call_text, error_text, outline, question_text
+from .words import answer_text, call_text, error_text, outline, question_text
 
 
 def render_report(view: ReportView) -> str:
@@ -36,7 +36,7 @@ def render_report(view: ReportView) -> str:
     )
     filters: list[Callable[..., object]] = [clip, clock, count, inline, names, size, sign, actor, headline, by_whom]
     filters += [outcome, remark, tally, usage_cells, usage_in_words, other_values, draw, blocks]
-    filters += [outline, call_text, error_text, question_text, run_in_words]
+    filters += [outline, answer_text, call_text, error_text, question_text, run_in_words]
     environment.filters.update({function.__name__: function for function in filters})
     environment.tests["empty_step"] = _is_empty_step
     details = {thread["thread_id"]: thread for thread in view["details"]}

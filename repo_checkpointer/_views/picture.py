@@ -9,6 +9,7 @@ from typing import NamedTuple
 from rich.cells import cell_len, set_cell_size
 
 from .._core.text import safe
+from .._threads.channels import START
 from .events import MIDDLEWARE_HOOK, ThreadEvent, actor, is_idle
 
 # The picture's measures, in pixels.
@@ -40,7 +41,7 @@ class Dot:
     """The event's place in the list of steps."""
     before: Dot | None
     idle_after: int = 0
-    """How many steps follow it in which middleware did nothing. They get no dots."""
+    """How many steps follow it that get no dots: one that takes in its input, and those of idle middleware."""
     column: int = 0
     lane: int = 0
     x: int = 0
@@ -115,15 +116,18 @@ def _dots(events: list[ThreadEvent]) -> list[Dot]:
             continue
         checkpoint_id = event["checkpoint"]
         previous = last.get(checkpoint_id)
-        if event["kind"] == "checkpoint" and is_idle(event) and event["parent"] in last:
-            own[checkpoint_id] = last[checkpoint_id] = last[event["parent"]]
-            last[checkpoint_id].idle_after += 1
-            continue
         if event["kind"] == "checkpoint":
-            starts = own if event["forked_from"] else last
-            dot = own[checkpoint_id] = Dot(event, index, starts.get(event["parent"]))
             if event["on_latest_branch"]:
                 head = checkpoint_id
+            before = (own if event["forked_from"] else last).get(event["parent"])
+            takes_input = list(event["nodes"]) == [START] and not event["forked_from"]
+            if before and (is_idle(event) or (takes_input and not before.mark and actor(before.event) == "(input)")):
+                own[checkpoint_id] = last[checkpoint_id] = before
+                before.idle_after += 1
+                if takes_input:
+                    before.index = index  # That row has what the input brought.
+                continue
+            dot = own[checkpoint_id] = Dot(event, index, before)
         elif event["kind"] in _MARKS and previous and previous.event["kind"] != event["kind"]:
             dot = Dot(event, index, previous)
         else:

@@ -18,7 +18,8 @@ from .._threads.status import error_on, inner_checkpoints, metadata_field, node_
 from .._threads.thread import Thread
 from .answers import answer_view
 from .events import CheckpointEvent, EventBase, ThreadEvent
-from .history import callers_of, graph_label, graph_name, latest_branch, short_id_length, step_pointer
+from .files import file_text
+from .history import caller_of, callers_of, graph_label, graph_name, latest_branch, short_id_length, step_pointer
 from .state import ChangeView, changes_between, edit_changes, state_of
 from .steps import StepReader, is_plain_step, own_line
 
@@ -46,7 +47,8 @@ class _Backlog(NamedTuple):
 class Timeline:
     """Follows a thread. It gives each event once, also if the log is rewritten or checked out anew between reads.
 
-    Each change passes through `abridge`, which can drop what will not be shown.
+    `abridge` is for people. Each change passes through it, so it can drop what will not be shown. A change to a file
+    that a subagent's step has shown is then left out of the step that takes the file over.
     """
 
     def __init__(
@@ -62,6 +64,8 @@ class Timeline:
         self._seen: set[tuple[str | None, ...]] = set()
         self._parents: set[tuple[str, str | None]] = set()
         """The namespace and id of each checkpoint that has a child, so that another child is a fork."""
+        self._handed_back: dict[tuple[str, str | None, str], int] = {}
+        """A hash of each text that a subgraph gave a file, by its caller's namespace and id and the file's path."""
         self._hand_edit: str | None = None
         """The digest of the pending edit, or why it was refused, as of the last read."""
         self.latest: str | None = None
@@ -84,9 +88,9 @@ class Timeline:
             self._backlog = self._take_stock(history, last)
         backlog = self._backlog
         batch = list(islice(backlog.lines, _LINES_AT_ONCE))
-        events = [self._abridged(event) for new in batch for event in self._logged(backlog, new)]
+        events = [self._abridged(history, event) for new in batch for event in self._logged(backlog, new)]
         if len(batch) == len(backlog.lines):
-            events += map(self._abridged, self._unlogged(history))
+            events += [self._abridged(history, event) for event in self._unlogged(history)]
             self._backlog = None
         for _ in batch:
             self._seen.add(_key(backlog.lines.popleft()))
@@ -123,12 +127,28 @@ class Timeline:
         if self._with_subgraphs or not new.checkpoint.ns:
             yield from _events(history, new, base, self._steps)
 
-    def _abridged(self, event: ThreadEvent) -> ThreadEvent:
-        if self._abridge and (
-            event["kind"] == "checkpoint" or event["kind"] == "edit" or event["kind"] == "pending_edit"
-        ):
-            event["changes"] = [self._abridge(change) for change in event["changes"]]
+    def _abridged(self, history: History, event: ThreadEvent) -> ThreadEvent:
+        if not self._abridge:
+            return event
+        if event["kind"] == "checkpoint":
+            event["changes"] = [*map(self._abridge, self._not_shown_yet(history, event))]
+        elif event["kind"] == "edit" or event["kind"] == "pending_edit":
+            event["changes"] = [*map(self._abridge, event["changes"])]
         return event
+
+    def _not_shown_yet(self, history: History, event: CheckpointEvent) -> Iterator[ChangeView]:
+        """A step's changes, less what it took over from a subgraph. If several wrote a file, their order counts."""
+        checkpoint = history.find(event["ns"], event["checkpoint"])
+        writes = Counter(change["file"] for change in event["changes"] if "file" in change)
+        caller = caller_of(history, checkpoint) if checkpoint and writes else None
+        for change in event["changes"]:
+            if "file" in change:
+                path, text = change["file"], hash(file_text(change.get("new")))
+                if caller:
+                    self._handed_back[caller.ns, caller.id, path] = text
+                if writes[path] == 1 and self._handed_back.get((event["ns"], event["parent"], path)) == text:
+                    continue
+            yield change
 
     def _new_lines(self, history: History) -> Iterator[_NewLine]:
         """The lines that were not read before, each no sooner than its checkpoint."""

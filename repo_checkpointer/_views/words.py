@@ -11,6 +11,7 @@ from .._core.text import inline, signature
 
 _SHORT_VALUE = 60
 _DEEPEST = 12
+_CALL_KEYS = {"name", "args", "id", "type"}
 # Text that would pass for a number, a list or the like, or whose edges would not show.
 _NEEDS_QUOTES = re.compile(r'(?:[-+.\deE]*|true|false|null|[\[{"\s].*|.*\s)', re.S)
 _ERROR_REPR = re.compile(r"""([\w.]+)\(((['"])(?:(?!\3)[^\\\n]|\\[\\'nrtxuU])*+\3)\)""")
@@ -61,6 +62,32 @@ def question_text(value: Json) -> str:
                 lines.append(f"({', '.join(review['allowed_decisions'])})")
             return "\n".join(lines)
     return value if type(value) is str and value else outline(value)
+
+
+def answer_text(value: Json) -> str:
+    """An answer. That to `HumanInTheLoopMiddleware` is given as its decisions, as in `reject: Too much.`"""
+    if type(value) is dict and value.keys() == {"decisions"}:
+        # Any program may answer with this key, and then with other parts.
+        with suppress(AttributeError, KeyError, TypeError):
+            return "\n".join(map(_decision_text, value["decisions"])) or outline(value)
+    return value if type(value) is str and value else outline(value)
+
+
+def _decision_text(decision: Json) -> str:
+    rest = dict(decision.items())
+    words = [rest.pop("type")]
+    if "edited_action" in rest:
+        action = rest.pop("edited_action")
+        words.append(call_text(action["name"], action["args"]))
+    if "message" in rest:
+        words.append(outline(rest.pop("message")))
+    return ": ".join([*words, outline(rest)] if rest else words)
+
+
+def tool_calls_text(arg: Json) -> str | None:
+    """The calls that an agent sends to its tools. `None` for any other argument of a `Send`."""
+    is_calls = type(arg) is list and all(type(call) is dict and call.keys() == _CALL_KEYS for call in arg)
+    return "\n".join(call_text(str(call["name"]), call["args"]) for call in arg) if is_calls else None
 
 
 def error_text(message: Json) -> str:

@@ -14,6 +14,7 @@ from langgraph.types import Command, Overwrite
 
 from repo_checkpointer import RepoSaver
 from tests.cli.stories import HOSTILE, data, out, squeezed
+from tests.internals import draw
 from tests.support import Order, ScriptedModel, calls_then_answers, config, line_graph, put
 
 deepagents = pytest.importorskip("deepagents")
@@ -74,6 +75,76 @@ def test_the_log_has_each_message_and_each_change_to_a_file_once(deep):
         ("writer", "/letter.md", "added"),
         ("", "/letter.md", "added"),
     ]
+
+
+def test_a_subagents_file_is_shown_under_it_and_in_its_caller_only_if_it_is_left_out(deep):
+    change = "+ /letter.md: +1 -0 lines"
+    assert [line.split()[3] for line in out(deep, "log", "t").splitlines() if change in line] == ["writer/tools"]
+    assert out(deep, "report", "-o", "-").count('<i class="add">+Dear Ada</i>') == 1
+    assert out(deep, "log", "t", "--no-subgraphs").count(change) == 1
+
+
+def test_the_caller_shows_what_became_of_a_file_that_two_subagents_wrote(file_saver, folder):
+    both = [subagent(name, ("write_file", {"file_path": "/a", "content": name})) for name in ("finder", "writer")]
+    deep_agent(file_saver, *both).invoke({"messages": [("user", "ask")]}, config())
+    [line] = [line for line in out(folder, "log", "t").splitlines() if "tools x2" in line]
+    assert "+ /a:" in line and "~ /a:" in line
+
+
+def test_the_picture_has_one_dot_for_an_input(deep):
+    dots = draw([event for event in data(deep, "log", "t") if not event["ns"]][:18]).dots
+    assert [dot.label for dot in dots] == ["(input)", "model", "tools", "model"] * 2
+
+
+def test_a_failure_after_an_empty_step_is_on_the_pictures_latest_branch(file_saver, folder):
+    agent = deep_agent(file_saver, {**subagent("finder"), "model": ScriptedModel(script=lambda messages: 1 / 0)})
+    with pytest.raises(ZeroDivisionError):
+        agent.invoke({"messages": [("user", "ask")]}, config())
+    dots = draw(data(folder, "log", "t")).dots
+    assert [dot.mark for dot in dots if dot.is_latest] == ["failed"] and not any(dot.is_old for dot in dots)
+
+
+def test_decisions_are_put_in_words(file_saver, folder):
+    agent = deep_agent(file_saver)
+    for decision in (
+        {"type": "edit", "edited_action": {"name": "pay", "args": {"euros": 4}}},
+        {"type": "reject", "message": "No.\nToo much."},
+    ):
+        agent.invoke({"messages": [("user", "pay")]}, config())
+        agent.invoke(Command(resume={"decisions": [decision]}), config())
+    assert re.findall("answered: (.*)", out(folder, "log", "t")) == ["edit: pay(euros=4)", "reject: No. Too much."]
+    assert "reject: No.\nToo much." in out(folder, "report", "-o", "-")
+    step = next(event["step"] for event in data(folder, "log", "t") if event["kind"] == "answer")
+    assert "answered edit: pay(euros=4)" in squeezed(out(folder, "show", "t", step))
+
+
+def test_a_call_in_doubt_is_shown_with_the_lines_of_its_arguments_and_of_its_error(file_saver, folder):
+    @file_saver.ledger.once
+    @tool
+    def mail(body: str) -> str:
+        """Send."""
+        raise TimeoutError("no answer\n" + "from the server " * 50)
+
+    agent = deepagents.create_deep_agent(
+        calls_then_answers(("mail", {"body": "Dear\nAnn"})),
+        [mail],
+        interrupt_on={"mail": True},
+        checkpointer=file_saver,
+    )
+    agent.invoke({"messages": ["go"]}, config())
+    with pytest.raises(TimeoutError):
+        approve(agent)
+    for words in (["show", "t"], ["report", "-o", "-"]):
+        text = out(folder, *words)
+        assert "TimeoutError: no answer\n" in text and "\\n" not in text
+
+
+def test_show_says_that_private_messages_are_hidden_and_not_that_there_are_none(folder):
+    with RepoSaver(folder, private=["messages"]) as saver:
+        deep_agent(saver, subagent("finder"), subagent("writer")).invoke({"messages": [("user", "ask")]}, config())
+    text = out(folder, "show", "t", "--replaced", "--subagents")
+    assert "Replaced messages  they cannot be shown, since the messages are [private]" in text
+    assert text.count("no conversation can be shown") == 2
 
 
 def test_each_subagents_steps_stand_together_under_the_step_that_started_it(deep):
@@ -199,6 +270,17 @@ def test_writes_to_delta_channels_are_logged_as_what_they_changed(file_saver, fo
 def test_a_thread_that_is_saved_only_at_its_end_has_an_opening_message(file_saver, folder):
     deep_agent(file_saver).invoke({"messages": [("user", "write")]}, config(), durability="exit")
     assert data(folder, "report")["threads"][0]["opening"] == "write"
+    assert "__start__, model + /plan.md" in squeezed(out(folder, "log", "t"))[-1]
+
+
+def test_a_diff_shows_carriage_returns_only_if_they_changed(file_saver, folder):
+    saved = None
+    for text in ("a\r\nb\r\n", "a\r\nc\r\n", "a\nc\n"):
+        saved = put(file_saver, {"files": {"/a": {"content": text}}}, parent=saved)
+    second = data(folder, "log", "t")[1]["checkpoint"]
+    page = out(folder, "report", "-o", "-")
+    assert '<i class="del">-b</i><i class="add">+c</i>' in page and '<i class="add">+a</i><i class="add">+b</i>' in page
+    assert squeezed(out(folder, "diff", "t", second))[-4:] == ["-a\\r", "-c\\r", "+a", "+c"]
 
 
 def test_one_edit_in_a_long_file_of_like_lines_is_a_short_diff_with_its_line_numbers(file_saver, folder):

@@ -73,7 +73,8 @@ def test_show_gives_the_conversation_what_waits_and_the_way_on(location):
     view = printed(location, "show", "ann")
     assert view["status"] == "unfinished" and view["advice"][0].startswith("await session.run(agent)")
     assert [item["role"] for item in view["conversation"]][-3:] == ["assistant", "user", "call"]
-    assert "no checkpoints" in cli(location, "show", "ann", "3").stderr
+    for words in (["show", "ann", "3"], ["diff", "ann"], ["edit", "ann", "--set", "a=1"]):
+        assert "is a session, which has no checkpoints" in cli(location, *words).stderr
 
 
 def test_show_says_why_a_run_stopped_and_how_to_settle_its_call(folder):
