@@ -16,7 +16,7 @@ from .._ledger.call_store import SHORT_ID
 from .._store.attachments import Attachments
 from .._store.store import Store
 from .._views.calls import CallView, call_view, outcome
-from .context import Context, pass_context
+from .context import Context, pass_context, status_option
 from .output import echo, echo_json, json_option, spinner
 from .page import Page, Part, status
 
@@ -28,9 +28,7 @@ _VALUE_WIDTH = 80
 
 @click.command()
 @click.argument("thread_id", metavar="[THREAD]", required=False)
-@click.option(
-    "--status", "statuses", type=click.Choice(STATUSES), multiple=True, help="Only calls with this status. Repeatable."
-)
+@status_option(STATUSES, "calls")
 @json_option
 @pass_context
 def calls_command(context: Context, thread_id: str | None, statuses: tuple[str, ...], as_json: bool) -> None:

@@ -5,10 +5,11 @@ from __future__ import annotations
 import difflib
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
+from typing import Any, TypeVar
 
 import click
 
@@ -18,6 +19,8 @@ from .._ledger.call_store import CallStore
 from .._store.layout import STORE_FILE, THREADS, local, thread_folder
 from .._store.store import Store
 from .._threads.thread import Thread, open_thread
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 _MOST_SUGGESTIONS = 3
@@ -155,6 +158,12 @@ def parse_where(ctx: click.Context, param: click.Parameter, pairs: tuple[str, ..
         if wanted.setdefault(key, value) != value:
             raise click.BadParameter(f"{key!r} is given two values, and a thread must fit every one. Give one.")
     return wanted
+
+
+def status_option(known: Sequence[str], noun: str, name: str = "statuses") -> Callable[[F], F]:
+    """The repeatable `--status` of a command that lists or removes `noun`."""
+    text = f"Only {noun} with this status. Repeatable."
+    return click.option("--status", name, type=click.Choice(known), multiple=True, help=text)
 
 
 where_option = click.option(

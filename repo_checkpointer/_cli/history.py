@@ -15,11 +15,10 @@ from .._views.history import DiffView, StepPointer, diff_view
 from .._views.state import abridged
 from .._views.timeline import Timeline
 from .context import Context, pass_context
-from .output import echo, echo_json, echo_json_list, json_option
+from .output import POLL_SECONDS, echo, echo_json, echo_json_list, json_option
 from .page import Page, Part, padded
 from .sessions import log_session
 
-_POLL_SECONDS = 0.2
 _TIME_WIDTH = 10
 _WIDEST_ACTOR = 24
 _DIFF_VALUE_WIDTH = 300
@@ -60,7 +59,7 @@ def log_command(
     print_events(timeline.stream(last))
     with suppress(KeyboardInterrupt):
         while follow:
-            time.sleep(_POLL_SECONDS)
+            time.sleep(POLL_SECONDS)
             print_events(timeline.stream())
 
 

@@ -265,7 +265,7 @@ def migrate_command(
     jobs = plan(store, run_file(file), target, threads, entries)
     due = _try_all(jobs)
     if not dry_run:
-        for job in progress(jobs, "Migrating", len(jobs)):
+        for job in progress(jobs, "Migrating"):
             job.run(dry_run=False)
     if as_json:
         migrated = [{"kind": job.kind, "name": job.name, "version": job.target} for job in due]
@@ -281,7 +281,7 @@ def _try_all(jobs: list[Job]) -> list[Job]:
     """Run each job without writing, and refuse them all if one fails. Returns those that would change something."""
     due = []
     failures = []
-    for job in progress(jobs, "Trying the steps", len(jobs)):
+    for job in progress(jobs, "Trying the steps"):
         try:
             if job.run(dry_run=True):
                 due.append(job)

@@ -25,6 +25,8 @@ T = TypeVar("T")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 dry_run_option = click.option("--dry-run", is_flag=True, help="Say what would be done, and change nothing.")
 
+POLL_SECONDS = 0.2  # Between two looks of `log --follow`.
+
 _SECRET_ID = re.compile(r"\b[0-9a-f]{20}\b")
 _PIPE_WIDTH = 10_000  # So wide that rich folds nothing.
 
@@ -63,14 +65,14 @@ def console(*, stderr: bool = False) -> Console:
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False, force_jupyter=False, width=width)
 
 
-def progress(items: Iterable[T], label: str, total: int | None = None) -> Iterator[T]:
+def progress(items: Iterable[T], label: str) -> Iterator[T]:
     """Go through `items` with a bar on a terminal's standard error. A pipe gets nothing."""
     if not sys.stderr.isatty():
         yield from items
         return
     from rich.progress import track
 
-    yield from track(items, label, total=total, console=console(stderr=True), transient=True)
+    yield from track(items, label, console=console(stderr=True), transient=True)
 
 
 def spinner(label: str) -> AbstractContextManager[object]:

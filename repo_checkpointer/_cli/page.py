@@ -10,9 +10,10 @@ from rich.cells import cell_len
 from rich.text import Text
 
 from .._core.json import Json
-from .._core.text import age, clip, count, safe
+from .._core.text import age, count, safe
 from .._ledger.call_store import SHORT_ID
 from .._views.calls import CallView, outcome
+from .._views.files import start_of_diff
 from .._views.state import ChangeView, describe, sign, text_diff
 from .._views.words import call_text
 from .output import console, echo
@@ -114,28 +115,20 @@ class Page:
         titles = [(name, "dim") for name in header]
         cells = [[_styled(cell) for cell in row] for row in (titles, *rows)]
         widths = [min(max(cell_len(row[i][0]) for row in cells), _WIDEST_COLUMN) for i in range(len(header))]
-        if self._is_plain:
-            self._plain_table(cells, widths[:-1], [name in right for name in header])
-            return
-        for row in cells:
-            aligned: list[Part] = []
-            for name, cell, width in zip(header[:-1], row, widths, strict=False):
-                fill = " " * (width - cell_len(cell[0]))
-                aligned += [fill, cell, _GAP] if name in right else [cell, fill, _GAP]
-            self._row(aligned, row[-1])
-
-    def _plain_table(self, cells: list[list[tuple[str, str]]], widths: list[int], flush_right: list[bool]) -> None:
-        """A table for a pipe, in one write. The last column has no width."""
         lines = []
         for row in cells:
-            line = ""
-            for (text, _), width, is_right in zip(row, widths, flush_right, strict=False):
+            aligned: list[tuple[str, str]] = []
+            for name, (text, style), width in zip(header[:-1], row, widths, strict=False):
                 fill = " " * (width - cell_len(text))
-                line += fill + text + _GAP if is_right else text + fill + _GAP
-            lines.append((line + row[-1][0]).rstrip())
-        echo("\n".join(lines))
+                aligned.append((fill + text + _GAP if name in right else text + fill + _GAP, style))
+            if self._is_plain:
+                lines.append("".join(text for text, _ in (*aligned, row[-1])).rstrip())
+            else:
+                self._row(aligned, row[-1])
+        if lines:
+            echo("\n".join(lines))
 
-    def _row(self, aligned: list[Part], last: tuple[str, str]) -> None:
+    def _row(self, aligned: Sequence[Part], last: tuple[str, str]) -> None:
         """A table's row. A last cell that does not fit folds in its column or, if that is narrow, goes below."""
         text = last[0]
         room = self.width - _text(aligned).cell_len if self.width else math.inf
@@ -170,7 +163,7 @@ class Page:
             title = "Call in doubt" if call["status"] == "in_doubt" else "Call running"
             self.heading(title, f"{call['id'][:SHORT_ID]}, started {age(call['started_at'])} ago")
             self.paragraph((self.cut(call_text(call["tool"], call["args"])), STYLES[call["status"]]), indent=2)
-            if outcome(call) and (told is None or told != call["error"] or call["approved_by"] is not None):
+            if outcome(call) not in ("", told):
                 self.paragraph(self.cut(outcome(call, lines=True)), indent=2)
 
     def note(self, text: str, *, indent: int = 0) -> None:
@@ -183,12 +176,8 @@ class Page:
             label: list[Part] = [(f"{mark} {change['path']}", STYLES[mark]), _GAP]
             self.paragraph(describe(change, width), label=label, indent=indent)
             lines = text_diff(change) if "file" in change else []
-            for line in lines[: _DIFF_LINES if width else None]:
-                self.line(
-                    (clip(line.expandtabs(4), width), STYLES.get(line[0], "dim")), indent=indent + _HANGING_INDENT
-                )
-            if width and len(lines) > _DIFF_LINES:
-                self.line((f"… {count(len(lines) - _DIFF_LINES, 'more line')}", "dim"), indent=indent + _HANGING_INDENT)
+            for line in start_of_diff(lines, _DIFF_LINES, width) if width else lines:
+                self.line((line.expandtabs(4), STYLES.get(line[0], "dim")), indent=indent + _HANGING_INDENT)
 
 
 def status(name: str) -> Part:

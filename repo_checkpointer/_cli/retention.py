@@ -3,31 +3,26 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from .._core.text import count, safe
 from .._store.store import Store
 from .._threads.status import STATUSES
-from .context import Context, parse_age, pass_context
+from .context import Context, F, parse_age, pass_context, status_option
 from .output import dry_run_option, echo, echo_json, json_option, progress
 
 if TYPE_CHECKING:
     from .._maintenance.retention import Retention, RetentionResult
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 
 def _removal_options(function: F) -> F:
     """Give a command the arguments that `prune` and `delete` share."""
     options = (
         click.argument("threads", metavar="[THREAD]...", nargs=-1),
-        click.option(
-            "--status", type=click.Choice(STATUSES), multiple=True, help="Only threads with this status. Repeatable."
-        ),
+        status_option(STATUSES, "threads", "status"),
         click.option("--archive", metavar="FILE", help="Save the threads in this new ZIP file first, for restore."),
         click.option("--force", is_flag=True, help="Do not spare threads that wait, have steps left or are in doubt."),
         dry_run_option,

@@ -22,17 +22,13 @@ from .._views.sessions import (
     session_view,
 )
 from .._views.words import call_text, outline
-from .context import Context, pass_context, where_option
-from .output import echo, echo_json, fail_on_faults, json_option, progress
+from .context import Context, pass_context, status_option, where_option
+from .output import POLL_SECONDS, echo, echo_json, fail_on_faults, json_option, progress
 from .page import INLINE_WIDTH, Page, Part, role, status
-
-_POLL_SECONDS = 0.2
 
 
 @click.command()
-@click.option(
-    "--status", "statuses", type=click.Choice(STATUSES), multiple=True, help="Only those with this status. Repeatable."
-)
+@status_option(STATUSES, "sessions")
 @where_option
 @json_option
 @pass_context
@@ -122,4 +118,4 @@ def log_session(context: Context, session_id: str, *, follow: bool, last: int | 
             if not follow:
                 return
             while stamps == [*map(storage.stamp, names)]:
-                time.sleep(_POLL_SECONDS)
+                time.sleep(POLL_SECONDS)

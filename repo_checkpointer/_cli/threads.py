@@ -21,7 +21,7 @@ from .._store.lease import HOLDERS, lease_state
 from .._threads.metadata import Where
 from .._threads.status import STATUSES
 from .._views.threads import ESTIMATE, remark, usage_cells
-from .context import Context, parse_age, pass_context, where_option
+from .context import Context, parse_age, pass_context, status_option, where_option
 from .graphs import graph_option, load_graph, load_object
 from .output import dry_run_option, echo, echo_json, fail_on_faults, json_option, progress, spinner
 from .page import Page, Part, status
@@ -34,13 +34,7 @@ _older_than_option = click.option(
 
 
 @click.command()
-@click.option(
-    "--status",
-    "statuses",
-    type=click.Choice((*STATUSES, DAMAGED)),
-    multiple=True,
-    help="Only threads with this status. Repeatable.",
-)
+@status_option((*STATUSES, DAMAGED), "threads")
 @where_option
 @click.option(
     "--holder", "holders", type=click.Choice(HOLDERS), multiple=True, help="By what became of the lease's holder."
@@ -201,8 +195,9 @@ def recover_command(
     options["config"] = config and load_object(config, "--config")
     options["context"] = run_context and load_object(run_context, "--context")
     with spinner("Recovering"):
-        # One event loop for all runs that were async, since they may share clients that are bound to it.
-        due = [] if is_async else saver.threads.recover(graph, **options | {"dry_run": True})
+        # Runs that were async get one event loop, since they may share clients that are bound to it. A dry run
+        # tells whether there are any.
+        due = [] if is_async or options["dry_run"] else saver.threads.recover(graph, **options | {"dry_run": True})
         runs = [lease_state(storage, result.thread_id).run for result in due if result.outcome == "would_resume"]
         if is_async or any(run and run.get("async") for run in runs):
             results = asyncio.run(saver.threads.arecover(graph, **options))

@@ -24,12 +24,12 @@ if TYPE_CHECKING:
     from .._transfer.official import Database
     from .._transfer.threads import CopyResult
 
-thread_option = click.option(
+_thread_option = click.option(
     "--thread", "thread_ids", metavar="ID", multiple=True, help="Only this thread. Can be given more than once."
 )
 
 
-def copy_and_report(
+def _copy_and_report(
     thread_ids: Sequence[str],
     copy: Callable[[str], CopyResult],
     verb: str,
@@ -38,13 +38,13 @@ def copy_and_report(
     listed_first: Sequence[Record] = (),
 ) -> None:
     """Copy each thread and say how it went. Exits with 1 if one could not be copied."""
-    results = [copy(thread_id) for thread_id in progress(thread_ids, f"{verb}ing", len(thread_ids))]
+    results = [copy(thread_id) for thread_id in progress(thread_ids, f"{verb}ing")]
     if as_json:
         echo_json([*listed_first, *map(_as_json, results)])
     else:
         _print_results(results, verb)
     if any(result.error for result in results):
-        raise SystemExit(1)
+        raise click.exceptions.Exit(1)
 
 
 def _import_sessions(database: Database, store: Store, named: Sequence[str], *, as_json: bool) -> list[Record]:
@@ -56,7 +56,7 @@ def _import_sessions(database: Database, store: Store, named: Sequence[str], *, 
     if lacking and not database.has_threads:
         where = f"session {min(lacking)!r}"
         raise UsageError(f"The source has no {where}, so nothing was copied.", where=where, fix="Check the id.")
-    copies = [import_session(database.connection, store, one) for one in progress(found, "Importing", len(found))]
+    copies = [import_session(database.connection, store, one) for one in progress(found, "Importing")]
     results = [result for result, _ in copies]
     if not as_json:
         _print_results(results, "Import", "session", count(sum(items for _, items in copies), "item"))
@@ -104,7 +104,7 @@ def _print_results(results: Sequence[CopyResult], verb: str, noun: str = "thread
 
 @click.command("import")
 @click.argument("source")
-@thread_option
+@_thread_option
 @click.option("--private", metavar="CHANNEL", multiple=True, help="Keep this channel out of git. Can be repeated.")
 @click.option(
     "--state-version",
@@ -152,16 +152,16 @@ def import_command(
             left = [name for name in thread_ids if name not in copied or source_adapter.keys(name)]
             names = threads_to_copy(source_adapter, target_adapter, left if thread_ids else None)
             copy = partial(copy_one, source_adapter, target_adapter)
-            copy_and_report(names, copy, "Import", as_json=as_json, listed_first=sessions)
+            _copy_and_report(names, copy, "Import", as_json=as_json, listed_first=sessions)
         elif as_json:
             echo_json(sessions)
     if facts.errors or any(session["error"] for session in sessions):
-        raise SystemExit(1)
+        raise click.exceptions.Exit(1)
 
 
 @click.command("export")
 @click.argument("target")
-@thread_option
+@_thread_option
 @json_option
 @pass_context
 def export_command(context: Context, target: str, thread_ids: tuple[str, ...], as_json: bool) -> None:
@@ -192,9 +192,9 @@ def export_command(context: Context, target: str, thread_ids: tuple[str, ...], a
             facts = export_facts(context.store, database)
             _report_facts(facts, "Export", as_json=as_json)
         export = partial(export_thread, context.store, adapter_for(theirs, is_source=False))
-        copy_and_report(names, export, "Export", as_json=as_json)
+        _copy_and_report(names, export, "Export", as_json=as_json)
     if facts.errors:
-        raise SystemExit(1)
+        raise click.exceptions.Exit(1)
 
 
 @click.command("move")
@@ -209,7 +209,7 @@ def move_command(context: Context, target: str, as_json: bool) -> None:
     """
     old = context.store.storage
     new = open_storage(target)
-    written = copy_store(old, new, progress=lambda names: progress(names, "Copying", len(names)))
+    written = copy_store(old, new, progress=partial(progress, label="Copying"))
     if as_json:
         echo_json({"source": old.location, "target": new.location, "written": written})
         return

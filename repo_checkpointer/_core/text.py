@@ -51,11 +51,6 @@ def block(value: Json, width: int = 72) -> str:
     return text if len(text) <= width or type(value) is str else json.dumps(value, ensure_ascii=False, indent=2)
 
 
-def prose(value: Json) -> str:
-    """Text without its quotes, for a question or an error."""
-    return value if type(value) is str and value else block(value)
-
-
 def signature(name: str, args: Json, width: int | None = None) -> str:
     """A call as one would write it: `refund(order_id="A-17")`."""
     if type(args) is dict:

@@ -8,7 +8,7 @@ from itertools import islice, pairwise, takewhile
 from operator import eq
 
 from .._core.json import Json, tag_of
-from .._core.text import shown, size
+from .._core.text import clip, count, shown, size
 
 FILES = "files"
 """The channel in which deepagents keeps them, by path."""
@@ -55,6 +55,12 @@ def diff_lines(old: str, new: str) -> list[str]:
         return [f"-{line}" for line in before] + [f"+{line}" for line in after]
     lines = islice(difflib.unified_diff(before, after, n=_CONTEXT_LINES, lineterm=""), 2, None)
     return [_LINE_NUMBER.sub(lambda n: str(int(n[0]) + start), line) if line[0] == "@" else line for line in lines]
+
+
+def start_of_diff(lines: list[str], most: int, width: int) -> list[str]:
+    """The first lines of a diff, cut to a width, and how many more it has."""
+    more = [f"… {count(len(lines) - most, 'more line')}"] if len(lines) > most else []
+    return [clip(line, width) for line in lines[:most]] + more
 
 
 def _shared(one: list[str], other: list[str]) -> int:

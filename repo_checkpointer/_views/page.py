@@ -41,9 +41,8 @@ def render_report(view: ReportView) -> str:
     environment.tests["empty_step"] = _is_empty_step
     details = {thread["thread_id"]: thread for thread in view["details"]}
     sessions = {session["session_id"]: session for session in view["sessions"]}
-    in_full = [
-        row["thread_id"] for row in view["threads"] if row["thread_id"] in details or row["thread_id"] in sessions
-    ]
+    listed = (row["thread_id"] for row in view["threads"])
+    in_full = [name for name in listed if name in details or name in sessions]
     return environment.get_template("page.html").render(
         view,
         style=_inlined("style.css"),

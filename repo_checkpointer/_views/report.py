@@ -7,9 +7,9 @@ from typing import Any, TypeAlias, TypedDict
 
 from .._core.errors import RepoCheckpointerError, command
 from .._core.json import Record, now
-from .._core.text import clip, count
+from .._core.text import clip
 from .._ledger.call_store import CallStore
-from .._maintenance.session_state import SessionState, session_of
+from .._maintenance.session_state import SessionState, has_session
 from .._operations.listing import DAMAGED, Listing, ThreadFilter, damaged
 from .._store.layout import FACTS
 from .._store.store import Store
@@ -17,6 +17,7 @@ from .._threads.thread import open_thread
 from .calls import CallView, call_view
 from .checkpoint import ThreadView, thread_view
 from .events import ThreadEvent
+from .files import start_of_diff
 from .sessions import SessionView, first_words, session_view
 from .state import ChangeView, abridged, text_diff
 from .threads import needs_person, opening, urgency, user_of
@@ -116,16 +117,14 @@ def _add_details(view: ReportView, call_store: CallStore, row: Record, *, for_pa
     if not row["is_session"]:
         events = Timeline(thread, abridge=_for_page if for_page else None).news()
         view["details"].append({**thread_view(call_store, thread), "events": events, "calls": calls})
-    if session_of(thread.store, thread.id):
+    if has_session(thread.store, thread.folder):
         view["sessions"].append({**session_view(call_store, thread.id, command), "calls": calls})
 
 
 def _for_page(change: ChangeView) -> ChangeView:
     """A change in brief, with the start of its diff."""
-    lines = text_diff(change)
-    more = [f"… {count(len(lines) - _DIFF_LINES, 'more line')}"] if len(lines) > _DIFF_LINES else []
-    diff = [clip(line, 2 * _CHANGE_WIDTH) for line in lines[:_DIFF_LINES]]
-    return {**abridged(change, _CHANGE_WIDTH), "diff": diff + more}
+    diff = start_of_diff(text_diff(change), _DIFF_LINES, 2 * _CHANGE_WIDTH)
+    return {**abridged(change, _CHANGE_WIDTH), "diff": diff}
 
 
 def _calls_without_thread(call_store: CallStore, rows: list[Record]) -> list[CallView]:
