@@ -35,7 +35,7 @@ def render_report(view: ReportView) -> str:
         finalize=_printable,
     )
     filters: list[Callable[..., object]] = [clip, clock, count, inline, names, size, sign, actor, headline, by_whom]
-    filters += [outcome, remark, tally, usage_cells, usage_in_words, other_values, draw, blocks]
+    filters += [outcome, remark, tally, usage_cells, usage_in_words, other_values, draw, blocks, files_changed]
     filters += [outline, answer_text, call_text, error_text, question_text, run_in_words]
     environment.filters.update({function.__name__: function for function in filters})
     environment.tests["empty_step"] = _is_empty_step
@@ -66,6 +66,12 @@ def blocks(events: list[ThreadEvent]) -> list[list[tuple[int, ThreadEvent]]]:
                 found.append([])
             found[-1].append(pair)
     return found
+
+
+def files_changed(events: list[ThreadEvent]) -> list[str]:
+    """The paths of the files that some steps changed, for the line that stands for those steps when they are folded."""
+    changes = (change for event in events if event["kind"] == "checkpoint" for change in event["changes"])
+    return list(dict.fromkeys(change["file"] for change in changes if "file" in change))
 
 
 def _is_empty_step(event: ThreadEvent) -> bool:

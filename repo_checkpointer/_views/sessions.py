@@ -259,7 +259,7 @@ def _decisions(session: SessionState, conversation: list[ItemView]) -> list[Deci
         stored = value_in(session.item_log, line, "decision")
         decision = _fields(stored)
         # A model may use an id again, and then the id does not tell which call was meant.
-        found = calls[decision["call_id"]] if decision else set()
+        found = calls[str(decision.get("call_id"))] if decision else set()
         views.append(
             {
                 "id": line["id"],

@@ -42,6 +42,8 @@ def edit_notes(history: History, edit: Edit, done_calls: list[CallView]) -> Iter
 def remark(thread: Record) -> str:
     """What else a person should know of a thread, in a few words. It takes a `ThreadInfo` as JSON."""
     remarks = ["session"] if thread["is_session"] else []
+    if thread["is_session"] and thread["status"] == "interrupted":
+        remarks.append("waiting for approval")
     holder, failure = thread["holder"], thread["failure"]
     is_unexplained = thread["status"] == "pending" and not (thread["usage"]["stopped_by"] or thread["breakpoint"])
     if holder in ("alive", "died") or (holder == "cut_off" and is_unexplained):

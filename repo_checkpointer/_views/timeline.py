@@ -8,7 +8,7 @@ from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
-from .._core.text import shown
+from .._core.text import inline, shown
 from .._operations.listing import hand_edit
 from .._threads.answers import Answer, Dialogue, has_dialogue, questions_in, shown_value
 from .._threads.channels import CONTROL_WRITES, INTERRUPT, NULL_TASK, PULL_PATH, START
@@ -18,7 +18,7 @@ from .._threads.status import error_on, inner_checkpoints, metadata_field, node_
 from .._threads.thread import Thread
 from .answers import answer_view
 from .events import CheckpointEvent, EventBase, ThreadEvent
-from .files import file_text
+from .files import FILES
 from .history import caller_of, callers_of, graph_label, graph_name, latest_branch, short_id_length, step_pointer
 from .state import ChangeView, changes_between, edit_changes, state_of
 from .steps import StepReader, is_plain_step, own_line
@@ -65,7 +65,7 @@ class Timeline:
         self._parents: set[tuple[str, str | None]] = set()
         """The namespace and id of each checkpoint that has a child, so that another child is a fork."""
         self._handed_back: dict[tuple[str, str | None, str], int] = {}
-        """A hash of each text that a subgraph gave a file, by its caller's namespace and id and the file's path."""
+        """A hash of what a subgraph last made of a file, by its caller's namespace and id and the change's path."""
         self._hand_edit: str | None = None
         """The digest of the pending edit, or why it was refused, as of the last read."""
         self.latest: str | None = None
@@ -139,14 +139,15 @@ class Timeline:
     def _not_shown_yet(self, history: History, event: CheckpointEvent) -> Iterator[ChangeView]:
         """A step's changes, less what it took over from a subgraph. If several wrote a file, their order counts."""
         checkpoint = history.find(event["ns"], event["checkpoint"])
-        writes = Counter(change["file"] for change in event["changes"] if "file" in change)
+        writes = Counter(change["path"] for change in event["changes"] if _is_about_file(change))
         caller = caller_of(history, checkpoint) if checkpoint and writes else None
         for change in event["changes"]:
-            if "file" in change:
-                path, text = change["file"], hash(file_text(change.get("new")))
+            path = change["path"]
+            if path in writes:
+                new = hash(inline(change.get("new")))
                 if caller:
-                    self._handed_back[caller.ns, caller.id, path] = text
-                if writes[path] == 1 and self._handed_back.get((event["ns"], event["parent"], path)) == text:
+                    self._handed_back[caller.ns, caller.id, path] = new
+                if writes[path] == 1 and self._handed_back.get((event["ns"], event["parent"], path)) == new:
                     continue
             yield change
 
@@ -279,6 +280,11 @@ def _answers_by_line(history: History, root_ids: set[str | None]) -> dict[Line, 
             if answer.line:
                 found.setdefault(answer.line, []).append(answer)
     return found
+
+
+def _is_about_file(change: ChangeView) -> bool:
+    """Whether it is a change to a file's text, or to one of its fields, such as its time."""
+    return "file" in change or change["path"].startswith(f'{FILES}["/')
 
 
 def _event_base(

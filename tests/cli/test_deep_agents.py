@@ -82,6 +82,16 @@ def test_a_subagents_file_is_shown_under_it_and_in_its_caller_only_if_it_is_left
     assert [line.split()[3] for line in out(deep, "log", "t").splitlines() if change in line] == ["writer/tools"]
     assert out(deep, "report", "-o", "-").count('<i class="add">+Dear Ada</i>') == 1
     assert out(deep, "log", "t", "--no-subgraphs").count(change) == 1
+    assert "8 steps · changed /letter.md</span></summary>" in out(deep, "report", "-o", "-")
+
+
+def test_a_file_that_a_subagent_saves_again_as_it_was_is_shown_once(file_saver, folder):
+    agent = deep_agent(file_saver, subagent("finder"), subagent("writer", *TURNS["write"]))
+    for turn in ("write", "ask"):
+        agent.invoke({"messages": [("user", turn)]}, config())
+    assert [line.split()[3] for line in out(folder, "log", "t").splitlines() if "modified_at" in line] == [
+        "writer/tools"
+    ]
 
 
 def test_the_caller_shows_what_became_of_a_file_that_two_subagents_wrote(file_saver, folder):

@@ -130,7 +130,7 @@ def test_the_report_lists_each_session_once_and_first_those_that_need_a_person(f
     assert [words_of(cell) for cell in re.findall(r'<td class="name">(.*?)<td', page)] == order
     assert re.findall(r"<h2>(\w+)", page) == [*order, "both"]
     assert "1 thread and 4 sessions" in page and "3 need a person" in page
-    assert "waiting interrupted session ann Refund order 17." in words_of(page)
+    assert "waiting interrupted session, waiting for approval ann Refund order 17." in words_of(page)
     assert [one["session_id"] for one in printed(folder, "report", "--limit", "1")["sessions"]] == ["over"]
     desk.damage(folder, "waiting", desk.ITEMS, 2)
     damaged = cli(folder, "report", "-o", "-")
