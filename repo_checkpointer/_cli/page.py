@@ -4,15 +4,21 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Iterable, Sequence
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 from rich.cells import cell_len
 from rich.text import Text
 
-from .._core.text import clip, count, safe
+from .._core.json import Json
+from .._core.text import age, count, safe
+from .._ledger.call_store import SHORT_ID
+from .._views.calls import CallView, outcome
+from .._views.files import start_of_diff
 from .._views.state import ChangeView, describe, sign, text_diff
+from .._views.words import call_text
 from .output import console, echo
 
+T = TypeVar("T")
 Part: TypeAlias = str | tuple[str, str]
 """Text, or text and its style."""
 
@@ -38,12 +44,28 @@ _NARROWEST_PARAGRAPH = 20
 _WIDEST_COLUMN = 48  # One very long id must not push every other row off the screen.
 _HANGING_INDENT = 4
 _DIFF_LINES = 40
+_WIDEST_ROLE = 12
+_ROLE_STYLES = {
+    **dict.fromkeys(("human", "user"), "bold cyan"),
+    **dict.fromkeys(("ai", "assistant"), "bold green"),
+    **dict.fromkeys(("tool", "call", "output"), "bold magenta"),
+}
+# What is kept without `--full`: of a list, and of a text.
+_MOST_ITEMS = 20
+_MOST_LINES = 12
+_MOST_CHARACTERS = 800
+_SMALLEST_CUT = 40  # Less is not worth the line that says so.
+INLINE_WIDTH = 120
 
 
 class Page:
-    """Standard output, as lines, paragraphs and tables. Every piece of text passes through `safe` here."""
+    """Standard output, as lines, paragraphs and tables. Every piece of text passes through `safe` here.
 
-    def __init__(self) -> None:
+    On a page that is `full`, `last` and `cut` leave nothing out.
+    """
+
+    def __init__(self, *, full: bool = False) -> None:
+        self._full = full
         self._console = console()
         self.width = self._console.width if self._console.file.isatty() else None
         """The terminal's, and `None` in a pipe."""
@@ -93,28 +115,20 @@ class Page:
         titles = [(name, "dim") for name in header]
         cells = [[_styled(cell) for cell in row] for row in (titles, *rows)]
         widths = [min(max(cell_len(row[i][0]) for row in cells), _WIDEST_COLUMN) for i in range(len(header))]
-        if self._is_plain:
-            self._plain_table(cells, widths[:-1], [name in right for name in header])
-            return
-        for row in cells:
-            aligned: list[Part] = []
-            for name, cell, width in zip(header[:-1], row, widths, strict=False):
-                fill = " " * (width - cell_len(cell[0]))
-                aligned += [fill, cell, _GAP] if name in right else [cell, fill, _GAP]
-            self._row(aligned, row[-1])
-
-    def _plain_table(self, cells: list[list[tuple[str, str]]], widths: list[int], flush_right: list[bool]) -> None:
-        """A table for a pipe, in one write. The last column has no width."""
         lines = []
         for row in cells:
-            line = ""
-            for (text, _), width, is_right in zip(row, widths, flush_right, strict=False):
+            aligned: list[tuple[str, str]] = []
+            for name, (text, style), width in zip(header[:-1], row, widths, strict=False):
                 fill = " " * (width - cell_len(text))
-                line += fill + text + _GAP if is_right else text + fill + _GAP
-            lines.append((line + row[-1][0]).rstrip())
-        echo("\n".join(lines))
+                aligned.append((fill + text + _GAP if name in right else text + fill + _GAP, style))
+            if self._is_plain:
+                lines.append("".join(text for text, _ in (*aligned, row[-1])).rstrip())
+            else:
+                self._row(aligned, row[-1])
+        if lines:
+            echo("\n".join(lines))
 
-    def _row(self, aligned: list[Part], last: tuple[str, str]) -> None:
+    def _row(self, aligned: Sequence[Part], last: tuple[str, str]) -> None:
         """A table's row. A last cell that does not fit folds in its column or, if that is narrow, goes below."""
         text = last[0]
         room = self.width - _text(aligned).cell_len if self.width else math.inf
@@ -126,6 +140,32 @@ class Page:
             self.line(*aligned)
             self.paragraph(last, indent=_HANGING_INDENT)
 
+    def last(self, items: list[T], noun: str, indent: int) -> list[T]:
+        """The items to print. If those are not all, this prints how many are left out."""
+        if self._full or len(items) <= _MOST_ITEMS:
+            return items
+        left_out = count(len(items) - _MOST_ITEMS, f"earlier {noun}")
+        self.line((f"… {left_out} (see --full)", "dim"), indent=indent)
+        return items[-_MOST_ITEMS:]
+
+    def cut(self, body: str, *, room: int = 1) -> str:
+        """The start of a long text, and how much is left out. `room` multiplies the limits."""
+        lines = body[: _MOST_CHARACTERS * room].split("\n")
+        kept = "\n".join(lines[: _MOST_LINES * room])
+        left_out = len(body) - len(kept)
+        if self._full or left_out < _SMALLEST_CUT:
+            return body
+        return f"{kept}\n… {count(left_out, 'more character')} (see --full)"
+
+    def open_calls(self, calls: list[CallView], told: Json = None) -> None:
+        """The calls that are running or in doubt. An error is left out if it is the one that is `told` elsewhere."""
+        for call in calls:
+            title = "Call in doubt" if call["status"] == "in_doubt" else "Call running"
+            self.heading(title, f"{call['id'][:SHORT_ID]}, started {age(call['started_at'])} ago")
+            self.paragraph((self.cut(call_text(call["tool"], call["args"])), STYLES[call["status"]]), indent=2)
+            if outcome(call) not in ("", told):
+                self.paragraph(self.cut(outcome(call, lines=True)), indent=2)
+
     def note(self, text: str, *, indent: int = 0) -> None:
         self.paragraph(text, label=[("Note: ", "bold yellow")], indent=indent)
 
@@ -136,17 +176,18 @@ class Page:
             label: list[Part] = [(f"{mark} {change['path']}", STYLES[mark]), _GAP]
             self.paragraph(describe(change, width), label=label, indent=indent)
             lines = text_diff(change) if "file" in change else []
-            for line in lines[: _DIFF_LINES if width else None]:
-                self.line(
-                    (clip(line.expandtabs(4), width), STYLES.get(line[0], "dim")), indent=indent + _HANGING_INDENT
-                )
-            if width and len(lines) > _DIFF_LINES:
-                self.line((f"… {count(len(lines) - _DIFF_LINES, 'more line')}", "dim"), indent=indent + _HANGING_INDENT)
+            for line in start_of_diff(lines, _DIFF_LINES, width) if width else lines:
+                self.line((line.expandtabs(4), STYLES.get(line[0], "dim")), indent=indent + _HANGING_INDENT)
 
 
 def status(name: str) -> Part:
     """A status in its colour."""
     return name, STYLES.get(name, "")
+
+
+def role(name: str, width: int = _WIDEST_ROLE) -> list[Part]:
+    """The label of a message, in its role's colour."""
+    return [(padded(name, min(width, _WIDEST_ROLE)), _ROLE_STYLES.get(name, "bold")), _GAP]
 
 
 def padded(text: str, width: int) -> str:
