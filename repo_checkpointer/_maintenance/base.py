@@ -110,6 +110,10 @@ class Kind(ABC):
         """Whether one of its files holds nothing that a log does not, so that a newer copy may replace it."""
         return False
 
+    def is_spent(self, store: Store, name: str) -> bool:
+        """Whether any file, also under `.local/`, is one that this kind would drop anyway. A newer copy may drop it."""
+        return False
+
     def copy_order(self, store: Store, name: str) -> float:
         """Files are copied in the order of this number, and then by name."""
         return 0

@@ -10,13 +10,14 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
-from itertools import chain
+from itertools import chain, filterfalse
 from typing import Any, Literal, NamedTuple, Self
 
 from .._backends import FileStorage, Storage
 from .._codec import Serializer
 from .._core.errors import UNREADABLE, CorruptionError, LeaseError, MissingError, UsageError
 from .._core.json import BAD_JSON, Record, digest, dumps, dumps_sorted, loads
+from .._core.names import is_plain_name
 from .._core.text import count, listed
 from .._facts.log import Labels
 from .._facts.values import RECEIPTS
@@ -37,7 +38,7 @@ from .erasure_log import ErasureResult, write_record
 from .findings import Track
 from .log_check import LogCopy
 from .removal import Spared, unless_forced
-from .session_state import SessionState, has_session, session_of
+from .session_state import BRANCH_OF, SessionState, has_session, session_of
 from .threads import identify
 
 _LOCK = "erasure"
@@ -165,7 +166,7 @@ class Erasure:
         for thread_id in self._track([*named, *matched]):
             with self._noting(thread_id):
                 self._erase_thread(open_thread(self._store, thread_id), keys, is_named=thread_id in named)
-        related = (facts.writers | self._started) - asked_for
+        related = (facts.writers | self._started | self._branches()) - asked_for
         leads |= {Lead(request.subject, "related", thread_id) for thread_id in related & self._unlabelled}
         self._write_leads(leads)
         result.namespaces = facts.counts
@@ -199,6 +200,19 @@ class Erasure:
             with self._noting(thread_id):
                 if self._matches(open_thread(self._store, thread_id)):
                     found.append(thread_id)
+        return found
+
+    def _branches(self) -> set[str]:
+        """The imported branches of the sessions that were erased. Each has a copy of some of their items."""
+        found = set()
+        names = self._store.folder_names() if self._result.sessions else []
+        for name in filterfalse(is_plain_name, names):
+            with suppress(*UNREADABLE):  # Nothing tells whose it is.
+                session_id = self._store.thread_id_in(f"{THREADS}/{name}") or ""
+                origins = [session_id[:at] for at, sign in enumerate(session_id) if sign == "@"]
+                for origin in self._result.sessions.keys() & origins:
+                    if SessionState(self._store, session_id).metadata().matches(Where({BRANCH_OF: origin}), ever=True):
+                        found.add(session_id)
         return found
 
     def _holds_values(self, folder: str) -> bool:
@@ -376,8 +390,9 @@ class Erasure:
             if self._force or thread_id not in self._unlabelled:
                 return None
             result.failed[thread_id] = (
-                "It wrote one of the erased facts, or an erased thread started it, and its metadata has no "
-                f"{' or '.join(self._request.where.wanted)}. {_NAME_IT} If not, use --force (in code, force=True)."
+                "It wrote one of the erased facts, or an erased thread started it or branched into it, and its "
+                f"metadata has no {' or '.join(self._request.where.wanted)}. {_NAME_IT} "
+                "If not, use --force (in code, force=True)."
             )
             return lead
         if lead.state == "begun" and self._has_log(thread_id):

@@ -32,7 +32,7 @@ class ErasureResult:
     other_facts: dict[str, list[str]] = field(default_factory=dict)
     """By namespace that was not named: the keys of the facts that these threads wrote. They stay."""
     other_threads: list[str] = field(default_factory=list)
-    """Threads that were not asked for, but wrote an erased fact or were started by an erased thread. They stay."""
+    """Threads that were not asked for, but wrote an erased fact or came out of an erased thread. They stay."""
     notes: list[str] = field(default_factory=list)
     """What was not found, and what gave no sign of whose it is."""
     out_of_reach: list[str] = field(default_factory=list)

@@ -130,6 +130,10 @@ class LogCheck:
         if self.log.has_twin and not tracked.torn:
             yield from self._behind()
 
+    def without(self, lost: set[str]) -> Iterable[Finding]:
+        """In the place of `contents`: a fault with a way on, if the log is of no use without these artifacts."""
+        return ()
+
     def check_values(self, record: Record, where: str, fields: Iterable[str]) -> None:
         """Raise if one of these fields of a record holds a value that could not be decoded."""
         for name in fields:

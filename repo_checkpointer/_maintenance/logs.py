@@ -151,6 +151,8 @@ class FolderCheck:
         yield from missing
         if not has_fault(missing):
             yield from check.contents()
+        elif own.lost and check.is_sound and not any(finding.remedy for finding in missing):
+            yield from check.without(own.lost)
 
     def check_unused(self) -> Iterator[Finding]:
         """The links in the folder, and the artifacts and secrets that no line needs."""

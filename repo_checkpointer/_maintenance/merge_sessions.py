@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from .._core.errors import ConflictError
-from .._core.json import Json, Record, now
+from .._core.json import Json, Record
 from .._core.text import count
 from .._sessions.logs import Conversation, ItemLog, RunLog, run_status
 from .._store.git import Git
@@ -83,7 +83,9 @@ class SessionCopy:
         start, length = _parting(lines, records, set(other_lines), theirs.items)
         yield from other_lines
         if length < len(theirs.items):
-            yield self.item_log.pack({"kind": "pop", "keep": length, "at": now()})[1]
+            # With the time of the join, it would pass for newer than an archive that is still to come.
+            at = max(self.updated_at, other.updated_at)
+            yield self.item_log.pack({"kind": "pop", "keep": length, "at": at})[1]
         # The last line counts, so what the other side has overruled since is said again.
         counting = _counting(self.conversation) - _counting(theirs)
         yield from (line for line, record in zip(lines[:start], records, strict=False) if record["sum"] in counting)

@@ -14,6 +14,9 @@ from .._threads.metadata import OPAQUE, Metadata
 if TYPE_CHECKING:
     from .._codec import Serializer
 
+BRANCH_OF = "branch_of"
+"""The key of the metadata that says which imported session this one is a branch of."""
+
 _FILES = (ItemLog.file, RunLog.file)
 _AS_FOR_THREADS = {"waiting": "interrupted", "unfinished": "pending"}
 
@@ -35,7 +38,7 @@ class SessionState:
         self.journal = self.run_log.read(lambda journal: journal)
         self.status: str = run_status(self.conversation, self.journal)
         self.thread_status = _AS_FOR_THREADS.get(self.status, self.status)
-        self.waiting = waiting(self.conversation, self.journal) if self.status == "waiting" else []
+        self.waiting = waiting(self.conversation, self.journal)
         self.updated_at = max(self.conversation.updated_at or "", (self.journal.last or {}).get("at", "")) or None
 
     @staticmethod
@@ -54,6 +57,8 @@ class SessionState:
         metadata = self.metadata(serde)
         summary = {"is_session": True, "metadata": metadata.shown(), "is_metadata_hidden": metadata.is_hidden}
         summary["waiting_since"] = self.waiting and self.waiting[0]["at"]
+        # A run notes each way of stopping, but for a kill.
+        summary["is_mid_run"] = self.journal.last and self.journal.last["kind"] not in ("approval", "stop", "done")
         return {name: value for name, value in summary.items() if value}
 
 

@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+import dataclasses
+import re
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
-from .._core.errors import RepoCheckpointerError, reworded
+from .._backends import LOCAL
+from .._core.errors import CorruptionError, RepoCheckpointerError, reworded
 from .._core.json import Record, now
 from .._core.text import count, names
 from .._ledger.call_log import NOT_HAPPENED, CallLog
 from .._sessions.logs import Conversation, ItemLog, RunLog
-from .._store.layout import LEDGER
+from .._store.layout import LEDGER, RUN, THREADS
+from .._store.log import Log
 from .._store.store import Store
 from .base import Inspection
 from .calls import standing
@@ -21,6 +27,9 @@ from .findings import ACCEPT_LOSS, Finding, Remedy, fault, remove, replace_log
 from .log_check import REFUSALS, LogCheck, LogCopy, fold_copies
 from .merge_sessions import merge_session
 from .subfolders import SubfolderKind
+
+_NO_DECISION = re.compile(rb'"(?:after|keep|session_id)":')
+_OF_A_RUN = re.compile(rf"(?:{re.escape(LOCAL)}/)?({THREADS}/[^/]+)/{RUN}/")
 
 
 class SessionKind(SubfolderKind):
@@ -33,7 +42,7 @@ class SessionKind(SubfolderKind):
         items = ItemLog(inspection.store, f"{folder}/{ItemLog.file}")
         # A run starts from what the conversation has, so read first its journal is never ahead.
         journal = _JournalCheck(RunLog(inspection.store, f"{folder}/{RunLog.file}"), inspection, items, thread_id)
-        return [_ConversationCheck(items, inspection, thread_id), journal]
+        return [_ConversationCheck(items, inspection, thread_id, journal.records), journal]
 
     def merge_logs(self, store: Store, merged: Merged, under: str = "", keep: Keep | None = None) -> None:
         """Nothing: as for a thread, a person must choose the side."""
@@ -41,65 +50,22 @@ class SessionKind(SubfolderKind):
     def merge_thread(self, store: Store, merged: Merged, thread_id: str, keep: Keep) -> None:
         merge_session(store, merged, thread_id, keep)
 
-
-class _ConversationCheck(LogCheck):
-    subject = "session"
-
-    def __init__(self, log: ItemLog, inspection: Inspection, session_id: str | None) -> None:
-        super().__init__(log, inspection)
-        self._session_id = session_id
-
-    def _cut(self, copy: LogCopy, number: int) -> Remedy:
-        """Keep no item that follows a lost one: it may be an output without its call. Decisions and metadata stay."""
-        before = copy.lines[: number - 1]
-        if min(copy.records, default=number) >= number:
-            if self._session_id is None:
-                return super()._cut(copy, number)
-            before = [self.log.pack(_header(self._session_id))[1]]
-        later = [(copy.lines[n - 1], record) for n, record in copy.records.items() if n >= number]
-        changes = [record for _, record in later if record["kind"] in ("items", "pop")]
-        lines = before + [line for line, _ in later]
-        # The count on the next batch shows whether the line changed the items.
-        was_batch = number in copy.errors and b'"after":' in copy.lines[number - 1]
-        if not was_batch and changes and "after" in changes[0]:
-            with suppress(*REFUSALS):
-                fold_copies(self.log, [lines])
-                plan = f"Mend {copy.name} at line {number}. Every item stays, but a decision or metadata may be lost."
-                return Remedy(plan, partial(replace_log, self._store, copy.name, lines), ACCEPT_LOSS)
-        lines = before + [line for line, record in later if record["kind"] in ("session", "decision")]
-        lost = count(sum(len(record.get("items", ())) for record in changes), "sound item")
-        plan = (
-            f"Cut the conversation in {copy.name} before line {number}, and lose {lost} from there on. The ledger "
-            "stays, but the model may ask again for calls that it no longer sees: look at them before you go on."
-        )
-        return Remedy(plan, partial(replace_log, self._store, copy.name, lines), ACCEPT_LOSS)
+    def is_spent(self, store: Store, name: str) -> bool:
+        """The files of a run that is done are, since the conversation has all its items."""
+        found = _OF_A_RUN.match(name)
+        last = found and RunLog(store, f"{found[1]}/{RunLog.file}").read(lambda journal: journal.last)
+        return bool(last and last["kind"] == "done")
 
 
-class _JournalCheck(LogCheck):
-    """A journal is never cut. A resume would take what it lacks for not having happened, and do that again."""
+class _SessionCheck(LogCheck, ABC):
+    """What the checks of a session's two logs share. `session_id` is `None` where no file says whose they are."""
 
     subject = "session"
 
-    def __init__(self, log: RunLog, inspection: Inspection, items: ItemLog, session_id: str | None) -> None:
+    def __init__(self, log: Log[Any], inspection: Inspection, session_id: str | None) -> None:
         super().__init__(log, inspection)
-        self._items = items
         self._session_id = session_id
-        self._records = list(self.copies[0].records.values())
-        self._start = next((record for record in self._records if record["kind"] == "start"), None)
-
-    def contents(self) -> Iterator[Finding]:
-        found = list(super().contents())
-        yield from found
-        conversation = self._conversation()
-        if found or not (self.is_sound and self._start and conversation):
-            return
-        if not conversation.header or len(conversation.items) < self._start["after"]:
-            yield fault(
-                self.subject,
-                f"{self._items.where} lacks what the run in {self.log.where} started from. Restore the session's "
-                f"whole folder from one commit, or give the run up with: {self._store.command('repair', ACCEPT_LOSS)}",
-                self._cut(self.copies[0], 1),
-            )
+        self.records = list(self.copies[0].records.values())
 
     def lines(self) -> Iterator[Finding]:
         return map(self._when_possible, super().lines())
@@ -108,14 +74,126 @@ class _JournalCheck(LogCheck):
         refusal = super()._fold()
         return refusal and self._when_possible(refusal)
 
+    @abstractmethod
+    def _when_possible(self, finding: Finding) -> Finding:
+        """A finding without its remedy, if something else must be mended first."""
+
+    def _calls(self, *, run_id: str = "", since: str = "") -> str:
+        """A sentence on the guarded calls that happened or may have, if there are any."""
+        ledger = CallLog(self._store, f"{self.log.lock_name}/{LEDGER}", self._session_id)
+        records = (record for name in ledger.names for record in LogCopy.read(ledger, name).records.values())
+        calls = Counter(
+            f"{call['tool']} ({'done' if call['status'] == 'done' else 'in doubt'})"
+            for call in standing(records).values()
+            if call["status"] not in NOT_HAPPENED and call.get("task", "").startswith(run_id) and call["at"] >= since
+        )
+        return f" Calls on record: {names(calls)}." if calls else ""
+
+
+class _ConversationCheck(_SessionCheck):
+    """No item stays that follows a lost one: it may be an output without its call. Decisions and metadata stay."""
+
+    def __init__(self, log: ItemLog, inspection: Inspection, session_id: str | None, run: list[Record]) -> None:
+        super().__init__(log, inspection, session_id)
+        is_done = any(record["kind"] == "done" for record in run)
+        self._asked = {record["id"] for record in run if record["kind"] == "approval" and not is_done}
+
+    def without(self, lost: set[str]) -> Iterator[Finding]:
+        items = []
+        with suppress(*REFUSALS):  # That is reported once the artifacts are back.
+            items = self.log.read(lambda conversation: conversation.items)
+        try:
+            self.log.attachments.resolve(items)
+        except CorruptionError as error:
+            whole = self.copies[0]
+            usable = {n: record for n, record in whole.records.items() if lost.isdisjoint(record.get("artifacts", ()))}
+            copy = dataclasses.replace(
+                whole, records=usable, errors=dict.fromkeys(whole.records - usable.keys(), error)
+            )
+            number = min(copy.errors)
+            message = f"{self.log.attachments.place(number)}: the session cannot go on without the artifact named here."
+            yield self._when_possible(fault(self.subject, message, self._cut(copy, number)))
+
+    def _when_possible(self, finding: Finding) -> Finding:
+        if self._session_id is not None or not (finding.remedy and finding.remedy.flag):
+            return finding
+        repair = self._store.command("repair", "ID", ACCEPT_LOSS)
+        return fault(finding.kind, f"{finding.message}\nNothing says which session this is, so give its id: {repair}")
+
+    def _cut(self, copy: LogCopy, number: int) -> Remedy:
+        doubted = self._doubted_approvals(copy)
+        sound = [(n, copy.lines[n - 1], record) for n, record in copy.records.items() if n not in doubted]
+        before = [line for n, line, _ in sound if n < number] or [self.log.pack(_header(self._session_id or ""))[1]]
+        later = [(line, record) for n, line, record in sound if n >= number]
+        changes = [record for _, record in later if record["kind"] in ("items", "pop")]
+        ask_again = " An approval that it may have overruled is asked for again." if doubted else ""
+        # The count on the next batch shows whether the line changed the items.
+        was_batch = number in copy.errors and b'"after":' in copy.lines[number - 1]
+        if not was_batch and changes and "after" in changes[0]:
+            lines = before + [line for line, _ in later]
+            with suppress(*REFUSALS):
+                fold_copies(self.log, [lines])
+                plan = f"Mend {copy.name} at line {number}. Every item stays, but a decision or metadata may be lost."
+                return Remedy(plan + ask_again, partial(replace_log, self._store, copy.name, lines), ACCEPT_LOSS)
+        lines = before + [line for line, record in later if record["kind"] in ("session", "decision")]
+        lost = count(sum(len(record.get("items", ())) for record in changes), "sound item")
+        plan = f"Cut the conversation in {copy.name} before line {number}, and lose {lost} from there on.{ask_again}"
+        earlier = [record for n, _, record in sound if n < number and record["kind"] in ("items", "pop")]
+        calls = self._calls(since=earlier[-1]["at"] if earlier else "")
+        if calls:
+            length = 0
+            for record in earlier:
+                length = record.get("keep", length + len(record.get("items", ())))
+            lines.append(self.log.pack(_note(f"A damaged part of this conversation was removed.{calls}", length))[1])
+            plan += f" Tell the model what happened in that part.{calls}"
+        plan += " The ledger stays, but the model may ask again for calls that it no longer sees."
+        return Remedy(plan, partial(replace_log, self._store, copy.name, lines), ACCEPT_LOSS)
+
+    def _doubted_approvals(self, copy: LogCopy) -> set[int]:
+        """The lines that approve a call of the open run, where a damaged line may have been a merge's rejection."""
+        last_doubt: dict[str, int] = {}
+        for number in sorted(copy.errors):
+            line = copy.lines[number - 1]
+            if not _NO_DECISION.search(line):
+                named = [name for name in self._asked if name.encode() in line]
+                last_doubt |= dict.fromkeys(named or self._asked, number)
+        approvals = {n: record["id"] for n, record in copy.records.items() if record.get("approved")}
+        return {n for n, name in approvals.items() if n < last_doubt.get(name, 0)}
+
+
+class _JournalCheck(_SessionCheck):
+    """A journal is never cut. A resume would take what it lacks for not having happened, and do that again."""
+
+    def __init__(self, log: RunLog, inspection: Inspection, items: ItemLog, session_id: str | None) -> None:
+        super().__init__(log, inspection, session_id)
+        self._items = items
+        self._start = next((record for record in self.records if record["kind"] == "start"), {})
+
+    def contents(self) -> Iterator[Finding]:
+        found = list(super().contents())
+        yield from found
+        conversation = self._conversation()
+        if found or not (self.is_sound and self._start and conversation):
+            return
+        if not conversation.header or len(conversation.items) < self._start["after"]:
+            yield self._unusable(
+                f"{self._items.where} lacks what the run in {self.log.where} started from. Restore the session's "
+                f"whole folder from one commit, or give the run up with: {self._store.command('repair', ACCEPT_LOSS)}"
+            )
+
+    def without(self, lost: set[str]) -> list[Finding]:
+        return [self._unusable(f"{self.log.where}: its run cannot be gone through again without its artifacts.")]
+
+    def _bad_value(self, error: RepoCheckpointerError) -> Finding:
+        return self._unusable(reworded(error, fix=self.log.repair_advice()))
+
+    def _unusable(self, message: str | Exception) -> Finding:
+        return self._when_possible(fault(self.subject, message, self._cut(self.copies[0], 1)))
+
     def _when_possible(self, finding: Finding) -> Finding:
         """Giving a run up adds to the conversation, so it waits until that is mended."""
         is_early = finding.remedy and finding.remedy.flag and not self._conversation()
         return fault(finding.kind, finding.message) if is_early else finding
-
-    def _bad_value(self, error: RepoCheckpointerError) -> Finding:
-        finding = fault(self.subject, reworded(error, fix=self.log.repair_advice()), self._cut(self.copies[0], 1))
-        return self._when_possible(finding)
 
     def _conversation(self) -> Conversation | None:
         with suppress(*REFUSALS):  # Its own check reports it.
@@ -126,32 +204,28 @@ class _JournalCheck(LogCheck):
         if copy.records.get(len(copy.lines), {}).get("kind") == "done":
             plan = f"Remove {copy.name}. Its run has ended, so only its result cannot be given again."
             return Remedy(plan, partial(remove, self._store, copy.name), ACCEPT_LOSS)
-        warning = f"Its tools may have taken effect, also where the conversation does not show it.{self._calls()}"
+        # If its start is lost, any call of the session may be one of its own.
+        calls = self._calls(run_id=self._start.get("id", ""))
+        warning = f"Its tools may have taken effect, also where the conversation does not show it.{calls}"
         plan = f"Give up the run in {copy.name}, and tell the model so. {warning} Check before its input is sent again."
         return Remedy(plan, partial(self._give_up, warning), ACCEPT_LOSS)
-
-    def _calls(self) -> str:
-        """A sentence on the run's guarded calls. If its start is lost, any of the session's may be one."""
-        ledger = CallLog(self._store, f"{self.log.lock_name}/{LEDGER}", self._session_id)
-        records = (record for name in ledger.names for record in LogCopy.read(ledger, name).records.values())
-        calls = Counter(
-            f"{call['tool']} ({'done' if call['status'] == 'done' else 'in doubt'})"
-            for call in standing(records).values()
-            if call["status"] not in NOT_HAPPENED and call.get("task", "").startswith((self._start or {}).get("id", ""))
-        )
-        return f" Calls on record: {names(calls)}." if calls else ""
 
     def _give_up(self, warning: str) -> str | None:
         """The note comes first, so that no kill leaves the model without it."""
         log = self._items
-        note = f"The record of the last run was damaged, and the run was given up. {warning} Repeat none unchecked."
         with log.reading():
             if not log.state.header and self._session_id is not None:
                 log.append(_header(self._session_id))
             if log.state.header:
-                items = [{"role": "system", "content": note}]
-                log.append({"kind": "items", "items": items, "after": len(log.state.items), "at": now()})
+                text = f"The record of the last run was damaged, and the run was given up. {warning}"
+                log.append(_note(text, len(log.state.items)))
         return remove(self._store, self.log.name)
+
+
+def _note(text: str, after: int) -> Record:
+    """The line that tells the model of effects which it cannot see."""
+    items = [{"role": "system", "content": f"{text} Repeat none unchecked."}]
+    return {"kind": "items", "items": items, "after": after, "at": now()}
 
 
 def _header(session_id: str) -> Record:

@@ -139,6 +139,8 @@ class Row:
     """Its key in the index, if the row holds for as long as its files stay."""
     summary: Record | None = None
     """Once it was read."""
+    shows_summary: bool = False
+    """Whether `info` has been filled in from that."""
     lease: LeaseState = field(default_factory=LeaseState)
     last_call_at: str | None = None
     has_running_call: bool = False
@@ -212,7 +214,8 @@ class Listing:
                 if not wanted.statuses or row.info.status in wanted.statuses:
                     # A plain id is its folder's name.
                     if thread_id is None and safe_name(name) != name:
-                        row.info.thread_id = self._store.thread_id_in(folder) or name
+                        stored_id = self._store.thread_id_in(folder)
+                        row.info.thread_id = name if stored_id is None else stored_id
                     if row.info.status not in FINISHED or may_be_locked(lease_lock(row.info.thread_id)):
                         self._add_lease(row)
                     if thread_id is not None and wanted.limit is None:
@@ -256,6 +259,10 @@ class Listing:
     def _add_lease(self, row: Row, lease: LeaseState | None = None) -> None:
         info = row.info
         lease = lease or lease_state(self._store.storage, info.thread_id)
+        is_mid_run = lease.holder != "alive" and "is_mid_run" in (row.summary or ())
+        # A session runs only under its lease. It is read again, since the run may have ended just now.
+        if is_mid_run and SessionState(self._store, info.thread_id).updated_at == info.updated_at:
+            lease = LeaseState("died")
         if lease.holder == "alive" or info.status not in FINISHED:
             row.lease = lease
             info.holder, info.leased_by = lease.holder, lease.who
@@ -264,6 +271,8 @@ class Listing:
             info.silent_seconds = None if seconds is None else max(int(seconds), 0)
 
     def _add_summary(self, row: Row) -> None:
+        if row.shows_summary:
+            return
         info = row.info
         if row.summary is None or ("usage" in row.summary and row.summary["priced_by"] != _price_table()):
             row.summary = self._summary_of(info.thread_id, None)
@@ -279,6 +288,7 @@ class Listing:
         info.breakpoint, info.is_session = summary.get("breakpoint"), "is_session" in summary
         info.metadata, info.recoveries = summary.get("metadata", {}), summary.get("recoveries", [])
         info.usage = Usage.from_json(summary["usage"]) if "usage" in summary else _NO_USAGE
+        row.shows_summary = True
 
     def _summary_of(self, thread_id: str, serde: Serializer | None) -> Record:
         thread = open_thread(self._store, thread_id)

@@ -34,7 +34,7 @@ class Stats:
     Attributes:
         by_status: How many threads have each status.
         hanging: The threads that are held, or have steps left and stand at no breakpoint, and have long been silent.
-        died: The threads whose lease's holder died in a run, which `recover` is for.
+        died: The threads whose lease's holder died in a run. `recover` resumes those that are no sessions.
         at_limit: The threads that a `BudgetError` has stopped.
         oldest_waiting: The question that has waited longest.
         calls_in_doubt: Their ids. Without a filter, also those of calls that have only a business key.

@@ -53,7 +53,9 @@ class Journal:
 
 
 def waiting(conversation: Conversation, journal: Journal) -> list[Record]:
-    """The lines of the calls that nobody has approved or rejected yet."""
+    """The lines of the calls that nobody has approved or rejected yet. A run that is done has none."""
+    if journal.last and journal.last["kind"] == "done":
+        return []
     return [line for approval_id, line in journal.approvals.items() if approval_id not in conversation.decisions]
 
 

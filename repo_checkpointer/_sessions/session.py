@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Literal, TypeAlias, get_args
+from typing import Any
 
 from .._codec import Codec
 from .._core.errors import ConflictError
@@ -17,29 +17,10 @@ from .._store.lease import check_lease, held_lease, lease_holder
 from .._store.lines import seal
 from .._store.log import Log
 from .._store.store import Store
-from .logs import Conversation, ItemLog, Journal, RunLog
+from .logs import Conversation, ItemLog, RunLog, run_status
 from .remembered import RememberedItemLog
 
-RunStatus: TypeAlias = Literal["done", "failed", "waiting", "unfinished"]
-"""Where the latest run stands. New input may follow one that is done, or that failed with no call open."""
-RUN_STATUSES: tuple[RunStatus, ...] = get_args(RunStatus)
-
 _TAG_KEY = dumps(TAG)
-
-
-def waiting(conversation: Conversation, journal: Journal) -> list[Record]:
-    """The lines of the calls that nobody has approved or rejected yet."""
-    return [line for approval_id, line in journal.approvals.items() if approval_id not in conversation.decisions]
-
-
-def run_status(conversation: Conversation, journal: Journal) -> RunStatus:
-    """An unfinished run is still going if the session is leased, and else was cut off."""
-    last = journal.last
-    if last is None or last["kind"] == "done":
-        return "done"
-    if waiting(conversation, journal):
-        return "waiting"
-    return "failed" if last["kind"] == "stop" and not last["has_open_calls"] else "unfinished"
 
 
 class StoredSession:

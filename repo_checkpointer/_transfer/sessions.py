@@ -5,14 +5,14 @@ from __future__ import annotations
 import json
 import sqlite3
 from collections.abc import Iterator
-from datetime import UTC, datetime
 from itertools import groupby
 from typing import Any, NamedTuple
 
 from .._codec import Classes, Codec
 from .._core.errors import ConflictError, CorruptionError, RepoCheckpointerError, StorageError, UsageError
 from .._core.json import Record, now
-from .._core.text import count
+from .._core.text import count, moment
+from .._maintenance.session_state import BRANCH_OF
 from .._sessions.session import StoredSession
 from .._store.lease import lease_holder
 from .._store.store import Store
@@ -76,7 +76,7 @@ def import_session(connection: sqlite3.Connection, store: Store, source: SourceS
                 "its items are still encrypted. Wrap the RepoSession in the same EncryptedSession, and pass that to "
                 "the SDK's Runner. RepoSession.run cannot read them."
             )
-        added = _write(store, source.new_id, rows, where)
+        added = _write(store, source, rows, where)
     except StorageError:
         raise
     except RepoCheckpointerError as error:
@@ -114,8 +114,9 @@ def _read(connection: sqlite3.Connection, source: SourceSession, where: str) -> 
     return found
 
 
-def _write(store: Store, session_id: str, rows: list[tuple[Record, str]], where: str) -> int:
+def _write(store: Store, source: SourceSession, rows: list[tuple[Record, str]], where: str) -> int:
     """Returns how many more items the source had. The log is replaced whole, so a kill leaves it as it was."""
+    session_id = source.new_id
     stored = StoredSession(store, session_id, lambda vault: Codec(vault, store.scanner, Classes(standins=True)))
     log = stored.item_log
     with stored.locked() as conversation:
@@ -129,7 +130,8 @@ def _write(store: Store, session_id: str, rows: list[tuple[Record, str]], where:
             fix = f"To replace it, first run: {store.command('delete', session_id)}"
             raise ConflictError("the store has another conversation under this id.", where=where, fix=fix)
         if not conversation.header:
-            lines = [log.pack({"kind": "session", "session_id": session_id, "at": rows[0][1]})[1]]
+            origin = {} if source.id == session_id else {"metadata": stored.encode(log, {BRANCH_OF: source.id})}
+            lines = [log.pack({"kind": "session", "session_id": session_id, **origin, "at": rows[0][1]})[1]]
         length = len(present)
         for at, batch in groupby(rows[length:], key=lambda row: row[1]):
             items = [stored.encode(log, item, "items", index) for index, (item, _) in enumerate(batch, length)]
@@ -141,11 +143,8 @@ def _write(store: Store, session_id: str, rows: list[tuple[Record, str]], where:
 
 def _time(created_at: Any) -> str:
     """SQLite's times are in UTC, and do not say so."""
-    try:
-        then = datetime.fromisoformat(created_at)
-        return then.replace(tzinfo=then.tzinfo or UTC).astimezone(UTC).isoformat("T", "milliseconds")
-    except (OverflowError, TypeError, ValueError):
-        return now()  # So that it never passes for older than it is.
+    then = moment(created_at) if isinstance(created_at, str) else None
+    return then.isoformat("T", "milliseconds") if then else now()  # So that it never passes for older than it is.
 
 
 def _quoted(name: str) -> str:

@@ -74,9 +74,12 @@ def _copy(old: Store, new: Store, stamps: _Stamps, progress: Callable[[Sequence[
     source, target = old.storage, new.storage
     notice = f"A copy of {source.location} that is not finished. Run the same move again.\n".encode()
     is_usable = target.stamp(STORE_FILE) is not None
+    spent = set()
     if is_usable:
         _check_idle(new)
-        _check_only_a_copy(old, new, stamps)
+        present = _stamps(target).keys()
+        spent = {name for name in present if any(kind.is_spent(new, name) for kind in KINDS)}
+        _check_only_a_copy(old, new, stamps, [name for name in present if name not in spent])
     elif target.read(UNFINISHED_MOVE) not in (None, notice):
         raise _occupied(new, "an unfinished copy of another store")
     else:
@@ -84,10 +87,10 @@ def _copy(old: Store, new: Store, stamps: _Stamps, progress: Callable[[Sequence[
         for name in _stamps(target).keys() - stamps.keys():
             target.delete(name)
     written = 0
-    names = sorted(stamps.keys() - {STORE_FILE}, key=lambda name: (_copy_order(old, name), name))
+    names = sorted((stamps.keys() | spent) - {STORE_FILE}, key=lambda name: (_copy_order(old, name), name))
     for name in progress(names):
         content = _content(source, name)
-        if content is None or content == _content(target, name):
+        if (content is None and name not in spent) or content == _content(target, name):
             continue
         if is_usable:
             target.write(UNFINISHED_MOVE, notice)
@@ -135,10 +138,10 @@ def _check_unchanged(source: Storage, before: _Stamps) -> None:
         )
 
 
-def _check_only_a_copy(old: Store, new: Store, source_names: Collection[str]) -> None:
-    """Refuse a target that was open for use, and holds anything that the source lacks."""
+def _check_only_a_copy(old: Store, new: Store, source_names: Collection[str], names: Iterable[str]) -> None:
+    """Refuse a target that was open for use, if one of these files holds anything that the source lacks."""
     stock = scaffold()
-    for name in _stamps(new.storage):
+    for name in names:
         here = _content(new.storage, name)
         there = _content(old.storage, name) if name in source_names else None
         if here in (there, stock.get(name)):
@@ -188,9 +191,11 @@ def _content(storage: Storage, name: str) -> _Content | None:
     return storage.read(name)
 
 
-def _write(storage: Storage, name: str, content: _Content) -> None:
-    """Write a file, and read it back."""
-    if isinstance(content, list):
+def _write(storage: Storage, name: str, content: _Content | None) -> None:
+    """Write or delete a file, and read it back."""
+    if content is None:
+        storage.delete(name)
+    elif isinstance(content, list):
         storage.write_log(name, content)
     else:
         storage.write(name, content)

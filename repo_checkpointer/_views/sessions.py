@@ -92,7 +92,8 @@ def session_rows(
         if not is_session:
             continue
         try:
-            session_id = store.thread_id_in(folder) or name
+            stored_id = store.thread_id_in(folder)
+            session_id = name if stored_id is None else stored_id
             session = SessionState(store, session_id)
             row = _row(call_store, session)[0]
         except UNREADABLE as error:

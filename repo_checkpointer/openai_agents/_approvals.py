@@ -14,7 +14,8 @@ from typing import Any
 from .._core.errors import ConflictError, UsageError
 from .._core.json import Record
 from .._core.process import user_name
-from .._sessions.session import StoredSession, waiting
+from .._sessions.logs import waiting
+from .._sessions.session import StoredSession
 
 
 @dataclass(frozen=True, kw_only=True)

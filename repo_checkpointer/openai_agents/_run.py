@@ -21,7 +21,8 @@ from .._core.process import pauses
 from .._ledger.adapter import runs_around
 from .._ledger.encoding import Encoding
 from .._ledger.pending import hash_of
-from .._sessions.session import StoredSession, run_status
+from .._sessions.logs import run_status
+from .._sessions.session import StoredSession
 from ._approvals import question
 from ._context import ContextChanges
 from ._history import History, saved

@@ -211,6 +211,11 @@ def test_each_branch_of_an_advanced_session_becomes_a_session(folder, source):
     assert [items(folder, "ann"), items(folder, "ann@retry")] == branches == [user("one", "two"), user("one", "other")]
     sqlite_session(source, "ann", "in no branch")
     assert "no branch has 1 row" in cli(folder, "import", source).stderr
+    # A branch is a copy of the user's words, and an id that only looks like a branch's is somebody else's.
+    say(folder, "ann@example.com", "one", metadata={"user_id": "other"})
+    desk.use(folder, "ann", lambda session: session.add_items(user("three")), metadata={"user_id": "ann"})
+    erased = cli(folder, "erase", "--where", "user_id=ann")
+    assert erased.exit_code == 1 and "ann@retry" in erased.output and "example" not in erased.output
 
 
 def test_an_encrypted_session_is_read_through_the_same_wrapper(folder, source):

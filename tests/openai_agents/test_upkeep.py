@@ -1,8 +1,10 @@
 """What looks after a store does the same for its sessions."""
 
 import json
+import shutil
 from contextlib import closing
 from datetime import timedelta
+from pathlib import Path
 
 import pytest
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
@@ -17,6 +19,7 @@ from repo_checkpointer import (
     UsageError,
     copy_store,
 )
+from repo_checkpointer.openai_agents import RepoSession
 from tests.internals import open_storage
 from tests.maintenance import support
 from tests.maintenance.conftest import repo  # noqa: F401
@@ -82,7 +85,7 @@ def test_a_missing_artifact_is_a_fault(folder):
     say(folder, "ann", RICH)
     [artifact] = (folder / "threads/ann/session/artifacts").iterdir()
     artifact.rename(artifact.with_name("0" * 32 + ".txt"))
-    assert [finding.kind for finding in faults(folder)] == ["artifact"]
+    assert [finding.kind for finding in faults(folder)] == ["artifact", "session"]
 
 
 @pytest.mark.parametrize("file", [ITEMS, JOURNAL])
@@ -114,7 +117,7 @@ def test_a_bad_line_that_held_no_items_costs_none(folder, number, how):
     damage(folder, "ann", ITEMS, number, *how)
     assert cli(folder, "repair").exit_code == 1
     assert cli(folder, "repair", "--accept-loss").exit_code == 0
-    assert items(folder, "ann") == before
+    assert items(folder, "ann") == before and waits(folder, "ann") == []
 
 
 @pytest.mark.parametrize(("number", "how"), [(1, ()), (2, ()), (3, ()), (2, (lose,))])
@@ -146,6 +149,62 @@ def test_a_journal_without_its_conversation_is_a_fault(folder):
     desk.ask_for_refund(folder, "ann")
     (folder / "threads/ann" / ITEMS).unlink()
     assert "lacks what the run" in faults(folder)[0].message
+
+
+def test_a_conversation_that_has_lost_its_name_is_mended_only_by_that_name(folder):
+    say(folder, ANN, "one", "two")
+    damage(folder, ANN, ITEMS, 1, lose)
+    refused = cli(folder, "repair", "--accept-loss")
+    assert refused.exit_code == 1 and "repair ID --accept-loss" in refused.output
+    assert cli(folder, "repair", ANN, "--accept-loss").exit_code == 0
+    assert said(folder, ANN) == ["one", "two"]
+
+
+def test_the_model_is_told_of_the_effects_that_a_cut_takes_out_of_the_conversation(location):
+    desk.refund(location, "ann")
+    desk.run(location, "ann", "Again.", [desk.function_call("refund", {"order": "18"}, call_id="c2")], "Done.")
+    damage(location, "ann", ITEMS, 6)
+    assert "refund (done)." in cli(location, "repair", "--accept-loss").output
+    model = desk.run(location, "ann", "Well?", "It is paid.")
+    assert "refunded 18" not in str(model.calls[0].input) and "refund (done)." in str(model.calls[0].input)
+
+
+@pytest.mark.parametrize("lost_in", [["session"], ["run"], ["session", "run"]], ids=" and ".join)
+def test_a_session_can_go_on_once_the_loss_of_an_artifact_is_accepted(folder, lost_in):
+    say(folder, "ann", "one")
+    desk.ask_for_refund(folder, "ann", LARGE)
+    for subfolder in lost_in:
+        shutil.rmtree(folder / "threads/ann" / subfolder / "artifacts")
+    assert cli(folder, "repair").exit_code == 1
+    assert cli(folder, "repair", "--accept-loss").exit_code == 0
+    if lost_in == ["session"]:  # The journal has the input, so the run can go on.
+        desk.decide(folder, "ann", "approve")
+        desk.run(folder, "ann", None, "Done.", asks=True)
+    say(folder, "ann", "two")
+    assert said(folder, "ann") == ["one", *[LARGE] * (len(lost_in) == 1), "two"] and not faults(folder)
+
+
+def test_the_lost_artifact_of_a_popped_item_costs_no_item(folder):
+    desk.use(folder, "ann", lambda session: session.add_items(desk.user(LARGE)))
+    desk.use(folder, "ann", lambda session: session.pop_item())
+    say(folder, "ann", "one")
+    shutil.rmtree(folder / "threads/ann/session/artifacts")
+    cli(folder, "repair", "--accept-loss")
+    assert said(folder, "ann") == ["one"]
+
+
+def test_a_move_catches_up_with_a_session_that_has_run_again(location, new_location):
+    target = new_location("files")
+    say(location, "ann", RICH)
+    for go_on in (lambda: say(location, "ann", "two"), lambda: desk.use(location, "ann", RepoSession.pop_item)):
+        copy_store(location, target)
+        go_on()
+        copy_store(location, target)
+        assert items(target, "ann") == items(location, "ann") and findings(target) == []
+    assert not list(Path(target).glob("**/run/**/*.*"))
+    say(target, "ann", "only there")
+    with pytest.raises(ConflictError, match="which is not from"):
+        copy_store(location, target)
 
 
 # merge.
@@ -217,6 +276,18 @@ def test_the_kept_sides_decision_counts(repo, folder, keep):  # noqa: F811
     desk.run(folder, "ann", None, "Done.", asks=True, paid=paid)
     assert paid == ["17"] * (keep == "ours")
     assert all(word in cli(folder, "log", "ann").stdout for word in ("approved", "rejected"))
+
+
+@pytest.mark.parametrize("hit", [b'"by":', b'"id":"'])
+def test_an_overruled_approval_does_not_count_once_the_rejection_is_lost(repo, folder, hit):  # noqa: F811
+    desk.ask_for_refund(folder, "ann")
+    sides = (lambda: desk.decide(folder, "ann", "reject"), lambda: desk.decide(folder, "ann", "approve"))
+    merged(repo, folder, *sides, "ours")
+    damage(folder, "ann", ITEMS, 5, lambda line: [line.replace(hit, hit + b"x").replace(b'"sum":"', b'"sum":"x')])
+    assert "asked for again" in cli(folder, "repair", "--accept-loss").output
+    paid = []
+    desk.run(folder, "ann", None, "Done.", asks=True, paid=paid)
+    assert paid == [] and waits(folder, "ann") == ["refund"]
 
 
 def test_a_refund_that_the_other_side_paid_is_not_paid_again(repo, folder):  # noqa: F811
@@ -347,6 +418,28 @@ def test_an_archive_does_not_replace_a_newer_session_of_that_id(file_saver, fold
     assert said(folder, "ann") == ["new"] and "Re: old" in cli(folder, "log", "ann").stdout
 
 
+@pytest.mark.parametrize("order", ["123", "213", "321"])
+def test_the_newest_of_several_archives_is_the_conversation(file_saver, folder, tmp_path, order):
+    for year in "123":
+        say(folder, "ann", year)
+        file_saver.retention.delete(threads=["ann"], archive=tmp_path / year)
+    for year in order:
+        file_saver.retention.restore(tmp_path / year)
+    assert said(folder, "ann") == ["3"]
+
+
+def test_a_killed_run_counts_as_dead_and_one_that_nobody_resumes_as_hanging(saver, location):
+    for name in ("killed", "running"):
+        desk.stop_after_refund(location, name)
+        damage(location, name, JOURNAL, 4, lose)  # A kill leaves no line that says why the run stopped.
+    desk.ask_for_refund(location, "approved")
+    desk.decide(location, "approved", "approve")
+    with saver.lease("running"):
+        stats = saver.threads.stats(hangs_after=timedelta(0))
+    assert stats.died == ["killed"] and sorted(stats.hanging) == ["approved", "running"]
+    assert {recovery.outcome for recovery in saver.threads.recover(chat_graph(saver))} == {"skipped"}
+
+
 def test_what_is_for_graphs_leaves_a_session_as_it_is(saver, location, tmp_path):
     desk.ask_for_refund(location, "ann", RICH)
     support.say(location, "hello")
@@ -419,9 +512,11 @@ def test_a_session_whose_metadata_is_a_secret_is_found_by_it(file_saver, folder)
 
 def test_a_listing_from_the_index_still_knows_its_sessions(folder):
     for number in range(70):
-        desk.use(folder, f"s{number}", lambda session: session.add_items(desk.user("Hello.")), metadata={"n": number})
+        name = f"s{number}" if number else ""
+        desk.use(folder, name, lambda session: session.add_items(desk.user("Hello.")), metadata={"n": number})
     with RepoSaver(folder) as saver:
         assert saver.threads.list() == saver.threads.list() and list((folder / ".local/index").iterdir())
         desk.ask_for_refund(folder, "s7")
         [info] = saver.threads.list(where={"n": 7})
     assert info.is_session and info.status == "interrupted"
+    assert json.loads(cli(folder, "sessions", "--where", "n=0", "--json").stdout)[0]["session_id"] == ""
