@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from .._core.errors import CorruptionError
@@ -31,6 +32,8 @@ class Part(NamedTuple):
     """`repair` calls it once the part has no fault. It takes its own locks."""
     where: str = "A file of the store"
     """The place of a fault whose error names none."""
+    thread_id: str | None = None
+    """The thread that all its findings are about, if they do not say."""
 
     def findings(self) -> list[Finding]:
         """Run the check. A link, an unreadable file or too deep a value ends it, and is its last finding."""
@@ -42,7 +45,7 @@ class Part(NamedTuple):
             found.append(fault("store", error))
         except RecursionError:
             found.append(fault("log", f"{self.where}: a value is nested past the limit. Restore the file from git."))
-        return found
+        return found if self.thread_id is None else [replace(one, thread_id=self.thread_id) for one in found]
 
 
 class Inspection:

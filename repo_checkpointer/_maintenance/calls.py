@@ -13,6 +13,7 @@ from .._core.errors import ConflictError, CorruptionError, SchemaError, VersionE
 from .._core.json import BAD_JSON, Record, loads, now
 from .._core.text import count
 from .._ledger.call_log import OPEN_STATUSES, CallLog, rank
+from .._ledger.call_store import SHORT_ID
 from .._store.layout import KEYS
 from .._store.lines import seal, unseal
 from .base import Inspection
@@ -51,7 +52,7 @@ def in_doubt(record: Record, event: int, reason: str) -> bytes:
     if "args" in record.get("private", ()):
         fields["private"] = ["args"]
     fields |= {"status": "in_doubt", "error": reason, "at": now(), "event": event}
-    return seal(fields, CallLog.schema, f"The call {record['id'][:12]}")
+    return seal(fields, CallLog.schema, f"The call {record['id'][:SHORT_ID]}")
 
 
 class LedgerCheck(LogCheck):
@@ -77,7 +78,7 @@ class LedgerCheck(LogCheck):
     def contents(self) -> Iterator[Finding]:
         """Each call's values, and whether it is in the file where other threads look for it."""
         for record in standing(self._tracked.records.values()).values():
-            where = f"{self.log.where}, call {record['id'][:12]}"
+            where = f"{self.log.where}, call {record['id'][:SHORT_ID]}"
             try:
                 self.check_values(record, where, _ENCODED_FIELDS)
             except (CorruptionError, SchemaError) as error:
@@ -148,7 +149,7 @@ class LedgerCheck(LogCheck):
         if len(calls) > len(own):
             plan += f" Take {count(len(calls) - len(own), 'line')} from its other copies."
         for record in doubted.values():
-            plan += f" The call {record['id'][:12]} of {record['tool']} is then in doubt."
+            plan += f" The call {record['id'][:SHORT_ID]} of {record['tool']} is then in doubt."
         if unexplained:
             plan += (
                 f" Nothing tells which call line {', '.join(map(str, unexplained))} recorded. If it happened, "

@@ -105,6 +105,12 @@ def from_git(git: Git, name: str) -> tuple[bytes, bytes] | None:
     return (head or b"", incoming or b"") if git.incoming else None
 
 
+def log_from_git(git: Git, name: str) -> Sides | None:
+    """`from_git` for a log."""
+    committed = from_git(git, name)
+    return Sides(*map(lines_of, committed)).without_torn_ends() if committed else None
+
+
 def _unpaired(where: str, number: int) -> CorruptionError:
     return CorruptionError(
         "the conflict markers do not pair up, so the two sides cannot be told apart.",

@@ -8,7 +8,7 @@ by the arguments, or is swept at the end of every erasure.
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 from itertools import chain, filterfalse
 from typing import Any, Literal, NamedTuple, Self
@@ -37,7 +37,7 @@ from .erase_keys import KEY_FOLDERS, KeyFiles
 from .erasure_log import ErasureResult, write_record
 from .findings import Track
 from .log_check import LogCopy
-from .removal import Spared, unless_forced
+from .removal import Spared, noting, unless_forced
 from .session_state import BRANCH_OF, SessionState, has_session, session_of
 from .threads import identify
 
@@ -47,7 +47,7 @@ _LEADS = f"{_LEADS_FOLDER}/threads.json"
 _NAME_IT = "If it is the user's, erase it by its id."
 
 
-class Request(NamedTuple):
+class ErasureRequest(NamedTuple):
     """What is to be erased."""
 
     where: Where
@@ -107,7 +107,14 @@ class Erasure:
     """One run of `erase`."""
 
     def __init__(
-        self, store: Store, request: Request, serde: Serializer | None, track: Track, *, force: bool, dry_run: bool
+        self,
+        store: Store,
+        request: ErasureRequest,
+        serde: Serializer | None,
+        track: Track,
+        *,
+        force: bool,
+        dry_run: bool,
     ) -> None:
         self._store = store
         self._storage = store.storage
@@ -164,7 +171,7 @@ class Erasure:
         leads |= {Lead(request.subject, "begun", thread_id) for thread_id in (*request.thread_ids, *matched)}
         self._write_leads(leads)
         for thread_id in self._track([*named, *matched]):
-            with self._noting(thread_id):
+            with noting(self._result, thread_id):
                 self._erase_thread(open_thread(self._store, thread_id), keys, is_named=thread_id in named)
         related = (facts.writers | self._started | self._branches()) - asked_for
         leads |= {Lead(request.subject, "related", thread_id) for thread_id in related & self._unlabelled}
@@ -189,7 +196,7 @@ class Erasure:
         thread_ids = {thread_id for thread_id in keys.by_thread if self._was_deleted(thread_id)}
         for name in names.difference(map(safe_name, named)):
             folder = f"{THREADS}/{name}"
-            with self._noting(name):
+            with noting(self._result, name):
                 if not name.startswith(".") and self._holds_values(folder):
                     thread_id = identify(self._store, folder)
                     if thread_id is None:
@@ -197,7 +204,7 @@ class Erasure:
                     thread_ids.add(thread_id)
         found = []
         for thread_id in self._track(sorted(thread_ids.difference(named))):
-            with self._noting(thread_id):
+            with noting(self._result, thread_id):
                 if self._matches(open_thread(self._store, thread_id)):
                     found.append(thread_id)
         return found
@@ -337,7 +344,7 @@ class Erasure:
 
     def _sweep(self, keys: KeyFiles) -> None:
         for call_id in sorted(keys.revived):
-            with self._noting(f"call {call_id[:SHORT_ID]}"):
+            with noting(self._result, f"call {call_id[:SHORT_ID]}"):
                 if keys.erase(call_id, None):
                     self._erased_keys.add(call_id)
         # A killed erasure may have left a change unsynced, which this one has taken for done.
@@ -377,7 +384,7 @@ class Erasure:
                 if found:
                     result.other_facts[".".join(labels)] = found
             elif found and not self._dry_run:
-                with self._noting(namespace.folder):
+                with noting(self._result, namespace.folder):
                     facts.drop_receipts(labels, found)
         return authors
 
@@ -445,16 +452,6 @@ class Erasure:
             self._storage.write(_LEADS, dumps(sorted(map(list, leads))))
         else:
             self._storage.delete(_LEADS_FOLDER)
-
-    @contextmanager
-    def _noting(self, name: str) -> Iterator[None]:
-        """Put one thing's trouble into the result, so that it does not stop the others."""
-        try:
-            yield
-        except Spared as reason:
-            self._result.spared[name] = str(reason)
-        except UNREADABLE as error:
-            self._result.failed[name] = str(error)
 
 
 def _out_of_reach(storage: Storage) -> list[str]:

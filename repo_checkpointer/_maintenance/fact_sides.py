@@ -39,8 +39,8 @@ def is_same_fact(a: Record, b: Record) -> bool:
     return all(snapshot.is_same(a.get(name), b.get(name)) for name in ("value", "ttl", "index"))
 
 
-class Sides:
-    """Reads the sides when it is made. Use it under the namespace's lock.
+class FactSides:
+    """The base, ours and theirs of one namespace. Making one reads them, so do that under the namespace's lock.
 
     Attributes:
         by_hand: What a person has made of the conflicted snapshot, if they have resolved it.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import partial
 
-from .._core.errors import UNREADABLE, ConflictError, CorruptionError, MissingError, SchemaError, VersionError
+from .._core.errors import UNREADABLE, VersionError
 from .._core.text import count
 from .._facts import snapshot
 from .._facts.catalog import Catalog, is_namespace_folder
@@ -96,7 +96,7 @@ def _check_snapshot(namespace: Namespace) -> Iterator[Finding]:
         edited, state = namespace.read(lambda: (namespace.edits, namespace.log.state))
     except VersionError as error:
         yield fault("version", error)
-    except (ConflictError, CorruptionError, MissingError, SchemaError) as error:
+    except UNREADABLE as error:
         # An empty file holds nobody's work.
         is_empty = not (data or b"").strip(b"\0 \r\n")
         yield fault("conflict" if snapshot.has_markers(data or b"") else "edit", error, renew if is_empty else None)

@@ -37,8 +37,8 @@ class Finding:
 
     kind: str
     """What it is about, in one word: `log`, `chain`, `ledger`, `artifact`, `snapshot`, `mismatch`, `edit`, `conflict`,
-    `secret`, `document`, `store`, `version` or `unknown`. What a crash leaves is `torn`, `leftover`, `orphan`, `empty`
-    or `scaffold`."""
+    `secret`, `session`, `document`, `store`, `version` or `unknown`. What a crash leaves is `torn`, `leftover`,
+    `orphan`, `empty` or `scaffold`."""
     message: str
     is_fault: bool
     thread_id: str | None = None

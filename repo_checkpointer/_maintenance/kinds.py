@@ -45,7 +45,4 @@ KINDS: list[Kind] = [
 
 def kind_of(name: str) -> Kind | None:
     """The kind that a file outside `.local/` belongs to, if any does."""
-    for kind in KINDS:
-        if kind.owns(name):
-            return kind
-    return None
+    return next((kind for kind in KINDS if kind.owns(name)), None)

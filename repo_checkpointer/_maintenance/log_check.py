@@ -15,6 +15,7 @@ from functools import partial
 from typing import Any, ClassVar, TypeAlias
 
 from .._core.errors import (
+    UNREADABLE,
     ConflictError,
     CorruptionError,
     MissingError,
@@ -79,7 +80,7 @@ class LogCopy:
 
 
 class LogCheck:
-    """Reads a log when it is made. Ask for `lines`, then check the attachments, and then ask for `contents`."""
+    """The check of one log, which making one reads. Ask for `lines`, check the attachments, then ask for `contents`."""
 
     subject: ClassVar[str] = "log"
     """The `kind` of its findings about damage."""
@@ -174,7 +175,7 @@ class LogCheck:
             return
         lacking = count(len(lines) - len(tracked), "line")
         remedy = None
-        with suppress(MissingError, *REFUSALS):
+        with suppress(*UNREADABLE):
             fold_copies(self.log, [lines, twin])
             remedy = Remedy(f"Add {lacking} to {self.log.name} from its twin.", partial(self._catch_up, lines))
         message = f"{self.log.where} is behind by {lacking}. This machine remembers; a clone would not."
@@ -225,6 +226,11 @@ class _Originals:
         if line is None and len(sums) == 1:
             line = self._by_sum.get(sums[0])
         return line if line and len(damaged) <= len(line) + _MOST_ADDED_BYTES else None
+
+
+def parse_by_line(log: Log[Any], lines: Sequence[bytes], where: str) -> RecordsByLine:
+    """Check lines that are not the stored ones, such as one side's of a merge."""
+    return {lines[number - 1]: record for number, record in log.parse(lines, where=where)}
 
 
 def stray_marker(error: ConflictError) -> CorruptionError:

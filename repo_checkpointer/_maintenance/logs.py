@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from .._core.errors import ConflictError, MissingError, summary
+from .._core.errors import UNREADABLE, ConflictError, summary
 from .._core.process import cached_property
 from .._core.text import safe
 from .._store.attachments import ARTIFACT_NAME
@@ -84,7 +84,7 @@ class LogKind(Kind):
             if log.name.startswith(under):
                 try:
                     self.merge_log(log, merged)
-                except (MissingError, *REFUSALS) as error:
+                except UNREADABLE as error:
                     # The others go on, and the warnings of those that are done must still be shown.
                     merged.refused.append(error)
 

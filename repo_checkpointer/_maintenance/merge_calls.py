@@ -9,12 +9,13 @@ from .._core.errors import CorruptionError
 from .._core.json import Record
 from .._core.text import count, inline
 from .._ledger.call_log import OPEN_STATUSES, call_field, rank
+from .._ledger.call_store import SHORT_ID
 from .._store.git import Git
 from .._store.log import TWIN, Log
 from .calls import in_doubt, standing
-from .conflicts import Merged, Sides, from_git, from_markers, lines_of, without_blanks
+from .conflicts import Merged, from_markers, log_from_git, without_blanks
 from .findings import replace_log
-from .log_check import LogCopy, RecordsByLine
+from .log_check import LogCopy, RecordsByLine, parse_by_line
 
 _AttemptKey: TypeAlias = tuple[str, str]
 """One entry into a tool's body: the call's id, and when it started."""
@@ -38,8 +39,7 @@ class LedgerMerge:
         self._lines = log.store.storage.read_log(log.name).lines
         marked = from_markers(self._lines, log.where).without_torn_ends()
         # The commits count too: where one side deleted the thread, git dropped its calls without a conflict.
-        committed = from_git(git, log.name) if is_merging else None
-        sides = Sides(*map(lines_of, committed)).without_torn_ends() if committed else marked
+        sides = (is_merging and log_from_git(git, log.name)) or marked
         self._ours = self._parse(sides.ours, "ours")
         self._theirs = self._parse(sides.theirs, "theirs")
         self.calls = self._parse(marked.ours, "ours") | self._parse(marked.theirs, "theirs") | self._ours | self._theirs
@@ -64,8 +64,7 @@ class LedgerMerge:
             merged.files.append(self._log.name)
 
     def _parse(self, lines: list[bytes], side: str) -> RecordsByLine:
-        parsed = self._log.parse(lines, where=f"{self._log.where} ({side})")
-        return {lines[number - 1]: record for number, record in parsed}
+        return parse_by_line(self._log, lines, f"{self._log.where} ({side})")
 
     def _doubts(self) -> Iterator[bytes]:
         """Lines that keep calls in doubt. One side's "nothing happened" says nothing of the other side's attempt."""
@@ -126,7 +125,7 @@ def _describe_repeat(ours: Record, theirs: Record) -> str:
     else:
         what = f"{key} with {_arguments([ours])} (ours) and {_arguments([theirs])} (theirs)".lstrip()
     happened = "happened" if ours["status"] == theirs["status"] == "done" else "may have happened"
-    calls = " and ".join(dict.fromkeys(record["id"][:12] for record in (ours, theirs)))
+    calls = " and ".join(dict.fromkeys(record["id"][:SHORT_ID] for record in (ours, theirs)))
     return (
         f"Both sides called {ours['tool']} {what}, at {ours['started_at']} and at {theirs['started_at']}, so it "
         f"{happened} twice (call {calls}). Check the outside world."

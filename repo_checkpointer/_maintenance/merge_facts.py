@@ -16,7 +16,7 @@ from .._store.cache import read_cache, write_cache
 from .._store.git import Git
 from .._store.layout import local
 from .conflicts import Keep, Merged, without_blanks
-from .fact_sides import Side, Sides, is_same_fact
+from .fact_sides import FactSides, Side, is_same_fact
 from .findings import keep_copy, replace_log
 
 _MOST_NAMED = 5
@@ -52,7 +52,7 @@ def merge_namespace(namespace: Namespace, git: Git, merged: Merged, keep: Keep |
 
 
 def _resolved_lines(namespace: Namespace, git: Git, merged: Merged, keep: Keep | None) -> list[bytes]:
-    sides = Sides(namespace, git)
+    sides = FactSides(namespace, git)
     lines: dict[bytes, Record] = {}
     try:
         winners = _winners(sides)
@@ -80,7 +80,7 @@ def _resolved_lines(namespace: Namespace, git: Git, merged: Merged, keep: Keep |
     return list(lines)
 
 
-def _winners(sides: Sides) -> dict[str, Side | None]:
+def _winners(sides: FactSides) -> dict[str, Side | None]:
     """By key: the side whose version counts, or `None` if both have changed it."""
     base, ours, theirs, by_hand = sides.base, sides.ours, sides.theirs, sides.by_hand
 
@@ -107,7 +107,7 @@ def _winners(sides: Sides) -> dict[str, Side | None]:
     return {key: winner(key) for key in {**ours.latest, **theirs.latest, **(by_hand.latest if by_hand else {})}}
 
 
-def _joined_lines(sides: Sides, keys: Iterable[str]) -> dict[bytes, Record]:
+def _joined_lines(sides: FactSides, keys: Iterable[str]) -> dict[bytes, Record]:
     lines = sides.ours.lines | sides.theirs.lines
     pruned = {line for line in sides.base.lines if (line in sides.ours.lines) != (line in sides.theirs.lines)}
     if not pruned:

@@ -18,7 +18,7 @@ from .._store.lease import lease_holder
 from .._store.log import Log, Position
 from .._store.store import Store
 from .attachments import fetch_artifacts
-from .conflicts import Keep, Merged, Sides, from_git, from_markers, has_markers, lines_of, without_blanks
+from .conflicts import Keep, Merged, Sides, from_markers, has_markers, log_from_git, without_blanks
 from .findings import replace_log
 from .session_state import SessionState, has_session
 
@@ -126,8 +126,7 @@ def merge_session(store: Store, merged: Merged, session_id: str, keep: Keep) -> 
         for name, lines in zip(names, working, strict=True):
             marked = from_markers(lines, storage.describe(name)).without_torn_ends()
             # The commits count, since git takes or deletes a journal by itself where only one side has changed it.
-            committed = from_git(git, name) if git.is_unmerged(folder) else None
-            found = Sides(*map(lines_of, committed)).without_torn_ends() if committed else marked
+            found = (git.is_unmerged(folder) and log_from_git(git, name)) or marked
             is_as_git_left_it = has_markers(lines) or marked.ours in found
             sides.append(found if is_as_git_left_it else marked)
             is_untouched &= is_as_git_left_it

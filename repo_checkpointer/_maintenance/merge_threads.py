@@ -14,7 +14,7 @@ from .._threads.records import fields_of
 from .._threads.rewrite import LogBuilder, finish_install
 from .._threads.thread import Thread
 from .attachments import fetch_artifacts
-from .conflicts import Keep, Merged, Sides, from_git, from_markers, has_markers, lines_of
+from .conflicts import Keep, Merged, Sides, from_git, from_markers, has_markers, lines_of, log_from_git
 from .findings import keep_copy
 from .keys import BusinessKeyKind
 from .log_merger import LogMerger
@@ -73,12 +73,10 @@ class ThreadMerge:
         """The log as each branch has it, and whether it is as git left it. If git is not merging, markers tell."""
         log = self._thread.log
         marked = from_markers(self._working, log.where).without_torn_ends()
-        committed = from_git(self._git, log.name) if self._is_merging else None
-        if committed:
-            sides = Sides(*map(lines_of, committed)).without_torn_ends()
-            # Any other log was resolved already, and may have gone on since.
-            if has_markers(self._working) or marked.ours in sides:
-                return sides, True
+        committed = log_from_git(self._git, log.name) if self._is_merging else None
+        # Any other log was resolved already, and may have gone on since.
+        if committed and (has_markers(self._working) or marked.ours in committed):
+            return committed, True
         # A conflict that git stash pop left in the snapshot alone names no commit to compare with.
         return marked, committed is None
 

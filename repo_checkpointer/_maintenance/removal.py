@@ -7,9 +7,11 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import Protocol
 
+from .._core.errors import UNREADABLE
 from .._core.text import moment
-from .._ledger.call_store import CallStore
+from .._ledger.call_store import SHORT_ID, CallStore
 from .._store.lease import lease_holder
 from .._threads.history import Checkpoint, History
 from .._threads.owners import keep_owners
@@ -31,6 +33,22 @@ from .session_state import SessionState, session_of
 
 class Spared(Exception):
     """The thread was asked for, and is left as it is. The message says why."""
+
+
+class _Result(Protocol):
+    spared: dict[str, str]
+    failed: dict[str, str]
+
+
+@contextmanager
+def noting(result: _Result, name: str) -> Iterator[None]:
+    """Put one thread's or file's trouble into a result, so that it does not stop the others."""
+    try:
+        yield
+    except Spared as reason:
+        result.spared[name] = str(reason)
+    except UNREADABLE as error:
+        result.failed[name] = str(error)
 
 
 def unless_forced(reason: str) -> Spared:
@@ -96,7 +114,7 @@ class Removal(ABC):
             return count
         if "in_doubt" in calls:
             call = calls["in_doubt"]
-            raise unless_forced(f"Its call {call['id'][:12]} of {call['tool']} is in doubt.")
+            raise unless_forced(f"Its call {call['id'][:SHORT_ID]} of {call['tool']} is in doubt.")
         if state and state.interrupts:
             raise unless_forced("It waits for a person's answer.")
         if session and session.status == "waiting":

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from .._core.errors import ConflictError, CorruptionError, RepoCheckpointerError, SchemaError, reworded, summary
-from .._core.json import Record, digest
+from .._core.json import digest
 from .._core.text import moment
 from .._ledger.call_log import CallLog
 from .._store.layout import local, user_schema_name
@@ -17,7 +17,7 @@ from .._threads.thread import Thread
 from .archive import ArchiveReader
 from .attachments import is_artifact, is_json
 from .calls import key_file, restore_key, standing
-from .log_check import LogCopy, RecordsByLine
+from .log_check import LogCopy, parse_by_line
 from .log_merger import LogMerger
 from .merge_sessions import SessionCopy
 from .session_state import SessionState
@@ -46,7 +46,7 @@ class Restoration:
             raise archive.damaged(f"it names the thread {thread.id!r}, and has none of its files.")
         try:
             self._log = LogBuilder.of(thread, log_lines, thread.log.name)
-            self._calls = {name: self._parse_calls(name, lines) for name, lines in ledgers.items()}
+            self._calls = {name: parse_by_line(self._call_log, lines, name) for name, lines in ledgers.items()}
             name = self._model_calls.name
             self._recorded = self._model_calls.checked(archive.lines(name), name)
             self.session = SessionCopy(thread.store, thread.id, items, run, "archived")
@@ -97,24 +97,19 @@ class Restoration:
                 fix="Wait for that worker or stop it, then restore again.",
             )
 
-    def _parse_calls(self, name: str, lines: list[bytes]) -> RecordsByLine:
-        return {lines[number - 1]: record for number, record in self._call_log.parse(lines, where=name)}
-
     def _files(self) -> Iterator[tuple[str, bytes]]:
         """The name and content of all that the lines refer to. Their schemas allow only names made of hex digits."""
-        attachments = self._thread.log.attachments
         tracked = [*(fields_of(line.record) for line in self._log.history.lines), *self._calls[self._ledger].values()]
         twin = list(self._calls[local(self._ledger)].values())
-        for artifact in _named(tracked, "artifacts"):
-            yield attachments.artifact(artifact), self._read_artifact(attachments.artifact(artifact))
-        for artifact in _named(twin, "artifacts"):
-            yield local(attachments.artifact(artifact)), self._read_artifact(attachments.artifact(artifact))
-        secrets = list(map(attachments.secret, _named(tracked + twin, "secrets")))
-        for log, records in ((self._model_calls, list(self._recorded.values())), *self.session.records.items()):
-            own_artifacts, own_secrets = log.attachments.files_of(records)
-            yield from ((name, self._read_artifact(name)) for name in own_artifacts)
+        spares, secrets = self._thread.log.attachments.files_of(twin)
+        yield from ((local(name), self._read_artifact(name)) for name in spares)
+        by_log = self.session.records.copy()
+        by_log[self._thread.log], by_log[self._model_calls] = tracked, list(self._recorded.values())
+        for log, records in by_log.items():
+            artifacts, own_secrets = log.attachments.files_of(records)
+            yield from ((name, self._read_artifact(name)) for name in artifacts)
             secrets += own_secrets
-        for name in secrets:
+        for name in dict.fromkeys(secrets):
             data = self._archive.read(name)
             if data is not None:
                 if not is_json(data):
@@ -178,11 +173,6 @@ class Restoration:
         log = self._thread.log
         where, cause = (text.replace(log.where, log.name) for text in (error.where, error.cause))
         return self._archive.damaged(summary(reworded(error, where=where, cause=cause)))
-
-
-def _named(records: Iterable[Record], field: str) -> list[str]:
-    """The distinct names that these records list in a field."""
-    return sorted({name for record in records for name in record.get(field, ())})
 
 
 def _is_newer(archived: History, current: History) -> bool:

@@ -12,12 +12,9 @@ from functools import partial
 from pathlib import Path
 
 from .._codec import Serializer
-from .._core.errors import (
-    UNREADABLE,
-    UsageError,
-)
+from .._core.errors import UNREADABLE, UsageError
 from .._core.process import cached_property, interruptible
-from .._core.text import cutoff, listed
+from .._core.text import choices, cutoff, listed
 from .._ledger.call_store import CallStore
 from .._store.layout import LEDGER, THREADS, USAGE, ledger_lock, local
 from .._store.store import Store
@@ -28,7 +25,7 @@ from .._threads.thread import Thread, open_thread
 from .archive import ArchiveReader, check_target, writing
 from .erasure_log import ErasureResult
 from .findings import Track
-from .removal import CautiousDeletion, Deletion, Pruning, Removal, Spared, delete_held
+from .removal import CautiousDeletion, Deletion, Pruning, Removal, Spared, delete_held, noting
 from .restore import Restoration
 from .session_state import SessionState
 from .values import TagChecker
@@ -109,7 +106,8 @@ class Retention:
         if keep is not None and (type(keep) is not int or keep < 1):
             cause = f"keep= is a whole number from 1 up, not {keep!r}."
             raise UsageError(cause, where="keep=", fix="To keep nothing, use delete.")
-        job = Pruning(self._call_store, cutoff(older_than), _statuses(status), force, keep or 1)
+        statuses = choices(status, STATUSES, "status")
+        job = Pruning(self._call_store, cutoff(older_than), statuses, force, keep or 1)
         result = self._remove(job, threads, archive, dry_run)
         for thread_id, number in job.for_deltas.items():
             if self._kept and number and thread_id not in result.spared and thread_id not in result.failed:
@@ -144,7 +142,8 @@ class Retention:
         Raises:
             UsageError: No filter is given, or an argument cannot work.
         """
-        job = CautiousDeletion(self._call_store, cutoff(older_than), _statuses(status), force, threads is not None)
+        statuses = choices(status, STATUSES, "status")
+        job = CautiousDeletion(self._call_store, cutoff(older_than), statuses, force, threads is not None)
         if threads is None and job.cutoff is None and not job.statuses:
             fix = "Pass threads=[...], older_than=timedelta(...), or status=."
             raise UsageError("Say which threads to delete.", where="delete", fix=fix)
@@ -178,7 +177,7 @@ class Retention:
                     Restoration(reader, open_thread(self._store, thread_id))
             for thread_id in self._track(thread_ids):
                 restoration = Restoration(reader, open_thread(self._store, thread_id))
-                with _noting(result, thread_id):
+                with noting(result, thread_id):
                     result.checkpoints[thread_id] = restoration.count() if dry_run else restoration.apply(tags)
                     if restoration.session.conversation.header:
                         result.sessions[thread_id] = len(restoration.session.conversation.items)
@@ -214,9 +213,9 @@ class Retention:
             UsageError: Nothing is named, `where` or a namespace is empty, or an argument cannot work.
             StorageError: The disk or the database failed, so the erasure is not finished.
         """
-        from .erasure import Erasure, Request
+        from .erasure import Erasure, ErasureRequest
 
-        request = Request.checked(where, namespaces, threads)
+        request = ErasureRequest.checked(where, namespaces, threads)
         return Erasure(self._store, request, self._serde(), self._track, force=force, dry_run=dry_run).run()
 
     async def aerase(
@@ -254,7 +253,7 @@ class Retention:
         takes_unreadable = isinstance(job, Deletion) and job.force and not (path or job.cutoff or job.statuses)
         planned: dict[str, int] = {}
         for thread in self._threads(threads, result):
-            with _noting(result, thread.id):
+            with noting(result, thread.id):
                 try:
                     count = thread.read(partial(job.judge, thread), whole=True)
                 except UNREADABLE:
@@ -271,7 +270,7 @@ class Retention:
         archived = self._archive(job, list(planned), path, result) if path and planned else None
         for thread_id in self._track(list(planned if archived is None else archived)):
             thread = open_thread(self._store, thread_id)
-            with _noting(result, thread_id), job.holding(thread) as history:
+            with noting(result, thread_id), job.holding(thread) as history:
                 count = job.judge(thread, history)
                 if count is None:
                     continue
@@ -289,7 +288,7 @@ class Retention:
         archived = {}
         with writing(path) as writer:
             for thread in map(partial(open_thread, self._store), self._track(thread_ids)):
-                with _noting(result, thread.id), _held(thread) as history:
+                with noting(result, thread.id), _held(thread) as history:
                     if job.judge(thread, history) is not None:
                         thread.settle_edit()
                         writer.add(thread, history)
@@ -311,7 +310,7 @@ class Retention:
         if named is None:
             for name in self._track(store.folder_names() if store.check() else []):
                 thread_id = None
-                with _noting(result, name):
+                with noting(result, name):
                     thread_id = store.thread_id_in(f"{THREADS}/{name}")
                 if thread_id is not None:
                     yield open_thread(store, thread_id)
@@ -322,17 +321,6 @@ class Retention:
                 yield thread
             else:
                 result.spared[thread.id] = "There is no such thread."
-
-
-@contextmanager
-def _noting(result: RetentionResult, thread_id: str) -> Iterator[None]:
-    """Put one thread's trouble into the result, so that it does not stop the others."""
-    try:
-        yield
-    except Spared as reason:
-        result.spared[thread_id] = str(reason)
-    except UNREADABLE as error:
-        result.failed[thread_id] = str(error)
 
 
 @contextmanager
@@ -347,12 +335,3 @@ def _stamps(thread: Thread) -> object:
     ledger = f"{thread.folder}/{LEDGER}"
     names = (thread.log.name, ledger, local(ledger), f"{thread.folder}/{USAGE}", *SessionState.log_names(thread.id))
     return [thread.store.storage.stamp(name) for name in names]
-
-
-def _statuses(status: str | Iterable[str]) -> tuple[str, ...]:
-    statuses = (status,) if isinstance(status, str) else tuple(status)
-    unknown = [name for name in statuses if name not in STATUSES]
-    if unknown:
-        cause = f"{unknown[0]!r} is not a status."
-        raise UsageError(cause, where="status", fix=f"A thread is one of: {', '.join(STATUSES)}.")
-    return statuses

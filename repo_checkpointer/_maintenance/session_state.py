@@ -22,7 +22,7 @@ _AS_FOR_THREADS = {"waiting": "interrupted", "unfinished": "pending"}
 
 
 class SessionState:
-    """Making one reads both logs, and raises if either is damaged.
+    """A session's conversation and latest run. Making one reads both logs, and raises if either is damaged.
 
     Attributes:
         status: That of its latest run.

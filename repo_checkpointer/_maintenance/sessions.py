@@ -33,7 +33,7 @@ _OF_A_RUN = re.compile(rf"(?:{re.escape(LOCAL)}/)?({THREADS}/[^/]+)/{RUN}/")
 
 
 class SessionKind(SubfolderKind):
-    """A session's ledger is its thread's, and so is `ThreadKind`'s to check and to merge."""
+    """The conversation and the journal of each session. Its ledger is `ThreadKind`'s to check and to merge."""
 
     def __init__(self) -> None:
         super().__init__({ItemLog.file: ItemLog, RunLog.file: RunLog})
@@ -91,7 +91,10 @@ class _SessionCheck(LogCheck, ABC):
 
 
 class _ConversationCheck(_SessionCheck):
-    """No item stays that follows a lost one: it may be an output without its call. Decisions and metadata stay."""
+    """The check of a conversation.
+
+    A cut keeps the decisions and the metadata, but no item after a lost one: that may be an output without its call.
+    """
 
     def __init__(self, log: ItemLog, inspection: Inspection, session_id: str | None, run: list[Record]) -> None:
         super().__init__(log, inspection, session_id)
@@ -162,7 +165,7 @@ class _ConversationCheck(_SessionCheck):
 
 
 class _JournalCheck(_SessionCheck):
-    """A journal is never cut. A resume would take what it lacks for not having happened, and do that again."""
+    """The check of a journal. It is never cut, since a resume would do again whatever it lacks."""
 
     def __init__(self, log: RunLog, inspection: Inspection, items: ItemLog, session_id: str | None) -> None:
         super().__init__(log, inspection, session_id)

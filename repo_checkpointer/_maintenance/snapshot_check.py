@@ -37,7 +37,7 @@ def holds_unlogged_edit(data: bytes, history: History) -> bool:
 
 
 class SnapshotCheck:
-    """Reads the file when it is made. `against` then compares that with the history."""
+    """The check of one `state.json`. Making one reads the file, and `against` compares that with the history."""
 
     def __init__(self, thread: Thread) -> None:
         self._thread = thread

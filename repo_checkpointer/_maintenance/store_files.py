@@ -20,7 +20,7 @@ _USER_SCHEMA = re.compile(rf"{SCHEMAS}/state-[0-9a-f]{{16}}\.schema\.json")
 
 
 class StoreFileKind(Kind):
-    """Besides these files, it looks for links at the store's top, and for the temp files of every kind."""
+    """The store's own files. It also looks for links at the store's top, and for the temp files of every kind."""
 
     def owns(self, name: str) -> bool:
         return name in _fixed_names() or bool(_USER_SCHEMA.fullmatch(name))

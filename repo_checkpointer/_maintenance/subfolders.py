@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import dataclasses
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from .._core.errors import CorruptionError, StorageError
@@ -21,7 +21,7 @@ from .logs import FolderCheck, LogKind
 
 
 class SubfolderKind(Kind):
-    """Links and unknown files in these folders are `ThreadKind`'s to report.
+    """Some logs of each thread. Links and unknown files in their folders are `ThreadKind`'s to report.
 
     Args:
         logs: Their classes, by their names in a thread's folder. They are written under that thread's lock.
@@ -83,13 +83,8 @@ class SubfolderKind(Kind):
     def _part(self, inspection: Inspection, folder: str, thread_id: str | None) -> Part:
         names = tuple(f"{folder}/{file}" for file in self._logs)
         where = inspection.store.storage.describe(names[0])
-
-        def marked() -> list[Finding]:
-            # A part of its own, so that the fault which ends a check is marked too.
-            found = Part(lambda: self._check(inspection, folder, thread_id), where=where).findings()
-            return [dataclasses.replace(finding, thread_id=thread_id) for finding in found]
-
-        return Part(marked, (folder,), names, where=where)
+        check = partial(self._check, inspection, folder, thread_id)
+        return Part(check, (folder,), names, where=where, thread_id=thread_id)
 
     def _check(self, inspection: Inspection, folder: str, thread_id: str | None) -> Iterator[Finding]:
         storage = inspection.store.storage

@@ -55,9 +55,9 @@ class FileSurvey:
         """After `look_through`: whether a log that nobody has read may need the folder's artifacts and secrets."""
         return folder in self._with_unknown_log
 
-    def vouch_for(self, *paths: str) -> None:
-        """Accept files that a kind has checked, though their names do not tell. They are named as in messages."""
-        self._checked_paths.update(paths)
+    def vouch_for(self, path: str) -> None:
+        """Accept a file that a kind has checked, though its name does not tell. It is named as in messages."""
+        self._checked_paths.add(path)
 
     def is_file(self, name: str) -> bool:
         """Whether there is something by this name that is no folder. A link is an error."""

@@ -14,6 +14,7 @@ from .._store.attachments import ARTIFACT_NAME
 from .._store.layout import ARTIFACTS, LEDGER, LOG, SNAPSHOT, THREADS, ledger_lock, local, thread_folder
 from .._store.lease import lease_holder
 from .._store.store import Store
+from .._threads.owners import DELETED
 from .._threads.thread import Thread, open_thread
 from .base import Inspection, Kind, Part
 from .conflicts import Keep, Merged
@@ -48,7 +49,7 @@ class ThreadKind(Kind):
         return [_part(inspection, thread_folder(thread_id), thread_id)]
 
     def shared_folders(self) -> list[str]:
-        return [local("deleted")]
+        return [DELETED]
 
     def merge_thread(self, store: Store, merged: Merged, thread_id: str, keep: Keep) -> None:
         thread = open_thread(store, thread_id)

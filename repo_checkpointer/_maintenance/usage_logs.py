@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import dataclasses
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import partial
 
 from .._core.errors import CorruptionError, StorageError
 from .._store.layout import THREADS, USAGE, thread_folder
@@ -14,7 +12,6 @@ from .._store.store import Store
 from .._usage.log import UsageLog
 from .base import Inspection, Part
 from .conflicts import Keep, Merged
-from .findings import Finding
 from .log_check import LogCheck
 from .logs import LogKind
 
@@ -22,7 +19,7 @@ _OWN_NAME = re.compile(rf"{THREADS}/[^./][^/]*/{re.escape(USAGE)}")
 
 
 class UsageKind(LogKind):
-    """The rest of the folder, with its links, temp files and unknown files, is `ThreadKind`'s to check."""
+    """The usage log of each thread. The rest of its folder is `ThreadKind`'s to check."""
 
     def __init__(self) -> None:
         super().__init__(THREADS, UsageLog)
@@ -65,10 +62,5 @@ def _log_of(store: Store, thread_id: str) -> UsageLog:
 
 
 def _part(inspection: Inspection, log: UsageLog, thread_id: str | None) -> Part:
-    return Part(partial(_check, inspection, log, thread_id), (log.lock_name,), log.names, where=log.where)
-
-
-def _check(inspection: Inspection, log: UsageLog, thread_id: str | None) -> list[Finding]:
-    # The lines alone: the fold accepts any that are sound. A part of its own, so that a fault which ends it is marked.
-    found = Part(lambda: LogCheck(log, inspection).lines(), where=log.where).findings()
-    return [dataclasses.replace(finding, thread_id=thread_id) for finding in found]
+    """The lines alone are checked, since the fold accepts any that are sound."""
+    return Part(lambda: LogCheck(log, inspection).lines(), (log.lock_name,), log.names, None, log.where, thread_id)

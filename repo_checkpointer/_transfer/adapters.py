@@ -183,7 +183,7 @@ class RepoSaverAdapter(SaverAdapter):
         return metadata
 
     def writing(self, thread_id: str) -> AbstractContextManager[object]:
-        return Lease(cast(RepoSaver, self.saver)._store, thread_id, 0, is_for_runs=False)
+        return Lease(self.store, thread_id, 0, is_for_runs=False)
 
 
 class _MemoryAdapter(SaverAdapter):

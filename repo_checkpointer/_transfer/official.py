@@ -94,13 +94,6 @@ class Database(NamedTuple):
         return self.is_sqlite and bool(session_tables(self.connection))
 
 
-@contextmanager
-def open_official(location: str, *, is_source: bool, store: Store | None = None) -> Iterator[Saver]:
-    """The official saver in what `open_database` opens."""
-    with open_database(location, is_source=is_source, store=store) as database:
-        yield official_saver(database)
-
-
 def official_saver(database: Database) -> Saver:
     """The official saver in a database. A target is set up."""
     is_ours = TABLE in database.tables

@@ -26,6 +26,7 @@ from .._core.errors import (
     summary,
 )
 from .._core.json import Json, Record
+from .._core.text import listed
 from .._langgraph.metadata import decode_metadata, encode_metadata
 from .._ledger.call_log import rank
 from .._threads.history import History
@@ -124,9 +125,7 @@ def threads_to_copy(source: SaverAdapter, target: SaverAdapter, thread_ids: Iter
         )
     if thread_ids is None:
         return source.thread_ids()
-    if isinstance(thread_ids, str):
-        thread_ids = [thread_ids]
-    names = list(dict.fromkeys(map(str, thread_ids)))
+    names = list(dict.fromkeys(map(str, listed(thread_ids))))
     for name in names:
         if not source.keys(name):
             where = f"thread {name!r}"
@@ -413,7 +412,7 @@ def _copy_calls(source: SaverAdapter, target: SaverAdapter, thread_id: str) -> i
             )
     if not isinstance(target, RepoSaverAdapter):
         return len(calls)
-    copy_usage(open_usage(source.call_store.store, thread_id), open_usage(target.call_store.store, thread_id))
+    copy_usage(open_usage(source.store, thread_id), open_usage(target.store, thread_id))
     for home, record, _ in calls:
         call_logs = target.call_store.call_logs(thread_id, record["id"] if "business_key" in record else None)
         with target.call_store.locked(call_logs):

@@ -13,7 +13,7 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 
 from repo_checkpointer import RepoSaver, StorageError, copy_threads
 from tests.backends.children import CONTEXT
-from tests.internals import open_official
+from tests.internals import official_saver, open_database
 from tests.support import cli, files_in, put
 
 from .conftest import fail, succeed
@@ -74,15 +74,15 @@ def test_a_closed_file_that_changes_under_an_import_stops_it(closed_file, file_s
             put(saver, {"x": "grows " * 5000}, "c")
         return names
 
-    with pytest.raises(StorageError, match="written to during"), open_official(str(closed_file), is_source=True) as old:
-        copy_threads(old, file_saver, progress=meddle)
+    with pytest.raises(StorageError, match="written to during"), open_database(str(closed_file), is_source=True) as old:
+        copy_threads(official_saver(old), file_saver, progress=meddle)
 
 
 def test_a_postgres_source_cannot_be_written(postgres_url):
     with PostgresSaver.from_conn_string(postgres_url) as saver:
         saver.setup()
-    with pytest.raises(StorageError, match="read-only"), open_official(postgres_url, is_source=True) as source:
-        put(source, {"x": 1})
+    with pytest.raises(StorageError, match="read-only"), open_database(postgres_url, is_source=True) as source:
+        put(official_saver(source), {"x": 1})
 
 
 def test_export_makes_the_tables_in_the_schema_that_the_url_names(file_saver, folder, postgres_url, tmp_path):
