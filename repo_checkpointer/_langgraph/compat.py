@@ -14,12 +14,13 @@ import inspect
 import sys
 import traceback
 from collections.abc import Callable, Hashable, Mapping
+from concurrent import futures
 from contextlib import AsyncExitStack, ExitStack, suppress
 from functools import partial, wraps
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from .._core.errors import VersionError
-from .._core.process import in_worker
+from .._core.process import in_worker, submit
 from .._threads.channels import FILES, MESSAGES, NULL_TASK, PULL, PUSH, RESUME, RETURN
 
 P = ParamSpec("P")
@@ -27,6 +28,7 @@ T = TypeVar("T")
 
 CHECKPOINTER_KEY = "__pregel_checkpointer"
 RUNTIME_KEY = "__pregel_runtime"
+TASK_ID_KEY = "__pregel_task_id"
 TASK_KEY = "langgraph_checkpoint_ns"
 TOOL_CALL_ID_KEY = "lc_tool_call_id"
 _CALL_KEY = "__pregel_call"
@@ -36,6 +38,7 @@ _SEND_KEY = "__pregel_send"
 _NOTES = "repo_checkpointer"
 _HANDLER = "node_error_handler"
 _EXECUTION_FIELDS = ("checkpoint_id", "checkpoint_ns", "node_attempt")
+_SECONDS_WHEN_CUT_SHORT = 1.0
 _KNOWN_REDUCERS = (
     ("langgraph.pregel._messages", "_messages_delta_reducer", MESSAGES),
     ("deepagents._messages_reducer", "_messages_delta_reducer", MESSAGES),
@@ -82,6 +85,13 @@ def is_under_server() -> bool:
 def text_version(number: int) -> str:
     """A channel's version in the form that the official savers use."""
     return f"{number:032}.0"
+
+
+def next_version(current: Any) -> Any:
+    # A thread that ran under LangGraph's server has text versions, and a thread must keep to one type.
+    if isinstance(current, str):
+        return text_version(int(current.partition(".")[0]) + 1)
+    return 1 if current is None else current + 1
 
 
 @_private
@@ -258,6 +268,14 @@ def input_of(loop: Any, task_id: str) -> Any:
 
 
 @_private
+def path_of_task(task: Any) -> str:
+    """The `task_path` with which one of a loop's tasks saves its writes."""
+    from langgraph.pregel._algo import task_path_str
+
+    return task_path_str(task.path)
+
+
+@_private
 def unfinished_tasks(loop: Any) -> list[str]:
     return [task.id for task in list(loop.tasks.values()) if all(channel == RESUME for channel, _ in list(task.writes))]
 
@@ -277,21 +295,30 @@ def on_error(loop: Any, function: Callable[[], None]) -> None:
 def on_end(loop: Any, is_wanted: Callable[[], bool], work: Callable[[], None]) -> None:
     """While a loop is starting: have it do work that blocks after its last save, if that is then wanted.
 
-    Ctrl-C, a cancelled task and a stream that is dropped do not wait for it.
+    After Ctrl-C, a cancel or a dropped stream it waits only briefly, since the work may need a lock that is held. The
+    collector can even drop a stream on a thread that is in the middle of a save.
     """
 
-    def is_due(kind: type[BaseException] | None) -> bool:
-        return issubclass(kind or Exception, Exception) and is_wanted()
+    def patience(kind: type[BaseException] | None) -> float | None:
+        return None if issubclass(kind or Exception, Exception) else _SECONDS_WHEN_CUT_SHORT
 
-    async def end(kind: type[BaseException] | None, *_: object) -> None:
-        if is_due(kind):
-            await in_worker(work)
+    def end(kind: type[BaseException] | None, *_: object) -> None:
+        if is_wanted() and patience(kind):
+            with suppress(RuntimeError):  # No worker starts at the exit.
+                futures.wait([submit(work)], patience(kind))
+        elif is_wanted():
+            work()
+
+    async def end_async(kind: type[BaseException] | None, *_: object) -> None:
+        if is_wanted():
+            for done in (await asyncio.wait([in_worker(work)], timeout=patience(kind)))[0]:
+                done.result()
 
     stack = getattr(loop, "stack", None)
     if isinstance(stack, AsyncExitStack):
-        stack.push_async_exit(end)
+        stack.push_async_exit(end_async)
     elif isinstance(stack, ExitStack):
-        stack.push(lambda kind, *_: work() if is_due(kind) else None)
+        stack.push(end)
 
 
 @_private
@@ -316,10 +343,12 @@ def count_caller_writes(loop: Any) -> int:
 
 def tool_calls_in_flight(execution: Any, event_loop: asyncio.AbstractEventLoop | None) -> list[Any]:
     """The calls that a task's `ToolNode` is working on. Nothing else shows one that a middleware still holds."""
-    frames = (
-        [getattr(task.get_coro(), "cr_frame", None) for task in asyncio.all_tasks(event_loop)] if event_loop else []
-    )
-    frames += [frame for top in sys._current_frames().values() for frame, _ in traceback.walk_stack(top)]
+    frames: list[Any] = [frame for top in sys._current_frames().values() for frame, _ in traceback.walk_stack(top)]
+    coroutines: list[Any] = [task.get_coro() for task in asyncio.all_tasks(event_loop)] if event_loop else []
+    for coroutine in coroutines:  # It grows, since a wrapper such as a replay's hook may await the one that we want.
+        if inspect.iscoroutine(coroutine):
+            frames.append(coroutine.cr_frame)
+            coroutines.append(coroutine.cr_await)
     running = [frame.f_locals for frame in frames if frame and frame.f_code.co_name in ("_run_one", "_arun_one")]
     return [own.get("call") for own in running if getattr(own.get("tool_runtime"), "execution_info", None) == execution]
 
@@ -401,14 +430,12 @@ def returned_tasks(configurable: Mapping[str, Any]) -> list[str]:
 @_private
 def save_result(configurable: Mapping[str, Any], task_id: str) -> None:
     """Save now what a `@task` has returned. LangGraph's own save of it then changes nothing."""
-    from langgraph.pregel._algo import task_path_str
-
     loop = loop_of(configurable)
     writes = [(channel, value) for writer, channel, value in list(loop.checkpoint_pending_writes) if writer == task_id]
     if writes and task_id in loop.tasks:
         here = {"checkpoint_ns": configurable_of(loop).get("checkpoint_ns", ""), "checkpoint_id": loop.checkpoint["id"]}
         config = {**loop.checkpoint_config, "configurable": {**loop.checkpoint_config["configurable"], **here}}
-        loop.checkpointer.put_writes(config, writes, task_id, task_path_str(loop.tasks[task_id].path))
+        loop.checkpointer.put_writes(config, writes, task_id, path_of_task(loop.tasks[task_id]))
 
 
 def is_task_function(target: object) -> bool:

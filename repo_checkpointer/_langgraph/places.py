@@ -30,7 +30,7 @@ from .barrier import Barrier, barrier_of
 from .call_keys import place_key
 from .nesting import CHILDREN, ChildGraph, Restarts, caller_of, run_id
 from .requests import last_said
-from .runs import run_of
+from .runs import run_of_loop
 from .task import GraphTask, OuterCall
 from .tool_runs import ToolRun, parent_run_id
 
@@ -40,7 +40,7 @@ _unsaved_runs: WeakKeyDictionary[Any, str] = WeakKeyDictionary()
 """By LangGraph's loop: a name for the run of a subgraph that saves nothing."""
 
 
-class Step(NamedTuple):
+class TaskStep(NamedTuple):
     """Where a task stands in its graph's history."""
 
     ns: str
@@ -65,23 +65,23 @@ class Frame:
         return self.task.checkpoint_id in self.barrier.checkpoints.values()
 
     @property
-    def step(self) -> Step:
+    def step(self) -> TaskStep:
         """Known once `locate` has run."""
-        step: Step = self.task.notes[Step]
+        step: TaskStep = self.task.notes[TaskStep]
         return step
 
     def locate(self, store: Store) -> None:
         """Look up the task's step, once for each attempt. Its checkpoint must have been saved."""
         task = self.task
-        if Step in task.notes:
+        if TaskStep in task.notes:
             return
         if task.is_called:
-            task.notes[Step] = Step(task.ns, task.checkpoint_id, task.id, "", {})
+            task.notes[TaskStep] = TaskStep(task.ns, task.checkpoint_id, task.id, "", {})
             return
         said = last_said(compat.channel_values(task.configurable))
         if not self.is_saved:
             run = _unsaved_runs.setdefault(task.loop, os.urandom(8).hex())
-            task.notes[Step] = Step(task.ns, task.checkpoint_id, run, said, {})
+            task.notes[TaskStep] = TaskStep(task.ns, task.checkpoint_id, run, said, {})
             return
 
         def find(history: History) -> tuple[str, Lineage]:
@@ -90,7 +90,7 @@ class Frame:
 
         step, lineage = open_thread(store, self.barrier.thread_id).read(find)
         ns = _first_ns(task, lineage)
-        task.notes[Step] = Step(ns, step, run_id(task.graph_ns, lineage.get("turn", "")), said, lineage)
+        task.notes[TaskStep] = TaskStep(ns, step, run_id(task.graph_ns, lineage.get("turn", "")), said, lineage)
 
     def changed_sends(self) -> list[str]:
         """For a `Send` that an update brought or changed: the keys of the others that it changed or dropped."""
@@ -145,8 +145,7 @@ def frames_around(task: GraphTask, barrier: Barrier, location: str) -> list[Fram
     while True:
         caller = task.caller()
         if caller is None:
-            run = run_of(compat.configurable_of(task.loop))
-            config = caller_of(run) if run else None
+            config = caller_of(run_of_loop(task.loop))
             outer = barrier_of(config["configurable"], location) if config else None
             if not config or not outer or not outer.saves_in_time:
                 return frames[::-1]
@@ -185,7 +184,7 @@ class Place:
     @cached_property
     def key(self) -> str:
         if self.outer_id:
-            return key_of_call(self.outer_id)
+            return place_key(self.outer_id)
         ns = self.frames[0].step.ns
         return place_key(ns) if self.request is None else place_key(ns, self.request)
 
@@ -386,11 +385,6 @@ def places_around(frames: list[Frame], outer: OuterCall | None) -> list[Place]:
             is_first = is_first and (run is None or run.is_first)
             places.append(Place(frames[position:], notes, is_first, request=request.name, earlier_runs=runs))
     return places
-
-
-def key_of_call(call_id: str) -> str:
-    """The key of the place that a guarded call is to the calls inside it."""
-    return place_key(call_id)
 
 
 def outer_position(frames: list[Frame], outer: OuterCall | None) -> int | None:

@@ -16,10 +16,10 @@ from .._core.errors import EncodingError
 from .._core.json import now
 from .._ledger.policy import GUARDED_STORES
 from .._threads.channels import ERROR, INTERRUPT, NULL_TASK, RESUME
-from .._threads.records import AnswerNote, Approval
+from .._threads.records import AnswerNote, ApprovalRecord
 from .._threads.save import NewWrites, Writer
 from .handle import ThreadHandle
-from .runs import Namespace, Run
+from .runs import GraphNamespace, Run
 
 APPROVED_BY = "approved_by"
 _ID_BYTES = 8
@@ -59,11 +59,11 @@ class RunAnswers:
 
     handle: ThreadHandle
     writer: Writer
-    own: Approval
+    own: ApprovalRecord
     """This run, as the giver of an answer."""
-    giver: Approval
+    giver: ApprovalRecord
     """Whose answer a task takes now: this run's, unless it resumes with one that an earlier run left."""
-    last: Approval | None = None
+    last: ApprovalRecord | None = None
     """The last answer in the turn."""
     sees_input: bool = False
     """A wrapper around the saver may hide it."""
@@ -118,13 +118,13 @@ class RunAnswers:
             self.durable[key] = max(self.durable.get(key, 0), record.answer.get("count", 1))
 
 
-_by_run: WeakKeyDictionary[Run, dict[Namespace, RunAnswers]] = WeakKeyDictionary()
-_newest: WeakValueDictionary[Namespace, RunAnswers] = WeakValueDictionary()
+_by_run: WeakKeyDictionary[Run, dict[GraphNamespace, RunAnswers]] = WeakKeyDictionary()
+_newest: WeakValueDictionary[GraphNamespace, RunAnswers] = WeakValueDictionary()
 
 
 def begin_answers(handle: ThreadHandle, run: Run) -> RunAnswers:
     """A run starts on the thread of `handle`."""
-    own = Approval(id=token_hex(_ID_BYTES), at=now())
+    own = ApprovalRecord(id=token_hex(_ID_BYTES), at=now())
     name = handle.configurable.get(APPROVED_BY)
     if name is None:
         name = handle.metadata.get(APPROVED_BY)
@@ -140,11 +140,11 @@ def begin_answers(handle: ThreadHandle, run: Run) -> RunAnswers:
     return answers
 
 
-def has_begun(run: Run, root: Namespace) -> bool:
+def has_begun(run: Run, root: GraphNamespace) -> bool:
     return root in _by_run.get(run, ())
 
 
-def answers_of(run: Run | None, namespace: Namespace) -> RunAnswers | None:
+def answers_of(run: Run | None, namespace: GraphNamespace) -> RunAnswers | None:
     """A subgraph may look like a run of its own. It goes by the newest run of its root graph."""
     if run is None:
         return None

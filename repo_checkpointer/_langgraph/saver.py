@@ -29,6 +29,7 @@ from .._core.migrations import Migrations, check_migrations
 from .._core.process import Closing, in_worker, interruptible, running_loop, working_folder
 from .._core.secrets import Scanner
 from .._core.tags import plain
+from .._core.text import listed
 from .._ledger.adapter import catch_up
 from .._ledger.encoding import Encoding
 from .._ledger.ledger import Ledger
@@ -41,7 +42,7 @@ from .._threads.history import Checkpoint as Stored
 from .._threads.history import History
 from .._threads.status import metadata_field
 from .._threads.thread import open_thread
-from .compat import starting_loop, text_version
+from .compat import next_version, starting_loop
 from .handle import Settings, ThreadHandle, serialization_of
 from .listing import list_all
 from .load import Query, delta_history, get_checkpoint, get_transcript, list_checkpoints
@@ -141,7 +142,7 @@ class RepoSaver(Closing, BaseCheckpointSaver[Any]):
         """Lists, recovers, cancels and replays threads, and counts what they have used."""
         from .threads import Threads
 
-        return Threads(vars(self))
+        return Threads(self)
 
     def lease(self, thread_id: object, *, timeout: float | None = 30.0) -> Lease:
         """Have a thread to oneself for a `with` or an `async with` block. A lease ends with its holder's process.
@@ -201,10 +202,7 @@ class RepoSaver(Closing, BaseCheckpointSaver[Any]):
 
     def get_next_version(self, current: Any, channel: None = None) -> Any:
         """The version that follows a channel's current one."""
-        # A thread that ran under LangGraph's server has text versions, and a thread must keep to one type.
-        if isinstance(current, str):
-            return text_version(int(current.partition(".")[0]) + 1)
-        return 1 if current is None else current + 1
+        return next_version(current)
 
     @interruptible
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
@@ -287,12 +285,13 @@ class RepoSaver(Closing, BaseCheckpointSaver[Any]):
     @interruptible
     def delete_for_runs(self, run_ids: Sequence[str]) -> None:
         """Delete the checkpoints that these runs made, but for those that a delta channel still needs."""
-        doomed = {str(run_id) for run_id in _listed(run_ids)}
+        doomed = set(_ids("run_ids", run_ids))
         if not doomed:
             return
 
         def spared(history: History) -> builtins.list[Stored]:
-            return [c for c in history.in_order if str(plain(metadata_field(history, c, "run_id"))) not in doomed]
+            runs = ((one, plain(metadata_field(history, one, "run_id"))) for one in history.in_order)
+            return [checkpoint for checkpoint, run_id in runs if run_id is None or str(run_id) not in doomed]
 
         for thread_id in self._store.thread_ids():
             thread = open_thread(self._store, thread_id)
@@ -323,8 +322,8 @@ class RepoSaver(Closing, BaseCheckpointSaver[Any]):
         if strategy not in ("keep_latest", "delete", "delete_all"):
             cause = f'The strategy for prune is "keep_latest" or "delete", not {strategy!r}.'
             raise UsageError(cause, where="strategy", fix="Pass one of those.")
-        for thread_id in _listed(thread_ids):
-            thread = open_thread(self._store, str(thread_id))
+        for thread_id in _ids("thread_ids", thread_ids):
+            thread = open_thread(self._store, thread_id)
             if strategy == "keep_latest":
                 rewrite.keep_only(thread, lambda history: rewrite.newest(history, 1))
             else:
@@ -447,6 +446,9 @@ def _schema_loader(source: SchemaSource | None, scanner: Scanner) -> Callable[[]
     return lambda: schema
 
 
-def _listed(names: Iterable[str]) -> Iterable[str]:
-    """One name where a list was meant is not taken letter by letter."""
-    return [names] if isinstance(names, str) else names
+def _ids(name: str, given: object) -> list[str]:
+    """An argument with the ids of what is to be deleted. One will do in the place of a list."""
+    ids = listed(given)
+    if None in ids:
+        raise UsageError(f"{name} has None for an id, so nothing was deleted.", where=name, fix="Leave that out.")
+    return list(map(str, ids))

@@ -34,7 +34,7 @@ from langgraph.store.base import (
 from .._backends import FileStorage
 from .._core.errors import UsageError, raise_first
 from .._core.process import Closing, in_worker, interruptible, running_loop
-from .._core.text import cutoff
+from .._core.text import check_number, cutoff
 from .._facts import pruning
 from .._facts.catalog import Catalog
 from .._facts.filters import compile_filter
@@ -52,7 +52,6 @@ from .store_options import (
     TTL_KEYS,
     NamespaceError,
     Schemas,
-    check_count,
     check_labels,
     check_options,
     check_paths,
@@ -135,22 +134,26 @@ class RepoStore(Closing, BaseStore):
         self._default_ttl = check_ttl((ttl or {}).get("default_ttl"))
         self.index_config = index
         wanted = check_options("index=", index, INDEX_KEYS)
-        fields = check_paths("fields", wanted.get("fields") or wanted.get("text_fields")) or None
+        self._fields = check_paths("fields", wanted.get("fields") or wanted.get("text_fields")) or None
         self._embedder = (
             None if wanted.get("embed") is None else Embedder(wanted, encoding.scanner, serialization.serde)
         )
         if max_items is not None:
-            check_count("max_items=", max_items, 1)
+            check_number("max_items=", max_items, least=1)
         sweep_minutes = check_ttl((ttl or {}).get("sweep_interval_minutes"))
         options = Options(encoding.codec, rule_loader(schemas, encoding.scanner), max_items, sweep_minutes)
 
-        self._store = Store(location, encoding.scanner)
+        self._keep_in(Store(location, encoding.scanner), options)
         self._store.detach_with(self)
-        self._catalog = Catalog(self._store, options)
-        self._selections = InMemory(partial(Selection, self._catalog, texts=partial(texts_at, fields)))
         # On an event loop, which must not wait for a disk, the first use checks instead.
         if not running_loop() and isinstance(self._store.storage, FileStorage):
             self._store.check()
+
+    def _keep_in(self, store: Store, options: Options) -> None:
+        """Set where the facts are. A replay does so again, for its scratch copy."""
+        self._store = store
+        self._catalog = Catalog(store, options)
+        self._selections = InMemory(partial(Selection, self._catalog, texts=partial(texts_at, self._fields)))
 
     def __repr__(self) -> str:
         return f"RepoStore({str(self._store)!r})"
@@ -245,7 +248,7 @@ class RepoStore(Closing, BaseStore):
             RepoCheckpointerError: A namespace cannot be read. The others have been pruned.
         """
         _refuse_inside_update()
-        check_count("keep=", keep, 1)
+        check_number("keep=", keep, least=1)
         before = cutoff(older_than)
         git = Git(self._store.storage)
         removed, errors = pruning.prune_all(self._catalog.namespaces(check_labels(prefix)), git, keep, before)
@@ -359,15 +362,15 @@ def _checked(op: Op) -> Op:
         return GetOp(check_labels(op.namespace), str(op.key), op.refresh_ttl)
     if not isinstance(op, SearchOp | ListNamespacesOp):
         raise UsageError(f"{op!r} is no operation of a store.", where="batch", fix="Pass GetOp, PutOp or the like.")
-    check_count("limit=", op.limit, 0)
-    check_count("offset=", op.offset, 0)
+    check_number("limit=", op.limit, least=0)
+    check_number("offset=", op.offset, least=0)
     if isinstance(op, SearchOp):
         if not isinstance(op.filter, Mapping | None) or not isinstance(op.query, str | None):
             raise UsageError("filter= takes a dict, and query= text.", where="search()", fix="Pass those, or None.")
         query = op.query if op.query and op.query.strip() else None
         return op._replace(namespace_prefix=check_labels(op.namespace_prefix), query=query)
     if op.max_depth is not None:
-        check_count("max_depth=", op.max_depth, 0)
+        check_number("max_depth=", op.max_depth, least=0)
     for kind, path in op.match_conditions or ():
         check_labels(path)
         if kind not in ("prefix", "suffix"):

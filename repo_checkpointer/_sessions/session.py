@@ -8,7 +8,7 @@ from typing import Any
 
 from .._codec import Codec
 from .._core.errors import ConflictError
-from .._core.json import TAG, Json, Record, dumps, loads, now
+from .._core.json import TAG_KEY, Json, Record, dumps, loads, now
 from .._core.secrets import Vault
 from .._store.attachments import unused_attachments
 from .._store.git import Git
@@ -19,8 +19,6 @@ from .._store.log import Log
 from .._store.store import Store
 from .logs import Conversation, ItemLog, RunLog, run_status
 from .remembered import RememberedItemLog
-
-_TAG_KEY = dumps(TAG)
 
 
 class StoredSession:
@@ -53,14 +51,14 @@ class StoredSession:
     def decode(self, log: Log[Any], stored: Json, *path: str | int) -> Any:
         return self.codecs[log].decode(log.attachments.resolve(stored)[0], log.where, path)
 
-    def decode_items(self, start: int) -> list[Any]:
-        """Inside `reading` or `locked`: new copies of the items from an index on."""
-        stored = self.item_log.state.items[start:]
+    def decode_items(self, start: int, end: int | None = None) -> list[Any]:
+        """Inside `reading` or `locked`: new copies of the items from an index on, or up to another."""
+        stored = self.item_log.state.items[start:end]
         data = dumps(stored)
         items: list[Any] = loads(data)
-        if _TAG_KEY in data:
+        if TAG_KEY in data:
             for index, item in enumerate(stored):
-                if _TAG_KEY in dumps(item):
+                if TAG_KEY in dumps(item):
                     items[index] = self.decode(self.item_log, item, "items", start + index)
         return items
 
@@ -98,10 +96,10 @@ class StoredSession:
             cause = "the conversation is shorter than its run left it, as when git has restored only one of the two."
             fix = "Restore the session's whole folder from one commit, or give the run up with abandon()."
             raise ConflictError(cause, where=self.item_log.where, fix=fix)
-        present = self.decode_items(start)
+        present = self.decode_items(start, start + len(items))
         pairs = enumerate(zip(present, items, strict=False))
         same = next((index for index, (old, new) in pairs if old != new), min(len(present), len(items)))
-        if same < len(items) or (is_end and same < len(present)):
+        if same < len(items) or (is_end and start + same < len(self.item_log.state.items)):
             self._write_items(start + same, self._encode_items(items[same:]))
 
     def clear(self) -> None:
@@ -115,7 +113,7 @@ class StoredSession:
                 cause = f"The session {self.id!r} is being run by {holder}, so it was not cleared."
                 raise ConflictError(cause, where=f"session {self.id!r}", fix="Clear it once that run has ended.")
             self.drop_run()
-            kept = [log.state.header.copy()] if log.state.header else []
+            kept = [header.copy() for header in log.state.headers]  # `erase` goes by each of its owners.
             for header in kept:
                 del header["sum"]
             log.replace([seal(header, log.schema, log.where) for header in kept])

@@ -34,7 +34,7 @@ from .growing import GrowingWriter
 from .history import Checkpoint, History
 from .index import Standing, ThreadIndex, index_key
 from .log import ThreadLog
-from .reducers import is_seed, reduced, reducers_in
+from .reducers import is_seed, reduced, reducers_in, unseeded
 from .status import DeltaHistory, delta_histories, status_of, step_of, transcript_in, updated_at, valueless_channels
 from .summary import summary_if_quick
 
@@ -170,6 +170,7 @@ def channels_of(history: History, checkpoint: Checkpoint, *, with_unwritten: boo
     """The user's state at a checkpoint, without LangGraph's routing.
 
     A snapshot is `with_unwritten`: it has the messages and the files even before there are any, to be added to.
+    Any other has files in `delta_channels` too, where programs that read `show --json` expect them.
     """
     channels = Channels(values={}, delta_channels={}, transcripts={}, opaque=[], private=[])
     transcripts = checkpoint.record.get("transcripts", ())
@@ -202,10 +203,12 @@ def channels_of(history: History, checkpoint: Checkpoint, *, with_unwritten: boo
             channels.private.append(channel)
         elif any(tag_of(history.values.get(value)) == "opaque" for value in parts):
             channels.opaque.append(channel)
-        elif (json := _reduced(history, checkpoint, channel, delta)) is not ABSENT:
-            channels.values[channel] = json
         else:
-            channels.delta_channels[channel] = _seed_and_writes(history, channel, delta)
+            json = _reduced(history, checkpoint, channel, delta)
+            if json is not ABSENT:
+                channels.values[channel] = json
+            if json is ABSENT or (type(json) is dict and not with_unwritten):
+                channels.delta_channels[channel] = _seed_and_writes(history, channel, delta)
     return channels
 
 
@@ -226,8 +229,7 @@ def _seed_and_writes(history: History, channel: str, delta: DeltaHistory) -> Rec
     if delta.seed and channel in delta.seed.record.get("transcripts", ()):
         shown["seed"] = _messages(history, delta.seed, channel)
     elif delta.seed:
-        json = history.values.get(delta.seed.state.values[channel])
-        shown["seed"] = json.get("value") if is_seed(json) else json
+        shown["seed"] = unseeded(history.values.get(delta.seed.state.values[channel]))
     shown["writes"] = [history.values.get(write.value) for write in delta.writes]
     return shown
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import inspect
 import json
 import time
 from collections.abc import Callable
@@ -20,7 +21,8 @@ from .._ledger.pending import PendingCall, key_hash, quoted
 from .._ledger.policy import Policy
 from .._store.store import Store
 from . import _hooks
-from ._places import Place, current_place, is_later
+from ._abandon import ABANDON
+from ._places import RunPlace, current_place, is_later
 
 
 class OutsideRun(PlainSite):
@@ -35,7 +37,7 @@ class OutsideRun(PlainSite):
 class RunSite(PlainSite):
     """A tool or a hook of a durable run. The reply that led here is durable, so there is nothing to wait for."""
 
-    def __init__(self, place: Place) -> None:
+    def __init__(self, place: RunPlace) -> None:
         self._place = place
         self.thread_id = place.run.stored.id
         self.tool_call_id = place.call_id
@@ -48,7 +50,7 @@ class RunSite(PlainSite):
         return PlaceIdentity(call, self._place)
 
     def approval(self, call: PendingCall) -> CallRecord:
-        person = self._place.run.approver(self._place)
+        person = self._place.run.decisions.approver(self._place)
         return {} if person is None else {"approved_by": call.encode(person, "approved_by")}
 
     def must_finish(self) -> Callable[[], bool] | None:
@@ -60,13 +62,13 @@ class RunSite(PlainSite):
         self._place.run.async_calls.discard(self)
 
     def skip_advice(self) -> str:
-        return "give the run up with `await session.abandon()`"
+        return ABANDON
 
 
 class PlaceIdentity:
     """A call is the n-th with its arguments at its place, or else a later turn's retry of one whose end is unknown."""
 
-    def __init__(self, call: PendingCall, place: Place) -> None:
+    def __init__(self, call: PendingCall, place: RunPlace) -> None:
         self._call = call
         self._place = place
         self._taken: set[str] = place.run.call_keys
@@ -114,8 +116,7 @@ class PlaceIdentity:
         raise ConflictError(
             f"{tool}({quoted(fields['args'])}) did not run: an earlier attempt called {tool}({before}) from there.",
             where=tool,
-            fix="Build its arguments so that they are the same in each attempt, or give the run up with "
-            "`await session.abandon()`.",
+            fix=f"Build its arguments so that they are the same in each attempt, or {ABANDON}.",
         )
 
     def start(self, before: CallRecord) -> CallRecord:
@@ -143,12 +144,15 @@ class AgentsAdapter(Adapter):
             raise UsageError(cause, where=name, fix="Guard that agent's own tools.")
 
     def tool_name(self, target: object) -> str | None:
-        return target.qualified_name if isinstance(target, agents.FunctionTool) else None
+        if not isinstance(target, agents.FunctionTool):
+            return None
+        _hooks.check_release()
+        return target.qualified_name
 
     def guard_tool(self, tool: Any, guard: GuardFunction) -> Any:
         _hooks.let_errors_through()
         guarded = copy.copy(tool)
-        if hasattr(tool, "__wrapped__"):
+        if inspect.isroutine(getattr(tool, "__wrapped__", None)):
             # Made anew around the guarded function, so that arguments are checked before the call is recorded.
             function = guard(tool.__wrapped__, hidden=(), reshape=None)
             output_type = getattr(tool._output_type_adapter, "_type", None)

@@ -6,27 +6,40 @@ are wrapped once for the process. Outside a durable run the wrappers only pass t
 
 from __future__ import annotations
 
-import asyncio
-import copy
 import pkgutil
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+import re
+from collections.abc import Callable
 from functools import partial, wraps
-from importlib.metadata import version
 from typing import Any
 
 import agents
 
-from .._core.errors import RepoCheckpointerError, SchemaError, VersionError
-from .._core.json import ABSENT
+from .._core.errors import VersionError
 from .._core.process import new_mutex
+from . import _calls
+from ._history import InnerHistory
 from ._model import DurableModel
-from ._places import PLACE, Place, current_place
+from ._places import RunPlace, current_place, entered
 
-_ACTIONS = ("ComputerAction", "LocalShellAction", "ShellAction", "CustomToolAction", "ApplyPatchAction")
+_ACTIONS = {
+    "ComputerAction": "computer_tool",
+    "LocalShellAction": "local_shell_tool",
+    "ShellAction": "shell_tool",
+    "CustomToolAction": "custom_tool",
+    "ApplyPatchAction": "apply_patch_tool",
+}
+"""The classes that run the built-in tools, each with the attribute of its calls that holds the tool."""
 
 _mutex = new_mutex()
 _wrapped: set[str] = set()
+
+
+def check_release() -> None:
+    """Raise `VersionError` for an SDK that is too old. This package is still imported with one, for other guards."""
+    release = tuple(map(int, re.findall(r"\d+", agents.__version__)[:2]))
+    if (0, 0) < release < (0, 30):  # A copy that was not installed has the version 0.0.0.
+        cause = f"it is {agents.__version__}, and sessions and guarded tools need 0.30 or later."
+        raise VersionError(cause, where="openai-agents", fix="Run: pip install --upgrade openai-agents")
 
 
 def install() -> None:
@@ -35,21 +48,20 @@ def install() -> None:
     _wrap("agents.run:AgentRunner.run", _run)
     _wrap("agents.run:AgentRunner.run_streamed", _run_streamed)
     _wrap("agents.run_internal.run_loop:get_model", _get_model)
-    _wrap("agents.run_internal.tool_execution:_FunctionToolBatchExecutor._execute_single_tool_body", _call_function)
-    for action in _ACTIONS:
-        _wrap(f"agents.run_internal.tool_actions:{action}.execute", _call_built_in)
+    executor = "agents.run_internal.tool_execution:_FunctionToolBatchExecutor"
+    _wrap(f"{executor}._execute_single_tool_body", _calls.call_function)
+    for action, attribute in _ACTIONS.items():
+        _wrap(f"agents.run_internal.tool_actions:{action}.execute", partial(_calls.call_built_in, attribute))
+    _wrap("agents.run_internal.tool_actions:run_tool_start_hooks", _calls.start_built_in)
+    _wrap("agents.run_internal.turn_resolution:execute_handoffs", _calls.hand_off)
+    _wrap("agents.run_internal.tool_planning:execute_mcp_approval_requests", _calls.ask_for_hosted_calls)
 
 
 def let_errors_through() -> None:
     """Keep the SDK from turning our errors into text for the model, in any run."""
+    check_release()
     _wrap("agents.tool:maybe_invoke_function_tool_failure_error_function", _error_as_text)
-
-
-def own_error(error: BaseException) -> RepoCheckpointerError | None:
-    """The error of ours that this is, or that the SDK has wrapped in it on the way out of a tool."""
-    while isinstance(error, agents.UserError) and error.__cause__:
-        error = error.__cause__
-    return error if isinstance(error, RepoCheckpointerError) else None
+    _wrap("agents.run_internal.tool_actions:format_shell_error", _built_in_error_as_text)
 
 
 def _wrap(name: str, hook: Callable[..., Any]) -> None:
@@ -63,7 +75,7 @@ def _wrap(name: str, hook: Callable[..., Any]) -> None:
             owner = pkgutil.resolve_name(f"{module}:{owner_name}")
             original = getattr(owner, attribute)
         except (AttributeError, ImportError):
-            cause = f"openai-agents {version('openai-agents')} has no {name}, so a run cannot be made durable."
+            cause = f"openai-agents {agents.__version__} has no {name}, so a run cannot be made durable."
             fix = "Upgrade repo-checkpointer, or install openai-agents 0.30."
             raise VersionError(cause, where="openai-agents", fix=fix) from None
 
@@ -76,32 +88,34 @@ def _wrap(name: str, hook: Callable[..., Any]) -> None:
 
 
 async def _error_as_text(original: Callable[..., Any], *, error: BaseException, **kwargs: Any) -> Any:
-    """`None` has the SDK raise the error. A value that breaks a schema is the model's to mend."""
-    ours = own_error(error)
-    if ours is not None and type(ours) is not SchemaError:
-        return None
-    return await original(error=error, **kwargs)
+    """`None` has the SDK raise the error."""
+    return None if _calls.stops_the_run(error) else await original(error=error, **kwargs)
+
+
+def _built_in_error_as_text(original: Callable[..., Any], error: Any) -> Any:
+    if _calls.stops_the_run(error):
+        raise error
+    return original(error)
 
 
 # Runs and models.
 
 
-@contextmanager
-def _at(place: Place) -> Iterator[None]:
-    token = PLACE.set(place)
-    try:
-        yield
-    finally:
-        with suppress(ValueError):  # A coroutine that was dropped is closed in another context.
-            PLACE.reset(token)
+def _conversation(place: RunPlace, agent: Any, run_input: Any, options: dict[str, Any]) -> RunPlace:
+    """The place of a run that is starting. If it is an inner one, this puts a stand-in for its session in `options`."""
+    conversation: RunPlace = place.run.conversation_for(place, agent, run_input)
+    if conversation.path and options.get("session") is not None:
+        conversation.session = conversation.session or InnerHistory(options["session"], conversation)
+        options["session"] = conversation.session
+    return conversation
 
 
 async def _run(original: Callable[..., Any], runner: Any, starting_agent: Any, input: Any, **options: Any) -> Any:
     place = current_place()
     if place is None:
         return await original(runner, starting_agent, input, **options)
-    conversation = place.run.conversation_for(place, starting_agent, input)
-    with _at(conversation):
+    conversation = _conversation(place, starting_agent, input, options)
+    with entered(conversation):
         conversation.result = await original(runner, starting_agent, input, **options)
     return conversation.result
 
@@ -110,8 +124,8 @@ def _run_streamed(original: Callable[..., Any], runner: Any, starting_agent: Any
     place = current_place()
     if place is None:
         return original(runner, starting_agent, input, **options)
-    conversation = place.run.conversation_for(place, starting_agent, input)
-    with _at(conversation):
+    conversation = _conversation(place, starting_agent, input, options)
+    with entered(conversation):
         conversation.result = original(runner, starting_agent, input, **options)
     return conversation.result
 
@@ -119,75 +133,3 @@ def _run_streamed(original: Callable[..., Any], runner: Any, starting_agent: Any
 def _get_model(original: Callable[..., Any], agent: Any, *args: Any, **kwargs: Any) -> Any:
     model, place = original(agent, *args, **kwargs), current_place()
     return model if place is None else DurableModel(model, agent.name, place)
-
-
-# Tools.
-
-
-@contextmanager
-def _calling(call: Place) -> Iterator[None]:
-    call.was_entered = True
-    try:
-        with _at(call):
-            yield
-    except Exception:
-        call.run.is_failing = True
-        raise
-
-
-async def _call_function(original: Callable[..., Any], executor: Any, *, func_tool: Any, **kwargs: Any) -> Any:
-    """A function tool, with its guardrails and hooks. The SDK has asked for any approval by now."""
-    conversation = current_place()
-    if conversation is None:
-        return await original(executor, func_tool=func_tool, **kwargs)
-    run = conversation.run
-    call = run.call_in(conversation, kwargs["tool_call"].call_id)
-    with _calling(call):
-        output = run.recall_output(call)
-        if output is not ABSENT:
-            return await original(executor, func_tool=_answering(func_tool, output), **kwargs)
-        run.check_may_run(call, func_tool.name)
-        call.agent = func_tool._agent_instance
-        try:
-            output = await original(executor, func_tool=func_tool, **kwargs)
-        except (Exception, asyncio.CancelledError):
-            # The tool may have ended before a hook failed, or before the call was cancelled.
-            accepted = executor.output_items_by_tool_run.get(id(kwargs["task_state"].tool_run))
-            if accepted:
-                await run.keep_output(call, accepted.output)
-            raise
-        if not getattr(call.result, "interruptions", None):
-            await run.keep_output(call, output)
-        return output
-
-
-def _answering(tool: Any, output: Any) -> Any:
-    """A copy of a tool that gives a stored output. Its guardrails have passed that, and may judge otherwise now."""
-
-    async def answer(*_: Any) -> Any:
-        return output
-
-    stand_in = copy.copy(tool)
-    stand_in.on_invoke_tool = answer
-    stand_in.tool_input_guardrails = stand_in.tool_output_guardrails = None
-    if isinstance(output, str):  # It may be an error's text.
-        stand_in.output_json_schema = stand_in._output_type_adapter = None
-    return stand_in
-
-
-async def _call_built_in(original: Callable[..., Any], **kwargs: Any) -> Any:
-    """A shell, a patch, a computer or a custom tool. These ask for approval themselves."""
-    conversation = current_place()
-    if conversation is None:
-        return await original(**kwargs)
-    run, request = conversation.run, (kwargs.get("call") or kwargs["action"]).tool_call
-    field = request.get if isinstance(request, dict) else partial(getattr, request)
-    call = run.call_in(conversation, field("call_id", None) or field("id"))
-    with _calling(call):
-        output = run.recall_output(call)
-        if output is not ABSENT:
-            return agents.ToolCallOutputItem(agent=kwargs["agent"], **output)
-        item = await original(**kwargs)
-        if isinstance(item, agents.ToolCallOutputItem):
-            await run.keep_output(call, {"output": item.output, "raw_item": item.raw_item})
-        return item

@@ -1,15 +1,18 @@
-"""`Place`: where code stands in a durable run. A resume finds each reply, output and guarded call by its place.
+"""`RunPlace`: where code stands in a durable run. A resume finds each reply, output and guarded call by its place.
 
 Path       What is there
 2          the second reply of the run's model, whichever agent has the conversation by then
 2.1        the first call in that reply
 2.1/3.2    a call in the third turn of the agent that is the tool of 2.1
 2.1/x-1/3  a turn of a run that the tool 2.1 started itself. `x` is a hash of its agent and its input.
+2.1/kept-4 that the inner agent's own session has been given four items
 """
 
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -19,24 +22,26 @@ from .._core.json import Record
 if TYPE_CHECKING:
     from agents import Agent, RunResultBase
 
-PLACE: ContextVar[Place | None] = ContextVar("place_in_run", default=None)
+PLACE: ContextVar[RunPlace | None] = ContextVar("place_in_run", default=None)
 
 
 @dataclass(eq=False)
-class Place:
+class RunPlace:
     """A conversation with a model, or one call that a reply asks for."""
 
     run: Any
     """The `DurableRun`, which imports this module."""
     path: str
-    outer: Place | None = None
+    outer: RunPlace | None = None
     inner_runs: Counter[str] = field(default_factory=Counter)
     """By hash: how many runs the code here has started."""
 
     # For a conversation.
     turns: int = 0
-    calls: dict[str, Place] = field(default_factory=dict)
+    calls: dict[str, RunPlace] = field(default_factory=dict)
     """Those of its latest reply, by the model's id."""
+    session: Any = None
+    """The `InnerHistory` of an inner run that has a session."""
 
     # For a call.
     call_id: str | None = None
@@ -55,12 +60,23 @@ class Place:
     def next_turn(self) -> str:
         return self.below(str(self.turns + 1))
 
-    def around(self) -> list[Place]:
+    def around(self) -> list[RunPlace]:
         """This place, and then each one that it is in."""
         return [self, *(self.outer.around() if self.outer else ())]
 
 
-def current_place() -> Place | None:
+@contextmanager
+def entered(place: RunPlace) -> Iterator[None]:
+    """Have the running code stand at a place."""
+    token = PLACE.set(place)
+    try:
+        yield
+    finally:
+        with suppress(ValueError):  # A coroutine that was dropped is closed in another context.
+            PLACE.reset(token)
+
+
+def current_place() -> RunPlace | None:
     """The place of the running code. A task that a tool left behind has none once the run is over."""
     place = PLACE.get()
     return None if place is None or place.run.is_over else place
@@ -73,3 +89,9 @@ def is_later(path: str, other: str) -> bool:
             turn, other_turn = mine.partition(".")[0], theirs.partition(".")[0]
             return turn.isdigit() and other_turn.isdigit() and int(turn) > int(other_turn)
     return False
+
+
+def calls_in(turn: str, reply: Record) -> list[tuple[str, Record]]:
+    """The calls in a reply, each with its place. That goes by position, since a model may make up new ids."""
+    calls = [item for item in reply["output"] if item.get("call_id") or item.get("type") == "mcp_approval_request"]
+    return [(f"{turn}.{number}", call) for number, call in enumerate(calls, 1)]

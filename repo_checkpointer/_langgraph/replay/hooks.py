@@ -52,7 +52,7 @@ class Replaying(Protocol):
 
     def model(self, messages: list[BaseMessage], parameters: dict[str, Any], metadata: dict[str, Any]) -> AIMessage: ...
 
-    def subagents(self, tool: BaseTool, given: Any, call_id: str | None, config: RunnableConfig) -> list[Subagent]: ...
+    def subagents(self, tool: BaseTool, call_id: str | None, config: RunnableConfig) -> list[Subagent]: ...
 
     def tool(self, tool: BaseTool, given: Any, call_id: str | None, config: RunnableConfig) -> Any:
         """The tool's result, or `ABSENT` if the tool itself is to run."""
@@ -245,18 +245,18 @@ def _unless_model(replay: Replaying, original: Any, runnable: Any, /, *args: Any
 
 
 def _tool(replay: Replaying, original: Any, tool: BaseTool, /, *args: Any, **kwargs: Any) -> Any:
-    call = _tool_call(args, kwargs)
-    for subagent in replay.subagents(tool, *call):
+    given, call_id, config = _tool_call(args, kwargs)
+    for subagent in replay.subagents(tool, call_id, config):
         subagent.graph.invoke(subagent.input, subagent.config)
-    result = replay.tool(tool, *call)
+    result = replay.tool(tool, given, call_id, config)
     return original(tool, *args, **kwargs) if result is ABSENT else result
 
 
 async def _tool_async(replay: Replaying, original: Any, tool: BaseTool, /, *args: Any, **kwargs: Any) -> Any:
-    call = _tool_call(args, kwargs)
-    for subagent in replay.subagents(tool, *call):
+    given, call_id, config = _tool_call(args, kwargs)
+    for subagent in replay.subagents(tool, call_id, config):
         await subagent.graph.ainvoke(subagent.input, subagent.config)
-    result = replay.tool(tool, *call)
+    result = replay.tool(tool, given, call_id, config)
     return await original(tool, *args, **kwargs) if result is ABSENT else result
 
 
@@ -388,10 +388,3 @@ def answers_before(loop: Any, task_id: str) -> int:
     """How many answers a task had when its loop began."""
     pending = loop.checkpoint_pending_writes
     return next((len(value) for task, channel, value in list(pending) if (task, channel) == (task_id, RESUME)), 0)
-
-
-@_private
-def path_of_task(loop: Any, task_id: str) -> str:
-    from langgraph.pregel._algo import task_path_str
-
-    return task_path_str(loop.tasks[task_id].path)
