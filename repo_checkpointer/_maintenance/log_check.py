@@ -15,6 +15,7 @@ from functools import partial
 from typing import Any, ClassVar, TypeAlias
 
 from .._core.errors import (
+    UNREADABLE,
     ConflictError,
     CorruptionError,
     MissingError,
@@ -79,7 +80,7 @@ class LogCopy:
 
 
 class LogCheck:
-    """Reads a log when it is made. Ask for `lines`, then check the attachments, and then ask for `contents`."""
+    """The check of one log, which making one reads. Ask for `lines`, check the attachments, then ask for `contents`."""
 
     subject: ClassVar[str] = "log"
     """The `kind` of its findings about damage."""
@@ -130,6 +131,10 @@ class LogCheck:
         if self.log.has_twin and not tracked.torn:
             yield from self._behind()
 
+    def without(self, lost: set[str]) -> Iterable[Finding]:
+        """In the place of `contents`: a fault with a way on, if the log is of no use without these artifacts."""
+        return ()
+
     def check_values(self, record: Record, where: str, fields: Iterable[str]) -> None:
         """Raise if one of these fields of a record holds a value that could not be decoded."""
         for name in fields:
@@ -170,7 +175,7 @@ class LogCheck:
             return
         lacking = count(len(lines) - len(tracked), "line")
         remedy = None
-        with suppress(MissingError, *REFUSALS):
+        with suppress(*UNREADABLE):
             fold_copies(self.log, [lines, twin])
             remedy = Remedy(f"Add {lacking} to {self.log.name} from its twin.", partial(self._catch_up, lines))
         message = f"{self.log.where} is behind by {lacking}. This machine remembers; a clone would not."
@@ -221,6 +226,11 @@ class _Originals:
         if line is None and len(sums) == 1:
             line = self._by_sum.get(sums[0])
         return line if line and len(damaged) <= len(line) + _MOST_ADDED_BYTES else None
+
+
+def parse_by_line(log: Log[Any], lines: Sequence[bytes], where: str) -> RecordsByLine:
+    """Check lines that are not the stored ones, such as one side's of a merge."""
+    return {lines[number - 1]: record for number, record in log.parse(lines, where=where)}
 
 
 def stray_marker(error: ConflictError) -> CorruptionError:
