@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from .._core.errors import ConflictError
-from .._core.json import Json, Record, now
+from .._core.json import Json, Record
 from .._core.text import count
 from .._sessions.logs import Conversation, ItemLog, RunLog, run_status
 from .._store.git import Git
@@ -18,7 +18,7 @@ from .._store.lease import lease_holder
 from .._store.log import Log, Position
 from .._store.store import Store
 from .attachments import fetch_artifacts
-from .conflicts import Keep, Merged, Sides, from_git, from_markers, has_markers, lines_of, without_blanks
+from .conflicts import Keep, Merged, Sides, from_markers, has_markers, log_from_git, without_blanks
 from .findings import replace_log
 from .session_state import SessionState, has_session
 
@@ -83,7 +83,9 @@ class SessionCopy:
         start, length = _parting(lines, records, set(other_lines), theirs.items)
         yield from other_lines
         if length < len(theirs.items):
-            yield self.item_log.pack({"kind": "pop", "keep": length, "at": now()})[1]
+            # With the time of the join, it would pass for newer than an archive that is still to come.
+            at = max(self.updated_at, other.updated_at)
+            yield self.item_log.pack({"kind": "pop", "keep": length, "at": at})[1]
         # The last line counts, so what the other side has overruled since is said again.
         counting = _counting(self.conversation) - _counting(theirs)
         yield from (line for line, record in zip(lines[:start], records, strict=False) if record["sum"] in counting)
@@ -124,8 +126,7 @@ def merge_session(store: Store, merged: Merged, session_id: str, keep: Keep) -> 
         for name, lines in zip(names, working, strict=True):
             marked = from_markers(lines, storage.describe(name)).without_torn_ends()
             # The commits count, since git takes or deletes a journal by itself where only one side has changed it.
-            committed = from_git(git, name) if git.is_unmerged(folder) else None
-            found = Sides(*map(lines_of, committed)).without_torn_ends() if committed else marked
+            found = (git.is_unmerged(folder) and log_from_git(git, name)) or marked
             is_as_git_left_it = has_markers(lines) or marked.ours in found
             sides.append(found if is_as_git_left_it else marked)
             is_untouched &= is_as_git_left_it
