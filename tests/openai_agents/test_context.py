@@ -76,6 +76,16 @@ async def test_what_the_program_holds_of_the_context_is_changed_too(session):
     assert (paid, account.model_dump(exclude_unset=True)) == ([1, 2, 4], {"total": 7})
 
 
+@pytest.mark.parametrize("size", [199, 500])
+async def test_a_large_dict_is_put_back_too(session, size):
+    def change(context, amount):
+        context.stock[f"paid {amount}"] = amount
+
+    stock = dict.fromkeys(map(str, range(size)), 0)
+    await resumed(session, change, Cart(stock=stock.copy()), Cart(stock=stock))
+    assert (len(stock), sum(stock.values())) == (size + 3, 7)
+
+
 async def test_a_value_that_was_replaced_is_not_changed(session):
     def change(context, amount):
         context["order"] = Order(amount, [*context["order"].paid, amount])
