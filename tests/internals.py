@@ -73,6 +73,7 @@ HOMES = {
     "Store": "_store.store:Store",
     "open_thread": "_threads.thread:open_thread",
     "schedule": "_threads.schedule",
+    "timer": "_store.timer:timer",
     "snapshot": "_threads.snapshot",
     "Thread": "_threads.thread:Thread",
     "open_official": "_transfer.official:open_official",

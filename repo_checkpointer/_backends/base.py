@@ -13,13 +13,15 @@ A back end stores bytes, and knows nothing of threads, calls or checksums. To ad
 
 from __future__ import annotations
 
+import errno
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
+from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeAlias
 
-from .._core.errors import CorruptionError
+from .._core.errors import CorruptionError, StorageError
 
 LOCAL = ".local"
 """The folder whose content never goes into git."""
@@ -29,6 +31,9 @@ STORE_FILE = "store.json"
 
 ANY: Any = object()
 """As the stamp that `Storage.write` expects: replace whatever is there."""
+
+ONLY_EXISTING = ContextVar("ONLY_EXISTING", default=False)
+"""Set for a write that may meet the store's removal. What that has taken away is then not made again."""
 
 # An empty part, "." or "..", or a character that some file system reads as a separator or an end.
 _BAD_NAME = re.compile(r"(^|/)\.{0,2}(/|$)|[\\\0:]")
@@ -241,6 +246,14 @@ class Storage(ABC):
 
         A finalizer may call this, on any thread and at any time.
         """
+
+
+def check_may_make(where: str) -> None:
+    """Before making a store, a database or a lock's file: refuse if `ONLY_EXISTING` is set."""
+    if ONLY_EXISTING.get():
+        error = StorageError("it has been removed.", where=where, fix="The next save makes it again.")
+        error.errno = errno.ENOENT
+        raise error
 
 
 def check_name(name: str, location: str) -> str:

@@ -16,7 +16,7 @@ from typing import TypeVar
 
 from .._core.errors import CorruptionError
 from .._core.process import pauses
-from .base import LOCAL, check_name
+from .base import LOCAL, ONLY_EXISTING, check_name
 
 T = TypeVar("T")
 
@@ -222,8 +222,11 @@ class Folders:
 
     def _make_durable(self, path: str, mode: int) -> None:
         """Make a folder, and sync its parent even if it was there: its maker may have died before doing so."""
-        with suppress(FileExistsError):
-            self._disk.make_folder(path, mode)
+        if ONLY_EXISTING.get():
+            os.stat(path)  # It raises for one that is gone.
+        else:
+            with suppress(FileExistsError):
+                self._disk.make_folder(path, mode)
         self._disk.sync_folder(os.path.dirname(path))
 
 

@@ -17,7 +17,7 @@ from typing import IO, Concatenate, ParamSpec, TypeVar
 from .._core.errors import CorruptionError, InUseError, StorageError
 from .._core.limits import MAX_LINE_BYTES, MAX_VALUE_BYTES
 from . import locks
-from .base import ANY, LOCAL, LOG_START, Chunk, Cursor, Lock, Stamp, Storage, is_from_desktop
+from .base import ANY, LOCAL, LOG_START, ONLY_EXISTING, Chunk, Cursor, Lock, Stamp, Storage, is_from_desktop
 from .disk import OPEN_FLAGS, Disk, Folders, file_mode, parent_of, patiently, write_all
 from .logfile import Appender, Mark, is_read_to_end, is_torn, read_lines, stamp_of
 
@@ -182,9 +182,11 @@ class FileStorage(Storage):
             self._disk.rename(temp, path)
             return True
 
-        fd = self._disk.open(temp, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
         try:
-            written = self._fill_and_close(fd, temp, data, sync=sync)
+            written = self._fill_unseen(temp, mode, data, sync=sync) if ONLY_EXISTING.get() else None
+            if not written:
+                fd = self._disk.open(temp, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+                written = self._fill_and_close(fd, temp, data, sync=sync)
             if not _when_not_in_use(path, replace):
                 self._disk.remove(temp)
                 return None
@@ -197,6 +199,22 @@ class FileStorage(Storage):
             self._sync_folder(folder)
         # The rename moves ctime, a stamp's last item. If more than that differs, someone else has written already.
         return stamp if stamp and stamp[:-1] == written[:-1] else written
+
+    def _fill_unseen(self, path: str, mode: int, data: bytes, *, sync: bool) -> Stamp | None:
+        """Write a new file, and name it only then. `None` where that fails, and the usual way is to be tried.
+
+        `shutil.rmtree` stops at a name that has come or gone since it listed the folder.
+        """
+        if sys.platform == "linux":
+            with (
+                suppress(OSError),
+                open(os.open(os.path.dirname(path), os.O_TMPFILE | os.O_WRONLY, mode), "wb") as file,
+            ):
+                nameless = f"/proc/self/fd/{file.fileno()}"
+                stamp = self._fill_and_close(os.dup(file.fileno()), nameless, data, sync=sync)
+                os.link(nameless, path, src_dir_fd=file.fileno())  # Without a descriptor, Python follows no link.
+                return stamp
+        return None
 
     def _fill_and_close(self, fd: int, path: str, data: bytes, *, sync: bool) -> Stamp:
         """Write a new file's content, and return its stamp."""
@@ -324,10 +342,6 @@ class FileStorage(Storage):
     @_reporting
     def is_locked(self, name: str) -> bool:
         return locks.is_locked(self._lock_path(name))
-
-    def has_lock_file(self, name: str) -> bool:
-        """Whether `locked` would make no file."""
-        return self.stamp(_lock_name(name)) is not None
 
     def survey_locks(self) -> Callable[[str], bool]:
         found = {f"{_LOCKS}/{name}" for name in self._names(_LOCKS)}

@@ -22,7 +22,7 @@ from typing import Any
 from weakref import WeakValueDictionary, finalize, ref
 
 from .._core.process import on_fork
-from .base import Lock
+from .base import Lock, check_may_make
 from .disk import OPEN_FLAGS, patiently
 
 if sys.platform == "win32":
@@ -307,6 +307,7 @@ def _open_or_make(path: str, prepare: Callable[[], None]) -> FileIO:
     try:
         return _open(path, os.O_RDWR)
     except OSError:
+        check_may_make(path)
         prepare()  # If the file is not just missing, this or the next try says what is wrong.
     return _open(path, os.O_RDWR | os.O_CREAT)
 

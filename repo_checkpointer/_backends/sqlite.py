@@ -16,7 +16,7 @@ from typing import TypeVar
 from .._core.errors import CorruptionError, StorageError
 from .._core.process import new_mutex, on_fork
 from . import locks
-from .base import Lock, check_name, sqlite_url
+from .base import Lock, check_may_make, check_name, sqlite_url
 from .disk import Disk
 from .sql import TABLE, Row, Statements, TableStorage, Values
 
@@ -150,6 +150,7 @@ class SqliteStorage(TableStorage):
             self._file = None
             if not create:
                 return None
+            check_may_make(self._path)
             _make_folder(os.path.dirname(self._path))
         if not database.connection:
             database.connection = _SqliteConnection(self._path, create=not status)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import logging
 import math
-import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from datetime import UTC, datetime
+from functools import partial
 from typing import TypeVar
 
 from msgspec import Struct
@@ -29,6 +29,7 @@ from .._store.attachments import Outdated
 from .._store.layout import FACTS_SNAPSHOT
 from .._store.rereading import reread
 from .._store.store import Store
+from .._store.timer import timer, write_unless_removed
 from . import snapshot
 from .lifetimes import Lifetimes
 from .log import Fact, FactLog, Labels, Paths
@@ -90,7 +91,7 @@ class Namespace:
         self._snapshot_stamp: Stamp | None = None
         self._snapshot_lines: int | None = None
         """How many lines the snapshot was made from, if it is as it was written."""
-        self._timer: threading.Timer | None = None
+        self._is_put_off = False
         self._swept_at = float("-inf")
 
     # Reading.
@@ -273,12 +274,11 @@ class Namespace:
         weight = state.size + _BYTES_BESIDE_A_VALUE * len(state.facts)
         # An edit may hold a secret, and must not be laid over the facts again.
         if had_edit or weight <= _SMALL_SNAPSHOT_BYTES or not self._snapshot_stamp:
-            self._try_snapshot(self.write_snapshot)
-        elif not self._timer:
+            self._try_snapshot()
+        else:
+            self._is_put_off = True
             delay = max(_SNAPSHOT_DELAY, weight / _SNAPSHOT_BYTES_A_SECOND)
-            self._timer = threading.Timer(delay, self._try_snapshot, [self.catch_up])
-            self._timer.daemon = True  # The store catches up when it closes, and at exit.
-            self._timer.start()
+            timer.add(self, delay, partial(write_unless_removed, self.log, self.catch_up))
 
     def _stage(self, labels: Labels, changes: Sequence[Change]) -> None:
         schemas = self.values.keep_schemas(labels) if changes else ()
@@ -318,14 +318,13 @@ class Namespace:
 
     def write_snapshot(self) -> None:
         """Inside `locked`, once the log has any edit. An edit that was saved since it was looked for stays."""
-        if self._timer:
-            self._timer.cancel()
-            self._timer = None
+        timer.discard(self)
         if not self.log.state.lines:
             return
         stamp = self._storage.write(self.snapshot_name, snapshot.render(self.log.state), expect=self._snapshot_stamp)
         if stamp:
             self._snapshot_stamp, self._snapshot_lines = stamp, self.log.state.lines
+        self._is_put_off = False
 
     def rebuild_snapshot(self) -> None:
         """With the log's lock: make the snapshot from the log alone, whatever it holds."""
@@ -339,22 +338,20 @@ class Namespace:
     def catch_up(self) -> None:
         """Write a snapshot that was put off."""
         with self.log.mutex:
-            is_due, self._timer = self._timer, None
-            if is_due:
-                is_due.cancel()
+            timer.discard(self)
             # Taking the lock would bring back a store that has been removed.
-            if not is_due or self._storage.stamp(self.log.name) is None:
+            if not self._is_put_off or self._storage.stamp(self.log.name) is None:
                 return
             with self.locked():
                 if self.edits:
                     self.save(self.labels, ())
-                else:
+                elif self._snapshot_stamp:  # Else somebody has removed it, and the rest may follow.
                     self.write_snapshot()
 
-    def _try_snapshot(self, write: Callable[[], None]) -> None:
+    def _try_snapshot(self) -> None:
         """Write the snapshot, or warn. The log has the facts, so their save has succeeded either way."""
         try:
-            write()
+            self.write_snapshot()
         except RepoCheckpointerError as error:
             self.log.forget()
             _logger.warning("%s is behind its log: %s", self.where, error)

@@ -15,6 +15,7 @@ from typing import Any, Generic, TypeVar
 from weakref import WeakSet, WeakValueDictionary, finalize, ref
 
 from .._backends import FileStorage, Location, Stamp, Storage
+from .._backends.base import check_may_make
 from .._core.errors import CorruptionError, RepoCheckpointerError, SchemaError, command, raise_first, reworded
 from .._core.json import BAD_JSON, digest, loads, parse_edited, pretty
 from .._core.process import at_exit, new_mutex, on_fork, reset_after_fork, running_loop, submit
@@ -153,6 +154,7 @@ class Store:
                 self._make()
 
     def _make(self) -> None:
+        check_may_make(self.storage.location)
         self.check()
         make_store(self.storage)
         self._kept_schemas.clear()

@@ -7,14 +7,13 @@ store's closing. If none of those comes within that second, as in a slow node, a
 
 from __future__ import annotations
 
-import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from itertools import takewhile
 
 from .._core.process import new_mutex, on_fork
 from .._store.store import Store
+from .._store.timer import timer
 from .channels import ERROR, INTERRUPT, PULL_PATH, RESUME, START
 from .history import Checkpoint, History, Line
 from .log import ThreadLog
@@ -22,64 +21,11 @@ from .snapshot import SnapshotFile
 from .status import has_triggers, metadata_field, outputs
 
 SNAPSHOT_EVERY = 1.0
-_TICKS = 0.1
-"""The seconds between the timer's looks."""
 
 _mutex = new_mutex()
 _behind: dict[str, dict[str, None]] = {}
 """By location: the threads whose snapshots are behind. It outlives the saver, which may serve just one request."""
 on_fork(in_child=_behind.clear)
-
-
-class _Timer:
-    """Starts jobs when they are due, from a thread that lives only while any wait. It is safe for threads."""
-
-    def __init__(self) -> None:
-        self._jobs: dict[object, tuple[float, Callable[[], None]]] = {}
-        self._thread: threading.Thread | None = None
-        on_fork(in_child=self._jobs.clear)
-
-    def add(self, key: object, seconds: float, job: Callable[[], None]) -> None:
-        """A key that waits already keeps its time."""
-        with _mutex:
-            if key in self._jobs:
-                return
-            self._jobs[key] = time.monotonic() + seconds, job
-            if not (self._thread and self._thread.is_alive()):
-                self._thread = threading.Thread(target=self._work, name="repo-checkpointer-timer", daemon=True)
-                with suppress(RuntimeError):  # No thread can start at the exit, which writes the snapshots itself.
-                    self._thread.start()
-
-    def discard(self, key: object) -> None:
-        with _mutex:
-            self._jobs.pop(key, None)
-
-    def _work(self) -> None:
-        while True:
-            time.sleep(_TICKS)
-            while self._do_one():
-                pass
-            with _mutex:
-                if not self._jobs:
-                    self._thread = None
-                    return
-
-    def _do_one(self) -> bool:
-        with _mutex:
-            now = time.monotonic()
-            key = next((key for key, (due, _) in self._jobs.items() if due <= now), None)
-            if key is None:
-                return False
-            _, job = self._jobs.pop(key)
-        # A job may wait long for a lock or a server, or fail. The others go on all the same.
-        worker = threading.Thread(target=job, name="repo-checkpointer-snapshot", daemon=True)
-        with suppress(RuntimeError):
-            worker.start()
-            worker.join(_TICKS)
-        return True
-
-
-_timer = _Timer()
 
 
 class Backlog:
@@ -153,12 +99,12 @@ class SnapshotSchedule:
         """The snapshot is behind the log. If it still is after a second, the timer calls `catch_up`."""
         self.backlog.add(self._log.thread_id)
         if catch_up:
-            _timer.add(self._key, SNAPSHOT_EVERY, catch_up)
+            timer.add(self._key, SNAPSHOT_EVERY, catch_up)
 
     def settled(self) -> None:
         """Nothing is left to do for the snapshot."""
         self.backlog.discard(self._log.thread_id)
-        _timer.discard(self._key)
+        timer.discard(self._key)
 
     def _has_stopped(self, history: History, head: Checkpoint) -> bool:
         """Whether no save is likely to follow: the run is done, asks or has failed, or this was `update_state`."""

@@ -8,13 +8,12 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeVar
 
-from .._backends import ANY, Changed, FileStorage
+from .._backends import ANY, Changed
 from .._core.errors import (
     ConflictError,
     CorruptionError,
     InUseError,
     MissingError,
-    RepoCheckpointerError,
     SchemaError,
     StorageError,
     UsageError,
@@ -23,6 +22,7 @@ from .._store.layout import STORE_FILE, ledger_lock, thread_folder
 from .._store.lease import check_lease, held_lease
 from .._store.rereading import read_steadily
 from .._store.store import InMemory, Store
+from .._store.timer import write_unless_removed
 from .edit_warnings import edit_warnings
 from .edits import Edit, read_edit
 from .history import History, Line
@@ -65,7 +65,6 @@ class Thread:
         self._index = store.shared(ThreadIndex)
         self._queue = SaveQueue(self.log.mutex)
         self._careful_batches = 0
-        self._is_catching_up = False
         self._has_reported_refusal = False
         self._warned_of_edit = ""
 
@@ -212,30 +211,22 @@ class Thread:
             self.schedule.put_off()
 
     def is_behind(self) -> bool:
-        """Whether this process has put the snapshot off, or is only now writing it. This does no I/O."""
-        return self.schedule.backlog.has(self.id) or self._is_catching_up
+        """Whether this process has put the snapshot off, and not finished writing it since. This does no I/O."""
+        return self.schedule.backlog.has(self.id)
 
     def catch_up(self) -> None:
         """Write a snapshot that was put off, now that no save has come to do so."""
-        try:
-            with self.log.mutex:
-                if self.schedule.backlog.has(self.id) and self._is_all_there():
-                    try:
-                        self._is_catching_up = True
-                        self.flush(closing=False)
-                    finally:
-                        self._is_catching_up = False
-        except RepoCheckpointerError as error:
-            # The log has it all, so this must fail no run. The thread's next save raises it.
-            _logger.warning("The snapshot of %r is behind its log: %s", self.id, error)
-        if self.store.was_dropped:
-            self._storage.detach()
+        write_unless_removed(self.log, self._write_if_behind)
 
-    def _is_all_there(self) -> bool:
-        """False once somebody has begun to remove the store, where a write would bring files and folders back."""
-        storage = self._storage
-        has_lock = not isinstance(storage, FileStorage) or storage.has_lock_file(self.log.lock_name)
-        return has_lock and bool(storage.stamp(self.snapshot.name) or not self.snapshot.stamp)
+    def _write_if_behind(self) -> None:
+        if not self.is_behind():
+            return
+        had_file = bool(self.snapshot.stamp)
+        with self.locked():
+            if not self._take_edit(None, None):
+                self.schedule.settled()
+            elif self.snapshot.stamp or not had_file:  # Else somebody has removed it, and the rest may follow.
+                self._write_snapshot_unless_in_use()
 
     def flush(self, *, closing: bool) -> None:
         """Bring the snapshot up to date, unless it was edited or its store is gone. When `closing`, the cache too."""
