@@ -9,11 +9,12 @@ from .._core.json import ABSENT, Json, Path, format_path, tag_of
 from .._core.paths import changed_paths
 from .._core.tags import MESSAGE_TAGS, inside
 from .._core.text import suggestion
+from .channels import MESSAGES, SUMMARY
 from .edits import Edit
 from .history import History, value_on
+from .reducers import summarized_count
 from .sends import waiting_sends
 
-_SUMMARY = "_summarization_event"
 _KIND_OF_TYPE = {str: "text", int: "a number", float: "a number", bool: "a boolean", list: "a list", dict: "an object"}
 _KIND_OF_TAG = {"str": "text", "int": "a number", "float": "a number"} | dict.fromkeys(MESSAGE_TAGS, "a message")
 
@@ -44,15 +45,12 @@ def edit_warnings(history: History, edit: Edit) -> Iterator[str]:
 
 
 def _summarized(edit: Edit) -> Iterator[str]:
-    """A deep agent's model reads a summary in the place of the first messages, which the agent knows by their count."""
-    event = edit.old.get(_SUMMARY)
-    count = event.get("cutoff_index") if type(event) is dict else None
-    old, new = edit.old.get("messages", ABSENT), edit.values.get("messages", ABSENT)
-    is_counted = type(count) is int and type(old) is type(new) is list and _SUMMARY not in edit.channels
-    if is_counted and old[:count] != new[:count]:
+    count = summarized_count(edit.old)
+    old, new = edit.old.get(MESSAGES, ABSENT), edit.values.get(MESSAGES, ABSENT)
+    if count == summarized_count(edit.values) and type(old) is type(new) is list and old[:count] != new[:count]:
         yield (
-            f"The model reads {_SUMMARY}.summary_message in the place of the first {count} messages, so it does not "
-            f"see this edit of them. If you added or removed any there, change {_SUMMARY}.cutoff_index by as many."
+            f"The model reads {SUMMARY}.summary_message in the place of the first {count} messages, so it does not "
+            "see this edit of them."
         )
 
 

@@ -15,12 +15,22 @@ from .._core.json import ABSENT, Json, Path, Record, differences, dumps_sorted, 
 from .._core.process import user_name
 from .._core.secrets import SECRET, Vault, placeholder
 from .._core.tags import is_message, plain
-from .channels import FILES, MESSAGES, START, is_state
+from .answers import has_dialogue
+from .channels import FILES, MESSAGES, START, SUMMARY, is_state
 from .history import Checkpoint, History, values_of
 from .lines import LineBuilder, PendingLine, with_versions, without_usual
 from .log import ThreadLog
 from .records import EditRecord
-from .reducers import as_message, as_seed, edit_faults, reducers_in, unshared
+from .reducers import (
+    as_message,
+    as_seed,
+    edit_faults,
+    message_ids,
+    reducers_in,
+    summarized_count,
+    unshared,
+    waiting_calls,
+)
 from .sends import waiting_sends
 from .snapshot import READ_ONLY, SnapshotFile, channels_of, digests, fixed_parts, in_utc, render, stated_digests
 from .status import has_triggers, node_of, open_subgraphs, outputs, status_of
@@ -136,6 +146,8 @@ class _EditReader:
             self._check_messages(edit, new)
             self._check_schema(edit, old, new)
             self._check_not_lost(edit, old)
+            self._check_asked_calls(edit)
+            self._check_summary(edit)
         return edit
 
     def _check_is_of_this_thread(self) -> None:
@@ -268,6 +280,28 @@ class _EditReader:
                 if send.is_left_behind(old.get(channel), edit.values.get(channel)):
                     raise self._lost((channel,), f"{send.name} holds a copy of a tool call, and would still make it")
 
+    def _check_asked_calls(self, edit: Edit) -> None:
+        """An agent applies an approval to the calls that it finds on resuming, whichever its question has shown."""
+        for channel in edit.channels if has_dialogue(edit.checkpoint) else ():
+            asked = waiting_calls(edit.old.get(channel))
+            if asked and not same(asked, waiting_calls(edit.values.get(channel))):
+                cause = (
+                    f"the edit of {format_path(('values', channel))} changes tool calls that wait on a question, "
+                    "and an answer would be to the old ones."
+                )
+                raise self._conflict(cause, 'Leave the calls as they are, and answer with "edit" or "reject".')
+
+    def _check_summary(self, edit: Edit) -> None:
+        """An agent knows what its summary stands for only by a count. With a wrong one its model misses messages."""
+        count = summarized_count(edit.old)
+        old, new = (message_ids(values.get(MESSAGES))[:count] for values in (edit.old, edit.values))
+        if count == summarized_count(edit.values) and old != new:
+            cause = (
+                f"must keep its first {count} messages in their places, since the model reads a summary instead of so "
+                f"many. Or else change {SUMMARY}.cutoff_index too, or set {SUMMARY} to null"
+            )
+            raise self._invalid((MESSAGES,), cause)
+
     def _check_fixed_parts(self, current: Record) -> None:
         """For fixed parts that lack their digest. A tool may only have written a question's 12.0 as 12.
 
@@ -288,10 +322,12 @@ class _EditReader:
         return SchemaError(f"{format_path(path)} {cause}.", path, where=self._where, fix=self._way_out)
 
     def _lost(self, path: Path, reason: str) -> ConflictError:
-        fix = "Use graph.update_state() instead, or edit after this step."
+        cause = f"the edit of {format_path(('values', *path))} would be lost, because {reason}."
+        return self._conflict(cause, "Use graph.update_state() instead, or edit after this step.")
+
+    def _conflict(self, cause: str, fix: str) -> ConflictError:
         if self._discard:
             fix += f" Drop the edit with: {self._discard}"
-        cause = f"the edit of {format_path(('values', *path))} would be lost, because {reason}."
         return ConflictError(cause, where=self._where, fix=fix)
 
 

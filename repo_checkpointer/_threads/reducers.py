@@ -20,8 +20,8 @@ from .._core.errors import PastLimitError
 from .._core.json import ABSENT, TAG, Json, Record, dumps, tag_of
 from .._core.schema import SchemaFault
 from .._core.shared import SHARED, expanded
-from .._core.tags import is_message, plain
-from .channels import FILES, MESSAGES, OVERWRITE, REDUCERS, REMOVE_ALL, overwrite_path
+from .._core.tags import inside, is_message, plain
+from .channels import FILES, MESSAGES, OVERWRITE, REDUCERS, REMOVE_ALL, SUMMARY, overwrite_path
 from .history import Checkpoint, History
 from .values import Value
 
@@ -174,7 +174,7 @@ def edit_faults(kind: str, old: Json, new: Json) -> Iterator[SchemaFault]:
 
 
 def _message_faults(old: list[Json], new: list[Json]) -> Iterator[SchemaFault]:
-    old_ids = [_fields(message).get("id") for message in old]
+    old_ids = message_ids(old)
     first_with: dict[str, int] = {}
     for i, item in enumerate(new):
         message = as_message(item)
@@ -185,6 +185,32 @@ def _message_faults(old: list[Json], new: list[Json]) -> Iterator[SchemaFault]:
         if type(own) is str and first_with.setdefault(own, i) != i and old_ids.count(own) < 2:
             cause = f"is also that of message {first_with[own]}, and a reducer would keep only one. Change or remove it"
             yield SchemaFault((i, "id"), cause, "uniqueItems")
+
+
+def message_ids(json: Json) -> list[Json]:
+    """The id of each message in a list."""
+    return [message.get("id") for message in _messages_in(json)]
+
+
+def waiting_calls(json: Json) -> list[Json]:
+    """The tool calls of the last message in a list that has any, unless each has its result."""
+    messages = _messages_in(json)
+    calls = next((one["tool_calls"] for one in reversed(messages) if one.get("tool_calls")), [])
+    answered = [message["tool_call_id"] for message in messages if "tool_call_id" in message]
+    is_waiting = type(calls) is list and any(type(call) is dict and call.get("id") not in answered for call in calls)
+    return calls if is_waiting else []
+
+
+def summarized_count(values: Record) -> int:
+    """For how many of its first messages a deep agent's model reads a summary."""
+    event = values.get(SUMMARY)
+    count = event.get("cutoff_index") if type(event) is dict else None
+    return count if type(count) is int else 0
+
+
+def _messages_in(json: Json) -> list[Record]:
+    """The fields of each item in a list. One that is no object has none."""
+    return [parts if type(parts) is dict else {} for parts in map(inside, json)] if type(json) is list else []
 
 
 def _fields(message: Record) -> Record:

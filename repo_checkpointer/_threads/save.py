@@ -373,10 +373,10 @@ def _edited_channels(edits: list[EditRecord]) -> set[str]:
 def _check_buries_no_edit(writes: Sequence[NewWrite], edits: list[EditRecord], history: History) -> None:
     if not edits:
         return
-    # A Send may hold a copy of the old value.
-    buried = _channels(writes) & {SENDS, *_edited_channels(edits)}
-    if buried:
-        what = "a Send" if buried == {SENDS} else f"a write to {min(buried - {SENDS})!r}"
+    # A Send may hold a copy of the old value, and a question may ask for its approval.
+    buried = _channels(writes) & _edited_channels(edits)
+    if buried or not _channels(writes).isdisjoint((SENDS, INTERRUPT)):
+        what = f"a write to {min(buried)!r}" if buried else "a Send" if SENDS in _channels(writes) else "a question"
         raise ConflictError(
             f"The thread {history.thread_id!r} was edited while this run was going. A task finished with {what}, "
             "which could undo the edit, so its result was not applied.",

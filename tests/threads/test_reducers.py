@@ -7,6 +7,8 @@ import shutil
 from typing import Annotated, TypedDict
 
 import pytest
+from langchain.agents import create_agent
+from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, ToolMessage
 from langgraph.channels.delta import DeltaChannel
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
@@ -16,6 +18,7 @@ from repo_checkpointer import ConflictError, RepoSaver, SchemaError
 from tests.support import (
     ROOT,
     ScriptedModel,
+    calls_then_answers,
     cli,
     config,
     edit_snapshot,
@@ -97,15 +100,63 @@ def test_another_spelling_of_a_files_times_is_no_edit(file_saver, folder):
     assert cli(folder, "verify").exit_code == 0
 
 
-def test_the_command_mends_a_call_that_waits_for_approval(saver, location):
+APPROVE = Command(resume={"decisions": [{"type": "approve"}]})
+OTHER_CONTENT = "messages[-1].tool_calls[0].args.content=two"
+
+
+def test_the_command_mends_a_call_before_its_approval_is_asked_for(saver, location):
     agent = agent_on(saver, interrupt_on={"write_file": True})
-    say(agent, "write /a.md one")
-    result = cli(location, "edit", "t", "--set", "messages[-1].tool_calls[0].args.content=two")
+    say(agent, "write /a.md one", interrupt_after=["model"])
+    result = cli(location, "edit", "t", "--set", OTHER_CONTENT)
     assert '"one" → "two"' in result.output
     assert "write /a.md" not in result.output
     assert '"one" → "two"' in cli(location, "log", "t").output
-    state = agent.invoke(Command(resume={"decisions": [{"type": "approve"}]}), config())
-    assert state["files"]["/a.md"]["content"] == "two"
+    [question] = agent.invoke(None, config())["__interrupt__"]
+    assert question.value["action_requests"][0]["args"]["content"] == "two"
+    assert agent.invoke(APPROVE, config())["files"]["/a.md"]["content"] == "two"
+
+
+@pytest.mark.parametrize("is_deep", [True, False])
+def test_a_call_that_waits_for_approval_stays_what_the_approver_is_shown(file_saver, folder, is_deep):
+    def refund(euros: int):
+        """Pay back."""
+        return f"paid {euros}"
+
+    make = deepagents.create_deep_agent if is_deep else create_agent
+    asking = [HumanInTheLoopMiddleware({"refund": True})]
+    agent = make(calls_then_answers(("refund", {"euros": 40})), [refund], middleware=asking, checkpointer=file_saver)
+    say(agent, "go")
+    messages = read_snapshot(folder)["values"]["messages"]
+    messages[-1]["tool_calls"][0]["args"]["euros"] = 400
+    for options in (
+        ["--set", "messages[-1].tool_calls[0].args.euros=400"],
+        ["--set", "messages[-1].tool_calls[0].name=charge"],
+        ["--set", f"messages[2]={json.dumps(messages[-1] | {'id': 'later'})}"],
+        ["--set", f"messages={json.dumps(messages[1:])}"],
+        ["--unset", "messages[-1]"],
+    ):
+        assert "an answer would be to the old ones" in cli(folder, "edit", "t", *options).output
+    edit_snapshot(folder, messages=messages)
+    with pytest.raises(ConflictError, match="an answer would be to the old ones"):
+        agent.invoke(APPROVE, config())
+    cli(folder, "repair", "t", "--discard-edit")
+    assert "Saved" in cli(folder, "edit", "t", "--set", "messages[0].content=please").output
+    assert agent.invoke(APPROVE, config())["messages"][-1].text == "Done: paid 40"
+
+
+def test_a_run_saves_no_question_about_a_call_that_was_edited_behind_its_back(file_saver, folder):
+    def describe(call, state, runtime):
+        if call["args"]["content"] == "one":
+            assert "Saved" in cli(folder, "edit", "t", "--set", OTHER_CONTENT).output
+        return "May I?"
+
+    agent = agent_on(
+        file_saver, interrupt_on={"write_file": {"allowed_decisions": ["approve"], "description": describe}}
+    )
+    with pytest.raises(ConflictError, match="was edited while this run was going"):
+        say(agent, "write /a.md one", durability="sync")
+    [question] = agent.invoke(None, config())["__interrupt__"]
+    assert question.value["action_requests"][0]["args"]["content"] == "two"
 
 
 def test_a_call_that_the_tool_node_has_a_copy_of_cannot_be_edited_away(file_saver, folder):
@@ -269,14 +320,36 @@ def test_a_run_that_an_edit_overtakes_keeps_its_own_messages(file_saver, folder)
         graph.get_state(config())
 
 
-def test_an_edit_of_what_a_summary_stands_for_gets_a_warning(file_saver, folder):
-    agent = agent_on(file_saver)
+def test_an_edit_around_a_summary_hides_no_message_from_the_model(file_saver, folder):
+    seen = []
+    writer = ScriptedModel(script=lambda messages: f"So far: {'edited' in messages[-1].text}")
+    limits = {"trigger": ("messages", 7), "keep": ("messages", 3)}
+    summaries = deepagents.middleware.SummarizationMiddleware(
+        writer, backend=deepagents.backends.StateBackend(), **limits
+    )
+    agent = agent_on(file_saver, seen, middleware=[summaries])
     say(agent, "one")
-    say(agent, "two")
-    event = {"cutoff_index": 2, "summary_message": HumanMessage("So far."), "file_path": None}
-    agent.update_state(config(), {"_summarization_event": event})
-    assert "cutoff_index" in cli(folder, "edit", "t", "--dry-run", "--unset", "messages[0]").output
-    assert "cutoff_index" not in cli(folder, "edit", "t", "--dry-run", "--unset", "messages[2]").output
+    cli(folder, "edit", "t", "--set", "messages[0].content=edited")
+    for text in ("two", "three", "four"):
+        say(agent, text)
+    assert "So far: True" in seen[0]
+
+    def edit(*options):
+        return cli(folder, "edit", "t", *options).output
+
+    messages = read_snapshot(folder)["values"]["messages"]
+    for options in (
+        ["--unset", "messages[0]"],
+        ["--set", "messages=[]"],
+        ["--set", f"messages={json.dumps(['added', *messages])}"],
+        ["--unset", "messages[0]", "--set", "_summarization_event.summary_message.content=Mine"],
+    ):
+        assert "must keep its first 4 messages" in edit(*options)
+    assert "does not see this edit" in edit("--set", "messages[0].content=unseen")
+    assert "Note" not in edit("--unset", "messages[-1]", "--set", "_summarization_event.summary_message.content=Mine")
+    assert "Saved" in edit("--unset", "messages[0]", "--set", "_summarization_event.cutoff_index=3")
+    say(agent, "five")
+    assert seen == ["Mine", "three", "ok", "four", "five"]
 
 
 def test_a_turn_that_takes_a_seed_has_a_diff_like_any_other(file_saver, folder):
