@@ -87,3 +87,8 @@ def _matching_spans(old: list[Json], new: list[Json]) -> list[tuple[int, int, in
 def _id(item: Json) -> Json:
     """The id of a message or another tagged item, by which it is known however its content changes."""
     return item.get("id") if tag_of(item) and type(item.get("id")) is str else None
+
+
+def with_value_at(json: Json, keys: tuple[str, ...], value: Json) -> Json:
+    """A copy of nested objects with another value under these keys."""
+    return json | {keys[0]: with_value_at(json[keys[0]], keys[1:], value)} if keys else value

@@ -16,7 +16,6 @@ import msgspec
 from .._core.errors import ConflictError, SchemaError, reworded
 from .._core.json import Json, Record, brief, digest, dumps, dumps_sorted, loads, parse_edited, pretty
 from .._core.schema import builtin_schema
-from .._store.lines import CONFLICT_MARKERS
 from .log import Fact, FactLog, FactState, Labels, check_folder
 
 _ABOUT = 'You may change, add and remove entries under "facts". The history is in facts.jsonl.'
@@ -69,15 +68,9 @@ def lines_behind(data: bytes) -> int | None:
     return None
 
 
-def has_markers(data: bytes) -> bool:
-    """Whether git has left a conflict in a file."""
-    return data.startswith(CONFLICT_MARKERS[0]) or b"\n" + CONFLICT_MARKERS[0] in data
-
-
 def parse(data: bytes, log: FactLog, where: str) -> Record:
     """A snapshot as a person may have saved it, checked against its schema and its folder."""
-    if has_markers(data):
-        raise log.conflict(where)
+    log.check_no_conflict(data, where)
     try:
         document: Record = parse_edited(data, where)
         builtin_schema("facts_snapshot").check(document, where)

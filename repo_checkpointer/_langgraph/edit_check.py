@@ -42,13 +42,12 @@ def blame_logged_edit(handle: ThreadHandle, history: History, checkpoint_id: str
     head = history.latest()
     if not head or head.id != checkpoint_id or handle.upgrade_from(head.state.state_version):
         return
-    states = [line for line in reversed(head.lines) if line.record["kind"] in ("checkpoint", "edit")]
     for channel in head.state.values:
         broken = value_on(history, head.state, channel)
         try:
             handle.decode(channel, unseeded(broken))
         except (MissingError, SchemaError) as error:
-            for line, earlier in pairwise(states):
+            for line, earlier in pairwise(reversed(head.states)):
                 good = value_on(history, earlier, channel)
                 if line.record["kind"] == "edit" and _decodes(handle, channel, good):
                     edit = f"the edit on line {line.number}, by {line.record['by']} at {line.record['at']}"

@@ -12,7 +12,7 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from .._codec import Classes, Codec, EncodeCache
 from .._core.errors import UsageError
-from .._core.json import BAD_JSON, Json, Record, loads, tag_of
+from .._core.json import BAD_JSON, Json, Record, loads
 from .._core.migrations import Migrations
 from .._core.schema import SchemaFault
 from .._ledger.encoding import Encoding, Serialization
@@ -21,6 +21,7 @@ from .._store.layout import LEDGER
 from .._store.store import Store
 from .._threads.channels import is_state
 from .._threads.history import Checkpoint, History, Write
+from .._threads.reducers import is_seed
 from .._threads.save import Writer
 from .._threads.thread import open_thread
 from .._threads.upgrade import Upgrade
@@ -154,14 +155,14 @@ class ThreadHandle:
     ) -> tuple[dict[str, Json], Record]:
         """A checkpoint's values and bookkeeping in this program's version."""
         upgrade = self.upgrade_from(checkpoint.state.state_version)
-        return upgrade.state(history, checkpoint, values, graph) if upgrade else (values, graph)
+        return upgrade.state(history, checkpoint, values, graph)[:2] if upgrade else (values, graph)
 
     def schema_faults(self, values: dict[str, Json], graph: Record, *, done: bool) -> list[SchemaFault]:
         """How root state breaks the user's `state_schema`. A delta channel has no whole value to check."""
         schema = self.settings.state_schema
         if schema is None:
             return []
-        seen = {name: json for name, json in values.items() if is_state(name) and tag_of(json) != "delta_snapshot"}
+        seen = {name: json for name, json in values.items() if is_state(name) and not is_seed(json)}
         unseen = graph.get("channel_versions", {}).keys() - seen.keys()
         return schema.faults(seen, self.decode, done=done, unseen=unseen)
 

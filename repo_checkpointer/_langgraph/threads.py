@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from langchain_core.callbacks import BaseCallbackHandler
     from langchain_core.runnables import RunnableConfig
 
-    from .replay.results import Finding, ReplayResult
+    from .replay.results import CheckFinding, ReplayResult
 
 _logger = logging.getLogger("repo_checkpointer")
 
@@ -298,7 +298,7 @@ class Threads:
 
         return Recorder(self._saver)
 
-    def check(self, graph: Any, *, where: Mapping[str, object] | None = None) -> builtins.list[Finding]:
+    def check(self, graph: Any, *, where: Mapping[str, object] | None = None) -> builtins.list[CheckFinding]:
         """Find the unfinished threads that this graph and this saver could not resume. No node runs.
 
         Example:
@@ -321,7 +321,7 @@ class Threads:
 
         return list(findings(self._saver, graph, threads_where(self._saver, where)))
 
-    async def acheck(self, graph: Any, *, where: Mapping[str, object] | None = None) -> builtins.list[Finding]:
+    async def acheck(self, graph: Any, *, where: Mapping[str, object] | None = None) -> builtins.list[CheckFinding]:
         return await in_worker(lambda: self.check(graph, where=where))
 
 

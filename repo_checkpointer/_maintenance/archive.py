@@ -65,7 +65,7 @@ class ArchiveWriter:
         ledger = f"{thread.folder}/{LEDGER}"
         usage = open_usage(thread.store, thread.id)
         logs = {name: storage.read_log(name).lines for name in (thread.log.name, ledger, local(ledger))}
-        logs[usage.name] = usage.sound_lines()
+        logs[usage.name] = list(usage.sound_lines())
         model_calls = model_calls_of(thread)
         recorded = model_calls.sound_lines()
         logs[model_calls.name] = list(recorded)

@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 from .._backends.logfile import is_torn
 from .._core.errors import CorruptionError, RepoCheckpointerError
 from .._store.git import Git
-from .._store.lines import CONFLICT_MARKERS
+from .._store.lines import conflict_line
 
 Keep = Literal["ours", "theirs"]
 
@@ -73,7 +73,7 @@ def without_blanks(lines: Iterable[bytes]) -> list[bytes]:
 
 def has_markers(lines: Iterable[bytes]) -> bool:
     """Whether a conflict starts among these lines."""
-    return any(line.startswith(CONFLICT_MARKERS[0]) for line in lines)
+    return any(map(conflict_line, lines))
 
 
 def from_markers(lines: Iterable[bytes], where: str) -> Sides:

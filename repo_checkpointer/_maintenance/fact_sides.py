@@ -12,6 +12,7 @@ from .._core.json import BAD_JSON, Json, Record, loads
 from .._facts import snapshot
 from .._facts.namespace import Namespace
 from .._store.git import Git
+from .._store.lines import conflict_line
 from .attachments import find_artifact
 from .conflicts import from_markers, lines_of, without_blanks, without_torn_end
 
@@ -84,7 +85,7 @@ class Sides:
 
         self.by_hand = None
         shown = b"\n".join(lines_of(storage.read(namespace.snapshot_name) or b""))
-        is_resolved = namespace.snapshot_name in git.unmerged and not snapshot.has_markers(shown)
+        is_resolved = namespace.snapshot_name in git.unmerged and not conflict_line(shown)
         if is_resolved and shown and shown not in snapshots and snapshot.lines_behind(shown) is None:
             self.by_hand = self._as_shown("as resolved", shown)
 

@@ -13,6 +13,7 @@ from .._facts.namespace import Namespace
 from .._store.attachments import ARTIFACT_NAME
 from .._store.git import Git
 from .._store.layout import ARTIFACTS, FACTS_LOG, FACTS_SNAPSHOT
+from .._store.lines import conflict_line
 from .._store.store import Store
 from .attachments import References
 from .base import Inspection, Kind, Part
@@ -99,7 +100,7 @@ def _check_snapshot(namespace: Namespace) -> Iterator[Finding]:
     except (ConflictError, CorruptionError, MissingError, SchemaError) as error:
         # An empty file holds nobody's work.
         is_empty = not (data or b"").strip(b"\0 \r\n")
-        yield fault("conflict" if snapshot.has_markers(data or b"") else "edit", error, renew if is_empty else None)
+        yield fault("conflict" if conflict_line(data or b"") else "edit", error, renew if is_empty else None)
     else:
         if edited:
             yield note("edit", f"{where} has a valid edit of {count(len(edited), 'fact')}. Reads see it.")

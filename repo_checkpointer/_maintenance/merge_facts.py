@@ -10,11 +10,11 @@ from collections.abc import Iterable
 
 from .._core.errors import ConflictError
 from .._core.json import Json, Record, brief, digest, loads
-from .._facts import snapshot
 from .._facts.namespace import Change, Namespace
 from .._store.cache import read_cache, write_cache
 from .._store.git import Git
 from .._store.layout import local
+from .._store.lines import conflict_line
 from .conflicts import Keep, Merged, without_blanks
 from .fact_sides import Side, Sides, is_same_fact
 from .findings import keep_copy, replace_log
@@ -25,7 +25,7 @@ _MOST_NAMED = 5
 def needs_merging(namespace: Namespace, git: Git) -> bool:
     """Whether git has left a conflict that `merge` has not resolved. Where a side has no file, there is no marker."""
     names = namespace.log.name, namespace.snapshot_name
-    if any(snapshot.has_markers(namespace.store.storage.read(name) or b"") for name in names):
+    if any(conflict_line(namespace.store.storage.read(name) or b"") for name in names):
         return True
     is_deleted = any(name in git.unmerged and None in git.read(name, [":2", ":3"]) for name in names)
     progress = _progress(namespace, git) if git.unmerged.intersection(names) else "done"

@@ -31,7 +31,6 @@ from .._core.errors import (
 from .._core.json import Json, parse_edited, pretty
 from .._core.process import on_fork, user_name
 from .._core.secrets import Scanner
-from .._store.lines import CONFLICT_MARKERS
 from .events import EventLog, EventRecord, new_event
 from .location import DocumentLocation
 from .values import NO_DOCUMENT, check_size, clean, digest_of
@@ -170,9 +169,7 @@ class Document:
         """The state in a file that a person may have saved, if a document may hold it."""
         fix = self.edit_advice()
         check_size(len(data), self.where, fix)
-        for number, line in enumerate(data.split(b"\n"), 1):
-            if line.startswith(CONFLICT_MARKERS[0]):
-                raise self.log.conflict(f"{self.where}, line {number}")
+        self.log.check_no_conflict(data, self.where)
         try:
             state = parse_edited(data, self.where)
         except SchemaError as error:

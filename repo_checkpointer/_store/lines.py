@@ -20,6 +20,14 @@ _SUM_KEY = b',"sum":"'
 _ENDING_SIZE = len(_SUM_KEY) + 16 + len(b'"}')
 
 
+def conflict_line(data: bytes) -> int:
+    """The number of the line in a file on which git's first conflict starts, or 0."""
+    if data.startswith(CONFLICT_MARKERS[0]):
+        return 1
+    before, found, _ = data.partition(b"\n" + CONFLICT_MARKERS[0])
+    return before.count(b"\n") + 2 if found else 0
+
+
 def seal(record: Record, schema: Schema, where: str, body: bytes | None = None) -> bytes:
     """Give a record its `sum`, validate it, and return its line. `body` is `dumps(record)`, if that is at hand."""
     start = (body or dumps(record))[:-1]

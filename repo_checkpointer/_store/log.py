@@ -22,7 +22,7 @@ One line in `_maintenance/kinds.py` then gives a new kind `verify`, `repair`, `m
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -37,7 +37,7 @@ from .._core.schema import Schema
 from .attachments import SECRET_KEY, Attachments
 from .cache import read_cache, write_cache
 from .layout import local
-from .lines import CONFLICT_MARKERS, seal, unseal
+from .lines import CONFLICT_MARKERS, conflict_line, seal, unseal
 from .sharing import takes_at_least
 from .store import Store
 
@@ -128,6 +128,12 @@ class Log(ABC, Generic[State]):
         """The error for git's conflict markers at a place in this log."""
         fix = f"Keep both sides' lines with: {self.store.command('merge', '--logs')}"
         return ConflictError("git's conflict markers. Two branches added to this log.", where=where, fix=fix)
+
+    def check_no_conflict(self, data: bytes, where: str) -> None:
+        """Refuse a snapshot of this log in which git has left a conflict."""
+        number = conflict_line(data)
+        if number:
+            raise self.conflict(f"{where}, line {number}")
 
     def map_values(self, record: Record, convert: Callable[[Json], Json]) -> Record:
         """A copy of a record in which each of the user's values has gone through `convert`."""
@@ -324,6 +330,23 @@ class Log(ABC, Generic[State]):
             self._storage.delete(self.cache_name)
         self._storage.write_log(self.name, lines)
         self.refresh(whole=True)
+
+    # Copies, for a kind whose lines do not name their thread. Use these under its lock.
+
+    def sound_lines(self) -> dict[bytes, Record]:
+        """Its lines as they are stored, each with its record. A damaged one is an error."""
+        return self.checked(self._storage.read_log(self.name).lines, self.where)
+
+    def checked(self, lines: Sequence[bytes], where: str) -> dict[bytes, Record]:
+        """As `sound_lines`, for those of a copy of this log."""
+        self.fold_lines(self.start(), lines, where=where)
+        return {lines[number - 1].strip(): record for number, record in self.parse(lines, where=where)}
+
+    def add_lines(self, lines: Collection[bytes]) -> None:
+        """Put in those of another copy's lines that it lacks. Their files must be here already."""
+        own = self.sound_lines()
+        if not own.keys() >= set(lines):
+            self._storage.write_log(self.name, dict.fromkeys([*lines, *own]))
 
     # The cache.
 

@@ -10,13 +10,14 @@ from __future__ import annotations
 
 from contextlib import suppress
 
-from .._core.errors import ConflictError, CorruptionError, LeaseError, MissingError, SchemaError, UsageError
+from .._core.errors import ConflictError, CorruptionError, MissingError, SchemaError, UsageError
 from .._core.json import Path, Record, pretty
-from .._store.lease import lease_holder
 from .edits import Edit, read_edit
 from .history import History
 from .snapshot import parse_snapshot
 from .thread import Thread
+
+_WAIT = "Edit it when that worker is done."
 
 
 class Amendment:
@@ -28,7 +29,7 @@ class Amendment:
     def __init__(self, thread: Thread) -> None:
         self._thread = thread
         self._storage = thread.store.storage
-        self._check_not_leased()
+        thread.check_not_leased(_WAIT)
         self._begun: bytes | None = None
         """The content of `state.json`, if it held a hand edit when the copy was taken."""
         self._begun_is_refused = False
@@ -69,7 +70,7 @@ class Amendment:
         """Log the edit in a document, if it has one, and bring the snapshot up to date."""
         thread = self._thread
         with thread.locked():
-            self._check_not_leased()
+            thread.check_not_leased(_WAIT)
             stamp = self._storage.stamp(thread.snapshot.name)
             if thread.log.ask(self._edited_file) not in (None, self._begun):
                 raise ConflictError(
@@ -121,14 +122,6 @@ class Amendment:
         if self._begun is None and pretty(document) == self.start:
             return None  # Even if the thread has moved on.
         return read_edit(self._thread.snapshot, history, document, where=where, can_discard=self._begun_is_refused)
-
-    def _check_not_leased(self) -> None:
-        holder = lease_holder(self._storage, self._thread.id)
-        if holder:
-            where = f"thread {self._thread.id!r}"
-            raise LeaseError(
-                f"The {where} is leased by {holder}.", where=where, fix="Edit it when that worker is done."
-            )
 
 
 def _paths(edit: Edit | None) -> set[Path]:

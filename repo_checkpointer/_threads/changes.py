@@ -42,12 +42,18 @@ class TooLarge(ValueError):
         super().__init__("the result is past the limit for one value")
 
 
-def apply_change(change: Record, old: Json, lookup: Callable[[Source], Json]) -> Json:
-    """The new value, for something small such as LangGraph's bookkeeping. A channel's value comes from `Values`."""
+def _no_source(source: Source) -> Json:
+    raise KeyError(source)
+
+
+def apply_change(
+    change: Record, old: Json, lookup: Callable[[Source], Json] = _no_source, limit: int = _MAX_BOOKKEEPING_WEIGHT
+) -> Json:
+    """The new value, for LangGraph's bookkeeping or a model's request. A channel's value comes from `Values`."""
     applier = Applier(lookup)
     new = applier.apply(change, old)
     if applier.repeats:
-        weigh(new, _MAX_BOOKKEEPING_WEIGHT)
+        weigh(new, limit)
     return new
 
 

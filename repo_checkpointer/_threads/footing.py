@@ -86,7 +86,7 @@ def gap_before(history: History, latest: Checkpoint) -> Gap | None:
 
 def _is_unwritten(history: History, parent: Checkpoint, child: Checkpoint, channel: str) -> bool:
     """Whether a step changed a channel with no write to show for it. A migration may have renamed the channel."""
-    before, after = (one.state.graph.get("channel_versions", {}).get(channel) for one in (parent, child))
+    before, after = parent.versions.get(channel), child.versions.get(channel)
     is_step = metadata_field(history, child, "source") == "loop"
     if before == after or not is_step or parent.state.state_version != child.state.state_version:
         return False

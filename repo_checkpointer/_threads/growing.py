@@ -8,6 +8,7 @@ from operator import is_
 from typing import NamedTuple
 
 from .._core.json import Json, Record, dumps
+from .._core.paths import with_value_at
 
 _FEWEST_ITEMS = 32
 # A snapshot's deepest list is `delta_channels.NAME.seed`. A user's own large object is not searched.
@@ -59,7 +60,7 @@ class GrowingWriter:
 
     def _extend(self, text: bytearray, document: Record, path: tuple[str, ...], more: list[Json]) -> bytes:
         """Add items to a list's text. Returns the document, with that text as its list."""
-        outline = self._write(_replaced(document, path, [_MARK, *more, _MARK]))
+        outline = self._write(with_value_at(document, path, [_MARK, *more, _MARK]))
         before, between, after = outline.split(_WRITTEN_MARK)
         added, _, indentation = between.rpartition(b",")
         text += added
@@ -77,8 +78,3 @@ def _longest_list(document: Record, depth: int) -> tuple[tuple[str, ...], list[J
         if type(value) is list and len(value) > len(longest):
             path, longest = (key, *keys), value
     return path, longest
-
-
-def _replaced(document: Record, path: tuple[str, ...], value: Json) -> Record:
-    key, rest = path[0], path[1:]
-    return document | {key: _replaced(document[key], rest, value) if rest else value}

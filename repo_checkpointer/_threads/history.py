@@ -14,7 +14,7 @@ from .._core.json import ABSENT, TAG, Json, Record
 from .._core.schema import Schema, builtin_schema
 from .._store.cache import Digests
 from .._store.log import NeedsFullLog
-from .changes import CHANGE_ERRORS, Source, apply_change
+from .changes import CHANGE_ERRORS, apply_change
 from .channels import CONTROL_WRITES, DELTA_COUNTERS, LINEAGE, is_state
 from .records import (
     CheckpointRecord,
@@ -32,6 +32,7 @@ from .values import AttachmentReader, LineContext, Value, Values
 _LARGE_LINE_BYTES = 1024
 _NO_RECORD = cast(CheckpointRecord, {})
 _NO_BASES: dict[str | None, dict[str, Value]] = {None: {}}
+_ORDER = attrgetter("order")
 _WRITE_ORDER = attrgetter("path", "task", "position")
 
 
@@ -96,6 +97,17 @@ class Checkpoint(Struct, eq=False, gc=False):
     @property
     def parent(self) -> str | None:
         return self.record.get("parent")
+
+    @property
+    def states(self) -> list[Line]:
+        """Its own lines and its edits, oldest first."""
+        return [line for line in self.lines if line.record["kind"] in ("checkpoint", "edit")]
+
+    @property
+    def versions(self) -> Record:
+        """LangGraph's version of each channel."""
+        versions: Record = self.state.graph.get("channel_versions", {})
+        return versions
 
     def sorted_writes(self) -> list[Write]:
         return sorted(self.writes.values(), key=_WRITE_ORDER)
@@ -263,7 +275,7 @@ class History:
         try:
             for channel in change.get("remove", ()):
                 del values[channel]
-            line.graph = graph or apply_change(record.get("graph", {}), base_graph, _no_source)
+            line.graph = graph or apply_change(record.get("graph", {}), base_graph)
             _check_graph(line.graph, base_graph)
         except CHANGE_ERRORS as error:
             raise self._damage(line, f"its changes do not fit its base ({error!r})") from None
@@ -322,8 +334,8 @@ class History:
         for i, checkpoint in enumerate(moved):
             checkpoint.order = self.order_of[checkpoint.id] = line.number + i / len(moved)
             checkpoint.lines.append(line)
-            self.namespaces[checkpoint.ns] = sorted(self.namespaces[checkpoint.ns], key=_order)
-        self.in_order = sorted(self.in_order, key=_order)
+            self.namespaces[checkpoint.ns] = sorted(self.namespaces[checkpoint.ns], key=_ORDER)
+        self.in_order = sorted(self.in_order, key=_ORDER)
 
     def _context(self, line: Line, record: StateRecord | WritesRecord) -> tuple[LineContext, Record]:
         """What a line's changes build on: the values of its bases, and its own base's bookkeeping."""
@@ -379,15 +391,6 @@ def _drop_outputs(checkpoint: Checkpoint, record: VoidRecord) -> None:
     for write in list(checkpoint.writes.values()):
         if write.task in record["tasks"] and write.channel not in CONTROL_WRITES:
             del checkpoint.writes[write.task, write.position]
-
-
-def _no_source(source: Source) -> Json:
-    """LangGraph's bookkeeping never takes anything from another channel."""
-    raise KeyError(source)
-
-
-def _order(checkpoint: Checkpoint) -> float:
-    return checkpoint.order
 
 
 def _check_graph(graph: Record, base: Record) -> None:

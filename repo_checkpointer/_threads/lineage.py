@@ -20,6 +20,7 @@ from .history import Checkpoint, History, value_on
 from .records import ApprovalRecord
 from .send_pairs import pair_sends
 from .status import dialogue_of, has_triggers, metadata_field, step_of
+from .stops import triggered
 
 
 class TaskOrigin(TypedDict):
@@ -165,7 +166,7 @@ def _same_step(history: History, base: Checkpoint, new: Arrival, branching: Bran
     if branching.is_update or base.state.edit_digest:
         lineage["update"] = new.id
 
-    was_due = {*base.record.get("next", ()), *base.record.get("sends", ())}
+    was_due = set(triggered(base))
     named = was_due - {*new.next, *new.sends} if branching.as_nodes is None else branching.as_nodes
     given = was_due.intersection(named)
     here = TaskOrigin(checkpoint=new.id, step=new.step)

@@ -7,11 +7,10 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from .._core.errors import LeaseError, MissingError
+from .._core.errors import MissingError
 from .._core.json import Json, Record, same, tag_of
 from .._core.migrations import Migrations
 from .._core.process import cached_property
-from .._store.lease import lease_holder
 from .channels import DELTA_COUNTERS, is_state
 from .edits import recoded
 from .history import Checkpoint, History, Line, values_of
@@ -23,6 +22,8 @@ from .upgrade import Renames, Upgrade, UpgradedState, rekeyed
 
 if TYPE_CHECKING:
     from .._codec import Codec, Serializer
+
+_WAIT = "Migrate it once that is done."
 
 
 def migrate_thread(
@@ -44,7 +45,7 @@ def migrate_thread(
         count = sum(not migrator.is_done(line) for line in history.lines)
         if not count:
             return 0, not dry_run and _has_stale_snapshot(thread, history)
-        _check_not_leased(thread)
+        thread.check_not_leased(_WAIT)
         thread.pending_edit(history)  # It raises for an edit that cannot be logged.
         if dry_run:
             migrator.run(history, None)
@@ -53,7 +54,7 @@ def migrate_thread(
     count, has_stale_snapshot = thread.read(survey, whole=True)
     if count and not dry_run:
         with rewriting(thread) as history:
-            _check_not_leased(thread)
+            thread.check_not_leased(_WAIT)
             builder = LogBuilder(thread)
             migrator.run(history, builder)
             install(thread, builder.lines)
@@ -68,13 +69,6 @@ def _has_stale_snapshot(thread: Thread, history: History) -> bool:
         return False
     current = thread.snapshot.current(history)
     return current is not None and not thread.snapshot.shows(current)
-
-
-def _check_not_leased(thread: Thread) -> None:
-    holder = lease_holder(thread.store.storage, thread.id)
-    if holder:
-        where = f"thread {thread.id!r}"
-        raise LeaseError(f"The {where} is leased by {holder}.", where=where, fix="Migrate it once that is done.")
 
 
 class _ThreadMigrator:
@@ -120,7 +114,7 @@ class _ThreadMigrator:
         checkpoint = history.by_id[checkpoint_key(record)]
         # An edit may have amended the checkpoint since, and each line is upgraded as it stands.
         as_of_line = Checkpoint(checkpoint.ns, checkpoint.id, record=checkpoint.record, state=line)
-        new = self._upgrade(line).state_and_renames(history, as_of_line, old, line.graph)
+        new = self._upgrade(line).state(history, as_of_line, old, line.graph)
         # Once a delta channel's run is done, a checkpoint may have no value to tell by.
         is_opaque = _any_opaque(old.values()) if old else self._serde is not None
         transcripts = checkpoint.record.get("transcripts", ())

@@ -5,7 +5,7 @@ Each request of a conversation repeats the one before, so it is stored as a chan
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable
 from itertools import chain
 
 from .._core.errors import CorruptionError
@@ -16,7 +16,7 @@ from .._store.git import Git
 from .._store.layout import MODEL_CALLS, REPLAY, local, thread_folder
 from .._store.log import Log, Position
 from .._store.store import Store
-from .changes import CHANGE_ERRORS, MAX_WEIGHT, Applier, Source, weigh
+from .changes import CHANGE_ERRORS, MAX_WEIGHT, apply_change
 
 
 class ModelCallLog(Log[dict[str, Record]]):
@@ -59,11 +59,9 @@ class ModelCallLog(Log[dict[str, Record]]):
         if request is ABSENT:
             request = field(first, "request")
         for line in reversed(lines):
-            change, applier = field(line, "change"), Applier(_no_source)
+            change = field(line, "change")
             try:
-                request = applier.apply(change, request)
-                if applier.repeats:
-                    weigh(request, MAX_WEIGHT)
+                request = apply_change(change, request, limit=MAX_WEIGHT)
             except CHANGE_ERRORS as error:
                 cause = f"the change of the call {line['id']} does not fit its base ({error!r})."
                 raise CorruptionError(cause, where=self.where, fix="Restore the file from git.") from None
@@ -71,21 +69,6 @@ class ModelCallLog(Log[dict[str, Record]]):
         return request
 
     # For whoever holds the thread's lock.
-
-    def sound_lines(self) -> dict[bytes, Record]:
-        """Its lines as they are stored, each with its record. A damaged one is an error."""
-        return self.checked(self._storage.read_log(self.name).lines, self.where)
-
-    def checked(self, lines: Sequence[bytes], where: str) -> dict[bytes, Record]:
-        """As `sound_lines`, for those of a copy of this log."""
-        self.fold_lines(self.start(), lines, where=where)
-        return {lines[number - 1].strip(): record for number, record in self.parse(lines, where=where)}
-
-    def add_lines(self, lines: Collection[bytes]) -> None:
-        """Put in those of another copy's lines that it lacks. Their files must be here already."""
-        own = self.sound_lines()
-        if not own.keys() >= set(lines):
-            self._storage.write_log(self.name, dict.fromkeys([*lines, *own]))
 
     def copy_to(self, target: ModelCallLog) -> None:
         """No line names its thread, and a thread's copy has the same tasks."""
@@ -104,7 +87,3 @@ class ModelCallLog(Log[dict[str, Record]]):
             storage.delete(folder)
             for name in unused_attachments(storage, Git(storage), folder, [], pruning=True):
                 storage.delete(name)
-
-
-def _no_source(source: Source) -> Json:
-    raise KeyError(source)

@@ -195,7 +195,7 @@ def message_ids(json: Json) -> list[Json]:
 def waiting_calls(json: Json) -> list[Json]:
     """The tool calls of the last message in a list that has any, unless each has its result."""
     messages = _messages_in(json)
-    calls = next((one["tool_calls"] for one in reversed(messages) if one.get("tool_calls")), [])
+    calls: Json = next((one["tool_calls"] for one in reversed(messages) if one.get("tool_calls")), [])
     answered = [message["tool_call_id"] for message in messages if "tool_call_id" in message]
     is_waiting = type(calls) is list and any(type(call) is dict and call.get("id") not in answered for call in calls)
     return calls if is_waiting else []

@@ -163,7 +163,7 @@ def model_calls_of(thread: Thread) -> ModelCallLog:
 
 
 def finish_install(thread: Thread, *, pruning: bool = False, only_secrets: Collection[str] | None = None) -> None:
-    """Bring the snapshot and the cache in step with a log that was just read whole, and remove its `orphans`.
+    """Bring the snapshot and the cache in step with a log that was just read whole, and remove its `unused_files`.
 
     With `only_secrets`, no secret goes that is not among these names.
     """
@@ -265,13 +265,9 @@ def _delta_channels(history: History) -> set[str]:
             continue
         written = {write.channel for write in parent.writes.values()}
         for channel in written.intersection(valueless_channels(checkpoint)) - channels:
-            if _version(parent, channel) != _version(checkpoint, channel):
+            if parent.versions.get(channel) != checkpoint.versions.get(channel):
                 channels.add(channel)
     return channels
-
-
-def _version(checkpoint: Checkpoint, channel: str) -> Json:
-    return checkpoint.state.graph.get("channel_versions", {}).get(channel)
 
 
 # Copying.

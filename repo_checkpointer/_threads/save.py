@@ -237,8 +237,8 @@ def _seeds_as_read(history: History, checkpoint_id: str, writer: Writer) -> dict
     checkpoint = history.find("", checkpoint_id)
     if not checkpoint or not edits:
         return {}
-    states = [line for line in checkpoint.lines if line.record["kind"] in ("checkpoint", "edit")]
-    read = channels_of(history, replace(checkpoint, state=states[-len(edits) - 1]), with_unwritten=True).values
+    as_read = replace(checkpoint, state=checkpoint.states[-len(edits) - 1])
+    read = channels_of(history, as_read, with_unwritten=True).values
     edited = _edited_channels(edits).intersection(reducers_in(checkpoint.state.graph), read)
     return {channel: as_seed(read[channel]) for channel in sorted(edited)}
 

@@ -1,7 +1,7 @@
 """When a thread's snapshot is written.
 
 Writing it at every save would cost more than the save. So it is written when the run stops, and otherwise about
-once a second. One that was put off waits in the store's `Backlog`: for a later save, the end of its run, or the
+once a second. One that was put off waits in the store's `SnapshotBacklog`: for a later save, the end of its run, or the
 store's closing. If none of those comes within that second, as in a slow node, a timer writes it.
 """
 
@@ -28,7 +28,7 @@ _behind: dict[str, dict[str, None]] = {}
 on_fork(in_child=_behind.clear)
 
 
-class Backlog:
+class SnapshotBacklog:
     """The threads at a store's location whose snapshots are behind their logs, oldest first. It is safe for threads."""
 
     def __init__(self, store: Store) -> None:
@@ -62,7 +62,7 @@ class SnapshotSchedule:
 
     def __init__(self, log: ThreadLog) -> None:
         self._log = log
-        self.backlog = log.store.shared(Backlog)
+        self.backlog = log.store.shared(SnapshotBacklog)
         self._key = log.store.storage.location, log.thread_id
         self._written_at = time.monotonic()
         self._run_started = (log.restarts, 0)

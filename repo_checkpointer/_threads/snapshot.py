@@ -27,7 +27,6 @@ from .._store.attachments import Attachments
 from .._store.cache import read_cache, write_cache
 from .._store.git import Git
 from .._store.layout import SCHEMAS, SNAPSHOT, local, thread_folder
-from .._store.lines import CONFLICT_MARKERS
 from .._store.store import Store
 from .channels import is_state
 from .growing import GrowingWriter
@@ -371,7 +370,7 @@ class SnapshotFile:
         try:
             document: Record | None = _parse_own_layout(data)
             if document is None:
-                self._check_no_conflict(data)
+                self.log.check_no_conflict(data, self.where)
                 return parse_snapshot(data, self.where)
             _check(document, self.where)
         except SchemaError as error:
@@ -383,11 +382,6 @@ class SnapshotFile:
         if Git(self._storage).read(self.name, [":2"]) == [data]:
             cause = "git has a conflict in this file. It was edited on one branch, and changed on the other too."
             raise ConflictError(cause, where=self.where, fix=self.log.conflict(self.where).fix)
-
-    def _check_no_conflict(self, data: bytes) -> None:
-        for number, line in enumerate(data.split(b"\n"), 1):
-            if line.startswith(CONFLICT_MARKERS[0]):
-                raise self.log.conflict(f"{self.where}, line {number}")
 
 
 def _parse_own_layout(data: bytes) -> Json:

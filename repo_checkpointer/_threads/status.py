@@ -282,8 +282,7 @@ def open_subgraphs(history: History, checkpoint: Checkpoint) -> list[Checkpoint]
 
 def valueless_channels(checkpoint: Checkpoint) -> list[str]:
     """State channels with a version and no value: delta channels, and those that last one step."""
-    versions = checkpoint.state.graph.get("channel_versions", ())
-    return [channel for channel in versions if channel not in checkpoint.state.values and is_state(channel)]
+    return [name for name in checkpoint.versions if name not in checkpoint.state.values and is_state(name)]
 
 
 def delta_histories(history: History, checkpoint: Checkpoint, channels: Iterable[str]) -> dict[str, DeltaHistory]:

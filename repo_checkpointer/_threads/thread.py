@@ -13,13 +13,14 @@ from .._core.errors import (
     ConflictError,
     CorruptionError,
     InUseError,
+    LeaseError,
     MissingError,
     SchemaError,
     StorageError,
     UsageError,
 )
 from .._store.layout import STORE_FILE, ledger_lock, thread_folder
-from .._store.lease import check_lease, held_lease
+from .._store.lease import check_lease, held_lease, lease_holder
 from .._store.rereading import read_steadily
 from .._store.store import InMemory, Store
 from .._store.timer import write_unless_removed
@@ -32,7 +33,7 @@ from .log import ThreadLog
 from .queue import Conclude, EditCheck, Save, SaveQueue
 from .records import NoteRecord
 from .save import NewRecord, NewWrites, Writer, ends_its_step, lines_for
-from .schedule import Backlog, SnapshotSchedule
+from .schedule import SnapshotBacklog, SnapshotSchedule
 from .snapshot import SnapshotFile
 
 T = TypeVar("T")
@@ -78,6 +79,13 @@ class Thread:
         with self.log.locked(refresh=refresh, whole=whole):
             check_lease(self.store.storage, self.id)
             yield
+
+    def check_not_leased(self, fix: str) -> None:
+        """Refuse a change by hand while a worker holds the thread's lease."""
+        holder = lease_holder(self._storage, self.id)
+        if holder:
+            where = f"thread {self.id!r}"
+            raise LeaseError(f"The {where} is leased by {holder}.", where=where, fix=fix)
 
     # Saving.
 
@@ -319,7 +327,7 @@ class _OpenThreads(InMemory[Thread]):
 
     def _closing_jobs(self) -> list[Callable[[], None]]:
         written = [thread.id for thread in self.all() if thread.log.was_written]
-        thread_ids = dict.fromkeys(self._store.shared(Backlog).thread_ids() + written)
+        thread_ids = dict.fromkeys(self._store.shared(SnapshotBacklog).thread_ids() + written)
         jobs: list[Callable[[], None]] = [partial(self._close, thread_id) for thread_id in thread_ids]
         return [*jobs, partial(self._store.shared(ThreadIndex).add_part_if_due, closing=True)]
 

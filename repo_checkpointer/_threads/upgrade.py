@@ -16,7 +16,9 @@ comes of `{"blockers": ...}` is that channel's new name. `Upgrade` applies the a
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import reduce
 from itertools import chain, count
+from operator import getitem
 from typing import NamedTuple, TypeAlias
 
 from msgspec.structs import replace
@@ -24,11 +26,13 @@ from msgspec.structs import replace
 from .._core.errors import VersionError
 from .._core.json import ABSENT, TAG, Json, Record, same, tag_of
 from .._core.migrations import Migrations, Step, route, run_steps
+from .._core.paths import with_value_at
 from .._core.process import cached_property
 from .._core.shared import expanded
 from .channels import DELTA_COUNTERS, NO_WRITES, REDUCERS, SENDS, START, TOOL_CALL_WITH_STATE, is_state, overwrite_path
 from .history import Checkpoint, History, Line
 from .lines import NewWrite, with_versions
+from .reducers import is_seed
 from .status import metadata_field, valueless_channels
 from .values import Value
 
@@ -61,20 +65,11 @@ class Upgrade:
 
     # Checkpoints.
 
-    def state(
-        self, history: History, checkpoint: Checkpoint, values: dict[str, Json], graph: Record
-    ) -> tuple[dict[str, Json], Record]:
-        """A checkpoint's values at the target version, and LangGraph's bookkeeping for them."""
-        upgraded = self.state_and_renames(history, checkpoint, values, graph)
-        return upgraded.values, upgraded.graph
-
-    def state_and_renames(
-        self, history: History, checkpoint: Checkpoint, values: dict[str, Json], graph: Record
-    ) -> UpgradedState:
-        """As `state`, for a caller who has more that is kept by channel name."""
+    def state(self, history: History, checkpoint: Checkpoint, values: dict[str, Json], graph: Record) -> UpgradedState:
+        """A checkpoint at the target version."""
         transcripts = checkpoint.record.get("transcripts", ())
         clear = {channel: self._in_clear(json) for channel, json in values.items() if channel not in transcripts}
-        seeds = {channel: json for channel, json in clear.items() if tag_of(json) == "delta_snapshot"}
+        seeds = {channel: json for channel, json in clear.items() if is_seed(json)}
         ordinary = {channel: json for channel, json in clear.items() if is_state(channel) and channel not in seeds}
 
         # The steps see the ordinary channels together, as the state.
@@ -281,7 +276,7 @@ class _StateSteps:
                 continue
             for name in self.renamed_to(channel, bare[channel]):
                 if name in result:
-                    result[name] = _replaced(json, path, result[name])
+                    result[name] = with_value_at(json, path, result[name])
         return result
 
     def renamed_to(self, channel: str, sample: Json = ABSENT) -> list[str]:
@@ -348,17 +343,8 @@ def _varied(json: Json) -> Json:
 
 def _wrapper_path(json: Json) -> tuple[str, ...]:
     """Where the channel's value is in a delta channel's seed or in an `Overwrite`. Empty for anything else."""
-    return ("value",) if tag_of(json) == "delta_snapshot" and "value" in json else overwrite_path(json)
+    return ("value",) if is_seed(json) and "value" in json else overwrite_path(json)
 
 
 def _unwrapped(json: Json) -> Json:
-    for key in _wrapper_path(json):
-        json = json[key]
-    return json
-
-
-def _replaced(json: Json, path: tuple[str, ...], value: Json) -> Json:
-    """A copy with another value at a path."""
-    if not path:
-        return value
-    return json | {path[0]: _replaced(json[path[0]], path[1:], value)}
+    return reduce(getitem, _wrapper_path(json), json)

@@ -6,7 +6,6 @@ It is no part of any checkpoint, so a fork, a retry or a summary takes nothing b
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
 from datetime import datetime
 from functools import partial
 
@@ -104,17 +103,6 @@ class UsageLog(Log[Tally]):
 
     def fold(self, state: Tally, record: Record, position: Position) -> None:
         state.add(record)
-
-    def sound_lines(self) -> list[bytes]:
-        """Its lines as they are stored. A damaged one is an error."""
-        lines = self._storage.read_log(self.name).lines
-        return [lines[number - 1].strip() for number, _ in self.parse(lines)]
-
-    def add_lines(self, lines: Sequence[bytes]) -> None:
-        """Under its lock: put in those of another log's sound lines that it lacks. No line names its thread."""
-        own = self.sound_lines()
-        if not set(own).issuperset(lines):
-            self._storage.write_log(self.name, dict.fromkeys([*lines, *own]))
 
 
 class _OpenLogs(InMemory[UsageLog]):

@@ -28,7 +28,7 @@ from ..load import delta_history, get_checkpoint
 from ..task import node_names
 from .api import check_graph
 from .parts import Parts
-from .results import Finding
+from .results import CheckFinding
 from .tasks import is_kept_as_writes, messages_in, schema_faults
 
 
@@ -55,7 +55,7 @@ class _Problem(NamedTuple):
     is_certain: bool = True
 
 
-def findings(saver: Saver, graph: Any, thread_ids: Iterable[str]) -> Iterator[Finding]:
+def findings(saver: Saver, graph: Any, thread_ids: Iterable[str]) -> Iterator[CheckFinding]:
     """The first problem of each of these threads, a certain one first."""
     check_graph(graph)
     checker = _Checker(graph, CallStore(saver._store))
@@ -66,7 +66,7 @@ def findings(saver: Saver, graph: Any, thread_ids: Iterable[str]) -> Iterator[Fi
         except UNREADABLE as error:
             problem = _Problem(_kind_of(error), summary(error), error.fix)
         if problem:
-            yield Finding(thread_id=thread_id, **problem._asdict())
+            yield CheckFinding(thread_id=thread_id, **problem._asdict())
 
 
 def _kind_of(error: RepoCheckpointerError) -> str:

@@ -69,7 +69,7 @@ class ReplayResult:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Finding:
+class CheckFinding:
     """An unfinished thread that today's code could not resume, or may not.
 
     Attributes:
