@@ -26,6 +26,7 @@ OPEN_FLAGS: int = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_BINARY", 0)
 _UNSUPPORTED = (errno.EINVAL, errno.ENOTSUP, errno.ENOTTY)
 _ORDINARY = (stat.S_IFREG, stat.S_IFDIR)
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_DESCRIPTORS = "/proc/self/fd"
 _PATIENCE_SECONDS = 1.0
 _FIRST_PAUSE = 0.001
 _LONGEST_PAUSE = 0.02
@@ -37,6 +38,16 @@ class Disk:
 
     def open(self, path: str, flags: int, mode: int) -> int:
         return patiently(os.open, path, flags | OPEN_FLAGS, mode)
+
+    def open_nameless(self, folder: str, mode: int) -> int | None:
+        """A new file that no listing shows until `link` names it, or `None` where the system has no such thing."""
+        if sys.platform == "linux" and os.path.isdir(_DESCRIPTORS):
+            with suppress(OSError):  # If more is wrong than that, `open` will say.
+                return os.open(folder, os.O_TMPFILE | os.O_WRONLY, mode)
+        return None
+
+    def link(self, fd: int, path: str) -> None:
+        os.link(f"{_DESCRIPTORS}/{fd}", path, src_dir_fd=fd)  # Without a descriptor, Python follows no link.
 
     def write(self, fd: int, data: bytes | memoryview) -> int:
         return os.write(fd, data)

@@ -182,11 +182,11 @@ class FileStorage(Storage):
             self._disk.rename(temp, path)
             return True
 
+        # `shutil.rmtree` stops at a name that has come or gone since it listed the folder, so there is none for long.
+        nameless = self._disk.open_nameless(folder, mode) if ONLY_EXISTING.get() else None
+        fd = self._disk.open(temp, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode) if nameless is None else nameless
         try:
-            written = self._fill_unseen(temp, mode, data, sync=sync) if ONLY_EXISTING.get() else None
-            if not written:
-                fd = self._disk.open(temp, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
-                written = self._fill_and_close(fd, temp, data, sync=sync)
+            written = self._fill_and_close(fd, temp, data, sync=sync, has_name=nameless is None)
             if not _when_not_in_use(path, replace):
                 self._disk.remove(temp)
                 return None
@@ -200,30 +200,16 @@ class FileStorage(Storage):
         # The rename moves ctime, a stamp's last item. If more than that differs, someone else has written already.
         return stamp if stamp and stamp[:-1] == written[:-1] else written
 
-    def _fill_unseen(self, path: str, mode: int, data: bytes, *, sync: bool) -> Stamp | None:
-        """Write a new file, and name it only then. `None` where that fails, and the usual way is to be tried.
-
-        `shutil.rmtree` stops at a name that has come or gone since it listed the folder.
-        """
-        if sys.platform == "linux":
-            with (
-                suppress(OSError),
-                open(os.open(os.path.dirname(path), os.O_TMPFILE | os.O_WRONLY, mode), "wb") as file,
-            ):
-                nameless = f"/proc/self/fd/{file.fileno()}"
-                stamp = self._fill_and_close(os.dup(file.fileno()), nameless, data, sync=sync)
-                os.link(nameless, path, src_dir_fd=file.fileno())  # Without a descriptor, Python follows no link.
-                return stamp
-        return None
-
-    def _fill_and_close(self, fd: int, path: str, data: bytes, *, sync: bool) -> Stamp:
-        """Write a new file's content, and return its stamp."""
+    def _fill_and_close(self, fd: int, path: str, data: bytes, *, sync: bool, has_name: bool) -> Stamp:
+        """Write a new file's content, give it its path if it has no name yet, and return its stamp."""
         try:
             write_all(self._disk, fd, data)
             backdated = time.time_ns() - _BACKDATE_NS
-            os.utime(path, ns=(backdated, backdated))
+            os.utime(path if has_name else fd, ns=(backdated, backdated))
             if sync:
                 self._disk.sync(fd)
+            if not has_name:
+                self._disk.link(fd, path)
             return stamp_of(os.fstat(fd))
         finally:
             os.close(fd)

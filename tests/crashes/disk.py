@@ -89,6 +89,18 @@ class SimulatedDisk(Disk):
             self._change("create", (path, inode))
         return fd
 
+    def open_nameless(self, folder, mode):
+        fd = super().open_nameless(folder, mode)
+        if fd is not None:
+            self._open[fd] = (inode := os.fstat(fd).st_ino, os.path.join(folder, "nameless.tmp"))
+            super().link(fd, self._inodes / str(inode))
+        return fd
+
+    def link(self, fd, path):
+        self._may("create")
+        super().link(fd, path)
+        self._change("create", (path, self._open[fd][0]))
+
     def write(self, fd, data):
         inode, path = self._open[fd]
         if self._strikes("write") and len(data) > 1:
