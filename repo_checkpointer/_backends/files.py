@@ -17,7 +17,7 @@ from typing import IO, Concatenate, ParamSpec, TypeVar
 from .._core.errors import CorruptionError, InUseError, StorageError
 from .._core.limits import MAX_LINE_BYTES, MAX_VALUE_BYTES
 from . import locks
-from .base import ANY, LOCAL, LOG_START, Chunk, Cursor, Lock, Stamp, Storage, is_from_desktop
+from .base import ANY, LOCAL, LOG_START, ONLY_EXISTING, Chunk, Cursor, Lock, Stamp, Storage, is_from_desktop
 from .disk import OPEN_FLAGS, Disk, Folders, file_mode, parent_of, patiently, write_all
 from .logfile import Appender, Mark, is_read_to_end, is_torn, read_lines, stamp_of
 
@@ -182,9 +182,11 @@ class FileStorage(Storage):
             self._disk.rename(temp, path)
             return True
 
-        fd = self._disk.open(temp, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+        # `shutil.rmtree` stops at a name that has come or gone since it listed the folder, so there is none for long.
+        nameless = self._disk.open_nameless(folder, mode) if ONLY_EXISTING.get() else None
+        fd = self._disk.open(temp, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode) if nameless is None else nameless
         try:
-            written = self._fill_and_close(fd, temp, data, sync=sync)
+            written = self._fill_and_close(fd, temp, data, sync=sync, has_name=nameless is None)
             if not _when_not_in_use(path, replace):
                 self._disk.remove(temp)
                 return None
@@ -198,14 +200,16 @@ class FileStorage(Storage):
         # The rename moves ctime, a stamp's last item. If more than that differs, someone else has written already.
         return stamp if stamp and stamp[:-1] == written[:-1] else written
 
-    def _fill_and_close(self, fd: int, path: str, data: bytes, *, sync: bool) -> Stamp:
-        """Write a new file's content, and return its stamp."""
+    def _fill_and_close(self, fd: int, path: str, data: bytes, *, sync: bool, has_name: bool) -> Stamp:
+        """Write a new file's content, give it its path if it has no name yet, and return its stamp."""
         try:
             write_all(self._disk, fd, data)
             backdated = time.time_ns() - _BACKDATE_NS
-            os.utime(path, ns=(backdated, backdated))
+            os.utime(path if has_name else fd, ns=(backdated, backdated))
             if sync:
                 self._disk.sync(fd)
+            if not has_name:
+                self._disk.link(fd, path)
             return stamp_of(os.fstat(fd))
         finally:
             os.close(fd)
@@ -324,10 +328,6 @@ class FileStorage(Storage):
     @_reporting
     def is_locked(self, name: str) -> bool:
         return locks.is_locked(self._lock_path(name))
-
-    def has_lock_file(self, name: str) -> bool:
-        """Whether `locked` would make no file."""
-        return self.stamp(_lock_name(name)) is not None
 
     def survey_locks(self) -> Callable[[str], bool]:
         found = {f"{_LOCKS}/{name}" for name in self._names(_LOCKS)}
