@@ -25,6 +25,7 @@ HOMES = {
     "GrowingWriter": "_threads.growing:GrowingWriter",
     "window": "_threads.window",
     "command": "_core.errors:command",
+    "install_advice": "_core.errors:install_advice",
     "ABSENT": "_core.json:ABSENT",
     "digest": "_core.json:digest",
     "dumps": "_core.json:dumps",

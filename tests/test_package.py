@@ -2,16 +2,18 @@
 
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import sys
+import tomllib
 
 import jsonschema
 import pytest
 
 import repo_checkpointer
 from repo_checkpointer import openai_agents
-from tests.internals import walk
+from tests.internals import install_advice, walk
 from tests.support import ROOT, git
 
 SCHEMAS = sorted((ROOT / "schemas").glob("*.json"))
@@ -67,6 +69,13 @@ def test_it_runs_when_installed_outside_the_checkout(tmp_path, source):
     run(site / "bin/repo-checkpointer", "report", "-o", "report.html", **there)
     assert (site / "repo_checkpointer/py.typed").exists()
     assert sorted(path.name for path in (site / "repo_checkpointer/schemas").iterdir()) == [p.name for p in SCHEMAS]
+
+
+def test_the_advice_for_a_missing_extra_names_its_packages():
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    [everything] = extras["all"]
+    for extra in everything.removeprefix("repo-checkpointer[").removesuffix("]").split(","):
+        assert shlex.split(install_advice(extra)) == ["Run:", "pip", "install", *extras[extra]]
 
 
 def test_the_demo_pays_once_and_can_be_run_twice(tmp_path):

@@ -110,9 +110,18 @@ def raise_first(errors: Sequence[Exception]) -> None:
         raise first
 
 
+_EXTRAS = {
+    "openai-agents": ["openai-agents>=0.30"],
+    "postgres": ["psycopg[binary,pool]>=3.2", "langgraph-checkpoint-postgres>=3.2"],
+    "prices": ["genai-prices>=0.4"],
+    "sqlite": ["langgraph-checkpoint-sqlite>=3.1.2"],
+    "vectors": ["numpy>=1.25"],
+}
+
+
 def install_advice(extra: str) -> str:
-    """The fix for an extra that is not installed."""
-    return f'In your clone of repo-checkpointer, run: pip install ".[{extra}]"'
+    """The fix for an extra that is not installed. It names the extra's packages, since the reader may have no clone."""
+    return "Run: pip install " + " ".join(f'"{package}"' for package in _EXTRAS[extra])
 
 
 def summary(error: RepoCheckpointerError) -> str:

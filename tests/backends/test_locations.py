@@ -225,4 +225,4 @@ open_storage(sys.argv[1])
 """
     done = subprocess.run([sys.executable, "-c", program, "postgresql:///shop", ROOT], capture_output=True, text=True)
     assert Path("a.db").is_file()
-    assert "UsageError" in done.stderr and 'pip install ".[postgres]"' in done.stderr
+    assert "UsageError" in done.stderr and 'pip install "psycopg[binary,pool]>=' in done.stderr

@@ -173,4 +173,4 @@ def test_no_message_shows_a_password(file_saver, folder, postgres_server, verb):
 def test_a_missing_extra_is_named(folder, monkeypatch, tmp_path, extra):
     monkeypatch.setitem(sys.modules, f"langgraph.checkpoint.{extra}", None)
     source = tmp_path / "a.db" if extra == "sqlite" else f"postgresql:///a?host={tmp_path}"
-    assert f'pip install ".[{extra}]"' in fail(folder, "import", source)
+    assert f'"langgraph-checkpoint-{extra}>=' in fail(folder, "import", source).partition("pip install")[2]

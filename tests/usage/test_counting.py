@@ -198,7 +198,7 @@ def test_without_the_extra_the_cost_is_unknown_and_the_way_out_is_named(file_sav
     monkeypatch.setattr(prices, "_has_table", lambda: False)
     chat(file_saver, ChatOpenAI(model="gpt-4o"))
     assert 'cost unknown (no prices: install the extra "prices")' in str(file_saver.threads.usage("t"))
-    with pytest.raises(BudgetError, match=r'pip install "\.\[prices\]"'):
+    with pytest.raises(BudgetError, match='pip install "genai-prices>='):
         chat(file_saver, ChatOpenAI(model="gpt-4o"), file_saver.budget(cost=1))
 
 
