@@ -4,7 +4,11 @@ import re
 import sys
 
 import pytest
+from deepagents import create_deep_agent
+from deepagents.backends import StateBackend
+from deepagents.middleware.summarization import SummarizationMiddleware
 from langchain.agents import create_agent
+from langchain.agents.middleware import TodoListMiddleware
 from langgraph.types import Command
 
 import repo_checkpointer
@@ -86,3 +90,47 @@ def test_a_reference_pages_examples_run(page, tmp_path, monkeypatch):
         for language, code in blocks(TEXTS[page]):
             if language == "python":
                 exec(compile(code, page.name, "exec", dont_inherit=True), names)
+
+
+def test_the_private_channels_listed_for_a_deep_agent_hide_all_its_text(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    [code] = [code for _, code in blocks(TEXTS[ROOT / "docs/reference/security.md"]) if "_summarization_event" in code]
+    exec(code, names := {"RepoSaver": RepoSaver})
+    replies = [
+        [("write_file", {"file_path": "/notes.md", "content": "hush-file"})],
+        [("write_todos", {"todos": [{"content": "hush-todo", "status": "pending"}]})],
+        [("task", {"description": "hush-task", "subagent_type": "general-purpose"})],
+        "hush-subagent",
+        [("announce", {"text": "hush-question"})],
+    ]
+
+    def script(messages):
+        if not replies:
+            raise RuntimeError("hush-error")
+        return replies.pop(0)
+
+    def announce(text: str) -> str:
+        """Tell the team."""
+        return "hush-result"
+
+    def words_in(files):
+        return set(re.findall(r"hush-(\w+)", "".join(file.read_text(errors="replace") for file in files)))
+
+    summariser = ScriptedModel(script=lambda messages: "hush-summary")
+    summary = SummarizationMiddleware(summariser, backend=StateBackend(), trigger=("messages", 4), keep=("messages", 2))
+    edit = {"type": "edit", "edited_action": {"name": "announce", "args": {"text": "hush-edit"}}}
+    with names["saver"] as saver:
+        agent = create_deep_agent(
+            ScriptedModel(script=script),
+            [announce],
+            middleware=[summary, TodoListMiddleware(), saver.ledger.middleware(tools=["announce"])],
+            interrupt_on={"announce": True},
+            checkpointer=saver,
+        )
+        agent.invoke({"messages": "hush-input"}, config("t"))
+        with pytest.raises(RuntimeError, match="hush-error"):
+            agent.invoke(Command(resume={"decisions": [edit]}), config("t"))
+
+    files = [file for file in tmp_path.rglob("*") if file.is_file()]
+    assert words_in(files) >= {"input", "file", "todo", "subagent", "summary", "question", "edit", "result", "error"}
+    assert words_in(file for file in files if ".local" not in file.parts) == set()
