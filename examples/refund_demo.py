@@ -1,6 +1,8 @@
 """A refund agent is killed right after it pays, and resumed. The customer is paid once.
 
 Run it with `make demo`. It needs no API key: the model is scripted. Its files go in `.demo/`.
+
+It needs the package langchain.
 """
 
 import shutil
