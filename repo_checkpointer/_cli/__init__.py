@@ -85,6 +85,11 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except RepoCheckpointerError as error:
             raise click.ClickException(safe(str(error), lines=True)) from None
+        except RecursionError:
+            # How deep a value may be depends on how deep the code that prints it stands.
+            advice = f"Look for it with `{ctx.obj.store.command('verify')}`, and restore its file from git."
+            cause = f"{ctx.obj.store}: a stored value is nested past the limit."
+            raise click.ClickException(safe(f"{cause} {advice}")) from None
 
 
 @click.group(cls=_Commands)

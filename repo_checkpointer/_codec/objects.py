@@ -166,12 +166,14 @@ def _is_state(cls: type, name: str) -> bool:
     return not name.startswith("__") and not isinstance(getattr(cls, name, None), cached_property)
 
 
-def added_field() -> Any:
-    """A field that one of our own dataclasses got after its release. While it is `None` it is not stored.
+def added_field(container: type | None = None) -> Any:
+    """A field that one of our own dataclasses got after its release. While it is `None` or empty it is not stored.
 
     So such an object is stored as it was, and a call that has it as an argument keeps its hash.
     """
-    return dataclasses.field(default=None, metadata={_ADDED: True})
+    if container:
+        return dataclasses.field(default_factory=container, metadata={_ADDED: container})
+    return dataclasses.field(default=None, metadata={_ADDED: type(None)})
 
 
 def _dataclass_parts(value: Any) -> dict[str, Any]:
@@ -179,7 +181,7 @@ def _dataclass_parts(value: Any) -> dict[str, Any]:
     attributes = {name: item for name, item in _attributes(value).items() if name not in names}
     fields = {name: getattr(value, name) for name in names if hasattr(value, name)}
     for field in dataclasses.fields(value):
-        if field.metadata.get(_ADDED) and fields.get(field.name) is None:
+        if type(fields.get(field.name)) is field.metadata.get(_ADDED) and not fields.get(field.name):
             fields.pop(field.name, None)
     return {"fields": fields} | _not_empty(attributes=attributes)
 

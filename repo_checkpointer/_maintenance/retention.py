@@ -11,7 +11,7 @@ from datetime import timedelta
 from functools import partial
 from pathlib import Path
 
-from .._codec import Serializer
+from .._codec import Serializer, added_field
 from .._core.errors import UNREADABLE, UsageError
 from .._core.process import cached_property, interruptible
 from .._core.text import choices, cutoff, listed
@@ -45,7 +45,7 @@ class RetentionResult:
     """The archive, if one was written."""
     archive_has_secrets: bool = False
     """Whether it holds secrets or private channels, and so must stay out of git."""
-    sessions: dict[str, int] = field(default_factory=dict)
+    sessions: dict[str, int] = added_field(dict)  # noqa: RUF009 (it returns a dataclasses.field)
     """By each of `checkpoints` that is a session: how many items went, or the archive has."""
 
 
