@@ -1,4 +1,3 @@
-import gc
 import itertools
 import os
 
@@ -16,11 +15,6 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
-
-
-def pytest_collection_finish():
-    """Else each full collection of garbage walks all the modules and test cases, thousands of times in a run."""
-    gc.freeze()
 
 
 @pytest.fixture
