@@ -233,7 +233,11 @@ class Campaign:
         if not self.scenario.is_graph:
             _require(seen in self._views(allowed), "half a step shows", seen, allowed)
         # What was taken back, and never acknowledged, may still have reached the disk.
-        run.moments += [run.moments[-1]._replace(view=moment.view) for moment in allowed[1:]]
+        taken_back = [run.moments[-1]._replace(view=moment.view) for moment in allowed[1:]]
+        run.moments += taken_back
+        # That holds from the fault on, and a graph has its error saved before it stops.
+        before_fault = sum(moment.position <= position for moment in run.moments[: -len(taken_back) - 1])
+        run.moments[before_fault:before_fault] = taken_back
         check_health(run.folder, may_repair=False)
         if is_new:
             run.restart()
