@@ -5,7 +5,6 @@ import operator
 import shutil
 import subprocess
 import sys
-import time
 from pathlib import Path
 from typing import Annotated, Any, TypedDict
 from uuid import uuid4
@@ -86,13 +85,6 @@ def edit_snapshot(folder, name="t", **values):
     document = read_snapshot(folder, name)
     document["values"].update(values)
     snapshot_path(folder, name).write_text(json.dumps(document, indent=2))
-
-
-def wait_until(condition, seconds=10):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline, "it did not come true in time"
-        time.sleep(0.01)
 
 
 def records(path):

@@ -27,14 +27,17 @@ RUN_STATUSES: tuple[RunStatus, ...] = get_args(RunStatus)
 class Conversation:
     """What an `ItemLog` folds to. Values are as they are stored."""
 
-    header: Record | None = None
-    """The latest line that names the session."""
     headers: list[Record] = field(default_factory=list)
-    """All such lines, and so each value that its metadata has had."""
+    """The lines that name the session, and so each value that its metadata has had."""
     items: list[Json] = field(default_factory=list)
     decisions: dict[str, Record] = field(default_factory=dict)
     """By the id of the approval. Only a merge makes two for one, and it puts the one that counts last."""
     updated_at: str | None = None
+
+    @property
+    def header(self) -> Record | None:
+        """The latest line that names the session."""
+        return self.headers[-1] if self.headers else None
 
 
 @dataclass
@@ -51,6 +54,22 @@ class Journal:
     @property
     def length(self) -> int:
         return self.last["number"] if self.last else 0
+
+    @property
+    def turns(self) -> list[str]:
+        """The places of the replies in the session's own conversation, in order."""
+        return [place for place in self.steps if place.isdigit()]
+
+
+def calls_in(turn: str, reply: Record) -> list[tuple[str, Record]]:
+    """The calls in a reply, each with its place. That goes by position, since a model may make up new ids."""
+    calls = [item for item in reply["output"] if item.get("call_id") or item.get("type") == "mcp_approval_request"]
+    return [(f"{turn}.{number}", call) for number, call in enumerate(calls, 1)]
+
+
+def is_envelope(item: Json) -> bool:
+    """Whether an item is one that the SDK's `EncryptedSession` has encrypted."""
+    return isinstance(item, dict) and "__enc__" in item
 
 
 def waiting(conversation: Conversation, journal: Journal) -> list[Record]:
@@ -105,7 +124,6 @@ class ItemLog(_SessionLog[Conversation]):
     def fold(self, state: Conversation, record: Record, position: Position) -> None:
         kind, length = record["kind"], len(state.items)
         if kind == "session":
-            state.header = record
             state.headers.append(record)
         elif state.header is None:
             raise self._out_of_order("no line before it names the session", position)

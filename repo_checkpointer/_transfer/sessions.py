@@ -13,6 +13,7 @@ from .._core.errors import ConflictError, CorruptionError, RepoCheckpointerError
 from .._core.json import Record, now
 from .._core.text import count, moment
 from .._maintenance.session_state import BRANCH_OF
+from .._sessions.logs import is_envelope
 from .._sessions.session import StoredSession
 from .._store.lease import lease_holder
 from .._store.store import Store
@@ -68,7 +69,7 @@ def import_session(connection: sqlite3.Connection, store: Store, source: SourceS
     try:
         rows = _read(connection, source, where)
         notes = [] if source.id == source.new_id else [f"it is the branch {source.branch!r} of {source.id!r}."]
-        if any("__enc__" in item for item, _ in rows):
+        if any(is_envelope(item) for item, _ in rows):
             if notes:
                 cause = f"it is an encrypted branch, whose key goes with the id {source.id!r}."
                 raise UsageError(cause, where=where, fix=f"To keep it, {_BY_HAND}")

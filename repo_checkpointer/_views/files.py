@@ -9,9 +9,7 @@ from operator import eq
 
 from .._core.json import Json, tag_of
 from .._core.text import clip, count, shown, size
-
-FILES = "files"
-"""The channel in which deepagents keeps them, by path."""
+from .._threads.channels import FILES
 
 # Matching takes about the number of lines times the number of places that differ.
 _MOST_WORK = 4_000_000

@@ -13,7 +13,7 @@ from .._core.text import inline, shown
 from .._ledger.call_store import SHORT_ID, CallStore
 from .._maintenance.session_state import SessionState, has_session, value_in
 from .._operations.listing import DAMAGED
-from .._sessions.logs import RUN_STATUSES
+from .._sessions.logs import RUN_STATUSES, calls_in, is_envelope
 from .._store.layout import THREADS
 from .._store.lease import lease_holder
 from .._threads.metadata import Where
@@ -221,12 +221,11 @@ def _run(session: SessionState, conversation: list[ItemView]) -> SessionRunView 
 
     items = (_fields(item["value"]) for item in conversation[journal.start["after"] :])
     answered = {item.get("call_id") for item in items if str(item.get("type")).endswith("_output")}
-    turn = next((place for place in reversed(journal.steps) if place.isdigit()), None)
-    reply = _fields(value(journal.steps[turn])).get("output", []) if turn and session.status != "done" else []
-    calls = [item for item in reply if item.get("call_id") or item.get("type") == "mcp_approval_request"]
+    turn = journal.turns[-1] if journal.turns and session.status != "done" else ""
+    reply = _fields(value(journal.steps[turn])) if turn else {}
     unsaved = []
-    for number, call in enumerate(calls, 1):
-        output = journal.steps.get(f"{turn}.{number}")
+    for place, call in calls_in(turn, reply) if "output" in reply else ():
+        output = journal.steps.get(place)
         if call.get("call_id") not in answered:
             ending = f"gave {outline(shown(value(output)))}" if output else "no output yet"
             unsaved.append(f"{_words(call)[1]}  {ending}")
@@ -308,7 +307,7 @@ def _words(item: Record) -> tuple[str, str]:
         return "output", _text(item["output"])
     if kind == "reasoning":
         return kind, _text(item.get("summary") or item.get("content") or "")
-    return ("item", "[encrypted]") if "__enc__" in item else (kind, inline(item))
+    return ("item", "[encrypted]") if is_envelope(item) else (kind, inline(item))
 
 
 def _text(content: Json) -> str:

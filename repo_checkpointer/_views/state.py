@@ -14,17 +14,15 @@ from .._core.paths import changed_paths
 from .._core.tags import plain
 from .._core.text import OPAQUE, PRIVATE, gist, inline, shown
 from .._threads.answers import PRIVATE_VALUE
+from .._threads.channels import FILES, SUMMARY
 from .._threads.edits import Edit
 from .._threads.history import Checkpoint, History, Line
 from .._threads.matching import common_start
 from .._threads.reducers import Items, Updates, apply_write, file_updates, is_text, overwritten
 from .._threads.snapshot import channels_of
 from .._threads.values import Value
-from .files import FILES, are_files, diff_lines, file_text
+from .files import are_files, diff_lines, file_text
 from .messages import MessageView, as_message, as_turn, conversation, is_summary
-
-SUMMARY_EVENT = "_summarization_event"
-"""Where deepagents keeps its summary. The messages stay, and the model is only not shown the first of them."""
 
 _CHANGES_IN_SUMMARY = 3
 _ESCAPE = re.compile(r"\\.")
@@ -157,7 +155,7 @@ def state_view(state: State) -> StateView:
 
 def summary_in(state: State) -> SummaryView | None:
     """The summary of deepagents, or that of LangChain's middleware, which removes the messages that it replaces."""
-    event, messages = shown(state.values.get(SUMMARY_EVENT)), state.values.get("messages")
+    event, messages = shown(state.values.get(SUMMARY)), state.values.get("messages")
     stored, hides = None, 0
     if type(event) is dict and type(event.get("cutoff_index")) is int:
         stored, hides = event.get("summary_message"), event["cutoff_index"]
@@ -169,7 +167,7 @@ def summary_in(state: State) -> SummaryView | None:
 
 def other_values(view: StateView) -> dict[str, Json]:
     """The values that are not shown as a conversation, as files or as the summary."""
-    taken = {*view["conversations"], FILES if view["files"] else None, SUMMARY_EVENT if view["summary"] else None}
+    taken = {*view["conversations"], FILES if view["files"] else None, SUMMARY if view["summary"] else None}
     return {name: value for name, value in view["values"].items() if name not in taken}
 
 

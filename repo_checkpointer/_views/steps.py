@@ -7,18 +7,16 @@ from typing import TypedDict
 
 from cachetools import LRUCache
 
-from .._core.json import ABSENT, TAG, Json, tag_of
+from .._core.json import ABSENT, TAG, Json
 from .._core.text import gist, shown
-from .._threads.channels import START
+from .._threads.channels import FILES, START, SUMMARY
 from .._threads.history import Checkpoint, History, Line
-from .._threads.reducers import Items
+from .._threads.reducers import Items, is_seed
 from .._threads.status import metadata_field, outputs, step_of
-from .files import FILES
 from .history import caller_of
 from .messages import MessageView, as_turn, conversation, is_summary
 from .state import (
     EMPTY_STATE,
-    SUMMARY_EVENT,
     ChangeView,
     changes_at,
     changes_between,
@@ -75,10 +73,7 @@ class StepReader:
         return sorted(changes, key=lambda change: change["path"].startswith("_"))
 
     def _is_delta(self, line: Line, channel: str) -> bool:
-        return (
-            channel not in line.values
-            or tag_of(unless_private(self._history, line.values[channel])) == "delta_snapshot"
-        )
+        return channel not in line.values or is_seed(unless_private(self._history, line.values[channel]))
 
     def _delta_changes(self, parent: Checkpoint, line: Line, channels: set[str]) -> list[ChangeView]:
         held = self._items.pop(parent.state, {})
@@ -194,9 +189,7 @@ def replaced_messages(history: History, last: Checkpoint) -> list[ReplacedView]:
     for checkpoint in reversed([last, *history.ancestors(last)]):
         changes = reader.changes(checkpoint)
         gone = [change["message"] for change in changes if change["kind"] == "removed" and "message" in change]
-        is_summed_up = any(
-            change["path"].startswith(SUMMARY_EVENT) or is_summary(change.get("new")) for change in changes
-        )
+        is_summed_up = any(change["path"].startswith(SUMMARY) or is_summary(change.get("new")) for change in changes)
         summary = None
         if is_summed_up:
             state = state_of(history, checkpoint)

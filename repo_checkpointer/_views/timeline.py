@@ -11,14 +11,13 @@ from typing import NamedTuple
 from .._core.text import inline, shown
 from .._operations.listing import hand_edit
 from .._threads.answers import Answer, Dialogue, has_dialogue, questions_in, shown_value
-from .._threads.channels import CONTROL_WRITES, INTERRUPT, NULL_TASK, PULL_PATH, START
+from .._threads.channels import CONTROL_WRITES, FILES, INTERRUPT, NULL_TASK, PULL_PATH, START
 from .._threads.history import Checkpoint, History, Line
 from .._threads.records import ThreadRecord, checkpoint_key
 from .._threads.status import error_on, inner_checkpoints, metadata_field, node_of, outputs, root_id, step_of
 from .._threads.thread import Thread
 from .answers import answer_view
 from .events import CheckpointEvent, EventBase, ThreadEvent
-from .files import FILES
 from .history import caller_of, callers_of, graph_label, graph_name, latest_branch, short_id_length, step_pointer
 from .state import ChangeView, changes_between, edit_changes, state_of
 from .steps import StepReader, is_plain_step, own_line

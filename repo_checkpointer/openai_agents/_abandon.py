@@ -11,9 +11,8 @@ from openai.types.responses import ResponseFunctionToolCall
 
 from .._core.errors import MissingError
 from .._core.json import Record
-from .._sessions.logs import run_status
+from .._sessions.logs import calls_in, run_status
 from .._sessions.session import StoredSession
-from ._places import calls_in
 
 ABANDON = "give the run up with `await session.abandon()`"
 
@@ -71,7 +70,7 @@ def open_calls(stored: StoredSession) -> list[OpenCall]:
         return []
     items = [item for item in stored.decode_items(journal.start["after"]) if isinstance(item, dict)]
     listed, answered = set(map(_id_of, items)), _answered(items)
-    turns = [path for path in journal.steps if path.isdigit()]
+    turns = journal.turns
     found = []
     for turn in turns:
         reply = stored.decode(stored.run_log, journal.steps[turn]["value"], "reply")

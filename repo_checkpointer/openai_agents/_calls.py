@@ -18,7 +18,8 @@ import agents
 
 from .._core.errors import RepoCheckpointerError, SchemaError
 from .._core.json import ABSENT
-from ._places import RunPlace, calls_in, current_place, entered
+from .._sessions.logs import calls_in
+from ._places import RunPlace, current_place, entered
 
 _OUTPUT_FIELDS = ("output", "raw_item", "custom_data")
 

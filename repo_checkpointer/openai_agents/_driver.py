@@ -17,7 +17,7 @@ from .._core.errors import RepoCheckpointerError, UsageError
 from .._core.json import Record
 from .._core.process import pauses
 from .._ledger.encoding import Encoding
-from .._sessions.logs import run_status
+from .._sessions.logs import is_envelope, run_status
 from .._sessions.session import StoredSession
 from ._abandon import ABANDON, give_up, open_calls
 from ._calls import own_error
@@ -156,7 +156,7 @@ class Driver:
 
 def _refuse_envelopes(stored: StoredSession) -> None:
     """A durable run reads the session without its wrapper, and would add to it in clear."""
-    if any(isinstance(item, dict) and "__enc__" in item for item in stored.decode_items(0, 1)):
+    if any(map(is_envelope, stored.decode_items(0, 1))):
         cause = "its items were written through the SDK's EncryptedSession, which a durable run would go around."
         fix = "Run it with Runner.run and that wrapper, or copy its items to a RepoSession that has a serde=."
         raise UsageError(cause, where=f"session {stored.id!r}", fix=fix)

@@ -89,9 +89,3 @@ def is_later(path: str, other: str) -> bool:
             turn, other_turn = mine.partition(".")[0], theirs.partition(".")[0]
             return turn.isdigit() and other_turn.isdigit() and int(turn) > int(other_turn)
     return False
-
-
-def calls_in(turn: str, reply: Record) -> list[tuple[str, Record]]:
-    """The calls in a reply, each with its place. That goes by position, since a model may make up new ids."""
-    calls = [item for item in reply["output"] if item.get("call_id") or item.get("type") == "mcp_approval_request"]
-    return [(f"{turn}.{number}", call) for number, call in enumerate(calls, 1)]

@@ -12,12 +12,13 @@ from .._core.errors import ConflictError, EncodingError, MissingError
 from .._core.json import ABSENT, Json, Record, digest
 from .._ledger.adapter import runs_around
 from .._ledger.encoding import Encoding
+from .._sessions.logs import calls_in
 from .._sessions.session import StoredSession
 from ._abandon import ABANDON
 from ._context import ContextChanges
 from ._decisions import Decisions
 from ._history import saved
-from ._places import RunPlace, calls_in
+from ._places import RunPlace
 
 if TYPE_CHECKING:
     from agents import Agent, RunState

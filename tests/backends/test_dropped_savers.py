@@ -11,7 +11,8 @@ from langgraph.types import interrupt
 from repo_checkpointer import RepoSaver
 from tests.internals import open_thread, schedule
 
-from ..support import Order, config, line_graph, put, read_snapshot, wait_until
+from ..support import Order, config, line_graph, put, read_snapshot
+from .children import wait_until
 
 pytestmark = pytest.mark.skipif(not Path("/proc/self/fd").is_dir(), reason="it lists descriptors as Linux does")
 
@@ -74,7 +75,7 @@ def test_the_snapshot_that_a_dropped_saver_left_behind_is_written_all_the_same(f
     put(saver, {"amount": 1, "branch:to:b": None}, parent=put(saver, {}))
     del saver
     gc.collect()
-    wait_until(lambda: read_snapshot(folder)["values"] == {"amount": 1})
+    wait_until(lambda: read_snapshot(folder)["values"] == {"amount": 1}, 10)
 
 
 def test_the_timer_takes_no_connection_for_good_for_a_dropped_saver(location, new_descriptors, monkeypatch):
@@ -83,10 +84,10 @@ def test_the_timer_takes_no_connection_for_good_for_a_dropped_saver(location, ne
     put(saver, {"amount": 1, "branch:to:b": None}, parent=put(saver, {}))
     thread = open_thread(saver._store, "t")
     del saver
-    wait_until(lambda: not thread.is_behind())
+    wait_until(lambda: not thread.is_behind(), 10)
     with thread.log.mutex:  # The timer has it while it writes.
         pass
-    wait_until(lambda: not new_descriptors())
+    wait_until(lambda: not new_descriptors(), 10)
 
 
 def test_a_ledger_outlives_its_saver_with_the_serializer_that_was_assigned_to_it(location):

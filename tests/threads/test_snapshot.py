@@ -15,6 +15,7 @@ from langgraph.graph import START, StateGraph
 from langgraph.types import Command, Send, interrupt
 
 from repo_checkpointer import RepoSaver, SchemaError
+from tests.backends.children import wait_until
 from tests.internals import open_storage, open_thread, schedule
 from tests.saver.test_graphs import Notes, delta_graph
 from tests.support import (
@@ -30,7 +31,6 @@ from tests.support import (
     read_snapshot,
     records,
     snapshot_path,
-    wait_until,
 )
 
 
@@ -96,7 +96,10 @@ def test_the_snapshot_catches_up_during_a_slow_node(saver, location, monkeypatch
         return document.get("next"), document.get("values")
 
     quick = [(name, lambda state: {"amount": state["amount"] + 1}) for name in "abcde"]
-    slow = ("slow", lambda state: wait_until(lambda: shown() == (["slow"], {"amount": 5})))
+
+    def slow(state):
+        wait_until(lambda: shown() == (["slow"], {"amount": 5}), 10)
+
     line_graph(Order, saver, *quick, slow).invoke({"amount": 0}, config(), durability=durability)
     storage.close()
 
@@ -173,7 +176,7 @@ def test_a_thread_that_another_process_has_locked_holds_up_no_other_snapshot(fil
     with open_storage(folder).locked("threads/t"):
         put(file_saver, {"amount": 1, "branch:to:b": None}, "u", parent=put(file_saver, {}, "u"))
         wait_until(lambda: read_snapshot(folder, "u")["values"] == {"amount": 1}, 3)
-    wait_until(lambda: read_snapshot(folder)["values"] == {"amount": 1})
+    wait_until(lambda: read_snapshot(folder)["values"] == {"amount": 1}, 10)
 
 
 def test_the_timer_leaves_a_hand_edit_in_the_file(file_saver, folder, monkeypatch):
